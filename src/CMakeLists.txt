@@ -1,0 +1,40 @@
+find_package(Threads REQUIRED)
+
+# Highway and fmt are used as headers alone, in namespaces of our own, so that a host's copies can never clash with ours.
+find_path(RANVIER_HIGHWAY_INCLUDE_DIR hwy/highway.h)
+find_path(RANVIER_FMT_INCLUDE_DIR fmt/format.h)
+if(NOT RANVIER_HIGHWAY_INCLUDE_DIR OR NOT RANVIER_FMT_INCLUDE_DIR)
+  message(FATAL_ERROR "Ranvier needs the headers of Highway 1.0.3 or newer and fmt 9 or newer. "
+                      "On Debian, scripts/setup installs them (libhwy-dev, libfmt-dev).")
+endif()
+
+# What code that includes the library's private headers is compiled with.
+add_library(ranvier_private_headers INTERFACE)
+target_include_directories(ranvier_private_headers INTERFACE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(ranvier_private_headers SYSTEM INTERFACE
+  ${RANVIER_HIGHWAY_INCLUDE_DIR} ${RANVIER_FMT_INCLUDE_DIR})
+target_compile_definitions(ranvier_private_headers INTERFACE hwy=ranvier_hwy fmt=ranvier_fmt HWY_IS_DEBUG_BUILD=0)
+# A multiply and an add are fused only where the source says so, which keeps the bits of every path predictable.
+target_compile_options(ranvier_private_headers INTERFACE -ffp-contract=off -fno-math-errno
+  "SHELL:-include ${CMAKE_CURRENT_SOURCE_DIR}/cpu/kernels/targets.h")
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(ranvier_objects OBJECT ${sources})
+target_link_libraries(ranvier_objects PRIVATE ranvier_private_headers)
+target_compile_options(ranvier_objects PRIVATE -fno-semantic-interposition $<$<CONFIG:Release>:-O2>)
+set_target_properties(ranvier_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+
+add_library(ranvier SHARED $<TARGET_OBJECTS:ranvier_objects>)
+add_library(ranvier_static STATIC $<TARGET_OBJECTS:ranvier_objects>)
+foreach(library ranvier ranvier_static)
+  add_library(ranvier::${library} ALIAS ${library})
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_compile_features(${library} PUBLIC cxx_std_20)
+  target_link_libraries(${library} PRIVATE Threads::Threads)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME ranvier)
+endforeach()
+
+# The library with its insides showing, for the command and the tests.
+add_library(ranvier_internal INTERFACE)
+target_link_libraries(ranvier_internal INTERFACE ranvier_static ranvier_private_headers)

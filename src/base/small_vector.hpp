@@ -1,0 +1,70 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <new>
+#include <span>
+#include <type_traits>
+
+namespace ranvier::detail {
+
+/// A vector of plain values that allocates only beyond `Inline` of them, for the lists that each call makes.
+template <class T, std::size_t Inline>
+class SmallVector {
+  static_assert(std::is_trivially_copyable_v<T> && std::is_trivially_destructible_v<T>);
+
+ public:
+  SmallVector() noexcept {}  // NOLINT(modernize-use-equals-default): `= default` lets `{}` zero the inline bytes.
+  explicit SmallVector(std::span<const T> values) { append(values); }
+  SmallVector(const SmallVector& other) { append(other); }
+  SmallVector& operator=(const SmallVector& other) {
+    if (this != &other) {
+      clear();
+      append(other);
+    }
+    return *this;
+  }
+  ~SmallVector() { release(); }
+
+  std::size_t size() const noexcept { return size_; }
+  bool empty() const noexcept { return size_ == 0; }
+  T* data() noexcept { return data_; }
+  const T* data() const noexcept { return data_; }
+  T* begin() noexcept { return data_; }
+  T* end() noexcept { return data_ + size_; }
+  const T* begin() const noexcept { return data_; }
+  const T* end() const noexcept { return data_ + size_; }
+  T& operator[](std::size_t i) noexcept { return data_[i]; }
+  const T& operator[](std::size_t i) const noexcept { return data_[i]; }
+  T& back() noexcept { return data_[size_ - 1]; }
+
+  void clear() noexcept { size_ = 0; }
+  /// `value` must not be an element of this vector.
+  void push_back(const T& value) {
+    if (size_ == capacity_) grow();
+    ::new (static_cast<void*>(data_ + size_++)) T(value);
+  }
+  void append(std::span<const T> values) {
+    for (const T& value : values) push_back(value);
+  }
+
+ private:
+  void grow() {
+    T* larger = std::allocator<T>().allocate(2 * capacity_);
+    std::uninitialized_copy_n(data_, size_, larger);
+    release();
+    data_ = larger;
+    capacity_ *= 2;
+  }
+  void release() noexcept {
+    if (capacity_ != Inline) std::allocator<T>().deallocate(data_, capacity_);
+  }
+
+  alignas(T) std::byte inline_[sizeof(T[Inline])];
+  T* data_ = reinterpret_cast<T*>(inline_);
+  std::size_t size_ = 0;
+  std::size_t capacity_ = Inline;
+};
+
+}  // namespace ranvier::detail

@@ -1,0 +1,34 @@
+// Element-wise ops applied to a block of results while it is still in cache.
+#pragma once
+
+#include <span>
+
+#include "core/plan.hpp"
+#include "cpu/runtime/machine.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// Results in memory of the plan's own choosing, and where in the first output they belong: `values[r * row_stride + c]`
+/// is the element at `origin`, moved r along `row_axis` and c along `column_axis`.
+struct ResultBlock {
+  float* values;
+  Index rows;
+  Index columns;
+  Index row_stride;
+  Dims origin;
+  int row_axis;
+  int column_axis;
+};
+
+class TileEpilogue {
+ public:
+  TileEpilogue() = default;
+  /// For some of the steps of an f32 problem. An operand is broadcast to `problem.outputs[0].shape`.
+  TileEpilogue(const Problem& problem, std::span<const EpilogueStep> steps, const Machine& machine);
+
+  bool empty() const;
+  /// Applies each step to the block, in place. It allocates nothing.
+  void run(const Arguments& arguments, const ResultBlock& block) const;
+};
+
+}  // namespace ranvier::detail::cpu
