@@ -1,0 +1,59 @@
+// Judging a call by its op's reference in double precision.
+//
+// Integers must be exact. Floating results must have a relative L2 error of at most 1e-5, and each element must be
+// within a few roundings of the size of the terms that it is computed from, so that one wrong border pixel fails.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "check/instance.hpp"
+
+namespace ranvier::check {
+
+struct Verdict {
+  /// What is wrong; empty if nothing is.
+  std::string failure{};
+  std::string kernel{};
+  /// The largest relative L2 error of the results.
+  double relative_error = 0;
+  /// The largest error of an element, as a share of what it is allowed.
+  double worst_share = 0;
+  /// A hash of the results' bits.
+  std::uint64_t digest = 0;
+
+  bool passed() const { return failure.empty(); }
+};
+
+/// The right answer to a case, which also serves any case that differs in constants or in strides other than 0.
+class Expectation {
+ public:
+  explicit Expectation(const Case& problem);
+
+  const Data& data() const { return data_; }
+  /// Compares the outputs of one run on `data()`, and the op's own inputs after it.
+  Verdict judge(TensorList operands, TensorList outputs, std::string_view kernel) const;
+  /// Runs the case once and judges it, and checks that it wrote nowhere else. An Error is a failure.
+  Verdict check(const Case& problem, const Engine& engine, Placement placement) const;
+
+  /// The exact value of each element, and the error that it is allowed.
+  struct Result {
+    detail::Array exact;
+    std::vector<double> allowed;
+    /// What kernels that mix neighbouring pixels are allowed instead; empty if the op has none.
+    std::vector<double> allowed_if_mixed;
+  };
+
+ private:
+  Data data_;
+  std::vector<Result> outputs_;
+  /// Per input; absent unless the op changes it.
+  std::vector<Result> mutated_;
+};
+
+/// Checks the case against guard pages at each end and unaligned, which must all give the same bits.
+Verdict check_case(const Case& problem, const Engine& engine);
+
+}  // namespace ranvier::check
