@@ -57,6 +57,8 @@ std::string to_string(const Case& problem);
 /// Throws an Error that names the part at fault.
 Case parse_case(std::string_view text);
 
+/// The inputs and the operands of the epilogue that are marked `is_output`.
+std::vector<const Operand*> operands_that_are_output(const Case& problem);
 /// The op's own inputs, with their strides filled in and the optional ones that were left off the end.
 std::vector<TensorSpec> input_specs(const Case& problem);
 /// Throws if the op rejects the inputs.

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "check/answers.hpp"
 #include "check/instance.hpp"
 
 namespace ranvier::check {
@@ -35,22 +36,12 @@ class Expectation {
   const Data& data() const { return data_; }
   /// Compares the outputs of one run on `data()`, and the op's own inputs after it.
   Verdict judge(TensorList operands, TensorList outputs, std::string_view kernel) const;
-  /// Runs the case once and judges it, and checks that it wrote nowhere else. An Error is a failure.
+  /// Runs the case and judges it, and checks that it wrote nowhere else and repeats its bits. An Error is a failure.
   Verdict check(const Case& problem, const Engine& engine, Placement placement) const;
-
-  /// The exact value of each element, and the error that it is allowed.
-  struct Result {
-    detail::Array exact;
-    std::vector<double> allowed;
-    /// What kernels that mix neighbouring pixels are allowed instead; empty if the op has none.
-    std::vector<double> allowed_if_mixed;
-  };
 
  private:
   Data data_;
-  std::vector<Result> outputs_;
-  /// Per input; absent unless the op changes it.
-  std::vector<Result> mutated_;
+  Answers answers_;
 };
 
 /// Checks the case against guard pages at each end and unaligned, which must all give the same bits.

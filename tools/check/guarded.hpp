@@ -1,9 +1,7 @@
 // Tensors in memory where a stray read or write shows.
 #pragma once
 
-#include <cstddef>
 #include <ranvier/tensor.hpp>
-#include <span>
 
 namespace ranvier::check {
 
@@ -20,6 +18,9 @@ enum class Placement {
 
 /// A tensor whose elements and gaps are poison: NaN in every floating type, and an unlikely integer.
 Tensor poisoned_tensor(const TensorSpec& spec, Placement placement, const Engine& engine);
+
+/// Poisons the elements of such a tensor again.
+void poison(const Tensor& tensor);
 
 /// Whether the gaps between the elements of such a tensor, and the bytes around it, are still poison.
 bool surroundings_untouched(const Tensor& tensor, Placement placement);

@@ -4,22 +4,10 @@
 #include <vector>
 
 #include "check/case.hpp"
+#include "check/data.hpp"
 #include "check/guarded.hpp"
 
 namespace ranvier::check {
-
-/// What a case's tensors hold before it runs. It depends on the seed and the shapes, and on strides only where they are
-/// 0.
-struct Data {
-  explicit Data(const Case& problem);
-
-  /// Those of `input_specs`.
-  std::vector<detail::Array> inputs;
-  /// One per op of the epilogue.
-  std::vector<detail::Array> epilogue_operands;
-  /// Absent where the call does not read the output.
-  std::vector<detail::Array> outputs;
-};
 
 struct Instance {
   /// In the engine's memory, for timing.
@@ -28,12 +16,16 @@ struct Instance {
   Instance(const Case& problem, const Data& data, const Engine& engine, Placement placement);
 
   void run() const { primitive.run(stream, inputs, outputs, scratch); }
+  /// Puts back what a run changes: the outputs and the inputs that the op updates.
+  void reset(const Data& data) const;
 
+  std::vector<Tensor> outputs;
   /// The op's own inputs, constants included.
   std::vector<Tensor> operands;
+  /// One per op of the epilogue.
+  std::vector<Tensor> epilogue_operands;
   /// What each run is given: the operands that are not constants, then those of the epilogue.
   std::vector<Tensor> inputs;
-  std::vector<Tensor> outputs;
   Primitive primitive;
   /// The engine's default.
   Stream stream;

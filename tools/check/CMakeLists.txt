@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(ranvier_check STATIC ${sources})
+target_include_directories(ranvier_check PUBLIC ${PROJECT_SOURCE_DIR}/tools)
+target_link_libraries(ranvier_check PUBLIC ranvier_internal)
+target_compile_options(ranvier_check PRIVATE $<$<CONFIG:Release>:-O1>)
