@@ -1,0 +1,23 @@
+find_package(GTest REQUIRED)
+find_path(RANVIER_RAPIDCHECK_INCLUDE_DIR rapidcheck.h REQUIRED)
+find_library(RANVIER_RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
+
+# Each folder is one program, named after it. The time goes into compiling tests, not running them, hence -O0.
+function(add_test_folder folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${folder}_test ${sources})
+  target_include_directories(${folder}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(${folder}_test SYSTEM PRIVATE ${RANVIER_RAPIDCHECK_INCLUDE_DIR})
+  target_compile_options(${folder}_test PRIVATE -O0)
+  target_link_libraries(${folder}_test PRIVATE ranvier_check GTest::gtest_main ${ARGN})
+  add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
+add_test_folder(check)
+add_test_folder(conformance)
+add_test_folder(core ${RANVIER_RAPIDCHECK_LIBRARY})
+add_test_folder(ops)
+add_test_folder(tools ranvier_command)
