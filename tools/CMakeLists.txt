@@ -1,0 +1,19 @@
+add_subdirectory(check)
+
+# All of the command but `main`, so that tests and other front ends can call it.
+file(GLOB sources CONFIGURE_DEPENDS command.cpp bench/*.cpp machine/*.cpp)
+add_library(ranvier_command STATIC ${sources})
+target_include_directories(ranvier_command PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_options(ranvier_command PRIVATE $<$<CONFIG:Release>:-O2>)
+target_link_libraries(ranvier_command PUBLIC ranvier_check ranvier_internal PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(ranvier_command PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+find_package(nlohmann_json 3 REQUIRED)
+target_link_libraries(ranvier_command PUBLIC nlohmann_json::nlohmann_json)
+
+set(RANVIER_PEER_MODULE_DIR ${PROJECT_BINARY_DIR}/lib/peers)
+add_executable(ranvier_cli main.cpp)
+target_link_libraries(ranvier_cli PRIVATE ranvier_command)
+set_target_properties(ranvier_cli PROPERTIES OUTPUT_NAME ranvier BUILD_RPATH ${RANVIER_PEER_MODULE_DIR})
+
+add_subdirectory(onednn)

@@ -1,0 +1,67 @@
+// Running one job: checking it, timing it, or timing it against a peer.
+#pragma once
+
+#include <optional>
+#include <ranvier/tensor.hpp>
+#include <string>
+
+#include "bench/job.hpp"
+#include "bench/peer.hpp"
+#include "machine/ceilings.hpp"
+
+namespace ranvier::tools {
+
+struct Timing {
+  double seconds = 0;
+  /// Planning the shape afresh, without packing weights.
+  double create_seconds = 0;
+  double flops = 0;
+  double bytes = 0;
+  std::size_t scratch_bytes = 0;
+  /// The least time that the roofline allows, over `seconds`.
+  double ceiling_share = 0;
+};
+
+struct PeerTiming {
+  std::string kernel;
+  double seconds = 0;
+  double create_seconds = 0;
+  double speedup = 0;
+};
+
+struct Result {
+  /// Why the job could not run, failed its check or disagreed with the peer. Empty if all is well.
+  std::string failure{};
+  std::string kernel{};
+  /// In the L2 norm: from the reference in a check, else from the peer.
+  std::optional<double> relative_error{};
+  std::optional<Timing> timing{};
+  std::optional<PeerTiming> peer{};
+};
+
+class Bench {
+ public:
+  /// `peer` may be null.
+  Bench(const Engine& engine, Peer* peer) : engine_(engine), peer_(peer), ceilings_(engine) {}
+
+  /// Whatever goes wrong is in the result.
+  Result run(const Job& job);
+
+ private:
+  Result check(const Job& job) const;
+  Result time(const Job& job);
+
+  Engine engine_;
+  Peer* peer_;
+  Ceilings ceilings_;
+};
+
+/// How far apart two results are, for tensors of one type, shape and gapless layout.
+struct Difference {
+  double relative_error = 0;
+  /// Whether rounding explains it, both in the norm and in every element.
+  bool acceptable = true;
+};
+Difference difference_between(const Tensor& ours, const Tensor& theirs);
+
+}  // namespace ranvier::tools

@@ -1,0 +1,117 @@
+#include <algorithm>
+#include <cmath>
+#include <ostream>
+
+#include "base/format.hpp"
+#include "bench/report.hpp"
+#include "bench/text.hpp"
+
+namespace ranvier::tools {
+namespace {
+
+using detail::format;
+
+std::string duration_text(double seconds) {
+  if (seconds < 1e-5) return format("{:.2f} µs", seconds * 1e6);
+  if (seconds < 1e-3) return format("{:.1f} µs", seconds * 1e6);
+  return seconds < 1 ? format("{:.2f} ms", seconds * 1e3) : format("{:.2f} s", seconds);
+}
+
+/// Leaves out what is 0, such as the ceiling share of an empty problem.
+double geometric_mean(const std::vector<Result>& results, double (*value)(const Result&)) {
+  double sum = 0;
+  int count = 0;
+  for (const Result& result : results) {
+    if (value(result) <= 0) continue;
+    sum += std::log(value(result));
+    ++count;
+  }
+  return count == 0 ? 0 : std::exp(sum / count);
+}
+
+}  // namespace
+
+Table::Table(std::ostream& out, std::span<const Job> jobs, bool has_peer) : out_(out), has_peer_(has_peer) {
+  for (const std::string_view option : split(jobs.front().options, ' ')) {
+    const auto has_it = [&](const Job& job) { return std::ranges::count(split(job.options, ' '), option) != 0; };
+    if (std::ranges::all_of(jobs, has_it)) common_options_.emplace_back(option);
+  }
+  label_width_ = std::string_view("problem").size();
+  for (const Job& job : jobs) label_width_ = std::max(label_width_, label(job).size());
+  for (const std::string& option : common_options_) out_ << option << (&option == &common_options_.back() ? '\n' : ' ');
+}
+
+std::string Table::own_options(const Job& job) const {
+  std::string own;
+  for (const std::string_view option : split(job.options, ' ')) {
+    if (std::ranges::count(common_options_, option) == 0) own += format("{} ", option);
+  }
+  return own;
+}
+
+std::string Table::label(const Job& job) const { return own_options(job) + job.text; }
+
+void Table::print_heading(bool of_checks) {
+  heading_is_of_checks_ = of_checks;
+  out_ << format("\n{:<{}}", "problem", label_width_);
+  if (of_checks) {
+    out_ << "  result    error  kernel\n";
+    return;
+  }
+  out_ << format("{:>11}{:>9}{:>9}{:>10}", "time", "GFLOP/s", "ceiling", "planning");
+  if (has_peer_) out_ << format("{:>11}{:>10}", "peer", "speed-up");
+  out_ << "  kernel\n";
+}
+
+void Table::add(const Job& job, const Result& result) {
+  if (heading_is_of_checks_ != job.check) print_heading(job.check);
+  out_ << format("{:<{}}", label(job), label_width_);
+  if (!result.failure.empty()) {
+    ++failures_;
+    out_ << "  FAILED";
+  } else if (result.timing) {
+    const Timing& timing = *result.timing;
+    out_ << format("{:>11}{:>9.1f}{:>8.0f}%{:>10}", duration_text(timing.seconds), timing.flops / timing.seconds / 1e9,
+                   100 * timing.ceiling_share, duration_text(timing.create_seconds));
+    if (result.peer) out_ << format("{:>11}{:>10.2f}", duration_text(result.peer->seconds), result.peer->speedup);
+    out_ << "  " << result.kernel << (result.peer ? " vs " + result.peer->kernel : "");
+    const std::string options = own_options(job);
+    const auto group = std::ranges::find(groups_, options, &Group::options);
+    (group != groups_.end() ? *group : groups_.emplace_back(Group{options})).timed.push_back(result);
+  } else {
+    ++checks_passed_;
+    out_ << format("  passed{:>9.1e}  {}", result.relative_error.value_or(0), result.kernel);
+  }
+  out_ << '\n' << std::flush;
+}
+
+void Table::print_summary(const Group& group) const {
+  const auto total = [&](double (*value)(const Result&)) {
+    double sum = 0;
+    for (const Result& result : group.timed) sum += value(result);
+    return duration_text(sum);
+  };
+  out_ << format("{}{} timed, {} in all", group.options.empty() ? "" : group.options + "| ", group.timed.size(),
+                 total([](const Result& result) { return result.timing->seconds; }));
+  if (has_peer_) out_ << " against " << total([](const Result& result) { return result.peer->seconds; });
+  out_ << format("; geometric mean: {:.0f}% of the ceiling",
+                 100 * geometric_mean(group.timed, [](const Result& result) { return result.timing->ceiling_share; }));
+  if (has_peer_) {
+    const auto speedup = [](const Result& result) { return result.peer->speedup; };
+    out_ << format(", speed-up {:.2f} (lowest {:.2f}), planning {:.0f} times as fast",
+                   geometric_mean(group.timed, speedup), speedup(std::ranges::min(group.timed, {}, speedup)),
+                   geometric_mean(group.timed, [](const Result& result) {
+                     return result.peer->create_seconds / result.timing->create_seconds;
+                   }));
+  }
+  out_ << '\n';
+}
+
+void Table::finish() const {
+  out_ << '\n';
+  for (const Group& group : groups_) print_summary(group);
+  if (checks_passed_ != 0) out_ << checks_passed_ << " passed\n";
+  if (failures_ != 0) out_ << failures_ << " failed\n";
+}
+
+}  // namespace ranvier::tools

@@ -1,0 +1,25 @@
+// Reading text as people save it, and taking it apart.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ranvier::tools {
+
+/// The lines of a file, in UTF-8 and without their endings, which may be LF, CRLF or CR. The file is UTF-8 or UTF-16 of
+/// either byte order, with or without a byte-order mark.
+std::vector<std::string> read_lines(const std::filesystem::path& path);
+
+/// The pieces between separators, empty ones included.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+std::string lower_case(std::string_view text);
+
+/// These take the whole of `text`, and throw if it is anything else.
+std::int64_t parse_integer(std::string_view text);
+double parse_real(std::string_view text);
+
+}  // namespace ranvier::tools

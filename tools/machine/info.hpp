@@ -1,0 +1,19 @@
+// `ranvier info`.
+#pragma once
+
+#include <iosfwd>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace ranvier::tools {
+
+inline constexpr std::string_view info_help = R"(Usage: ranvier info
+
+Prints the version, the CPU, the instruction sets, threads, engines and caches, and measures how fast this machine can
+multiply and add, read and copy. RANVIER_NUM_THREADS and RANVIER_MAX_ISA apply.
+)";
+
+int run_info(std::span<const std::string> arguments, std::ostream& out, std::ostream& errors);
+
+}  // namespace ranvier::tools
