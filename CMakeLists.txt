@@ -31,6 +31,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-
 add_subdirectory(src)
 if(RANVIER_BUILD_TOOLS OR RANVIER_BUILD_TESTS)
   add_subdirectory(tools)
+  add_subdirectory(benchmarks)
 endif()
 if(RANVIER_BUILD_EXAMPLES)
   add_subdirectory(examples)
