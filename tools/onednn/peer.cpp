@@ -11,14 +11,47 @@
 namespace ranvier::tools::onednn {
 namespace {
 
-/// A function of whichever OpenMP runtime oneDNN brought with it. Linking one ourselves could load a second.
-template <class Function>
-Function* openmp_function(const char* name) {
-  void* address = dlsym(RTLD_DEFAULT, name);
-  if (address == nullptr)
-    throw std::runtime_error(std::string("oneDNN must be built with OpenMP 5, which has ") + name);
-  return reinterpret_cast<Function*>(address);
-}
+/// Whichever OpenMP runtime oneDNN brought with it. Linking one ourselves could load a second.
+class OpenMp {
+ public:
+  explicit OpenMp(int threads) {
+    auto* set_threads = find<void(int)>("omp_set_num_threads");
+    if (set_threads == nullptr || (!is_llvm() && pause_ == nullptr)) {
+      throw std::runtime_error("oneDNN must be built with OpenMP 5, so that its threads can be set and stopped");
+    }
+    set_threads(threads);
+  }
+
+  /// Idle workers spin, in LLVM's runtime for 200 ms. A shorter limit throughout would slow oneDNN inside its own
+  /// blocks, so they are sent to sleep only here, and the next parallel region wakes them.
+  void stop_spinning() const {
+    if (is_llvm()) {
+      // A worker reads the limit when it starts to wait, and ignores a pause after that; hence the empty region.
+      const int milliseconds = get_spin_limit_();
+      set_spin_limit_(0);
+      parallel_([](void* /*data*/) {}, nullptr, 0, 0);
+      set_spin_limit_(milliseconds);
+    } else {
+      constexpr int omp_pause_soft = 1;
+      pause_(omp_pause_soft);
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+
+ private:
+  using Parallel = void(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+
+  template <class Function>
+  static Function* find(const char* name) {
+    return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+  }
+  bool is_llvm() const { return get_spin_limit_ != nullptr && set_spin_limit_ != nullptr && parallel_ != nullptr; }
+
+  int (*get_spin_limit_)() = find<int()>("kmp_get_blocktime");
+  void (*set_spin_limit_)(int milliseconds) = find<void(int)>("kmp_set_blocktime");
+  Parallel* parallel_ = find<Parallel>("GOMP_parallel");
+  int (*pause_)(int kind) = find<int(int)>("omp_pause_resource_all");
+};
 
 void limit_isa(std::string_view name) {
   static const std::map<std::string_view, dnnl::cpu_isa> limits{
@@ -45,10 +78,7 @@ std::vector<Layouts> layouts_to_try(Driver driver) {
 
 class OneDnn final : public Peer {
  public:
-  explicit OneDnn(int threads) {
-    openmp_function<void(int)>("omp_set_num_threads")(threads);
-    dnnl::set_primitive_cache_capacity(0);
-  }
+  explicit OneDnn(int threads) : openmp_(threads) { dnnl::set_primitive_cache_capacity(0); }
 
   std::string name() const override {
     const dnnl::version_t& version = *dnnl::version();
@@ -76,16 +106,10 @@ class OneDnn final : public Peer {
     return {std::make_move_iterator(plans.begin()), std::make_move_iterator(plans.end())};
   }
 
-  /// OpenMP's workers spin for up to 200 ms. A shorter limit would also slow oneDNN inside its own blocks, so they are
-  /// sent to sleep here instead; the next parallel region wakes them.
-  void rest() override {
-    constexpr int omp_pause_soft = 1;
-    pause_(omp_pause_soft);
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
+  void rest() override { openmp_.stop_spinning(); }
 
  private:
-  int (*pause_)(int kind) = openmp_function<int(int)>("omp_pause_resource_all");
+  OpenMp openmp_;
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
 };
