@@ -40,6 +40,7 @@ class SmallVector {
   T& back() noexcept { return data_[size_ - 1]; }
 
   void clear() noexcept { size_ = 0; }
+  void pop_back() noexcept { --size_; }
   /// `value` must not be an element of this vector.
   void push_back(const T& value) {
     if (size_ == capacity_) grow();

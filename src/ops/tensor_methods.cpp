@@ -1,0 +1,20 @@
+// The methods of Tensor that may need an op, and so cannot be in the core.
+#include <ranvier/ops/movement.hpp>
+
+#include "base/format.hpp"
+#include "base/shape.hpp"
+
+namespace ranvier {
+
+Tensor Tensor::reshape(const Dims& new_shape) const {
+  detail::require(defined(), "reshape: the tensor is absent");
+  const Dims resolved = detail::resolve_shape(shape(), new_shape);
+  return (detail::view_strides(spec(), resolved) ? *this : to(Layout::contiguous)).view(resolved);
+}
+
+Tensor Tensor::to(Layout layout) const {
+  detail::require(defined(), "to: the tensor is absent");
+  return has_layout(layout) ? *this : copy(*this, {layout});
+}
+
+}  // namespace ranvier
