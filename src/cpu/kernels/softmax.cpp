@@ -1,0 +1,124 @@
+// It does not matter whether the search for the largest element sees a NaN, since the sum of exponentials always does.
+#include "cpu/kernels/softmax.hpp"
+
+#include "cpu/kernels/dispatch.hpp"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/softmax.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/kernels/exp-inl.hpp"
+#include "cpu/kernels/strips-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE Vector largest_along(const float* x, Index length) {
+  Vector largest[strip_vectors];
+  RANVIER_UNROLL
+  for (Vector& so_far : largest) so_far = splat(x[0]);
+  for_each_strip({0, length}, [&](const auto strip) HWY_ATTR {
+    RANVIER_UNROLL
+    for (int v = 0; v < strip.vectors; ++v)
+      largest[v] = hn::Max(largest[v], strip.padded(strip.load(x, v), largest[v]));
+  });
+  RANVIER_UNROLL
+  for (int v = 1; v < strip_vectors; ++v) largest[0] = hn::Max(largest[0], largest[v]);
+  return hn::MaxOfLanes(floats, largest[0]);
+}
+
+/// Returns the sum of a group's exponentials, and stores them too unless `y` is null.
+HWY_INLINE double exponentials_along(const float* x, Index length, Vector largest, float* y) {
+  const auto terms = [&](const auto strip, int v) HWY_ATTR {
+    const Vector value = exponential(strip.padded(hn::Sub(strip.load(x, v), largest), zero()));
+    if (y) strip.store(value, y, v);
+    return Terms{value, zero()};
+  };
+  return sum_along(length, terms).of_a;
+}
+
+/// The same two steps for a strip of groups.
+template <class AnyStrip>
+HWY_INLINE void exponentials_across(AnyStrip strip, Index length, GroupRows<const float> x, GroupRows<float> y,
+                                    Vector (&largest)[AnyStrip::vectors], Sums<Vector> (&sums)[AnyStrip::vectors]) {
+  RANVIER_UNROLL
+  for (int v = 0; v < strip.vectors; ++v) largest[v] = strip.load(x.data, v);
+  for (Index row = 1; row < length; ++row) {
+    RANVIER_UNROLL
+    for (int v = 0; v < strip.vectors; ++v) largest[v] = hn::Max(largest[v], strip.load(x.data + row * x.stride, v));
+  }
+  sum_down(length, sums, [&](Index row, Terms* terms) HWY_ATTR {
+    RANVIER_UNROLL
+    for (int v = 0; v < strip.vectors; ++v) {
+      terms[v] = {exponential(hn::Sub(strip.load(x.data + row * x.stride, v), largest[v])), zero()};
+      if (y.data) strip.store(terms[v].a, y.data + row * y.stride, v);
+    }
+  });
+}
+
+HWY_FLATTEN void normaliser(Groups groups, GroupRows<const float> input, float* largest, float* sums) {
+  if (!groups.across) {
+    for (Index group = 0; group < groups.count; ++group) {
+      const float* x = input.data + group * input.stride;
+      const Vector top = largest_along(x, groups.length);
+      largest[group] = hn::GetLane(top);
+      sums[group] = static_cast<float>(exponentials_along(x, groups.length, top, nullptr));
+    }
+    return;
+  }
+  for_each_strip({0, groups.count}, [&](const auto strip) HWY_ATTR {
+    Vector tops[decltype(strip)::vectors];
+    Sums<Vector> totals[decltype(strip)::vectors];
+    exponentials_across(strip, groups.length, input, {}, tops, totals);
+    RANVIER_UNROLL
+    for (int v = 0; v < strip.vectors; ++v) {
+      strip.store(tops[v], largest, v);
+      strip.store(totals[v].of_a, sums, v);
+    }
+  });
+}
+
+HWY_FLATTEN void scaled_softmax(Groups groups, GroupRows<const float> input, const float* scales,
+                                GroupRows<float> output) {
+  if (!groups.across) {
+    for (Index group = 0; group < groups.count; ++group) {
+      const float* x = input.data + group * input.stride;
+      float* y = output.data + group * output.stride;
+      const double sum = exponentials_along(x, groups.length, largest_along(x, groups.length), y);
+      const Vector factor = splat(static_cast<float>(scales[group] / sum));
+      for_each_strip<1>({0, groups.length},
+                        [&](const auto strip) HWY_ATTR { strip.store(hn::Mul(strip.load(y), factor), y); });
+    }
+    return;
+  }
+  for_each_strip({0, groups.count}, [&](const auto strip) HWY_ATTR {
+    Vector tops[decltype(strip)::vectors];
+    Sums<Vector> totals[decltype(strip)::vectors];
+    exponentials_across(strip, groups.length, input, output, tops, totals);
+    Vector factors[decltype(strip)::vectors];
+    RANVIER_UNROLL
+    for (int v = 0; v < strip.vectors; ++v) factors[v] = hn::Div(strip.load(scales, v), totals[v].of_a);
+    for (Index row = 0; row < groups.length; ++row) {
+      float* y = output.data + row * output.stride;
+      RANVIER_UNROLL
+      for (int v = 0; v < strip.vectors; ++v) strip.store(hn::Mul(strip.load(y, v), factors[v]), y, v);
+    }
+  });
+}
+
+HWY_FLATTEN void exp(const float* x, float* y, Index count) {
+  for_each_strip<1>({0, count}, [&](const auto strip) HWY_ATTR { strip.store(exponential(strip.load(x)), y); });
+}
+
+}  // namespace
+
+constexpr SoftmaxKernels softmax_table{.normaliser = normaliser, .scaled_softmax = scaled_softmax, .exp = exp};
+
+}  // namespace ranvier::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ranvier::detail::cpu {
+const SoftmaxKernels& softmax_kernels(Isa isa) { return RANVIER_FOR_ISA(isa, softmax_table); }
+}  // namespace ranvier::detail::cpu
+#endif

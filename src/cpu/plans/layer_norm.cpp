@@ -1,0 +1,186 @@
+// Layer norm, forward and backward, over any axes.
+#include "cpu/kernels/layer_norm.hpp"
+
+#include <ranvier/ops/norm.hpp>
+
+#include "cpu/plans/group_tiling.hpp"
+
+namespace ranvier::detail::cpu {
+namespace {
+
+using Role = GroupOperand::Role;
+
+/// Each task keeps its own shares of two gradients, as long as a group each, so it takes enough groups to dwarf them.
+constexpr Index least_backward_groups = 16;
+/// Tasks add up these many columns of the shares at a time: whole strips, in runs long enough to stream.
+constexpr Index share_columns = 256;
+
+/// The tile to name for an operand that is the same for all.
+const GroupTile any_tile{};
+
+/// A weight, a bias or one of their gradients.
+GroupOperand parameter(const GroupTiling& tiling, const TensorSpec& spec, unsigned axes, const TensorSpec& input,
+                       ScratchLayout& scratch, const Machine& machine) {
+  // An absent one borrows the input's strides, and is never touched.
+  Dims strides = input.strides;
+  for (int axis = 0, own_axis = 0; spec.defined() && axis < input.rank(); ++axis) {
+    strides[axis] = (axes >> axis & 1U) != 0 ? spec.strides[own_axis++] : 0;
+  }
+  return {tiling, strides, Role::per_element, scratch, machine};
+}
+
+const float* read_parameter(const GroupOperand& operand, const Arguments& arguments, std::size_t input) {
+  return arguments.input(input) ? operand.read(arguments.input(input), any_tile, arguments, 0).data : nullptr;
+}
+
+class ForwardPlan : public Plan {
+ public:
+  ForwardPlan(const Problem& problem, unsigned axes, const Machine& machine)
+      : machine_(machine),
+        epsilon_(static_cast<float>(problem.options<LayerNorm>().epsilon)),
+        tiling_(problem.inputs[0], axes,
+                {&problem.outputs[0].strides, &problem.outputs[1].strides, &problem.outputs[2].strides}, machine),
+        input_(tiling_, problem.inputs[0].strides, Role::whole, scratch_, machine),
+        weight_(parameter(tiling_, problem.inputs[1], axes, problem.inputs[0], scratch_, machine)),
+        bias_(parameter(tiling_, problem.inputs[2], axes, problem.inputs[0], scratch_, machine)),
+        output_(tiling_, problem.outputs[0].strides, Role::whole, scratch_, machine),
+        mean_(tiling_, problem.outputs[1].strides, Role::per_group, scratch_, machine),
+        inverse_deviation_(tiling_, problem.outputs[2].strides, Role::per_group, scratch_, machine) {}
+
+  void run(const Arguments& arguments) const override {
+    const LayerNormKernels& kernels = layer_norm_kernels(machine_.isa);
+    const float* weight = read_parameter(weight_, arguments, 1);
+    const float* bias = read_parameter(bias_, arguments, 2);
+    machine_.pool.parallel_for(tiling_.tasks().count(), [&](Index task, int worker) {
+      const int slot = tiling_.tasks().slot_of(task, worker);
+      tiling_.for_each_tile(task, [&](const GroupTile& tile) {
+        const GroupRows<float> output = output_.target(arguments.output(0), tile, arguments, slot);
+        const GroupRows<float> mean = mean_.target(arguments.output(1), tile, arguments, slot);
+        const GroupRows<float> inverse_deviation =
+            inverse_deviation_.target(arguments.output(2), tile, arguments, slot);
+        kernels.forward({.groups = tile.groups,
+                         .input = input_.read(arguments.input(0), tile, arguments, slot),
+                         .output = output,
+                         .weight = weight,
+                         .bias = bias,
+                         .mean = mean.data,
+                         .inverse_deviation = inverse_deviation.data,
+                         .epsilon = epsilon_});
+        output_.write_back(output, arguments.output(0), tile);
+        mean_.write_back(mean, arguments.output(1), tile);
+        inverse_deviation_.write_back(inverse_deviation, arguments.output(2), tile);
+      });
+    });
+  }
+  std::string kernel() const override { return tiling_.across() ? "layer_norm_across" : "layer_norm_along"; }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+
+ private:
+  const Machine& machine_;
+  float epsilon_;
+  GroupTiling tiling_;
+  ScratchLayout scratch_;
+  GroupOperand input_;
+  GroupOperand weight_;
+  GroupOperand bias_;
+  GroupOperand output_;
+  GroupOperand mean_;
+  GroupOperand inverse_deviation_;
+};
+
+class BackwardPlan : public Plan {
+ public:
+  BackwardPlan(const Problem& problem, unsigned axes, const Machine& machine)
+      : machine_(machine),
+        tiling_(problem.inputs[1], axes,
+                {&problem.inputs[0].strides, &problem.inputs[2].strides, &problem.inputs[3].strides,
+                 &problem.outputs[0].strides},
+                machine, least_backward_groups),
+        grad_output_(tiling_, problem.inputs[0].strides, Role::whole, scratch_, machine),
+        input_(tiling_, problem.inputs[1].strides, Role::whole, scratch_, machine),
+        mean_(tiling_, problem.inputs[2].strides, Role::per_group, scratch_, machine),
+        inverse_deviation_(tiling_, problem.inputs[3].strides, Role::per_group, scratch_, machine),
+        weight_(parameter(tiling_, problem.inputs[4], axes, problem.inputs[1], scratch_, machine)),
+        grad_input_(tiling_, problem.outputs[0].strides, Role::whole, scratch_, machine),
+        grad_weight_(parameter(tiling_, problem.outputs[1], axes, problem.inputs[1], scratch_, machine)),
+        grad_bias_(parameter(tiling_, problem.outputs[2], axes, problem.inputs[1], scratch_, machine)),
+        share_floats_(round_up(tiling_.length(), line_floats)),
+        shares_(scratch_.add(checked_multiply(2 * share_floats_, tiling_.tasks().count()))),
+        column_tasks_(ceil_div(tiling_.length(), share_columns), 2 * share_columns * tiling_.tasks().count(), machine) {
+  }
+
+  void run(const Arguments& arguments) const override {
+    const LayerNormKernels& kernels = layer_norm_kernels(machine_.isa);
+    const float* weight = read_parameter(weight_, arguments, 4);
+    machine_.pool.parallel_for(tiling_.tasks().count(), [&](Index task, int worker) {
+      const int slot = tiling_.tasks().slot_of(task, worker);
+      float* shares = shares_.in(arguments) + task * 2 * share_floats_;
+      std::fill_n(shares, 2 * share_floats_, 0.0F);
+      tiling_.for_each_tile(task, [&](const GroupTile& tile) {
+        const GroupRows<float> grad_input = grad_input_.target(arguments.output(0), tile, arguments, slot);
+        kernels.backward({.groups = tile.groups,
+                          .grad_output = grad_output_.read(arguments.input(0), tile, arguments, slot),
+                          .input = input_.read(arguments.input(1), tile, arguments, slot),
+                          .grad_input = grad_input,
+                          .weight = weight,
+                          .mean = mean_.read(arguments.input(2), tile, arguments, slot).data,
+                          .inverse_deviation = inverse_deviation_.read(arguments.input(3), tile, arguments, slot).data,
+                          .grad_weight = shares,
+                          .grad_bias = shares + share_floats_});
+        grad_input_.write_back(grad_input, arguments.output(0), tile);
+      });
+    });
+    sum_shares(arguments, kernels);
+  }
+  std::string kernel() const override { return tiling_.across() ? "layer_norm_across" : "layer_norm_along"; }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+
+ private:
+  void sum_shares(const Arguments& arguments, const LayerNormKernels& kernels) const {
+    const GroupRows<float> grad_weight = grad_weight_.target(arguments.output(1), any_tile, arguments, 0);
+    const GroupRows<float> grad_bias = grad_bias_.target(arguments.output(2), any_tile, arguments, 0);
+    machine_.pool.parallel_for(column_tasks_.count(), [&](Index task, int /*worker*/) {
+      const Range blocks = column_tasks_.tiles_of(task);
+      const Range columns{blocks.begin * share_columns, std::min(blocks.end * share_columns, tiling_.length())};
+      const float* shares = shares_.in(arguments);
+      const Index rows = tiling_.tasks().count();
+      kernels.sum_shares({shares, 2 * share_floats_}, rows, columns, grad_weight.data);
+      kernels.sum_shares({shares + share_floats_, 2 * share_floats_}, rows, columns, grad_bias.data);
+    });
+    grad_weight_.write_back(grad_weight, arguments.output(1), any_tile);
+    grad_bias_.write_back(grad_bias, arguments.output(2), any_tile);
+  }
+
+  const Machine& machine_;
+  GroupTiling tiling_;
+  ScratchLayout scratch_;
+  GroupOperand grad_output_;
+  GroupOperand input_;
+  GroupOperand mean_;
+  GroupOperand inverse_deviation_;
+  GroupOperand weight_;
+  GroupOperand grad_input_;
+  GroupOperand grad_weight_;
+  GroupOperand grad_bias_;
+  /// Each task's shares of the weight's gradient and the bias's. Tasks never depend on the threads, so nor does the
+  /// sum.
+  Index share_floats_;
+  ScratchLayout::Piece<float> shares_;
+  TileTasks column_tasks_;
+};
+
+}  // namespace
+
+Planned plan_layer_norm(const Problem& problem, const Machine& machine) {
+  if (!all_f32(problem)) return "it has kernels for f32 only";
+  const unsigned axes = checked_axes(problem.options<LayerNorm>().axes, problem.inputs[0].rank());
+  return std::make_unique<ForwardPlan>(problem, axes, machine);
+}
+
+Planned plan_layer_norm_backward(const Problem& problem, const Machine& machine) {
+  if (!all_f32(problem)) return "it has kernels for f32 only";
+  const unsigned axes = checked_axes(problem.options<LayerNormBackward>().forward.axes, problem.inputs[1].rank());
+  return std::make_unique<BackwardPlan>(problem, axes, machine);
+}
+
+}  // namespace ranvier::detail::cpu
