@@ -15,7 +15,8 @@ std::string format_arguments(std::string_view pattern, fmt::format_args argument
 /// The value itself, or its `to_string` if it is one of the library's types.
 template <class T>
 decltype(auto) printable(const T& value) {
-  if constexpr (requires { to_string(value); }) {
+  // An integer converts to Dims, and would be printed as a list.
+  if constexpr (!std::is_arithmetic_v<T> && requires { to_string(value); }) {
     return to_string(value);
   } else {
     return value;
