@@ -10,6 +10,8 @@ namespace {
 constexpr Index windows_per_halo = 4;
 /// The fewest adjacent channels worth cutting off: four cache lines, and the widest strip of the kernels.
 constexpr Index least_adjacent_channels = 4 * line_floats;
+/// Larger windows wait on each tap in turn, unless they have a whole strip of channels to work on.
+constexpr Index most_unrolled_taps = 9;
 
 Index volume(const Extent& extent) { return extent[0] * extent[1] * extent[2]; }
 Extent corner(const PixelBox& box) { return {box[0].begin, box[1].begin, box[2].begin}; }
@@ -44,7 +46,9 @@ void PoolTiling::choose_tile(bool staged) {
 
   // Tiles that share windows cost extra unless they only read in place, so then the channels are cut before the pixels.
   const bool halo_costs = staged || (backward_ && windows_overlap());
-  tile_channels_ = halo_costs ? channels_that_fit(staged ? line_floats : least_adjacent_channels) : channels_;
+  const bool wants_strips =
+      !staged || (axes_[0].kernel * axes_[1].kernel * axes_[2].kernel > most_unrolled_taps && windows_overlap());
+  tile_channels_ = halo_costs ? channels_that_fit(wants_strips ? least_adjacent_channels : line_floats) : channels_;
   for (int i = 0; i < 3; ++i) {
     const Index floats = tile_channels_ * volume(input_extent());
     if (floats <= budget) break;
