@@ -25,3 +25,11 @@ if(TARGET ranvier_onednn)
   add_dependencies(tools_test ranvier_cli)
   target_compile_definitions(tools_test PRIVATE RANVIER_COMMAND_WITH_PEER="$<TARGET_FILE:ranvier_cli>")
 endif()
+
+if(RANVIER_BUILD_EXAMPLES)
+  add_test_folder(examples fashion_mnist)
+  # The main job, on kernels alone, must reach 0.87.
+  add_test(NAME training COMMAND train_fashion_mnist)
+  set_tests_properties(training PROPERTIES ENVIRONMENT RANVIER_STRICT=1
+    PASS_REGULAR_EXPRESSION "test accuracy 0\\.(8[7-9]|9)" SKIP_REGULAR_EXPRESSION "is missing")
+endif()
