@@ -131,8 +131,7 @@ TEST(Views, ThatShareAnElementAreKnownToOverlap) {
     const Floats in_a = a.to_vector();
     const Floats in_b = b.to_vector();
     RC_PRE(std::ranges::find_first_of(in_a, in_b) != in_a.end());
-    RC_ASSERT(
-        detail::may_overlap(static_cast<std::byte*>(a.data()), a.spec(), static_cast<std::byte*>(b.data()), b.spec()));
+    RC_ASSERT(detail::may_overlap(a.data(), a.spec(), b.data(), b.spec()));
   });
 }
 
