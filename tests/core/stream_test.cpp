@@ -113,9 +113,16 @@ TEST(Stream, PassesOnAFunctionsOwnExceptionEvenAcrossStreams) {
   EXPECT_FALSE(ran);
 }
 
-TEST(Stream, WaitingOnItselfIsAnErrorAndNotADeadlock) {
+TEST(Stream, AFunctionMayWaitForEarlierWorkButNotForLater) {
   const Stream stream{Engine()};
   stream.submit([&] { stream.wait(); });
+  EXPECT_NO_THROW(stream.wait());
+
+  Event later;
+  Gate gate(stream);
+  stream.submit([&] { later.wait(); });
+  later = stream.record();
+  gate.open();
   EXPECT_TRUE(rejects("cannot wait", [&] { stream.wait(); }));
 }
 

@@ -2,7 +2,7 @@
 #include <rapidcheck.h>
 
 #include <algorithm>
-#include <sstream>
+#include <cstdlib>
 
 #include "base/overlap.hpp"
 #include "base/shape.hpp"
@@ -14,13 +14,8 @@ namespace {
 using detail::Index;
 
 void expect_always(const std::function<void()>& property) {
-  const auto result = rc::detail::checkTestable([&] { property(); }, rc::detail::TestMetadata{},
-                                                rc::detail::TestParams{.seed = 1, .maxSuccess = 300});
-  EXPECT_TRUE(result.is<rc::detail::SuccessResult>()) << [&] {
-    std::ostringstream message;
-    rc::detail::printResultMessage(result, message);
-    return message.str();
-  }();
+  setenv("RC_PARAMS", "seed=1 max_success=300", /*overwrite=*/0);
+  EXPECT_TRUE(rc::check([&] { property(); }));
 }
 
 /// Both ends are included.
