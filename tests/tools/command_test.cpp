@@ -33,7 +33,7 @@ Outcome run(std::string_view line) {
 
 /// Small problems for every driver and direction, each of which oneDNN can run too.
 constexpr std::array every_driver{
-    "--conv --dir=FWD_I,FWD_B,BWD_D,BWD_WB --stag=any,abx g2ic8oc12ih9kh3sh2ph1 ic3oc5iw12ow4kw2sw2dw1pw1",
+    "--conv --dir=FWD_I,FWD_B,BWD_D,BWD_WB --stag=any,abx g2ic8oc12ih9kh3sh2ph1 ic3oc5iw12ow5kw2sw2dw1",
     "--conv --attr-post-ops=sum+relu,mul:f32:per_oc+linear:2:1 ic3oc5id4kd2",
     "--matmul --dir=FWD_I,FWD_B --wtag=any,ba 5x7:7x9 --reset 3x5x7:1x7x9",
     "--ip --dir=FWD_B,BWD_D,BWD_WB mb3ic5ih2oc7",

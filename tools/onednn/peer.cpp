@@ -67,11 +67,11 @@ void limit_isa(std::string_view name) {
 std::vector<Layouts> layouts_to_try(Driver driver) {
   using enum Layouts::Choice;
   switch (driver) {
-    case Driver::conv:
+    case Driver::conv: return {{preferred, preferred}, {channels_last, preferred}, {given, preferred}, {given, given}};
     case Driver::inner_product: return {{preferred, preferred}, {given, preferred}, {given, given}};
     case Driver::matmul: return {{given, preferred}, {given, given}};
     // Pooling cannot be asked what it prefers.
-    case Driver::pool: return {{given}, {blocks_of_16}, {blocks_of_8}};
+    case Driver::pool: return {{given}, {channels_last}, {blocks_of_16}, {blocks_of_8}};
     default: return {{given, given}};
   }
 }

@@ -81,13 +81,14 @@ memory::desc Plan::wanted(Role role) const {
                         : is_activation(role) ? layouts_.activations
                                               : Choice::given;
   if (choice == Choice::given) return plain;
-  memory::format_tag tag = any;
-  if (choice != Choice::preferred) {
-    const auto blocked =
-        choice == Choice::blocks_of_8 ? std::array{nCw8c, nChw8c, nCdhw8c} : std::array{nCw16c, nChw16c, nCdhw16c};
-    tag = blocked.at(job_.geometry.window.kernel.size() - 1);
-  }
-  return {plain.get_dims(), plain.get_data_type(), tag};
+  const auto with_tag = [&](memory::format_tag tag) {
+    return memory::desc(plain.get_dims(), plain.get_data_type(), tag);
+  };
+  if (choice == Choice::preferred) return with_tag(any);
+  const auto by_rank = choice == Choice::channels_last ? std::array{nwc, nhwc, ndhwc}
+                       : choice == Choice::blocks_of_8 ? std::array{nCw8c, nChw8c, nCdhw8c}
+                                                       : std::array{nCw16c, nChw16c, nCdhw16c};
+  return with_tag(by_rank.at(job_.geometry.window.kernel.size() - 1));
 }
 
 memory Plan::converted(Role role, const memory::desc& layout) {

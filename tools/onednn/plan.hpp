@@ -11,7 +11,7 @@ namespace ranvier::tools::onednn {
 
 /// The layouts that a primitive is asked to work in.
 struct Layouts {
-  enum class Choice { given, preferred, blocks_of_8, blocks_of_16 };
+  enum class Choice { given, preferred, channels_last, blocks_of_8, blocks_of_16 };
   Choice activations = Choice::given;
   Choice weights = Choice::given;
 };

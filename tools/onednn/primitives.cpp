@@ -145,7 +145,8 @@ void set_up_layer_norm(const Job& job, Plan& plan) {
     plan.create(forward);
   } else {
     fill_statistics(plan, mean, variance);
-    const prop_kind kind = job.direction == Direction::backward_data ? prop_kind::backward_data : prop_kind::backward;
+    // oneDNN declines `backward_data` with a scale, and ours gives all three gradients in any case.
+    const prop_kind kind = job.scale || job.bias ? prop_kind::backward : prop_kind::backward_data;
     plan.create([=, &plan, hint = forward()] {
       return dnnl::layer_normalization_backward::primitive_desc(plan.engine(), kind, wanted.source, wanted.destination,
                                                                 wanted.source, statistics, epsilon, flags, hint,
@@ -162,10 +163,8 @@ void set_up_layer_norm(const Job& job, Plan& plan) {
   plan.output(DNNL_ARG_DIFF_SRC, Role::grad_source);
   if (job.scale) plan.input(DNNL_ARG_SCALE, Role::weights);
   if (job.bias) plan.input(DNNL_ARG_SHIFT, Role::bias);
-  if (job.direction == Direction::backward_data_and_weights) {
-    if (job.scale) plan.output(DNNL_ARG_DIFF_SCALE, Role::grad_weights);
-    if (job.bias) plan.output(DNNL_ARG_DIFF_SHIFT, Role::grad_bias);
-  }
+  if (job.scale) plan.output(DNNL_ARG_DIFF_SCALE, Role::grad_weights);
+  if (job.bias) plan.output(DNNL_ARG_DIFF_SHIFT, Role::grad_bias);
 }
 
 void set_up_elementwise(const Job& job, Plan& plan) {
