@@ -79,7 +79,11 @@ void infer_concat(const Concat& options, Specs inputs, SpecList& outputs) {
     }
     if (long_axes(input) > long_axes(*model)) model = &input;
   }
-  outputs.push_back(spec_like(*model, first.dtype, shape));
+  // Rows of height 1 that are joined into an image must give channels-last, which their memory order alone does not
+  // say.
+  const bool channels_last = has_layout(*model, Layout::channels_last) && !has_layout(*model, Layout::contiguous);
+  outputs.push_back(channels_last ? spec_in(Layout::channels_last, first.dtype, shape)
+                                  : spec_like(*model, first.dtype, shape));
 }
 
 void concat_reference(const Concat& options, Arrays inputs, Arrays outputs) {
