@@ -122,7 +122,11 @@ HWY_INLINE void transpose_square(const float* from, Index from_stride, float* to
     }
   }
   RANVIER_UNROLL
-  for (int i = 0; i < Width; ++i) hn::StoreU(v[i], tag, to + i * to_stride);
+  for (int i = 0; i < Width; ++i) {
+    hn::StoreU(v[i], tag, to + i * to_stride);
+    // The next band's line: no hardware prefetcher follows this many streams of stores. A hint cannot fault.
+    __builtin_prefetch(to + i * to_stride + band_rows);
+  }
 }
 
 template <int Width>
