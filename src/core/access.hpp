@@ -18,6 +18,7 @@ struct Access {
   static Handle make(Parts&&... parts) {
     return Handle(std::forward<Parts>(parts)...);
   }
+  static std::uint64_t ticket(const Event& event) noexcept { return event.ticket_; }
   static const OpRecord& record(const Op& op) noexcept { return *op.record_; }
   static const void* options(const Op& op) noexcept { return op.options_.get(); }
 };

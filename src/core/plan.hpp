@@ -28,14 +28,17 @@ struct Problem {
   Specs outputs;
   std::span<const EpilogueStep> epilogue{};
   bool accumulate = false;
-  /// Whether an epilogue's operand is the output itself, which must then be read before it is written.
-  bool epilogue_reads_output = false;
   /// Null if there are none. It outlives the plan.
   Constants* constants = nullptr;
 
   template <OpOptions Options>
   const Options& options() const {
     return options_of<Options>(op);
+  }
+  Specs own_inputs() const {
+    std::size_t count = inputs.size();
+    for (const EpilogueStep& step : epilogue) count -= step.operand >= 0 ? 1 : 0;
+    return inputs.first(count);
   }
 };
 
@@ -71,6 +74,8 @@ class Plan {
   virtual Index scratch_bytes() const { return 0; }
   /// Packs the constants that `run` will need.
   virtual void prepare() const {}
+  /// Whether this epilogue operand may be the output itself. If not, and it is, the plan is given a copy.
+  virtual bool reads_before_writing(std::size_t /*input*/) const { return false; }
 };
 
 using DeclinedList = std::vector<Explanation::Declined>;

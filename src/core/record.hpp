@@ -19,6 +19,9 @@ namespace ranvier::detail {
 using Specs = std::span<const TensorSpec>;
 using SpecList = SmallVector<TensorSpec, 6>;
 
+/// Those that are present, such as "f32[2,3], f32[3]".
+std::string describe(Specs specs);
+
 /// A contiguous tensor of doubles, which is what references work on. `dtype` is that of the tensor that it stands for.
 struct Array {
   DType dtype = DType::none;
@@ -134,6 +137,8 @@ struct OpRecord {
   std::vector<Sample> (*samples)() = nullptr;
   Sample (*random_sample)(Random&) = nullptr;
 
+  /// How many of the inputs are lists.
+  std::size_t list_count() const;
   /// Which of the schema's inputs is at `position` in a call that has `count` of them.
   const OperandSchema& input_at(std::size_t position, std::size_t count) const;
   /// The op's FLOPs, and the bytes of all that it reads and writes, once each.

@@ -5,7 +5,10 @@
 
 namespace ranvier::detail {
 
-/// Checks the number of inputs and that none that is required is absent, and adds the optional ones left off the end.
+/// Checks the number of inputs, and that none that is required is absent.
+void check_inputs(const OpRecord& record, Specs inputs);
+
+/// Adds the optional inputs that were left off the end, and then checks them all.
 void complete_inputs(const OpRecord& record, SpecList& inputs);
 
 /// Validates complete inputs and the options, and returns the outputs that the op would allocate.

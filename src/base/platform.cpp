@@ -1,0 +1,115 @@
+#include "base/platform.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <fstream>
+#include <limits>
+#include <string>
+#include <thread>
+
+#if __has_include(<unistd.h>)
+#include <pthread.h>
+#include <unistd.h>
+#endif
+#ifdef __linux__
+#include <sched.h>
+#include <sys/mman.h>
+#endif
+
+namespace ranvier::detail {
+namespace {
+
+#ifdef __linux__
+constexpr Index no_quota = std::numeric_limits<int>::max();
+
+/// The quota of one control group, in whole cores. Version 2 keeps both numbers in one file, and version 1 in two.
+Index quota_of(const std::string& folder) {
+  Index quota = 0;
+  Index period = 0;
+  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
+    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? ceil_div(quota, period) : no_quota;
+}
+
+/// The tightest quota among this process's control group and its ancestors.
+Index quota_cores() {
+  Index cores = no_quota;
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {  // number:controllers:path
+    const std::size_t first = line.find(':');
+    const std::size_t second = line.find(':', first + 1);
+    if (second == std::string::npos) continue;
+    const std::string controllers = ',' + line.substr(first + 1, second - first - 1) + ',';
+    if (controllers != ",," && controllers.find(",cpu,") == std::string::npos) continue;
+    const std::string root = controllers == ",," ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu";
+    std::string path = line.substr(second + 1);
+    for (; path.starts_with('/'); path.erase(path.rfind('/'))) cores = std::min(cores, quota_of(root + path));
+    cores = std::min(cores, quota_of(root));
+  }
+  return cores;
+}
+
+/// 0 if the kernel does not say.
+Index listed_cache_bytes(int level) {
+  for (const char index : {'0', '1', '2', '3'}) {
+    const std::string folder = std::string("/sys/devices/system/cpu/cpu0/cache/index") + index;
+    int its_level = 0;
+    std::string type;
+    Index kibibytes = 0;
+    std::ifstream(folder + "/level") >> its_level;
+    std::ifstream(folder + "/type") >> type;
+    std::ifstream(folder + "/size") >> kibibytes;
+    if (its_level == level && type != "Instruction") return kibibytes << 10;
+  }
+  return 0;
+}
+#endif
+
+}  // namespace
+
+int usable_cores() {
+  Index cores = std::max(std::thread::hardware_concurrency(), 1U);
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) cores = CPU_COUNT(&allowed);
+  cores = std::min(cores, quota_cores());
+#endif
+  return static_cast<int>(cores);
+}
+
+Index cache_bytes(int level) {
+  Index bytes = 0;
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+  bytes = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+#endif
+#ifdef __linux__
+  if (bytes <= 0) bytes = listed_cache_bytes(level);
+#endif
+  // Hypervisors and emulators report nothing, or sizes that no single core has to itself.
+  if (level == 1) return bytes > 0 ? std::clamp<Index>(bytes, 16 << 10, 128 << 10) : 32 << 10;
+  return bytes > 0 ? std::clamp<Index>(bytes, 256 << 10, 2 << 20) : 512 << 10;
+}
+
+void* allocate_pages(std::size_t bytes, std::size_t alignment) {
+  constexpr std::size_t huge_page = 2 << 20;
+  const bool huge = bytes >= huge_page;
+  if (huge) alignment = huge_page;
+  void* memory = std::aligned_alloc(alignment, (bytes + alignment - 1) / alignment * alignment);
+#ifdef MADV_HUGEPAGE
+  if (memory && huge) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+  return memory;
+}
+
+unsigned fork_generation() {
+  static std::atomic<unsigned> generation{0};
+#if __has_include(<unistd.h>)
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+#endif
+  return generation.load(std::memory_order_relaxed);
+}
+
+}  // namespace ranvier::detail

@@ -1,0 +1,22 @@
+// All that the library asks of the operating system. Each answer has a portable fallback.
+#pragma once
+
+#include <cstddef>
+
+#include "base/math.hpp"
+
+namespace ranvier::detail {
+
+/// The cores that this process may use, under its affinity mask and its control group's CPU quota.
+int usable_cores();
+
+/// The size of one core's data cache at level 1 or 2.
+Index cache_bytes(int level);
+
+/// Aligned memory for `std::free`, or null. Large blocks ask for huge pages, which spares the TLB.
+void* allocate_pages(std::size_t bytes, std::size_t alignment);
+
+/// A number that changes in the child of each `fork` after the first call, where only the forking thread lives on.
+unsigned fork_generation();
+
+}  // namespace ranvier::detail

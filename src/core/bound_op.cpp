@@ -1,0 +1,187 @@
+#include "core/bound_op.hpp"
+
+#include <algorithm>
+
+#include "base/recycler.hpp"
+#include "core/queue.hpp"
+#include "core/storage.hpp"
+#include "core/validate.hpp"
+
+namespace ranvier {
+namespace detail {
+namespace {
+
+bool takes_operand(const Op& step) { return step.schema().inputs.size() > 1 && !step.schema().inputs[1].optional; }
+
+/// Lays out a call's inputs as plans see them: the caller's with the constants among them, absent ones for the optional
+/// inputs left off the end, then the epilogue's operands. `from_caller` takes a place in the caller's list.
+template <class FromCaller, class FromTensor>
+void arrange_inputs(const BoundOp& bound, std::size_t given, const FromCaller& from_caller,
+                    const FromTensor& from_tensor) {
+  static const Tensor absent;
+  const std::size_t operands = operand_count(bound.epilogue);
+  require(operands == 0 || given > operands, "the epilogue takes {} more inputs after the op's, but {} were given in all",
+          operands, given);
+  const OpRecord& record = record_of(bound.op);
+  const std::span<const Tensor> constants = bound.constants ? bound.constants->tensors() : std::span<const Tensor>();
+  const std::size_t least = std::max(record.list_count() > 0 ? 0 : record.schema.inputs.size(), constants.size());
+  std::size_t next = 0;
+  for (std::size_t place = 0; place < least || next < given - operands; ++place) {
+    if (place < constants.size() && constants[place].defined()) {
+      from_tensor(constants[place]);
+    } else if (next < given - operands) {
+      from_caller(next++);
+    } else {
+      from_tensor(absent);
+    }
+  }
+  while (next < given) from_caller(next++);
+}
+
+/// Each step must leave the result's type and shape as they are.
+void check_epilogue(std::span<const Op> epilogue, Specs operands, const TensorSpec& result) {
+  for (const Op& step : epilogue) {
+    naming_errors(step, [&] {
+      SpecList inputs;
+      inputs.push_back(result);
+      if (takes_operand(step)) {
+        inputs.push_back(operands.front());
+        operands = operands.subspan(1);
+      }
+      complete_inputs(record_of(step), inputs);
+      const TensorSpec output = infer_outputs(step, inputs)[0];
+      require(output.dtype == result.dtype && may_equal(output.shape, result.shape),
+              "as an epilogue it must keep the result's {}{}, but would give {}{}", result.dtype, result.shape,
+              output.dtype, output.shape);
+    });
+  }
+}
+
+/// The part of `resolve` that follows the arranging of `call.inputs`.
+void resolve_arranged(const BoundOp& bound, Specs outputs, PlannedCall& call) {
+  const OpRecord& record = record_of(bound.op);
+  call.own_inputs = call.inputs.size() - operand_count(bound.epilogue);
+  const Specs own = Specs(call.inputs).first(call.own_inputs);
+  check_inputs(record, own);
+  record.infer(bound.op, own, call.outputs);
+  if (!bound.epilogue.empty()) check_epilogue(bound.epilogue, Specs(call.inputs).subspan(own.size()), call.outputs[0]);
+  for (std::size_t i = 0; i < std::min(outputs.size(), call.outputs.size()); ++i) {
+    if (outputs[i].defined() && outputs[i] != call.outputs[i]) call.natural_outputs = false;
+  }
+  adopt_outputs(record, outputs, call.outputs);
+}
+
+std::shared_ptr<const PlannedCall> find_or_plan(const BoundOp& bound, std::span<const Tensor* const> inputs,
+                                                TensorList outputs) {
+  if (bound.recent) {
+    if (auto found = bound.recent->find(inputs, outputs)) return found;
+  }
+  auto call = make_recycled<PlannedCall>();
+  for (const Tensor* input : inputs) call->inputs.push_back(input->spec());
+  SpecList given;
+  for (const Tensor& output : outputs) given.push_back(output.spec());
+  resolve_arranged(bound, given, *call);
+  bound.plan(*call);
+  if (bound.recent) bound.recent->remember(call);
+  return call;
+}
+
+void check_scratch(const Tensor& scratch, const Plan& plan) {
+  const Index bytes = scratch.element_count() * bytes_of(scratch.dtype());
+  require(scratch.has_layout(Layout::contiguous), "scratch must be contiguous, but is {}", scratch.spec());
+  require(bytes >= caller_scratch_bytes(plan), "scratch has {} bytes, but this call needs {}", bytes,
+          caller_scratch_bytes(plan));
+}
+
+}  // namespace
+
+std::size_t operand_count(std::span<const Op> epilogue) {
+  return static_cast<std::size_t>(std::ranges::count_if(epilogue, takes_operand));
+}
+
+Index caller_scratch_bytes(const Plan& plan) {
+  return plan.scratch_bytes() == 0 ? 0 : plan.scratch_bytes() + cache_line_bytes;
+}
+
+std::shared_ptr<const PlannedCall> RecentPlans::find(std::span<const Tensor* const> inputs, TensorList outputs) const {
+  const auto matches = [&](const PlannedCall& call) {
+    if (!std::ranges::equal(call.inputs, inputs, {}, {}, &Tensor::spec) || outputs.size() > call.outputs.size()) {
+      return false;
+    }
+    for (std::size_t i = 0; i < call.outputs.size(); ++i) {
+      const bool given = i < outputs.size() && outputs[i].defined();
+      if (given ? outputs[i].spec() != call.outputs[i] : !call.natural_outputs) return false;
+    }
+    return true;
+  };
+  const std::lock_guard lock(mutex_);
+  for (const std::shared_ptr<const PlannedCall>& call : calls_) {
+    if (call && matches(*call)) return call;
+  }
+  return nullptr;
+}
+
+void RecentPlans::remember(std::shared_ptr<const PlannedCall> call) {
+  const std::lock_guard lock(mutex_);
+  calls_[oldest_++ % calls_.size()].swap(call);
+}
+
+void BoundOp::resolve(Specs inputs, Specs outputs, PlannedCall& call) const {
+  arrange_inputs(
+      *this, inputs.size(), [&](std::size_t i) { call.inputs.push_back(inputs[i]); },
+      [&](const Tensor& tensor) { call.inputs.push_back(tensor.spec()); });
+  resolve_arranged(*this, outputs, call);
+}
+
+void BoundOp::plan(PlannedCall& call, DeclinedList* declined) const {
+  for (const TensorSpec& output : call.outputs) checked_spec(output);
+  SmallVector<EpilogueStep, 8> steps;
+  auto next_operand = static_cast<int>(call.own_inputs);
+  for (const Op& step : epilogue) steps.push_back({&step, takes_operand(step) ? next_operand++ : -1});
+  call.constants = constants;
+  call.plan = device_of(engine).plan({op, call.inputs, call.outputs, steps, accumulate, constants.get()}, declined);
+}
+
+void BoundOp::apply(const Stream* stream, TensorList inputs, TensorList outputs, const Tensor& scratch,
+                    std::vector<Tensor>* results) const {
+  TensorRefs arranged;
+  unsigned new_outputs = 0;
+  const std::shared_ptr<const PlannedCall> call = naming_errors(op, [&] {
+    arrange_inputs(
+        *this, inputs.size(), [&](std::size_t i) { arranged.push_back(&inputs[i]); },
+        [&](const Tensor& tensor) { arranged.push_back(&tensor); });
+    std::shared_ptr<const PlannedCall> planned = find_or_plan(*this, arranged, outputs);
+    check_memory(record_of(op), arranged, planned->own_inputs, outputs, scratch);
+    if (scratch.defined()) check_scratch(scratch, *planned->plan);
+
+    if (results) results->reserve(planned->outputs.size());
+    for (std::size_t i = 0; i < planned->outputs.size(); ++i) {
+      const bool given = i < outputs.size() && outputs[i].defined();
+      require(given || (results && !accumulate), "no tensor was given for {}{}", op.schema().outputs[i].name,
+              accumulate ? ", to accumulate into" : "");
+      if (results) results->push_back(given ? outputs[i] : Tensor::from_spec(planned->outputs[i], engine));
+      if (!given) new_outputs |= 1U << i;
+    }
+    return planned;
+  });
+
+  const Launch launch{op, *call->plan, arranged, call->own_inputs, results ? TensorList(*results) : outputs, new_outputs,
+                      scratch};
+  if (Queue* queue = stream ? queue_of(*stream) : nullptr) return queue->push(launch, {call, call->plan.get()});
+  execute(device_of(engine), launch);
+}
+
+}  // namespace detail
+
+std::vector<Tensor> call(const Op& op, TensorList inputs, TensorList outputs) {
+  const Stream* stream = detail::scoped_stream();
+  const auto first = std::ranges::find_if(inputs, &Tensor::defined);
+  const Engine& engine = stream                  ? stream->engine()
+                         : first != inputs.end() ? detail::state_of(*first).storage->engine()
+                                                 : detail::default_engine();
+  std::vector<Tensor> results;
+  detail::BoundOp{engine, op, nullptr}.apply(stream, inputs, outputs, {}, &results);
+  return results;
+}
+
+}  // namespace ranvier

@@ -1,0 +1,81 @@
+#include "core/device.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "core/reference.hpp"
+#include "core/unfused.hpp"
+
+namespace ranvier {
+namespace detail {
+namespace {
+
+class NoWork final : public Plan {
+ public:
+  void run(const Arguments& /*arguments*/) const override {}
+  std::string kernel() const override { return "none"; }
+};
+
+bool writes_nothing(const Problem& problem) {
+  const auto has_elements = [](const TensorSpec& spec) { return spec.defined() && element_count(spec.shape) > 0; };
+  if (std::ranges::any_of(problem.outputs, has_elements)) return false;
+  const OpRecord& record = record_of(problem.op);
+  const Specs inputs = problem.own_inputs();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (record.input_at(i, inputs.size()).mutated && has_elements(inputs[i])) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Device::Device(const EngineOptions& options)
+    : memory_(options.allocator, options.memory_limit),
+      strict_(options.strict.value_or(false)),
+      verbose_(options.verbose.value_or(false)),
+      log_(options.log),
+      warned_(op_records().size()) {}
+
+std::unique_ptr<Plan> Device::plan(const Problem& problem, DeclinedList* declined) {
+  if (writes_nothing(problem)) return std::make_unique<NoWork>();
+  const bool alone = problem.epilogue.empty() && !problem.accumulate;
+  if (alone || record_of(problem.op).traits.fusion == Fusion::takes_epilogue) {
+    if (std::unique_ptr<Plan> plan = plan_kernel(problem, declined)) return plan;
+  }
+  return alone ? fall_back(problem, declined != nullptr) : plan_unfused(*this, problem, declined);
+}
+
+std::unique_ptr<Plan> Device::fall_back(const Problem& problem, bool explaining) {
+  // An explanation is how a user finds out why, so it neither fails nor warns.
+  if (!explaining && (strict_ || !warned_[record_of(problem.op).id].exchange(true))) {
+    DeclinedList declined;
+    plan_kernel(problem, &declined);
+    std::string text = format("the {} engine has no kernel for {}", kind(), describe(problem.inputs));
+    for (const Explanation::Declined& entry : declined) text += format("; {}: {}", entry.kernel, entry.reason);
+    if (strict_) fail(ErrorCode::unsupported, "{}, and a strict engine never uses the slow reference", text);
+    log(LogLevel::warning, format("{}: {}, so it uses the slow reference", problem.op.name(), text));
+  }
+  return plan_reference(problem);
+}
+
+const Engine& default_engine() {
+  // Tensors in other static objects, and a host's threads, may still use it while the process exits.
+  static const Engine* const engine = new Engine(Engine::cpu());
+  return *engine;
+}
+
+}  // namespace detail
+
+std::string_view Engine::kind() const noexcept { return impl_->kind(); }
+std::string_view Engine::isa() const noexcept { return impl_->isa(); }
+int Engine::threads() const noexcept { return impl_->threads(); }
+MemoryUsage Engine::memory_usage() const { return impl_->memory().usage(); }
+void Engine::release_cached_memory() const { impl_->memory().release_cached(); }
+
+std::string_view version() noexcept {
+  static const std::string text =
+      detail::format("{}.{}.{}", RANVIER_VERSION_MAJOR, RANVIER_VERSION_MINOR, RANVIER_VERSION_PATCH);
+  return text;
+}
+
+}  // namespace ranvier

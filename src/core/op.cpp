@@ -1,0 +1,128 @@
+#include <algorithm>
+#include <ranvier/op.hpp>
+
+#include "base/format.hpp"
+#include "core/access.hpp"
+#include "core/record.hpp"
+
+namespace ranvier {
+namespace {
+
+using detail::fail;
+
+std::string joined(std::span<const std::string_view> names) {
+  std::string text;
+  for (const std::string_view name : names) text.append(text.empty() ? "" : ", ").append(name);
+  return text;
+}
+
+std::string text_of(const OptionValue& value) {
+  if (const auto* flag = std::get_if<bool>(&value)) return *flag ? "true" : "false";
+  if (const auto* integer = std::get_if<std::int64_t>(&value)) return std::to_string(*integer);
+  if (const auto* real = std::get_if<double>(&value)) return detail::format("{}", *real);
+  if (const auto* name = std::get_if<std::string>(&value)) return *name;
+  if (const auto* list = std::get_if<std::vector<std::int64_t>>(&value)) {
+    std::string text;
+    for (const std::int64_t item : *list) text += (text.empty() ? "" : ",") + std::to_string(item);
+    return '[' + text + ']';
+  }
+  return "none";
+}
+
+std::size_t option_number(const OpSchema& schema, std::string_view name) {
+  const auto found = std::ranges::find(schema.options, name, &OptionSchema::name);
+  if (found != schema.options.end()) return static_cast<std::size_t>(found - schema.options.begin());
+  std::vector<std::string_view> names(schema.options.size());
+  std::ranges::transform(schema.options, names.begin(), &OptionSchema::name);
+  fail(ErrorCode::invalid_argument, "{}: there is no option '{}'; it has {}", schema.name, name,
+       names.empty() ? "none" : joined(names));
+}
+
+/// `value` as the alternative that the option holds.
+OptionValue converted(std::string_view op, const OptionSchema& option, const OptionValue& value) {
+  if (option.optional && std::holds_alternative<std::monostate>(value)) return value;
+  const auto* integer = std::get_if<std::int64_t>(&value);
+  std::string expected;
+  switch (option.type) {
+    case OptionType::boolean:
+      if (std::holds_alternative<bool>(value)) return value;
+      expected = "true or false";
+      break;
+    case OptionType::integer:
+      if (integer) return value;
+      expected = "an integer";
+      break;
+    case OptionType::real:
+      if (integer) return static_cast<double>(*integer);
+      if (std::holds_alternative<double>(value)) return value;
+      expected = "a number";
+      break;
+    case OptionType::integers:
+      if (integer) return std::vector{*integer};
+      if (const auto* list = std::get_if<std::vector<std::int64_t>>(&value)) {
+        detail::require(list->size() <= max_rank, "{}: {} has {} values, but can have at most {}", op, option.name,
+                        list->size(), max_rank);
+        return value;
+      }
+      expected = "an integer or a list of them";
+      break;
+    case OptionType::choice:
+      expected = "one of " + joined(option.choices);
+      if (const auto* name = std::get_if<std::string>(&value)) {
+        detail::require(std::ranges::find(option.choices, *name) != option.choices.end(),
+                        "{}: {} is '{}', but must be {}", op, option.name, *name, expected);
+        return value;
+      }
+      break;
+  }
+  fail(ErrorCode::invalid_type, "{}: {} is '{}', but must be {}", op, option.name, text_of(value), expected);
+}
+
+}  // namespace
+
+std::span<const std::string_view> op_names() {
+  static const auto* const names = [] {
+    auto* list = new std::vector<std::string_view>;
+    for (const detail::OpRecord& record : detail::op_records()) list->push_back(record.schema.name);
+    return list;
+  }();
+  return *names;
+}
+
+const detail::OpRecord* Op::find(std::string_view name) {
+  const std::span<const std::string_view> names = op_names();
+  const auto found = std::ranges::lower_bound(names, name);
+  if (found == names.end() || *found != name) {
+    fail(ErrorCode::invalid_argument, "there is no op '{}'; the ops are {}", name, joined(names));
+  }
+  return &detail::op_records()[static_cast<std::size_t>(found - names.begin())];
+}
+
+Op::Op(std::string_view name) : record_(find(name)), options_(record_->clone_options(nullptr)) {}
+
+const OpSchema& Op::schema() const noexcept { return record_->schema; }
+
+OptionValue Op::get(std::string_view option) const {
+  return record_->option_access[option_number(schema(), option)].get(options_.get());
+}
+
+Op& Op::set(std::string_view option, const OptionValue& value) {
+  const std::size_t number = option_number(schema(), option);
+  // Copies of this op, and queued work, share the old options.
+  std::shared_ptr<void> changed = record_->clone_options(options_.get());
+  record_->option_access[number].set(changed.get(), converted(name(), schema().options[number], value));
+  options_ = std::move(changed);
+  return *this;
+}
+
+std::string to_string(const Op& op) {
+  std::string options;
+  for (const OptionSchema& option : op.schema().options) {
+    const OptionValue value = op.get(option.name);
+    if (value == option.default_value) continue;
+    options += detail::format("{}{}={}", options.empty() ? "" : ", ", option.name, text_of(value));
+  }
+  return options.empty() ? std::string(op.name()) : detail::format("{}({})", op.name(), options);
+}
+
+}  // namespace ranvier

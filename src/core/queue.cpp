@@ -1,0 +1,162 @@
+#include "core/queue.hpp"
+
+#include <algorithm>
+#include <system_error>
+
+#include "core/storage.hpp"
+
+namespace ranvier::detail {
+namespace {
+
+thread_local const Queue* running_queue = nullptr;
+
+}  // namespace
+
+std::shared_ptr<Queue> Queue::start(const Engine& engine) {
+  const auto queue = std::make_shared<Queue>(engine);
+  try {
+    queue->thread_ = std::thread([queue] { queue->serve(); });
+  } catch (const std::system_error& error) {
+    fail(ErrorCode::internal, "stream: could not start a thread: {}", error.what());
+  }
+  return {queue.get(), [owner = queue](Queue* /*same*/) mutable { std::exchange(owner, nullptr)->close(); }};
+}
+
+const Queue* Queue::running_here() { return running_queue; }
+
+template <class Fill>
+Event Queue::append(const Fill& fill) {
+  std::unique_lock lock(mutex_);
+  if (spare_.empty()) spare_.emplace_back();
+  fill(spare_.front());
+  waiting_.splice(waiting_.end(), spare_, spare_.begin());
+  Event event = Access::make<Event>(shared_from_this(), ++submitted_);
+  lock.unlock();
+  work_arrived_.notify_one();
+  return event;
+}
+
+void Queue::push(const Launch& launch, std::shared_ptr<const Plan> plan) {
+  const Event event = append([&](Work& work) {
+    work.inputs.resize(launch.inputs.size());
+    std::ranges::transform(launch.inputs, work.inputs.begin(), [](const Tensor* input) { return *input; });
+    work.outputs.assign(launch.outputs.begin(), launch.outputs.end());
+    work.op = launch.op;
+    work.plan = std::move(plan);
+    work.own_inputs = launch.own_inputs;
+    work.new_outputs = launch.new_outputs;
+    work.scratch = launch.scratch;
+  });
+  for (const Tensor& output : launch.outputs) state_of(output).storage->set_writer(event);
+  for (std::size_t i = 0; i < launch.own_inputs; ++i) {
+    if (launch.inputs[i]->defined() && record_of(launch.op).input_at(i, launch.own_inputs).mutated) {
+      state_of(*launch.inputs[i]).storage->set_writer(event);
+    }
+  }
+}
+
+void Queue::push(std::function<void()> function) {
+  append([&](Work& work) { work.function = std::move(function); });
+}
+
+Event Queue::last_event() {
+  const std::lock_guard lock(mutex_);
+  return Access::make<Event>(shared_from_this(), submitted_);
+}
+
+bool Queue::reached(std::uint64_t ticket) {
+  const std::lock_guard lock(mutex_);
+  return finished_ >= ticket;
+}
+
+void Queue::wait(std::uint64_t ticket) {
+  std::unique_lock lock(mutex_);
+  require(running_queue != this || finished_ >= ticket, "stream: a function cannot wait for work queued behind it");
+  while (finished_ < ticket) {
+    wake_at_ = std::min(wake_at_, ticket);
+    work_done_.wait(lock);
+  }
+  if (error_ && failed_ticket_ <= ticket) {
+    skip_through_ = submitted_;
+    std::rethrow_exception(std::exchange(error_, nullptr));
+  }
+}
+
+void Queue::serve() {
+  running_queue = this;
+  // Ops that a function of the caller's calls run at once, on this engine.
+  const StreamScope scope(Stream::default_for(engine_));
+  std::unique_lock lock(mutex_);
+  while (true) {
+    work_arrived_.wait(lock, [&] { return closing_ || !waiting_.empty(); });
+    if (waiting_.empty()) break;
+    Work& work = waiting_.front();
+    const bool skip = error_ || finished_ < skip_through_;
+    lock.unlock();
+
+    std::exception_ptr error;
+    try {
+      if (!skip) work.run(device_of(engine_));
+    } catch (...) {
+      error = std::current_exception();
+    }
+    if (skip || error) work.abandon();
+    work.clear();
+
+    lock.lock();
+    spare_.splice(spare_.begin(), waiting_, waiting_.begin());
+    ++finished_;
+    if (error) {
+      error_ = error;
+      failed_ticket_ = finished_;
+    }
+    if (finished_ >= wake_at_) {
+      wake_at_ = UINT64_MAX;
+      work_done_.notify_all();
+    }
+  }
+  spare_.clear();
+}
+
+void Queue::close() {
+  {
+    const std::lock_guard lock(mutex_);
+    closing_ = true;
+  }
+  work_arrived_.notify_one();
+  if (running_queue == this) return thread_.detach();  // One of the stream's own functions held its last copy.
+  thread_.join();
+  const std::lock_guard lock(mutex_);
+  if (!error_) return;
+  try {
+    std::rethrow_exception(error_);
+  } catch (const std::exception& error) {
+    device_of(engine_).log(LogLevel::warning, format("a stream ended with an error that nobody waited for: {}", error.what()));
+  } catch (...) {
+    device_of(engine_).log(LogLevel::warning, "a stream ended with an exception that nobody waited for");
+  }
+}
+
+void Queue::Work::run(Device& device) const {
+  if (!op) return function();
+  TensorRefs references;
+  for (const Tensor& input : inputs) references.push_back(&input);
+  execute(device, {*op, *plan, references, own_inputs, outputs, new_outputs, scratch});
+}
+
+void Queue::Work::abandon() const {
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if ((new_outputs >> i & 1U) != 0) state_of(outputs[i]).storage->set_unwritten(true);
+  }
+}
+
+void Queue::Work::clear() {
+  function = nullptr;
+  op.reset();
+  plan.reset();
+  inputs.clear();
+  outputs.clear();
+  scratch = {};
+}
+
+}  // namespace ranvier::detail

@@ -1,0 +1,83 @@
+// The inside of a stream that runs in the background: a list of work and a thread that goes through it.
+#pragma once
+
+#include <condition_variable>
+#include <exception>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "core/launch.hpp"
+
+namespace ranvier::detail {
+
+class Queue : public std::enable_shared_from_this<Queue> {
+ public:
+  /// A running queue. The last copy of this pointer waits for its work and ends its thread, though events live on.
+  static std::shared_ptr<Queue> start(const Engine& engine);
+  explicit Queue(Engine engine) : engine_(std::move(engine)) {}
+
+  /// The queue whose work this thread is running, or null.
+  static const Queue* running_here();
+
+  /// Keeps the plan and the tensors alive until the work has run.
+  void push(const Launch& launch, std::shared_ptr<const Plan> plan);
+  void push(std::function<void()> function);
+
+  /// Work is numbered from 1, and a ticket is reached when the work of that number is done.
+  Event last_event();
+  bool reached(std::uint64_t ticket);
+  void wait(std::uint64_t ticket);
+
+ private:
+  /// A function of the caller's, or else a launch.
+  struct Work {
+    std::function<void()> function;
+    std::optional<Op> op;
+    std::shared_ptr<const Plan> plan;
+    std::vector<Tensor> inputs;
+    std::size_t own_inputs = 0;
+    std::vector<Tensor> outputs;
+    unsigned new_outputs = 0;
+    Tensor scratch;
+
+    void run(Device& device) const;
+    void abandon() const;
+    void clear();
+  };
+
+  template <class Fill>
+  Event append(const Fill& fill);
+  void serve();
+  void close();
+
+  Engine engine_;
+  std::thread thread_;
+
+  std::mutex mutex_;
+  std::condition_variable work_arrived_;
+  std::condition_variable work_done_;
+  std::list<Work> waiting_;
+  std::list<Work> spare_;  // Finished work, whose nodes and vectors are used again.
+  std::uint64_t submitted_ = 0;
+  std::uint64_t finished_ = 0;
+  std::uint64_t wake_at_ = UINT64_MAX;  // The earliest ticket that someone waits for.
+  bool closing_ = false;
+
+  std::exception_ptr error_;  // Until a wait has thrown it.
+  std::uint64_t failed_ticket_ = 0;
+  std::uint64_t skip_through_ = 0;
+};
+
+/// The queue that work for this stream goes into, or null if it is to run at once.
+inline Queue* queue_of(const Stream& stream) {
+  Queue* queue = Access::impl(stream).get();
+  return queue && queue != Queue::running_here() ? queue : nullptr;
+}
+
+/// The stream of this thread's innermost StreamScope, or null.
+const Stream* scoped_stream();
+
+}  // namespace ranvier::detail

@@ -1,0 +1,70 @@
+// The inside of a Tensor.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <ranvier/stream.hpp>
+#include <ranvier/tensor.hpp>
+
+#include "core/access.hpp"
+#include "core/memory.hpp"
+
+namespace ranvier::detail {
+
+/// The memory that a tensor and its views share.
+class Storage {
+ public:
+  /// New memory of the engine's.
+  Storage(const Engine& engine, Index bytes);
+  /// The caller's memory.
+  Storage(Engine engine, std::byte* begin, Index bytes, std::shared_ptr<const void> owner)
+      : engine_(std::move(engine)), owner_(std::move(owner)), begin_(begin), bytes_(bytes) {}
+
+  const Engine& engine() const { return engine_; }
+  std::byte* begin() const { return begin_; }
+  Index bytes() const { return bytes_; }
+
+  /// Notes the queued work that will write this memory.
+  void set_writer(Event writer);
+  /// Notes that the work which was to give this memory its first values failed or was skipped, or that it has them now.
+  void set_unwritten(bool unwritten) { unwritten_.store(unwritten, std::memory_order_relaxed); }
+  /// Waits for the last queued writer, and throws its stream's error if nobody has seen that yet.
+  void wait_for_writer() {
+    if (has_writer_.load(std::memory_order_acquire)) wait_for_queued_writer();
+  }
+  /// Throws if the memory never got the values that it was allocated for.
+  void require_written() const;
+
+ private:
+  void wait_for_queued_writer();
+
+  Engine engine_;  // Before the block, whose pool it keeps alive.
+  Block block_;
+  std::shared_ptr<const void> owner_;
+  std::byte* begin_;
+  Index bytes_;
+
+  std::atomic<bool> has_writer_{false};
+  std::atomic<bool> unwritten_{false};
+  std::mutex mutex_;
+  Event writer_;
+};
+
+struct TensorState {
+  TensorState(std::shared_ptr<Storage> memory, std::byte* first, const TensorSpec& layout, bool constant)
+      : storage(std::move(memory)), data(first), spec(layout), read_only(constant) {}
+
+  std::shared_ptr<Storage> storage;
+  std::byte* data;
+  TensorSpec spec;
+  bool read_only;
+};
+
+/// Throws if the tensor is absent.
+const TensorState& state_of(const Tensor& tensor);
+
+/// The first element, without waiting for any writer; null if the tensor is absent.
+inline void* raw_data(const Tensor& tensor) { return tensor.defined() ? Access::impl(tensor)->data : nullptr; }
+
+}  // namespace ranvier::detail

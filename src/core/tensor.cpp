@@ -1,0 +1,114 @@
+// Making tensors, and reading them on the host.
+#include <algorithm>
+#include <cstring>
+#include <ranvier/tensor.hpp>
+
+#include "base/element.hpp"
+#include "base/format.hpp"
+#include "base/recycler.hpp"
+#include "base/shape.hpp"
+#include "core/storage.hpp"
+
+namespace ranvier {
+
+using namespace detail;
+
+const TensorState& detail::state_of(const Tensor& tensor) {
+  require(tensor.defined(), "the tensor is absent: it was default-constructed, or moved from");
+  return *Access::impl(tensor);
+}
+
+Tensor Tensor::from_spec(const TensorSpec& spec, const Engine& engine) {
+  const TensorSpec checked = checked_spec(spec);
+  const Range offsets = offset_range(checked);
+  const Index width = bytes_of(spec.dtype);
+  auto storage = make_recycled<Storage>(engine, offsets.size() * width);
+  std::byte* first = storage->begin() - offsets.begin * width;
+  return Tensor(make_recycled<TensorState>(std::move(storage), first, checked, false));
+}
+
+Tensor Tensor::empty(const Dims& shape, DType dtype, Layout layout, const Engine& engine) {
+  return from_spec(spec_in(layout, dtype, checked_spec({dtype, shape}).shape), engine);
+}
+
+Tensor Tensor::full(const Dims& shape, double value, DType dtype, Layout layout, const Engine& engine) {
+  Tensor tensor = empty(shape, dtype, layout, engine);
+  const Index bytes = tensor.impl_->storage->bytes();
+  if (bytes == 0) return tensor;
+  std::byte* data = tensor.impl_->data;
+  store_element(data, dtype, 0, value);
+  constexpr Index largest_copy = 16 << 10;  // So that the source stays in L1.
+  for (Index done = bytes_of(dtype); done < bytes;) {
+    const Index step = std::min({done, bytes - done, largest_copy});
+    std::memcpy(data + done, data, static_cast<std::size_t>(step));
+    done += step;
+  }
+  return tensor;
+}
+
+Tensor Tensor::from_memory(const void* values, std::size_t count, const TensorSpec& spec, const Engine& engine) {
+  const Index expected = detail::element_count(checked_spec(spec).shape);
+  require(static_cast<Index>(count) == expected, "from_values: shape {} has {} elements, but {} values were given",
+          spec.shape, expected, count);
+  Tensor tensor = from_spec(spec, engine);
+  if (count > 0) std::memcpy(tensor.impl_->data, values, static_cast<std::size_t>(tensor.impl_->storage->bytes()));
+  return tensor;
+}
+
+Tensor Tensor::borrow(void* data, const TensorSpec& spec, BorrowOptions options) {
+  const TensorSpec checked = checked_spec(spec);
+  const Range offsets = offset_range(checked);
+  const Index width = bytes_of(spec.dtype);
+  require(data || offsets.empty(), "borrow: the pointer is null, but shape {} has elements", spec.shape);
+  require(offsets.empty() || reinterpret_cast<std::uintptr_t>(data) % static_cast<std::uintptr_t>(width) == 0,
+          "borrow: {} data must be aligned to {} bytes", spec.dtype, width);
+  auto* first = static_cast<std::byte*>(data);
+  auto storage = make_recycled<Storage>(options.engine ? *std::move(options.engine) : Engine(),
+                                        first + offsets.begin * width, offsets.size() * width, std::move(options.owner));
+  return Tensor(make_recycled<TensorState>(std::move(storage), first, checked, options.read_only));
+}
+
+const TensorSpec& Tensor::spec() const noexcept {
+  static constexpr TensorSpec absent;
+  return impl_ ? impl_->spec : absent;
+}
+
+std::int64_t Tensor::size(int axis) const { return shape()[checked_axis(axis, rank())]; }
+std::int64_t Tensor::element_count() const noexcept { return impl_ ? detail::element_count(shape()) : 0; }
+bool Tensor::has_layout(Layout layout) const noexcept { return detail::has_layout(spec(), layout); }
+bool Tensor::read_only() const noexcept { return impl_ && impl_->read_only; }
+Engine Tensor::engine() const { return state_of(*this).storage->engine(); }
+
+void* Tensor::host_data(DType expected, bool writable) const {
+  const TensorState& state = state_of(*this);
+  if (expected != DType::none && expected != dtype()) {
+    fail(ErrorCode::invalid_type, "data: the tensor holds {}, not {}", dtype(), expected);
+  }
+  require(!writable || !state.read_only, "data: the tensor is read-only, so ask for a pointer to const");
+  state.storage->wait_for_writer();
+  state.storage->require_written();
+  return state.data;
+}
+
+void Tensor::to_memory(void* values, std::size_t count, DType wanted) const {
+  const auto* from = static_cast<const std::byte*>(data<const void>());
+  require(static_cast<Index>(count) == element_count(), "item: {} has {} elements, not one", spec(), element_count());
+  if (count == 0) return;
+  const Index width = bytes_of(wanted);
+  auto* to = static_cast<std::byte*>(values);
+  if (wanted == dtype() && has_layout(Layout::contiguous)) {
+    std::memcpy(to, from, count * static_cast<std::size_t>(width));
+    return;
+  }
+  for_each_index(shape(), [&](const Dims& index) {
+    const Index offset = offset_of(index, strides());
+    if (wanted == dtype()) {
+      std::memcpy(to, from + offset * width, static_cast<std::size_t>(width));  // A double cannot hold every i64.
+    } else {
+      store_element(to, wanted, 0, load_element(from, dtype(), offset));
+    }
+    to += width;
+  });
+}
+
+}  // namespace ranvier
