@@ -10,6 +10,8 @@ namespace ranvier::detail {
 using Index = std::int64_t;
 
 constexpr Index cache_line_bytes = 64;
+/// Floats in a cache line, and in the widest vector.
+constexpr Index line_floats = cache_line_bytes / sizeof(float);
 
 /// Division that rounds towards minus or plus infinity, for a positive divisor.
 constexpr Index floor_div(Index a, Index b) { return (a >= 0 ? a : a - b + 1) / b; }

@@ -7,9 +7,12 @@
 #include <span>
 #include <type_traits>
 
+#include "base/recycler.hpp"
+
 namespace ranvier::detail {
 
-/// A vector of plain values that allocates only beyond `Inline` of them, for the lists that each call makes.
+/// A vector of plain values for the lists that each call makes. Beyond `Inline` of them it moves to a recycled chunk,
+/// so that a warm call with a long list, such as an optimiser's, still stays off the heap.
 template <class T, std::size_t Inline>
 class SmallVector {
   static_assert(std::is_trivially_copyable_v<T> && std::is_trivially_destructible_v<T>);
@@ -51,15 +54,21 @@ class SmallVector {
   }
 
  private:
+  static constexpr std::size_t chunk_capacity = 32 * Inline;
+  struct Chunk {
+    alignas(T) std::byte bytes[sizeof(T[chunk_capacity])];
+  };
+
   void grow() {
-    T* larger = std::allocator<T>().allocate(2 * capacity_);
+    const std::size_t capacity = std::max(chunk_capacity, 2 * capacity_);
+    auto* larger = reinterpret_cast<T*>(Recycler<Chunk>().allocate(capacity / chunk_capacity));
     std::uninitialized_copy_n(data_, size_, larger);
     release();
     data_ = larger;
-    capacity_ *= 2;
+    capacity_ = capacity;
   }
   void release() noexcept {
-    if (capacity_ != Inline) std::allocator<T>().deallocate(data_, capacity_);
+    if (capacity_ != Inline) Recycler<Chunk>().deallocate(reinterpret_cast<Chunk*>(data_), capacity_ / chunk_capacity);
   }
 
   alignas(T) std::byte inline_[sizeof(T[Inline])];

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "ops/definition.hpp"
+#include "ops/matmul.hpp"
 
 namespace ranvier::detail {
 namespace {
@@ -22,8 +23,6 @@ enum Input : std::size_t {
 };
 
 bool is_8_bit(DType dtype) { return dtype == DType::i8 || dtype == DType::u8; }
-
-Dims batch_of(const Dims& shape) { return Dims(std::span(shape.begin(), shape.end() - 2)); }
 
 /// A scale or a zero point.
 void require_quantization(std::string_view name, const TensorSpec& spec, DType dtype, std::string_view line,
@@ -59,16 +58,7 @@ void infer(const QuantizedMatmul& options, Specs inputs, SpecList& outputs) {
   require_dtype("a", a, {DType::i8, DType::u8});
   require_dtype("b", b, {DType::i8, DType::u8});
   require(a.rank() >= 2 && b.rank() >= 2, "a {} and b {} must both have at least two axes", a.shape, b.shape);
-  const Index m = a.shape[a.rank() - 2];
-  const Index n = b.shape.back();
-  const Index b_rows = b.shape[b.rank() - 2];
-  require(may_equal(a.shape.back(), b_rows), "a {} has {} columns, but b {} has {} rows", a.shape, a.shape.back(),
-          b.shape, b_rows);
-  const std::optional<Dims> batch = broadcast_shapes(batch_of(a.shape), batch_of(b.shape));
-  require(batch.has_value(), "the leading axes of a {} and b {} do not broadcast", a.shape, b.shape);
-  Dims shape = batch.value_or(Dims{});
-  shape.push_back(m);
-  shape.push_back(n);
+  const auto [batch, m, k, n, shape] = matmul_shape(a.shape, b.shape);
 
   require_dtype("bias", inputs[bias], {DType::f32});
   require(broadcasts_to(inputs[bias].shape, shape), "bias {} does not broadcast to the result {}", inputs[bias].shape,
@@ -79,7 +69,6 @@ void infer(const QuantizedMatmul& options, Specs inputs, SpecList& outputs) {
   require_quantization("b_zero_point", inputs[b_zero_point], b.dtype, "column of b", n);
   require_output_type(options.output_dtype, inputs);
 
-  const Index k = std::max(a.shape.back(), b_rows);
   const Index longest =
       std::numeric_limits<std::int32_t>::max() / (reach(a, inputs[a_zero_point]) * reach(b, inputs[b_zero_point]));
   require(k <= longest, "a {} and b {} need sums of {} terms, but only those of up to {} are sure to fit in 32 bits",

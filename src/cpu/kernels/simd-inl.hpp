@@ -12,6 +12,7 @@
 
 /// Unrolls the next loop completely, so that arrays of vectors indexed by it can live in registers.
 #define RANVIER_UNROLL _Pragma("GCC unroll 64")
+#define RANVIER_KEEP_ROLLED _Pragma("GCC unroll 1")
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -34,6 +35,8 @@ HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, floats, to); 
 /// The first 0 to `lanes` elements of a vector in memory. The others load as zero, and their memory is never touched.
 class Partial {
  public:
+  /// Whether it costs no more than a whole vector.
+  static constexpr bool cheap = HWY_TARGET == HWY_AVX3;
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
   HWY_INLINE explicit Partial(Index count) : mask_(hn::FirstN(floats, static_cast<std::size_t>(count))) {}
   HWY_INLINE Vector load(const float* from) const { return hn::MaskedLoad(mask_, floats, from); }
@@ -78,6 +81,22 @@ HWY_INLINE Vector clamp(Vector value, Vector low, Vector high) {
 #else
   return hn::IfThenElse(hn::Gt(value, high), high, hn::IfThenElse(hn::Lt(value, low), low, value));
 #endif
+}
+
+/// ReLU, by the same rules.
+HWY_INLINE Vector rectified(Vector value) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::Max(zero(), value);
+#else
+  return hn::IfThenZeroElse(hn::Lt(value, zero()), value);
+#endif
+}
+
+/// Hides where an index or pointer came from, so that the compiler keeps it in one register instead of deriving several.
+template <class T>
+HWY_INLINE T opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
 }
 
 HWY_INLINE float sum_of_lanes(Vector value) { return hn::GetLane(hn::SumOfLanes(floats, value)); }

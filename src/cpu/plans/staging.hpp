@@ -10,9 +10,6 @@
 
 namespace ranvier::detail::cpu {
 
-/// Floats in a cache line, and in the widest vector: tiles are cut at multiples of it.
-constexpr Index line_floats = cache_line_bytes / sizeof(float);
-
 /// A box of elements that has a place both in a tensor and in a tile.
 class StagedBox {
  public:

@@ -1,0 +1,111 @@
+// The body of the contraction kernel, for any tile. It is a header so that tests can try one target's tiles on another's
+// vectors. Compiled once per target, hence the toggling guard.
+#if defined(RANVIER_TILE_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef RANVIER_TILE_INL
+#undef RANVIER_TILE_INL
+#else
+#define RANVIER_TILE_INL
+#endif
+
+#include "cpu/kernels/simd-inl.hpp"
+#include "cpu/kernels/tile.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::detail::cpu::HWY_NAMESPACE {
+
+/// Adds the addend, applies ReLU and stores, one row after another. `last` says how much of the last vector is real.
+template <int Rows, int Vectors, class Last>
+HWY_INLINE void finish_tile(Vector (&sums)[Rows][Vectors], const TileRun& run, const Index* c_rows, const Last& last) {
+  const float* const addend = run.finish.addend;
+  float* const c = run.c;
+  const bool rectify = run.finish.relu;
+  RANVIER_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    const Index row = c_rows[r];
+    Vector(&sum)[Vectors] = sums[r];
+    if (addend) {
+      RANVIER_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        sum[v] = hn::Add(sum[v], v + 1 < Vectors ? load(addend + row + v * lanes) : last.load(addend + row + v * lanes));
+      }
+    }
+    if (rectify) {
+      RANVIER_UNROLL
+      for (int v = 0; v < Vectors; ++v) sum[v] = rectified(sum[v]);
+    }
+    RANVIER_UNROLL
+    for (int v = 0; v + 1 < Vectors; ++v) store(sum[v], c + row + v * lanes);
+    last.store(sum[Vectors - 1], c + row + (Vectors - 1) * lanes);
+  }
+}
+
+/// One step of the sum: the outer product of a column of A and a row of B.
+template <int Rows, int Vectors>
+HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index offset, const float* b) {
+  Vector row[Vectors];
+  RANVIER_UNROLL
+  for (int v = 0; v < Vectors; ++v) row[v] = load(b + v * lanes);
+  RANVIER_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    const Vector element = splat(a[r][offset]);
+    RANVIER_UNROLL
+    for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(element, row[v], sums[r][v]);
+  }
+}
+
+template <int Rows, int Vectors>
+void contract_tiles(TileRun& run, Index tiles) {
+  constexpr int width = Vectors * lanes;
+  // Narrow vectors leave the front end less time for the loop's own instructions.
+  constexpr int unroll = lanes >= 16 ? 2 : 4;
+  const Partial last(run.columns - (width - lanes));
+  const Index a_step = run.a_step;
+  const Index prefetch_step = run.prefetch_step * unroll;
+  const char* prefetch = run.prefetch;
+
+  for (; tiles > 0; --tiles, run.a_rows += Rows, run.c_rows += Rows) {
+    const float* a[Rows];
+    Vector sums[Rows][Vectors];
+    RANVIER_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      const float* bias = run.finish.bias;
+      const Vector start = !bias ? zero() : v + 1 < Vectors ? load(bias + v * lanes) : last.load(bias + v * lanes);
+      RANVIER_UNROLL
+      for (int r = 0; r < Rows; ++r) sums[r][v] = start;
+    }
+    RANVIER_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      a[r] = opaque(run.a + run.a_rows[r]);
+      // The tile's place in C is on its way to L1 while the sum runs.
+      RANVIER_UNROLL
+      for (int j = 0; j < width; j += line_floats) __builtin_prefetch(run.c + run.c_rows[r] + j);
+    }
+
+    const float* b = run.b;
+    for (Index s = 0; s < run.segment_count; ++s) {
+      Index offset = run.segments[s];
+      for (const float* const end = b + (run.depth & -unroll) * width; b != end; prefetch += prefetch_step) {
+        RANVIER_UNROLL
+        for (int line = 0; line * 4 * line_floats < unroll * width; ++line) {
+          __builtin_prefetch(prefetch + line * cache_line_bytes, 0, 2);
+        }
+        RANVIER_UNROLL
+        for (int k = 0; k < unroll; ++k, b += width, offset = opaque(offset + a_step)) add_outer_product(sums, a, offset, b);
+      }
+      RANVIER_KEEP_ROLLED
+      for (Index k = run.depth & (unroll - 1); k > 0; --k, b += width, offset += a_step) add_outer_product(sums, a, offset, b);
+    }
+
+    if (!Partial::cheap && run.columns == width) {
+      finish_tile(sums, run, run.c_rows, Whole());
+    } else {
+      finish_tile(sums, run, run.c_rows, last);
+    }
+  }
+  run.prefetch = prefetch;
+}
+
+}  // namespace ranvier::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,70 @@
+#include "cpu/kernels/tile.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "cpu/kernels/dispatch.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/tile.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/kernels/tile-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// The registers hold the sums, a row of B, and what A needs: one broadcast, a product too where there is no fused
+/// multiply-add, and on Arm a scalar for each row. That gives 6×64 on AVX-512, 6×16 on AVX2 and 5×16 on NEON.
+constexpr int rows_for(int vectors) {
+  constexpr int spare = HWY_NATIVE_FMA ? 1 : 2;
+  return std::min(most_tile_rows, HWY_ARCH_ARM_A64 ? (vector_registers - vectors) / (vectors + 1)
+                                                   : (vector_registers - vectors - spare) / vectors);
+}
+constexpr int best_vectors = vector_registers / 8;
+constexpr int most_vectors = std::min(best_vectors + 1, most_tile_vectors);
+
+template <int Rows, int Vectors>
+constexpr TileKernels::Kernel kernel_for() {
+  if constexpr (Vectors <= most_vectors && Rows <= rows_for(Vectors)) {
+    return contract_tiles<Rows, Vectors>;
+  } else {
+    return nullptr;
+  }
+}
+
+template <int Vectors, int... Row>
+constexpr std::array<TileKernels::Kernel, most_tile_rows> kernels_of_width(std::integer_sequence<int, Row...> /*rows*/) {
+  return {kernel_for<Row + 1, Vectors>()...};
+}
+constexpr std::make_integer_sequence<int, most_tile_rows> all_rows;
+
+void sum_parts(const float* from, Index stride, Index parts, float* to, Index count) {
+  for (Index i = 0; i < count; i += lanes) {
+    Vector sum = load(from + i);
+    for (Index part = 1; part < parts; ++part) sum = hn::Add(sum, load(from + part * stride + i));
+    store(sum, to + i);
+  }
+}
+
+}  // namespace
+
+constexpr TileKernels tile_table{
+    .lanes = lanes,
+    .best_vectors = best_vectors,
+    .most_vectors = most_vectors,
+    .most_rows = {rows_for(1), rows_for(2), rows_for(3), rows_for(4)},
+    .kernels = {kernels_of_width<1>(all_rows), kernels_of_width<2>(all_rows), kernels_of_width<3>(all_rows),
+                kernels_of_width<4>(all_rows)},
+    .sum_parts = sum_parts,
+};
+
+}  // namespace ranvier::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ranvier::detail::cpu {
+const TileKernels& tile_kernels(Isa isa) { return RANVIER_FOR_ISA(isa, tile_table); }
+}  // namespace ranvier::detail::cpu
+#endif

@@ -1,0 +1,68 @@
+// The contraction kernel, which serves matmul and every dense convolution, forward and backward.
+//
+// A tile of C, a few rows by a few vectors, stays in registers while the sum runs over a list of segments. Each step
+// loads one row of a packed panel of B and broadcasts one element from each row of A. A is never packed: its rows are
+// wherever a table says, so they can be the pixels of an image, and its segments can be the taps of a kernel.
+#pragma once
+
+#include <array>
+
+#include "base/math.hpp"
+#include "cpu/runtime/isa.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// What happens to a sum in registers, in this order, before it is stored.
+struct Finish {
+  /// One value per column, or null.
+  const float* bias = nullptr;
+  /// Laid out like the result, which it may be; or null.
+  const float* addend = nullptr;
+  bool relu = false;
+
+  Finish shifted(Index columns, Index offset) const {
+    return {bias ? bias + columns : nullptr, addend ? addend + offset : nullptr, relu};
+  }
+};
+
+/// c[c_rows[r] + j] = Σ over s and k of a[a_rows[r] + segments[s] + k·a_step] · b[(s·depth + k)·width + j], where width
+/// is `columns` rounded up to whole vectors. Rows are finished in order, so with an addend they may overlap.
+struct TileRun {
+  const float* a;
+  const Index* a_rows;
+  Index a_step;
+  const Index* segments;
+  Index segment_count;
+  Index depth;
+  const float* b;
+  float* c;
+  const Index* c_rows;
+  Index columns;
+  Finish finish;
+  /// Memory that is drawn into L2 meanwhile, at so many bytes per step of the sum. It need not be readable.
+  const char* prefetch;
+  Index prefetch_step;
+};
+
+constexpr int most_tile_rows = 8;
+constexpr int most_tile_vectors = 4;
+
+struct TileKernels {
+  /// Computes `tiles` tiles, and moves the run's row tables and its prefetch past them.
+  using Kernel = void (*)(TileRun& run, Index tiles);
+
+  int lanes;
+  /// The width of the tile with the best ratio of arithmetic to loads, and of the widest that there is.
+  int best_vectors;
+  int most_vectors;
+  /// By the number of vectors less one, and then the number of rows less one.
+  std::array<int, most_tile_vectors> most_rows;
+  std::array<std::array<Kernel, most_tile_rows>, most_tile_vectors> kernels;
+
+  /// to[i] = Σ from[part·stride + i], in order, for a whole number of vectors. `to` may be `from`.
+  void (*sum_parts)(const float* from, Index stride, Index parts, float* to, Index count);
+};
+
+const TileKernels& tile_kernels(Isa isa);
+
+}  // namespace ranvier::detail::cpu

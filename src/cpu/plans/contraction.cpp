@@ -1,0 +1,106 @@
+#include "cpu/plans/contraction.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace ranvier::detail::cpu {
+
+Contraction::Contraction(const Machine& machine, Index columns)
+    : kernels_(&tile_kernels(machine.isa)), copies_(&transpose_kernels(machine.isa)), columns_(columns) {
+  const Index vectors = std::max<Index>(ceil_div(columns, lanes()), 1);
+  padded_columns_ = vectors * lanes();
+  // Even widths, since 3 + 3 + 3 vectors run faster than 4 + 4 + 1.
+  panel_count_ = vectors <= kernels_->most_vectors ? 1 : ceil_div(vectors, kernels_->best_vectors);
+  width_ = ceil_div(vectors, panel_count_) * lanes();
+  // A pass over C costs about as much as 10 steps of the sum. Wide panels stream from L2, with room left for the next one
+  // and for A, while narrow ones can stay in L1.
+  const Index best_bytes = kernels_->best_vectors * lanes() * Index{sizeof(float)};
+  most_depth_ = std::clamp<Index>(best_bytes > cache_line_bytes ? machine.l2_bytes / 8 / best_bytes
+                                                                : machine.l1_bytes * 3 / 4 / best_bytes, 256, 512);
+}
+
+Index Contraction::block_depth(Index depth) const {
+  return depth <= most_depth_ ? depth : round_up(ceil_div(depth, ceil_div(depth, most_depth_)), line_floats);
+}
+
+double Contraction::cycles_per_element(Index rows) const {
+  // Two multiply-adds a cycle, but a tile of fewer than about four rows waits for its loads.
+  return static_cast<double>(std::max(rows, 4 * ceil_div(rows, tile_rows()))) / static_cast<double>(2 * lanes());
+}
+
+void Contraction::clear_padding(Index depth, Index panel, float* to) const {
+  const Index width = width_of(panel);
+  if (columns_of({panel, panel + 1}).size() != width) std::memset(to, 0, static_cast<std::size_t>(depth * width) * sizeof(float));
+}
+
+void Contraction::pack(Strided<const float> from, Index depth, Index panel, float* to) const {
+  clear_padding(depth, panel, to);
+  copies_->copy_matrix(from, {to, width_of(panel), 1}, depth, columns_of({panel, panel + 1}).size());
+}
+
+void Contraction::multiply(const Product& product) const {
+  // A block of the sum is several whole segments, or a piece of one.
+  const Index segments = std::ssize(product.segments);
+  const Index total = segments * product.depth;
+  const Index piece = block_depth(product.depth);
+  const Index together = total <= most_depth_ ? segments
+                         : piece < product.depth ? 1
+                                                 : ceil_div(segments, ceil_div(segments, most_depth_ / piece));
+  const Index panel_floats = width_ * (product.b_depth > 0 ? product.b_depth : total);
+  const auto start_of = [&](Index panel) {
+    return product.b + (panel - product.panels.begin) * panel_floats + product.first_step * width_of(panel);
+  };
+
+  Index known_width = 0;
+  const TileKernels::Kernel* kernels = nullptr;
+  Index tiles = 0;
+  Index tile_rows = 0;
+  for (Index panel = product.panels.begin; panel < product.panels.end; ++panel) {
+    const Index width = width_of(panel);
+    if (width != known_width) {
+      // Tiles differ by at most one row, so that none is left too short to keep the multipliers busy.
+      const auto kind = static_cast<std::size_t>(width / lanes() - 1);
+      kernels = kernels_->kernels[kind].data();
+      tiles = ceil_div(product.rows, kernels_->most_rows[kind]);
+      tile_rows = product.rows / tiles;
+      known_width = width;
+    }
+    const Index taller = product.rows - tiles * tile_rows;
+    const Index column = (panel - product.panels.begin) * width_;
+    const Finish finish = product.finish.shifted(column, column);
+    const float* b = start_of(panel);
+    float* const c = product.c + column;
+
+    for (Index segment = 0, k = 0, done = 0; segment < segments;) {
+      const Index count = std::min(together, segments - segment);
+      const Index depth = std::min(piece, product.depth - k);
+      const bool first = done == 0;
+      done += count * depth;
+      const bool last = done == total;
+      const float* next = !last ? b + count * depth * width : panel + 1 < product.panels.end ? start_of(panel + 1) : product.b_next;
+      TileRun run{.a = product.a + k * product.a_step,
+                  .a_rows = product.a_rows,
+                  .a_step = product.a_step,
+                  .segments = product.segments.data() + segment,
+                  .segment_count = count,
+                  .depth = depth,
+                  .b = b,
+                  .c = c,
+                  .c_rows = product.c_rows,
+                  .columns = std::min(width, columns_ - panel * width_),
+                  .finish = {first ? finish.bias : nullptr, first ? finish.addend : c, last && finish.relu},
+                  .prefetch = reinterpret_cast<const char*>(product.b_next ? next : b),
+                  .prefetch_step = product.b_next ? ceil_div(width * Index{sizeof(float)}, std::max<Index>(tiles, 4)) : 0};
+      if (taller > 0) kernels[tile_rows](run, taller);
+      kernels[tile_rows - 1](run, tiles - taller);
+      b += count * depth * width;
+      k += depth;
+      if (k == product.depth) {
+        k = 0;
+        segment += count;
+      }
+    }
+  }
+}
+
+}  // namespace ranvier::detail::cpu

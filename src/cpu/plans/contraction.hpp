@@ -1,0 +1,86 @@
+// The loops around the contraction kernel: panels of B, blocks of the sum that keep a panel in cache, and tiles of rows.
+#pragma once
+
+#include <span>
+
+#include "cpu/kernels/tile.hpp"
+#include "cpu/kernels/transpose.hpp"
+#include "cpu/runtime/machine.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// The most rows in a task, so that its row tables fit on the stack.
+constexpr Index most_task_rows = 1024;
+using RowTable = std::array<Index, most_task_rows>;
+
+/// The table of `rows` rows that lie `stride` apart.
+inline void fill_rows(RowTable& table, Index rows, Index stride) {
+  for (Index row = 0; row < rows; ++row) table[static_cast<std::size_t>(row)] = row * stride;
+}
+
+/// A row length of at least `floats` whose multiples fall into all the sets of a cache.
+constexpr Index spread_pitch(Index floats) { return floats < line_floats ? floats : (ceil_div(floats, line_floats) | 1) * line_floats; }
+
+/// A sum of one segment.
+inline constexpr std::array<Index, 1> one_segment{0};
+
+/// Some panels of a product, in the terms of TileRun. `b`, `c` and the finish are given at the first of those panels.
+struct Product {
+  const float* a;
+  const Index* a_rows;
+  Index rows;
+  Index a_step = 1;
+  std::span<const Index> segments = one_segment;
+  Index depth;
+
+  const float* b;
+  Range panels;
+  /// Where the panels are deeper than this sum: their depth, and the step at which it starts.
+  Index b_depth = 0;
+  Index first_step = 0;
+  /// If B is not in cache: what will be read after it, which is then prefetched like each panel before it.
+  const float* b_next = nullptr;
+
+  float* c;
+  const Index* c_rows;
+  Finish finish{};
+};
+
+/// Products with a B of so many columns. B is cut into panels of one width, each packed as [depth][width], one after
+/// another. The last may be narrower, and is filled with zeros to whole vectors.
+class Contraction {
+ public:
+  Contraction(const Machine& machine, Index columns);
+
+  Index lanes() const { return kernels_->lanes; }
+  Index columns() const { return columns_; }
+  Index padded_columns() const { return padded_columns_; }
+  Index panel_count() const { return panel_count_; }
+  Index panel_width() const { return width_; }
+  Index tile_rows() const { return kernels_->most_rows[static_cast<std::size_t>(width_ / lanes() - 1)]; }
+  Range columns_of(Range panels) const { return {panels.begin * width_, std::min(panels.end * width_, columns_)}; }
+  Index width_of(Index panel) const { return std::min(width_, padded_columns_ - panel * width_); }
+
+  /// The longest sum that is done in one pass; a longer one is cut evenly.
+  Index block_depth(Index depth) const;
+  /// About how many cycles the kernel takes for each column and step of the sum, over this many rows.
+  double cycles_per_element(Index rows) const;
+
+  /// Packs one panel from its `depth` rows of a matrix; `from` is at the panel's first column.
+  void pack(Strided<const float> from, Index depth, Index panel, float* to) const;
+  /// Clears the unused end of each row of a panel, for callers that fill it in their own way, afterwards.
+  void clear_padding(Index depth, Index panel, float* to) const;
+
+  void multiply(const Product& product) const;
+
+ private:
+  const TileKernels* kernels_;
+  const TransposeKernels* copies_;
+  Index columns_;
+  Index padded_columns_;
+  Index width_;
+  Index panel_count_;
+  Index most_depth_;
+};
+
+}  // namespace ranvier::detail::cpu

@@ -1,0 +1,52 @@
+// What the forward algorithms compute. The data gradient of a convolution with stride 1 is one of these too: the same
+// weights, flipped and with their channels exchanged, slid over the output's gradient.
+#pragma once
+
+#include "cpu/plans/conv/image.hpp"
+#include "cpu/plans/planner.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// Where a weight's elements are.
+struct Filter {
+  Filter(const TensorSpec& spec, const ConvGeometry& geometry);
+
+  Index first = 0;
+  Index group_stride;
+  Index output_stride;
+  Index input_stride;
+  /// The first, for the batch, is not used.
+  PerAxis tap_strides;
+};
+
+struct Correlation {
+  ConvGeometry geometry;
+  Image input;
+  Filter filter;
+  ConvAlgorithm algorithm;
+  /// The stride of the bias, which is the third input, if there is one.
+  std::optional<Index> bias_stride;
+  /// Its multiplications over the problem's own: a gradient that slides over padding does more.
+  double excess = 1;
+
+  /// Of a `conv` or `conv_backward_data` problem, if it is one.
+  static std::optional<Correlation> of(const Problem& problem);
+};
+
+/// The options of any of the convolution ops.
+const Conv& conv_options_of(const Problem& problem);
+
+/// A bias with contiguous channels: the caller's own, or a copy in scratch memory.
+class ContiguousBias {
+ public:
+  ContiguousBias(const Correlation& correlation, ScratchLayout& scratch);
+  /// Null if there is none.
+  const float* get(const Arguments& arguments) const;
+
+ private:
+  std::optional<Index> stride_;
+  Index channels_;
+  ScratchLayout::Piece<float> copy_;
+};
+
+}  // namespace ranvier::detail::cpu

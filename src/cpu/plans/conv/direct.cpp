@@ -1,0 +1,175 @@
+// Direct convolution on the contraction kernel.
+//
+// The rows of the product are a box of output pixels, its columns output channels, and its segments the kernel's taps.
+// Taps that follow each other in memory are one segment, so three input channels under seven taps make a sum of 21, and
+// a pointwise convolution is a plain matmul. Nothing like im2col is ever made.
+#include "cpu/plans/contraction.hpp"
+#include "cpu/plans/conv/correlation.hpp"
+#include "cpu/plans/conv/results.hpp"
+#include "cpu/plans/conv/window.hpp"
+#include "cpu/plans/packed_weights.hpp"
+
+namespace ranvier::detail::cpu {
+namespace {
+
+class DirectConv final : public Plan {
+ public:
+  DirectConv(const Problem& problem, const Machine& machine, const Correlation& correlation)
+      : machine_(machine),
+        geometry_(correlation.geometry),
+        filter_(correlation.filter),
+        depth_(geometry_.taps() * geometry_.input_channels),
+        contraction_(machine, geometry_.output_channels),
+        results_(problem, machine, ConvResults::Kernel::finishes),
+        grid_(choose_tasks()),
+        boxes_(sizes_of(geometry_, &ConvAxis::output), grid_.most_rows),
+        window_(geometry_, correlation.input, boxes_.largest(),
+                geometry_.axes[width_axis].kernel > 1 ? geometry_.input_channels : spread_pitch(geometry_.input_channels),
+                Window::needs_staging(geometry_, correlation.input)),
+        bias_(correlation, scratch_),
+        weights_(problem, scratch_, "direct", {}, checked_multiply(geometry_.groups * depth_, contraction_.padded_columns())) {
+    PerAxis taps = sizes_of(geometry_, &ConvAxis::kernel);
+    segment_depth_ = geometry_.input_channels;
+    for (int axis = width_axis; axis > 0 && (taps[axis] == 1 || window_.tap_steps()[axis] == segment_depth_); --axis) {
+      segment_depth_ *= std::exchange(taps[axis], 1);
+    }
+    segments_.resize(static_cast<std::size_t>(volume(taps)));
+    list_pixels(taps, window_.tap_steps(), segments_.data());
+
+    const int workers = grid_.shared ? machine.threads() : 1;
+    const Index columns = ceil_div(contraction_.panel_count(), grid_.column_parts) * contraction_.panel_width();
+    window_buffer_ = scratch_.add(window_.buffer_floats(), workers);
+    result_buffer_ = scratch_.add(results_.buffer_floats(boxes_.largest(), columns), workers);
+  }
+
+  void run(const Arguments& arguments) const override {
+    const float* packed = weights_.get(arguments, [&](const float* weights, float* to) { pack(weights, to); });
+    const float* bias = bias_.get(arguments);
+    run_tasks(machine_, grid_.tasks, grid_.shared, [&](Index task, int worker) { run_task(arguments, packed, bias, task, worker); });
+  }
+  void prepare() const override {
+    weights_.prepare([&](const float* weights, float* to) { pack(weights, to); });
+  }
+  std::string kernel() const override { return geometry_.taps() == 1 ? "pointwise" : "direct"; }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+  bool reads_before_writing(std::size_t input) const override { return results_.reads_before_writing(input); }
+
+ private:
+  Grid choose_tasks() const {
+    const PerAxis outputs = sizes_of(geometry_, &ConvAxis::output);
+    const Index l2_floats = machine_.l2_bytes / Index{sizeof(float)};
+    const Index width = contraction_.panel_width();
+    // The window stays in L2 while the panels pass by, but a box is never so small that they cannot be fetched in time.
+    const Index most_rows = most_pixels_that_fit(outputs, most_task_rows, [&](const PerAxis& box) {
+      return volume(box) <= 64 || Window::pixels(geometry_, box) * geometry_.input_channels + volume(box) * width <= l2_floats * 2 / 5;
+    });
+    const Index most_panels = results_.staged() || results_.has_late_epilogue()
+                                  ? std::max<Index>(l2_floats / 4 / most_rows / width, 1)
+                                  : contraction_.panel_count();
+    const PerAxis largest = BoxGrid(outputs, most_rows).largest();
+    const double row_cycles = fetch_cycles * static_cast<double>(Window::pixels(geometry_, largest) * geometry_.input_channels) /
+                              static_cast<double>(volume(largest));
+    const auto cut_rows = [&](Index most) { return BoxGrid(outputs, most).cut(); };
+    const auto task_cycles = [&](Index rows, Index panels) {
+      return static_cast<double>((depth_ + 4) * panels * width) * (contraction_.cycles_per_element(rows) + fetch_cycles / 2) +
+             static_cast<double>(rows) * row_cycles;
+    };
+    return choose_grid({geometry_.groups, volume(outputs), most_rows, contraction_.panel_count(), most_panels, cut_rows, task_cycles},
+                       machine_.threads());
+  }
+
+  /// Each group's panels, with the taps outside the input channels.
+  void pack(const float* weights, float* packed) const {
+    const Index panels = contraction_.panel_count();
+    const double cycles = fetch_cycles * static_cast<double>(geometry_.groups * depth_ * contraction_.padded_columns());
+    run_tasks(machine_, geometry_.groups * panels, worth_sharing(cycles), [&](Index task, int /*worker*/) {
+      const Index group = task / panels;
+      const Index panel = task % panels;
+      const Range columns = contraction_.columns_of({panel, panel + 1});
+      const Index width = contraction_.width_of(panel);
+      float* to = packed + (group * contraction_.padded_columns() + columns.begin) * depth_;
+      const PerAxis strides = dense_strides(sizes_of(geometry_, &ConvAxis::kernel), geometry_.input_channels * width);
+      StagedBox box;
+      for (int axis = 1; axis < pixel_axes; ++axis) box.add_axis(geometry_.axes[axis].kernel, filter_.tap_strides[axis], strides[axis]);
+      box.add_axis(geometry_.input_channels, filter_.input_stride, width);
+      box.add_axis(columns.size(), filter_.output_stride, 1);
+      contraction_.clear_padding(depth_, panel, to);
+      box.copy_in(weights + filter_.first + group * filter_.group_stride + columns.begin * filter_.output_stride, to,
+                  transpose_kernels(machine_.isa));
+    });
+  }
+
+  void run_task(const Arguments& arguments, const float* packed, const float* bias, Index task, int worker) const {
+    const Range panels = even_part(contraction_.panel_count(), grid_.column_parts, task % grid_.column_parts);
+    task /= grid_.column_parts;
+    const Index group = task % geometry_.groups;
+    const Box box = boxes_.box(task / geometry_.groups);
+    const Range columns = contraction_.columns_of(panels);
+    const Range inputs{group * geometry_.input_channels, (group + 1) * geometry_.input_channels};
+    const Range outputs{group * geometry_.output_channels + columns.begin, group * geometry_.output_channels + columns.end};
+    const Pixels target = results_.target(arguments, box, outputs, result_buffer_.in(arguments, worker));
+
+    RowTable a_rows;
+    RowTable c_rows;
+    list_pixels(sizes_of(box), window_.output_steps(), a_rows.data());
+    list_pixels(sizes_of(box), target.strides, c_rows.data());
+    packed += group * contraction_.padded_columns() * depth_;
+    contraction_.multiply({
+        .a = window_.read(arguments.input(0), box, inputs, window_buffer_.in(arguments, worker), transpose_kernels(machine_.isa)),
+        .a_rows = a_rows.data(),
+        .rows = volume(sizes_of(box)),
+        .segments = segments_,
+        .depth = segment_depth_,
+        .b = packed + columns.begin * depth_,
+        .panels = panels,
+        .b_next = packed + (panels.end < contraction_.panel_count() ? columns.end * depth_ : 0),
+        .c = target.data,
+        .c_rows = c_rows.data(),
+        .finish = results_.finish(arguments, bias, box, outputs.begin),
+    });
+    results_.complete(arguments, target, box, outputs);
+  }
+
+  const Machine& machine_;
+  ConvGeometry geometry_;
+  Filter filter_;
+  Index depth_;
+  Contraction contraction_;
+  ConvResults results_;
+  Grid grid_;
+  BoxGrid boxes_;
+  Window window_;
+  ScratchLayout scratch_;
+  ContiguousBias bias_;
+  PackedWeights weights_;
+  std::vector<Index> segments_;
+  Index segment_depth_;
+  ScratchLayout::Piece<float> window_buffer_;
+  ScratchLayout::Piece<float> result_buffer_;
+};
+
+/// The share of the lanes that so many columns fill.
+double lane_use(const Machine& machine, Index columns) {
+  return static_cast<double>(columns) / static_cast<double>(round_up(columns, tile_kernels(machine.isa).lanes));
+}
+
+}  // namespace
+
+Planned plan_conv_direct(const Problem& problem, const Machine& machine) {
+  if (!all_f32(problem)) return "it is for f32";
+  const std::optional<Correlation> correlation = Correlation::of(problem);
+  if (!correlation) return "a gradient needs stride 1 and a border of zeros";
+  if (const char* why = ConvResults::obstacle(problem, ConvResults::Kernel::finishes)) return why;
+  const ConvGeometry& geometry = correlation->geometry;
+  if (is<ConvBackwardData>(problem.op) && geometry.input_channels > 0) {
+    // Scattering wastes no work on padding and fills its vectors with a whole row of taps, but it loads and stores its
+    // sums once per row of taps, which costs about as much as 24 steps of the sum.
+    const ConvAxis& width = geometry.axes[width_axis];
+    const double scatter = (1 + 24 / static_cast<double>(geometry.input_channels)) /
+                           lane_use(machine, geometry.output_channels * (width.dilation == 1 ? width.kernel : 1));
+    if (scatter < correlation->excess / lane_use(machine, geometry.output_channels)) return "scattering wastes less";
+  }
+  return std::make_unique<DirectConv>(problem, machine, *correlation);
+}
+
+}  // namespace ranvier::detail::cpu

@@ -1,0 +1,25 @@
+#include "cpu/plans/packed_weights.hpp"
+
+namespace ranvier::detail::cpu {
+
+PackedWeights::PackedWeights(const Problem& problem, ScratchLayout& scratch, std::string_view format,
+                             const Dims& parameters, Index floats)
+    : bytes_(checked_multiply(floats, sizeof(float))) {
+  if (constant(problem)) {
+    kept_ = &problem.constants->packed(format, parameters);
+    snapshot_ = problem.constants->tensors()[input].data<const float>();
+  } else {
+    piece_ = scratch.add(floats);
+  }
+}
+
+const float* PackedWeights::get(const Arguments& arguments, Pack pack) const {
+  if (kept_) {
+    const auto pack_snapshot = [&](std::byte* to) { pack(snapshot_, reinterpret_cast<float*>(to)); };
+    return reinterpret_cast<const float*>(kept_->get(bytes_, pack_snapshot));
+  }
+  pack(arguments.input(input), piece_.in(arguments));
+  return piece_.in(arguments);
+}
+
+}  // namespace ranvier::detail::cpu

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "core/constants.hpp"
+#include "cpu/plans/planner.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// The packed form of a problem's second input: kept by the primitive if that input is constant, else made in scratch
+/// memory on each call.
+class PackedWeights {
+ public:
+  static constexpr std::size_t input = 1;
+  static bool constant(const Problem& problem) { return problem.constants && problem.constants->has(input); }
+
+  using Pack = FunctionRef<void(const float* weights, float* packed)>;
+
+  PackedWeights() = default;
+  /// `format` and `parameters` tell this form from the others of the same weights.
+  PackedWeights(const Problem& problem, ScratchLayout& scratch, std::string_view format, const Dims& parameters, Index floats);
+
+  const float* get(const Arguments& arguments, Pack pack) const;
+  void prepare(Pack pack) const {
+    if (kept_) get({}, pack);
+  }
+
+ private:
+  Constants::Packed* kept_ = nullptr;
+  const float* snapshot_ = nullptr;
+  Index bytes_ = 0;
+  ScratchLayout::Piece<float> piece_;
+};
+
+}  // namespace ranvier::detail::cpu

@@ -1,0 +1,51 @@
+// Each op's planners, in order of preference.
+#include <algorithm>
+#include <array>
+
+#include "cpu/plans/planner.hpp"
+
+// clang-format off
+#define RANVIER_PLANNERS(ROW) \
+  ROW("add", "elementwise", plan_elementwise) \
+  ROW("avg_pool", "planes", plan_avg_pool_planes) \
+  ROW("avg_pool", "windows", plan_avg_pool) \
+  ROW("avg_pool_backward", "planes", plan_avg_pool_backward_planes) \
+  ROW("avg_pool_backward", "windows", plan_avg_pool_backward) \
+  ROW("concat", "concat", plan_concat) \
+  ROW("conv", "direct", plan_conv_direct) \
+  ROW("conv_backward_data", "direct", plan_conv_direct) \
+  ROW("conv_backward_data", "scatter", plan_conv_scatter) \
+  ROW("conv_backward_weight", "direct", plan_conv_weight_direct) \
+  ROW("copy", "copy", plan_copy) \
+  ROW("cross_entropy", "softmax", plan_cross_entropy) \
+  ROW("cross_entropy_backward", "softmax", plan_cross_entropy_backward) \
+  ROW("layer_norm", "layer_norm", plan_layer_norm) \
+  ROW("layer_norm_backward", "layer_norm", plan_layer_norm_backward) \
+  ROW("matmul", "tiles", plan_matmul_tiles) \
+  ROW("max_pool", "windows", plan_max_pool) \
+  ROW("max_pool_backward", "windows", plan_max_pool_backward) \
+  ROW("multiply", "elementwise", plan_elementwise) \
+  ROW("relu", "elementwise", plan_elementwise) \
+  ROW("relu_backward", "elementwise", plan_elementwise) \
+  ROW("scale", "elementwise", plan_elementwise) \
+  ROW("sgd", "sgd", plan_sgd) \
+  ROW("sum", "sum", plan_sum)
+// clang-format on
+
+namespace ranvier::detail::cpu {
+
+#define RANVIER_DECLARE(op, kernel, plan) Planned plan(const Problem&, const Machine&);
+RANVIER_PLANNERS(RANVIER_DECLARE)  // NOLINT(readability-redundant-declaration): a planner may serve several ops.
+
+std::span<const Planner> planners() {
+#define RANVIER_ROW(op, kernel, plan) Planner{op, kernel, plan},
+  static constexpr std::array rows{RANVIER_PLANNERS(RANVIER_ROW)};
+  return rows;
+}
+
+bool all_f32(const Problem& problem) {
+  const auto fits = [](const TensorSpec& spec) { return !spec.defined() || spec.dtype == DType::f32; };
+  return std::ranges::all_of(problem.inputs, fits) && std::ranges::all_of(problem.outputs, fits);
+}
+
+}  // namespace ranvier::detail::cpu

@@ -1,0 +1,191 @@
+// Convolution and its two gradients. All three are one sum of products x·w·y, with a different factor as the result.
+#include "ops/conv_geometry.hpp"
+#include "ops/conv_samples.hpp"
+#include "ops/definition.hpp"
+
+namespace ranvier::detail {
+
+template <>
+std::vector<std::string_view> enumerator_names<Border>() {
+  return {"zeros", "reflect", "replicate", "circular"};
+}
+
+template <>
+std::vector<std::string_view> enumerator_names<ConvAlgorithm>() {
+  return {"automatic", "direct"};
+}
+
+namespace {
+
+std::vector<Option> conv_options() {
+  return {
+      {"stride", &Conv::stride, "The step between windows, for all spatial axes or for each."},
+      {"padding", &Conv::padding, "What is added before each spatial axis, and by default after it. Negative padding crops."},
+      {"dilation", &Conv::dilation, "The step between a kernel's taps; 1 is dense."},
+      {"groups", &Conv::groups, "How many separate convolutions the channels are divided among."},
+      {"padding_end", &Conv::padding_end, "The padding after each axis, where it differs from that before."},
+      {"same_padding", &Conv::same_padding, "Pads so that an output size is ceil(size / stride), with any odd element at the end."},
+      {"border", &Conv::border, "What the padding holds."},
+      {"algorithm", &Conv::algorithm,
+       "`automatic` may use Winograd's method, which rounds differently, spreads a NaN or an infinity over a few "
+       "neighbouring outputs and does not keep exact zeros. `direct` sums the products as they are written."},
+  };
+}
+
+/// Calls `term(x, w, y)` with the offsets of the three elements of each product, in contiguous tensors.
+template <class Term>
+void for_each_term(const ConvGeometry& geometry, const Term& term) {
+  const auto& [batch, depth, height, width] = geometry.axes;
+  const Index input_pixels = depth.input * height.input * width.input;
+  const Index output_pixels = depth.output * height.output * width.output;
+  const Index inputs = geometry.input_channels;
+  const Index outputs = geometry.groups * geometry.output_channels;
+  const Index taps = geometry.taps();
+  for (Index pixel = 0; pixel < output_pixels; ++pixel) {
+    const Dims out = unravel(pixel, {depth.output, height.output, width.output});
+    for (Index tap = 0; tap < taps; ++tap) {
+      const Dims in_kernel = unravel(tap, {depth.kernel, height.kernel, width.kernel});
+      Index source = 0;
+      for (int i = 0; i < 3 && source >= 0; ++i) {
+        const ConvAxis& axis = geometry.axes[i + 1];
+        const Index along = border_source(axis.position(out[i], in_kernel[i]), axis.input, geometry.border);
+        source = along < 0 ? -1 : source * axis.input + along;
+      }
+      for (Index n = 0; n < batch.input && source >= 0; ++n) {
+        for (Index o = 0; o < outputs; ++o) {
+          const Index first_channel = (n * geometry.groups + o / geometry.output_channels) * inputs;
+          for (Index c = 0; c < inputs; ++c) {
+            term((first_channel + c) * input_pixels + source, (o * inputs + c) * taps + tap,
+                 (n * outputs + o) * output_pixels + pixel);
+          }
+        }
+      }
+    }
+  }
+}
+
+/// Checks the operands, and returns the forward op's output shape.
+Dims check(const Conv& options, const TensorSpec& input, const TensorSpec& weight, const TensorSpec& grad_output = {}) {
+  require_floating("input", input);
+  require_same_dtype("weight", weight, "input", input);
+  require_same_dtype("grad_output", grad_output, "input", input);
+  const Dims shape = conv_output_shape(conv_geometry(options, input.shape, weight.shape), weight.shape);
+  require_shape("grad_output", grad_output, shape);
+  return shape;
+}
+
+Layout layout_following(const TensorSpec& spec) { return is_channels_first(spec) ? Layout::contiguous : Layout::channels_last; }
+
+double flops_of(const TensorSpec& output, const TensorSpec& weight) {
+  if (weight.shape[0] == 0) return 0;
+  const Index terms = element_count(weight.shape) / weight.shape[0];
+  return 2 * static_cast<double>(element_count(output.shape)) * static_cast<double>(terms);
+}
+
+template <Sample (*Convert)(const ConvSample&)>
+std::vector<Sample> samples_as() {
+  std::vector<Sample> samples;
+  for (const ConvSample& sample : conv_samples()) samples.push_back(Convert(sample));
+  return samples;
+}
+
+Sample as_forward(const ConvSample& sample) {
+  const bool biased = element_count(sample.input) % 3 != 1;
+  return {sample.options, {{sample.input}, {sample.weight}, biased ? SampleInput{sample.weight[0]} : absent_input}};
+}
+Sample as_backward_data(const ConvSample& sample) {
+  return {ConvBackwardData{sample.options}, {{sample.output()}, {sample.weight}, {sample.input}}};
+}
+Sample as_backward_weight(const ConvSample& sample) {
+  return {ConvBackwardWeight{sample.options}, {{sample.output()}, {sample.input}, {sample.weight}}};
+}
+
+constexpr Traits contraction{.fusion = Fusion::takes_epilogue, .multilinear = true};
+constexpr std::string_view weight_shape = "[O,C/groups,...], with the kernel's sizes last.";
+
+}  // namespace
+
+OpRecord conv_record() {
+  return make_record<Conv>({
+      .doc = "Convolution in 1, 2 or 3 dimensions: y[n,o,p] = bias[o] + Σ x[n, c, p·stride + k·dilation − padding] · "
+             "weight[o,c,k], over the taps k and the channels c of o's group.",
+      .inputs = {{"input", "[N,C,...]."}, {"weight", weight_shape}, {.name = "bias", .doc = "[O].", .optional = true}},
+      .outputs = {{"output", "[N,O,...]. Channels-first if the input is, else channels-last, including when the input has "
+                             "one channel or one pixel and so is both."}},
+      .options = conv_options(),
+      .traits = contraction,
+      .infer = [](const Conv& options, Specs inputs, SpecList& outputs) {
+            const Dims shape = check(options, inputs[0], inputs[1]);
+            require_same_dtype("bias", inputs[2], "input", inputs[0]);
+            require_shape("bias", inputs[2], shape[1]);
+            outputs.push_back(spec_in(layout_following(inputs[0]), inputs[0].dtype, shape));
+          },
+      .reference = [](const Conv& options, Arrays inputs, Arrays outputs) {
+            Array& output = outputs[0];
+            for_each_term(conv_geometry(options, inputs[0].shape, inputs[1].shape),
+                          [&](Index x, Index w, Index y) { output[y] += inputs[0][x] * inputs[1][w]; });
+            if (!inputs[2].defined()) return;
+            for_each_index(output.shape, [&](const Dims& index) { output.at(index) += inputs[2][index[1]]; });
+          },
+      .gradient = [](const Conv& options, const GradientContext& context) {
+            const Tensor& dy = context.grad_outputs[0];
+            const Tensor& input = context.inputs[0];
+            const Tensor& weight = context.inputs[1];
+            return std::vector{context.wanted[0] ? conv_backward_data(dy, weight, input, options) : Tensor(),
+                               context.wanted[1] ? conv_backward_weight(dy, input, weight, options) : Tensor(),
+                               context.wanted[2] ? conv_backward_bias(dy) : Tensor()};
+          },
+      .flops = [](const Conv&, Specs inputs, Specs outputs) { return flops_of(outputs[0], inputs[1]); },
+      .samples = samples_as<as_forward>,
+      .random_sample = [](Random& random) { return as_forward(random_conv_sample(random)); },
+  });
+}
+
+OpRecord conv_backward_data_record() {
+  return make_record<ConvBackwardData>({
+      .doc = "The gradient of `conv`, with the same options, with respect to its input.",
+      .inputs = {{"grad_output", "The gradient of the convolution's output."},
+                 {"weight", weight_shape},
+                 {.name = "input", .doc = "Gives the result's shape and layout, so the result's own tensor will do.", .shape_only = true}},
+      .outputs = {{"grad_input", "Like `input`."}},
+      .options = conv_options(),
+      .traits = contraction,
+      .infer = [](const ConvBackwardData& options, Specs inputs, SpecList& outputs) {
+            check(options.forward, inputs[2], inputs[1], inputs[0]);
+            outputs.push_back(spec_in(layout_following(inputs[2]), inputs[2].dtype, inputs[2].shape));
+          },
+      .reference = [](const ConvBackwardData& options, Arrays inputs, Arrays outputs) {
+            for_each_term(conv_geometry(options.forward, inputs[2].shape, inputs[1].shape),
+                          [&](Index x, Index w, Index y) { outputs[0][x] += inputs[0][y] * inputs[1][w]; });
+          },
+      .flops = [](const ConvBackwardData&, Specs inputs, Specs) { return flops_of(inputs[0], inputs[1]); },
+      .samples = samples_as<as_backward_data>,
+      .random_sample = [](Random& random) { return as_backward_data(random_conv_sample(random)); },
+  });
+}
+
+OpRecord conv_backward_weight_record() {
+  return make_record<ConvBackwardWeight>({
+      .doc = "The gradient of `conv`, with the same options, with respect to its weight. The gradient of its bias is the "
+             "`sum` of `grad_output` over all axes but the channels.",
+      .inputs = {{"grad_output", "The gradient of the convolution's output."},
+                 {"input", "[N,C,...]."},
+                 {.name = "weight", .doc = "Gives the result's shape and layout, so the result's own tensor will do.", .shape_only = true}},
+      .outputs = {{"grad_weight", "Like `weight`."}},
+      .options = conv_options(),
+      .traits = contraction,
+      .infer = [](const ConvBackwardWeight& options, Specs inputs, SpecList& outputs) {
+            check(options.forward, inputs[1], inputs[2], inputs[0]);
+            outputs.push_back(spec_like(inputs[2]));
+          },
+      .reference = [](const ConvBackwardWeight& options, Arrays inputs, Arrays outputs) {
+            for_each_term(conv_geometry(options.forward, inputs[1].shape, inputs[2].shape),
+                          [&](Index x, Index w, Index y) { outputs[0][w] += inputs[0][y] * inputs[1][x]; });
+          },
+      .flops = [](const ConvBackwardWeight&, Specs inputs, Specs) { return flops_of(inputs[0], inputs[2]); },
+      .samples = samples_as<as_backward_weight>,
+      .random_sample = [](Random& random) { return as_backward_weight(random_conv_sample(random)); },
+  });
+}
+
+}  // namespace ranvier::detail

@@ -1,0 +1,50 @@
+// The list of all ops.
+#include <algorithm>
+
+#include "core/record.hpp"
+
+// clang-format off
+#define RANVIER_OPS(OP) \
+  OP(add_record) \
+  OP(avg_pool_record) \
+  OP(avg_pool_backward_record) \
+  OP(concat_record) \
+  OP(conv_record) \
+  OP(conv_backward_data_record) \
+  OP(conv_backward_weight_record) \
+  OP(copy_record) \
+  OP(cross_entropy_record) \
+  OP(cross_entropy_backward_record) \
+  OP(layer_norm_record) \
+  OP(layer_norm_backward_record) \
+  OP(matmul_record) \
+  OP(max_pool_record) \
+  OP(max_pool_backward_record) \
+  OP(multiply_record) \
+  OP(quantized_matmul_record) \
+  OP(relu_record) \
+  OP(relu_backward_record) \
+  OP(scale_record) \
+  OP(sgd_record) \
+  OP(sum_record)
+// clang-format on
+
+namespace ranvier::detail {
+
+#define RANVIER_DECLARE(make) OpRecord make();
+RANVIER_OPS(RANVIER_DECLARE)
+
+std::span<const OpRecord> op_records() {
+  // Never destroyed, since ops in a host's static objects point into it.
+  static const auto* const records = [] {
+    auto* list = new std::vector<OpRecord>;
+#define RANVIER_APPEND(make) list->push_back(make());
+    RANVIER_OPS(RANVIER_APPEND)
+    std::ranges::sort(*list, {}, [](const OpRecord& record) { return record.schema.name; });
+    for (std::size_t id = 0; id < list->size(); ++id) (*list)[id].id = id;
+    return list;
+  }();
+  return *records;
+}
+
+}  // namespace ranvier::detail
