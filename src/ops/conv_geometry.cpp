@@ -17,11 +17,10 @@ ConvGeometry conv_geometry(const Conv& options, const Dims& input, const Dims& w
   const int rank = input.size();
   require(rank >= 3 && rank <= 5, "input {} must be [N,C,...] with 1, 2 or 3 spatial axes", input);
   require(weight.size() == rank, "weight {} must have {} dimensions, like input {}", weight, rank, input);
-  require(!has_open_dim(weight), "weight {} cannot have an open size", weight);
   const Index groups = options.groups;
   require(groups >= 1, "groups is {}, but must be at least 1", groups);
-  require(weight[0] % groups == 0, "weight {} has {} output channels, which do not make {} groups", weight, weight[0], groups);
-  const Index channels = checked_multiply(weight[1], groups);
+  require(weight[0] == open_dim || weight[0] % groups == 0, "weight {} has {} output channels, which do not make {} groups", weight, weight[0], groups);
+  const Index channels = weight[1] == open_dim ? open_dim : checked_multiply(weight[1], groups);
   require(may_equal(input[1], channels), "weight {} expects {} input channels, but input {} has {}", weight, channels,
           input, input[1]);
 
@@ -36,11 +35,11 @@ ConvGeometry conv_geometry(const Conv& options, const Dims& input, const Dims& w
   for (int i = 0; i < rank - 2; ++i) {
     ConvAxis& axis = geometry.axes[pixel_axis_of(i + 2, rank)];
     axis = {input[i + 2], open_dim, weight[i + 2], stride[i], dilation[i], before[i]};
-    require(axis.kernel >= 1, "weight {} has an empty kernel", weight);
+    require(axis.kernel != 0, "weight {} has an empty kernel", weight);
     const Index span = checked_add(checked_multiply(axis.kernel - 1, axis.dilation), 1);
     Index end = after[i];
     require(!options.same_padding || (axis.padding == 0 && end == 0), "same_padding and padding cannot both be given");
-    if (axis.input == open_dim) continue;
+    if (axis.input == open_dim || axis.kernel == open_dim) continue;
     if (options.same_padding) {
       const Index total = std::max<Index>((ceil_div(axis.input, axis.stride) - 1) * axis.stride + span - axis.input, 0);
       axis.padding = total / 2;

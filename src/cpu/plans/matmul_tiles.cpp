@@ -14,6 +14,9 @@ FusedEpilogue::Registers registers_for(const MatmulLayout& layout) {
   return layout.c.column_stride == 1 ? FusedEpilogue::Registers::addend_and_relu : FusedEpilogue::Registers::relu;
 }
 
+/// The roundings of a sum of equal terms do not cancel, so its blocks must be short to keep the usual accuracy.
+bool repeats_one_term(const MatmulLayout& layout) { return layout.a.column_stride == 0 && layout.b.row_stride == 0; }
+
 class MatmulTiles final : public Plan {
  public:
   MatmulTiles(const Problem& problem, const Machine& machine, const MatmulLayout& layout)
@@ -21,7 +24,7 @@ class MatmulTiles final : public Plan {
         layout_(layout),
         contraction_(machine, layout.n),
         epilogue_(problem, machine, registers_for(layout), layout.other_bias()),
-        depth_(contraction_.block_depth(layout.k)),
+        depth_(repeats_one_term(layout) ? std::min<Index>(layout.k, 64) : contraction_.block_depth(layout.k)),
         constant_(PackedWeights::constant(problem) && problem.inputs[1].rank() <= 2),
         stages_c_(layout.c.column_stride != 1) {
     const Index l2_floats = machine.l2_bytes / Index{sizeof(float)};
