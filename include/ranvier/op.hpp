@@ -36,9 +36,9 @@ struct OptionSchema {
 struct OperandSchema {
   std::string_view name;
   std::string_view doc;
-  bool optional = false;    ///< An absent tensor may stand for it, and at the end of the list it may be left out.
-  bool list = false;        ///< Any number of tensors. An op's lists come last, one after another, and are equally long.
-  bool mutated = false;     ///< The op changes this input in place.
+  bool optional = false;  ///< An absent tensor may stand for it, and at the end of the list it may be left out.
+  bool list = false;      ///< Any number of tensors. An op's lists come last, one after another, and are equally long.
+  bool mutated = false;   ///< The op changes this input in place.
   bool shape_only = false;  ///< Only its type, shape and layout matter; its elements are never read.
 };
 

@@ -26,7 +26,8 @@ std::string to_string(const TensorSpec& spec) {
   if (!spec.defined()) return "absent";
   std::string text = detail::format("{}{}", spec.dtype, spec.shape);
   if (spec.strides.size() != spec.rank() || detail::has_layout(spec, Layout::contiguous)) return text;
-  return text + (detail::has_layout(spec, Layout::channels_last) ? " channels-last" : " strides " + to_string(spec.strides));
+  return text +
+         (detail::has_layout(spec, Layout::channels_last) ? " channels-last" : " strides " + to_string(spec.strides));
 }
 
 namespace detail {
@@ -54,7 +55,8 @@ TensorSpec checked_spec(const TensorSpec& spec) {
   Index span = width;
   for (int axis = 0; axis < spec.rank(); ++axis) {
     Index reach = 0;
-    overflows = overflows || __builtin_mul_overflow(spec.strides[axis], std::max<Index>(spec.shape[axis] - 1, 0) * width, &reach) ||
+    overflows = overflows ||
+                __builtin_mul_overflow(spec.strides[axis], std::max<Index>(spec.shape[axis] - 1, 0) * width, &reach) ||
                 reach == std::numeric_limits<Index>::min() || __builtin_add_overflow(span, std::abs(reach), &span);
   }
   require(!overflows, "the offsets of shape {} with strides {} do not fit in 64 bits", spec.shape, spec.strides);

@@ -20,8 +20,8 @@ void arrange_inputs(const BoundOp& bound, std::size_t given, const FromCaller& f
                     const FromTensor& from_tensor) {
   static const Tensor absent;
   const std::size_t operands = operand_count(bound.epilogue);
-  require(operands == 0 || given > operands, "the epilogue takes {} more inputs after the op's, but {} were given in all",
-          operands, given);
+  require(operands == 0 || given > operands,
+          "the epilogue takes {} more inputs after the op's, but {} were given in all", operands, given);
   const OpRecord& record = record_of(bound.op);
   const std::span<const Tensor> constants = bound.constants ? bound.constants->tensors() : std::span<const Tensor>();
   const std::size_t least = std::max(record.list_count() > 0 ? 0 : record.schema.inputs.size(), constants.size());
@@ -165,8 +165,8 @@ void BoundOp::apply(const Stream* stream, TensorList inputs, TensorList outputs,
     return planned;
   });
 
-  const Launch launch{op, *call->plan, arranged, call->own_inputs, results ? TensorList(*results) : outputs, new_outputs,
-                      scratch};
+  const Launch launch{op,          *call->plan, arranged, call->own_inputs, results ? TensorList(*results) : outputs,
+                      new_outputs, scratch};
   if (Queue* queue = stream ? queue_of(*stream) : nullptr) return queue->push(launch, {call, call->plan.get()});
   execute(device_of(engine), launch);
 }

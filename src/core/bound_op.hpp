@@ -1,5 +1,5 @@
-// The one path by which an op is applied: validate, plan, then run or queue. A one-off call is an op bound to nothing; a
-// Primitive adds constants and an epilogue, and remembers its last few plans.
+// The one path by which an op is applied: validate, plan, then run or queue. A one-off call is an op bound to nothing;
+// a Primitive adds constants and an epilogue, and remembers its last few plans.
 #pragma once
 
 #include <array>

@@ -89,7 +89,8 @@ const Engine& Primitive::engine() const noexcept { return impl_->bound().engine;
 const Op& Primitive::op() const noexcept { return impl_->bound().op; }
 
 void Primitive::run(const Stream& stream, TensorList inputs, TensorList outputs, const Tensor& scratch) const {
-  detail::require(stream.engine() == engine(), "{}: the stream belongs to another engine than the primitive", op().name());
+  detail::require(stream.engine() == engine(), "{}: the stream belongs to another engine than the primitive",
+                  op().name());
   impl_->bound().apply(&stream, inputs, outputs, scratch, nullptr);
 }
 

@@ -45,7 +45,8 @@ class Printer {
     }
     const auto inner_axes = static_cast<std::size_t>(spec_.rank() - axis - 1);
     const std::string separator =
-        inner_axes == 0 ? ", " : ',' + std::string(inner_axes, '\n') + std::string(static_cast<std::size_t>(axis) + 1, ' ');
+        inner_axes == 0 ? ", "
+                        : ',' + std::string(inner_axes, '\n') + std::string(static_cast<std::size_t>(axis) + 1, ' ');
     const Index size = spec_.shape[axis];
     text_ += '[';
     for (Index i = 0; i < size; ++i) {

@@ -131,7 +131,8 @@ void Queue::close() {
   try {
     std::rethrow_exception(error_);
   } catch (const std::exception& error) {
-    device_of(engine_).log(LogLevel::warning, format("a stream ended with an error that nobody waited for: {}", error.what()));
+    device_of(engine_).log(LogLevel::warning,
+                           format("a stream ended with an error that nobody waited for: {}", error.what()));
   } catch (...) {
     device_of(engine_).log(LogLevel::warning, "a stream ended with an exception that nobody waited for");
   }

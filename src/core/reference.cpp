@@ -8,7 +8,8 @@ namespace {
 
 class ReferencePlan final : public Plan {
  public:
-  explicit ReferencePlan(const Problem& problem) : op_(problem.op), inputs_(problem.inputs), outputs_(problem.outputs) {}
+  explicit ReferencePlan(const Problem& problem)
+      : op_(problem.op), inputs_(problem.inputs), outputs_(problem.outputs) {}
 
   void run(const Arguments& arguments) const override {
     const auto operand = [&](std::size_t i) { return record_of(op_).input_at(i, inputs_.size()); };

@@ -28,7 +28,8 @@ void Storage::wait_for_queued_writer() {
 
 void Storage::require_written() const {
   if (unwritten_.load(std::memory_order_relaxed)) {
-    fail(ErrorCode::invalid_data, "a tensor has no values, because an error in its stream stopped the op that makes it");
+    fail(ErrorCode::invalid_data,
+         "a tensor has no values, because an error in its stream stopped the op that makes it");
   }
 }
 

@@ -63,8 +63,9 @@ Tensor Tensor::borrow(void* data, const TensorSpec& spec, BorrowOptions options)
   require(offsets.empty() || reinterpret_cast<std::uintptr_t>(data) % static_cast<std::uintptr_t>(width) == 0,
           "borrow: {} data must be aligned to {} bytes", spec.dtype, width);
   auto* first = static_cast<std::byte*>(data);
-  auto storage = make_recycled<Storage>(options.engine ? *std::move(options.engine) : Engine(),
-                                        first + offsets.begin * width, offsets.size() * width, std::move(options.owner));
+  auto storage =
+      make_recycled<Storage>(options.engine ? *std::move(options.engine) : Engine(), first + offsets.begin * width,
+                             offsets.size() * width, std::move(options.owner));
   return Tensor(make_recycled<TensorState>(std::move(storage), first, checked, options.read_only));
 }
 

@@ -74,7 +74,8 @@ void adopt_outputs(const OpRecord& record, Specs given, SpecList& outputs) {
     if (!given[i].defined()) continue;
     const std::string_view name = record.schema.outputs[i].name;
     if (given[i].dtype != outputs[i].dtype) {
-      fail(ErrorCode::invalid_type, "the tensor given for {} is {}, but must be {}", name, given[i].dtype, outputs[i].dtype);
+      fail(ErrorCode::invalid_type, "the tensor given for {} is {}, but must be {}", name, given[i].dtype,
+           outputs[i].dtype);
     }
     require(given[i].shape == outputs[i].shape, "the tensor given for {} has shape {}, but must have {}", name,
             given[i].shape, outputs[i].shape);

@@ -90,7 +90,8 @@ Tensor Tensor::slice(int axis, std::optional<std::int64_t> start, std::optional<
 Tensor Tensor::select(int axis, std::int64_t index) const {
   axis = checked_axis(axis, rank());
   const Index length = shape()[axis];
-  require(index >= -length && index < length, "select: index {} is out of range for axis {} of {}", index, axis, shape());
+  require(index >= -length && index < length, "select: index {} is out of range for axis {} of {}", index, axis,
+          shape());
   return view_of(*this, without(shape(), axis), without(strides(), axis),
                  (index < 0 ? index + length : index) * strides()[axis]);
 }

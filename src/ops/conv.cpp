@@ -20,11 +20,13 @@ namespace {
 std::vector<Option> conv_options() {
   return {
       {"stride", &Conv::stride, "The step between windows, for all spatial axes or for each."},
-      {"padding", &Conv::padding, "What is added before each spatial axis, and by default after it. Negative padding crops."},
+      {"padding", &Conv::padding,
+       "What is added before each spatial axis, and by default after it. Negative padding crops."},
       {"dilation", &Conv::dilation, "The step between a kernel's taps; 1 is dense."},
       {"groups", &Conv::groups, "How many separate convolutions the channels are divided among."},
       {"padding_end", &Conv::padding_end, "The padding after each axis, where it differs from that before."},
-      {"same_padding", &Conv::same_padding, "Pads so that an output size is ceil(size / stride), with any odd element at the end."},
+      {"same_padding", &Conv::same_padding,
+       "Pads so that an output size is ceil(size / stride), with any odd element at the end."},
       {"border", &Conv::border, "What the padding holds."},
       {"algorithm", &Conv::algorithm,
        "`automatic` may use Winograd's method, which rounds differently, spreads a NaN or an infinity over a few "
@@ -74,7 +76,9 @@ Dims check(const Conv& options, const TensorSpec& input, const TensorSpec& weigh
   return shape;
 }
 
-Layout layout_following(const TensorSpec& spec) { return is_channels_first(spec) ? Layout::contiguous : Layout::channels_last; }
+Layout layout_following(const TensorSpec& spec) {
+  return is_channels_first(spec) ? Layout::contiguous : Layout::channels_last;
+}
 
 double flops_of(const TensorSpec& output, const TensorSpec& weight) {
   if (weight.shape[0] == 0) return 0;
@@ -110,24 +114,28 @@ OpRecord conv_record() {
       .doc = "Convolution in 1, 2 or 3 dimensions: y[n,o,p] = bias[o] + Σ x[n, c, p·stride + k·dilation − padding] · "
              "weight[o,c,k], over the taps k and the channels c of o's group.",
       .inputs = {{"input", "[N,C,...]."}, {"weight", weight_shape}, {.name = "bias", .doc = "[O].", .optional = true}},
-      .outputs = {{"output", "[N,O,...]. Channels-first if the input is, else channels-last, including when the input has "
-                             "one channel or one pixel and so is both."}},
+      .outputs = {{"output",
+                   "[N,O,...]. Channels-first if the input is, else channels-last, including when the input has "
+                   "one channel or one pixel and so is both."}},
       .options = conv_options(),
       .traits = contraction,
-      .infer = [](const Conv& options, Specs inputs, SpecList& outputs) {
+      .infer =
+          [](const Conv& options, Specs inputs, SpecList& outputs) {
             const Dims shape = check(options, inputs[0], inputs[1]);
             require_same_dtype("bias", inputs[2], "input", inputs[0]);
             require_shape("bias", inputs[2], shape[1]);
             outputs.push_back(spec_in(layout_following(inputs[0]), inputs[0].dtype, shape));
           },
-      .reference = [](const Conv& options, Arrays inputs, Arrays outputs) {
+      .reference =
+          [](const Conv& options, Arrays inputs, Arrays outputs) {
             Array& output = outputs[0];
             for_each_term(conv_geometry(options, inputs[0].shape, inputs[1].shape),
                           [&](Index x, Index w, Index y) { output[y] += inputs[0][x] * inputs[1][w]; });
             if (!inputs[2].defined()) return;
             for_each_index(output.shape, [&](const Dims& index) { output.at(index) += inputs[2][index[1]]; });
           },
-      .gradient = [](const Conv& options, const GradientContext& context) {
+      .gradient =
+          [](const Conv& options, const GradientContext& context) {
             const Tensor& dy = context.grad_outputs[0];
             const Tensor& input = context.inputs[0];
             const Tensor& weight = context.inputs[1];
@@ -146,15 +154,19 @@ OpRecord conv_backward_data_record() {
       .doc = "The gradient of `conv`, with the same options, with respect to its input.",
       .inputs = {{"grad_output", "The gradient of the convolution's output."},
                  {"weight", weight_shape},
-                 {.name = "input", .doc = "Gives the result's shape and layout, so the result's own tensor will do.", .shape_only = true}},
+                 {.name = "input",
+                  .doc = "Gives the result's shape and layout, so the result's own tensor will do.",
+                  .shape_only = true}},
       .outputs = {{"grad_input", "Like `input`."}},
       .options = conv_options(),
       .traits = contraction,
-      .infer = [](const ConvBackwardData& options, Specs inputs, SpecList& outputs) {
+      .infer =
+          [](const ConvBackwardData& options, Specs inputs, SpecList& outputs) {
             check(options.forward, inputs[2], inputs[1], inputs[0]);
             outputs.push_back(spec_in(layout_following(inputs[2]), inputs[2].dtype, inputs[2].shape));
           },
-      .reference = [](const ConvBackwardData& options, Arrays inputs, Arrays outputs) {
+      .reference =
+          [](const ConvBackwardData& options, Arrays inputs, Arrays outputs) {
             for_each_term(conv_geometry(options.forward, inputs[2].shape, inputs[1].shape),
                           [&](Index x, Index w, Index y) { outputs[0][x] += inputs[0][y] * inputs[1][w]; });
           },
@@ -166,19 +178,24 @@ OpRecord conv_backward_data_record() {
 
 OpRecord conv_backward_weight_record() {
   return make_record<ConvBackwardWeight>({
-      .doc = "The gradient of `conv`, with the same options, with respect to its weight. The gradient of its bias is the "
-             "`sum` of `grad_output` over all axes but the channels.",
+      .doc =
+          "The gradient of `conv`, with the same options, with respect to its weight. The gradient of its bias is the "
+          "`sum` of `grad_output` over all axes but the channels.",
       .inputs = {{"grad_output", "The gradient of the convolution's output."},
                  {"input", "[N,C,...]."},
-                 {.name = "weight", .doc = "Gives the result's shape and layout, so the result's own tensor will do.", .shape_only = true}},
+                 {.name = "weight",
+                  .doc = "Gives the result's shape and layout, so the result's own tensor will do.",
+                  .shape_only = true}},
       .outputs = {{"grad_weight", "Like `weight`."}},
       .options = conv_options(),
       .traits = contraction,
-      .infer = [](const ConvBackwardWeight& options, Specs inputs, SpecList& outputs) {
+      .infer =
+          [](const ConvBackwardWeight& options, Specs inputs, SpecList& outputs) {
             check(options.forward, inputs[1], inputs[2], inputs[0]);
             outputs.push_back(spec_like(inputs[2]));
           },
-      .reference = [](const ConvBackwardWeight& options, Arrays inputs, Arrays outputs) {
+      .reference =
+          [](const ConvBackwardWeight& options, Arrays inputs, Arrays outputs) {
             for_each_term(conv_geometry(options.forward, inputs[1].shape, inputs[2].shape),
                           [&](Index x, Index w, Index y) { outputs[0][w] += inputs[0][y] * inputs[1][x]; });
           },

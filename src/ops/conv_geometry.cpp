@@ -19,7 +19,8 @@ ConvGeometry conv_geometry(const Conv& options, const Dims& input, const Dims& w
   require(weight.size() == rank, "weight {} must have {} dimensions, like input {}", weight, rank, input);
   const Index groups = options.groups;
   require(groups >= 1, "groups is {}, but must be at least 1", groups);
-  require(weight[0] == open_dim || weight[0] % groups == 0, "weight {} has {} output channels, which do not make {} groups", weight, weight[0], groups);
+  require(weight[0] == open_dim || weight[0] % groups == 0,
+          "weight {} has {} output channels, which do not make {} groups", weight, weight[0], groups);
   const Index channels = weight[1] == open_dim ? open_dim : checked_multiply(weight[1], groups);
   require(may_equal(input[1], channels), "weight {} expects {} input channels, but input {} has {}", weight, channels,
           input, input[1]);
@@ -49,7 +50,8 @@ ConvGeometry conv_geometry(const Conv& options, const Dims& input, const Dims& w
     require(padded >= span, "weight {} spans {} along axis {}, but input {} has only {} with its padding", weight, span,
             i + 2, input, padded);
     const Index most = most_padding(options.border, axis.input);
-    require(std::max(axis.padding, end) <= most, "padding is {} along axis {}, but this border can fill at most {} from input {}",
+    require(std::max(axis.padding, end) <= most,
+            "padding is {} along axis {}, but this border can fill at most {} from input {}",
             std::max(axis.padding, end), i + 2, most, input);
     axis.output = (padded - span) / axis.stride + 1;
   }
@@ -58,7 +60,8 @@ ConvGeometry conv_geometry(const Conv& options, const Dims& input, const Dims& w
 
 Dims conv_output_shape(const ConvGeometry& geometry, const Dims& weight) {
   Dims shape{geometry.axes[0].output, weight[0]};
-  for (int axis = 2; axis < weight.size(); ++axis) shape.push_back(geometry.axes[pixel_axis_of(axis, weight.size())].output);
+  for (int axis = 2; axis < weight.size(); ++axis)
+    shape.push_back(geometry.axes[pixel_axis_of(axis, weight.size())].output);
   return shape;
 }
 

@@ -50,10 +50,11 @@ void require_one_element(std::string_view name, const TensorSpec& spec) {
 Dims per_axis(std::string_view name, const Dims& values, int axes, Index least) {
   // No real window comes near this, and products of two such values cannot overflow.
   constexpr Index most = (Index{1} << 31) - 1;
-  require(values.size() == 1 || values.size() == axes, "{} is {}, but must have one value, or one for each of {} spatial axes",
-          name, values, axes);
+  require(values.size() == 1 || values.size() == axes,
+          "{} is {}, but must have one value, or one for each of {} spatial axes", name, values, axes);
   for (const Index value : values) {
-    require(value >= least && value <= most, "{} is {}, but must be at least {} and at most {}", name, values, least, most);
+    require(value >= least && value <= most, "{} is {}, but must be at least {} and at most {}", name, values, least,
+            most);
   }
   return values.size() == axes ? values : Dims::filled(axes, values[0]);
 }

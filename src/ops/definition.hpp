@@ -104,8 +104,8 @@ struct Definition {
   void (*infer)(const Options&, Specs inputs, SpecList& outputs) = nullptr;
   /// The op as plainly as it can be written. The outputs arrive with their shapes, full of zeros.
   void (*reference)(const Options&, Arrays inputs, Arrays outputs) = nullptr;
-  /// Like the reference, but gives for each result the size of the terms that it is computed from, to which its rounding
-  /// error is proportional. Not needed if the op is multilinear, or if that size is the result's own.
+  /// Like the reference, but gives for each result the size of the terms that it is computed from, to which its
+  /// rounding error is proportional. Not needed if the op is multilinear, or if that size is the result's own.
   void (*magnitude)(const Options&, Arrays inputs, Arrays outputs) = nullptr;
   /// One tensor per input, written with other ops; absent where it is not wanted or there is none.
   std::vector<Tensor> (*gradient)(const Options&, const GradientContext&) = nullptr;

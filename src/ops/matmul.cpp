@@ -16,7 +16,8 @@ void infer(const Matmul& /*options*/, Specs inputs, SpecList& outputs) {
   require_same_dtype("b", inputs[1], "a", a);
   require_same_dtype("bias", bias, "a", a);
   const Dims shape = matmul_shape(a.shape, inputs[1].shape).output;
-  require(broadcasts_to(bias.shape, shape), "bias {} cannot be broadcast to the result, which is {}", bias.shape, shape);
+  require(broadcasts_to(bias.shape, shape), "bias {} cannot be broadcast to the result, which is {}", bias.shape,
+          shape);
   outputs.push_back(spec_in(Layout::contiguous, a.dtype, shape));
 }
 
@@ -127,8 +128,10 @@ MatmulShape matmul_shape(const Dims& a, const Dims& b) {
   const Index b_rows = b[std::max(b.size() - 2, 0)];
   require(may_equal(a.back(), b_rows), "a {} has {} columns, but b {} has {} rows", a, a.back(), b, b_rows);
   const std::optional<Dims> batch = broadcast_shapes(batch_of(a), batch_of(b));
-  if (!batch) fail(ErrorCode::invalid_argument, "the leading dimensions of a {} and b {} cannot be broadcast together", a, b);
-  MatmulShape shape{*batch, a.size() > 1 ? a[a.size() - 2] : 1, std::max(a.back(), b_rows), b.size() > 1 ? b.back() : 1, *batch};
+  if (!batch)
+    fail(ErrorCode::invalid_argument, "the leading dimensions of a {} and b {} cannot be broadcast together", a, b);
+  MatmulShape shape{*batch, a.size() > 1 ? a[a.size() - 2] : 1, std::max(a.back(), b_rows), b.size() > 1 ? b.back() : 1,
+                    *batch};
   if (a.size() > 1) shape.output.push_back(shape.m);
   if (b.size() > 1) shape.output.push_back(shape.n);
   return shape;
@@ -136,8 +139,9 @@ MatmulShape matmul_shape(const Dims& a, const Dims& b) {
 
 OpRecord matmul_record() {
   return make_record<Matmul>({
-      .doc = "y = a·b + bias, with the leading axes broadcast. A vector is a row on the left and a column on the right, "
-             "and its axis is dropped from the result. To transpose an operand, pass a transposed view.",
+      .doc =
+          "y = a·b + bias, with the leading axes broadcast. A vector is a row on the left and a column on the right, "
+          "and its axis is dropped from the result. To transpose an operand, pass a transposed view.",
       .inputs = {{"a", "[...,m,k] or [k]."},
                  {"b", "[...,k,n] or [k]."},
                  {.name = "bias", .doc = "Broadcast to the result.", .optional = true}},

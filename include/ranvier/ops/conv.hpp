@@ -8,8 +8,8 @@ namespace ranvier {
 /// What a convolution reads beyond the edge of `a b c d`: `0 0|a b`, `c b|a b`, `a a|a b` or `c d|a b`.
 enum class Border { zeros, reflect, replicate, circular };
 
-/// `automatic` may use Winograd's method, which rounds differently, spreads a NaN or an infinity over a few neighbouring
-/// outputs and does not keep exact zeros. `direct` sums the products as they are written.
+/// `automatic` may use Winograd's method, which rounds differently, spreads a NaN or an infinity over a few
+/// neighbouring outputs and does not keep exact zeros. `direct` sums the products as they are written.
 enum class ConvAlgorithm { automatic, direct };
 
 /// y[n,o,p] = bias[o] + Σ x[n, c, p·stride + k·dilation − padding] · weight[o,c,k], over the channels c of o's group.
@@ -32,8 +32,8 @@ inline Tensor conv(const Tensor& input, const Tensor& weight, const Tensor& bias
   return call(options, {input, weight, bias})[0];
 }
 
-/// The gradient of `forward` with respect to its input. `input` gives only the result's shape and layout, so the result's
-/// own tensor will do.
+/// The gradient of `forward` with respect to its input. `input` gives only the result's shape and layout, so the
+/// result's own tensor will do.
 struct ConvBackwardData {
   static constexpr std::string_view op_name = "conv_backward_data";
   Conv forward{};

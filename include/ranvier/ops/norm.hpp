@@ -5,9 +5,10 @@
 
 namespace ranvier {
 
-/// y = (x − mean) · inverse_deviation · weight + bias, where inverse_deviation = 1 / √(variance + epsilon), and the mean
-/// and the biased variance are taken over `axes`. `weight` and `bias` are optional, and have the sizes of those axes in
-/// ascending order. The op's outputs are y, which may be x, then mean and inverse_deviation, where `axes` have size 1.
+/// y = (x − mean) · inverse_deviation · weight + bias, where inverse_deviation = 1 / √(variance + epsilon), and the
+/// mean and the biased variance are taken over `axes`. `weight` and `bias` are optional, and have the sizes of those
+/// axes in ascending order. The op's outputs are y, which may be x, then mean and inverse_deviation, where `axes` have
+/// size 1.
 struct LayerNorm {
   static constexpr std::string_view op_name = "layer_norm";
   Dims axes = -1;

@@ -92,7 +92,19 @@ HWY_INLINE Vector rectified(Vector value) {
 #endif
 }
 
-/// Hides where an index or pointer came from, so that the compiler keeps it in one register instead of deriving several.
+/// sum += a · b, in the register that holds the sum. Left to itself, GCC moves the sums of a large tile around.
+HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  auto raw = sum.raw;
+  asm("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  sum.raw = raw;
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+/// Hides where an index or pointer came from, so that the compiler keeps it in one register instead of deriving
+/// several.
 template <class T>
 HWY_INLINE T opaque(T value) {
   asm("" : "+r"(value));

@@ -1,5 +1,5 @@
-// The body of the contraction kernel, for any tile. It is a header so that tests can try one target's tiles on another's
-// vectors. Compiled once per target, hence the toggling guard.
+// The body of the contraction kernel, for any tile. It is a header so that tests can try one target's tiles on
+// another's vectors. Compiled once per target, hence the toggling guard.
 #if defined(RANVIER_TILE_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef RANVIER_TILE_INL
 #undef RANVIER_TILE_INL
@@ -26,7 +26,8 @@ HWY_INLINE void finish_tile(Vector (&sums)[Rows][Vectors], const TileRun& run, c
     if (addend) {
       RANVIER_UNROLL
       for (int v = 0; v < Vectors; ++v) {
-        sum[v] = hn::Add(sum[v], v + 1 < Vectors ? load(addend + row + v * lanes) : last.load(addend + row + v * lanes));
+        sum[v] =
+            hn::Add(sum[v], v + 1 < Vectors ? load(addend + row + v * lanes) : last.load(addend + row + v * lanes));
       }
     }
     if (rectify) {
@@ -41,7 +42,8 @@ HWY_INLINE void finish_tile(Vector (&sums)[Rows][Vectors], const TileRun& run, c
 
 /// One step of the sum: the outer product of a column of A and a row of B.
 template <int Rows, int Vectors>
-HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index offset, const float* b) {
+HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index offset,
+                                  const float* b) {
   Vector row[Vectors];
   RANVIER_UNROLL
   for (int v = 0; v < Vectors; ++v) row[v] = load(b + v * lanes);
@@ -49,7 +51,7 @@ HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* co
   for (int r = 0; r < Rows; ++r) {
     const Vector element = splat(a[r][offset]);
     RANVIER_UNROLL
-    for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(element, row[v], sums[r][v]);
+    for (int v = 0; v < Vectors; ++v) add_product(sums[r][v], element, row[v]);
   }
 }
 
@@ -62,6 +64,8 @@ void contract_tiles(TileRun& run, Index tiles) {
   const Index a_step = run.a_step;
   const Index prefetch_step = run.prefetch_step * unroll;
   const char* prefetch = run.prefetch;
+  // After a longer sum, the stores drain behind the next tile's arithmetic, and prefetching C only delays its loads.
+  const bool bound_by_stores = run.segment_count * run.depth <= 48;
 
   for (; tiles > 0; --tiles, run.a_rows += Rows, run.c_rows += Rows) {
     const float* a[Rows];
@@ -74,11 +78,13 @@ void contract_tiles(TileRun& run, Index tiles) {
       for (int r = 0; r < Rows; ++r) sums[r][v] = start;
     }
     RANVIER_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      a[r] = opaque(run.a + run.a_rows[r]);
-      // The tile's place in C is on its way to L1 while the sum runs.
+    for (int r = 0; r < Rows; ++r) a[r] = opaque(run.a + run.a_rows[r]);
+    if (bound_by_stores) {
       RANVIER_UNROLL
-      for (int j = 0; j < width; j += line_floats) __builtin_prefetch(run.c + run.c_rows[r] + j);
+      for (int r = 0; r < Rows; ++r) {
+        RANVIER_UNROLL
+        for (int j = 0; j < width; j += line_floats) __builtin_prefetch(run.c + run.c_rows[r] + j, 0, 2);
+      }
     }
 
     const float* b = run.b;
@@ -90,10 +96,12 @@ void contract_tiles(TileRun& run, Index tiles) {
           __builtin_prefetch(prefetch + line * cache_line_bytes, 0, 2);
         }
         RANVIER_UNROLL
-        for (int k = 0; k < unroll; ++k, b += width, offset = opaque(offset + a_step)) add_outer_product(sums, a, offset, b);
+        for (int k = 0; k < unroll; ++k, b += width, offset = opaque(offset + a_step))
+          add_outer_product(sums, a, offset, b);
       }
       RANVIER_KEEP_ROLLED
-      for (Index k = run.depth & (unroll - 1); k > 0; --k, b += width, offset += a_step) add_outer_product(sums, a, offset, b);
+      for (Index k = run.depth & (unroll - 1); k > 0; --k, b += width, offset += a_step)
+        add_outer_product(sums, a, offset, b);
     }
 
     if (!Partial::cheap && run.columns == width) {

@@ -35,7 +35,8 @@ constexpr TileKernels::Kernel kernel_for() {
 }
 
 template <int Vectors, int... Row>
-constexpr std::array<TileKernels::Kernel, most_tile_rows> kernels_of_width(std::integer_sequence<int, Row...> /*rows*/) {
+constexpr std::array<TileKernels::Kernel, most_tile_rows> kernels_of_width(
+    std::integer_sequence<int, Row...> /*rows*/) {
   return {kernel_for<Row + 1, Vectors>()...};
 }
 constexpr std::make_integer_sequence<int, most_tile_rows> all_rows;

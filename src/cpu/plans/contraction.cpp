@@ -12,11 +12,12 @@ Contraction::Contraction(const Machine& machine, Index columns)
   // Even widths, since 3 + 3 + 3 vectors run faster than 4 + 4 + 1.
   panel_count_ = vectors <= kernels_->most_vectors ? 1 : ceil_div(vectors, kernels_->best_vectors);
   width_ = ceil_div(vectors, panel_count_) * lanes();
-  // A pass over C costs about as much as 10 steps of the sum. Wide panels stream from L2, with room left for the next one
-  // and for A, while narrow ones can stay in L1.
+  // A pass over C costs about as much as 10 steps of the sum. Wide panels stream from L2, with room left for the next
+  // one and for A, while narrow ones can stay in L1.
   const Index best_bytes = kernels_->best_vectors * lanes() * Index{sizeof(float)};
-  most_depth_ = std::clamp<Index>(best_bytes > cache_line_bytes ? machine.l2_bytes / 8 / best_bytes
-                                                                : machine.l1_bytes * 3 / 4 / best_bytes, 256, 512);
+  most_depth_ = std::clamp<Index>(
+      best_bytes > cache_line_bytes ? machine.l2_bytes / 6 / best_bytes : machine.l1_bytes * 3 / 4 / best_bytes, 256,
+      768);
 }
 
 Index Contraction::block_depth(Index depth) const {
@@ -30,7 +31,8 @@ double Contraction::cycles_per_element(Index rows) const {
 
 void Contraction::clear_padding(Index depth, Index panel, float* to) const {
   const Index width = width_of(panel);
-  if (columns_of({panel, panel + 1}).size() != width) std::memset(to, 0, static_cast<std::size_t>(depth * width) * sizeof(float));
+  if (columns_of({panel, panel + 1}).size() != width)
+    std::memset(to, 0, static_cast<std::size_t>(depth * width) * sizeof(float));
 }
 
 void Contraction::pack(Strided<const float> from, Index depth, Index panel, float* to) const {
@@ -43,7 +45,7 @@ void Contraction::multiply(const Product& product) const {
   const Index segments = std::ssize(product.segments);
   const Index total = segments * product.depth;
   const Index piece = block_depth(product.depth);
-  const Index together = total <= most_depth_ ? segments
+  const Index together = total <= most_depth_    ? segments
                          : piece < product.depth ? 1
                                                  : ceil_div(segments, ceil_div(segments, most_depth_ / piece));
   const Index panel_floats = width_ * (product.b_depth > 0 ? product.b_depth : total);
@@ -77,20 +79,23 @@ void Contraction::multiply(const Product& product) const {
       const bool first = done == 0;
       done += count * depth;
       const bool last = done == total;
-      const float* next = !last ? b + count * depth * width : panel + 1 < product.panels.end ? start_of(panel + 1) : product.b_next;
-      TileRun run{.a = product.a + k * product.a_step,
-                  .a_rows = product.a_rows,
-                  .a_step = product.a_step,
-                  .segments = product.segments.data() + segment,
-                  .segment_count = count,
-                  .depth = depth,
-                  .b = b,
-                  .c = c,
-                  .c_rows = product.c_rows,
-                  .columns = std::min(width, columns_ - panel * width_),
-                  .finish = {first ? finish.bias : nullptr, first ? finish.addend : c, last && finish.relu},
-                  .prefetch = reinterpret_cast<const char*>(product.b_next ? next : b),
-                  .prefetch_step = product.b_next ? ceil_div(width * Index{sizeof(float)}, std::max<Index>(tiles, 4)) : 0};
+      const float* next = !last                            ? b + count * depth * width
+                          : panel + 1 < product.panels.end ? start_of(panel + 1)
+                                                           : product.b_next;
+      TileRun run{
+          .a = product.a + k * product.a_step,
+          .a_rows = product.a_rows,
+          .a_step = product.a_step,
+          .segments = product.segments.data() + segment,
+          .segment_count = count,
+          .depth = depth,
+          .b = b,
+          .c = c,
+          .c_rows = product.c_rows,
+          .columns = std::min(width, columns_ - panel * width_),
+          .finish = {first ? finish.bias : nullptr, first ? finish.addend : c, last && finish.relu},
+          .prefetch = reinterpret_cast<const char*>(product.b_next ? next : b),
+          .prefetch_step = product.b_next ? ceil_div(width * Index{sizeof(float)}, std::max<Index>(tiles, 4)) : 0};
       if (taller > 0) kernels[tile_rows](run, taller);
       kernels[tile_rows - 1](run, tiles - taller);
       b += count * depth * width;

@@ -1,4 +1,5 @@
-// The loops around the contraction kernel: panels of B, blocks of the sum that keep a panel in cache, and tiles of rows.
+// The loops around the contraction kernel: panels of B, blocks of the sum that keep a panel in cache, and tiles of
+// rows.
 #pragma once
 
 #include <span>
@@ -19,7 +20,9 @@ inline void fill_rows(RowTable& table, Index rows, Index stride) {
 }
 
 /// A row length of at least `floats` whose multiples fall into all the sets of a cache.
-constexpr Index spread_pitch(Index floats) { return floats < line_floats ? floats : (ceil_div(floats, line_floats) | 1) * line_floats; }
+constexpr Index spread_pitch(Index floats) {
+  return floats < line_floats ? floats : (ceil_div(floats, line_floats) | 1) * line_floats;
+}
 
 /// A sum of one segment.
 inline constexpr std::array<Index, 1> one_segment{0};

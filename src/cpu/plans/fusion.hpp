@@ -6,8 +6,8 @@
 
 namespace ranvier::detail::cpu {
 
-/// A problem's epilogue and accumulation, divided into what a kernel does in registers and the rest, which runs over each
-/// block of results while that is in cache.
+/// A problem's epilogue and accumulation, divided into what a kernel does in registers and the rest, which runs over
+/// each block of results while that is in cache.
 class FusedEpilogue {
  public:
   /// What a plan's kernel can do as it stores a sum.
@@ -29,7 +29,9 @@ class FusedEpilogue {
 
   /// For results that start `offset` elements into the output.
   Finish finish(const Arguments& arguments, const float* bias, Index offset) const {
-    const float* addend = accumulate_ ? arguments.output() : addend_ >= 0 ? arguments.input(static_cast<std::size_t>(addend_)) : nullptr;
+    const float* addend = accumulate_    ? arguments.output()
+                          : addend_ >= 0 ? arguments.input(static_cast<std::size_t>(addend_))
+                                         : nullptr;
     return {bias, addend ? addend + offset : nullptr, relu_};
   }
   const TileEpilogue& rest() const { return rest_; }

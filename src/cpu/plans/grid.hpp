@@ -1,5 +1,6 @@
-// How independent results, in rows and columns, are dealt into tasks. Cutting the columns makes each task read its rows'
-// operand again, and cutting the rows its columns', so the cut is the one with the least estimated time on this pool.
+// How independent results, in rows and columns, are dealt into tasks. Cutting the columns makes each task read its
+// rows' operand again, and cutting the rows its columns', so the cut is the one with the least estimated time on this
+// pool.
 #pragma once
 
 #include "base/function_ref.hpp"

@@ -32,15 +32,19 @@ MatmulLayout::MatmulLayout(const Problem& problem) : has_bias_(problem.inputs[2]
   a = operand_of(left.shape, left.strides, shape.batch, has_rows, true);
   b = operand_of(right.shape, right.strides, shape.batch, true, has_columns_);
   c = operand_of(shape.output, problem.outputs[0].strides, shape.batch, has_rows, has_columns_);
-  bias = operand_of(shape.output, broadcast_strides(problem.inputs[2], shape.output), shape.batch, has_rows, has_columns_);
+  bias =
+      operand_of(shape.output, broadcast_strides(problem.inputs[2], shape.output), shape.batch, has_rows, has_columns_);
   row_bias = has_bias_ && bias.row_stride == 0 && bias.column_stride == 1;
 
   int kept = shape.batch.size();
   for (; kept > 0; --kept) {
     const int axis = kept - 1;
     if (shape.batch[axis] == 1) continue;
-    const auto continues = [&](const Operand& operand) { return m == 1 || operand.batch_strides[axis] == m * operand.row_stride; };
-    if (b.batch_strides[axis] != 0 || (row_bias && bias.batch_strides[axis] != 0) || !continues(a) || !continues(c)) break;
+    const auto continues = [&](const Operand& operand) {
+      return m == 1 || operand.batch_strides[axis] == m * operand.row_stride;
+    };
+    if (b.batch_strides[axis] != 0 || (row_bias && bias.batch_strides[axis] != 0) || !continues(a) || !continues(c))
+      break;
     if (m == 1) {
       a.row_stride = a.batch_strides[axis];
       c.row_stride = c.batch_strides[axis];

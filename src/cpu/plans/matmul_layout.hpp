@@ -1,4 +1,5 @@
-// A matmul problem as a batch of strided matrices, and the way its results reach the output. Every matmul plan starts here.
+// A matmul problem as a batch of strided matrices, and the way its results reach the output. Every matmul plan starts
+// here.
 #pragma once
 
 #include "cpu/kernels/transpose.hpp"

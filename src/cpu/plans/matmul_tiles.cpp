@@ -35,35 +35,41 @@ class MatmulTiles final : public Plan {
     };
     const auto task_cycles = [&](Index rows, Index panels) {
       const double per_b = contraction_.cycles_per_element(rows) + (constant_ ? fetch_cycles / 2 : fetch_cycles);
-      return static_cast<double>(layout.k + 4) * (static_cast<double>(panels * width) * per_b + static_cast<double>(rows) * fetch_cycles);
+      return static_cast<double>(layout.k + 4) *
+             (static_cast<double>(panels * width) * per_b + static_cast<double>(rows) * fetch_cycles);
     };
-    // A block of A takes two fifths of L2, which leaves room for two panels and for C to pass through.
-    const Index most_rows = std::clamp<Index>(l2_floats * 2 / 5 / std::max<Index>(depth_, 1), 1, stages_c_ ? 192 : most_task_rows);
+    // A block of A takes a third of L2, which leaves room for two panels and for C to pass through.
+    const Index most_rows =
+        std::clamp<Index>(l2_floats / 3 / std::max<Index>(depth_, 1), 1, stages_c_ ? 192 : most_task_rows);
     const Index most_panels = stages_c_ || !epilogue_.rest().empty()
                                   ? std::max<Index>(l2_floats / 4 / std::min(most_rows, layout.m) / width, 1)
                                   : contraction_.panel_count();
-    grid_ = choose_grid({element_count(layout.batch), layout.m, most_rows, contraction_.panel_count(), most_panels, cut_rows, task_cycles},
+    grid_ = choose_grid({element_count(layout.batch), layout.m, most_rows, contraction_.panel_count(), most_panels,
+                         cut_rows, task_cycles},
                         machine.threads());
     rows_ = cut_rows(grid_.most_rows);
     const Index panels = ceil_div(contraction_.panel_count(), grid_.column_parts);
 
     // Rows a multiple of 4 KiB apart crowd into a few sets of each cache, so a block that is used often is copied.
-    copies_a_ = layout.a.column_stride != 1 || (layout.a.row_stride % 1024 == 0 && rows_.largest > 8 && panels >= 4);
+    copies_a_ = layout.a.column_stride != 1 || (layout.a.row_stride % 1024 == 0 && rows_.largest > 8 && panels >= 48);
     const int workers = grid_.shared ? machine.threads() : 1;
     a_pitch_ = copies_a_ ? spread_pitch(depth_) : layout.a.row_stride;
     c_pitch_ = stages_c_ ? spread_pitch(panels * width) : layout.c.row_stride;
     if (copies_a_) a_block_ = scratch_.add(rows_.largest * a_pitch_, workers);
     if (stages_c_) c_block_ = scratch_.add(rows_.largest * c_pitch_, workers);
     if (constant_) {
-      weights_ = PackedWeights(problem, scratch_, "panels", {}, checked_multiply(layout.k, contraction_.padded_columns()));
+      weights_ =
+          PackedWeights(problem, scratch_, "panels", {}, checked_multiply(layout.k, contraction_.padded_columns()));
     } else {
       b_panel_ = scratch_.add(depth_ * width, workers);
     }
   }
 
   void run(const Arguments& arguments) const override {
-    const float* packed = constant_ ? weights_.get(arguments, [&](const float* b, float* to) { pack(b, to); }) : nullptr;
-    run_tasks(machine_, grid_.tasks, grid_.shared, [&](Index task, int worker) { run_task(arguments, packed, task, worker); });
+    const float* packed =
+        constant_ ? weights_.get(arguments, [&](const float* b, float* to) { pack(b, to); }) : nullptr;
+    run_tasks(machine_, grid_.tasks, grid_.shared,
+              [&](Index task, int worker) { run_task(arguments, packed, task, worker); });
   }
   void prepare() const override {
     weights_.prepare([&](const float* b, float* to) { pack(b, to); });
@@ -115,17 +121,20 @@ class MatmulTiles final : public Plan {
         product.b = packed + columns.begin * layout_.k;
         product.b_depth = layout_.k;
         product.first_step = k;
-        product.b_next = last ? packed + columns.end * layout_.k : product.b + (k + depth) * contraction_.width_of(panels.begin);
+        product.b_next =
+            last ? packed + columns.end * layout_.k : product.b + (k + depth) * contraction_.width_of(panels.begin);
         contraction_.multiply(product);
       } else {
-        multiply_changing(product, layout_.b.at<const float>(arguments.input(1), batch, k, columns.begin), b_panel_.in(arguments, worker));
+        multiply_changing(product, layout_.b.at<const float>(arguments.input(1), batch, k, columns.begin),
+                          b_panel_.in(arguments, worker));
       }
       k += depth;
     } while (k < layout_.k);
 
     layout_.run_epilogue(epilogue_.rest(), arguments, {c, c_pitch_, 1}, batch, rows, columns);
     if (stages_c_) {
-      copies.copy_matrix({c, c_pitch_, 1}, layout_.c.at(arguments.output(), batch, rows.begin, columns.begin), rows.size(), columns.size());
+      copies.copy_matrix({c, c_pitch_, 1}, layout_.c.at(arguments.output(), batch, rows.begin, columns.begin),
+                         rows.size(), columns.size());
     }
   }
 

@@ -16,7 +16,8 @@ class PackedWeights {
 
   PackedWeights() = default;
   /// `format` and `parameters` tell this form from the others of the same weights.
-  PackedWeights(const Problem& problem, ScratchLayout& scratch, std::string_view format, const Dims& parameters, Index floats);
+  PackedWeights(const Problem& problem, ScratchLayout& scratch, std::string_view format, const Dims& parameters,
+                Index floats);
 
   const float* get(const Arguments& arguments, Pack pack) const;
   void prepare(Pack pack) const {

@@ -25,7 +25,8 @@ std::vector<Isa> detect() {
   // wider registers. Every CPU with AVX2 and FMA has F16C, which not every compiler can ask about.
   __builtin_cpu_init();
   const bool sse4 = __builtin_cpu_supports("ssse3") && __builtin_cpu_supports("sse4.2");
-  const bool avx2 = sse4 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+  const bool avx2 =
+      sse4 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
   add(HWY_SSE4, Isa::sse4, sse4);
@@ -49,7 +50,8 @@ const std::vector<Isa>& available_isas() {
 Isa choose_isa(std::string_view widest) {
   if (widest.empty()) return available_isas().back();
   const auto* const named = std::ranges::find(names, widest);
-  require(named != names.end(), "max_isa (RANVIER_MAX_ISA) is '{}', but must be portable, sse4, avx2, avx512 or neon", widest);
+  require(named != names.end(), "max_isa (RANVIER_MAX_ISA) is '{}', but must be portable, sse4, avx2, avx512 or neon",
+          widest);
   Isa chosen = Isa::portable;
   for (const Isa isa : available_isas()) {
     if (width_rank(isa) <= width_rank(static_cast<Isa>(named - names.begin()))) chosen = isa;

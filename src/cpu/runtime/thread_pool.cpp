@@ -77,7 +77,8 @@ class alignas(apart) Share {
   }
   Index take_last() {
     for (Index ends = ends_.load(std::memory_order_relaxed); begin_of(ends) < end_of(ends);) {
-      if (ends_.compare_exchange_weak(ends, ends - (Index{1} << 32), std::memory_order_relaxed)) return end_of(ends) - 1;
+      if (ends_.compare_exchange_weak(ends, ends - (Index{1} << 32), std::memory_order_relaxed))
+        return end_of(ends) - 1;
     }
     return -1;
   }
@@ -155,7 +156,8 @@ class ThreadPool::Crew {
   void start() noexcept {
     started_ = true;
     try {
-      for (int worker = 1; worker < std::ssize(shares_); ++worker) workers_.emplace_back([this, worker] { serve(worker); });
+      for (int worker = 1; worker < std::ssize(shares_); ++worker)
+        workers_.emplace_back([this, worker] { serve(worker); });
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): fewer threads give the same results.
     }
   }

@@ -1,8 +1,8 @@
 // The one way that work is spread over threads.
 //
-// A loop's tasks are dealt out in contiguous shares, so that a thread meets the same data call after call. A thread that
-// finishes its share steals from the far end of another's. The caller works too, and waits only for workers that have
-// joined: one that is asleep or descheduled delays nobody. Idle workers spin for a bounded time and then sleep.
+// A loop's tasks are dealt out in contiguous shares, so that a thread meets the same data call after call. A thread
+// that finishes its share steals from the far end of another's. The caller works too, and waits only for workers that
+// have joined: one that is asleep or descheduled delays nobody. Idle workers spin for a bounded time and then sleep.
 #pragma once
 
 #include <atomic>
@@ -31,8 +31,8 @@ class ThreadPool {
 
   int threads() const { return threads_; }
 
-  /// Runs tasks 0 to `count` − 1, and rethrows an exception from one of them. A single task runs inline, as do the tasks
-  /// of a loop that starts while another has the pool, which includes any nested loop.
+  /// Runs tasks 0 to `count` − 1, and rethrows an exception from one of them. A single task runs inline, as do the
+  /// tasks of a loop that starts while another has the pool, which includes any nested loop.
   void parallel_for(Index count, Task task, Denormals denormals = Denormals::keep) const;
 
  private:

@@ -20,7 +20,8 @@ std::optional<Correlation> Correlation::of(const Problem& problem) {
   const Conv& options = conv_options_of(problem);
   const bool forward = is<Conv>(problem.op);
   const ConvGeometry geometry = conv_geometry(options, problem.inputs[forward ? 0 : 2].shape, problem.inputs[1].shape);
-  Correlation correlation{geometry, Image(problem.inputs[0]), Filter(problem.inputs[1], geometry), options.algorithm, {}};
+  Correlation correlation{
+      geometry, Image(problem.inputs[0]), Filter(problem.inputs[1], geometry), options.algorithm, {}};
   if (forward) {
     if (problem.inputs[2].defined()) correlation.bias_stride = problem.inputs[2].strides[0];
     return correlation;

@@ -23,11 +23,13 @@ class DirectConv final : public Plan {
         results_(problem, machine, ConvResults::Kernel::finishes),
         grid_(choose_tasks()),
         boxes_(sizes_of(geometry_, &ConvAxis::output), grid_.most_rows),
-        window_(geometry_, correlation.input, boxes_.largest(),
-                geometry_.axes[width_axis].kernel > 1 ? geometry_.input_channels : spread_pitch(geometry_.input_channels),
-                Window::needs_staging(geometry_, correlation.input)),
+        window_(
+            geometry_, correlation.input, boxes_.largest(),
+            geometry_.axes[width_axis].kernel > 1 ? geometry_.input_channels : spread_pitch(geometry_.input_channels),
+            Window::needs_staging(geometry_, correlation.input)),
         bias_(correlation, scratch_),
-        weights_(problem, scratch_, "direct", {}, checked_multiply(geometry_.groups * depth_, contraction_.padded_columns())) {
+        weights_(problem, scratch_, "direct", {},
+                 checked_multiply(geometry_.groups * depth_, contraction_.padded_columns())) {
     PerAxis taps = sizes_of(geometry_, &ConvAxis::kernel);
     segment_depth_ = geometry_.input_channels;
     for (int axis = width_axis; axis > 0 && (taps[axis] == 1 || window_.tap_steps()[axis] == segment_depth_); --axis) {
@@ -45,7 +47,8 @@ class DirectConv final : public Plan {
   void run(const Arguments& arguments) const override {
     const float* packed = weights_.get(arguments, [&](const float* weights, float* to) { pack(weights, to); });
     const float* bias = bias_.get(arguments);
-    run_tasks(machine_, grid_.tasks, grid_.shared, [&](Index task, int worker) { run_task(arguments, packed, bias, task, worker); });
+    run_tasks(machine_, grid_.tasks, grid_.shared,
+              [&](Index task, int worker) { run_task(arguments, packed, bias, task, worker); });
   }
   void prepare() const override {
     weights_.prepare([&](const float* weights, float* to) { pack(weights, to); });
@@ -61,21 +64,25 @@ class DirectConv final : public Plan {
     const Index width = contraction_.panel_width();
     // The window stays in L2 while the panels pass by, but a box is never so small that they cannot be fetched in time.
     const Index most_rows = most_pixels_that_fit(outputs, most_task_rows, [&](const PerAxis& box) {
-      return volume(box) <= 64 || Window::pixels(geometry_, box) * geometry_.input_channels + volume(box) * width <= l2_floats * 2 / 5;
+      return volume(box) <= 64 ||
+             Window::pixels(geometry_, box) * geometry_.input_channels + volume(box) * width <= l2_floats * 2 / 5;
     });
     const Index most_panels = results_.staged() || results_.has_late_epilogue()
                                   ? std::max<Index>(l2_floats / 4 / most_rows / width, 1)
                                   : contraction_.panel_count();
     const PerAxis largest = BoxGrid(outputs, most_rows).largest();
-    const double row_cycles = fetch_cycles * static_cast<double>(Window::pixels(geometry_, largest) * geometry_.input_channels) /
+    const double row_cycles = fetch_cycles *
+                              static_cast<double>(Window::pixels(geometry_, largest) * geometry_.input_channels) /
                               static_cast<double>(volume(largest));
     const auto cut_rows = [&](Index most) { return BoxGrid(outputs, most).cut(); };
     const auto task_cycles = [&](Index rows, Index panels) {
-      return static_cast<double>((depth_ + 4) * panels * width) * (contraction_.cycles_per_element(rows) + fetch_cycles / 2) +
+      return static_cast<double>((depth_ + 4) * panels * width) *
+                 (contraction_.cycles_per_element(rows) + fetch_cycles / 2) +
              static_cast<double>(rows) * row_cycles;
     };
-    return choose_grid({geometry_.groups, volume(outputs), most_rows, contraction_.panel_count(), most_panels, cut_rows, task_cycles},
-                       machine_.threads());
+    return choose_grid(
+        {geometry_.groups, volume(outputs), most_rows, contraction_.panel_count(), most_panels, cut_rows, task_cycles},
+        machine_.threads());
   }
 
   /// Each group's panels, with the taps outside the input channels.
@@ -90,7 +97,8 @@ class DirectConv final : public Plan {
       float* to = packed + (group * contraction_.padded_columns() + columns.begin) * depth_;
       const PerAxis strides = dense_strides(sizes_of(geometry_, &ConvAxis::kernel), geometry_.input_channels * width);
       StagedBox box;
-      for (int axis = 1; axis < pixel_axes; ++axis) box.add_axis(geometry_.axes[axis].kernel, filter_.tap_strides[axis], strides[axis]);
+      for (int axis = 1; axis < pixel_axes; ++axis)
+        box.add_axis(geometry_.axes[axis].kernel, filter_.tap_strides[axis], strides[axis]);
       box.add_axis(geometry_.input_channels, filter_.input_stride, width);
       box.add_axis(columns.size(), filter_.output_stride, 1);
       contraction_.clear_padding(depth_, panel, to);
@@ -106,7 +114,8 @@ class DirectConv final : public Plan {
     const Box box = boxes_.box(task / geometry_.groups);
     const Range columns = contraction_.columns_of(panels);
     const Range inputs{group * geometry_.input_channels, (group + 1) * geometry_.input_channels};
-    const Range outputs{group * geometry_.output_channels + columns.begin, group * geometry_.output_channels + columns.end};
+    const Range outputs{group * geometry_.output_channels + columns.begin,
+                        group * geometry_.output_channels + columns.end};
     const Pixels target = results_.target(arguments, box, outputs, result_buffer_.in(arguments, worker));
 
     RowTable a_rows;
@@ -115,7 +124,8 @@ class DirectConv final : public Plan {
     list_pixels(sizes_of(box), target.strides, c_rows.data());
     packed += group * contraction_.padded_columns() * depth_;
     contraction_.multiply({
-        .a = window_.read(arguments.input(0), box, inputs, window_buffer_.in(arguments, worker), transpose_kernels(machine_.isa)),
+        .a = window_.read(arguments.input(0), box, inputs, window_buffer_.in(arguments, worker),
+                          transpose_kernels(machine_.isa)),
         .a_rows = a_rows.data(),
         .rows = volume(sizes_of(box)),
         .segments = segments_,

@@ -38,7 +38,8 @@ inline void list_pixels(const PerAxis& sizes, const PerAxis& strides, Index* off
   }
 }
 
-/// Where a tensor's elements are. For a weight [O,C,...], the batch axis is its output channels and the pixels its taps.
+/// Where a tensor's elements are. For a weight [O,C,...], the batch axis is its output channels and the pixels its
+/// taps.
 struct Image {
   explicit Image(const TensorSpec& spec);
 

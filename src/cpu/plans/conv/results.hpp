@@ -18,10 +18,14 @@ class ConvResults {
  public:
   /// For a kernel that finishes its sums in registers, or one that does not.
   enum class Kernel { finishes, only_sums };
-  static const char* obstacle(const Problem& problem, Kernel kernel) { return FusedEpilogue::obstacle(problem, registers(problem, kernel)); }
+  static const char* obstacle(const Problem& problem, Kernel kernel) {
+    return FusedEpilogue::obstacle(problem, registers(problem, kernel));
+  }
 
   ConvResults(const Problem& problem, const Machine& machine, Kernel kernel)
-      : image_(problem.outputs[0]), epilogue_(problem, machine, registers(problem, kernel)), copies_(&transpose_kernels(machine.isa)) {}
+      : image_(problem.outputs[0]),
+        epilogue_(problem, machine, registers(problem, kernel)),
+        copies_(&transpose_kernels(machine.isa)) {}
 
   const Image& image() const { return image_; }
   bool staged() const { return image_.channel_stride != 1; }
@@ -31,7 +35,9 @@ class ConvResults {
   /// Where a kernel is to write a box: in the output, or if that is staged, in `buffer`.
   Pixels target(const Arguments& arguments, const Box& box, Range channels, float* buffer) const;
   /// The floats that such a buffer needs.
-  Index buffer_floats(const PerAxis& largest, Index channels) const { return staged() ? volume(largest) * spread_pitch(channels) : 0; }
+  Index buffer_floats(const PerAxis& largest, Index channels) const {
+    return staged() ? volume(largest) * spread_pitch(channels) : 0;
+  }
   /// `bias` is that of channel 0, or null.
   Finish finish(const Arguments& arguments, const float* bias, const Box& box, Index channel) const {
     return epilogue_.finish(arguments, bias ? bias + channel : nullptr, image_.offset(box, channel));

@@ -1,9 +1,9 @@
 // The data gradient of any convolution, as the exact transpose of the direct algorithm.
 //
-// Each pixel of the output's gradient is multiplied by a row of taps, and the result, those taps' channels side by side,
-// is added where the forward pass read them. So a stride inserts no zeros, and three channels under seven taps fill 21
-// lanes. A task owns a box of the result, sums into a buffer whose rows have room for what overhangs, and takes only the
-// rows of taps that land in its box.
+// Each pixel of the output's gradient is multiplied by a row of taps, and the result, those taps' channels side by
+// side, is added where the forward pass read them. So a stride inserts no zeros, and three channels under seven taps
+// fill 21 lanes. A task owns a box of the result, sums into a buffer whose rows have room for what overhangs, and takes
+// only the rows of taps that land in its box.
 #include <cstring>
 
 #include "cpu/plans/contraction.hpp"
@@ -35,40 +35,48 @@ class ScatterConv final : public Plan {
         source_(problem.inputs[0]),
         filter_(problem.inputs[1], geometry),
         blocks_(ceil_div(geometry.input_channels, most_block_channels)),
-        block_channels_(blocks_ == 1 ? geometry.input_channels : round_up(ceil_div(geometry.input_channels, blocks_), line_floats)),
+        block_channels_(blocks_ == 1 ? geometry.input_channels
+                                     : round_up(ceil_div(geometry.input_channels, blocks_), line_floats)),
         joined_taps_(width().dilation == 1 ? width().kernel : 1),
         contraction_(machine, joined_taps_ * block_channels_),
         results_(problem, machine, ConvResults::Kernel::only_sums),
         slice_floats_(geometry.output_channels * contraction_.padded_columns()),
         slices_(geometry.taps() / joined_taps_),
-        weights_(problem, scratch_, "scatter", {}, checked_multiply(geometry.groups * blocks_ * slices_, slice_floats_)) {
+        weights_(problem, scratch_, "scatter", {},
+                 checked_multiply(geometry.groups * blocks_ * slices_, slice_floats_)) {
     const PerAxis inputs = sizes_of(geometry, &ConvAxis::input);
     const Index l2_floats = machine.l2_bytes / Index{sizeof(float)};
     // Overhanging columns are folded back by the task that has the whole row.
     const Index least = geometry.border != Border::zeros && width().padded() ? inputs[width_axis] : 1;
-    const Index most_rows = std::max(least, most_pixels_that_fit(inputs, 16 * most_task_rows, [&](const PerAxis& box) {
-      const Index sources = volume(source_sizes(box));
-      return sources <= 64 || volume(box) * block_channels_ + sources * geometry.output_channels <= l2_floats * 2 / 5;
-    }));
-    const double density = static_cast<double>(geometry.product(&ConvAxis::output)) / static_cast<double>(volume(inputs));
+    const Index most_rows =
+        std::max(least, most_pixels_that_fit(inputs, 16 * most_task_rows, [&](const PerAxis& box) {
+                   const Index sources = volume(source_sizes(box));
+                   return sources <= 64 ||
+                          volume(box) * block_channels_ + sources * geometry.output_channels <= l2_floats * 2 / 5;
+                 }));
+    const double density =
+        static_cast<double>(geometry.product(&ConvAxis::output)) / static_cast<double>(volume(inputs));
     const auto cut_rows = [&](Index most) { return BoxGrid(inputs, std::max(most, least)).cut(); };
     const auto task_cycles = [&](Index pixels, Index /*blocks*/) {
       const auto rows = static_cast<Index>(static_cast<double>(pixels) * density) + 1;
       return static_cast<double>(slices_ * slice_floats_) * (contraction_.cycles_per_element(rows) + fetch_cycles / 2) +
              fetch_cycles * static_cast<double>(rows * geometry.output_channels + pixels * block_channels_);
     };
-    grid_ = choose_grid({geometry.groups, volume(inputs), most_rows, blocks_, 1, cut_rows, task_cycles}, machine.threads());
+    grid_ =
+        choose_grid({geometry.groups, volume(inputs), most_rows, blocks_, 1, cut_rows, task_cycles}, machine.threads());
     boxes_ = BoxGrid(inputs, std::max(grid_.most_rows, least));
 
     PerAxis extents = boxes_.largest();
-    const Index overhang = std::max(width().position(width().output - 1, width().kernel - 1) + 1 - width().input, width().padding);
+    const Index overhang =
+        std::max(width().position(width().output - 1, width().kernel - 1) + 1 - width().input, width().padding);
     margin_ = std::max<Index>(extents[width_axis] < inputs[width_axis] ? width().span() - 1 : overhang, 0);
     extents[width_axis] += 2 * margin_;
     sum_strides_ = dense_strides(extents, block_channels_);
     const PerAxis sources = source_sizes(boxes_.largest());
     const int workers = grid_.shared ? machine.threads() : 1;
     sums_ = scratch_.add(checked_multiply(extents[0], sum_strides_[0]), workers);
-    if (source_.channel_stride != 1) staged_source_ = scratch_.add(volume(sources) * spread_pitch(geometry.output_channels), workers);
+    if (source_.channel_stride != 1)
+      staged_source_ = scratch_.add(volume(sources) * spread_pitch(geometry.output_channels), workers);
     most_rows_ = volume(sources);
     most_lines_ = sources[0] * sources[1] * sources[2];
     tables_ = scratch_.add<Index>(2 * (most_rows_ + most_lines_), workers);
@@ -76,7 +84,8 @@ class ScatterConv final : public Plan {
 
   void run(const Arguments& arguments) const override {
     const float* packed = weights_.get(arguments, [&](const float* weights, float* to) { pack(weights, to); });
-    run_tasks(machine_, grid_.tasks, grid_.shared, [&](Index task, int worker) { run_task(arguments, packed, task, worker); });
+    run_tasks(machine_, grid_.tasks, grid_.shared,
+              [&](Index task, int worker) { run_task(arguments, packed, task, worker); });
   }
   void prepare() const override {
     weights_.prepare([&](const float* weights, float* to) { pack(weights, to); });
@@ -92,7 +101,8 @@ class ScatterConv final : public Plan {
 
   PerAxis source_sizes(const PerAxis& box) const {
     PerAxis sizes;
-    for (int axis = 0; axis < pixel_axes; ++axis) sizes[axis] = most_outputs_reaching(geometry_.axes[axis], box[axis], geometry_.border);
+    for (int axis = 0; axis < pixel_axes; ++axis)
+      sizes[axis] = most_outputs_reaching(geometry_.axes[axis], box[axis], geometry_.border);
     return sizes;
   }
 
@@ -107,32 +117,38 @@ class ScatterConv final : public Plan {
   void pack(const float* weights, float* packed) const {
     const Index tasks = geometry_.groups * blocks_ * slices_;
     const Index depth = geometry_.output_channels;
-    run_tasks(machine_, tasks, worth_sharing(fetch_cycles * static_cast<double>(tasks * slice_floats_)), [&](Index task, int /*worker*/) {
-      const Range channels = block_of(geometry_.input_channels, block_channels_, task / slices_ % blocks_);
-      const PerAxis tap = tap_of(task % slices_);
-      const float* from = weights + task / slices_ / blocks_ * filter_.group_stride + channels.begin * filter_.input_stride;
-      for (int axis = 1; axis < pixel_axes; ++axis) from += tap[axis] * filter_.tap_strides[axis];
-      float* slice = packed + task * slice_floats_;
-      if (joined_taps_ * channels.size() != contraction_.padded_columns()) std::fill_n(slice, slice_floats_, 0.0F);
-      // Each piece lies within one tap and one panel.
-      for (Index column = 0; column < contraction_.columns();) {
-        const Index panel = column / contraction_.panel_width();
-        const Range columns = contraction_.columns_of({panel, panel + 1});
-        const Index channel = column % block_channels_;
-        const Index count = std::min(columns.end - column, block_channels_ - channel);
-        transpose_kernels(machine_.isa).copy_matrix(
-            {from + column / block_channels_ * filter_.tap_strides[width_axis] + channel * filter_.input_stride, filter_.output_stride, filter_.input_stride},
-            {slice + columns.begin * depth + column - columns.begin, contraction_.width_of(panel), 1}, depth,
-            std::min(count, channels.size() - channel));
-        column += count;
-      }
-    });
+    run_tasks(
+        machine_, tasks, worth_sharing(fetch_cycles * static_cast<double>(tasks * slice_floats_)),
+        [&](Index task, int /*worker*/) {
+          const Range channels = block_of(geometry_.input_channels, block_channels_, task / slices_ % blocks_);
+          const PerAxis tap = tap_of(task % slices_);
+          const float* from =
+              weights + task / slices_ / blocks_ * filter_.group_stride + channels.begin * filter_.input_stride;
+          for (int axis = 1; axis < pixel_axes; ++axis) from += tap[axis] * filter_.tap_strides[axis];
+          float* slice = packed + task * slice_floats_;
+          if (joined_taps_ * channels.size() != contraction_.padded_columns()) std::fill_n(slice, slice_floats_, 0.0F);
+          // Each piece lies within one tap and one panel.
+          for (Index column = 0; column < contraction_.columns();) {
+            const Index panel = column / contraction_.panel_width();
+            const Range columns = contraction_.columns_of({panel, panel + 1});
+            const Index channel = column % block_channels_;
+            const Index count = std::min(columns.end - column, block_channels_ - channel);
+            transpose_kernels(machine_.isa)
+                .copy_matrix(
+                    {from + column / block_channels_ * filter_.tap_strides[width_axis] + channel * filter_.input_stride,
+                     filter_.output_stride, filter_.input_stride},
+                    {slice + columns.begin * depth + column - columns.begin, contraction_.width_of(panel), 1}, depth,
+                    std::min(count, channels.size() - channel));
+            column += count;
+          }
+        });
   }
 
   void run_task(const Arguments& arguments, const float* packed, Index task, int worker) const {
     // Small weights are shared by all; large ones are better divided among the cores than read by each.
     const Index parts = geometry_.groups * blocks_;
-    const bool weights_outermost = parts * slices_ * slice_floats_ > geometry_.product(&ConvAxis::output) * geometry_.output_channels;
+    const bool weights_outermost =
+        parts * slices_ * slice_floats_ > geometry_.product(&ConvAxis::output) * geometry_.output_channels;
     const Index part = weights_outermost ? task / boxes_.count() : task % parts;
     const Box box = boxes_.box(weights_outermost ? task % boxes_.count() : task / parts);
     const Index group = part / blocks_;
@@ -142,16 +158,20 @@ class ScatterConv final : public Plan {
     std::memset(buffer, 0, static_cast<std::size_t>(box[0].size() * sum_strides_[0]) * sizeof(float));
     const Pixels sums{buffer + margin_ * block_channels_, sum_strides_};
     Box reach;
-    for (int axis = 0; axis < pixel_axes; ++axis) reach[axis] = outputs_reaching(geometry_.axes[axis], box[axis], geometry_.border);
+    for (int axis = 0; axis < pixel_axes; ++axis)
+      reach[axis] = outputs_reaching(geometry_.axes[axis], box[axis], geometry_.border);
     if (std::ranges::none_of(reach, &Range::empty) && geometry_.output_channels > 0) {
       Pixels source{arguments.input(0) + source_.offset(reach, group * geometry_.output_channels), source_.strides};
       if (source_.channel_stride != 1) {
-        const Pixels staged{staged_source_.in(arguments, worker), dense_strides(sizes_of(reach), spread_pitch(geometry_.output_channels))};
-        source_.staged(sizes_of(reach), geometry_.output_channels, staged.strides).copy_in(source.data, staged.data, transpose_kernels(machine_.isa));
+        const Pixels staged{staged_source_.in(arguments, worker),
+                            dense_strides(sizes_of(reach), spread_pitch(geometry_.output_channels))};
+        source_.staged(sizes_of(reach), geometry_.output_channels, staged.strides)
+            .copy_in(source.data, staged.data, transpose_kernels(machine_.isa));
         source = staged;
       }
       for (Index slice = 0; slice < slices_; ++slice) {
-        add_slice(source, reach, tap_of(slice), packed + (part * slices_ + slice) * slice_floats_, sums, box, tables_.in(arguments, worker));
+        add_slice(source, reach, tap_of(slice), packed + (part * slices_ + slice) * slice_floats_, sums, box,
+                  tables_.in(arguments, worker));
       }
       if (geometry_.border != Border::zeros && width().padded()) fold_margins(sums, box);
     }
@@ -189,7 +209,8 @@ class ScatterConv final : public Plan {
     Index rows = 0;
     for (Index w = 0; w < reach[width_axis].size(); ++w) {
       const Index a_offset = w * source.strides[width_axis];
-      const Index c_offset = (width().position(reach[width_axis].begin + w, tap[width_axis]) - box[width_axis].begin) * block_channels_;
+      const Index c_offset =
+          (width().position(reach[width_axis].begin + w, tap[width_axis]) - box[width_axis].begin) * block_channels_;
       for (Index line = 0; line < lines; ++line, ++rows) {
         a_rows[rows] = a_lines[line] + a_offset;
         c_rows[rows] = c_lines[line] + c_offset;
@@ -250,7 +271,8 @@ class ScatterConv final : public Plan {
 Planned plan_conv_scatter(const Problem& problem, const Machine& machine) {
   if (!all_f32(problem)) return "it is for f32";
   if (const char* why = ConvResults::obstacle(problem, ConvResults::Kernel::only_sums)) return why;
-  return std::make_unique<ScatterConv>(problem, machine, conv_geometry(conv_options_of(problem), problem.inputs[2].shape, problem.inputs[1].shape));
+  return std::make_unique<ScatterConv>(
+      problem, machine, conv_geometry(conv_options_of(problem), problem.inputs[2].shape, problem.inputs[1].shape));
 }
 
 }  // namespace ranvier::detail::cpu

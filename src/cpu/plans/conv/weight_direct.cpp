@@ -2,8 +2,8 @@
 //
 // The rows of the product are taps and input channels, its columns output channels, and the sum runs over pixels: one
 // segment for each row of a box of outputs. A task keeps a block of the gradient in L2 while boxes pass through L1. If
-// the weights make too few blocks, the boxes are cut into slices whose sums are added afterwards. Boxes and slices depend
-// on the shapes alone, and so does the order of every sum.
+// the weights make too few blocks, the boxes are cut into slices whose sums are added afterwards. Boxes and slices
+// depend on the shapes alone, and so does the order of every sum.
 #include <bit>
 
 #include "cpu/plans/contraction.hpp"
@@ -32,17 +32,23 @@ class WeightDirect final : public Plan {
         window_(geometry, Image(problem.inputs[1]), boxes_.largest(), spread_pitch(blocks_.channels), true),
         pitch_(spread_pitch(blocks_.panels * contraction_.panel_width())),
         block_floats_(round_up(geometry.taps() * blocks_.channels * pitch_, line_floats)),
-        taps_inside_(geometry.taps() > 1 && std::abs(filter_.input_stride) > std::abs(filter_.tap_strides[width_axis])) {
+        taps_inside_(geometry.taps() > 1 &&
+                     std::abs(filter_.input_stride) > std::abs(filter_.tap_strides[width_axis])) {
     const Index pixels = geometry.product(&ConvAxis::output);
     // Even a short sum is cut in two if nothing else can be.
-    const Index most_slices = std::max<Index>(pixels / least_slice_pixels, block_count() == 1 && boxes_.count() > 1 ? 2 : 1);
-    slices_ = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(std::min(most_slices, ceil_div(wanted_tasks, block_count())))));
-    shared_ = worth_sharing(static_cast<double>(block_count() * block_floats_) * (static_cast<double>(pixels) / static_cast<double>(2 * contraction_.lanes()) + fetch_cycles));
+    const Index most_slices =
+        std::max<Index>(pixels / least_slice_pixels, block_count() == 1 && boxes_.count() > 1 ? 2 : 1);
+    slices_ = static_cast<Index>(
+        std::bit_floor(static_cast<std::uint64_t>(std::min(most_slices, ceil_div(wanted_tasks, block_count())))));
+    shared_ =
+        worth_sharing(static_cast<double>(block_count() * block_floats_) *
+                      (static_cast<double>(pixels) / static_cast<double>(2 * contraction_.lanes()) + fetch_cycles));
     const int workers = shared_ ? machine.threads() : 1;
     window_buffer_ = scratch_.add(window_.buffer_floats(), workers);
     panel_buffer_ = scratch_.add(most_box_pixels * contraction_.panel_width(), workers);
     tables_ = scratch_.add<Index>(2 * geometry.taps() * blocks_.channels, workers);
-    sums_ = slices_ == 1 ? scratch_.add(block_floats_, workers) : scratch_.add(checked_multiply(block_count() * slices_, block_floats_));
+    sums_ = slices_ == 1 ? scratch_.add(block_floats_, workers)
+                         : scratch_.add(checked_multiply(block_count() * slices_, block_floats_));
   }
 
   void run(const Arguments& arguments) const override {
@@ -61,9 +67,10 @@ class WeightDirect final : public Plan {
       float* sums = sums_.in(arguments) + range.begin * line_floats;
       tile_kernels(machine_.isa).sum_parts(sums, floats, slices_, sums, range.size() * line_floats);
     });
-    run_tasks(machine_, block_count(), worth_sharing(fetch_cycles * static_cast<double>(floats)), [&](Index task, int /*worker*/) {
-      write(arguments, block_at(task), sums_.in(arguments) + task * block_floats_);
-    });
+    run_tasks(machine_, block_count(), worth_sharing(fetch_cycles * static_cast<double>(floats)),
+              [&](Index task, int /*worker*/) {
+                write(arguments, block_at(task), sums_.in(arguments) + task * block_floats_);
+              });
   }
   std::string kernel() const override { return "direct"; }
   Index scratch_bytes() const override { return scratch_.bytes(); }
@@ -81,13 +88,14 @@ class WeightDirect final : public Plan {
     Range panels;
   };
 
-  /// Blocks take a third of L2. A block stages the input once for all its columns and packs the output's gradient once for
-  /// all its rows, so the side along which less is copied per product is the one to cut.
+  /// Blocks take a third of L2. A block stages the input once for all its columns and packs the output's gradient once
+  /// for all its rows, so the side along which less is copied per product is the one to cut.
   Blocks choose_blocks() const {
     const Index room = machine_.l2_bytes / Index{sizeof(float)} / 3;
     const Index width = contraction_.panel_width();
     Blocks blocks{geometry_.input_channels, 1, contraction_.panel_count(), 1};
-    while (geometry_.taps() * blocks.channels * blocks.panels * width > room && (blocks.channels > 1 || blocks.panels > 1)) {
+    while (geometry_.taps() * blocks.channels * blocks.panels * width > room &&
+           (blocks.channels > 1 || blocks.panels > 1)) {
       if (blocks.panels == 1 || (blocks.channels > blocks.panels * width / 2 && blocks.channels > line_floats)) {
         const Index half = ceil_div(blocks.channels, 2);
         blocks.channels = half > line_floats ? round_up(half, line_floats) : half;
@@ -103,11 +111,13 @@ class WeightDirect final : public Plan {
   Index block_count() const { return geometry_.groups * blocks_.channel_parts * blocks_.panel_parts; }
   Block block_at(Index index) const {
     const Index row = index / blocks_.panel_parts;
-    return {row / blocks_.channel_parts, block_of(geometry_.input_channels, blocks_.channels, row % blocks_.channel_parts),
+    return {row / blocks_.channel_parts,
+            block_of(geometry_.input_channels, blocks_.channels, row % blocks_.channel_parts),
             even_part(contraction_.panel_count(), blocks_.panel_parts, index % blocks_.panel_parts)};
   }
 
-  /// The distance between the rows of a block's sums, which lie in the order of the weight's own, for taps and channels.
+  /// The distance between the rows of a block's sums, which lie in the order of the weight's own, for taps and
+  /// channels.
   Index tap_pitch(const Block& block) const { return taps_inside_ ? pitch_ : block.channels.size() * pitch_; }
   Index channel_pitch() const { return taps_inside_ ? geometry_.taps() * pitch_ : pitch_; }
 
@@ -116,9 +126,11 @@ class WeightDirect final : public Plan {
     Index* const a_rows = tables_.in(arguments, worker);
     Index* const c_rows = a_rows + rows;
     list_pixels(sizes_of(geometry_, &ConvAxis::kernel), window_.tap_steps(), c_rows);
-    for (Index row = 0; row < rows; ++row) a_rows[row] = c_rows[row / block.channels.size()] + row % block.channels.size();
+    for (Index row = 0; row < rows; ++row)
+      a_rows[row] = c_rows[row / block.channels.size()] + row % block.channels.size();
     for (Index tap = 0, row = 0; tap < geometry_.taps(); ++tap) {
-      for (Index channel = 0; channel < block.channels.size(); ++channel) c_rows[row++] = tap * tap_pitch(block) + channel * channel_pitch();
+      for (Index channel = 0; channel < block.channels.size(); ++channel)
+        c_rows[row++] = tap * tap_pitch(block) + channel * channel_pitch();
     }
     std::fill_n(sums, block_floats_, 0.0F);
 
@@ -132,19 +144,23 @@ class WeightDirect final : public Plan {
       const PerAxis& steps = window_.output_steps();
       PerAxis lines = sizes;
       Index depth = std::exchange(lines[width_axis], 1);
-      for (int axis = width_axis - 1; axis >= 0 && (lines[axis] == 1 || steps[axis] == depth * steps[width_axis]); --axis) {
+      for (int axis = width_axis - 1; axis >= 0 && (lines[axis] == 1 || steps[axis] == depth * steps[width_axis]);
+           --axis) {
         depth *= std::exchange(lines[axis], 1);
       }
       std::array<Index, most_box_pixels> segments;
       list_pixels(lines, steps, segments.data());
-      const float* input = window_.read(arguments.input(1), box, {first_input + block.channels.begin, first_input + block.channels.end},
-                                        window_buffer_.in(arguments, worker), copies);
+      const float* input =
+          window_.read(arguments.input(1), box, {first_input + block.channels.begin, first_input + block.channels.end},
+                       window_buffer_.in(arguments, worker), copies);
 
       for (Index panel = block.panels.begin; panel < block.panels.end; ++panel) {
         const Range columns = contraction_.columns_of({panel, panel + 1});
         contraction_.clear_padding(volume(sizes), panel, panel_buffer);
         grad_output_.staged(sizes, columns.size(), dense_strides(sizes, contraction_.width_of(panel)))
-            .copy_in(arguments.input(0) + grad_output_.offset(box, block.group * geometry_.output_channels + columns.begin), panel_buffer, copies);
+            .copy_in(
+                arguments.input(0) + grad_output_.offset(box, block.group * geometry_.output_channels + columns.begin),
+                panel_buffer, copies);
         float* c = sums + (panel - block.panels.begin) * contraction_.panel_width();
         contraction_.multiply({.a = input,
                                .a_rows = a_rows,
@@ -167,10 +183,13 @@ class WeightDirect final : public Plan {
     StagedBox box;
     box.add_axis(columns.size(), filter_.output_stride, 1);
     if (taps_inside_) box.add_axis(block.channels.size(), filter_.input_stride, channel_pitch());
-    for (int axis = 1; axis < pixel_axes; ++axis) box.add_axis(geometry_.axes[axis].kernel, filter_.tap_strides[axis], strides[axis]);
+    for (int axis = 1; axis < pixel_axes; ++axis)
+      box.add_axis(geometry_.axes[axis].kernel, filter_.tap_strides[axis], strides[axis]);
     if (!taps_inside_) box.add_axis(block.channels.size(), filter_.input_stride, channel_pitch());
-    box.copy_out(sums, arguments.output() + block.group * filter_.group_stride + columns.begin * filter_.output_stride +
-                           block.channels.begin * filter_.input_stride, transpose_kernels(machine_.isa));
+    box.copy_out(sums,
+                 arguments.output() + block.group * filter_.group_stride + columns.begin * filter_.output_stride +
+                     block.channels.begin * filter_.input_stride,
+                 transpose_kernels(machine_.isa));
   }
 
   const Machine& machine_;
@@ -198,7 +217,8 @@ class WeightDirect final : public Plan {
 Planned plan_conv_weight_direct(const Problem& problem, const Machine& machine) {
   if (!all_f32(problem)) return "it is for f32";
   if (!problem.epilogue.empty() || problem.accumulate) return "a pass over the weights is too cheap to be worth fusing";
-  return std::make_unique<WeightDirect>(problem, machine, conv_geometry(conv_options_of(problem), problem.inputs[1].shape, problem.inputs[2].shape));
+  return std::make_unique<WeightDirect>(
+      problem, machine, conv_geometry(conv_options_of(problem), problem.inputs[1].shape, problem.inputs[2].shape));
 }
 
 }  // namespace ranvier::detail::cpu

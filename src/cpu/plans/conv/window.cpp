@@ -49,13 +49,15 @@ Window::Runs Window::runs_of(int axis, Index outputs) const {
   return per_tap_[axis] ? Runs{along.kernel, outputs, along.stride} : Runs{1, spanned(along, outputs), 1};
 }
 
-const float* Window::read(const float* input, const Box& box, Range channels, float* buffer, const TransposeKernels& copies) const {
+const float* Window::read(const float* input, const Box& box, Range channels, float* buffer,
+                          const TransposeKernels& copies) const {
   input += channels.begin * image_.channel_stride;
   if (staged_ && !plain_) {
     stage(0, input, box, channels.size(), buffer, copies);
     return buffer;
   }
-  for (int axis = 0; axis < pixel_axes; ++axis) input += geometry_.axes[axis].position(box[axis].begin, 0) * image_.strides[axis];
+  for (int axis = 0; axis < pixel_axes; ++axis)
+    input += geometry_.axes[axis].position(box[axis].begin, 0) * image_.strides[axis];
   if (!staged_) return input;
   StagedBox whole;
   for (int axis = 0; axis < pixel_axes; ++axis) {
@@ -67,7 +69,8 @@ const float* Window::read(const float* input, const Box& box, Range channels, fl
   return buffer;
 }
 
-void Window::stage(int axis, const float* from, const Box& box, Index channels, float* to, const TransposeKernels& copies) const {
+void Window::stage(int axis, const float* from, const Box& box, Index channels, float* to,
+                   const TransposeKernels& copies) const {
   const ConvAxis& along = geometry_.axes[axis];
   const Runs runs = runs_of(axis, box[axis].size());
   const Index from_stride = image_.strides[axis];
@@ -80,10 +83,13 @@ void Window::stage(int axis, const float* from, const Box& box, Index channels, 
                                   {to + place * to_stride, to_stride, 1}, count, channels);
       }
       for (Index i = 0; i < count; ++i) {
-        stage(axis + 1, from + (source + i * runs.step) * from_stride, box, channels, to + (place + i) * to_stride, copies);
+        stage(axis + 1, from + (source + i * runs.step) * from_stride, box, channels, to + (place + i) * to_stride,
+              copies);
       }
     };
-    const auto steps_to = [&](Index position) { return runs.step == 1 ? position - first : ceil_div(position - first, runs.step); };
+    const auto steps_to = [&](Index position) {
+      return runs.step == 1 ? position - first : ceil_div(position - first, runs.step);
+    };
     const Index begin = std::clamp<Index>(steps_to(0), 0, runs.length);
     const Index end = std::clamp<Index>(steps_to(along.input), begin, runs.length);
     if (end > begin) copy(begin, first + begin * runs.step, end - begin);

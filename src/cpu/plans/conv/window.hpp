@@ -22,18 +22,20 @@ class Window {
   const PerAxis& tap_steps() const { return tap_steps_; }
 
   /// The first of `channels` at the first tap of the box's first output.
-  const float* read(const float* input, const Box& box, Range channels, float* buffer, const TransposeKernels& copies) const;
+  const float* read(const float* input, const Box& box, Range channels, float* buffer,
+                    const TransposeKernels& copies) const;
 
  private:
-  /// Along one axis the buffer holds every position that the windows span or, where stride or dilation leave most of those
-  /// unread, a run of positions for each tap.
+  /// Along one axis the buffer holds every position that the windows span or, where stride or dilation leave most of
+  /// those unread, a run of positions for each tap.
   struct Runs {
     Index count;
     Index length;
     Index step;
   };
   Runs runs_of(int axis, Index outputs) const;
-  void stage(int axis, const float* from, const Box& box, Index channels, float* to, const TransposeKernels& copies) const;
+  void stage(int axis, const float* from, const Box& box, Index channels, float* to,
+             const TransposeKernels& copies) const;
 
   ConvGeometry geometry_;
   Image image_;
