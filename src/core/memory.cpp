@@ -30,6 +30,8 @@ std::size_t MemoryPool::bytes_of_class(std::size_t size_class) {
   return ((size_class - shift * classes_per_doubling + 1) << shift) * cache_line_bytes;
 }
 
+// The allocator is never called with the lock held, because it may come back: to ask for the usage, or to free tensors
+// as a garbage collector does when memory runs short.
 Block MemoryPool::allocate(Index bytes) {
   Block block;
   if (bytes == 0) return block;
@@ -37,28 +39,35 @@ Block MemoryPool::allocate(Index bytes) {
   block.size_class_ = class_of(static_cast<std::size_t>(bytes));
   const std::size_t size = bytes_of_class(block.size_class_);
 
-  const std::lock_guard lock(mutex_);
-  std::vector<std::byte*>& spare = cached_[block.size_class_];
-  if (spare.empty()) {
-    block.data_ = static_cast<std::byte*>(obtain(size));
-  } else {
+  std::unique_lock lock(mutex_);
+  if (limit_ != 0 && size > limit_ - usage_.in_use) {
+    fail(ErrorCode::out_of_memory, "{} more bytes would pass the engine's memory limit of {}, with {} in use", size,
+         limit_, usage_.in_use);
+  }
+  usage_.in_use += size;  // Before the memory exists, so that two threads cannot both take the last of the limit.
+  if (std::vector<std::byte*>& spare = cached_[block.size_class_]; !spare.empty()) {
     block.data_ = spare.back();
     spare.pop_back();
     usage_.cached -= size;
+  } else {
+    std::size_t most_cached = std::max(usage_.peak, least_cache_bytes);
+    if (limit_ != 0) most_cached = std::min(most_cached, limit_ - usage_.in_use);
+    lock.unlock();
+    try {
+      shrink_cache_to(most_cached);
+      block.data_ = static_cast<std::byte*>(obtain(size));
+    } catch (...) {
+      lock.lock();
+      usage_.in_use -= size;
+      throw;
+    }
+    lock.lock();
   }
-  usage_.in_use += size;
   usage_.peak = std::max(usage_.peak, usage_.in_use);
   return block;
 }
 
 void* MemoryPool::obtain(std::size_t bytes) {
-  if (limit_ != 0 && bytes > limit_ - usage_.in_use) {
-    fail(ErrorCode::out_of_memory, "{} more bytes would pass the engine's memory limit of {}, with {} in use", bytes,
-         limit_, usage_.in_use);
-  }
-  shrink_cache_to(std::max(usage_.peak, least_cache_bytes));
-  if (limit_ != 0) shrink_cache_to(limit_ - usage_.in_use - bytes);
-
   const auto attempt = [&]() -> void* {
     try {
       return allocator_.allocate(bytes, cache_line_bytes);
@@ -67,11 +76,13 @@ void* MemoryPool::obtain(std::size_t bytes) {
     }
   };
   void* memory = attempt();
-  if (!memory && usage_.cached > 0) {
+  if (!memory && usage().cached > 0) {
     shrink_cache_to(0);
     memory = attempt();
   }
-  if (!memory) fail(ErrorCode::out_of_memory, "could not allocate {} bytes, with {} in use", bytes, usage_.in_use);
+  if (!memory) {
+    fail(ErrorCode::out_of_memory, "could not allocate {} bytes, with {} in use", bytes, usage().in_use - bytes);
+  }
   if (reinterpret_cast<std::uintptr_t>(memory) % cache_line_bytes != 0) {
     allocator_.release(memory, bytes);
     fail(ErrorCode::invalid_argument, "the engine's allocator returned memory that is not aligned to {} bytes",
@@ -82,22 +93,27 @@ void* MemoryPool::obtain(std::size_t bytes) {
 
 void MemoryPool::give_back(std::byte* data, std::size_t size_class) noexcept {
   const std::size_t size = bytes_of_class(size_class);
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   usage_.in_use -= size;
   try {
     cached_[size_class].push_back(data);
     usage_.cached += size;
   } catch (const std::bad_alloc&) {
+    lock.unlock();
     allocator_.release(data, size);
   }
 }
 
 void MemoryPool::shrink_cache_to(std::size_t bytes) {
+  std::unique_lock lock(mutex_);
   for (std::size_t size_class = cached_.size(); usage_.cached > bytes && size_class-- > 0;) {
     for (std::vector<std::byte*>& spare = cached_[size_class]; !spare.empty() && usage_.cached > bytes;) {
-      allocator_.release(spare.back(), bytes_of_class(size_class));
+      std::byte* data = spare.back();
       spare.pop_back();
       usage_.cached -= bytes_of_class(size_class);
+      lock.unlock();
+      allocator_.release(data, bytes_of_class(size_class));
+      lock.lock();
     }
   }
 }
@@ -107,9 +123,6 @@ MemoryUsage MemoryPool::usage() const {
   return usage_;
 }
 
-void MemoryPool::release_cached() {
-  const std::lock_guard lock(mutex_);
-  shrink_cache_to(0);
-}
+void MemoryPool::release_cached() { shrink_cache_to(0); }
 
 }  // namespace ranvier::detail

@@ -10,6 +10,17 @@ namespace {
 
 thread_local const Queue* running_queue = nullptr;
 
+void report_unseen(const Device& device, const std::exception_ptr& error) noexcept try {
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception& known) {
+    device.log(LogLevel::warning, format("a stream ended with an error that nobody waited for: {}", known.what()));
+  } catch (...) {
+    device.log(LogLevel::warning, "a stream ended with an exception that nobody waited for");
+  }
+} catch (...) {  // NOLINT(bugprone-empty-catch): the log threw, and a destructor has nobody to tell.
+}
+
 }  // namespace
 
 std::shared_ptr<Queue> Queue::start(const Engine& engine) {
@@ -126,16 +137,10 @@ void Queue::close() {
   work_arrived_.notify_one();
   if (running_queue == this) return thread_.detach();  // One of the stream's own functions held its last copy.
   thread_.join();
-  const std::lock_guard lock(mutex_);
-  if (!error_) return;
-  try {
-    std::rethrow_exception(error_);
-  } catch (const std::exception& error) {
-    device_of(engine_).log(LogLevel::warning,
-                           format("a stream ended with an error that nobody waited for: {}", error.what()));
-  } catch (...) {
-    device_of(engine_).log(LogLevel::warning, "a stream ended with an exception that nobody waited for");
-  }
+  std::unique_lock lock(mutex_);
+  const std::exception_ptr error = error_;
+  lock.unlock();  // The log may read a tensor that this stream wrote.
+  if (error) report_unseen(device_of(engine_), error);
 }
 
 void Queue::Work::run(Device& device) const {

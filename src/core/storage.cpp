@@ -1,5 +1,7 @@
 #include "core/storage.hpp"
 
+#include <algorithm>
+
 #include "base/format.hpp"
 #include "core/device.hpp"
 #include "core/queue.hpp"
@@ -9,21 +11,43 @@ namespace ranvier::detail {
 Storage::Storage(const Engine& engine, Index bytes)
     : engine_(engine), block_(device_of(engine).memory().allocate(bytes)), begin_(block_.data()), bytes_(bytes) {}
 
-void Storage::set_writer(Event writer) {
+void Storage::set_writer(Event event) {
   const std::lock_guard lock(mutex_);
-  writer_ = std::move(writer);
+  Writer writer{std::move(event), Queue::running_here()};
+  const auto in_same_queue = [&](const Writer& other) {
+    return Access::impl(other.event) == Access::impl(writer.event);
+  };
+  if (in_same_queue(writer_)) {
+    // Two threads may get here in the opposite order to their work's.
+    if (Access::ticket(writer_.event) < Access::ticket(writer.event)) writer_ = std::move(writer);
+  } else {
+    std::erase_if(other_writers_, [&](const Writer& other) { return in_same_queue(other) || other.event.done(); });
+    if (!writer_.event.done()) other_writers_.push_back(std::move(writer_));
+    writer_ = std::move(writer);
+  }
   has_writer_.store(true, std::memory_order_release);
 }
 
 void Storage::wait_for_queued_writer() {
-  // To a function in a stream, the last writer may be work that is queued behind it.
-  if (Queue::running_here()) return;
+  // Work in a stream waits only for what that stream's own functions queued. Any other writer may be behind it.
+  const Queue* const here = Queue::running_here();
+  const auto wait_for = [here](const Writer& writer) {
+    if (!here || writer.queued_from == here) writer.event.wait();
+  };
   std::unique_lock lock(mutex_);
-  const Event writer = writer_;
+  const Writer last = writer_;
+  const std::vector<Writer> others = other_writers_;
   lock.unlock();
-  writer.wait();
+  std::ranges::for_each(others, wait_for);
+  wait_for(last);
+  if (here) return;
+
   lock.lock();
-  if (writer_.done() && Access::ticket(writer_) == Access::ticket(writer)) has_writer_.store(false);
+  if (Access::impl(writer_.event) == Access::impl(last.event) &&
+      Access::ticket(writer_.event) == Access::ticket(last.event)) {
+    other_writers_.clear();
+    has_writer_.store(false);
+  }
 }
 
 void Storage::require_written() const {

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <ranvier/stream.hpp>
 #include <ranvier/tensor.hpp>
+#include <vector>
 
 #include "core/access.hpp"
 #include "core/memory.hpp"
@@ -26,10 +27,10 @@ class Storage {
   Index bytes() const { return bytes_; }
 
   /// Notes the queued work that will write this memory.
-  void set_writer(Event writer);
+  void set_writer(Event event);
   /// Notes that the work which was to give this memory its first values failed or was skipped, or that it has them now.
   void set_unwritten(bool unwritten) { unwritten_.store(unwritten, std::memory_order_relaxed); }
-  /// Waits for the last queued writer, and throws its stream's error if nobody has seen that yet.
+  /// Waits for each stream's last writer, and throws that stream's error if nobody has seen that yet.
   void wait_for_writer() {
     if (has_writer_.load(std::memory_order_acquire)) wait_for_queued_writer();
   }
@@ -37,6 +38,12 @@ class Storage {
   void require_written() const;
 
  private:
+  struct Writer {
+    Event event;
+    /// The queue whose function queued this work, or null if the host did.
+    const Queue* queued_from = nullptr;
+  };
+
   void wait_for_queued_writer();
 
   Engine engine_;  // Before the block, whose pool it keeps alive.
@@ -48,7 +55,8 @@ class Storage {
   std::atomic<bool> has_writer_{false};
   std::atomic<bool> unwritten_{false};
   std::mutex mutex_;
-  Event writer_;
+  Writer writer_;
+  std::vector<Writer> other_writers_;  // The last of each other stream, which may be writing another view.
 };
 
 struct TensorState {
