@@ -17,6 +17,10 @@ ConvGeometry conv_geometry(const Conv& options, const Dims& input, const Dims& w
   const int rank = input.size();
   require(rank >= 3 && rank <= 5, "input {} must be [N,C,...] with 1, 2 or 3 spatial axes", input);
   require(weight.size() == rank, "weight {} must have {} dimensions, like input {}", weight, rank, input);
+  require(options.border >= Border::zeros && options.border <= Border::circular,
+          "border must be zeros, reflect, replicate or circular, but is {}", static_cast<int>(options.border));
+  require(options.algorithm == ConvAlgorithm::automatic || options.algorithm == ConvAlgorithm::direct,
+          "algorithm must be automatic or direct, but is {}", static_cast<int>(options.algorithm));
   const Index groups = options.groups;
   require(groups >= 1, "groups is {}, but must be at least 1", groups);
   require(weight[0] == open_dim || weight[0] % groups == 0,

@@ -25,6 +25,9 @@ Dims random_shape(Random& random) {
 
 void infer_copy(const Copy& options, Specs inputs, SpecList& outputs) {
   const TensorSpec& input = inputs[0];
+  const Layout layout = options.layout.value_or(Layout::contiguous);
+  require(layout == Layout::contiguous || layout == Layout::channels_last,
+          "layout must be contiguous or channels_last, but is {}", static_cast<int>(layout));
   outputs.push_back(options.layout ? spec_in(*options.layout, input.dtype, input.shape) : spec_like(input));
 }
 

@@ -89,6 +89,11 @@ TEST(Reshape, CopiesOnlyWhenNoViewWillDo) {
   EXPECT_THROW(Tensor().to(Layout::contiguous), Error);
 }
 
+TEST(Copy, RejectsALayoutThatDoesNotExist) {
+  expect_error(ErrorCode::invalid_argument, "layout must be contiguous or channels_last, but is 2",
+               [] { copy(Tensor::zeros({2}), {static_cast<Layout>(2)}); });
+}
+
 TEST(Concat, StaysChannelsLastWhenAnAxisOfSizeOneHidesIt) {
   const auto last = [](const Dims& shape) { return Tensor::zeros(shape, DType::f32, Layout::channels_last); };
   EXPECT_TRUE(concat({last({2, 1, 4, 5}), last({2, 3, 4, 5})}, {.axis = 1}).has_layout(Layout::channels_last));

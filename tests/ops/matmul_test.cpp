@@ -1,0 +1,100 @@
+#include "ops/contractions.hpp"
+
+namespace ranvier {
+namespace {
+
+using namespace expectations;
+
+TEST(Matmul, TakesAVectorAsARowOnTheLeftAndAColumnOnTheRight) {
+  on_every_isa([] {
+    const Tensor matrix = Tensor::from_values<float>({1, 2, 3, 4}, {2, 2});
+    const Tensor vector = Tensor::from_values<float>({1, 10}, {2});
+    EXPECT_EQ(matmul(vector, matrix).to_vector(), (Floats{31, 42}));
+    EXPECT_EQ(matmul(matrix, vector).to_vector(), (Floats{21, 43}));
+    EXPECT_EQ(matmul(matrix, vector).shape(), Dims{2});
+    EXPECT_EQ(matmul(vector, vector).rank(), 0);
+  });
+}
+
+TEST(Matmul, OverNoTermsIsZeroOrTheBias) {
+  on_every_isa([] {
+    const Tensor a = Tensor::empty({16, 0});
+    const Tensor y = Tensor::full({16, 16}, not_a_number);
+    EXPECT_EQ(call(Matmul{}, {a, a.transpose()}, {y})[0].to_vector(), Floats(256, 0));
+    EXPECT_EQ(matmul(a, a.transpose(), Tensor::full({16}, 7)).to_vector(), Floats(256, 7));
+    EXPECT_EQ(matmul(a.transpose(), y).shape(), (Dims{0, 16}));
+  });
+}
+
+TEST(Matmul, KeepsANanInItsRowEvenAgainstZeros) {
+  on_every_isa([] {
+    const Tensor a = small_integers({7, 9});
+    a.data<float>()[2 * 9 + 8] = not_a_number;
+    const Floats y = matmul(a, Tensor::zeros({9, 19})).to_vector();
+    for (std::size_t i = 0; i < y.size(); ++i) ASSERT_EQ(y[i] != y[i], i / 19 == 2) << i;
+  });
+}
+
+TEST(Matmul, IgnoresTheStridesOfAxesOfSizeOne) {
+  on_every_isa([] {
+    const Tensor plain = small_integers({1, 1, 16});
+    const Tensor odd = plain.as_strided({1, 1, 16}, {5, 1, 1});
+    const Primitive layer(Engine(), Matmul{}, {.constants = {small_integers({16, 8})}});
+    EXPECT_EQ(layer({odd})[0].to_vector(), layer({plain})[0].to_vector());
+    EXPECT_EQ(layer.explain({odd.spec()}).kernel, layer.explain({plain.spec()}).kernel);
+  });
+}
+
+TEST(Matmul, TakesTransposesGapsRepeatsAndReversedAxes) {
+  on_every_isa([] {
+    const Dims shape{19, 19};
+    std::vector<Tensor> views{small_integers({19}).broadcast_to(shape)};
+    for (const Dims& strides : {Dims{1, 19}, Dims{23, 1}, Dims{40, 2}, Dims{-19, -1}}) {
+      views.push_back(small_integers(shape, strides));
+    }
+    for (const Tensor& a : views) {
+      for (const Tensor& b : views) expect_exact(Matmul{}, {a, b, a});
+      expect_exact(Matmul{}, {a, a}, small_integers(shape, Dims{-1, 21}));
+    }
+  });
+}
+
+TEST(Matmul, ReachesOffsetsBeyond32Bits) {
+  on_every_isa([] {
+    for (int axis = 0; axis < 3; ++axis) {
+      const Tensor a = far_apart({3, 3, 3}, Layout::contiguous, axis);
+      expect_exact(Matmul{}, {a, a, a}, far_apart({3, 3, 3}, Layout::contiguous, axis));
+    }
+  });
+}
+
+TEST(Matmul, RepeatsItsBitsOverAStaleOutput) {
+  on_every_isa([] {
+    const Tensor a = scale(small_integers({50, 700}), {.scale = 0.37});
+    const Tensor y = Tensor::full({50, 50}, not_a_number);
+    const Floats expected = matmul(a, a.transpose()).to_vector();
+    for (int i = 0; i < 10; ++i) ASSERT_EQ(call(Matmul{}, {a, a.transpose()}, {y})[0].to_vector(), expected);
+  });
+}
+
+TEST(Matmul, NamesWhatIsWrongAndLeavesTheOutputAlone) {
+  const Tensor a = small_integers({3, 3});
+  const Tensor y = Tensor::full({3, 3}, 7);
+  const auto rejects = [&](const std::string& words, TensorList inputs) {
+    expect_error(ErrorCode::invalid_argument, words, [&] { call(Matmul{}, inputs, {y}); });
+  };
+  rejects("matmul: a [3,3] has 3 columns, but b [4,3] has 4 rows", {a, Tensor::empty({4, 3})});
+  rejects("each needs at least one dimension", {a, Tensor::empty({})});
+  rejects("a [2,3,3] and b [4,3,3] cannot be broadcast", {Tensor::empty({2, 3, 3}), Tensor::empty({4, 3, 3})});
+  rejects("bias [2] cannot be broadcast to the result, which is [3,3]", {a, a, Tensor::empty({2})});
+  rejects("b is required", {a});
+  rejects("output overlaps b", {a, y.transpose()});
+  expect_error(ErrorCode::invalid_argument, "overlaps itself",
+               [&] { call(Matmul{}, {a, a}, {y.select(0, 0).broadcast_to({3, 3})}); });
+  expect_error(ErrorCode::invalid_type, "b [3,3] is i8, but must be f32 like a",
+               [&] { call(Matmul{}, {a, Tensor::empty({3, 3}, DType::i8)}, {y}); });
+  EXPECT_EQ(y.to_vector(), Floats(9, 7));
+}
+
+}  // namespace
+}  // namespace ranvier
