@@ -33,3 +33,7 @@ if(RANVIER_BUILD_EXAMPLES)
   set_tests_properties(training PROPERTIES ENVIRONMENT RANVIER_STRICT=1
     PASS_REGULAR_EXPRESSION "test accuracy 0\\.(8[7-9]|9)" SKIP_REGULAR_EXPRESSION "is missing")
 endif()
+
+add_test(NAME op_reference WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND sh -c
+  "\"$0\" | diff -u docs/ops.md - || ! echo 'docs/ops.md is stale: run scripts/write-op-reference'"
+  $<TARGET_FILE:op_reference>)

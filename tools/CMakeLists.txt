@@ -1,4 +1,5 @@
 add_subdirectory(check)
+add_subdirectory(reference)
 
 # All of the command but `main`, so that tests and other front ends can call it.
 file(GLOB sources CONFIGURE_DEPENDS command.cpp bench/*.cpp machine/*.cpp)
