@@ -1,0 +1,28 @@
+# The Python package. In a build tree it is importable with PYTHONPATH=<build>/python.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+if(NOT nanobind_DIR)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+find_package(nanobind 3 CONFIG REQUIRED)
+
+set(package_dir ${PROJECT_BINARY_DIR}/python/ranvier)
+file(GLOB sources CONFIGURE_DEPENDS extension/*.cpp)
+nanobind_add_module(ranvier_python NB_STATIC NB_DOMAIN ranvier NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+# The command is linked in too, so that the wheel holds one copy of the library.
+target_link_libraries(ranvier_python PRIVATE ranvier_command)
+target_compile_options(ranvier_python PRIVATE $<$<CONFIG:Release>:-O2>)
+target_link_options(ranvier_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
+# Nearly all of the compile time is in nanobind's headers, so they are read once.
+set_target_properties(ranvier_python PROPERTIES
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package_dir} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+if(SKBUILD)
+  install(TARGETS ranvier_python LIBRARY DESTINATION ranvier COMPONENT python)
+else()
+  file(GLOB package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ranvier ranvier/*.py* ranvier/py.typed)
+  file(MAKE_DIRECTORY ${package_dir})
+  foreach(name IN LISTS package_files)
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ranvier/${name} ${package_dir}/${name} SYMBOLIC COPY_ON_ERROR)
+  endforeach()
+endif()

@@ -1,0 +1,24 @@
+// The parts of the module, in the order in which they are added to it.
+#pragma once
+
+#include "convert.hpp"
+
+namespace ranvier::python {
+
+void bind_engine(nb::module_& module);
+void bind_stream(nb::module_& module);
+void bind_tensor(nb::module_& module);
+void bind_indexing(nb::class_<Tensor>& tensor);
+void bind_operators(nb::class_<Tensor>& tensor);
+void bind_ops(nb::module_& module);
+void bind_primitive(nb::module_& module);
+
+/// The stream inside a `ranvier.Stream`.
+const Stream& to_stream(nb::handle value, std::string_view what);
+
+/// The tensors of `out=`: None, one tensor, or a sequence of tensors and Nones.
+std::vector<Tensor> to_outputs(nb::handle out, std::string_view op);
+/// None, a Tensor or a tuple of them. A Tensor that was given in `out` is returned itself.
+nb::object to_result(std::vector<Tensor> results, nb::handle out);
+
+}  // namespace ranvier::python

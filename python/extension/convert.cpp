@@ -1,0 +1,62 @@
+#include "convert.hpp"
+
+namespace ranvier::python {
+
+void wrong_type(std::string_view what, std::string_view expected, nb::handle found) {
+  throw Error(ErrorCode::invalid_type,
+              std::string(what) + " must be " + std::string(expected) + ", not " + nb::inst_name(found).c_str());
+}
+
+nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+std::int64_t to_integer(nb::handle value, std::string_view what) {
+  if (PyBool_Check(value.ptr()) || PyIndex_Check(value.ptr()) == 0) wrong_type(what, "an integer", value);
+  int overflow = 0;
+  const std::int64_t integer = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+  if (overflow != 0) throw Error(ErrorCode::invalid_argument, std::string(what) + " does not fit in 64 bits");
+  if (integer == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return integer;
+}
+
+Dims to_dims(nb::handle value, std::string_view what) {
+  if (!is_sequence(value)) return to_integer(value, what);
+  Dims dims;
+  for (const nb::handle item : value) dims.push_back(to_integer(item, what));
+  return dims;
+}
+
+nb::tuple to_tuple(std::span<const std::int64_t> values) {
+  nb::list list;
+  for (const std::int64_t value : values) list.append(value);
+  return nb::tuple(list);
+}
+
+Layout to_layout(std::string_view name) {
+  if (name == "contiguous") return Layout::contiguous;
+  if (name == "channels_last") return Layout::channels_last;
+  throw Error(ErrorCode::invalid_argument,
+              "layout is '" + std::string(name) + "', but must be one of contiguous, channels_last");
+}
+
+Tensor try_tensor(nb::handle value, const std::optional<Engine>& engine) {
+  if (Tensor* tensor = nullptr; nb::try_cast(value, tensor, false) && tensor != nullptr) return *tensor;
+  if (is_numpy_array(value)) return from_numpy(value, engine);
+  if (nb::hasattr(value.type(), "__dlpack__")) return from_dlpack(value, engine);
+  return {};
+}
+
+Tensor to_operand(nb::handle value, std::string_view op, std::string_view operand) {
+  if (value.is_none()) return {};
+  const auto what = [&] { return std::string(op) + ": " + std::string(operand); };
+  try {
+    if (Tensor tensor = try_tensor(value); tensor.defined()) return tensor;
+  } catch (const Error& error) {
+    throw Error(error.code(), what() + ": " + error.what());
+  }
+  wrong_type(what(), "a Tensor, a NumPy array or a DLPack tensor", value);
+}
+
+}  // namespace ranvier::python

@@ -1,0 +1,51 @@
+// Python's values as the library's, and back. A value of the wrong type throws an error that names it by `what`.
+#pragma once
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include <ranvier/ranvier.hpp>
+
+#include "interpreter.hpp"
+
+namespace ranvier::python {
+
+[[noreturn]] void wrong_type(std::string_view what, std::string_view expected, nb::handle found);
+/// Takes over the result of a function of Python's C interface, or throws its error.
+nb::object checked(PyObject* result);
+
+/// A list or a tuple.
+inline bool is_sequence(nb::handle value) { return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr()); }
+/// Anything with `__index__` but a bool.
+std::int64_t to_integer(nb::handle value, std::string_view what);
+/// An integer, or a sequence of them.
+Dims to_dims(nb::handle value, std::string_view what);
+nb::tuple to_tuple(std::span<const std::int64_t> values);
+Layout to_layout(std::string_view name);
+
+/// A view of a Tensor, a NumPy array or a DLPack tensor; absent if `value` is none of those.
+Tensor try_tensor(nb::handle value, const std::optional<Engine>& engine = {});
+/// The same for an operand of an op, where None is an absent tensor and anything else an error.
+Tensor to_operand(nb::handle value, std::string_view op, std::string_view operand);
+
+// numpy.cpp
+
+/// One of the library's names, such as "bf16", or whatever `numpy.dtype` accepts.
+DType to_dtype(nb::handle value);
+nb::object numpy_dtype(DType dtype);
+bool is_numpy_array(nb::handle value);
+/// A Python or NumPy real number.
+bool is_number(nb::handle value);
+Tensor from_numpy(nb::handle array, const std::optional<Engine>& engine);
+/// A new tensor from numbers or nested lists. Without a dtype, Python's floats become f32.
+Tensor from_numbers(nb::handle values, DType dtype, const std::optional<Engine>& engine = {});
+/// A view, once the tensor's last writer has run.
+nb::object to_numpy(const Tensor& tensor);
+
+// dlpack.cpp
+
+Tensor from_dlpack(nb::handle producer, const std::optional<Engine>& engine);
+void bind_dlpack(nb::class_<Tensor>& tensor);
+
+}  // namespace ranvier::python

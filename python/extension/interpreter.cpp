@@ -1,0 +1,132 @@
+#include "interpreter.hpp"
+
+#include <atomic>
+#include <chrono>
+#include <ranvier/error.hpp>
+#include <thread>
+#include <utility>
+
+namespace ranvier::python {
+namespace {
+
+std::atomic<bool> closed{false};
+std::atomic<int> visitors{0};
+
+/// While one is admitted, the interpreter does not go on to exit.
+class Visit {
+ public:
+  Visit() noexcept {
+    ++visitors;
+    admitted_ = !closed;
+  }
+  ~Visit() { --visitors; }
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+  bool admitted() const noexcept { return admitted_; }
+
+ private:
+  bool admitted_;
+};
+
+/// A reference that was dropped without the GIL. The list has no lock, which a fork could leave held.
+struct Orphan {
+  PyObject* object;
+  Orphan* next;
+};
+std::atomic<Orphan*> orphans{nullptr};
+
+/// An orphan may hold the last reference to a stream, whose end waits for work that may in turn wait for this thread.
+thread_local bool called_by_library = false;
+
+int release_orphans(void* /*unused*/) {
+  for (Orphan* next = orphans.exchange(nullptr); next != nullptr;) {
+    const std::unique_ptr<Orphan> orphan(std::exchange(next, next->next));
+    Py_DECREF(orphan->object);
+  }
+  return 0;
+}
+
+void drop(PyObject* object) noexcept {
+  if (closed) return;
+  if (PyGILState_Check() != 0) {
+    Py_DECREF(object);
+    return;
+  }
+  const Visit visit;
+  auto* orphan = visit.admitted() ? new (std::nothrow) Orphan{object, nullptr} : nullptr;
+  if (orphan == nullptr) return;
+  Orphan* first = orphans.load();
+  do {
+    orphan->next = first;
+  } while (!orphans.compare_exchange_weak(first, orphan));
+  if (first == nullptr) Py_AddPendingCall(release_orphans, nullptr);
+}
+
+/// A Python exception on its way through the library. Unlike nanobind's, it never needs the GIL.
+class Raised : public std::runtime_error {
+ public:
+  explicit Raised(const nb::python_error& error) : std::runtime_error(error.what()), value_(share(error.value())) {}
+  void raise() const { PyErr_SetObject(nb::handle(value_.get()).type().ptr(), value_.get()); }
+
+ private:
+  std::shared_ptr<PyObject> value_;
+};
+
+PyObject* exception_for(ErrorCode code) {
+  if (code == ErrorCode::invalid_type) return PyExc_TypeError;
+  if (code == ErrorCode::out_of_memory) return PyExc_MemoryError;
+  return code == ErrorCode::internal ? PyExc_RuntimeError : PyExc_ValueError;
+}
+
+}  // namespace
+
+WithoutGil::~WithoutGil() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    // An exiting interpreter ends a daemon thread by unwinding it, which would abort the process from here.
+    while (true) std::this_thread::sleep_for(std::chrono::hours(1));
+  }
+  if (orphans.load(std::memory_order_relaxed) != nullptr && !called_by_library) release_orphans(nullptr);
+}
+
+std::shared_ptr<PyObject> share(nb::handle object) { return {object.inc_ref().ptr(), drop}; }
+
+bool call_python(const std::function<void()>& body) {
+  const Visit visit;
+  if (!visit.admitted()) return false;
+  struct Entry {
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool nested = std::exchange(called_by_library, true);
+    ~Entry() {
+      called_by_library = nested;
+      PyGILState_Release(state);
+    }
+  } const entry;
+  try {
+    body();
+  } catch (const nb::python_error& error) {
+    throw Raised(error);
+  }
+  return true;
+}
+
+void close_interpreter() {
+  closed = true;
+  const WithoutGil released;
+  while (visitors > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+void translate_errors() {
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*unused*/) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Raised& raised) {
+      raised.raise();
+    } catch (const Error& error) {
+      PyErr_SetString(exception_for(error.code()), error.what());
+    }
+  });
+}
+
+}  // namespace ranvier::python

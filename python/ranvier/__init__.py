@@ -1,0 +1,37 @@
+"""Deep-learning primitives, forward and backward.
+
+Every op is a function here, such as `conv` or `layer_norm_backward`; `op_names()` lists them. They take Tensors, NumPy
+arrays and DLPack tensors without a copy. `Primitive` binds an op to constant weights and an epilogue, and a `Stream`
+runs work in the background.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ranvier import _core
+from ranvier._core import Engine as Engine
+from ranvier._core import Event as Event
+from ranvier._core import Explanation as Explanation
+from ranvier._core import MemoryUsage as MemoryUsage
+from ranvier._core import Op as Op
+from ranvier._core import Primitive as Primitive
+from ranvier._core import Stream as Stream
+from ranvier._core import Tensor as Tensor
+from ranvier._core import TensorSpec as TensorSpec
+from ranvier._core import asarray as asarray
+from ranvier._core import empty as empty
+from ranvier._core import from_dlpack as from_dlpack
+from ranvier._core import full as full
+from ranvier._core import op_names as op_names
+from ranvier._core import zeros as zeros
+from ranvier._ops import *  # noqa: F403
+from ranvier._types import DTypeLike as DTypeLike
+from ranvier._types import TensorLike as TensorLike
+
+__version__: str = _core.version
+
+
+def _restore(array: np.ndarray[Any, Any]) -> Tensor:
+    """Makes the result of `pickle` and `copy`, which owns its memory."""
+    return asarray(np.array(array))
