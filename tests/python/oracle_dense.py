@@ -1,0 +1,250 @@
+"""PyTorch's counterparts of the ops that have no window. Where an op has no backward op, its gradient is composed."""
+
+import math
+
+import numpy as np
+import ranvier
+import torch
+from oracle_draws import backward, leaf
+from torch.nn import functional
+
+
+def expect_sum_to(draw, gradient, their_input):
+    """The gradient of an input that was broadcast is summed back to its shape."""
+    gradient = gradient if isinstance(gradient, np.ndarray) else gradient.numpy()
+    shape = tuple(their_input.shape)
+    axes = [axis for axis in range(-gradient.ndim, 0) if -axis > len(shape) or shape[axis] == 1]
+    terms = math.sqrt(gradient.size / their_input.numel()) * max(np.abs(gradient).mean(), 0.3)
+    total = ranvier.sum(gradient, axes=axes).numpy() if axes else gradient
+    draw.expect_close(total.reshape(shape), their_input.grad, terms)
+
+
+def relu(draw):
+    shape = draw.shape()
+    x = draw.integers(shape, -1, 1, draw.dtype) if draw.chance(0.3) else draw.floats(shape)
+    x[draw.numbers.random(x.shape) < 0.05] = draw.choice([np.nan, np.inf, -np.inf])
+    their_x = leaf(x)
+    y = torch.relu(their_x)
+    dy = backward(draw, y)
+    ours = ranvier.relu(x)
+    draw.expect_equal(ours, y)
+    draw.expect_equal(ranvier.relu_backward(dy, draw.choice([ours, x])), their_x.grad)
+
+
+def broadcast_pair(draw):
+    shape = draw.shape()
+    return draw.floats(draw.broadcastable_to(shape)), draw.floats(draw.broadcastable_to(shape))
+
+
+def add(draw):
+    a, b = broadcast_pair(draw)
+    their_a, their_b = leaf(a), leaf(b)
+    y = their_a + their_b
+    dy = backward(draw, y)
+    draw.expect_close(ranvier.add(a, b), y)
+    expect_sum_to(draw, dy, their_a)
+    expect_sum_to(draw, dy, their_b)
+
+
+def multiply(draw):
+    a, b = broadcast_pair(draw)
+    their_a, their_b = leaf(a), leaf(b)
+    y = their_a * their_b
+    dy = backward(draw, y)
+    draw.expect_close(ranvier.multiply(a, b), y)
+    expect_sum_to(draw, ranvier.multiply(dy, b), their_a)
+    expect_sum_to(draw, ranvier.multiply(dy, a), their_b)
+
+
+def scale(draw):
+    x = draw.floats(draw.shape())
+    factor = draw.floats(draw.choice([[], [1]])) if draw.chance() else None
+    multiple = {"scale": draw.uniform(-2, 2)} if factor is None else {}
+    options = draw.options(bias=draw.choice([0.0, draw.uniform(-1, 1)]), bias_after_scale=draw.chance(), **multiple)
+    their_x = leaf(x)
+    s = multiple["scale"] if factor is None else leaf(factor).reshape(())
+    y = s * their_x + options["bias"] if options["bias_after_scale"] else s * (their_x + options["bias"])
+    dy = backward(draw, y)
+    draw.expect_close(ranvier.scale(x, factor, **options), y, abs(options["bias"]))
+    draw.expect_close(ranvier.scale(dy, factor, **multiple), their_x.grad)
+
+
+def copy(draw):
+    dtype = draw.choice([draw.dtype, np.float16, np.int8, np.int32, np.int64])
+    x = draw.integers(draw.shape(most_rank=5), -128, 127, dtype)
+    layouts = {"contiguous": torch.contiguous_format}
+    if x.ndim in (4, 5):
+        layouts["channels_last"] = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
+    layout = draw.choice([None, *layouts])
+    ours = ranvier.copy(x, **draw.options(layout=layout)).numpy()
+    draw.expect_equal(ours, leaf(x))
+    assert ours.dtype == x.dtype
+    assert layout is None or torch.from_numpy(ours).is_contiguous(memory_format=layouts[layout])
+
+
+def concat(draw):
+    shape = draw.shape(least_rank=1)
+    axis = draw.randrange(-len(shape), len(shape))
+    parts = []
+    for _ in range(draw.randint(1, 5)):
+        shape[axis] = draw.choice([0, draw.size(), draw.size()])
+        parts.append(draw.floats(shape))
+    draw.expect_equal(ranvier.concat(parts, **draw.options(axis=axis)), torch.cat([leaf(x) for x in parts], axis))
+
+
+def sum_(draw):
+    x = draw.floats(draw.shape())
+    axes = draw.axes(x.ndim) if x.ndim and draw.chance(0.8) else []
+    options = draw.options(axes=axes, keep_dims=draw.chance())
+    y = leaf(x).sum(axes or None, options["keep_dims"])
+    draw.expect_close(ranvier.sum(x, **options), y, 0.5 * math.sqrt(x.size / y.numel()))
+
+
+def matmul(draw):
+    m, k, n = draw.size(), draw.size(), draw.size()
+    batch = [draw.randint(1, 3) for _ in range(draw.randint(0, 2))]
+    a = draw.floats([k] if draw.chance(0.15) else [*draw.broadcastable_to(batch), m, k])
+    b = draw.floats([k] if draw.chance(0.15) else [*draw.broadcastable_to(batch), k, n])
+    their_a, their_b = leaf(a), leaf(b)
+    y = their_a @ their_b
+    bias = draw.floats(draw.broadcastable_to(y.shape)) if draw.chance() else None
+    their_bias = leaf(bias)
+    y = y if bias is None else y + their_bias
+    dy = backward(draw, y)
+    draw.expect_close(ranvier.matmul(a, b, bias), y, 0.3 * math.sqrt(k))
+    if bias is not None:
+        expect_sum_to(draw, dy, their_bias)
+
+    if b.ndim == 1:
+        b, dy = b[:, None], dy[..., None]
+    if a.ndim == 1:
+        a, dy = a[None], dy[..., None, :]
+    expect_sum_to(draw, ranvier.matmul(dy, b.swapaxes(-1, -2)), their_a)
+    grad_b = ranvier.matmul(a.swapaxes(-1, -2), dy).numpy()
+    expect_sum_to(draw, grad_b[..., 0] if their_b.dim() == 1 else grad_b, their_b)
+
+
+def quantized_operand(draw, shape, lines, scaled):
+    """The values, the scale and the zero point."""
+    dtype = draw.choice([np.int8, np.uint8])
+    values, zero_point = (
+        draw.integers(sizes, np.iinfo(dtype).min, np.iinfo(dtype).max, dtype)
+        for sizes in (shape, draw.choice([[], [1], [lines]]))
+    )
+    factor = draw.floats(draw.choice([[], [1], [lines]]), 0.002, 0.02)
+    return values, factor if scaled and draw.chance(0.8) else None, zero_point if draw.chance() else None
+
+
+def dequantized(values, factor, zero_point, line_shape):
+    real = leaf(values).double()
+    if zero_point is not None:
+        real = real - leaf(zero_point).reshape(line_shape)
+    return real if factor is None else real * leaf(factor).reshape(line_shape)
+
+
+def quantized_matmul(draw):
+    """ONNX's QLinearMatMul and MatMulInteger, which are products of dequantised operands."""
+    m, k, n = draw.size(), draw.size(), draw.size()
+    batch = [draw.randint(1, 3) for _ in range(draw.randint(0, 2))]
+    output_dtype = draw.choice(["f32", "f32", "i32", "i8", "u8"])
+    a, a_scale, a_zero_point = quantized_operand(draw, [*draw.broadcastable_to(batch), m, k], m, output_dtype != "i32")
+    b, b_scale, b_zero_point = quantized_operand(draw, [*draw.broadcastable_to(batch), k, n], n, output_dtype != "i32")
+    y = dequantized(a, a_scale, a_zero_point, (-1, 1)) @ dequantized(b, b_scale, b_zero_point, (-1,))
+    inputs = {"a_scale": a_scale, "a_zero_point": a_zero_point, "b_scale": b_scale, "b_zero_point": b_zero_point}
+    if output_dtype != "i32" and draw.chance():
+        inputs["bias"] = draw.floats(draw.broadcastable_to(y.shape))
+        y = y + leaf(inputs["bias"])
+    if output_dtype in ("i8", "u8"):
+        limits = np.iinfo(np.int8 if output_dtype == "i8" else np.uint8)
+        # The largest results saturate.
+        inputs["output_scale"] = np.array((y.abs().max().item() + 1) / 200, np.float32)
+        inputs["output_zero_point"] = draw.integers([], limits.min, limits.max, limits.dtype)
+
+    ours = ranvier.quantized_matmul(a, b, **inputs, **draw.options(output_dtype=output_dtype)).numpy()
+    if output_dtype == "f32":
+        draw.expect_close(ours, y, 1.0 if "bias" in inputs else 0.0)
+    elif output_dtype == "i32":
+        draw.expect_equal(ours, y)
+    else:
+        steps = y.detach() / inputs["output_scale"].item()
+        expected = (steps.round() + inputs["output_zero_point"].item()).clamp(limits.min, limits.max)
+        # Within f32's rounding of a tie, either neighbour is right.
+        near_tie = (steps - steps.floor() - 0.5).abs() < 1e-4
+        excused = near_tie & ((leaf(ours) - expected).abs() == 1)
+        draw.expect_equal(ours, torch.where(excused, leaf(ours), expected))
+
+
+def layer_norm(draw):
+    shape = draw.shape(least_rank=1)
+    axes = draw.axes(len(shape)) if draw.chance() else list(range(-draw.randint(1, len(shape)), 0))
+    ascending = sorted(axis % len(shape) for axis in axes)
+    sizes = [shape[axis] for axis in ascending]
+    x = draw.floats(shape, -1, 3)
+    weight, bias = (draw.floats(sizes) if draw.chance(0.7) else None for _ in range(2))
+    options = draw.options(axes=axes, epsilon=draw.choice([1e-5, 1e-2]))
+
+    their_x = leaf(x)
+    their_weight = leaf(np.ones(sizes) if weight is None else weight)
+    their_bias = leaf(np.zeros(sizes) if bias is None else bias)
+    last = list(range(-len(axes), 0))
+    moved = torch.native_layer_norm(
+        their_x.movedim(ascending, last), sizes, their_weight, their_bias, options["epsilon"]
+    )
+    y, their_mean, their_inverse = (result.movedim(last, ascending) for result in moved)
+    dy = backward(draw, y)
+
+    # The difference from the mean is rounded at the size of x, then magnified by the inverse deviation.
+    gain = max(their_inverse.max().item(), 1.0)
+    group_sum = math.sqrt(x.size / math.prod(sizes))
+    output, mean, inverse = ranvier.layer_norm(x, weight, bias, **options)
+    draw.expect_close(output, y, 0.1 * gain)
+    draw.expect_close(mean, their_mean, 1.0)
+    draw.expect_close(inverse, their_inverse)
+    grad_x, grad_weight, grad_bias = ranvier.layer_norm_backward(dy, x, mean, inverse, weight, **options)
+    draw.expect_close(grad_x, their_x.grad, 0.1 * gain**2 if math.prod(sizes) > 1 else gain)
+    draw.expect_close(grad_weight, their_weight.grad, 0.1 * gain * group_sum)
+    draw.expect_close(grad_bias, their_bias.grad, 0.5 * group_sum)
+
+
+def cross_entropy(draw):
+    classes = draw.size()
+    samples = [draw.randint(1, 9), *(draw.randint(1, 6) for _ in range(draw.choice([0, 0, 1, 2])))]
+    spread = draw.choice([1, 10, 200])
+    logits = draw.floats([samples[0], classes, *samples[1:]], -spread, spread)
+    labels = draw.integers(samples, 0, classes - 1, draw.choice([np.int32, np.int64]))
+    options = draw.options(reduction=draw.choice(["mean", "sum", "none"]), ignore_label=draw.choice([-100, 0, 255]))
+    labels[draw.numbers.random(labels.shape) < draw.choice([0, 0, 0.3, 0.3, 1])] = options["ignore_label"]
+
+    their_logits = leaf(logits)
+    loss = functional.cross_entropy(
+        their_logits, leaf(labels), reduction=options["reduction"], ignore_index=options["ignore_label"]
+    )
+    dy = None
+    if draw.chance():
+        dy = backward(draw, loss)
+    else:
+        loss.sum().backward()
+    # Near certainty, both results are a difference from 1.
+    draw.expect_close(ranvier.cross_entropy(logits, labels, **options), loss, 0.1)
+    draw.expect_close(ranvier.cross_entropy_backward(dy, logits, labels, **options), their_logits.grad, 0.02)
+
+
+def sgd(draw):
+    options = draw.options(momentum=draw.choice([0.0, 0.9]), weight_decay=draw.choice([0.0, 0.1]))
+    parameters = [draw.floats(draw.shape()) for _ in range(draw.randint(1, 4))]
+    with_velocities = options["momentum"] > 0 or draw.chance()
+    velocities = [[draw.floats(p.shape, 0, 0) for p in parameters]] if with_velocities else []
+    theirs = [leaf(parameter) for parameter in parameters]
+    optimizer = torch.optim.SGD(theirs, **options)
+    for _ in range(3):
+        learning_rate = np.array(draw.uniform(0.01, 0.5), np.float32)
+        optimizer.param_groups[0]["lr"] = learning_rate.item()
+        gradients = [backward(draw, parameter) for parameter in theirs]
+        optimizer.step()
+        optimizer.zero_grad()
+        ranvier.sgd(learning_rate, parameters, gradients, *velocities, **options)
+    ranvier.Stream.current().wait()  # NumPy does not know that its arrays are being written.
+    for i, parameter in enumerate(theirs):
+        draw.expect_close(parameters[i], parameter, 0.5)
+        if options["momentum"] > 0:
+            draw.expect_close(velocities[0][i], optimizer.state[parameter]["momentum_buffer"], 0.5)

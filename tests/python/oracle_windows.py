@@ -1,0 +1,158 @@
+"""PyTorch's counterparts of convolution and pooling, forward and backward."""
+
+import math
+
+import numpy as np
+import ranvier
+import torch
+from oracle_draws import backward, leaf
+from torch.nn import functional
+
+# Of inputs from -1 to 1, the usual size of one product.
+PRODUCT = 0.3
+
+
+def pad(x, before, after, mode="constant", value=None):
+    return functional.pad(
+        x, [side for pair in zip(before[::-1], after[::-1], strict=True) for side in pair], mode, value
+    )
+
+
+def spans_of(kernel, dilation):
+    return [(taps - 1) * step + 1 for taps, step in zip(kernel, dilation, strict=True)]
+
+
+def conv_padding(draw, sizes, spans, stride):
+    """Our options for a padding, and what they come to before and after each axis."""
+    rank = len(sizes)
+    kind = draw.choice(["even", "even", "uneven", "same"])
+    if kind == "same":
+        # ONNX's SAME_UPPER, since PyTorch has "same" only without a stride.
+        totals = [
+            max((math.ceil(size / step) - 1) * step + span - size, 0)
+            for size, span, step in zip(sizes, spans, stride, strict=True)
+        ]
+        return {"same_padding": True}, [total // 2 for total in totals], [total - total // 2 for total in totals]
+    before = draw.per_axis(rank, draw.choice([0, 0, -2]), 3)
+    if kind == "even":
+        return {"padding": before}, before, before
+    after = draw.per_axis(rank, -2, 3)
+    return {"padding": before, "padding_end": after}, before, after
+
+
+def conv(draw):
+    rank = draw.choice([1, 2, 2, 2, 3])
+    border = draw.choice(["zeros", "zeros", "zeros", "reflect", "replicate", "circular"])
+    while True:
+        sizes = [draw.randint(1, [40, 14, 7][rank - 1]) for _ in range(rank)]
+        kernel = draw.per_axis(rank, 1, 4)
+        stride, dilation = (draw.per_axis(rank, 1, draw.choice([1, 3])) for _ in range(2))
+        if rank == 2 and draw.chance(0.2):  # The commonest in models, for which there are kernels of their own.
+            kernel, stride, dilation = [draw.choice([1, 3, 3])] * 2, [1, 1], [1, 1]
+        spans = spans_of(kernel, dilation)
+        padding, before, after = conv_padding(draw, sizes, spans, stride)
+        if all(
+            size + first + last >= span and (border in ("zeros", "replicate") or max(first, last) < size)
+            for size, span, first, last in zip(sizes, spans, before, after, strict=True)
+        ):
+            break
+    groups = draw.choice([1, 1, 1, 2, 3, 17])
+    inputs, outputs = (draw.randint(1, draw.choice([1, 4, 40 // groups])) for _ in range(2))
+    x = draw.floats([draw.randint(1, 3), groups * inputs, *sizes])
+    w = draw.floats([groups * outputs, inputs, *kernel])
+    b = draw.floats([groups * outputs]) if draw.chance() else None
+    algorithm = draw.choice(["automatic", "direct"])
+    options = draw.options(
+        stride=stride, dilation=dilation, groups=groups, border=border, algorithm=algorithm, **padding
+    )
+
+    their_x, their_w, their_b = leaf(x), leaf(w), leaf(b)
+    convolve = getattr(functional, f"conv{rank}d")
+    if border == "zeros" and "same_padding" in padding and max(stride) == 1:
+        y = convolve(their_x, their_w, their_b, 1, "same", dilation, groups)
+    elif border == "zeros" and before == after and min(before) >= 0:
+        y = convolve(their_x, their_w, their_b, stride, before, dilation, groups)
+    else:
+        # A border is made from the whole input, and cropping comes after.
+        sides = np.array([before, after])
+        filled = pad(their_x, *sides.clip(min=0).tolist(), "constant" if border == "zeros" else border)
+        y = convolve(pad(filled, *sides.clip(max=0).tolist()), their_w, their_b, stride, 0, dilation, groups)
+    dy = backward(draw, y)
+
+    draw.expect_close(ranvier.conv(x, w, b, **options), y, PRODUCT)
+    draw.expect_close(ranvier.conv_backward_data(dy, w, x, **options), their_x.grad, PRODUCT)
+    draw.expect_close(ranvier.conv_backward_weight(dy, x, w, **options), their_w.grad, PRODUCT)
+    if b is not None:
+        draw.expect_close(ranvier.sum(dy, axes=[0, *range(2, rank + 2)]), their_b.grad, math.sqrt(dy[:, 0].size))
+
+
+def pool_problem(draw, native, dilated):
+    """The input's shape and the options. PyTorch's own pools take only even padding of up to half the kernel."""
+    rank = draw.choice([1, 2, 2, 3])
+    kernel = draw.per_axis(rank, 1, 4)
+    dilation = draw.per_axis(rank, 1, draw.choice([1, 3]) if dilated else 1)
+    spans = spans_of(kernel, dilation)
+    options = {"kernel": kernel, "dilation": dilation, "ceil_mode": draw.chance()}
+    if draw.chance(0.8):
+        options["stride"] = draw.per_axis(rank, 1, 3)
+    if native:
+        options["padding"] = [draw.randint(0, taps // 2) for taps in kernel]
+    else:
+        options["padding"], options["padding_end"] = ([draw.randrange(span) for span in spans] for _ in range(2))
+    sizes = [span + draw.randint(0, [30, 9, 3][rank - 1]) for span in spans]
+    return [draw.randint(1, 2), draw.size(), *sizes], options
+
+
+def windows(x, options, padding, overhang):
+    """[N,C,...,taps] by `unfold`, with one value in the padding and another beyond it. The count is ONNX's."""
+    kernel, dilation, before, after = (options[name] for name in ("kernel", "dilation", "padding", "padding_end"))
+    stride = options.get("stride", kernel)
+    sizes = x.shape[2:]
+    x = pad(pad(x, before, after, value=padding), [0] * len(stride), stride, value=overhang)
+    for i, span in enumerate(spans_of(kernel, dilation)):
+        steps = (sizes[i] + before[i] + after[i] - span) / stride[i]
+        count = (math.ceil(steps) if options["ceil_mode"] else math.floor(steps)) + 1
+        if (count - 1) * stride[i] >= sizes[i] + before[i]:
+            count -= 1
+        x = x.unfold(2 + i, span, stride[i]).narrow(2 + i, 0, count)[..., :: dilation[i]]
+    return x.flatten(-len(kernel))
+
+
+def native_pool(name, x, options, **extra):
+    pool = getattr(functional, f"{name}{x.dim() - 2}d")
+    stride = options.get("stride", options["kernel"])
+    return pool(x, options["kernel"], stride, options["padding"], ceil_mode=options["ceil_mode"], **extra)
+
+
+def max_pool(draw):
+    native = draw.chance(0.7)
+    shape, options = pool_problem(draw, native, dilated=True)
+    # Few distinct values make ties, where it matters which input gets the gradient.
+    x = draw.integers(shape, -2, 2, draw.dtype) if draw.chance() else draw.floats(shape)
+    if native and draw.chance(0.3):
+        x[draw.numbers.random(x.shape) < 0.1] = np.nan
+    their_x = leaf(x)
+    if native:
+        y = native_pool("max_pool", their_x, options, dilation=options["dilation"])
+    else:
+        y = windows(their_x, options, -math.inf, -math.inf).max(-1).values
+    dy = backward(draw, y)
+    options = draw.options(**options)
+    draw.expect_equal(ranvier.max_pool(x, **options), y)
+    draw.expect_close(ranvier.max_pool_backward(dy, x, **options), their_x.grad)
+
+
+def avg_pool(draw):
+    native, count_padding = draw.chance(0.6), draw.chance()
+    shape, options = pool_problem(draw, native, dilated=not native)
+    x = draw.floats(shape)
+    their_x = leaf(x)
+    if native:
+        y = native_pool("avg_pool", their_x, options, count_include_pad=count_padding)
+    else:
+        divisor = windows(torch.ones_like(their_x), options, float(count_padding), 0).sum(-1)
+        y = windows(their_x, options, 0, 0).sum(-1) / divisor
+    dy = backward(draw, y)
+    options = draw.options(count_padding=count_padding, **options)
+    draw.expect_close(ranvier.avg_pool(x, **options), y, 0.1)
+    draw.expect_close(ranvier.avg_pool_backward(dy, x, **options), their_x.grad)

@@ -1,0 +1,73 @@
+"""Every op and its gradients against PyTorch in float64, on seeded random shapes, options and layouts.
+
+Our reference can share a misunderstanding with our kernels, so both are judged here: the kernels in f32 on a strict
+engine, and the reference in f64, for which only copies have kernels.
+RANVIER_ORACLE_ROUNDS multiplies the number of trials.
+"""
+
+import os
+
+import numpy as np
+import pytest
+import ranvier
+
+torch = pytest.importorskip("torch", reason="the oracle needs PyTorch, which scripts/peers installs")
+
+import oracle_dense as dense  # noqa: E402
+import oracle_windows as windows  # noqa: E402
+from oracle_draws import Draw  # noqa: E402
+
+ROUNDS = int(os.environ.get("RANVIER_ORACLE_ROUNDS", "1"))
+
+# Each counterpart, with its number of trials and the ops that it judges.
+COUNTERPARTS = {
+    dense.add: (60, ["add"]),
+    dense.concat: (60, ["concat"]),
+    dense.copy: (100, ["copy"]),
+    dense.cross_entropy: (150, ["cross_entropy", "cross_entropy_backward"]),
+    dense.layer_norm: (150, ["layer_norm", "layer_norm_backward"]),
+    dense.matmul: (200, ["matmul"]),
+    dense.multiply: (60, ["multiply"]),
+    dense.quantized_matmul: (150, ["quantized_matmul"]),
+    dense.relu: (60, ["relu", "relu_backward"]),
+    dense.scale: (60, ["scale"]),
+    dense.sgd: (40, ["sgd"]),
+    dense.sum_: (100, ["sum"]),
+    windows.avg_pool: (200, ["avg_pool", "avg_pool_backward"]),
+    windows.conv: (400, ["conv", "conv_backward_data", "conv_backward_weight"]),
+    windows.max_pool: (200, ["max_pool", "max_pool_backward"]),
+}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def pytorch_on_one_thread():
+    """On problems this small, its spinning workers only take the cores from ours."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_every_op_has_a_counterpart():
+    assert sorted(op for _, ops in COUNTERPARTS.values() for op in ops) == sorted(ranvier.op_names())
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("judged", ["kernels", "reference"])
+@pytest.mark.parametrize("counterpart", COUNTERPARTS, ids=lambda counterpart: counterpart.__name__)
+def test_agrees_with_pytorch(counterpart, judged, request):
+    trials, _ = COUNTERPARTS[counterpart]
+    dtype = np.float32 if judged == "kernels" else np.float64
+    if counterpart is dense.quantized_matmul:
+        dtype = np.float32  # That of its scales.
+        if judged == "kernels":
+            request.applymarker(pytest.mark.xfail(reason="it has only the reference", raises=ValueError, strict=True))
+    with ranvier.Stream(ranvier.Engine(strict=judged == "kernels")):
+        for trial in range(trials * ROUNDS):
+            draw = Draw(f"{counterpart.__name__} {judged} {trial}", dtype)
+            try:
+                counterpart(draw)
+            except Exception as error:
+                error.add_note("\n".join(draw.notes))
+                raise
+            assert draw.comparisons > 0
