@@ -35,6 +35,13 @@ foreach(library ranvier ranvier_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME ranvier)
 endforeach()
 
+set_target_properties(ranvier PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/exports.map.in exports.map @ONLY)
+  target_link_options(ranvier PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map")
+  set_target_properties(ranvier PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+endif()
+
 # The library with its insides showing, for the command and the tests.
 add_library(ranvier_internal INTERFACE)
 target_link_libraries(ranvier_internal INTERFACE ranvier_static ranvier_private_headers)

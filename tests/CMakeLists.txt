@@ -16,6 +16,8 @@ function(add_test_folder folder)
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 
+add_test_folder(capi)
+target_sources(capi_test PRIVATE core/support.cpp)
 add_test_folder(check)
 add_test_folder(conformance)
 add_test_folder(core ${RANVIER_RAPIDCHECK_LIBRARY})
@@ -28,6 +30,17 @@ endif()
 
 if(RANVIER_BUILD_EXAMPLES)
   add_test_folder(examples fashion_mnist)
+  # An example that a page walks through must print the right numbers, and the page must show its real code.
+  function(add_guide_test page source expected)
+    cmake_path(GET source STEM program)
+    add_test(NAME ${program} COMMAND ${program})
+    set_tests_properties(${program} PROPERTIES PASS_REGULAR_EXPRESSION "${expected}")
+    add_test(NAME ${program}_page WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+      COMMAND ${CMAKE_COMMAND} -DPAGE=docs/${page} -DPROGRAM=examples/${source} -P tests/examples/excerpts.cmake)
+  endfunction()
+  add_guide_test(c.md convolution.c "edges: 0 3 3 0 0 4 4 0 0 3 3 0\n$")
+  add_guide_test(framework.md under_a_framework.cpp
+    "size 7: corner 12.50, centre 17.50\n.*size 56: corner 12.50, centre 17.50\n$")
   # The main job, on kernels alone, must reach 0.87.
   add_test(NAME training COMMAND train_fashion_mnist)
   set_tests_properties(training PROPERTIES ENVIRONMENT RANVIER_STRICT=1
@@ -37,3 +50,7 @@ endif()
 add_test(NAME op_reference WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND sh -c
   "\"$0\" | diff -u docs/ops.md - || ! echo 'docs/ops.md is stale: run scripts/write-op-reference'"
   $<TARGET_FILE:op_reference>)
+
+if(RANVIER_INSTALL AND RANVIER_BUILD_TOOLS AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(package)
+endif()
