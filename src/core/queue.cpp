@@ -37,6 +37,7 @@ const Queue* Queue::running_here() { return running_queue; }
 
 template <class Fill>
 Event Queue::append(const Fill& fill) {
+  require(alive(), "stream: it was made before this process forked; make a new one");
   std::unique_lock lock(mutex_);
   if (spare_.empty()) spare_.emplace_back();
   fill(spare_.front());
@@ -83,6 +84,7 @@ bool Queue::reached(std::uint64_t ticket) {
 void Queue::wait(std::uint64_t ticket) {
   std::unique_lock lock(mutex_);
   require(running_queue != this || finished_ >= ticket, "stream: a function cannot wait for work queued behind it");
+  require(finished_ >= ticket || alive(), "stream: the work was queued before this process forked, and will not run");
   while (finished_ < ticket) {
     wake_at_ = std::min(wake_at_, ticket);
     work_done_.wait(lock);
@@ -130,6 +132,7 @@ void Queue::serve() {
 }
 
 void Queue::close() {
+  if (!alive()) return;
   {
     const std::lock_guard lock(mutex_);
     closing_ = true;

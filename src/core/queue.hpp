@@ -9,6 +9,7 @@
 #include <optional>
 #include <thread>
 
+#include "base/platform.hpp"
 #include "core/launch.hpp"
 
 namespace ranvier::detail {
@@ -52,9 +53,12 @@ class Queue : public std::enable_shared_from_this<Queue> {
   Event append(const Fill& fill);
   void serve();
   void close();
+  /// In the child of a fork, the thread is gone.
+  bool alive() const { return generation_ == fork_generation(); }
 
   Engine engine_;
   std::thread thread_;
+  const unsigned generation_ = fork_generation();
 
   std::mutex mutex_;
   std::condition_variable work_arrived_;

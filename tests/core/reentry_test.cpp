@@ -1,6 +1,10 @@
-// The host's code, called by the library, calls the library; and several streams work on one tensor.
+// The host's code, called by the library, calls the library; streams share a tensor, or outlive a fork.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <chrono>
 #include <cstdlib>
+#include <future>
 #include <optional>
 #include <stdexcept>
 #include <thread>
@@ -101,6 +105,30 @@ TEST(Stream, WorkNeverWaitsForAWriterThatWaitsForIt) {
   writer.wait_for(reader.record());
   plus_one.run(writer, {read}, {shared});
   EXPECT_EQ(shared.to_vector(), (Floats{2, 3}));
+}
+
+TEST(Stream, IsRefusedInsteadOfHangingAfterAFork) {
+  std::optional<Stream> stream(Engine{});
+  std::promise<void> started;
+  std::promise<void> forked;
+  stream->submit([&] {
+    started.set_value();
+    forked.get_future().wait();
+  });
+  started.get_future().wait();
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    const bool refused =
+        rejects("forked", [&] { stream->wait(); }) && rejects("forked", [&] { stream->submit([] {}); });
+    stream.reset();
+    _exit(refused ? 0 : 1);
+  }
+  forked.set_value();
+  stream->wait();
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
 }
 
 }  // namespace
