@@ -58,6 +58,8 @@ def conv(draw):
             break
     groups = draw.choice([1, 1, 1, 2, 3, 17])
     inputs, outputs = (draw.randint(1, draw.choice([1, 4, 40 // groups])) for _ in range(2))
+    if kernel == [3, 3] and max(stride + dilation) == 1 and draw.chance():  # Wide enough for Winograd's method to pay.
+        groups, inputs, outputs = 1, draw.randint(16, 70), draw.randint(16, 70)
     x = draw.floats([draw.randint(1, 3), groups * inputs, *sizes])
     w = draw.floats([groups * outputs, inputs, *kernel])
     b = draw.floats([groups * outputs]) if draw.chance() else None
