@@ -35,7 +35,8 @@ foreach(library ranvier ranvier_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME ranvier)
 endforeach()
 
-set_target_properties(ranvier PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# The soname follows the C interface, which never breaks, and not the version.
+set_target_properties(ranvier PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL "ELF")
   configure_file(${PROJECT_SOURCE_DIR}/cmake/exports.map.in exports.map @ONLY)
   target_link_options(ranvier PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map")
