@@ -13,9 +13,12 @@ nanobind_add_module(ranvier_python NB_STATIC NB_DOMAIN ranvier NB_SUPPRESS_WARNI
 target_link_libraries(ranvier_python PRIVATE ranvier_command)
 target_compile_options(ranvier_python PRIVATE $<$<CONFIG:Release>:-O2>)
 target_link_options(ranvier_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
-# Nearly all of the compile time is in nanobind's headers, so they are read once.
-set_target_properties(ranvier_python PROPERTIES
-  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package_dir} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(ranvier_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package_dir})
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  # Much of the compile time is in nanobind's headers, so they are read once.
+  set_target_properties(ranvier_python PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
+target_compile_options(nanobind-static PRIVATE -Wno-shadow)
 
 if(SKBUILD)
   install(TARGETS ranvier_python LIBRARY DESTINATION ranvier COMPONENT python)
