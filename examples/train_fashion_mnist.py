@@ -22,7 +22,9 @@ matmul_relu = rv.Primitive("matmul", epilogue=["relu"])
 
 def load(folder: Path, part: str) -> tuple[Array, Array]:
     def read(name: str, header_bytes: int) -> Array:
-        return np.frombuffer(gzip.decompress((folder / f"{part}-{name}-ubyte.gz").read_bytes()), np.uint8)[header_bytes:]
+        return np.frombuffer(gzip.decompress((folder / f"{part}-{name}-ubyte.gz").read_bytes()), np.uint8)[
+            header_bytes:
+        ]
 
     images = read("images-idx3", 16).reshape(-1, 1, 28, 28)
     return (images / np.float32(255) - 0.2860) / 0.3530, read("labels-idx1", 8).astype(np.int32)

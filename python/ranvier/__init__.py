@@ -5,9 +5,7 @@ arrays and DLPack tensors without a copy. `Primitive` binds an op to constant we
 runs work in the background.
 """
 
-from typing import Any
-
-import numpy as np
+import numpy as _np
 
 from ranvier import _core
 from ranvier._core import Engine as Engine
@@ -32,6 +30,6 @@ from ranvier._types import TensorLike as TensorLike
 __version__: str = _core.version
 
 
-def _restore(array: np.ndarray[Any, Any]) -> Tensor:
+def _restore(array: TensorLike) -> Tensor:
     """Makes the result of `pickle` and `copy`, which owns its memory."""
-    return asarray(np.array(array))
+    return asarray(_np.array(array))

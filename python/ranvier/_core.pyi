@@ -187,7 +187,12 @@ def zeros(
     shape: Dims, dtype: DTypeLike = "f32", *, layout: Layout = "contiguous", engine: Engine | None = None
 ) -> Tensor: ...
 def full(
-    shape: Dims, value: _Number, dtype: DTypeLike = "f32", *, layout: Layout = "contiguous", engine: Engine | None = None
+    shape: Dims,
+    value: _Number,
+    dtype: DTypeLike = "f32",
+    *,
+    layout: Layout = "contiguous",
+    engine: Engine | None = None,
 ) -> Tensor: ...
 def op_names() -> list[str]: ...
 

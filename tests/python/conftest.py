@@ -1,0 +1,39 @@
+"""Says when PyTorch was not there to judge. With RANVIER_REQUIRE_ORACLE=1, as in CI, that is a failure."""
+
+import os
+
+import pytest
+
+oracle_outcomes = set()
+
+
+def note(report):
+    if "test_oracle" in report.nodeid:
+        oracle_outcomes.add(report.outcome)
+
+
+def pytest_collectreport(report):
+    if report.skipped:
+        note(report)
+
+
+def pytest_runtest_logreport(report):
+    if report.skipped or report.when == "call":
+        note(report)
+
+
+def oracle_is_missed():
+    required = os.environ.get("RANVIER_REQUIRE_ORACLE") == "1"
+    return required and (not oracle_outcomes or "skipped" in oracle_outcomes)
+
+
+def pytest_sessionfinish(session):
+    if oracle_is_missed() and session.exitstatus == pytest.ExitCode.OK:
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+def pytest_terminal_summary(terminalreporter):
+    if oracle_is_missed():
+        terminalreporter.write_line("The PyTorch oracle is required, but did not run in full.", red=True)
+    elif "skipped" in oracle_outcomes:
+        terminalreporter.write_line("The PyTorch oracle was skipped: scripts/peers installs PyTorch.", yellow=True)
