@@ -3,10 +3,11 @@
 import math
 
 import numpy as np
-import ranvier
 import torch
 from oracle_draws import backward, leaf
 from torch.nn import functional
+
+import ranvier
 
 
 def expect_sum_to(draw, gradient, their_input):

@@ -3,10 +3,11 @@
 import math
 
 import numpy as np
-import ranvier
 import torch
 from oracle_draws import backward, leaf
 from torch.nn import functional
+
+import ranvier
 
 # Of inputs from -1 to 1, the usual size of one product.
 PRODUCT = 0.3

@@ -9,6 +9,7 @@ import os
 
 import numpy as np
 import pytest
+
 import ranvier
 
 torch = pytest.importorskip("torch", reason="the oracle needs PyTorch, which scripts/peers installs")
