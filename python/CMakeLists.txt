@@ -12,7 +12,8 @@ nanobind_add_module(ranvier_python NB_STATIC NB_DOMAIN ranvier NB_SUPPRESS_WARNI
 # The command is linked in too, so that the wheel holds one copy of the library.
 target_link_libraries(ranvier_python PRIVATE ranvier_command)
 target_compile_options(ranvier_python PRIVATE $<$<CONFIG:Release>:-O2>)
-target_link_options(ranvier_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
+target_link_options(ranvier_python PRIVATE
+  $<$<PLATFORM_ID:Linux>:LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/extension/exports.map>)
 set_target_properties(ranvier_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package_dir})
 if(NOT DEFINED CMAKE_UNITY_BUILD)
   # Much of the compile time is in nanobind's headers, so they are read once.

@@ -8,7 +8,8 @@ oracle_outcomes = set()
 
 
 def note(report):
-    if "test_oracle" in report.nodeid:
+    # An expected failure is reported as skipped, though it ran.
+    if "test_oracle" in report.nodeid and not hasattr(report, "wasxfail"):
         oracle_outcomes.add(report.outcome)
 
 
