@@ -12,6 +12,9 @@
 
 namespace ranvier::detail::cpu {
 
+/// In a table of offsets, a pixel that lies beyond the border.
+constexpr Index no_offset = INT64_MIN;
+
 /// What happens to a sum in registers, in this order, before it is stored.
 struct Finish {
   /// One value per column, or null.

@@ -12,9 +12,15 @@
   ROW("avg_pool_backward", "planes", plan_avg_pool_backward_planes) \
   ROW("avg_pool_backward", "windows", plan_avg_pool_backward) \
   ROW("concat", "concat", plan_concat) \
+  ROW("conv", "channelwise", plan_conv_channelwise) \
+  ROW("conv", "winograd", plan_conv_winograd) \
   ROW("conv", "direct", plan_conv_direct) \
+  ROW("conv_backward_data", "channelwise", plan_conv_channelwise) \
+  ROW("conv_backward_data", "winograd", plan_conv_winograd) \
   ROW("conv_backward_data", "direct", plan_conv_direct) \
   ROW("conv_backward_data", "scatter", plan_conv_scatter) \
+  ROW("conv_backward_weight", "channelwise", plan_conv_weight_channelwise) \
+  ROW("conv_backward_weight", "winograd", plan_conv_weight_winograd) \
   ROW("conv_backward_weight", "direct", plan_conv_weight_direct) \
   ROW("copy", "copy", plan_copy) \
   ROW("cross_entropy", "softmax", plan_cross_entropy) \

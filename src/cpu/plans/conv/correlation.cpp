@@ -10,22 +10,34 @@ Filter::Filter(const TensorSpec& spec, const ConvGeometry& geometry) {
   tap_strides = image.strides;
 }
 
+StagedBox Filter::staged(const PerAxis& kernel, Index inputs, Index outputs, Index tap_pitch, Index input_pitch) const {
+  // Axes merge only if they are added in the weight's own order.
+  const bool taps_inside = std::abs(input_stride) > std::abs(tap_strides[width_axis]) && input_pitch > tap_pitch;
+  const PerAxis pitches = dense_strides(kernel, tap_pitch);
+  StagedBox box;
+  if (taps_inside) box.add_axis(inputs, input_stride, input_pitch);
+  for (int axis = 1; axis < pixel_axes; ++axis) box.add_axis(kernel[axis], tap_strides[axis], pitches[axis]);
+  if (!taps_inside) box.add_axis(inputs, input_stride, input_pitch);
+  box.add_axis(outputs, output_stride, 1);
+  return box;
+}
+
 const Conv& conv_options_of(const Problem& problem) {
   if (is<ConvBackwardData>(problem.op)) return problem.options<ConvBackwardData>().forward;
   if (is<ConvBackwardWeight>(problem.op)) return problem.options<ConvBackwardWeight>().forward;
   return problem.options<Conv>();
 }
 
+ConvGeometry geometry_of(const Problem& problem) {
+  const Specs inputs = problem.inputs;
+  if (is<ConvBackwardWeight>(problem.op)) return conv_geometry(conv_options_of(problem), inputs[1].shape, inputs[2].shape);
+  return conv_geometry(conv_options_of(problem), inputs[is<Conv>(problem.op) ? 0 : 2].shape, inputs[1].shape);
+}
+
 std::optional<Correlation> Correlation::of(const Problem& problem) {
-  const Conv& options = conv_options_of(problem);
-  const bool forward = is<Conv>(problem.op);
-  const ConvGeometry geometry = conv_geometry(options, problem.inputs[forward ? 0 : 2].shape, problem.inputs[1].shape);
-  Correlation correlation{
-      geometry, Image(problem.inputs[0]), Filter(problem.inputs[1], geometry), options.algorithm, {}};
-  if (forward) {
-    if (problem.inputs[2].defined()) correlation.bias_stride = problem.inputs[2].strides[0];
-    return correlation;
-  }
+  const ConvGeometry geometry = geometry_of(problem);
+  Correlation correlation{geometry, Image(problem.inputs[0]), Filter(problem.inputs[1], geometry), conv_options_of(problem).algorithm};
+  if (is<Conv>(problem.op)) return correlation;
 
   Filter& filter = correlation.filter;
   for (int i = 1; i < pixel_axes; ++i) {
@@ -43,9 +55,8 @@ std::optional<Correlation> Correlation::of(const Problem& problem) {
   return correlation;
 }
 
-ContiguousBias::ContiguousBias(const Correlation& correlation, ScratchLayout& scratch)
-    : stride_(correlation.bias_stride), channels_(correlation.geometry.groups * correlation.geometry.output_channels) {
-  if (stride_ && channels_ == 1) stride_ = 1;
+ContiguousBias::ContiguousBias(const Problem& problem, ScratchLayout& scratch) : channels_(problem.outputs[0].shape[1]) {
+  if (is<Conv>(problem.op) && problem.inputs[2].defined()) stride_ = channels_ == 1 ? 1 : problem.inputs[2].strides[0];
   if (stride_ && stride_ != 1) copy_ = scratch.add(channels_);
 }
 

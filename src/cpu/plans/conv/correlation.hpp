@@ -17,6 +17,12 @@ struct Filter {
   Index input_stride;
   /// The first, for the batch, is not used.
   PerAxis tap_strides;
+
+  Index offset(Index group, Index output, Index input) const {
+    return first + group * group_stride + output * output_stride + input * input_stride;
+  }
+  /// For copying some of a weight's channels to or from a buffer laid out as [tap][input][output].
+  StagedBox staged(const PerAxis& kernel, Index inputs, Index outputs, Index tap_pitch, Index input_pitch) const;
 };
 
 struct Correlation {
@@ -24,8 +30,6 @@ struct Correlation {
   Image input;
   Filter filter;
   ConvAlgorithm algorithm;
-  /// The stride of the bias, which is the third input, if there is one.
-  std::optional<Index> bias_stride;
   /// Its multiplications over the problem's own: a gradient that slides over padding does more.
   double excess = 1;
 
@@ -33,13 +37,14 @@ struct Correlation {
   static std::optional<Correlation> of(const Problem& problem);
 };
 
-/// The options of any of the convolution ops.
+/// The options and the geometry of any of the convolution ops.
 const Conv& conv_options_of(const Problem& problem);
+ConvGeometry geometry_of(const Problem& problem);
 
 /// A bias with contiguous channels: the caller's own, or a copy in scratch memory.
 class ContiguousBias {
  public:
-  ContiguousBias(const Correlation& correlation, ScratchLayout& scratch);
+  ContiguousBias(const Problem& problem, ScratchLayout& scratch);
   /// Null if there is none.
   const float* get(const Arguments& arguments) const;
 

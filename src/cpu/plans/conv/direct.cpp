@@ -27,7 +27,7 @@ class DirectConv final : public Plan {
             geometry_, correlation.input, boxes_.largest(),
             geometry_.axes[width_axis].kernel > 1 ? geometry_.input_channels : spread_pitch(geometry_.input_channels),
             Window::needs_staging(geometry_, correlation.input)),
-        bias_(correlation, scratch_),
+        bias_(problem, scratch_),
         weights_(problem, scratch_, "direct", {},
                  checked_multiply(geometry_.groups * depth_, contraction_.padded_columns())) {
     PerAxis taps = sizes_of(geometry_, &ConvAxis::kernel);
@@ -95,15 +95,9 @@ class DirectConv final : public Plan {
       const Range columns = contraction_.columns_of({panel, panel + 1});
       const Index width = contraction_.width_of(panel);
       float* to = packed + (group * contraction_.padded_columns() + columns.begin) * depth_;
-      const PerAxis strides = dense_strides(sizes_of(geometry_, &ConvAxis::kernel), geometry_.input_channels * width);
-      StagedBox box;
-      for (int axis = 1; axis < pixel_axes; ++axis)
-        box.add_axis(geometry_.axes[axis].kernel, filter_.tap_strides[axis], strides[axis]);
-      box.add_axis(geometry_.input_channels, filter_.input_stride, width);
-      box.add_axis(columns.size(), filter_.output_stride, 1);
       contraction_.clear_padding(depth_, panel, to);
-      box.copy_in(weights + filter_.first + group * filter_.group_stride + columns.begin * filter_.output_stride, to,
-                  transpose_kernels(machine_.isa));
+      filter_.staged(sizes_of(geometry_, &ConvAxis::kernel), geometry_.input_channels, columns.size(), geometry_.input_channels * width, width)
+          .copy_in(weights + filter_.offset(group, columns.begin, 0), to, transpose_kernels(machine_.isa));
     });
   }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/plans/contraction.hpp"
+
 namespace ranvier::detail::cpu {
 
 Image::Image(const TensorSpec& spec) : channel_stride(spec.shape[1] > 1 ? spec.strides[1] : 1), rank(spec.rank()) {
@@ -15,6 +17,42 @@ StagedBox Image::staged(const PerAxis& sizes, Index channels, const PerAxis& buf
   for (int axis = 0; axis < pixel_axes; ++axis) box.add_axis(sizes[axis], strides[axis], buffer_strides[axis]);
   box.add_axis(channels, channel_stride, 1);
   return box;
+}
+
+Pixels Image::read(float* data, const Box& box, Range channels, float* buffer, const TransposeKernels& copies) const {
+  const PerAxis sizes = sizes_of(box);
+  if (std::ranges::any_of(box, &Range::empty)) return {data, {}};
+  data += offset(box, channels.begin);
+  if (channel_stride == 1) return {data, strides};
+  const Pixels copy{buffer, dense_strides(sizes, spread_pitch(channels.size()))};
+  staged(sizes, channels.size(), copy.strides).copy_in(data, buffer, copies);
+  return copy;
+}
+
+Index Image::buffer_floats(const PerAxis& sizes, Index channels) const {
+  return channel_stride == 1 ? 0 : checked_multiply(volume(sizes), spread_pitch(channels));
+}
+
+Range inputs_reached(const ConvAxis& axis, Range outputs, Border border) {
+  const Range spanned{axis.position(outputs.begin, 0), axis.position(outputs.end - 1, axis.kernel - 1) + 1};
+  if (border != Border::zeros && (spanned.begin < 0 || spanned.end > axis.input)) return {0, axis.input};
+  return {std::max<Index>(spanned.begin, 0), std::min(spanned.end, axis.input)};
+}
+
+Index most_inputs_reached(const ConvAxis& axis, Index outputs, Border border) {
+  if (border != Border::zeros && axis.padded()) return axis.input;
+  return std::min((outputs - 1) * axis.stride + axis.span(), axis.input);
+}
+
+Range outputs_reaching(const ConvAxis& axis, Range inputs, Border border) {
+  if (border != Border::zeros && axis.padded()) return {0, axis.output};
+  return {std::max<Index>(ceil_div(inputs.begin + axis.padding - axis.span() + 1, axis.stride), 0),
+          std::min(floor_div(inputs.end - 1 + axis.padding, axis.stride) + 1, axis.output)};
+}
+
+Index most_outputs_reaching(const ConvAxis& axis, Index inputs, Border border) {
+  if (border != Border::zeros && axis.padded()) return axis.output;
+  return std::min((inputs + axis.span() - 2) / axis.stride + 1, axis.output);
 }
 
 BoxGrid::BoxGrid(const PerAxis& sizes, Index most_pixels) : sizes_(sizes) {

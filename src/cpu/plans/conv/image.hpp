@@ -38,6 +38,12 @@ inline void list_pixels(const PerAxis& sizes, const PerAxis& strides, Index* off
   }
 }
 
+/// Pixels whose channels are contiguous.
+struct Pixels {
+  float* data;
+  PerAxis strides;
+};
+
 /// Where a tensor's elements are. For a weight [O,C,...], the batch axis is its output channels and the pixels its
 /// taps.
 struct Image {
@@ -53,7 +59,19 @@ struct Image {
   }
   /// For copying so many pixels and channels to or from a buffer whose channels are contiguous.
   StagedBox staged(const PerAxis& sizes, Index channels, const PerAxis& buffer_strides) const;
+
+  /// Some channels of a box, made contiguous: in place if they are, else in `buffer`, which needs `buffer_floats`.
+  Pixels read(float* data, const Box& box, Range channels, float* buffer, const TransposeKernels& copies) const;
+  Index buffer_floats(const PerAxis& sizes, Index channels) const;
 };
+
+/// The inputs along an axis that the windows of some outputs read, and the most that so many outputs can read. Another
+/// border than zeros can read them from anywhere.
+Range inputs_reached(const ConvAxis& axis, Range outputs, Border border);
+Index most_inputs_reached(const ConvAxis& axis, Index outputs, Border border);
+/// The same for the outputs whose windows read some inputs.
+Range outputs_reaching(const ConvAxis& axis, Range inputs, Border border);
+Index most_outputs_reaching(const ConvAxis& axis, Index inputs, Border border);
 
 /// An image cut into boxes of nearly one size. They are whole along the inner axes, as far as their size allows.
 class BoxGrid {

@@ -8,12 +8,6 @@
 
 namespace ranvier::detail::cpu {
 
-/// Pixels whose channels are contiguous.
-struct Pixels {
-  float* data;
-  PerAxis strides;
-};
-
 class ConvResults {
  public:
   /// For a kernel that finishes its sums in registers, or one that does not.

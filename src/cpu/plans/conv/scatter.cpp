@@ -14,19 +14,6 @@
 namespace ranvier::detail::cpu {
 namespace {
 
-/// The outputs whose windows reach some inputs along an axis. Another border than zeros can reach them from anywhere.
-Range outputs_reaching(const ConvAxis& axis, Range inputs, Border border) {
-  if (border != Border::zeros && axis.padded()) return {0, axis.output};
-  return {std::max<Index>(ceil_div(inputs.begin + axis.padding - axis.span() + 1, axis.stride), 0),
-          std::min(floor_div(inputs.end - 1 + axis.padding, axis.stride) + 1, axis.output)};
-}
-
-/// The most of those for so many inputs.
-Index most_outputs_reaching(const ConvAxis& axis, Index inputs, Border border) {
-  if (border != Border::zeros && axis.padded()) return axis.output;
-  return std::min((inputs + axis.span() - 2) / axis.stride + 1, axis.output);
-}
-
 class ScatterConv final : public Plan {
  public:
   ScatterConv(const Problem& problem, const Machine& machine, const ConvGeometry& geometry)
@@ -75,8 +62,7 @@ class ScatterConv final : public Plan {
     const PerAxis sources = source_sizes(boxes_.largest());
     const int workers = grid_.shared ? machine.threads() : 1;
     sums_ = scratch_.add(checked_multiply(extents[0], sum_strides_[0]), workers);
-    if (source_.channel_stride != 1)
-      staged_source_ = scratch_.add(volume(sources) * spread_pitch(geometry.output_channels), workers);
+    staged_source_ = scratch_.add(source_.buffer_floats(sources, geometry.output_channels), workers);
     most_rows_ = volume(sources);
     most_lines_ = sources[0] * sources[1] * sources[2];
     tables_ = scratch_.add<Index>(2 * (most_rows_ + most_lines_), workers);
@@ -161,14 +147,8 @@ class ScatterConv final : public Plan {
     for (int axis = 0; axis < pixel_axes; ++axis)
       reach[axis] = outputs_reaching(geometry_.axes[axis], box[axis], geometry_.border);
     if (std::ranges::none_of(reach, &Range::empty) && geometry_.output_channels > 0) {
-      Pixels source{arguments.input(0) + source_.offset(reach, group * geometry_.output_channels), source_.strides};
-      if (source_.channel_stride != 1) {
-        const Pixels staged{staged_source_.in(arguments, worker),
-                            dense_strides(sizes_of(reach), spread_pitch(geometry_.output_channels))};
-        source_.staged(sizes_of(reach), geometry_.output_channels, staged.strides)
-            .copy_in(source.data, staged.data, transpose_kernels(machine_.isa));
-        source = staged;
-      }
+      const Pixels source = source_.read(arguments.input(0), reach, block_of(geometry_.groups * geometry_.output_channels, geometry_.output_channels, group),
+                                         staged_source_.in(arguments, worker), transpose_kernels(machine_.isa));
       for (Index slice = 0; slice < slices_; ++slice) {
         add_slice(source, reach, tap_of(slice), packed + (part * slices_ + slice) * slice_floats_, sums, box,
                   tables_.in(arguments, worker));
@@ -272,7 +252,7 @@ Planned plan_conv_scatter(const Problem& problem, const Machine& machine) {
   if (!all_f32(problem)) return "it is for f32";
   if (const char* why = ConvResults::obstacle(problem, ConvResults::Kernel::only_sums)) return why;
   return std::make_unique<ScatterConv>(
-      problem, machine, conv_geometry(conv_options_of(problem), problem.inputs[2].shape, problem.inputs[1].shape));
+      problem, machine, geometry_of(problem));
 }
 
 }  // namespace ranvier::detail::cpu

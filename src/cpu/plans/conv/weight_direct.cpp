@@ -1,13 +1,10 @@
 // The weight gradient of any convolution, on the contraction kernel.
 //
 // The rows of the product are taps and input channels, its columns output channels, and the sum runs over pixels: one
-// segment for each row of a box of outputs. A task keeps a block of the gradient in L2 while boxes pass through L1. If
-// the weights make too few blocks, the boxes are cut into slices whose sums are added afterwards. Boxes and slices
-// depend on the shapes alone, and so does the order of every sum.
-#include <bit>
-
+// segment for each row of a box of outputs. A task keeps a block of the gradient in L2 while boxes pass through L1.
 #include "cpu/plans/contraction.hpp"
 #include "cpu/plans/conv/correlation.hpp"
+#include "cpu/plans/conv/sliced_sums.hpp"
 #include "cpu/plans/conv/window.hpp"
 
 namespace ranvier::detail::cpu {
@@ -15,9 +12,6 @@ namespace {
 
 /// A panel of this many pixels, and the lines of input under it, fit in L1 together.
 constexpr Index most_box_pixels = 128;
-/// A slice's sums are written and read once more, which costs about as much as 24 of its pixels.
-constexpr Index least_slice_pixels = 768;
-constexpr Index wanted_tasks = 64;
 
 class WeightDirect final : public Plan {
  public:
@@ -31,46 +25,23 @@ class WeightDirect final : public Plan {
         blocks_(choose_blocks()),
         window_(geometry, Image(problem.inputs[1]), boxes_.largest(), spread_pitch(blocks_.channels), true),
         pitch_(spread_pitch(blocks_.panels * contraction_.panel_width())),
-        block_floats_(round_up(geometry.taps() * blocks_.channels * pitch_, line_floats)),
         taps_inside_(geometry.taps() > 1 &&
                      std::abs(filter_.input_stride) > std::abs(filter_.tap_strides[width_axis])) {
     const Index pixels = geometry.product(&ConvAxis::output);
-    // Even a short sum is cut in two if nothing else can be.
-    const Index most_slices =
-        std::max<Index>(pixels / least_slice_pixels, block_count() == 1 && boxes_.count() > 1 ? 2 : 1);
-    slices_ = static_cast<Index>(
-        std::bit_floor(static_cast<std::uint64_t>(std::min(most_slices, ceil_div(wanted_tasks, block_count())))));
-    shared_ =
-        worth_sharing(static_cast<double>(block_count() * block_floats_) *
-                      (static_cast<double>(pixels) / static_cast<double>(2 * contraction_.lanes()) + fetch_cycles));
-    const int workers = shared_ ? machine.threads() : 1;
+    const double cycles = static_cast<double>(pixels * geometry.taps() * blocks_.channels * blocks_.panels * contraction_.panel_width()) /
+                          static_cast<double>(2 * contraction_.lanes());
+    sums_ = SlicedSums(machine, scratch_, {block_count(), geometry.taps() * blocks_.channels * pitch_, boxes_.count(), cycles});
+    const int workers = sums_.workers();
     window_buffer_ = scratch_.add(window_.buffer_floats(), workers);
     panel_buffer_ = scratch_.add(most_box_pixels * contraction_.panel_width(), workers);
     tables_ = scratch_.add<Index>(2 * geometry.taps() * blocks_.channels, workers);
-    sums_ = slices_ == 1 ? scratch_.add(block_floats_, workers)
-                         : scratch_.add(checked_multiply(block_count() * slices_, block_floats_));
   }
 
   void run(const Arguments& arguments) const override {
-    run_tasks(machine_, slices_ * block_count(), shared_, [&](Index task, int worker) {
-      const Block block = block_at(task % block_count());
-      float* sums = slices_ == 1 ? sums_.in(arguments, worker) : sums_.in(arguments) + task * block_floats_;
-      sum_slice(arguments, block, even_part(boxes_.count(), slices_, task / block_count()), sums, worker);
-      if (slices_ == 1) write(arguments, block, sums);
-    });
-    if (slices_ == 1) return;
-    const Index floats = block_count() * block_floats_;
-    const Index lines = floats / line_floats;
-    const Index parts = std::clamp<Index>(floats * slices_ / 16384, 1, lines);
-    run_tasks(machine_, parts, true, [&](Index part, int /*worker*/) {
-      const Range range = even_part(lines, parts, part);
-      float* sums = sums_.in(arguments) + range.begin * line_floats;
-      tile_kernels(machine_.isa).sum_parts(sums, floats, slices_, sums, range.size() * line_floats);
-    });
-    run_tasks(machine_, block_count(), worth_sharing(fetch_cycles * static_cast<double>(floats)),
-              [&](Index task, int /*worker*/) {
-                write(arguments, block_at(task), sums_.in(arguments) + task * block_floats_);
-              });
+    sums_.run(
+        arguments,
+        [&](Index block, Range boxes, float* sums, int worker) { sum_slice(arguments, block_at(block), boxes, sums, worker); },
+        [&](Index block, const float* sums, int /*worker*/) { write(arguments, block_at(block), sums); });
   }
   std::string kernel() const override { return "direct"; }
   Index scratch_bytes() const override { return scratch_.bytes(); }
@@ -132,7 +103,6 @@ class WeightDirect final : public Plan {
       for (Index channel = 0; channel < block.channels.size(); ++channel)
         c_rows[row++] = tap * tap_pitch(block) + channel * channel_pitch();
     }
-    std::fill_n(sums, block_floats_, 0.0F);
 
     const TransposeKernels& copies = transpose_kernels(machine_.isa);
     const Index first_input = block.group * geometry_.input_channels;
@@ -179,17 +149,8 @@ class WeightDirect final : public Plan {
 
   void write(const Arguments& arguments, const Block& block, const float* sums) const {
     const Range columns = contraction_.columns_of(block.panels);
-    const PerAxis strides = dense_strides(sizes_of(geometry_, &ConvAxis::kernel), tap_pitch(block));
-    StagedBox box;
-    box.add_axis(columns.size(), filter_.output_stride, 1);
-    if (taps_inside_) box.add_axis(block.channels.size(), filter_.input_stride, channel_pitch());
-    for (int axis = 1; axis < pixel_axes; ++axis)
-      box.add_axis(geometry_.axes[axis].kernel, filter_.tap_strides[axis], strides[axis]);
-    if (!taps_inside_) box.add_axis(block.channels.size(), filter_.input_stride, channel_pitch());
-    box.copy_out(sums,
-                 arguments.output() + block.group * filter_.group_stride + columns.begin * filter_.output_stride +
-                     block.channels.begin * filter_.input_stride,
-                 transpose_kernels(machine_.isa));
+    filter_.staged(sizes_of(geometry_, &ConvAxis::kernel), block.channels.size(), columns.size(), tap_pitch(block), channel_pitch())
+        .copy_out(sums, arguments.output() + filter_.offset(block.group, columns.begin, block.channels.begin), transpose_kernels(machine_.isa));
   }
 
   const Machine& machine_;
@@ -201,24 +162,20 @@ class WeightDirect final : public Plan {
   Blocks blocks_;
   Window window_;
   Index pitch_;
-  Index block_floats_;
   bool taps_inside_;
-  Index slices_;
-  bool shared_;
   ScratchLayout scratch_;
   ScratchLayout::Piece<float> window_buffer_;
   ScratchLayout::Piece<float> panel_buffer_;
   ScratchLayout::Piece<Index> tables_;
-  ScratchLayout::Piece<float> sums_;
+  SlicedSums sums_;
 };
 
 }  // namespace
 
 Planned plan_conv_weight_direct(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "it is for f32";
-  if (!problem.epilogue.empty() || problem.accumulate) return "a pass over the weights is too cheap to be worth fusing";
+  if (const char* why = SlicedSums::obstacle(problem)) return why;
   return std::make_unique<WeightDirect>(
-      problem, machine, conv_geometry(conv_options_of(problem), problem.inputs[1].shape, problem.inputs[2].shape));
+      problem, machine, geometry_of(problem));
 }
 
 }  // namespace ranvier::detail::cpu

@@ -1,0 +1,164 @@
+// Depthwise convolutions and others with narrow groups, in all three directions.
+#include "cpu/plans/conv/results.hpp"
+#include "cpu/plans/conv/sliced_sums.hpp"
+#include "cpu/plans/conv/sweep.hpp"
+#include "cpu/plans/packed_weights.hpp"
+
+namespace ranvier::detail::cpu {
+namespace {
+
+/// The most targets in a box. It matters only to what is staged, or has an epilogue run over it, which must stay in L2.
+Index most_box_pixels(const Machine& machine, const Sweep& sweep, Index units, bool buffered) {
+  constexpr Index unbuffered_pixels = 4096;
+  if (!buffered) return unbuffered_pixels;
+  return most_pixels_that_fit(sweep.target_sizes(), unbuffered_pixels, [&](const PerAxis& box) {
+    return volume(box) <= 64 || (volume(sweep.most_sources(box)) + volume(box)) * (units + 1) * cache_line_bytes <= machine.l2_bytes / 3;
+  });
+}
+
+/// A tensor that is staged is transposed fastest a few lines of channels at a time.
+Index most_units(const Sweep& sweep, bool staged) { return std::min(sweep.units(), staged ? 1 : sweep.most_units()); }
+
+class ChannelwiseConv final : public Plan {
+ public:
+  ChannelwiseConv(const Problem& problem, const Machine& machine, const ConvGeometry& geometry, Sweep::Kind kind)
+      : machine_(machine),
+        sweep_(machine, geometry, kind),
+        source_(problem.inputs[0]),
+        filter_(problem.inputs[1], geometry),
+        results_(problem, machine, ConvResults::Kernel::finishes),
+        bias_(problem, scratch_),
+        weights_(problem, scratch_, "channelwise", {}, checked_multiply(sweep_.units(), sweep_.unit_floats())) {
+    const PerAxis targets = sweep_.target_sizes();
+    const bool staged = source_.channel_stride != 1 || results_.staged();
+    const Index units = most_units(sweep_, staged);
+    const double cycles = sweep_.cycles_per_unit();
+    const auto cut_rows = [&](Index most) { return BoxGrid(targets, most).cut(); };
+    // A row of halo, and lines that a neighbouring task's prefetches take away.
+    const auto task_cycles = [&](Index pixels, Index part) {
+      const double shared_lines = part < sweep_.units() && !staged ? 2 : 0;
+      return static_cast<double>(pixels) * (static_cast<double>(part) * cycles + shared_lines * 6) +
+             static_cast<double>(std::min(pixels, targets[width_axis]) * part) * 12 + 400;
+    };
+    grid_ = choose_grid({1, volume(targets), most_box_pixels(machine, sweep_, units, staged || results_.has_late_epilogue()),
+                         sweep_.units(), units, cut_rows, task_cycles}, machine.threads());
+    boxes_ = BoxGrid(targets, grid_.most_rows);
+    const int workers = grid_.shared ? machine.threads() : 1;
+    const Index channels = ceil_div(sweep_.units(), grid_.column_parts) * line_floats;
+    source_buffer_ = scratch_.add(source_.buffer_floats(sweep_.most_sources(boxes_.largest()), channels), workers);
+    result_buffer_ = scratch_.add(results_.buffer_floats(boxes_.largest(), channels), workers);
+    tables_ = scratch_.add<std::byte>(sweep_.table_bytes(), workers);
+  }
+
+  void run(const Arguments& arguments) const override {
+    // The kernels that read the weights share their arguments with those that add to them.
+    auto* packed = const_cast<float*>(weights_.get(arguments, [&](const float* weights, float* to) { pack(weights, to); }));
+    const float* bias = bias_.get(arguments);
+    run_tasks(machine_, grid_.tasks, grid_.shared, [&](Index task, int worker) {
+      const Range units = even_part(sweep_.units(), grid_.column_parts, task % grid_.column_parts);
+      const Range channels = sweep_.target_channels(units);
+      const Box box = boxes_.box(task / grid_.column_parts);
+      const Pixels sources = source_.read(arguments.input(0), sweep_.sources_of(box), sweep_.source_channels(channels),
+                                          source_buffer_.in(arguments, worker), transpose_kernels(machine_.isa));
+      const Pixels targets = results_.target(arguments, box, channels, result_buffer_.in(arguments, worker));
+      sweep_.run(sources, targets, packed + units.begin * sweep_.unit_floats(), results_.finish(arguments, bias, box, channels.begin),
+                 box, channels, tables_.in(arguments, worker));
+      results_.complete(arguments, targets, box, channels);
+    });
+  }
+  void prepare() const override {
+    weights_.prepare([&](const float* weights, float* to) { pack(weights, to); });
+  }
+  std::string kernel() const override { return sweep_.name(); }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+  bool reads_before_writing(std::size_t input) const override { return results_.reads_before_writing(input); }
+
+ private:
+  void pack(const float* weights, float* packed) const { sweep_.pack(weights, filter_, {0, sweep_.units()}, packed); }
+
+  const Machine& machine_;
+  Sweep sweep_;
+  Image source_;
+  Filter filter_;
+  ConvResults results_;
+  ScratchLayout scratch_;
+  ContiguousBias bias_;
+  PackedWeights weights_;
+  Grid grid_;
+  BoxGrid boxes_;
+  ScratchLayout::Piece<float> source_buffer_;
+  ScratchLayout::Piece<float> result_buffer_;
+  ScratchLayout::Piece<std::byte> tables_;
+};
+
+class ChannelwiseWeightGradient final : public Plan {
+ public:
+  ChannelwiseWeightGradient(const Problem& problem, const Machine& machine, const ConvGeometry& geometry)
+      : machine_(machine),
+        sweep_(machine, geometry, Sweep::Kind::weight_gradient),
+        grad_output_(problem.inputs[0]),
+        input_(problem.inputs[1]),
+        filter_(problem.outputs[0], geometry) {
+    const bool staged = grad_output_.channel_stride != 1 || input_.channel_stride != 1;
+    blocks_ = ceil_div(sweep_.units(), most_units(sweep_, staged));
+    const Index units = ceil_div(sweep_.units(), blocks_);
+    const Index pixels = volume(sweep_.target_sizes());
+    boxes_ = BoxGrid(sweep_.target_sizes(), std::min(most_box_pixels(machine, sweep_, units, staged), std::max<Index>(pixels / 16, 128)));
+    sums_ = SlicedSums(machine, scratch_, {blocks_, units * sweep_.unit_floats(), boxes_.count(), static_cast<double>(pixels * units) * sweep_.cycles_per_unit()});
+    input_buffer_ = scratch_.add(input_.buffer_floats(sweep_.most_sources(boxes_.largest()), units * line_floats), sums_.workers());
+    grad_output_buffer_ = scratch_.add(grad_output_.buffer_floats(boxes_.largest(), units * line_floats), sums_.workers());
+    tables_ = scratch_.add<std::byte>(sweep_.table_bytes(), sums_.workers());
+  }
+
+  void run(const Arguments& arguments) const override {
+    const TransposeKernels& copies = transpose_kernels(machine_.isa);
+    const auto add = [&](Index block, Range boxes, float* sums, int worker) {
+      const Range channels = sweep_.target_channels(even_part(sweep_.units(), blocks_, block));
+      for (Index index = boxes.begin; index < boxes.end; ++index) {
+        const Box box = boxes_.box(index);
+        sweep_.run(input_.read(arguments.input(1), sweep_.sources_of(box), sweep_.source_channels(channels), input_buffer_.in(arguments, worker), copies),
+                   grad_output_.read(arguments.input(0), box, channels, grad_output_buffer_.in(arguments, worker), copies), sums, {}, box,
+                   channels, tables_.in(arguments, worker));
+      }
+    };
+    sums_.run(arguments, add, [&](Index block, const float* sums, int /*worker*/) {
+      sweep_.unpack(sums, filter_, even_part(sweep_.units(), blocks_, block), arguments.output());
+    });
+  }
+  std::string kernel() const override { return sweep_.name(); }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+
+ private:
+  const Machine& machine_;
+  Sweep sweep_;
+  Image grad_output_;
+  Image input_;
+  Filter filter_;
+  Index blocks_;
+  BoxGrid boxes_;
+  ScratchLayout scratch_;
+  SlicedSums sums_;
+  ScratchLayout::Piece<float> input_buffer_;
+  ScratchLayout::Piece<float> grad_output_buffer_;
+  ScratchLayout::Piece<std::byte> tables_;
+};
+
+}  // namespace
+
+Planned plan_conv_channelwise(const Problem& problem, const Machine& machine) {
+  if (!all_f32(problem)) return "it is for f32";
+  const ConvGeometry geometry = geometry_of(problem);
+  const Sweep::Kind kind = is<Conv>(problem.op) ? Sweep::Kind::forward : Sweep::Kind::data_gradient;
+  if (const char* why = Sweep::obstacle(machine, geometry, kind)) return why;
+  if (const char* why = ConvResults::obstacle(problem, ConvResults::Kernel::finishes)) return why;
+  return std::make_unique<ChannelwiseConv>(problem, machine, geometry, kind);
+}
+
+Planned plan_conv_weight_channelwise(const Problem& problem, const Machine& machine) {
+  if (const char* why = SlicedSums::obstacle(problem)) return why;
+  const ConvGeometry geometry = geometry_of(problem);
+  if (const char* why = Sweep::obstacle(machine, geometry, Sweep::Kind::weight_gradient)) return why;
+  return std::make_unique<ChannelwiseWeightGradient>(problem, machine, geometry);
+}
+
+}  // namespace ranvier::detail::cpu

@@ -1,0 +1,62 @@
+#include "cpu/plans/conv/sliced_sums.hpp"
+
+#include <algorithm>
+
+#include "cpu/kernels/tile.hpp"
+#include "cpu/plans/grid.hpp"
+
+namespace ranvier::detail::cpu {
+namespace {
+
+constexpr Index wanted_tasks = 64;
+/// A slice's sums are cleared, leave the cache and are read once more.
+constexpr double slice_cycles_per_float = 3 * fetch_cycles;
+constexpr double slice_cycles = 1000;
+/// The share of the time that slices may cost. A lone block pays more, since otherwise one core does it all.
+constexpr double slice_budget = 0.03;
+constexpr double lone_slice_budget = 0.5;
+
+}  // namespace
+
+const char* SlicedSums::obstacle(const Problem& problem) {
+  if (!all_f32(problem)) return "it is for f32";
+  return !problem.epilogue.empty() || problem.accumulate ? "a pass over the weights is too cheap to be worth fusing" : nullptr;
+}
+
+SlicedSums::SlicedSums(const Machine& machine, ScratchLayout& scratch, const Work& work) : machine_(&machine), work_(work) {
+  work_.block_floats = round_up(work.block_floats, line_floats);
+  const double each = slice_cycles + slice_cycles_per_float * static_cast<double>(work.block_floats);
+  while (work.blocks * slices_ < wanted_tasks && 2 * slices_ <= work.boxes) {
+    const bool uneven = slices_ == 1 && work.blocks % 2 == 1 && work.blocks < 8;
+    if (2 * static_cast<double>(slices_) * each > (uneven ? lone_slice_budget : slice_budget) * work.block_cycles) break;
+    slices_ *= 2;
+  }
+  shared_ = worth_sharing(static_cast<double>(work.blocks) * (work.block_cycles + each - slice_cycles));
+  sums_ = slices_ == 1 ? scratch.add(work_.block_floats, workers())
+                       : scratch.add(checked_multiply(work.blocks * slices_, work_.block_floats));
+}
+
+void SlicedSums::run(const Arguments& arguments, Add add, Write write) const {
+  run_tasks(*machine_, slices_ * work_.blocks, shared_, [&](Index task, int worker) {
+    const Index block = task % work_.blocks;
+    float* sums = slices_ == 1 ? sums_.in(arguments, worker) : sums_.in(arguments) + task * work_.block_floats;
+    std::fill_n(sums, work_.block_floats, 0.0F);
+    add(block, even_part(work_.boxes, slices_, task / work_.blocks), sums, worker);
+    if (slices_ == 1) write(block, sums, worker);
+  });
+  if (slices_ == 1) return;
+
+  constexpr Index part_floats = 16384;
+  const Index floats = work_.blocks * work_.block_floats;
+  const Index lines = floats / line_floats;
+  const Index parts = std::clamp<Index>(floats * slices_ / part_floats, 1, lines);
+  run_tasks(*machine_, parts, shared_, [&](Index part, int /*worker*/) {
+    const Range range = even_part(lines, parts, part);
+    float* sums = sums_.in(arguments) + range.begin * line_floats;
+    tile_kernels(machine_->isa).sum_parts(sums, floats, slices_, sums, range.size() * line_floats);
+  });
+  run_tasks(*machine_, work_.blocks, shared_ && worth_sharing(fetch_cycles * static_cast<double>(floats)),
+            [&](Index block, int worker) { write(block, sums_.in(arguments) + block * work_.block_floats, worker); });
+}
+
+}  // namespace ranvier::detail::cpu

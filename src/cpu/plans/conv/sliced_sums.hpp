@@ -1,0 +1,43 @@
+// How a weight gradient is shared among threads.
+//
+// The gradient is cut into blocks, each a sum over all boxes of pixels. If the blocks are too few, the boxes are cut into
+// slices too, whose sums are added afterwards. The slices depend on the shapes alone, and so does the order of every sum;
+// and there are never more than a fixed number, so that scratch memory does not grow with the batch.
+#pragma once
+
+#include "cpu/plans/planner.hpp"
+
+namespace ranvier::detail::cpu {
+
+class SlicedSums {
+ public:
+  struct Work {
+    Index blocks;
+    Index block_floats;
+    Index boxes;
+    /// For one block over all boxes.
+    double block_cycles;
+  };
+
+  SlicedSums() = default;
+  SlicedSums(const Machine& machine, ScratchLayout& scratch, const Work& work);
+
+  /// Why a plan built on this cannot take the problem, or null.
+  static const char* obstacle(const Problem& problem);
+
+  int workers() const { return shared_ ? machine_->threads() : 1; }
+
+  /// `add` adds some boxes to a block's sums, which start as zeros, and `write` takes the finished sums to the output.
+  using Add = FunctionRef<void(Index block, Range boxes, float* sums, int worker)>;
+  using Write = FunctionRef<void(Index block, const float* sums, int worker)>;
+  void run(const Arguments& arguments, Add add, Write write) const;
+
+ private:
+  const Machine* machine_ = nullptr;
+  Work work_{};
+  Index slices_ = 1;
+  bool shared_ = false;
+  ScratchLayout::Piece<float> sums_;
+};
+
+}  // namespace ranvier::detail::cpu

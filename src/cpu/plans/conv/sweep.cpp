@@ -1,0 +1,234 @@
+#include "cpu/plans/conv/sweep.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace ranvier::detail::cpu {
+namespace {
+
+constexpr Index tile = channelwise_tile;
+/// A row is swept in strips of at most this many targets, which bounds the tables.
+constexpr Index most_strip = 128;
+
+/// The share of L1 that the rows under a strip may take.
+Index l1_floats(const Machine& machine) { return machine.l1_bytes / Index{sizeof(float)} * 3 / 4; }
+
+}  // namespace
+
+const char* Sweep::obstacle(const Machine& machine, const ConvGeometry& geometry, Kind kind) {
+  const Index lanes = tile_kernels(machine.isa).lanes;
+  const bool transposed = kind == Kind::data_gradient;
+  const Index targets = transposed ? geometry.input_channels : geometry.output_channels;
+  const Index sources = transposed ? geometry.output_channels : geometry.input_channels;
+  if (geometry.groups == 1) return "there is one group";
+  if (sources == 0 || sources > targets || (targets > 1 && lanes % (2 * targets) != 0)) return "whole groups do not share a vector";
+  if (transposed && geometry.border != Border::zeros) return "a gradient needs a border of zeros";
+  return nullptr;
+}
+
+Sweep::Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind)
+    : machine_(machine),
+      geometry_(geometry),
+      kind_(kind),
+      lanes_(tile_kernels(machine.isa).lanes),
+      group_sources_(transposed() ? geometry.output_channels : geometry.input_channels),
+      group_targets_(transposed() ? geometry.input_channels : geometry.output_channels),
+      channels_(geometry.groups * group_targets_) {
+  for (Index i = 0; permutes() && i < group_sources_ * lanes_; ++i) {
+    permutations_.push_back(static_cast<std::int32_t>(i % lanes_ / group_targets_ * group_sources_ + i / lanes_));
+  }
+}
+
+Box Sweep::sources_of(const Box& targets) const {
+  Box box;
+  for (int axis = 0; axis < pixel_axes; ++axis) {
+    box[axis] = (transposed() ? outputs_reaching : inputs_reached)(geometry_.axes[axis], targets[axis], geometry_.border);
+  }
+  return box;
+}
+
+PerAxis Sweep::most_sources(const PerAxis& targets) const {
+  PerAxis sizes;
+  for (int axis = 0; axis < pixel_axes; ++axis) {
+    sizes[axis] = (transposed() ? most_outputs_reaching : most_inputs_reached)(geometry_.axes[axis], targets[axis], geometry_.border);
+  }
+  return sizes;
+}
+
+Index Sweep::most_units() const {
+  const Index pixels = volume(most_sources({1, 1, 1, tile})) + tile;
+  return std::max<Index>(l1_floats(machine_) / (pixels * line_floats + unit_floats()), 4);
+}
+
+double Sweep::cycles_per_unit() const {
+  const double sources = static_cast<double>(geometry_.product(transposed() ? &ConvAxis::output : &ConvAxis::input)) /
+                         static_cast<double>(std::max<Index>(volume(target_sizes()), 1));
+  return static_cast<double>(unit_floats()) * std::min(sources, 1.0) * 0.6 / static_cast<double>(lanes_) + 3 * (1 + sources);
+}
+
+template <class Copy>
+void Sweep::for_each_weight_block(const Filter& filter, Range units, const Copy& copy) const {
+  const Range channels = target_channels(units);
+  const PerAxis kernel = sizes_of(geometry_, &ConvAxis::kernel);
+  const PerAxis pitches = dense_strides(kernel, group_sources_ * lanes_);
+  const Index vector_groups = lanes_ / group_targets_;
+  const Index whole = channels.size() / lanes_;
+  // The whole vectors, and then the groups that are left.
+  for (const auto& [first, vectors, groups] : {std::array{Index{0}, whole, vector_groups}, std::array{whole, Index{1}, channels.size() % lanes_ / group_targets_}}) {
+    if (vectors == 0 || groups == 0) continue;
+    StagedBox box;
+    box.add_axis(vectors, vector_groups * filter.group_stride, pitches[0]);
+    box.add_axis(groups, filter.group_stride, group_targets_);
+    box.add_axis(group_targets_, transposed() ? filter.input_stride : filter.output_stride, 1);
+    for (int axis = 1; axis < pixel_axes; ++axis) box.add_axis(kernel[axis], filter.tap_strides[axis], pitches[axis]);
+    box.add_axis(group_sources_, transposed() ? filter.output_stride : filter.input_stride, lanes_);
+    copy(box, (channels.begin + first * lanes_) / group_targets_ * filter.group_stride, first * pitches[0]);
+  }
+}
+
+void Sweep::pack(const float* weights, const Filter& filter, Range units, float* packed) const {
+  std::fill_n(packed + (units.size() - 1) * unit_floats(), unit_floats(), 0.0F);
+  for_each_weight_block(filter, units, [&](const StagedBox& box, Index weight, Index place) {
+    box.copy_in(weights + weight, packed + place, transpose_kernels(machine_.isa));
+  });
+}
+
+void Sweep::unpack(const float* packed, const Filter& filter, Range units, float* weights) const {
+  for_each_weight_block(filter, units, [&](const StagedBox& box, Index weight, Index place) {
+    box.copy_out(packed + place, weights + weight, transpose_kernels(machine_.isa));
+  });
+}
+
+Index Sweep::source_of(int axis, Index target, Index tap) const {
+  const ConvAxis& along = geometry_.axes[axis];
+  if (!transposed()) return border_source(along.position(target, tap), along.input, geometry_.border);
+  const Index distance = target - along.position(0, tap);
+  if (distance < 0) return -1;
+  const Index source = along.stride == 1 ? distance : distance / along.stride;
+  return source * along.stride == distance && source < along.output ? source : -1;
+}
+
+const ChannelwiseKernels::Variant& Sweep::variant_for(Index taps, Index stride) const {
+  const ChannelwiseKernels::Variant* best = nullptr;
+  Index fewest = INT64_MAX;
+  for (const ChannelwiseKernels::Variant& variant : channelwise_kernels(machine_.isa).variants) {
+    if (variant.permutes != permutes()) continue;
+    const Index chunks = variant.stride == stride && taps >= variant.width ? taps / variant.width : 0;
+    const Index loads = chunks * ((tile - 1) * stride + variant.width) + (taps - chunks * variant.width) * tile;
+    if (loads < fewest) {
+      best = &variant;
+      fewest = loads;
+    }
+  }
+  return *best;  // NOLINT(clang-analyzer-core.uninitialized.UndefReturn): every target has variants of both kinds.
+}
+
+Index Sweep::table_bytes() const {
+  // At worst each target is a pass and a tile of its own, and each tap a single.
+  const Index targets = std::min(most_strip, target_sizes()[width_axis]);
+  const Index taps = geometry_.axes[width_axis].kernel;
+  return geometry_.taps() / taps * group_sources_ * Index{sizeof(ChannelwiseLine)} +
+         targets * Index{sizeof(Pass) + sizeof(ChannelwiseTile)} + checked_multiply(targets * tile * Index{sizeof(Index)}, taps);
+}
+
+void Sweep::add_passes(Range strip, Index first_target, Index first_source, const Pixels& sources, const Pixels& targets,
+                       Tables& tables) const {
+  const ConvAxis& along = geometry_.axes[width_axis];
+  const Index common = std::gcd(along.stride, along.dilation);
+  // Targets a period apart use the same taps. Their sources advance by `advance`, and by `reach` from tap to tap.
+  const Index period = transposed() ? along.stride : 1;
+  const Index advance = transposed() ? 1 : along.stride / common;
+  const Index reach = along.dilation / common;
+  const Index tap_step = transposed() ? -along.stride / common : 1;
+  const Index source_step = transposed() ? reach : along.dilation;
+  const Index source_count = transposed() ? along.output : along.input;
+  // Under a dilation, it is targets `reach` periods apart that share their sources.
+  const bool shares = advance <= 2 && (reach == 1 || 3 * reach * period <= strip.size());
+  const Index spacing = period * (shares ? reach : 1);
+  const Index target_advance = transposed() ? spacing / period : spacing * along.stride;
+
+  for (Index start = strip.begin; start < std::min(strip.end, strip.begin + spacing); ++start) {
+    Index first_tap = transposed() ? along.kernel - 1 : 0;
+    while (transposed() && first_tap >= 0 && (start - along.position(0, first_tap)) % along.stride != 0) --first_tap;
+    const Index taps = !transposed() ? along.kernel : first_tap < 0 ? 0 : first_tap / -tap_step + 1;
+    const Index origin = transposed() ? (start - along.position(0, first_tap)) / along.stride : along.position(start, 0);
+    const ChannelwiseKernels::Variant& variant = variant_for(taps, shares ? advance : 0);
+    const Index chunks = shares && variant.stride == advance ? taps / variant.width : 0;
+    const Index count = ceil_div(strip.end - start, spacing);
+    const Index tiles = ceil_div(count, tile);
+    *tables.passes++ = {kind_ == Kind::weight_gradient ? variant.weight_gradient : variant.forward,
+                        {tables.tiles, tiles, tables.columns, chunks, taps - chunks * variant.width, first_tap * group_sources_ * lanes_,
+                         tap_step * group_sources_ * lanes_, spacing * targets.strides[width_axis]}};
+
+    const auto add_columns = [&](Index position, Index step, Index used, Index room) {
+      for (Index j = 0; j < room; ++j, position += step) {
+        const Index source = j < used ? border_source(position, source_count, geometry_.border) : -1;
+        *tables.columns++ = source < 0 ? no_offset : (source - first_source) * sources.strides[width_axis];
+      }
+    };
+    for (Index i = 0; i < tiles; ++i) {
+      const Range part = even_part(count, tiles, i);
+      *tables.tiles++ = {(start + part.begin * spacing - first_target) * targets.strides[width_axis], part.size()};
+      const Index position = origin + part.begin * target_advance;
+      Index tap = 0;
+      for (; tap < chunks * variant.width; tap += variant.width) {
+        add_columns(position + tap * source_step, source_step, (part.size() - 1) * advance + variant.width, (tile - 1) * advance + variant.width);
+      }
+      for (; tap < taps; ++tap) add_columns(position + tap * source_step, target_advance, part.size(), tile);
+    }
+  }
+}
+
+void Sweep::run(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box,
+                Range channels, std::byte* tables) const {
+  const auto& [batch, depth, height, width] = geometry_.axes;
+  const Box reach = sources_of(box);
+  const Index room = std::min(most_strip, target_sizes()[width_axis]);
+  auto* const lines = reinterpret_cast<ChannelwiseLine*>(tables);
+  auto* const passes = reinterpret_cast<Pass*>(lines + depth.kernel * height.kernel * group_sources_);
+  auto* const tiles = reinterpret_cast<ChannelwiseTile*>(passes + room);
+  const Index tap_floats = group_sources_ * lanes_;
+  ChannelwiseRow row{.input = sources.data,
+                     .weights = weights,
+                     .output = nullptr,
+                     .lines = lines,
+                     .line_count = 0,
+                     .channels = channels.size(),
+                     .weight_stride = geometry_.taps() * tap_floats,
+                     .vector_inputs = lanes_ / group_targets_ * group_sources_,
+                     .last_inputs = ((channels.size() - 1) % lanes_ + 1) / group_targets_ * group_sources_,
+                     .finish = {}};
+
+  // Strips are narrow enough for the rows of sources that one row of targets read to be in L1 for the next.
+  const Index column_floats = (depth.kernel * height.kernel * (transposed() ? 1 : width.stride) + 1) * channels.size();
+  const Index most_width = box[2].size() == 1 ? most_strip : std::clamp(l1_floats(machine_) / column_floats / tile * tile, 2 * tile, most_strip);
+  const Index strips = ceil_div(box[width_axis].size(), most_width);
+  for (Index i = 0; i < strips; ++i) {
+    const Range strip = even_part(box[width_axis].size(), strips, i);
+    Tables left{passes, tiles, reinterpret_cast<Index*>(tiles + room)};
+    add_passes({box[width_axis].begin + strip.begin, box[width_axis].begin + strip.end}, box[width_axis].begin, reach[width_axis].begin, sources, targets, left);
+    for (Index n = 0; n < box[0].size(); ++n) {
+      for (Index d = 0; d < box[1].size(); ++d) {
+        for (Index h = 0; h < box[2].size(); ++h) {
+          row.line_count = 0;
+          for (Index kd = 0; kd < depth.kernel; ++kd) {
+            const Index plane = source_of(1, box[1].begin + d, kd);
+            for (Index kh = 0; kh < height.kernel && plane >= 0; ++kh) {
+              const Index line = source_of(2, box[2].begin + h, kh);
+              const Index offset = n * sources.strides[0] + (plane - reach[1].begin) * sources.strides[1] + (line - reach[2].begin) * sources.strides[2];
+              for (Index c = 0; c < group_sources_ && line >= 0; ++c) {
+                lines[row.line_count++] = {offset, (kd * height.kernel + kh) * width.kernel * tap_floats + c * lanes_, permutations_.data() + c * lanes_};
+              }
+            }
+          }
+          const Index offset = n * targets.strides[0] + d * targets.strides[1] + h * targets.strides[2];
+          row.output = targets.data + offset;
+          row.finish = finish.shifted(0, offset);
+          for (const Pass* pass = passes; pass != left.passes; ++pass) pass->kernel(row, pass->tiles);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace ranvier::detail::cpu
