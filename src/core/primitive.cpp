@@ -18,7 +18,12 @@ std::shared_ptr<Constants> take_snapshot(const Engine& engine, const Op& op, std
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (!given[i].defined()) continue;
     require(!inputs[i + 1].mutated, "{} is changed by the op, so it cannot be constant", inputs[i + 1].name);
-    copies[i + 1] = call(Op("copy"), {given[i]})[0];
+    // What is broadcast is copied once, and stays broadcast.
+    Tensor distinct = given[i];
+    for (int axis = 0; axis < distinct.rank(); ++axis) {
+      if (distinct.strides()[axis] == 0) distinct = distinct.slice(axis, 0, 1);
+    }
+    copies[i + 1] = call(Op("copy"), {distinct})[0].broadcast_to(given[i].shape());
   }
   return std::make_shared<Constants>(engine, std::move(copies));
 }

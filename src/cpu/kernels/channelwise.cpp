@@ -34,11 +34,12 @@ struct LineReader {
 
 template <int Width, int Stride, class Reader>
 HWY_INLINE void add_chunk(Vector (&sums)[tile], const Reader& read, const Index* columns, const float* weights, Index step) {
+  constexpr int count = columns_of(Width, Stride);
   Vector taps[Width];
   RANVIER_UNROLL
   for (int k = 0; k < Width; ++k) taps[k] = load(weights + k * step);
   RANVIER_UNROLL
-  for (int j = 0; j < columns_of(Width, Stride); ++j) {
+  for (int j = 0; j < count; ++j) {
     const Index column = columns[j];
     if (HWY_UNLIKELY(column == no_offset)) continue;
     const Vector value = read(column);
