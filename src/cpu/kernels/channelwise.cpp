@@ -125,16 +125,11 @@ void run_pass(const ChannelwiseRow& given_row, const ChannelwisePass& given_pass
   const ChannelwisePass pass = given_pass;
   const Index vectors = ceil_div(row.channels, lanes);
   const Index last_outputs = row.channels - (vectors - 1) * lanes;
-  // Where masks are dear, they are kept for the vectors that need them.
-  const Index unmasked = Partial::cheap || row.vector_inputs != lanes ? 0 : row.channels / lanes;
+  const Index unmasked = row.vector_inputs == lanes ? row.channels / lanes : 0;
   const Index* columns = pass.columns;
   for (const ChannelwiseTile* place = pass.tiles; place != pass.tiles + pass.tile_count; ++place) {
     Index vector = 0;
-    if constexpr (!Partial::cheap) {
-      for (; vector < unmasked; ++vector) {
-        run_tile<Width, Stride, Permutes, Gradient>(row, pass, *place, columns, vector, Whole(), Whole());
-      }
-    }
+    for (; vector < unmasked; ++vector) run_tile<Width, Stride, Permutes, Gradient>(row, pass, *place, columns, vector, Whole(), Whole());
     for (; vector < vectors; ++vector) {
       const bool last = vector + 1 == vectors;
       const Partial out(last ? last_outputs : lanes);

@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/winograd.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/simd-inl.hpp"
+#include "cpu/kernels/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -126,16 +126,6 @@ HWY_INLINE void transform(const Load& load_at, const Store& store_at) {
     RANVIER_UNROLL
     for (int column = 0; column < Out; ++column) store_at(row * Out + column, to[column]);
   }
-}
-
-/// Calls `body(channel, part)` for each vector of channels.
-template <class Body>
-HWY_INLINE void for_each_vector(Index channels, const Body& body) {
-  Index channel = 0;
-  if constexpr (!Partial::cheap) {
-    for (; channel + lanes <= channels; channel += lanes) body(channel, Whole());
-  }
-  for (; channel < channels; channel += lanes) body(channel, Partial(HWY_MIN(channels - channel, Index{lanes})));
 }
 
 template <int In, int Out, void (*Map)(const Vector*, Vector*)>

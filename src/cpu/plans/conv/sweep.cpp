@@ -37,6 +37,12 @@ Sweep::Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind)
   for (Index i = 0; permutes() && i < group_sources_ * lanes_; ++i) {
     permutations_.push_back(static_cast<std::int32_t>(i % lanes_ / group_targets_ * group_sources_ + i / lanes_));
   }
+  const auto& [batch, depth, height, width] = geometry.axes;
+  if (permutes() || geometry.border != Border::zeros || depth.kernel > 1 || width.dilation > 1) return;
+  if (transposed() && (width.stride > 1 || height.stride > 1)) return;
+  for (const SlideKernels::Variant& variant : slide_kernels(machine.isa).variants) {
+    if (variant.width == width.kernel && variant.stride == width.stride && height.kernel <= variant.width) slide_ = &variant;
+  }
 }
 
 Box Sweep::sources_of(const Box& targets) const {
@@ -56,6 +62,9 @@ PerAxis Sweep::most_sources(const PerAxis& targets) const {
 }
 
 Index Sweep::most_units() const {
+  // Whole pixels stream from memory fastest, but a large kernel is better off with its sources and weights in L1.
+  constexpr Index small_kernel = 25;
+  if (geometry_.taps() * group_sources_ <= small_kernel) return units();
   const Index pixels = volume(most_sources({1, 1, 1, tile})) + tile;
   return std::max<Index>(l1_floats(machine_) / (pixels * line_floats + unit_floats()), 4);
 }
@@ -179,8 +188,51 @@ void Sweep::add_passes(Range strip, Index first_target, Index first_source, cons
   }
 }
 
+void Sweep::slide(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box, Range channels) const {
+  const auto& [batch, depth, height, width] = geometry_.axes;
+  const Box reach = sources_of(box);
+  // Going back, the same window slides with its taps reversed.
+  const auto first_source = [&](const ConvAxis& axis, Index target) {
+    return transposed() ? target - axis.position(0, axis.kernel - 1) : axis.position(target, 0);
+  };
+  const Index tap_step = transposed() ? -lanes_ : lanes_;
+  if (transposed()) weights += (geometry_.taps() - 1) * lanes_;
+  SlideRow row{.line_stride = height.dilation * sources.strides[2],
+               .input_step = sources.strides[width_axis],
+               .first_column = first_source(width, box[width_axis].begin) - reach[width_axis].begin,
+               .tap_step = tap_step,
+               .weight_stride = geometry_.taps() * lanes_,
+               .output_step = targets.strides[width_axis],
+               .count = box[width_axis].size(),
+               .channels = channels.size(),
+               .bias = finish.bias,
+               .relu = finish.relu};
+  const auto& kernels = kind_ == Kind::weight_gradient ? slide_->weight_gradient : slide_->forward;
+  for (Index n = 0; n < box[0].size(); ++n) {
+    for (Index d = 0; d < box[1].size(); ++d) {
+      const Index plane = source_of(1, box[1].begin + d, 0);
+      for (Index h = 0; h < box[2].size(); ++h) {
+        Index line = first_source(height, box[2].begin + h) - reach[2].begin;
+        Range taps{0, 0};
+        for (; taps.begin < height.kernel && line < 0; line += height.dilation) taps.end = ++taps.begin;
+        while (taps.end < height.kernel && line + taps.size() * height.dilation < reach[2].size()) ++taps.end;
+        // A row that lies wholly in the padding is one line with no columns.
+        const bool blank = taps.empty() || plane < 0;
+        row.end_column = blank ? row.first_column : reach[width_axis].size();
+        row.input = sources.data + n * sources.strides[0] + (plane - reach[1].begin) * sources.strides[1] + line * sources.strides[2];
+        row.weights = weights + (blank ? 0 : taps.begin * width.kernel * tap_step);
+        row.output = targets.data + n * targets.strides[0] + d * targets.strides[1] + h * targets.strides[2];
+        row.next_input = row.input + taps.size() * row.line_stride;
+        row.next_output = row.output + targets.strides[2];
+        kernels[blank ? 0 : static_cast<std::size_t>(taps.size() - 1)](row);
+      }
+    }
+  }
+}
+
 void Sweep::run(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box,
                 Range channels, std::byte* tables) const {
+  if (slide_ && !finish.addend) return slide(sources, targets, weights, finish, box, channels);
   const auto& [batch, depth, height, width] = geometry_.axes;
   const Box reach = sources_of(box);
   const Index room = std::min(most_strip, target_sizes()[width_axis]);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cpu/kernels/channelwise.hpp"
+#include "cpu/kernels/slide.hpp"
 #include "cpu/plans/conv/correlation.hpp"
 
 namespace ranvier::detail::cpu {
@@ -26,7 +27,7 @@ class Sweep {
 
   /// Channels are dealt out in units of a cache line of targets.
   Index units() const { return ceil_div(channels_, line_floats); }
-  /// The most units for which the sources of a tile, and of the tile below it, stay in L1.
+  /// The most units in a task.
   Index most_units() const;
   Range target_channels(Range units) const { return {units.begin * line_floats, std::min(units.end * line_floats, channels_)}; }
   Range source_channels(Range targets) const { return {targets.begin / group_targets_ * group_sources_, targets.end / group_targets_ * group_sources_}; }
@@ -60,6 +61,7 @@ class Sweep {
   Index source_of(int axis, Index target, Index tap) const;
   const ChannelwiseKernels::Variant& variant_for(Index taps, Index stride) const;
   void add_passes(Range strip, Index first_target, Index first_source, const Pixels& sources, const Pixels& targets, Tables& tables) const;
+  void slide(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box, Range channels) const;
   template <class Copy>
   void for_each_weight_block(const Filter& filter, Range units, const Copy& copy) const;
 
@@ -71,6 +73,8 @@ class Sweep {
   Index group_targets_;
   Index channels_;
   std::vector<std::int32_t> permutations_;
+  /// The sliding kernels, if they suit.
+  const SlideKernels::Variant* slide_ = nullptr;
 };
 
 }  // namespace ranvier::detail::cpu
