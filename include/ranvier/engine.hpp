@@ -20,7 +20,8 @@ struct Access;
 /// threads and in any order, and return when all have returned. The calls never wait for each other and never throw.
 using Executor = std::function<void(int count, const std::function<void(int)>& work)>;
 
-/// Where an engine's memory comes from. Give both functions or neither. `allocate` may throw or return null.
+/// Where an engine's memory comes from. Give both functions or neither. `allocate` may throw or return null, and
+/// several threads may be in either at once.
 struct Allocator {
   std::function<void*(std::size_t bytes, std::size_t alignment)> allocate{};
   std::function<void(void* memory, std::size_t bytes)> release{};

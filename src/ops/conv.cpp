@@ -1,4 +1,5 @@
-// Convolution and its two gradients. All three are one sum of products x·w·y, with a different factor as the result.
+// Convolution, its two gradients and its transpose. All are one sum of products x·w·y, with a different factor as the
+// result.
 #include "ops/conv_geometry.hpp"
 #include "ops/conv_samples.hpp"
 #include "ops/definition.hpp"
@@ -17,18 +18,19 @@ std::vector<std::string_view> enumerator_names<ConvAlgorithm>() {
 
 namespace {
 
+template <class Options = Conv>
 std::vector<Option> conv_options() {
   return {
-      {"stride", &Conv::stride, "The step between windows, for all spatial axes or for each."},
-      {"padding", &Conv::padding,
+      {"stride", &Options::stride, "The step between windows, for all spatial axes or for each."},
+      {"padding", &Options::padding,
        "What is added before each spatial axis, and by default after it. Negative padding crops."},
-      {"dilation", &Conv::dilation, "The step between a kernel's taps; 1 is dense."},
-      {"groups", &Conv::groups, "How many separate convolutions the channels are divided among."},
-      {"padding_end", &Conv::padding_end, "The padding after each axis, where it differs from that before."},
-      {"same_padding", &Conv::same_padding,
+      {"dilation", &Options::dilation, "The step between a kernel's taps; 1 is dense."},
+      {"groups", &Options::groups, "How many separate convolutions the channels are divided among."},
+      {"padding_end", &Options::padding_end, "The padding after each axis, where it differs from that before."},
+      {"same_padding", &Options::same_padding,
        "Pads so that an output size is ceil(size / stride), with any odd element at the end."},
-      {"border", &Conv::border, "What the padding holds."},
-      {"algorithm", &Conv::algorithm,
+      {"border", &Options::border, "What the padding holds."},
+      {"algorithm", &Options::algorithm,
        "`automatic` may use Winograd's method, which rounds differently, spreads a NaN or an infinity over a few "
        "neighbouring outputs and does not keep exact zeros. `direct` sums the products as they are written."},
   };
@@ -104,6 +106,30 @@ Sample as_backward_weight(const ConvSample& sample) {
   return {ConvBackwardWeight{sample.options}, {{sample.output()}, {sample.input}, {sample.weight}}};
 }
 
+Sample as_transpose(const ConvSample& sample) {
+  const Conv& conv = sample.options;
+  ConvTranspose options{conv.stride,       conv.padding, conv.dilation,  conv.groups, conv.padding_end,
+                        conv.same_padding, conv.border,  conv.algorithm, {}};
+  // What the stride leaves over, which gives back the convolution's input size.
+  const ConvGeometry geometry = conv_geometry(conv, sample.input, sample.weight);
+  const int rank = sample.input.size();
+  const Dims end =
+      per_axis("padding_end", conv.padding_end.empty() ? conv.padding : conv.padding_end, rank - 2, INT32_MIN);
+  for (int i = 2; i < rank; ++i) {
+    const ConvAxis& axis = geometry.axes[pixel_axis_of(i, rank)];
+    options.output_padding.push_back(
+        conv.same_padding ? 0 : (axis.input + axis.padding + end[i - 2] - axis.span()) % axis.stride);
+  }
+  return {options,
+          {{sample.output()},
+           {sample.weight},
+           element_count(sample.input) % 3 != 1 ? SampleInput{sample.input[1]} : absent_input}};
+}
+
+void add_bias(Array& output, const Array& bias) {
+  if (bias.defined()) for_each_index(output.shape, [&](const Dims& index) { output.at(index) += bias[index[1]]; });
+}
+
 constexpr Traits contraction{.fusion = Fusion::takes_epilogue, .multilinear = true};
 constexpr std::string_view weight_shape = "[O,C/groups,...], with the kernel's sizes last.";
 
@@ -131,8 +157,7 @@ OpRecord conv_record() {
             Array& output = outputs[0];
             for_each_term(conv_geometry(options, inputs[0].shape, inputs[1].shape),
                           [&](Index x, Index w, Index y) { output[y] += inputs[0][x] * inputs[1][w]; });
-            if (!inputs[2].defined()) return;
-            for_each_index(output.shape, [&](const Dims& index) { output.at(index) += inputs[2][index[1]]; });
+            add_bias(output, inputs[2]);
           },
       .gradient =
           [](const Conv& options, const GradientContext& context) {
@@ -202,6 +227,54 @@ OpRecord conv_backward_weight_record() {
       .flops = [](const ConvBackwardWeight&, Specs inputs, Specs) { return flops_of(inputs[0], inputs[2]); },
       .samples = samples_as<as_backward_weight>,
       .random_sample = [](Random& random) { return as_backward_weight(random_conv_sample(random)); },
+  });
+}
+
+OpRecord conv_transpose_record() {
+  std::vector<Option> options_by_name = conv_options<ConvTranspose>();
+  options_by_name.emplace_back("output_padding", &ConvTranspose::output_padding,
+                               "What is added to the end of each axis of the output.");
+  return make_record<ConvTranspose>({
+      .doc =
+          "The transpose of the `conv` that has the same options, plus a bias. An output size is (size − 1)·stride + "
+          "(kernel − 1)·dilation + 1 + output_padding, less the padding at both ends; with `same_padding` it is "
+          "size·stride.",
+      .inputs = {{"input", "[N,C,...]."},
+                 {"weight", "[C,O/groups,...], with the kernel's sizes last."},
+                 {.name = "bias", .doc = "[O].", .optional = true}},
+      .outputs = {{"output", "[N,O,...]. Channels-first if the input is, else channels-last."}},
+      .options = std::move(options_by_name),
+      .traits = contraction,
+      .infer =
+          [](const ConvTranspose& options, Specs inputs, SpecList& outputs) {
+            require_floating("input", inputs[0]);
+            require_same_dtype("weight", inputs[1], "input", inputs[0]);
+            require_same_dtype("bias", inputs[2], "input", inputs[0]);
+            const Dims shape = conv_transpose_output_shape(options, inputs[0].shape, inputs[1].shape);
+            require_shape("bias", inputs[2], shape[1]);
+            outputs.push_back(spec_in(layout_following(inputs[0]), inputs[0].dtype, shape));
+          },
+      .reference =
+          [](const ConvTranspose& options, Arrays inputs, Arrays outputs) {
+            Array& output = outputs[0];
+            for_each_term(
+                conv_geometry(conv_transposed_by(options, output.shape.size()), output.shape, inputs[1].shape),
+                [&](Index x, Index w, Index y) { output[x] += inputs[0][y] * inputs[1][w]; });
+            add_bias(output, inputs[2]);
+          },
+      .gradient =
+          [](const ConvTranspose& options, const GradientContext& context) {
+            const Tensor& dy = context.grad_outputs[0];
+            const Tensor& weight = context.inputs[1];
+            const Conv adjoint = conv_transposed_by(options, dy.rank());
+            return std::vector{
+                context.wanted[0] ? conv(dy, weight, {}, adjoint) : Tensor(),
+                context.wanted[1] ? conv_backward_weight(context.inputs[0], dy, weight, adjoint) : Tensor(),
+                context.wanted[2] ? conv_backward_bias(dy) : Tensor()};
+          },
+      .flops = [](const ConvTranspose&, Specs inputs, Specs) { return flops_of(inputs[0], inputs[1]); },
+      .samples = samples_as<as_transpose>,
+      .random_sample = [](Random& random) { return as_transpose(random_conv_sample(random)); },
   });
 }
 

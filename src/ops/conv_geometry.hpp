@@ -50,6 +50,11 @@ struct ConvGeometry {
 ConvGeometry conv_geometry(const Conv& options, const Dims& input, const Dims& weight);
 Dims conv_output_shape(const ConvGeometry& geometry, const Dims& weight);
 
+/// The convolution that `options` is the transpose of, for a weight of this rank, and the shape of its input, which is
+/// the transpose's output.
+Conv conv_transposed_by(const ConvTranspose& options, int rank);
+Dims conv_transpose_output_shape(const ConvTranspose& options, const Dims& input, const Dims& weight);
+
 /// The element that a position along an axis of `size` reads, or -1 for a zero.
 inline Index border_source(Index position, Index size, Border border) {
   if (position >= 0 && position < size) return position;

@@ -12,6 +12,7 @@
   OP(conv_record) \
   OP(conv_backward_data_record) \
   OP(conv_backward_weight_record) \
+  OP(conv_transpose_record) \
   OP(copy_record) \
   OP(cross_entropy_record) \
   OP(cross_entropy_backward_record) \

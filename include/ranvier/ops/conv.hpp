@@ -53,6 +53,27 @@ inline Tensor conv_backward_weight(const Tensor& grad_output, const Tensor& inpu
   return call(ConvBackwardWeight{forward}, {grad_output, input, weight})[0];
 }
 
+/// The transpose of the Conv that has the same options, plus a bias: input [N,C,...], weight [C,O/groups,...], bias [O]
+/// or absent. An output size is (size − 1)·stride + (kernel − 1)·dilation + 1 + output_padding, less the padding at
+/// both ends; with `same_padding` it is size·stride. Its gradients are that Conv, and that Conv's weight gradient with
+/// the input and the output's gradient exchanged.
+struct ConvTranspose {
+  static constexpr std::string_view op_name = "conv_transpose";
+  Dims stride = 1;
+  Dims padding = 0;
+  Dims dilation = 1;
+  std::int64_t groups = 1;
+  Dims padding_end{};
+  bool same_padding = false;
+  Border border = Border::zeros;
+  ConvAlgorithm algorithm = ConvAlgorithm::automatic;
+  Dims output_padding = 0;
+};
+inline Tensor conv_transpose(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+                             const ConvTranspose& options = {}) {
+  return call(options, {input, weight, bias})[0];
+}
+
 /// The gradient of a convolution with respect to its bias: the sum of `grad_output` over all axes but the channels.
 RANVIER_API Tensor conv_backward_bias(const Tensor& grad_output);
 

@@ -33,7 +33,8 @@ struct LineReader {
 };
 
 template <int Width, int Stride, class Reader>
-HWY_INLINE void add_chunk(Vector (&sums)[tile], const Reader& read, const Index* columns, const float* weights, Index step) {
+HWY_INLINE void add_chunk(Vector (&sums)[tile], const Reader& read, const Index* columns, const float* weights,
+                          Index step) {
   constexpr int count = columns_of(Width, Stride);
   Vector taps[Width];
   RANVIER_UNROLL
@@ -45,7 +46,8 @@ HWY_INLINE void add_chunk(Vector (&sums)[tile], const Reader& read, const Index*
     const Vector value = read(column);
     RANVIER_UNROLL
     for (int k = 0; k < Width; ++k) {
-      if (j >= k && (j - k) % Stride == 0 && (j - k) / Stride < tile) add_product(sums[(j - k) / Stride], value, taps[k]);
+      if (j >= k && (j - k) % Stride == 0 && (j - k) / Stride < tile)
+        add_product(sums[(j - k) / Stride], value, taps[k]);
     }
   }
 }
@@ -129,7 +131,8 @@ void run_pass(const ChannelwiseRow& given_row, const ChannelwisePass& given_pass
   const Index* columns = pass.columns;
   for (const ChannelwiseTile* place = pass.tiles; place != pass.tiles + pass.tile_count; ++place) {
     Index vector = 0;
-    for (; vector < unmasked; ++vector) run_tile<Width, Stride, Permutes, Gradient>(row, pass, *place, columns, vector, Whole(), Whole());
+    for (; vector < unmasked; ++vector)
+      run_tile<Width, Stride, Permutes, Gradient>(row, pass, *place, columns, vector, Whole(), Whole());
     for (; vector < vectors; ++vector) {
       const bool last = vector + 1 == vectors;
       const Partial out(last ? last_outputs : lanes);
@@ -153,8 +156,16 @@ constexpr ChannelwiseKernels::Variant variant() {
 }  // namespace
 
 constexpr ChannelwiseKernels channelwise_table{{
-    variant<2, 1>(), variant<3, 1>(), variant<5, 1>(), variant<7, 1>(), variant<3, 2>(), variant<5, 2>(), variant<7, 2>(),
-    variant<2, 1, true>(), variant<3, 1, true>(), variant<3, 2, true>(),
+    variant<2, 1>(),
+    variant<3, 1>(),
+    variant<5, 1>(),
+    variant<7, 1>(),
+    variant<3, 2>(),
+    variant<5, 2>(),
+    variant<7, 2>(),
+    variant<2, 1, true>(),
+    variant<3, 1, true>(),
+    variant<3, 2, true>(),
 }};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

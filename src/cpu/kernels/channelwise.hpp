@@ -2,7 +2,8 @@
 //
 // A vector holds neighbouring output channels. A tile is a few outputs of one row, and each input that it loads serves
 // all the taps of a chunk that reach it. Inputs are found through a table of columns, which is how any border, stride
-// and dilation is read in place. If a group has several channels, each line of the sum first permutes its input's lanes.
+// and dilation is read in place. If a group has several channels, each line of the sum first permutes its input's
+// lanes.
 #pragma once
 
 #include <cstdint>

@@ -14,13 +14,16 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// One vector of channels on its way along a row. Step t reads the columns from t·Stride on, which belong to the outputs
-/// t, t − 1 and so on. `open_` holds those outputs: their sums going forward, and their gradients going back.
+/// One vector of channels on its way along a row. Step t reads the columns from t·Stride on, which belong to the
+/// outputs t, t − 1 and so on. `open_` holds those outputs: their sums going forward, and their gradients going back.
 template <int Width, int Stride, int Lines, bool Gradient, class Part>
 class Slide {
  public:
   HWY_INLINE Slide(const SlideRow& row, Index channel, const Part& part)
-      : row_(row), part_(part), weights_(row.weights + channel / lanes * row.weight_stride), output_(row.output + channel) {
+      : row_(row),
+        part_(part),
+        weights_(row.weights + channel / lanes * row.weight_stride),
+        output_(row.output + channel) {
     bias_ = row.bias ? part.load(row.bias + channel) : zero();
     RANVIER_UNROLL
     for (int line = 0; line < Lines; ++line) lines_[line] = opaque(row.input + channel + line * row.line_stride);
@@ -85,7 +88,8 @@ class Slide {
         for (int k = s; k < Width; k += Stride) {
           if (t < k / Stride || t - k / Stride >= row_.count) continue;
           RANVIER_UNROLL
-          for (int line = 0; line < Lines; ++line) add_product(taps_[line * Width + k], values[line], open_[k / Stride]);
+          for (int line = 0; line < Lines; ++line)
+            add_product(taps_[line * Width + k], values[line], open_[k / Stride]);
         }
       }
     }
@@ -122,7 +126,8 @@ template <int Width, int Stride, int... Line>
 constexpr SlideKernels::Variant variant(std::integer_sequence<int, Line...> /*lines*/) {
   // The taps must fit in registers.
   if constexpr (lanes > 1 && Width * Width + Width + 2 <= vector_registers) {
-    return {Width, Stride, {slide_row<Width, Stride, Line + 1, false>...}, {slide_row<Width, Stride, Line + 1, true>...}};
+    return {
+        Width, Stride, {slide_row<Width, Stride, Line + 1, false>...}, {slide_row<Width, Stride, Line + 1, true>...}};
   } else {
     return {};
   }

@@ -11,8 +11,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 
-/// Calls `body(channel, part)` for each vector of channels. Only the last is masked, since even on AVX-512 a masked load
-/// takes a turn on a port that multiplies.
+/// Calls `body(channel, part)` for each vector of channels. Only the last is masked, since even on AVX-512 a masked
+/// load takes a turn on a port that multiplies.
 template <class Body>
 HWY_INLINE void for_each_vector(Index channels, const Body& body) {
   Index channel = 0;

@@ -51,9 +51,10 @@ struct Two {
   }
 };
 
-/// F(4,3) along one axis, on the points 0, ±a, ±b and ∞. With N(x) = x(x² − a²)(x² − b²), the row of Bᵀ for a point p holds
-/// the coefficients of N(x)/(x − p), that of G is (1, p, p²)/N′(p), and the column of Aᵀ is (1, p, p², p³). Points whose
-/// product is near 1 round less than the textbook's 1 and 2, at the same cost, and the powers of these are exact.
+/// F(4,3) along one axis, on the points 0, ±a, ±b and ∞. With N(x) = x(x² − a²)(x² − b²), the row of Bᵀ for a point p
+/// holds the coefficients of N(x)/(x − p), that of G is (1, p, p²)/N′(p), and the column of Aᵀ is (1, p, p², p³).
+/// Points whose product is near 1 round less than the textbook's 1 and 2, at the same cost, and the powers of these are
+/// exact.
 struct Four {
   static constexpr int outputs = 4;
   static constexpr float a = 0.625F;
@@ -177,6 +178,8 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace ranvier::detail::cpu {
-const WinogradKernels& winograd_kernels(Isa isa, int outputs) { return (RANVIER_FOR_ISA(isa, winograd_table))[outputs == 4 ? 1 : 0]; }
+const WinogradKernels& winograd_kernels(Isa isa, int outputs) {
+  return (RANVIER_FOR_ISA(isa, winograd_table))[outputs == 4 ? 1 : 0];
+}
 }  // namespace ranvier::detail::cpu
 #endif

@@ -1,8 +1,8 @@
 // The transforms of Winograd's F(m×m, 3×3), on vectors of channels.
 //
 // With d a patch of (m + 2)² inputs and g the taps, the m² outputs are Aᵀ[(G g Gᵀ) ⊙ (Bᵀ d B)]A. Summed over channels,
-// the element-wise product is (m + 2)² matrix products, one for each point. The weight gradient is the same identity read
-// backwards: Gᵀ[Σ (A dy Aᵀ) ⊙ (Bᵀ d B)]G.
+// the element-wise product is (m + 2)² matrix products, one for each point. The weight gradient is the same identity
+// read backwards: Gᵀ[Σ (A dy Aᵀ) ⊙ (Bᵀ d B)]G.
 #pragma once
 
 #include "cpu/kernels/tile.hpp"

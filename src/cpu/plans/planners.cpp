@@ -22,6 +22,10 @@
   ROW("conv_backward_weight", "channelwise", plan_conv_weight_channelwise) \
   ROW("conv_backward_weight", "winograd", plan_conv_weight_winograd) \
   ROW("conv_backward_weight", "direct", plan_conv_weight_direct) \
+  ROW("conv_transpose", "channelwise", plan_conv_channelwise) \
+  ROW("conv_transpose", "winograd", plan_conv_winograd) \
+  ROW("conv_transpose", "direct", plan_conv_direct) \
+  ROW("conv_transpose", "scatter", plan_conv_scatter) \
   ROW("copy", "copy", plan_copy) \
   ROW("cross_entropy", "softmax", plan_cross_entropy) \
   ROW("cross_entropy_backward", "softmax", plan_cross_entropy_backward) \

@@ -12,7 +12,8 @@ Index most_box_pixels(const Machine& machine, const Sweep& sweep, Index units, b
   constexpr Index unbuffered_pixels = 4096;
   if (!buffered) return unbuffered_pixels;
   return most_pixels_that_fit(sweep.target_sizes(), unbuffered_pixels, [&](const PerAxis& box) {
-    return volume(box) <= 64 || (volume(sweep.most_sources(box)) + volume(box)) * (units + 1) * cache_line_bytes <= machine.l2_bytes / 3;
+    return volume(box) <= 64 ||
+           (volume(sweep.most_sources(box)) + volume(box)) * (units + 1) * cache_line_bytes <= machine.l2_bytes / 3;
   });
 }
 
@@ -40,8 +41,10 @@ class ChannelwiseConv final : public Plan {
       return static_cast<double>(pixels) * (static_cast<double>(part) * cycles + shared_lines * 6) +
              static_cast<double>(std::min(pixels, targets[width_axis]) * part) * 12 + 400;
     };
-    grid_ = choose_grid({1, volume(targets), most_box_pixels(machine, sweep_, units, staged || results_.has_late_epilogue()),
-                         sweep_.units(), units, cut_rows, task_cycles}, machine.threads());
+    grid_ = choose_grid(
+        {1, volume(targets), most_box_pixels(machine, sweep_, units, staged || results_.has_late_epilogue()),
+         sweep_.units(), units, cut_rows, task_cycles},
+        machine.threads());
     boxes_ = BoxGrid(targets, grid_.most_rows);
     const int workers = grid_.shared ? machine.threads() : 1;
     const Index channels = ceil_div(sweep_.units(), grid_.column_parts) * line_floats;
@@ -52,7 +55,8 @@ class ChannelwiseConv final : public Plan {
 
   void run(const Arguments& arguments) const override {
     // The kernels that read the weights share their arguments with those that add to them.
-    auto* packed = const_cast<float*>(weights_.get(arguments, [&](const float* weights, float* to) { pack(weights, to); }));
+    auto* packed =
+        const_cast<float*>(weights_.get(arguments, [&](const float* weights, float* to) { pack(weights, to); }));
     const float* bias = bias_.get(arguments);
     run_tasks(machine_, grid_.tasks, grid_.shared, [&](Index task, int worker) {
       const Range units = even_part(sweep_.units(), grid_.column_parts, task % grid_.column_parts);
@@ -61,8 +65,8 @@ class ChannelwiseConv final : public Plan {
       const Pixels sources = source_.read(arguments.input(0), sweep_.sources_of(box), sweep_.source_channels(channels),
                                           source_buffer_.in(arguments, worker), transpose_kernels(machine_.isa));
       const Pixels targets = results_.target(arguments, box, channels, result_buffer_.in(arguments, worker));
-      sweep_.run(sources, targets, packed + units.begin * sweep_.unit_floats(), results_.finish(arguments, bias, box, channels.begin),
-                 box, channels, tables_.in(arguments, worker));
+      sweep_.run(sources, targets, packed + units.begin * sweep_.unit_floats(),
+                 results_.finish(arguments, bias, box, channels.begin), box, channels, tables_.in(arguments, worker));
       results_.complete(arguments, targets, box, channels);
     });
   }
@@ -103,10 +107,15 @@ class ChannelwiseWeightGradient final : public Plan {
     blocks_ = ceil_div(sweep_.units(), most_units(sweep_, staged));
     const Index units = ceil_div(sweep_.units(), blocks_);
     const Index pixels = volume(sweep_.target_sizes());
-    boxes_ = BoxGrid(sweep_.target_sizes(), std::min(most_box_pixels(machine, sweep_, units, staged), std::max<Index>(pixels / 16, 128)));
-    sums_ = SlicedSums(machine, scratch_, {blocks_, units * sweep_.unit_floats(), boxes_.count(), static_cast<double>(pixels * units) * sweep_.cycles_per_unit()});
-    input_buffer_ = scratch_.add(input_.buffer_floats(sweep_.most_sources(boxes_.largest()), units * line_floats), sums_.workers());
-    grad_output_buffer_ = scratch_.add(grad_output_.buffer_floats(boxes_.largest(), units * line_floats), sums_.workers());
+    boxes_ = BoxGrid(sweep_.target_sizes(),
+                     std::min(most_box_pixels(machine, sweep_, units, staged), std::max<Index>(pixels / 16, 128)));
+    sums_ = SlicedSums(machine, scratch_,
+                       {blocks_, units * sweep_.unit_floats(), boxes_.count(),
+                        static_cast<double>(pixels * units) * sweep_.cycles_per_unit()});
+    input_buffer_ =
+        scratch_.add(input_.buffer_floats(sweep_.most_sources(boxes_.largest()), units * line_floats), sums_.workers());
+    grad_output_buffer_ =
+        scratch_.add(grad_output_.buffer_floats(boxes_.largest(), units * line_floats), sums_.workers());
     tables_ = scratch_.add<std::byte>(sweep_.table_bytes(), sums_.workers());
   }
 
@@ -116,9 +125,11 @@ class ChannelwiseWeightGradient final : public Plan {
       const Range channels = sweep_.target_channels(even_part(sweep_.units(), blocks_, block));
       for (Index index = boxes.begin; index < boxes.end; ++index) {
         const Box box = boxes_.box(index);
-        sweep_.run(input_.read(arguments.input(1), sweep_.sources_of(box), sweep_.source_channels(channels), input_buffer_.in(arguments, worker), copies),
-                   grad_output_.read(arguments.input(0), box, channels, grad_output_buffer_.in(arguments, worker), copies), sums, {}, box,
-                   channels, tables_.in(arguments, worker));
+        sweep_.run(
+            input_.read(arguments.input(1), sweep_.sources_of(box), sweep_.source_channels(channels),
+                        input_buffer_.in(arguments, worker), copies),
+            grad_output_.read(arguments.input(0), box, channels, grad_output_buffer_.in(arguments, worker), copies),
+            sums, {}, box, channels, tables_.in(arguments, worker));
       }
     };
     sums_.run(arguments, add, [&](Index block, const float* sums, int /*worker*/) {

@@ -22,7 +22,9 @@ StagedBox Filter::staged(const PerAxis& kernel, Index inputs, Index outputs, Ind
   return box;
 }
 
-const Conv& conv_options_of(const Problem& problem) {
+Conv conv_options_of(const Problem& problem) {
+  if (is<ConvTranspose>(problem.op))
+    return conv_transposed_by(problem.options<ConvTranspose>(), problem.inputs[1].rank());
   if (is<ConvBackwardData>(problem.op)) return problem.options<ConvBackwardData>().forward;
   if (is<ConvBackwardWeight>(problem.op)) return problem.options<ConvBackwardWeight>().forward;
   return problem.options<Conv>();
@@ -30,13 +32,16 @@ const Conv& conv_options_of(const Problem& problem) {
 
 ConvGeometry geometry_of(const Problem& problem) {
   const Specs inputs = problem.inputs;
-  if (is<ConvBackwardWeight>(problem.op)) return conv_geometry(conv_options_of(problem), inputs[1].shape, inputs[2].shape);
-  return conv_geometry(conv_options_of(problem), inputs[is<Conv>(problem.op) ? 0 : 2].shape, inputs[1].shape);
+  if (is<ConvBackwardWeight>(problem.op))
+    return conv_geometry(conv_options_of(problem), inputs[1].shape, inputs[2].shape);
+  return conv_geometry(conv_options_of(problem), (is<Conv>(problem.op) ? inputs[0] : problem.outputs[0]).shape,
+                       inputs[1].shape);
 }
 
 std::optional<Correlation> Correlation::of(const Problem& problem) {
   const ConvGeometry geometry = geometry_of(problem);
-  Correlation correlation{geometry, Image(problem.inputs[0]), Filter(problem.inputs[1], geometry), conv_options_of(problem).algorithm};
+  Correlation correlation{geometry, Image(problem.inputs[0]), Filter(problem.inputs[1], geometry),
+                          conv_options_of(problem).algorithm};
   if (is<Conv>(problem.op)) return correlation;
 
   Filter& filter = correlation.filter;
@@ -55,8 +60,10 @@ std::optional<Correlation> Correlation::of(const Problem& problem) {
   return correlation;
 }
 
-ContiguousBias::ContiguousBias(const Problem& problem, ScratchLayout& scratch) : channels_(problem.outputs[0].shape[1]) {
-  if (is<Conv>(problem.op) && problem.inputs[2].defined()) stride_ = channels_ == 1 ? 1 : problem.inputs[2].strides[0];
+ContiguousBias::ContiguousBias(const Problem& problem, ScratchLayout& scratch)
+    : channels_(problem.outputs[0].shape[1]) {
+  if (!is<ConvBackwardData>(problem.op) && problem.inputs[2].defined())
+    stride_ = channels_ == 1 ? 1 : problem.inputs[2].strides[0];
   if (stride_ && stride_ != 1) copy_ = scratch.add(channels_);
 }
 

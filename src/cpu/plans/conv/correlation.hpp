@@ -33,12 +33,12 @@ struct Correlation {
   /// Its multiplications over the problem's own: a gradient that slides over padding does more.
   double excess = 1;
 
-  /// Of a `conv` or `conv_backward_data` problem, if it is one.
+  /// Of a convolution, its data gradient or its transpose, if it is one.
   static std::optional<Correlation> of(const Problem& problem);
 };
 
 /// The options and the geometry of any of the convolution ops.
-const Conv& conv_options_of(const Problem& problem);
+Conv conv_options_of(const Problem& problem);
 ConvGeometry geometry_of(const Problem& problem);
 
 /// A bias with contiguous channels: the caller's own, or a copy in scratch memory.

@@ -96,7 +96,9 @@ class DirectConv final : public Plan {
       const Index width = contraction_.width_of(panel);
       float* to = packed + (group * contraction_.padded_columns() + columns.begin) * depth_;
       contraction_.clear_padding(depth_, panel, to);
-      filter_.staged(sizes_of(geometry_, &ConvAxis::kernel), geometry_.input_channels, columns.size(), geometry_.input_channels * width, width)
+      filter_
+          .staged(sizes_of(geometry_, &ConvAxis::kernel), geometry_.input_channels, columns.size(),
+                  geometry_.input_channels * width, width)
           .copy_in(weights + filter_.offset(group, columns.begin, 0), to, transpose_kernels(machine_.isa));
     });
   }
@@ -165,7 +167,7 @@ Planned plan_conv_direct(const Problem& problem, const Machine& machine) {
   if (!correlation) return "a gradient needs stride 1 and a border of zeros";
   if (const char* why = ConvResults::obstacle(problem, ConvResults::Kernel::finishes)) return why;
   const ConvGeometry& geometry = correlation->geometry;
-  if (is<ConvBackwardData>(problem.op) && geometry.input_channels > 0) {
+  if (!is<Conv>(problem.op) && geometry.input_channels > 0) {
     // Scattering wastes no work on padding and fills its vectors with a whole row of taps, but it loads and stores its
     // sums once per row of taps, which costs about as much as 24 steps of the sum.
     const ConvAxis& width = geometry.axes[width_axis];

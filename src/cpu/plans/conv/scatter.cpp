@@ -1,4 +1,4 @@
-// The data gradient of any convolution, as the exact transpose of the direct algorithm.
+// The data gradient or the transpose of any convolution, as the exact transpose of the direct algorithm.
 //
 // Each pixel of the output's gradient is multiplied by a row of taps, and the result, those taps' channels side by
 // side, is added where the forward pass read them. So a stride inserts no zeros, and three channels under seven taps
@@ -29,6 +29,7 @@ class ScatterConv final : public Plan {
         results_(problem, machine, ConvResults::Kernel::only_sums),
         slice_floats_(geometry.output_channels * contraction_.padded_columns()),
         slices_(geometry.taps() / joined_taps_),
+        bias_(problem, scratch_),
         weights_(problem, scratch_, "scatter", {},
                  checked_multiply(geometry.groups * blocks_ * slices_, slice_floats_)) {
     const PerAxis inputs = sizes_of(geometry, &ConvAxis::input);
@@ -70,8 +71,9 @@ class ScatterConv final : public Plan {
 
   void run(const Arguments& arguments) const override {
     const float* packed = weights_.get(arguments, [&](const float* weights, float* to) { pack(weights, to); });
+    const float* bias = bias_.get(arguments);
     run_tasks(machine_, grid_.tasks, grid_.shared,
-              [&](Index task, int worker) { run_task(arguments, packed, task, worker); });
+              [&](Index task, int worker) { run_task(arguments, packed, bias, task, worker); });
   }
   void prepare() const override {
     weights_.prepare([&](const float* weights, float* to) { pack(weights, to); });
@@ -130,7 +132,7 @@ class ScatterConv final : public Plan {
         });
   }
 
-  void run_task(const Arguments& arguments, const float* packed, Index task, int worker) const {
+  void run_task(const Arguments& arguments, const float* packed, const float* bias, Index task, int worker) const {
     // Small weights are shared by all; large ones are better divided among the cores than read by each.
     const Index parts = geometry_.groups * blocks_;
     const bool weights_outermost =
@@ -143,19 +145,26 @@ class ScatterConv final : public Plan {
     float* const buffer = sums_.in(arguments, worker);
     std::memset(buffer, 0, static_cast<std::size_t>(box[0].size() * sum_strides_[0]) * sizeof(float));
     const Pixels sums{buffer + margin_ * block_channels_, sum_strides_};
+    const Index first = group * geometry_.input_channels;
+    for (Index row = 0; bias && row < box[0].size() * sums.strides[0]; row += sums.strides[2]) {
+      transpose_kernels(machine_.isa)
+          .copy_matrix({bias + first + block.begin, 0, 1}, {sums.data + row, block_channels_, 1},
+                       box[width_axis].size(), block.size());
+    }
     Box reach;
     for (int axis = 0; axis < pixel_axes; ++axis)
       reach[axis] = outputs_reaching(geometry_.axes[axis], box[axis], geometry_.border);
     if (std::ranges::none_of(reach, &Range::empty) && geometry_.output_channels > 0) {
-      const Pixels source = source_.read(arguments.input(0), reach, block_of(geometry_.groups * geometry_.output_channels, geometry_.output_channels, group),
-                                         staged_source_.in(arguments, worker), transpose_kernels(machine_.isa));
+      const Pixels source =
+          source_.read(arguments.input(0), reach,
+                       block_of(geometry_.groups * geometry_.output_channels, geometry_.output_channels, group),
+                       staged_source_.in(arguments, worker), transpose_kernels(machine_.isa));
       for (Index slice = 0; slice < slices_; ++slice) {
         add_slice(source, reach, tap_of(slice), packed + (part * slices_ + slice) * slice_floats_, sums, box,
                   tables_.in(arguments, worker));
       }
       if (geometry_.border != Border::zeros && width().padded()) fold_margins(sums, box);
     }
-    const Index first = group * geometry_.input_channels;
     results_.complete(arguments, sums, box, {first + block.begin, first + block.end});
   }
 
@@ -234,6 +243,7 @@ class ScatterConv final : public Plan {
   Index slice_floats_;
   Index slices_;
   ScratchLayout scratch_;
+  ContiguousBias bias_;
   PackedWeights weights_;
   Grid grid_;
   BoxGrid boxes_;
@@ -251,8 +261,7 @@ class ScatterConv final : public Plan {
 Planned plan_conv_scatter(const Problem& problem, const Machine& machine) {
   if (!all_f32(problem)) return "it is for f32";
   if (const char* why = ConvResults::obstacle(problem, ConvResults::Kernel::only_sums)) return why;
-  return std::make_unique<ScatterConv>(
-      problem, machine, geometry_of(problem));
+  return std::make_unique<ScatterConv>(problem, machine, geometry_of(problem));
 }
 
 }  // namespace ranvier::detail::cpu

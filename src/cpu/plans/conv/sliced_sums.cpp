@@ -20,15 +20,18 @@ constexpr double lone_slice_budget = 0.5;
 
 const char* SlicedSums::obstacle(const Problem& problem) {
   if (!all_f32(problem)) return "it is for f32";
-  return !problem.epilogue.empty() || problem.accumulate ? "a pass over the weights is too cheap to be worth fusing" : nullptr;
+  return !problem.epilogue.empty() || problem.accumulate ? "a pass over the weights is too cheap to be worth fusing"
+                                                         : nullptr;
 }
 
-SlicedSums::SlicedSums(const Machine& machine, ScratchLayout& scratch, const Work& work) : machine_(&machine), work_(work) {
+SlicedSums::SlicedSums(const Machine& machine, ScratchLayout& scratch, const Work& work)
+    : machine_(&machine), work_(work) {
   work_.block_floats = round_up(work.block_floats, line_floats);
   const double each = slice_cycles + slice_cycles_per_float * static_cast<double>(work.block_floats);
   while (work.blocks * slices_ < wanted_tasks && 2 * slices_ <= work.boxes) {
     const bool uneven = slices_ == 1 && work.blocks % 2 == 1 && work.blocks < 8;
-    if (2 * static_cast<double>(slices_) * each > (uneven ? lone_slice_budget : slice_budget) * work.block_cycles) break;
+    if (2 * static_cast<double>(slices_) * each > (uneven ? lone_slice_budget : slice_budget) * work.block_cycles)
+      break;
     slices_ *= 2;
   }
   shared_ = worth_sharing(static_cast<double>(work.blocks) * (work.block_cycles + each - slice_cycles));

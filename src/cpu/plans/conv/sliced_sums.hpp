@@ -1,8 +1,8 @@
 // How a weight gradient is shared among threads.
 //
-// The gradient is cut into blocks, each a sum over all boxes of pixels. If the blocks are too few, the boxes are cut into
-// slices too, whose sums are added afterwards. The slices depend on the shapes alone, and so does the order of every sum;
-// and there are never more than a fixed number, so that scratch memory does not grow with the batch.
+// The gradient is cut into blocks, each a sum over all boxes of pixels. If the blocks are too few, the boxes are cut
+// into slices too, whose sums are added afterwards. The slices depend on the shapes alone, and so does the order of
+// every sum; and there are never more than a fixed number, so that scratch memory does not grow with the batch.
 #pragma once
 
 #include "cpu/plans/planner.hpp"

@@ -21,7 +21,8 @@ const char* Sweep::obstacle(const Machine& machine, const ConvGeometry& geometry
   const Index targets = transposed ? geometry.input_channels : geometry.output_channels;
   const Index sources = transposed ? geometry.output_channels : geometry.input_channels;
   if (geometry.groups == 1) return "there is one group";
-  if (sources == 0 || sources > targets || (targets > 1 && lanes % (2 * targets) != 0)) return "whole groups do not share a vector";
+  if (sources == 0 || sources > targets || (targets > 1 && lanes % (2 * targets) != 0))
+    return "whole groups do not share a vector";
   if (transposed && geometry.border != Border::zeros) return "a gradient needs a border of zeros";
   return nullptr;
 }
@@ -41,14 +42,16 @@ Sweep::Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind)
   if (permutes() || geometry.border != Border::zeros || depth.kernel > 1 || width.dilation > 1) return;
   if (transposed() && (width.stride > 1 || height.stride > 1)) return;
   for (const SlideKernels::Variant& variant : slide_kernels(machine.isa).variants) {
-    if (variant.width == width.kernel && variant.stride == width.stride && height.kernel <= variant.width) slide_ = &variant;
+    if (variant.width == width.kernel && variant.stride == width.stride && height.kernel <= variant.width)
+      slide_ = &variant;
   }
 }
 
 Box Sweep::sources_of(const Box& targets) const {
   Box box;
   for (int axis = 0; axis < pixel_axes; ++axis) {
-    box[axis] = (transposed() ? outputs_reaching : inputs_reached)(geometry_.axes[axis], targets[axis], geometry_.border);
+    box[axis] =
+        (transposed() ? outputs_reaching : inputs_reached)(geometry_.axes[axis], targets[axis], geometry_.border);
   }
   return box;
 }
@@ -56,7 +59,8 @@ Box Sweep::sources_of(const Box& targets) const {
 PerAxis Sweep::most_sources(const PerAxis& targets) const {
   PerAxis sizes;
   for (int axis = 0; axis < pixel_axes; ++axis) {
-    sizes[axis] = (transposed() ? most_outputs_reaching : most_inputs_reached)(geometry_.axes[axis], targets[axis], geometry_.border);
+    sizes[axis] = (transposed() ? most_outputs_reaching : most_inputs_reached)(geometry_.axes[axis], targets[axis],
+                                                                               geometry_.border);
   }
   return sizes;
 }
@@ -72,7 +76,8 @@ Index Sweep::most_units() const {
 double Sweep::cycles_per_unit() const {
   const double sources = static_cast<double>(geometry_.product(transposed() ? &ConvAxis::output : &ConvAxis::input)) /
                          static_cast<double>(std::max<Index>(volume(target_sizes()), 1));
-  return static_cast<double>(unit_floats()) * std::min(sources, 1.0) * 0.6 / static_cast<double>(lanes_) + 3 * (1 + sources);
+  return static_cast<double>(unit_floats()) * std::min(sources, 1.0) * 0.6 / static_cast<double>(lanes_) +
+         3 * (1 + sources);
 }
 
 template <class Copy>
@@ -83,7 +88,9 @@ void Sweep::for_each_weight_block(const Filter& filter, Range units, const Copy&
   const Index vector_groups = lanes_ / group_targets_;
   const Index whole = channels.size() / lanes_;
   // The whole vectors, and then the groups that are left.
-  for (const auto& [first, vectors, groups] : {std::array{Index{0}, whole, vector_groups}, std::array{whole, Index{1}, channels.size() % lanes_ / group_targets_}}) {
+  for (const auto& [first, vectors, groups] :
+       {std::array{Index{0}, whole, vector_groups},
+        std::array{whole, Index{1}, channels.size() % lanes_ / group_targets_}}) {
     if (vectors == 0 || groups == 0) continue;
     StagedBox box;
     box.add_axis(vectors, vector_groups * filter.group_stride, pitches[0]);
@@ -137,11 +144,12 @@ Index Sweep::table_bytes() const {
   const Index targets = std::min(most_strip, target_sizes()[width_axis]);
   const Index taps = geometry_.axes[width_axis].kernel;
   return geometry_.taps() / taps * group_sources_ * Index{sizeof(ChannelwiseLine)} +
-         targets * Index{sizeof(Pass) + sizeof(ChannelwiseTile)} + checked_multiply(targets * tile * Index{sizeof(Index)}, taps);
+         targets * Index{sizeof(Pass) + sizeof(ChannelwiseTile)} +
+         checked_multiply(targets * tile * Index{sizeof(Index)}, taps);
 }
 
-void Sweep::add_passes(Range strip, Index first_target, Index first_source, const Pixels& sources, const Pixels& targets,
-                       Tables& tables) const {
+void Sweep::add_passes(Range strip, Index first_target, Index first_source, const Pixels& sources,
+                       const Pixels& targets, Tables& tables) const {
   const ConvAxis& along = geometry_.axes[width_axis];
   const Index common = std::gcd(along.stride, along.dilation);
   // Targets a period apart use the same taps. Their sources advance by `advance`, and by `reach` from tap to tap.
@@ -160,14 +168,16 @@ void Sweep::add_passes(Range strip, Index first_target, Index first_source, cons
     Index first_tap = transposed() ? along.kernel - 1 : 0;
     while (transposed() && first_tap >= 0 && (start - along.position(0, first_tap)) % along.stride != 0) --first_tap;
     const Index taps = !transposed() ? along.kernel : first_tap < 0 ? 0 : first_tap / -tap_step + 1;
-    const Index origin = transposed() ? (start - along.position(0, first_tap)) / along.stride : along.position(start, 0);
+    const Index origin =
+        transposed() ? (start - along.position(0, first_tap)) / along.stride : along.position(start, 0);
     const ChannelwiseKernels::Variant& variant = variant_for(taps, shares ? advance : 0);
     const Index chunks = shares && variant.stride == advance ? taps / variant.width : 0;
     const Index count = ceil_div(strip.end - start, spacing);
     const Index tiles = ceil_div(count, tile);
     *tables.passes++ = {kind_ == Kind::weight_gradient ? variant.weight_gradient : variant.forward,
-                        {tables.tiles, tiles, tables.columns, chunks, taps - chunks * variant.width, first_tap * group_sources_ * lanes_,
-                         tap_step * group_sources_ * lanes_, spacing * targets.strides[width_axis]}};
+                        {tables.tiles, tiles, tables.columns, chunks, taps - chunks * variant.width,
+                         first_tap * group_sources_ * lanes_, tap_step * group_sources_ * lanes_,
+                         spacing * targets.strides[width_axis]}};
 
     const auto add_columns = [&](Index position, Index step, Index used, Index room) {
       for (Index j = 0; j < room; ++j, position += step) {
@@ -181,14 +191,16 @@ void Sweep::add_passes(Range strip, Index first_target, Index first_source, cons
       const Index position = origin + part.begin * target_advance;
       Index tap = 0;
       for (; tap < chunks * variant.width; tap += variant.width) {
-        add_columns(position + tap * source_step, source_step, (part.size() - 1) * advance + variant.width, (tile - 1) * advance + variant.width);
+        add_columns(position + tap * source_step, source_step, (part.size() - 1) * advance + variant.width,
+                    (tile - 1) * advance + variant.width);
       }
       for (; tap < taps; ++tap) add_columns(position + tap * source_step, target_advance, part.size(), tile);
     }
   }
 }
 
-void Sweep::slide(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box, Range channels) const {
+void Sweep::slide(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box,
+                  Range channels) const {
   const auto& [batch, depth, height, width] = geometry_.axes;
   const Box reach = sources_of(box);
   // Going back, the same window slides with its taps reversed.
@@ -219,7 +231,8 @@ void Sweep::slide(const Pixels& sources, const Pixels& targets, float* weights, 
         // A row that lies wholly in the padding is one line with no columns.
         const bool blank = taps.empty() || plane < 0;
         row.end_column = blank ? row.first_column : reach[width_axis].size();
-        row.input = sources.data + n * sources.strides[0] + (plane - reach[1].begin) * sources.strides[1] + line * sources.strides[2];
+        row.input = sources.data + n * sources.strides[0] + (plane - reach[1].begin) * sources.strides[1] +
+                    line * sources.strides[2];
         row.weights = weights + (blank ? 0 : taps.begin * width.kernel * tap_step);
         row.output = targets.data + n * targets.strides[0] + d * targets.strides[1] + h * targets.strides[2];
         row.next_input = row.input + taps.size() * row.line_stride;
@@ -253,12 +266,15 @@ void Sweep::run(const Pixels& sources, const Pixels& targets, float* weights, co
 
   // Strips are narrow enough for the rows of sources that one row of targets read to be in L1 for the next.
   const Index column_floats = (depth.kernel * height.kernel * (transposed() ? 1 : width.stride) + 1) * channels.size();
-  const Index most_width = box[2].size() == 1 ? most_strip : std::clamp(l1_floats(machine_) / column_floats / tile * tile, 2 * tile, most_strip);
+  const Index most_width = box[2].size() == 1
+                               ? most_strip
+                               : std::clamp(l1_floats(machine_) / column_floats / tile * tile, 2 * tile, most_strip);
   const Index strips = ceil_div(box[width_axis].size(), most_width);
   for (Index i = 0; i < strips; ++i) {
     const Range strip = even_part(box[width_axis].size(), strips, i);
     Tables left{passes, tiles, reinterpret_cast<Index*>(tiles + room)};
-    add_passes({box[width_axis].begin + strip.begin, box[width_axis].begin + strip.end}, box[width_axis].begin, reach[width_axis].begin, sources, targets, left);
+    add_passes({box[width_axis].begin + strip.begin, box[width_axis].begin + strip.end}, box[width_axis].begin,
+               reach[width_axis].begin, sources, targets, left);
     for (Index n = 0; n < box[0].size(); ++n) {
       for (Index d = 0; d < box[1].size(); ++d) {
         for (Index h = 0; h < box[2].size(); ++h) {
@@ -267,9 +283,11 @@ void Sweep::run(const Pixels& sources, const Pixels& targets, float* weights, co
             const Index plane = source_of(1, box[1].begin + d, kd);
             for (Index kh = 0; kh < height.kernel && plane >= 0; ++kh) {
               const Index line = source_of(2, box[2].begin + h, kh);
-              const Index offset = n * sources.strides[0] + (plane - reach[1].begin) * sources.strides[1] + (line - reach[2].begin) * sources.strides[2];
+              const Index offset = n * sources.strides[0] + (plane - reach[1].begin) * sources.strides[1] +
+                                   (line - reach[2].begin) * sources.strides[2];
               for (Index c = 0; c < group_sources_ && line >= 0; ++c) {
-                lines[row.line_count++] = {offset, (kd * height.kernel + kh) * width.kernel * tap_floats + c * lanes_, permutations_.data() + c * lanes_};
+                lines[row.line_count++] = {offset, (kd * height.kernel + kh) * width.kernel * tap_floats + c * lanes_,
+                                           permutations_.data() + c * lanes_};
               }
             }
           }

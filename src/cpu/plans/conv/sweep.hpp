@@ -29,8 +29,12 @@ class Sweep {
   Index units() const { return ceil_div(channels_, line_floats); }
   /// The most units in a task.
   Index most_units() const;
-  Range target_channels(Range units) const { return {units.begin * line_floats, std::min(units.end * line_floats, channels_)}; }
-  Range source_channels(Range targets) const { return {targets.begin / group_targets_ * group_sources_, targets.end / group_targets_ * group_sources_}; }
+  Range target_channels(Range units) const {
+    return {units.begin * line_floats, std::min(units.end * line_floats, channels_)};
+  }
+  Range source_channels(Range targets) const {
+    return {targets.begin / group_targets_ * group_sources_, targets.end / group_targets_ * group_sources_};
+  }
   double cycles_per_unit() const;
 
   /// Packed weights are [vector][tap][source in group][lane].
@@ -40,8 +44,8 @@ class Sweep {
 
   Index table_bytes() const;
   /// `sources` starts at `sources_of(box)`, and `targets`, `weights` and `finish` at the box and at `channels`.
-  void run(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box, Range channels,
-           std::byte* tables) const;
+  void run(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box,
+           Range channels, std::byte* tables) const;
 
  private:
   struct Pass {
@@ -60,8 +64,10 @@ class Sweep {
   /// The source that a tap brings to a target, or -1.
   Index source_of(int axis, Index target, Index tap) const;
   const ChannelwiseKernels::Variant& variant_for(Index taps, Index stride) const;
-  void add_passes(Range strip, Index first_target, Index first_source, const Pixels& sources, const Pixels& targets, Tables& tables) const;
-  void slide(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box, Range channels) const;
+  void add_passes(Range strip, Index first_target, Index first_source, const Pixels& sources, const Pixels& targets,
+                  Tables& tables) const;
+  void slide(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box,
+             Range channels) const;
   template <class Copy>
   void for_each_weight_block(const Filter& filter, Range units, const Copy& copy) const;
 

@@ -28,9 +28,11 @@ class WeightDirect final : public Plan {
         taps_inside_(geometry.taps() > 1 &&
                      std::abs(filter_.input_stride) > std::abs(filter_.tap_strides[width_axis])) {
     const Index pixels = geometry.product(&ConvAxis::output);
-    const double cycles = static_cast<double>(pixels * geometry.taps() * blocks_.channels * blocks_.panels * contraction_.panel_width()) /
-                          static_cast<double>(2 * contraction_.lanes());
-    sums_ = SlicedSums(machine, scratch_, {block_count(), geometry.taps() * blocks_.channels * pitch_, boxes_.count(), cycles});
+    const double cycles =
+        static_cast<double>(pixels * geometry.taps() * blocks_.channels * blocks_.panels * contraction_.panel_width()) /
+        static_cast<double>(2 * contraction_.lanes());
+    sums_ = SlicedSums(machine, scratch_,
+                       {block_count(), geometry.taps() * blocks_.channels * pitch_, boxes_.count(), cycles});
     const int workers = sums_.workers();
     window_buffer_ = scratch_.add(window_.buffer_floats(), workers);
     panel_buffer_ = scratch_.add(most_box_pixels * contraction_.panel_width(), workers);
@@ -40,7 +42,9 @@ class WeightDirect final : public Plan {
   void run(const Arguments& arguments) const override {
     sums_.run(
         arguments,
-        [&](Index block, Range boxes, float* sums, int worker) { sum_slice(arguments, block_at(block), boxes, sums, worker); },
+        [&](Index block, Range boxes, float* sums, int worker) {
+          sum_slice(arguments, block_at(block), boxes, sums, worker);
+        },
         [&](Index block, const float* sums, int /*worker*/) { write(arguments, block_at(block), sums); });
   }
   std::string kernel() const override { return "direct"; }
@@ -149,8 +153,11 @@ class WeightDirect final : public Plan {
 
   void write(const Arguments& arguments, const Block& block, const float* sums) const {
     const Range columns = contraction_.columns_of(block.panels);
-    filter_.staged(sizes_of(geometry_, &ConvAxis::kernel), block.channels.size(), columns.size(), tap_pitch(block), channel_pitch())
-        .copy_out(sums, arguments.output() + filter_.offset(block.group, columns.begin, block.channels.begin), transpose_kernels(machine_.isa));
+    filter_
+        .staged(sizes_of(geometry_, &ConvAxis::kernel), block.channels.size(), columns.size(), tap_pitch(block),
+                channel_pitch())
+        .copy_out(sums, arguments.output() + filter_.offset(block.group, columns.begin, block.channels.begin),
+                  transpose_kernels(machine_.isa));
   }
 
   const Machine& machine_;
@@ -174,8 +181,7 @@ class WeightDirect final : public Plan {
 
 Planned plan_conv_weight_direct(const Problem& problem, const Machine& machine) {
   if (const char* why = SlicedSums::obstacle(problem)) return why;
-  return std::make_unique<WeightDirect>(
-      problem, machine, geometry_of(problem));
+  return std::make_unique<WeightDirect>(problem, machine, geometry_of(problem));
 }
 
 }  // namespace ranvier::detail::cpu

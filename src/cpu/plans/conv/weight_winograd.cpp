@@ -18,20 +18,29 @@ struct WeightBlocks {
   BoxGrid boxes;
   double cycles;
 
-  WeightBlocks(const Machine& machine, const ConvGeometry& geometry, const WinogradTiles& tiles, const Contraction& contraction) {
-    // The sums take half of L2, as squarely as they can, since each side is transformed again for each part of the other.
+  WeightBlocks(const Machine& machine, const ConvGeometry& geometry, const WinogradTiles& tiles,
+               const Contraction& contraction) {
+    // The sums take half of L2, as squarely as they can, since each side is transformed again for each part of the
+    // other.
     const Index room = machine.l2_bytes / Index{sizeof(float)} / 2 / tiles.points();
     const Index width = contraction.panel_width();
-    for (panels = 1; panels < contraction.panel_count() && (panels + 1) * width * std::min((panels + 1) * width, geometry.input_channels) <= room;) ++panels;
-    const Index most_channels = std::clamp(room / (panels * width) / line_floats * line_floats, line_floats, most_task_rows);
+    for (panels = 1; panels < contraction.panel_count() &&
+                     (panels + 1) * width * std::min((panels + 1) * width, geometry.input_channels) <= room;)
+      ++panels;
+    const Index most_channels =
+        std::clamp(room / (panels * width) / line_floats * line_floats, line_floats, most_task_rows);
     channel_parts = ceil_div(geometry.input_channels, most_channels);
-    channels = std::min(round_up(ceil_div(geometry.input_channels, channel_parts), line_floats), geometry.input_channels);
+    channels =
+        std::min(round_up(ceil_div(geometry.input_channels, channel_parts), line_floats), geometry.input_channels);
     const Index columns = panels * width;
     boxes = BoxGrid(tiles.counts(), std::clamp<Index>(room / (channels + columns), 16, 64));
     const auto count = static_cast<double>(volume(tiles.counts()));
     const auto sums = static_cast<double>(tiles.points() * channels * columns);
-    cycles = sums * ((count + 8 * static_cast<double>(boxes.count())) / static_cast<double>(2 * contraction.lanes()) + fetch_cycles) +
-             count * (static_cast<double>(round_up(channels, contraction.lanes()) + columns) * tiles.transform_cycles() + 200);
+    cycles =
+        sums * ((count + 8 * static_cast<double>(boxes.count())) / static_cast<double>(2 * contraction.lanes()) +
+                fetch_cycles) +
+        count *
+            (static_cast<double>(round_up(channels, contraction.lanes()) + columns) * tiles.transform_cycles() + 200);
   }
 
   Index panel_parts(const Contraction& contraction) const { return ceil_div(contraction.panel_count(), panels); }
@@ -53,24 +62,29 @@ class WeightWinograd final : public Plan {
         input_stride_(point_stride(volume(blocking_.boxes.largest()) * input_pitch_)),
         panel_stride_(point_stride(volume(blocking_.boxes.largest()) * columns_)),
         sum_stride_(point_stride(blocking_.channels * columns_)),
-        sums_(machine, scratch_,
-              {geometry.groups * geometry.axes[1].kernel * blocking_.channel_parts * blocking_.panel_parts(contraction_),
-               tiles_.points() * sum_stride_, blocking_.boxes.count(), blocking_.cycles}) {
+        sums_(
+            machine, scratch_,
+            {geometry.groups * geometry.axes[1].kernel * blocking_.channel_parts * blocking_.panel_parts(contraction_),
+             tiles_.points() * sum_stride_, blocking_.boxes.count(), blocking_.cycles}) {
     const int workers = sums_.workers();
     inputs_ = scratch_.add(tiles_.points() * input_stride_, workers);
     panels_ = scratch_.add(tiles_.points() * panel_stride_, workers);
     zeros_ = scratch_.add(std::max(blocking_.channels, columns_), workers);
-    input_buffer_ = scratch_.add(input_.buffer_floats(tiles_.most_inputs(blocking_.boxes.largest()), blocking_.channels), workers);
-    grad_output_buffer_ = scratch_.add(grad_output_.buffer_floats(tiles_.most_outputs(blocking_.boxes.largest()), columns_), workers);
+    input_buffer_ =
+        scratch_.add(input_.buffer_floats(tiles_.most_inputs(blocking_.boxes.largest()), blocking_.channels), workers);
+    grad_output_buffer_ =
+        scratch_.add(grad_output_.buffer_floats(tiles_.most_outputs(blocking_.boxes.largest()), columns_), workers);
     taps_ = scratch_.add(9 * line_floats * columns_, workers);
   }
 
   void run(const Arguments& arguments) const override {
     const auto add = [&](Index block, Range boxes, float* sums, int worker) {
       std::fill_n(zeros_.in(arguments, worker), std::max(blocking_.channels, columns_), 0.0F);
-      for (Index box = boxes.begin; box < boxes.end; ++box) add_box(arguments, block_at(block), blocking_.boxes.box(box), sums, worker);
+      for (Index box = boxes.begin; box < boxes.end; ++box)
+        add_box(arguments, block_at(block), blocking_.boxes.box(box), sums, worker);
     };
-    sums_.run(arguments, add, [&](Index block, const float* sums, int worker) { write(arguments, block_at(block), sums, worker); });
+    sums_.run(arguments, add,
+              [&](Index block, const float* sums, int worker) { write(arguments, block_at(block), sums, worker); });
   }
   std::string kernel() const override { return tiles_.name(); }
   Index scratch_bytes() const override { return scratch_.bytes(); }
@@ -84,8 +98,10 @@ class WeightWinograd final : public Plan {
   };
 
   Block block_at(Index index) const {
-    const Dims at = unravel(index, {geometry_.groups, geometry_.axes[1].kernel, blocking_.channel_parts, blocking_.panel_parts(contraction_)});
-    return {at[0], at[1], block_of(geometry_.input_channels, blocking_.channels, at[2]), block_of(contraction_.panel_count(), blocking_.panels, at[3])};
+    const Dims at = unravel(index, {geometry_.groups, geometry_.axes[1].kernel, blocking_.channel_parts,
+                                    blocking_.panel_parts(contraction_)});
+    return {at[0], at[1], block_of(geometry_.input_channels, blocking_.channels, at[2]),
+            block_of(contraction_.panel_count(), blocking_.panels, at[3])};
   }
 
   void add_box(const Arguments& arguments, const Block& block, const Box& box, float* sums, int worker) const {
@@ -96,10 +112,12 @@ class WeightWinograd final : public Plan {
     const Range columns = contraction_.columns_of(block.panels);
     const Box input_region = tiles_.inputs_of(box);
     const Box output_region = tiles_.outputs_of(box);
-    const Pixels input = input_.read(arguments.input(1), input_region, {first_input + block.channels.begin, first_input + block.channels.end},
+    const Pixels input = input_.read(arguments.input(1), input_region,
+                                     {first_input + block.channels.begin, first_input + block.channels.end},
                                      input_buffer_.in(arguments, worker), copies);
-    const Pixels grad_output = grad_output_.read(arguments.input(0), output_region, {first_output + columns.begin, first_output + columns.end},
-                                                 grad_output_buffer_.in(arguments, worker), copies);
+    const Pixels grad_output =
+        grad_output_.read(arguments.input(0), output_region, {first_output + columns.begin, first_output + columns.end},
+                          grad_output_buffer_.in(arguments, worker), copies);
     float* const inputs = inputs_.in(arguments, worker);
     float* const panels = panels_.in(arguments, worker);
     const float* const zeros = zeros_.in(arguments, worker);
@@ -109,7 +127,8 @@ class WeightWinograd final : public Plan {
       tiles_.kernels().input(found.data(), block.channels.size(), inputs + number * input_pitch_, input_stride_);
       std::array<Index, WinogradTiles::most_points> offsets;
       tiles_.find_outputs(tile, grad_output.strides, output_region, offsets.data());
-      for (Index panel = block.panels.begin, column = 0; panel < block.panels.end; ++panel, column += contraction_.panel_width()) {
+      for (Index panel = block.panels.begin, column = 0; panel < block.panels.end;
+           ++panel, column += contraction_.panel_width()) {
         for (std::size_t i = 0; i < static_cast<std::size_t>(tiles_.outputs() * tiles_.outputs()); ++i) {
           found[i] = offsets[i] == no_offset ? zeros : grad_output.data + offsets[i] + column;
         }
@@ -124,8 +143,16 @@ class WeightWinograd final : public Plan {
     fill_rows(c_rows, block.channels.size(), columns_);
     for (Index point = 0; point < tiles_.points(); ++point) {
       float* c = sums + point * sum_stride_;
-      contraction_.multiply({.a = inputs + point * input_stride_, .a_rows = a_rows.data(), .rows = block.channels.size(), .a_step = input_pitch_,
-                             .depth = count, .b = panels + point * panel_stride_, .panels = block.panels, .c = c, .c_rows = c_rows.data(), .finish = {.addend = c}});
+      contraction_.multiply({.a = inputs + point * input_stride_,
+                             .a_rows = a_rows.data(),
+                             .rows = block.channels.size(),
+                             .a_step = input_pitch_,
+                             .depth = count,
+                             .b = panels + point * panel_stride_,
+                             .panels = block.panels,
+                             .c = c,
+                             .c_rows = c_rows.data(),
+                             .finish = {.addend = c}});
     }
   }
 
@@ -138,8 +165,10 @@ class WeightWinograd final : public Plan {
       std::array<Index, 9> offsets;
       for (std::size_t tap = 0; tap < offsets.size(); ++tap) offsets[tap] = static_cast<Index>(tap) * floats;
       tiles_.kernels().grad_weight(sums + first * columns_, sum_stride_, floats, taps, offsets.data(), {});
-      float* weights = arguments.output() + filter_.offset(block.group, columns.begin, block.channels.begin + first) + block.plane * filter_.tap_strides[1];
-      filter_.staged({1, 1, 3, 3}, channels, columns.size(), floats, columns_).copy_out(taps, weights, transpose_kernels(machine_.isa));
+      float* weights = arguments.output() + filter_.offset(block.group, columns.begin, block.channels.begin + first) +
+                       block.plane * filter_.tap_strides[1];
+      filter_.staged({1, 1, 3, 3}, channels, columns.size(), floats, columns_)
+          .copy_out(taps, weights, transpose_kernels(machine_.isa));
     }
   }
 
@@ -175,12 +204,15 @@ Planned plan_conv_weight_winograd(const Problem& problem, const Machine& machine
 
   const Contraction contraction(machine, geometry.output_channels);
   // Per tap in depth and per group.
-  double least = static_cast<double>(9 * geometry.input_channels * contraction.padded_columns()) *
-                 (1.1 * static_cast<double>(geometry.product(&ConvAxis::output)) / static_cast<double>(2 * contraction.lanes()) + fetch_cycles);
+  double least =
+      static_cast<double>(9 * geometry.input_channels * contraction.padded_columns()) *
+      (1.1 * static_cast<double>(geometry.product(&ConvAxis::output)) / static_cast<double>(2 * contraction.lanes()) +
+       fetch_cycles);
   int best = 0;
   for (const int outputs : {2, 4}) {
     const WeightBlocks blocking(machine, geometry, WinogradTiles(machine, geometry, outputs), contraction);
-    const double cycles = blocking.cycles * static_cast<double>(blocking.channel_parts * blocking.panel_parts(contraction));
+    const double cycles =
+        blocking.cycles * static_cast<double>(blocking.channel_parts * blocking.panel_parts(contraction));
     if (cycles < least) {
       least = cycles;
       best = outputs;

@@ -15,22 +15,27 @@ namespace {
 /// Input channels, times taps in depth.
 Index depth_of(const ConvGeometry& geometry) { return geometry.input_channels * geometry.axes[1].kernel; }
 
-/// As many tiles as leave room in L2 for the weights if those fit, and never so few that weights cannot be fetched in time.
+/// As many tiles as leave room in L2 for the weights if those fit, and never so few that weights cannot be fetched in
+/// time.
 Index most_tiles(const Machine& machine, const WinogradTiles& tiles, const Contraction& contraction, Index depth) {
   const Index room = machine.l2_bytes / Index{sizeof(float)} * 3 / 4;
   const Index weights = tiles.points() * depth * contraction.padded_columns();
   const Index each = tiles.points() * (depth + contraction.panel_width());
   const Index least = contraction.lanes() * 2;
-  return weights + 12 * each <= room ? std::min<Index>((room - weights) / each, 36) : std::clamp<Index>(room / each, std::max<Index>(least, 16), 64);
+  return weights + 12 * each <= room ? std::min<Index>((room - weights) / each, 36)
+                                     : std::clamp<Index>(room / each, std::max<Index>(least, 16), 64);
 }
 
 /// Cycles for a box of tiles and so many panels.
-double box_cycles(const Machine& machine, const WinogradTiles& tiles, const Contraction& contraction, Index depth, Index count, Index panels) {
+double box_cycles(const Machine& machine, const WinogradTiles& tiles, const Contraction& contraction, Index depth,
+                  Index count, Index panels) {
   const Index columns = std::min(panels * contraction.panel_width(), contraction.padded_columns());
   const bool cached = tiles.points() * depth * columns * Index{sizeof(float)} <= machine.l2_bytes / 2;
   const double compute = contraction.cycles_per_element(count);
-  return static_cast<double>(tiles.points() * (depth + 6) * columns) * (cached ? compute : std::max(compute + fetch_cycles / 4, 1.2 * fetch_cycles)) +
-         static_cast<double>(count) * (static_cast<double>(round_up(depth, contraction.lanes()) + columns) * tiles.transform_cycles() + 200);
+  return static_cast<double>(tiles.points() * (depth + 6) * columns) *
+             (cached ? compute : std::max(compute + fetch_cycles / 4, 1.2 * fetch_cycles)) +
+         static_cast<double>(count) *
+             (static_cast<double>(round_up(depth, contraction.lanes()) + columns) * tiles.transform_cycles() + 200);
 }
 
 class WinogradConv final : public Plan {
@@ -49,27 +54,34 @@ class WinogradConv final : public Plan {
         weights_(problem, scratch_, "winograd", outputs,
                  checked_multiply(geometry_.groups * contraction_.panel_count() * tiles_.points(), weight_stride_)) {
     const auto cut_rows = [&](Index most) { return BoxGrid(tiles_.counts(), most).cut(); };
-    const auto task_cycles = [&](Index count, Index panels) { return box_cycles(machine, tiles_, contraction_, depth_, count, panels); };
+    const auto task_cycles = [&](Index count, Index panels) {
+      return box_cycles(machine, tiles_, contraction_, depth_, count, panels);
+    };
     grid_ = choose_grid({geometry_.groups, volume(tiles_.counts()), most_tiles(machine, tiles_, contraction_, depth_),
-                         contraction_.panel_count(), contraction_.panel_count(), cut_rows, task_cycles}, machine.threads());
+                         contraction_.panel_count(), contraction_.panel_count(), cut_rows, task_cycles},
+                        machine.threads());
     boxes_ = BoxGrid(tiles_.counts(), grid_.most_rows);
     const Index count = volume(boxes_.largest());
     // A transform writes whole vectors, so each tap in depth may run over into the place of the next.
-    input_pitch_ = spread_pitch(depth_ - geometry_.input_channels + round_up(geometry_.input_channels, contraction_.lanes()));
+    input_pitch_ =
+        spread_pitch(depth_ - geometry_.input_channels + round_up(geometry_.input_channels, contraction_.lanes()));
     input_stride_ = point_stride(count * input_pitch_);
     product_stride_ = point_stride(count * contraction_.panel_width());
     const int workers = grid_.shared ? machine.threads() : 1;
     inputs_ = scratch_.add(tiles_.points() * input_stride_, workers);
     products_ = scratch_.add(tiles_.points() * product_stride_, workers);
     zeros_ = scratch_.add(geometry_.input_channels, workers);
-    input_buffer_ = scratch_.add(input_.buffer_floats(tiles_.most_inputs(boxes_.largest()), geometry_.input_channels), workers);
-    result_buffer_ = scratch_.add(results_.buffer_floats(tiles_.most_outputs(boxes_.largest()), contraction_.panel_width()), workers);
+    input_buffer_ =
+        scratch_.add(input_.buffer_floats(tiles_.most_inputs(boxes_.largest()), geometry_.input_channels), workers);
+    result_buffer_ = scratch_.add(
+        results_.buffer_floats(tiles_.most_outputs(boxes_.largest()), contraction_.panel_width()), workers);
   }
 
   void run(const Arguments& arguments) const override {
     const float* packed = weights_.get(arguments, [&](const float* weights, float* to) { pack(weights, to); });
     const float* bias = bias_.get(arguments);
-    run_tasks(machine_, grid_.tasks, grid_.shared, [&](Index task, int worker) { run_task(arguments, packed, bias, task, worker); });
+    run_tasks(machine_, grid_.tasks, grid_.shared,
+              [&](Index task, int worker) { run_task(arguments, packed, bias, task, worker); });
   }
   void prepare() const override {
     weights_.prepare([&](const float* weights, float* to) { pack(weights, to); });
@@ -86,7 +98,8 @@ class WinogradConv final : public Plan {
     const Index steps = ceil_div(geometry_.input_channels, step);
     const Index planes = geometry_.axes[1].kernel;
     const Index tasks = geometry_.groups * panels * planes * steps;
-    const double cycles = fetch_cycles * static_cast<double>(geometry_.groups * panels * tiles_.points() * weight_stride_);
+    const double cycles =
+        fetch_cycles * static_cast<double>(geometry_.groups * panels * tiles_.points() * weight_stride_);
     run_tasks(machine_, tasks, worth_sharing(cycles), [&](Index task, int /*worker*/) {
       const Range inputs = block_of(geometry_.input_channels, step, task % steps);
       const Index plane = task / steps % planes;
@@ -97,11 +110,15 @@ class WinogradConv final : public Plan {
       alignas(cache_line_bytes) std::array<float, 9 * step * most_tile_vectors * line_floats> taps;
       contraction_.clear_padding(9 * inputs.size(), slab % panels, taps.data());
       filter_.staged({1, 1, 3, 3}, inputs.size(), columns.size(), floats, width)
-          .copy_in(weights + filter_.offset(slab / panels, columns.begin, inputs.begin) + plane * filter_.tap_strides[1], taps.data(), transpose_kernels(machine_.isa));
+          .copy_in(
+              weights + filter_.offset(slab / panels, columns.begin, inputs.begin) + plane * filter_.tap_strides[1],
+              taps.data(), transpose_kernels(machine_.isa));
       std::array<const float*, 9> found;
       for (std::size_t tap = 0; tap < found.size(); ++tap) found[tap] = taps.data() + static_cast<Index>(tap) * floats;
-      tiles_.kernels().weight(found.data(), floats,
-                              packed + slab * tiles_.points() * weight_stride_ + (plane * geometry_.input_channels + inputs.begin) * width, weight_stride_);
+      tiles_.kernels().weight(
+          found.data(), floats,
+          packed + slab * tiles_.points() * weight_stride_ + (plane * geometry_.input_channels + inputs.begin) * width,
+          weight_stride_);
     });
   }
 
@@ -124,17 +141,26 @@ class WinogradConv final : public Plan {
     for (Index panel = panels.begin; panel < panels.end; ++panel) {
       const float* b = packed + (group * contraction_.panel_count() + panel) * tiles_.points() * weight_stride_;
       for (Index point = 0; point < tiles_.points(); ++point, b += weight_stride_) {
-        contraction_.multiply({.a = inputs + point * input_stride_, .a_rows = a_rows.data(), .rows = count, .depth = depth_, .b = b,
-                               .panels = {panel, panel + 1}, .b_next = b + weight_stride_, .c = products + point * product_stride_, .c_rows = c_rows.data()});
+        contraction_.multiply({.a = inputs + point * input_stride_,
+                               .a_rows = a_rows.data(),
+                               .rows = count,
+                               .depth = depth_,
+                               .b = b,
+                               .panels = {panel, panel + 1},
+                               .b_next = b + weight_stride_,
+                               .c = products + point * product_stride_,
+                               .c_rows = c_rows.data()});
       }
       const Range columns = contraction_.columns_of({panel, panel + 1});
-      const Range channels{group * geometry_.output_channels + columns.begin, group * geometry_.output_channels + columns.end};
+      const Range channels{group * geometry_.output_channels + columns.begin,
+                           group * geometry_.output_channels + columns.end};
       const Pixels target = results_.target(arguments, region, channels, result_buffer_.in(arguments, worker));
       const Finish finish = results_.finish(arguments, bias, region, channels.begin);
       WinogradTiles::for_each(box, [&](Index number, const PerAxis& tile) {
         std::array<Index, WinogradTiles::most_points> offsets;
         tiles_.find_outputs(tile, target.strides, region, offsets.data());
-        tiles_.kernels().output(products + number * width, product_stride_, channels.size(), target.data, offsets.data(), finish);
+        tiles_.kernels().output(products + number * width, product_stride_, channels.size(), target.data,
+                                offsets.data(), finish);
       });
       results_.complete(arguments, target, region, channels);
     }
@@ -151,7 +177,8 @@ class WinogradConv final : public Plan {
       for (Index plane = 0; plane < geometry_.axes[1].kernel; ++plane) {
         std::array<const float*, WinogradTiles::most_points> found;
         tiles_.find_inputs(tile, plane, pixels, region, zeros, found.data());
-        tiles_.kernels().input(found.data(), channels, points + number * input_pitch_ + plane * channels, input_stride_);
+        tiles_.kernels().input(found.data(), channels, points + number * input_pitch_ + plane * channels,
+                               input_stride_);
       }
     });
   }
@@ -191,20 +218,25 @@ Planned plan_conv_winograd(const Problem& problem, const Machine& machine) {
   if (const char* why = ConvResults::obstacle(problem, ConvResults::Kernel::finishes)) return why;
   if (geometry.axes[2].dilation > 1 || geometry.axes[3].dilation > 1) {
     const ConvResults results(problem, machine, ConvResults::Kernel::finishes);
-    if (results.staged() || results.has_late_epilogue()) return "dilated tiles interleave, so they must finish in registers";
+    if (results.staged() || results.has_late_epilogue())
+      return "dilated tiles interleave, so they must finish in registers";
   }
 
   const Contraction contraction(machine, geometry.output_channels);
   const Index depth = depth_of(geometry);
   const auto weights = static_cast<double>(depth * contraction.padded_columns());
   const double packing = PackedWeights::constant(problem) ? 0 : 2 * fetch_cycles * weights;
-  double least = 9 * (weights * (contraction.cycles_per_element(geometry.product(&ConvAxis::output)) + fetch_cycles / 4) + packing);
+  double least =
+      9 *
+      (weights * (contraction.cycles_per_element(geometry.product(&ConvAxis::output)) + fetch_cycles / 4) + packing);
   int best = 0;
   for (const int outputs : {2, 4}) {
     const WinogradTiles tiles(machine, geometry, outputs);
     const RowCut cut = BoxGrid(tiles.counts(), most_tiles(machine, tiles, contraction, depth)).cut();
     const double cycles = static_cast<double>(tiles.points()) * packing +
-        static_cast<double>(cut.blocks) * box_cycles(machine, tiles, contraction, depth, ceil_div(volume(tiles.counts()), cut.blocks), contraction.panel_count());
+                          static_cast<double>(cut.blocks) * box_cycles(machine, tiles, contraction, depth,
+                                                                       ceil_div(volume(tiles.counts()), cut.blocks),
+                                                                       contraction.panel_count());
     if (cycles < least) {
       least = cycles;
       best = outputs;

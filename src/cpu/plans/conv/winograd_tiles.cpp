@@ -42,7 +42,8 @@ Box WinogradTiles::outputs_of(const Box& tiles) const {
 
 Box WinogradTiles::inputs_of(const Box& tiles) const {
   Box box = outputs_of(tiles);
-  for (int axis = 0; axis < pixel_axes; ++axis) box[axis] = inputs_reached(geometry_.axes[axis], box[axis], geometry_.border);
+  for (int axis = 0; axis < pixel_axes; ++axis)
+    box[axis] = inputs_reached(geometry_.axes[axis], box[axis], geometry_.border);
   return box;
 }
 
@@ -57,7 +58,8 @@ PerAxis WinogradTiles::most_outputs(const PerAxis& tiles) const {
 
 PerAxis WinogradTiles::most_inputs(const PerAxis& tiles) const {
   PerAxis sizes = most_outputs(tiles);
-  for (int axis = 0; axis < pixel_axes; ++axis) sizes[axis] = most_inputs_reached(geometry_.axes[axis], sizes[axis], geometry_.border);
+  for (int axis = 0; axis < pixel_axes; ++axis)
+    sizes[axis] = most_inputs_reached(geometry_.axes[axis], sizes[axis], geometry_.border);
   return sizes;
 }
 
@@ -96,7 +98,9 @@ void WinogradTiles::find_outputs(const PerAxis& tile, const PerAxis& strides, co
   const Index first_column = first_output(3, tile[3]);
   for (Index i = 0, h = first_output(2, tile[2]); i < outputs_; ++i, h += height.dilation) {
     for (Index j = 0, w = first_column; j < outputs_; ++j, w += width.dilation) {
-      *offsets++ = h < height.output && w < width.output ? plane + (h - region[2].begin) * strides[2] + (w - region[3].begin) * strides[3] : no_offset;
+      *offsets++ = h < height.output && w < width.output
+                       ? plane + (h - region[2].begin) * strides[2] + (w - region[3].begin) * strides[3]
+                       : no_offset;
     }
   }
 }

@@ -45,7 +45,8 @@ class WinogradTiles {
   }
 
   /// A tile's inputs under one tap in depth, in `pixels`, which starts at `region`. Those in the padding are `zeros`.
-  void find_inputs(const PerAxis& tile, Index depth_tap, const Pixels& pixels, const Box& region, const float* zeros, const float** found) const;
+  void find_inputs(const PerAxis& tile, Index depth_tap, const Pixels& pixels, const Box& region, const float* zeros,
+                   const float** found) const;
   /// The offsets of a tile's outputs from the start of `region`.
   void find_outputs(const PerAxis& tile, const PerAxis& strides, const Box& region, Index* offsets) const;
 
