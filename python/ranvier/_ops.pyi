@@ -221,6 +221,49 @@ def conv_backward_weight(
         grad_weight: Like `weight`.
     """
 
+def conv_transpose(
+    input: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    padding_end: int | Sequence[int] = (),
+    same_padding: bool = False,
+    border: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
+    algorithm: Literal["automatic", "direct"] = "automatic",
+    output_padding: int | Sequence[int] = 0,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """The transpose of the `conv` that has the same options, plus a bias. An output size is (size −
+    1)·stride + (kernel − 1)·dilation + 1 + output_padding, less the padding at both ends; with
+    `same_padding` it is size·stride.
+
+    Args:
+        input: [N,C,...].
+        weight: [C,O/groups,...], with the kernel's sizes last.
+        bias: [O].
+        stride: The step between windows, for all spatial axes or for each.
+        padding: What is added before each spatial axis, and by default after it. Negative padding
+            crops.
+        dilation: The step between a kernel's taps; 1 is dense.
+        groups: How many separate convolutions the channels are divided among.
+        padding_end: The padding after each axis, where it differs from that before.
+        same_padding: Pads so that an output size is ceil(size / stride), with any odd element at the
+            end.
+        border: What the padding holds.
+        algorithm: `automatic` may use Winograd's method, which rounds differently, spreads a NaN or an
+            infinity over a few neighbouring outputs and does not keep exact zeros. `direct` sums the
+            products as they are written.
+        output_padding: What is added to the end of each axis of the output.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        output: [N,O,...]. Channels-first if the input is, else channels-last.
+    """
+
 def copy(
     input: TensorLike,
     *,
