@@ -19,6 +19,13 @@ def pad(x, before, after, mode="constant", value=None):
     )
 
 
+def with_border(x, before, after, border):
+    """A border is made from the whole input, and cropping comes after."""
+    sides = np.array([before, after])
+    filled = pad(x, *sides.clip(min=0).tolist(), "constant" if border == "zeros" else border)
+    return pad(filled, *sides.clip(max=0).tolist())
+
+
 def spans_of(kernel, dilation):
     return [(taps - 1) * step + 1 for taps, step in zip(kernel, dilation, strict=True)]
 
@@ -41,7 +48,8 @@ def conv_padding(draw, sizes, spans, stride):
     return {"padding": before, "padding_end": after}, before, after
 
 
-def conv(draw):
+def conv_problem(draw):
+    """The input's sizes, the kernel, the options that shape the windows, and the padding before and after."""
     rank = draw.choice([1, 2, 2, 2, 3])
     border = draw.choice(["zeros", "zeros", "zeros", "reflect", "replicate", "circular"])
     while True:
@@ -56,7 +64,12 @@ def conv(draw):
             size + first + last >= span and (border in ("zeros", "replicate") or max(first, last) < size)
             for size, span, first, last in zip(sizes, spans, before, after, strict=True)
         ):
-            break
+            return sizes, kernel, stride, dilation, border, padding, before, after
+
+
+def conv(draw):
+    sizes, kernel, stride, dilation, border, padding, before, after = conv_problem(draw)
+    rank = len(sizes)
     groups = draw.choice([1, 1, 1, 2, 3, 17])
     inputs, outputs = (draw.randint(1, draw.choice([1, 4, 40 // groups])) for _ in range(2))
     if kernel == [3, 3] and max(stride + dilation) == 1 and draw.chance():  # Wide enough for Winograd's method to pay.
@@ -76,10 +89,7 @@ def conv(draw):
     elif border == "zeros" and before == after and min(before) >= 0:
         y = convolve(their_x, their_w, their_b, stride, before, dilation, groups)
     else:
-        # A border is made from the whole input, and cropping comes after.
-        sides = np.array([before, after])
-        filled = pad(their_x, *sides.clip(min=0).tolist(), "constant" if border == "zeros" else border)
-        y = convolve(pad(filled, *sides.clip(max=0).tolist()), their_w, their_b, stride, 0, dilation, groups)
+        y = convolve(with_border(their_x, before, after, border), their_w, their_b, stride, 0, dilation, groups)
     dy = backward(draw, y)
 
     draw.expect_close(ranvier.conv(x, w, b, **options), y, PRODUCT)
@@ -87,6 +97,44 @@ def conv(draw):
     draw.expect_close(ranvier.conv_backward_weight(dy, x, w, **options), their_w.grad, PRODUCT)
     if b is not None:
         draw.expect_close(ranvier.sum(dy, axes=[0, *range(2, rank + 2)]), their_b.grad, math.sqrt(dy[:, 0].size))
+
+
+def conv_transpose(draw):
+    """The problem is drawn as the convolution that it transposes, so `sizes` are those of the output."""
+    while True:
+        sizes, kernel, stride, dilation, border, padding, before, after = conv_problem(draw)
+        if "same_padding" not in padding or all(size % step == 0 for size, step in zip(sizes, stride, strict=True)):
+            break
+    rank = len(sizes)
+    steps, extra = np.divmod(np.array(sizes) + before + after - spans_of(kernel, dilation), stride)
+    output_padding = [0] * rank if "same_padding" in padding else extra.tolist()
+    groups = draw.choice([1, 1, 1, 2, 3, 17])
+    inputs, outputs = (draw.randint(1, draw.choice([1, 4, 40 // groups])) for _ in range(2))
+    x = draw.floats([draw.randint(1, 3), groups * inputs, *(steps + 1).tolist()])
+    w = draw.floats([groups * inputs, outputs, *kernel])
+    b = draw.floats([groups * outputs]) if draw.chance() else None
+    algorithm = draw.choice(["automatic", "direct"])
+    options = draw.options(
+        stride=stride, dilation=dilation, groups=groups, border=border, algorithm=algorithm, **padding
+    )
+
+    their_x, their_w, their_b = leaf(x), leaf(w), leaf(b)
+    if border == "zeros" and before == after and min(before) >= 0:
+        transpose = getattr(functional, f"conv_transpose{rank}d")
+        y = transpose(their_x, their_w, their_b, stride, before, output_padding, groups, dilation)
+    else:
+        # PyTorch has no such transpose, so autograd takes the adjoint of the convolution.
+        image = torch.zeros([len(x), groups * outputs, *sizes], dtype=torch.float64, requires_grad=True)
+        convolve = getattr(functional, f"conv{rank}d")
+        convolved = convolve(with_border(image, before, after, border), their_w, None, stride, 0, dilation, groups)
+        (y,) = torch.autograd.grad(convolved, image, their_x, create_graph=True)
+        if b is not None:
+            y = y + their_b.reshape(-1, *[1] * rank)
+    dy = backward(draw, y)
+
+    draw.expect_close(ranvier.conv_transpose(x, w, b, output_padding=output_padding, **options), y, PRODUCT)
+    draw.expect_close(ranvier.conv(dy, w, **options), their_x.grad, PRODUCT)
+    draw.expect_close(ranvier.conv_backward_weight(x, dy, w, **options), their_w.grad, PRODUCT)
 
 
 def pool_problem(draw, native, dilated):

@@ -36,6 +36,7 @@ COUNTERPARTS = {
     dense.sum_: (100, ["sum"]),
     windows.avg_pool: (200, ["avg_pool", "avg_pool_backward"]),
     windows.conv: (400, ["conv", "conv_backward_data", "conv_backward_weight"]),
+    windows.conv_transpose: (200, ["conv_transpose"]),
     windows.max_pool: (200, ["max_pool", "max_pool_backward"]),
 }
 

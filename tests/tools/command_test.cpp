@@ -35,6 +35,8 @@ Outcome run(std::string_view line) {
 constexpr std::array every_driver{
     "--conv --dir=FWD_I,FWD_B,BWD_D,BWD_WB --stag=any,abx g2ic8oc12ih9kh3sh2ph1 ic3oc5iw12ow5kw2sw2dw1",
     "--conv --attr-post-ops=sum+relu,mul:f32:per_oc+linear:2:1 ic3oc5id4kd2",
+    "--deconv --dir=FWD_I,FWD_B,BWD_D,BWD_WB --stag=any,abx g2ic8oc12ih5kh4sh2ph1 ic3oc5iw6ow12kw3sw2pw1",
+    "--deconv --attr-post-ops=sum+relu ic3oc5id3kd2sd2 ic4oc6ih4kh3dh1",
     "--matmul --dir=FWD_I,FWD_B --wtag=any,ba 5x7:7x9 --reset 3x5x7:1x7x9",
     "--ip --dir=FWD_B,BWD_D,BWD_WB mb3ic5ih2oc7",
     "--pool --dir=FWD_I,BWD_D --alg=max,avg_np,avg_p ic5ih8kh3sh2ph1 ic3iw8kw3sw2",

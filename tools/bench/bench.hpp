@@ -17,7 +17,8 @@ Drivers, each with a problem:
   --conv      mb1ic64oc64_ih56kh3ph1      --matmul    128x768:768x3072
   --ip        mb64ic800oc500              --pool      mb1ic64_ih112kh3sh2ph1
   --lnorm     128x768                     --eltwise   16x64x56x56
-  --binary    16x64x56x56:1x64x1x1        --op        sum,axes=0/f32:4096x64
+  --binary    16x64x56x56:1x64x1x1        --deconv    mb1ic64oc32_ih28kh4sh2ph1
+  --op        sum,axes=0/f32:4096x64
 
 Options:
   --mode=P|C                 time (the default), or check against the reference

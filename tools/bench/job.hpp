@@ -14,8 +14,8 @@ using Sizes = std::vector<std::int64_t>;
 
 // Each list of names is in the order of its enumerators, and spelt as on the command line.
 
-enum class Driver { conv, matmul, inner_product, pool, layer_norm, elementwise, binary, op };
-inline constexpr std::array<std::string_view, 8> driver_names{"conv",  "matmul",  "ip",     "pool",
+enum class Driver { conv, deconv, matmul, inner_product, pool, layer_norm, elementwise, binary, op };
+inline constexpr std::array<std::string_view, 9> driver_names{"conv",  "deconv",  "matmul", "ip", "pool",
                                                               "lnorm", "eltwise", "binary", "op"};
 
 enum class Direction {
@@ -34,6 +34,8 @@ enum class Algorithm { automatic, direct, max, average, average_with_padding, re
 inline constexpr std::array<std::string_view, 10> algorithm_names{"auto", "direct", "max", "avg_np", "avg_p",
                                                                   "relu", "linear", "add", "mul",    "sum"};
 
+constexpr bool is_convolution(Driver driver) { return driver == Driver::conv || driver == Driver::deconv; }
+
 constexpr std::string_view name_of(Driver driver) { return driver_names[static_cast<std::size_t>(driver)]; }
 constexpr std::string_view name_of(Direction direction) { return direction_names[static_cast<std::size_t>(direction)]; }
 constexpr std::string_view name_of(Algorithm algorithm) { return algorithm_names[static_cast<std::size_t>(algorithm)]; }
@@ -50,7 +52,8 @@ struct Window {
 /// What a problem's text says.
 struct Geometry {
   Sizes source;
-  /// [O,C/groups,...] in a convolution, [O,C] in an inner product, and the second operand of matmul and binary ops.
+  /// [O,C/groups,...] in a convolution, [C,O/groups,...] in a transposed one, [O,C] in an inner product, and the second
+  /// operand of matmul and binary ops.
   Sizes weights;
   Sizes destination;
   std::int64_t groups = 1;

@@ -79,7 +79,7 @@ struct Axis {
   Index input, output, kernel, stride, dilation, padding, padding_end;
 };
 
-Axis read_axis(Keys& keys, char letter) {
+Axis read_axis(Keys& keys, char letter, bool transposed) {
   Axis axis{};
   axis.input = keys.required({'i', letter});
   axis.kernel = keys.required({'k', letter});
@@ -88,21 +88,26 @@ Axis read_axis(Keys& keys, char letter) {
   const std::optional<Index> output = keys.optional({'o', letter}, 1);
   const std::optional<Index> padding = keys.optional({'p', letter}, -largest_key);
   const Index extent = (axis.kernel - 1) * (axis.dilation + 1) + 1;
-  axis.output = output.value_or((axis.input - extent + 2 * padding.value_or(0)) / axis.stride + 1);
+  const Index spread = (axis.input - 1) * axis.stride + extent;
+  const Index both_sides = 2 * padding.value_or(0);
+  axis.output =
+      output.value_or(transposed ? spread - both_sides : (axis.input - extent + both_sides) / axis.stride + 1);
+  require(axis.output > 0 || !transposed, "p{}{} leaves nothing of an output of {}", letter, padding.value_or(0),
+          spread);
   require(axis.output > 0, "a kernel that spans {} does not fit in i{}{} with padding {}", extent, letter, axis.input,
           padding.value_or(0));
-  const Index total_padding = (axis.output - 1) * axis.stride - axis.input + extent;
+  const Index total_padding = transposed ? spread - axis.output : (axis.output - 1) * axis.stride - axis.input + extent;
   axis.padding = padding.value_or(output ? total_padding / 2 : 0);
   axis.padding_end = total_padding - axis.padding;
   return axis;
 }
 
-void read_window(Keys& keys, Geometry& geometry) {
+void read_window(Keys& keys, bool transposed, Geometry& geometry) {
   const std::string axes = keys.axes();
   require(!axes.empty(), "there is no spatial size: give iw, ih or id");
   Axis axis{};
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    if (i == 0 || axes[i] != axes[i - 1]) axis = read_axis(keys, axes[i]);
+    if (i == 0 || axes[i] != axes[i - 1]) axis = read_axis(keys, axes[i], transposed);
     geometry.source.push_back(axis.input);
     geometry.destination.push_back(axis.output);
     geometry.window.kernel.push_back(axis.kernel);
@@ -134,13 +139,14 @@ Geometry parse_keys(Driver driver, std::string_view text, Index batch) {
   if (driver == Driver::inner_product) channels = detail::checked_multiply(channels, read_pixels(keys));
 
   Geometry geometry{.source = {batch, channels}, .destination = {batch, output_channels}};
-  if (driver != Driver::inner_product) read_window(keys, geometry);
-  if (driver == Driver::conv) geometry.groups = keys.optional("g", 1).value_or(1);
+  if (driver != Driver::inner_product) read_window(keys, driver == Driver::deconv, geometry);
+  if (is_convolution(driver)) geometry.groups = keys.optional("g", 1).value_or(1);
   keys.require_all_read(driver);
   require(channels % geometry.groups == 0 && output_channels % geometry.groups == 0,
           "g{} must divide both ic{} and oc{}", geometry.groups, channels, output_channels);
   if (driver != Driver::pool) {
     geometry.weights = {output_channels, channels / geometry.groups};
+    if (driver == Driver::deconv) geometry.weights = {channels, output_channels / geometry.groups};
     for (const Index size : geometry.window.kernel) geometry.weights.push_back(size);
   }
   return geometry;
@@ -232,7 +238,7 @@ PostOp parse_post_op(std::string_view text) {
 
 Geometry parse_problem(Driver driver, std::string_view text, Index batch) {
   const std::size_t name_at = std::min(text.find('n'), text.size());
-  const bool has_keys = driver == Driver::conv || driver == Driver::pool || driver == Driver::inner_product;
+  const bool has_keys = is_convolution(driver) || driver == Driver::pool || driver == Driver::inner_product;
   Geometry geometry = (has_keys ? parse_keys : parse_shapes)(driver, text.substr(0, name_at), batch);
   std::string_view name = text.substr(std::min(name_at + 1, text.size()));
   if (name.size() > 1 && name.starts_with('"') && name.ends_with('"')) name = name.substr(1, name.size() - 2);

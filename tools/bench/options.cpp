@@ -49,7 +49,8 @@ void set_algorithm(Job& job, std::string_view text) {
     job.algorithm = choose(text, job.driver, allowed);
   };
   switch (job.driver) {
-    case Driver::conv: return among({automatic, direct});
+    case Driver::conv:
+    case Driver::deconv: return among({automatic, direct});
     case Driver::pool: return among({max, average, average_with_padding});
     case Driver::elementwise: return among({relu, linear});
     default: return among({add, multiply});
@@ -109,22 +110,22 @@ struct Option {
   void (*set)(Job& job, std::string_view value);
 };
 
-constexpr std::string_view benchdnn_drivers = "conv matmul ip pool lnorm eltwise binary";
+constexpr std::string_view benchdnn_drivers = "conv deconv matmul ip pool lnorm eltwise binary";
 
 constexpr auto options = std::to_array<Option>({
     {"mode", "", set_mode},
     {"max-ms-per-prb", "", set_budget},
-    {"dir", "conv matmul ip pool lnorm eltwise", set_direction},
+    {"dir", "conv deconv matmul ip pool lnorm eltwise", set_direction},
     {"dt", benchdnn_drivers, set_types},
     {"sdt", "binary", set_source_types},
     {"ddt", "binary", [](Job& job, std::string_view text) { job.types.destination = parse_type(text); }},
-    {"bia-dt", "conv matmul ip", set_bias},
+    {"bia-dt", "conv deconv matmul ip", set_bias},
     {"tag", "pool lnorm eltwise", set_source_tag},
     {"stag", benchdnn_drivers, set_source_tag},
-    {"wtag", "conv matmul ip", [](Job& job, std::string_view text) { job.tags.weights = parse_tag(text); }},
+    {"wtag", "conv deconv matmul ip", [](Job& job, std::string_view text) { job.tags.weights = parse_tag(text); }},
     {"dtag", benchdnn_drivers, [](Job& job, std::string_view text) { job.tags.destination = parse_tag(text); }},
     {"mb", benchdnn_drivers, set_batch},
-    {"alg", "conv pool eltwise binary", set_algorithm},
+    {"alg", "conv deconv pool eltwise binary", set_algorithm},
     {"alpha", "eltwise", [](Job& job, std::string_view text) { job.alpha = parse_real(text); }},
     {"beta", "eltwise", [](Job& job, std::string_view text) { job.beta = parse_real(text); }},
     {"flags", "lnorm", set_norm_flags},
@@ -166,9 +167,9 @@ class Parser {
       const bool is_option = name == "batch" || name == "vs" || name == "engine" ||
                              std::ranges::find(options, name, &Option::name) != options.end();
       require(!is_option, "it needs a value, as in --{}=VALUE", name);
-      require(
-          false,
-          "there is no such driver; there are --conv, --matmul, --ip, --pool, --lnorm, --eltwise, --binary and --op");
+      require(false,
+              "there is no such driver; there are --conv, --deconv, --matmul, --ip, --pool, --lnorm, --eltwise, "
+              "--binary and --op");
     }
   }
 

@@ -25,7 +25,7 @@ std::string without_group_axis(std::string tag) {
 
 TensorSpec spec_of(const Job& job, DType dtype, const Sizes& sizes, std::string tag) {
   const Dims shape(sizes);
-  if (tag == "any") tag = job.driver == Driver::conv || job.driver == Driver::pool ? "axb" : "abx";
+  if (tag == "any") tag = is_convolution(job.driver) || job.driver == Driver::pool ? "axb" : "abx";
   // The channels and pixels of an inner product are one axis, however they are ordered.
   if (job.driver == Driver::inner_product && tag.starts_with('a')) tag = "ab";
   if (job.driver == Driver::inner_product && tag.ends_with('a')) tag = "ba";
@@ -50,7 +50,7 @@ TensorSpec spec_of(const Job& job, Role role) {
     case Role::bias:
     case Role::grad_bias:
       return {is_integer(job.types.source) ? DType::f32 : job.types.source,
-              job.driver == Driver::conv ? geometry.destination[1] : geometry.destination.back()};
+              is_convolution(job.driver) ? geometry.destination[1] : geometry.destination.back()};
     case Role::mean:
     case Role::inverse_deviation: {
       Dims shape(geometry.source);
@@ -58,7 +58,7 @@ TensorSpec spec_of(const Job& job, Role role) {
       return {DType::f32, shape};
     }
     default: {
-      const bool follows_source = job.tags.destination == "any" && job.driver != Driver::conv &&
+      const bool follows_source = job.tags.destination == "any" && !is_convolution(job.driver) &&
                                   job.driver != Driver::matmul && job.driver != Driver::inner_product;
       return spec_of(job, job.types.destination, geometry.destination,
                      follows_source ? job.tags.source : job.tags.destination);
@@ -151,17 +151,46 @@ Step bias_gradient(const Job& job) {
   return make_step(job, Sum{.axes = axes}, {{Role::grad_destination}}, {{Role::grad_bias}});
 }
 
-Step conv_step(const Job& job) {
-  using enum Role;
-  const Conv conv = with_window(
+Conv conv_options(const Job& job) {
+  return with_window(
       job.geometry.window,
       Conv{.groups = job.geometry.groups,
            .algorithm = job.algorithm == Algorithm::direct ? ConvAlgorithm::direct : ConvAlgorithm::automatic});
+}
+
+Step conv_step(const Job& job) {
+  using enum Role;
+  const Conv conv = conv_options(job);
   if (job.forward()) return make_step(job, conv, {{source}, {weights}, {bias}}, {{destination}});
   if (job.direction == Direction::backward_data) {
     return make_step(job, ConvBackwardData{conv}, {{grad_destination}, {weights}, {source}}, {{grad_source}});
   }
   return make_step(job, ConvBackwardWeight{conv}, {{grad_destination}, {source}, {weights}}, {{grad_weights}});
+}
+
+/// The gradients are calls of the convolution that goes from the destination to the source.
+Step deconv_step(const Job& job) {
+  using enum Role;
+  const Conv conv = conv_options(job);
+  if (job.direction == Direction::backward_data) {
+    return make_step(job, conv, {{grad_destination}, {weights}}, {{grad_source}});
+  }
+  if (!job.forward()) {
+    return make_step(job, ConvBackwardWeight{conv}, {{source}, {grad_destination}, {weights}}, {{grad_weights}});
+  }
+  // Where `with_window` has rounded the padding at the end up, `output_padding` gives the difference back.
+  Dims output_padding = conv.padding_end.empty() ? conv.padding : conv.padding_end;
+  for (int axis = 0; axis < output_padding.size(); ++axis) {
+    output_padding[axis] -= job.geometry.window.padding_end[static_cast<std::size_t>(axis)];
+  }
+  const ConvTranspose transpose{.stride = conv.stride,
+                                .padding = conv.padding,
+                                .dilation = conv.dilation,
+                                .groups = conv.groups,
+                                .padding_end = conv.padding_end,
+                                .algorithm = conv.algorithm,
+                                .output_padding = output_padding};
+  return make_step(job, transpose, {{source}, {weights}, {bias}}, {{destination}});
 }
 
 Step product_step(const Job& job) {
@@ -208,6 +237,7 @@ Step elementwise_step(const Job& job) {
 Step main_step(const Job& job) {
   switch (job.driver) {
     case Driver::conv: return conv_step(job);
+    case Driver::deconv: return deconv_step(job);
     case Driver::matmul:
     case Driver::inner_product: return product_step(job);
     case Driver::pool: return pool_step(job);
@@ -223,7 +253,7 @@ Step main_step(const Job& job) {
 
 bool has_constant_weights(const Job& job) {
   if (job.direction != Direction::inference) return false;
-  return job.driver == Driver::conv || job.driver == Driver::inner_product ||
+  return is_convolution(job.driver) || job.driver == Driver::inner_product ||
          (job.driver == Driver::matmul && job.geometry.weights.size() == 2);
 }
 

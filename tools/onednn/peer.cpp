@@ -67,7 +67,9 @@ void limit_isa(std::string_view name) {
 std::vector<Layouts> layouts_to_try(Driver driver) {
   using enum Layouts::Choice;
   switch (driver) {
-    case Driver::conv: return {{preferred, preferred}, {channels_last, preferred}, {given, preferred}, {given, given}};
+    case Driver::conv:
+    case Driver::deconv:
+      return {{preferred, preferred}, {channels_last, preferred}, {given, preferred}, {given, given}};
     case Driver::inner_product: return {{preferred, preferred}, {given, preferred}, {given, given}};
     case Driver::matmul: return {{given, preferred}, {given, given}};
     // Pooling cannot be asked what it prefers.

@@ -67,6 +67,12 @@ memory::desc Plan::given_layout(Role role) const {
     strides.insert(strides.begin(), job_.geometry.destination.size() - 1, shape[0]);
     shape.insert(shape.begin(), job_.geometry.destination.size() - 1, 1);
   }
+  if (is_weights(role) && job_.driver == Driver::deconv) {
+    // oneDNN has the output channels first in a transposed convolution too.
+    const std::size_t axis = job_.geometry.groups > 1 ? 1 : 0;
+    std::swap(shape[axis], shape[axis + 1]);
+    std::swap(strides[axis], strides[axis + 1]);
+  }
   return {shape, type_of(tensor.dtype), strides};
 }
 

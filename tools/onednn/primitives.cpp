@@ -42,27 +42,39 @@ void name_arguments(Plan& plan) {
   plan.output(DNNL_ARG_DIFF_BIAS, Role::grad_bias);
 }
 
-void set_up_conv(const Job& job, Plan& plan) {
+/// Convolution and its transpose take the same arguments.
+template <class Forward, class BackwardData, class BackwardWeights>
+void set_up_convolution(const Job& job, dnnl::algorithm algorithm, Plan& plan) {
   const Wanted wanted(plan);
   const Window& window = job.geometry.window;
-  const dnnl::algorithm algorithm =
-      job.algorithm == Algorithm::direct ? dnnl::algorithm::convolution_direct : dnnl::algorithm::convolution_auto;
   const auto forward = [=, &job, &plan] {
-    return dnnl::convolution_forward::primitive_desc(
-        plan.engine(), forward_kind(job), algorithm, wanted.source, wanted.weights, wanted.bias, wanted.destination,
-        window.stride, window.dilation, window.padding, window.padding_end, plan.attributes());
+    return typename Forward::primitive_desc(plan.engine(), forward_kind(job), algorithm, wanted.source, wanted.weights,
+                                            wanted.bias, wanted.destination, window.stride, window.dilation,
+                                            window.padding, window.padding_end, plan.attributes());
   };
   if (job.forward()) return plan.create(forward);
   plan.create([=, &job, &plan, hint = forward()]() -> dnnl::primitive_desc {
     if (job.direction == Direction::backward_data) {
-      return dnnl::convolution_backward_data::primitive_desc(
-          plan.engine(), algorithm, wanted.source, wanted.weights, wanted.destination, window.stride, window.dilation,
-          window.padding, window.padding_end, hint, plan.attributes());
+      return typename BackwardData::primitive_desc(plan.engine(), algorithm, wanted.source, wanted.weights,
+                                                   wanted.destination, window.stride, window.dilation, window.padding,
+                                                   window.padding_end, hint, plan.attributes());
     }
-    return dnnl::convolution_backward_weights::primitive_desc(
-        plan.engine(), algorithm, wanted.source, wanted.weights, wanted.bias, wanted.destination, window.stride,
-        window.dilation, window.padding, window.padding_end, hint, plan.attributes());
+    return typename BackwardWeights::primitive_desc(plan.engine(), algorithm, wanted.source, wanted.weights,
+                                                    wanted.bias, wanted.destination, window.stride, window.dilation,
+                                                    window.padding, window.padding_end, hint, plan.attributes());
   });
+}
+
+void set_up_conv(const Job& job, Plan& plan) {
+  const dnnl::algorithm algorithm =
+      job.algorithm == Algorithm::direct ? dnnl::algorithm::convolution_direct : dnnl::algorithm::convolution_auto;
+  set_up_convolution<dnnl::convolution_forward, dnnl::convolution_backward_data, dnnl::convolution_backward_weights>(
+      job, algorithm, plan);
+}
+
+void set_up_deconv(const Job& job, Plan& plan) {
+  set_up_convolution<dnnl::deconvolution_forward, dnnl::deconvolution_backward_data,
+                     dnnl::deconvolution_backward_weights>(job, dnnl::algorithm::deconvolution_direct, plan);
 }
 
 void set_up_matmul(Plan& plan) {
@@ -211,6 +223,7 @@ dnnl::algorithm algorithm_of(Algorithm algorithm) {
 void set_up(const Job& job, Plan& plan) {
   switch (job.driver) {
     case Driver::conv: set_up_conv(job, plan); break;
+    case Driver::deconv: set_up_deconv(job, plan); break;
     case Driver::matmul: set_up_matmul(plan); break;
     case Driver::inner_product: set_up_inner_product(job, plan); break;
     case Driver::pool: set_up_pool(job, plan); break;
