@@ -9,6 +9,7 @@
 #include "base/format.hpp"
 #include "bench/bench.hpp"
 #include "machine/info.hpp"
+#include "replay/replay.hpp"
 
 namespace ranvier::tools {
 namespace {
@@ -23,6 +24,7 @@ struct Subcommand {
 constexpr std::array subcommands{
     Subcommand{"info", "Describes this machine and measures its ceilings", info_help, run_info},
     Subcommand{"bench", "Times or checks problems written in benchdnn's notation", bench_help, run_bench},
+    Subcommand{"replay", "Runs the problems of an ONEDNN_VERBOSE log and compares the times", replay_help, run_replay},
 };
 
 bool asks_for_help(std::string_view argument) { return argument == "--help" || argument == "-h"; }
