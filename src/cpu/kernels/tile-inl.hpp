@@ -60,6 +60,8 @@ void contract_tiles(TileRun& run, Index tiles) {
   constexpr int width = Vectors * lanes;
   // Narrow vectors leave the front end less time for the loop's own instructions.
   constexpr int unroll = lanes >= 16 ? 2 : 4;
+  constexpr int prefetch_lines =
+      static_cast<int>(ceil_div(Index{unroll} * width, prefetch_divisor(Rows) * line_floats));
   const Partial last(run.columns - (width - lanes));
   const Index a_step = run.a_step;
   const Index prefetch_step = run.prefetch_step * unroll;
@@ -77,6 +79,14 @@ void contract_tiles(TileRun& run, Index tiles) {
       RANVIER_UNROLL
       for (int r = 0; r < Rows; ++r) sums[r][v] = start;
     }
+    if (HWY_UNLIKELY(run.row_bias != nullptr)) {
+      RANVIER_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        RANVIER_UNROLL
+        for (int v = 0; v < Vectors; ++v) sums[r][v] = splat(run.row_bias[r]);
+      }
+      run.row_bias += Rows;
+    }
     RANVIER_UNROLL
     for (int r = 0; r < Rows; ++r) a[r] = opaque(run.a + run.a_rows[r]);
     if (bound_by_stores) {
@@ -92,7 +102,7 @@ void contract_tiles(TileRun& run, Index tiles) {
       Index offset = run.segments[s];
       for (const float* const end = b + (run.depth & -unroll) * width; b != end; prefetch += prefetch_step) {
         RANVIER_UNROLL
-        for (int line = 0; line * 4 * line_floats < unroll * width; ++line) {
+        for (int line = 0; line < prefetch_lines; ++line) {
           __builtin_prefetch(prefetch + line * cache_line_bytes, 0, 2);
         }
         RANVIER_UNROLL

@@ -42,6 +42,8 @@ struct TileRun {
   const Index* c_rows;
   Index columns;
   Finish finish;
+  /// One value per row, which takes the place of the finish's bias; or null.
+  const float* row_bias;
   /// Memory that is drawn into L2 meanwhile, at so many bytes per step of the sum. It need not be readable.
   const char* prefetch;
   Index prefetch_step;
@@ -50,8 +52,11 @@ struct TileRun {
 constexpr int most_tile_rows = 8;
 constexpr int most_tile_vectors = 4;
 
+/// How much of one row of B a tile can prefetch in a step. Short tiles have the time for all of it.
+constexpr int prefetch_divisor(Index rows) { return rows <= 4 ? 1 : 4; }
+
 struct TileKernels {
-  /// Computes `tiles` tiles, and moves the run's row tables and its prefetch past them.
+  /// Computes `tiles` tiles, and moves the run's rows and its prefetch past them.
   using Kernel = void (*)(TileRun& run, Index tiles);
 
   int lanes;

@@ -82,20 +82,30 @@ void Contraction::multiply(const Product& product) const {
       const float* next = !last                            ? b + count * depth * width
                           : panel + 1 < product.panels.end ? start_of(panel + 1)
                                                            : product.b_next;
-      TileRun run{
-          .a = product.a + k * product.a_step,
-          .a_rows = product.a_rows,
-          .a_step = product.a_step,
-          .segments = product.segments.data() + segment,
-          .segment_count = count,
-          .depth = depth,
-          .b = b,
-          .c = c,
-          .c_rows = product.c_rows,
-          .columns = std::min(width, columns_ - panel * width_),
-          .finish = {first ? finish.bias : nullptr, first ? finish.addend : c, last && finish.relu},
-          .prefetch = reinterpret_cast<const char*>(product.b_next ? next : b),
-          .prefetch_step = product.b_next ? ceil_div(width * Index{sizeof(float)}, std::max<Index>(tiles, 4)) : 0};
+      TileRun run{.a = product.a + k * product.a_step,
+                  .a_rows = product.a_rows,
+                  .a_step = product.a_step,
+                  .segments = product.segments.data() + segment,
+                  .segment_count = count,
+                  .depth = depth,
+                  .b = b,
+                  .c = c,
+                  .c_rows = product.c_rows,
+                  .columns = std::min(width, columns_ - panel * width_),
+                  .finish = {first ? finish.bias : nullptr, first ? finish.addend : c, last && finish.relu},
+                  .row_bias = first ? product.row_bias : nullptr,
+                  .prefetch = reinterpret_cast<const char*>(b),
+                  .prefetch_step = 0};
+      constexpr Index float_bytes = sizeof(float);
+      if (product.upcoming.floats > 0 && panel == product.panels.begin && first && (last || !product.b_next)) {
+        run.prefetch = reinterpret_cast<const char*>(product.upcoming.data);
+        run.prefetch_step =
+            std::min(ceil_div(product.upcoming.floats * float_bytes, std::max<Index>(tiles * count * (depth & -2), 1)),
+                     cache_line_bytes);
+      } else if (product.b_next) {
+        run.prefetch = reinterpret_cast<const char*>(next);
+        run.prefetch_step = ceil_div(width * float_bytes, std::max<Index>(tiles, prefetch_divisor(tile_rows)));
+      }
       if (taller > 0) kernels[tile_rows](run, taller);
       kernels[tile_rows - 1](run, tiles - taller);
       b += count * depth * width;

@@ -2,6 +2,7 @@
 // rows.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "cpu/kernels/tile.hpp"
@@ -27,6 +28,20 @@ constexpr Index spread_pitch(Index floats) {
 /// A sum of one segment.
 inline constexpr std::array<Index, 1> one_segment{0};
 
+/// Memory that is about to be read and is not in cache. It need not be readable.
+struct Upcoming {
+  const float* data = nullptr;
+  Index floats = 0;
+};
+
+/// For rows of A that follow each other in memory, `pitch` apart, and of which `depth` floats are read: the same rows a
+/// few tiles on. A tile's short, interleaved streams are more than the hardware's prefetcher follows.
+inline Upcoming rows_ahead(const float* a, Index rows, Index pitch, Index depth) {
+  constexpr Index least_lead = 2048;
+  return pitch > 0 && pitch <= depth ? Upcoming{a + std::max(least_lead, 2 * pitch * most_tile_rows), rows * pitch}
+                                     : Upcoming{};
+}
+
 /// Some panels of a product, in the terms of TileRun. `b`, `c` and the finish are given at the first of those panels.
 struct Product {
   const float* a;
@@ -43,10 +58,13 @@ struct Product {
   Index first_step = 0;
   /// If B is not in cache: what will be read after it, which is then prefetched like each panel before it.
   const float* b_next = nullptr;
+  /// What to prefetch under the first panel instead.
+  Upcoming upcoming{};
 
   float* c;
   const Index* c_rows;
   Finish finish{};
+  const float* row_bias = nullptr;
 };
 
 /// Products with a B of so many columns. B is cut into panels of one width, each packed as [depth][width], one after

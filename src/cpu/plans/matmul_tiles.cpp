@@ -52,6 +52,7 @@ class MatmulTiles final : public Plan {
 
     // Rows a multiple of 4 KiB apart crowd into a few sets of each cache, so a block that is used often is copied.
     copies_a_ = layout.a.column_stride != 1 || (layout.a.row_stride % 1024 == 0 && rows_.largest > 8 && panels >= 48);
+    streams_a_ = !copies_a_ && layout.m > layout.n && element_count(layout.batch) * layout.m * layout.k > l2_floats / 2;
     const int workers = grid_.shared ? machine.threads() : 1;
     a_pitch_ = copies_a_ ? spread_pitch(depth_) : layout.a.row_stride;
     c_pitch_ = stages_c_ ? spread_pitch(panels * width) : layout.c.row_stride;
@@ -117,6 +118,7 @@ class MatmulTiles final : public Plan {
                       .c = c,
                       .c_rows = c_rows.data(),
                       .finish = {k == 0 ? whole.bias : nullptr, k == 0 ? whole.addend : c, last && whole.relu}};
+      if (streams_a_) product.upcoming = rows_ahead(a.data, rows.size(), a_pitch_, depth);
       if (constant_) {
         product.b = packed + columns.begin * layout_.k;
         product.b_depth = layout_.k;
@@ -146,6 +148,7 @@ class MatmulTiles final : public Plan {
       contraction_.pack(b, product.depth, panel, buffer);
       product.panels = {panel, panel + 1};
       contraction_.multiply(product);
+      product.upcoming = {};
       b.data += width * b.column_stride;
       product.c += width;
       product.finish = product.finish.shifted(width, width);
@@ -160,6 +163,7 @@ class MatmulTiles final : public Plan {
   bool constant_;
   bool stages_c_;
   bool copies_a_;
+  bool streams_a_;
   Grid grid_;
   RowCut rows_;
   Index a_pitch_;

@@ -14,9 +14,11 @@
   ROW("concat", "concat", plan_concat) \
   ROW("conv", "channelwise", plan_conv_channelwise) \
   ROW("conv", "winograd", plan_conv_winograd) \
+  ROW("conv", "planes", plan_conv_planes) \
   ROW("conv", "direct", plan_conv_direct) \
   ROW("conv_backward_data", "channelwise", plan_conv_channelwise) \
   ROW("conv_backward_data", "winograd", plan_conv_winograd) \
+  ROW("conv_backward_data", "planes", plan_conv_planes) \
   ROW("conv_backward_data", "direct", plan_conv_direct) \
   ROW("conv_backward_data", "scatter", plan_conv_scatter) \
   ROW("conv_backward_weight", "channelwise", plan_conv_weight_channelwise) \
@@ -24,6 +26,7 @@
   ROW("conv_backward_weight", "direct", plan_conv_weight_direct) \
   ROW("conv_transpose", "channelwise", plan_conv_channelwise) \
   ROW("conv_transpose", "winograd", plan_conv_winograd) \
+  ROW("conv_transpose", "planes", plan_conv_planes) \
   ROW("conv_transpose", "direct", plan_conv_direct) \
   ROW("conv_transpose", "scatter", plan_conv_scatter) \
   ROW("copy", "copy", plan_copy) \

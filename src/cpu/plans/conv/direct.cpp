@@ -37,6 +37,9 @@ class DirectConv final : public Plan {
     }
     segments_.resize(static_cast<std::size_t>(volume(taps)));
     list_pixels(taps, window_.tap_steps(), segments_.data());
+    const Index pixels = geometry_.product(&ConvAxis::output);
+    streams_input_ = window_.buffer_floats() == 0 && segments_.size() == 1 && pixels > geometry_.output_channels &&
+                     pixels * (depth_ + geometry_.output_channels) * Index{sizeof(float)} > machine.l2_bytes;
 
     const int workers = grid_.shared ? machine.threads() : 1;
     const Index columns = ceil_div(contraction_.panel_count(), grid_.column_parts) * contraction_.panel_width();
@@ -119,16 +122,20 @@ class DirectConv final : public Plan {
     list_pixels(sizes_of(box), window_.output_steps(), a_rows.data());
     list_pixels(sizes_of(box), target.strides, c_rows.data());
     packed += group * contraction_.padded_columns() * depth_;
+    const Index rows = volume(sizes_of(box));
+    const float* a = window_.read(arguments.input(0), box, inputs, window_buffer_.in(arguments, worker),
+                                  transpose_kernels(machine_.isa));
     contraction_.multiply({
-        .a = window_.read(arguments.input(0), box, inputs, window_buffer_.in(arguments, worker),
-                          transpose_kernels(machine_.isa)),
+        .a = a,
         .a_rows = a_rows.data(),
-        .rows = volume(sizes_of(box)),
+        .rows = rows,
         .segments = segments_,
         .depth = segment_depth_,
         .b = packed + columns.begin * depth_,
         .panels = panels,
         .b_next = packed + (panels.end < contraction_.panel_count() ? columns.end * depth_ : 0),
+        .upcoming =
+            streams_input_ ? rows_ahead(a, rows, window_.output_steps()[width_axis], segment_depth_) : Upcoming{},
         .c = target.data,
         .c_rows = c_rows.data(),
         .finish = results_.finish(arguments, bias, box, outputs.begin),
@@ -150,6 +157,7 @@ class DirectConv final : public Plan {
   PackedWeights weights_;
   std::vector<Index> segments_;
   Index segment_depth_;
+  bool streams_input_;
   ScratchLayout::Piece<float> window_buffer_;
   ScratchLayout::Piece<float> result_buffer_;
 };

@@ -19,11 +19,12 @@ class WeightDirect final : public Plan {
       : machine_(machine),
         geometry_(geometry),
         grad_output_(problem.inputs[0]),
+        input_(problem.inputs[1]),
         filter_(problem.outputs[0], geometry),
         contraction_(machine, geometry.output_channels),
         boxes_(sizes_of(geometry, &ConvAxis::output), most_box_pixels),
         blocks_(choose_blocks()),
-        window_(geometry, Image(problem.inputs[1]), boxes_.largest(), spread_pitch(blocks_.channels), true),
+        window_(geometry, input_, boxes_.largest(), spread_pitch(blocks_.channels), stages_input()),
         pitch_(spread_pitch(blocks_.panels * contraction_.panel_width())),
         taps_inside_(geometry.taps() > 1 &&
                      std::abs(filter_.input_stride) > std::abs(filter_.tap_strides[width_axis])) {
@@ -83,6 +84,20 @@ class WeightDirect final : public Plan {
     return blocks;
   }
 
+  /// Each step of the sum is another pixel, so pixels a multiple of 512 bytes apart would crowd into a few sets of L1.
+  bool stages_input() const {
+    return Window::needs_staging(geometry_, input_) ||
+           input_.strides[width_axis] * geometry_.axes[width_axis].stride % 128 == 0;
+  }
+
+  /// The memory of a box of `image`, if the channels that are read are most of it.
+  static Upcoming memory_of(const float* data, const Image& image, const Box& box, Index channels) {
+    if (image.channel_stride != 1 || std::ranges::any_of(box, &Range::empty)) return {};
+    Index floats = image.strides[width_axis];
+    for (int axis = 0; axis < pixel_axes; ++axis) floats += (box[axis].size() - 1) * image.strides[axis];
+    return floats < 2 * volume(sizes_of(box)) * channels ? Upcoming{data + image.offset(box, 0), floats} : Upcoming{};
+  }
+
   Index block_count() const { return geometry_.groups * blocks_.channel_parts * blocks_.panel_parts; }
   Block block_at(Index index) const {
     const Index row = index / blocks_.panel_parts;
@@ -128,27 +143,54 @@ class WeightDirect final : public Plan {
           window_.read(arguments.input(1), box, {first_input + block.channels.begin, first_input + block.channels.end},
                        window_buffer_.in(arguments, worker), copies);
 
+      // The next box arrives meanwhile: its input under the first half of the rows, and its gradient under the second.
+      std::array<Upcoming, 2> next{};
+      if (index + 1 < boxes.end) {
+        Box pixels = boxes_.box(index + 1);
+        next[1] = memory_of(arguments.input(0), grad_output_, pixels, contraction_.columns_of(block.panels).size());
+        for (int axis = 0; axis < pixel_axes; ++axis)
+          pixels[axis] = inputs_reached(geometry_.axes[axis], pixels[axis], Border::zeros);
+        next[0] = memory_of(arguments.input(1), input_, pixels, block.channels.size());
+      }
+      const Index half = std::min(round_up(rows / 2, contraction_.tile_rows()), rows);
       for (Index panel = block.panels.begin; panel < block.panels.end; ++panel) {
-        const Range columns = contraction_.columns_of({panel, panel + 1});
-        contraction_.clear_padding(volume(sizes), panel, panel_buffer);
-        grad_output_.staged(sizes, columns.size(), dense_strides(sizes, contraction_.width_of(panel)))
-            .copy_in(
-                arguments.input(0) + grad_output_.offset(box, block.group * geometry_.output_channels + columns.begin),
-                panel_buffer, copies);
+        const float* b = read_panel(arguments, box, block.group, panel, panel_buffer);
         float* c = sums + (panel - block.panels.begin) * contraction_.panel_width();
-        contraction_.multiply({.a = input,
-                               .a_rows = a_rows,
-                               .rows = rows,
-                               .a_step = steps[width_axis],
-                               .segments = std::span(segments).first(static_cast<std::size_t>(volume(lines))),
-                               .depth = depth,
-                               .b = panel_buffer,
-                               .panels = {panel, panel + 1},
-                               .c = c,
-                               .c_rows = c_rows,
-                               .finish = {.addend = c}});
+        for (std::size_t part = 0; part < next.size(); ++part) {
+          const Range some = part == 0 ? Range{0, half} : Range{half, rows};
+          if (some.empty()) continue;
+          const Range share = even_part(next[part].floats, block.panels.size(), panel - block.panels.begin);
+          contraction_.multiply({.a = input,
+                                 .a_rows = a_rows + some.begin,
+                                 .rows = some.size(),
+                                 .a_step = steps[width_axis],
+                                 .segments = std::span(segments).first(static_cast<std::size_t>(volume(lines))),
+                                 .depth = depth,
+                                 .b = b,
+                                 .panels = {panel, panel + 1},
+                                 .upcoming = {next[part].data + share.begin, share.size()},
+                                 .c = c,
+                                 .c_rows = c_rows + some.begin,
+                                 .finish = {.addend = c}});
+        }
       }
     }
+  }
+
+  /// One panel of a box of the output's gradient, in place if that is how it lies.
+  const float* read_panel(const Arguments& arguments, const Box& box, Index group, Index panel, float* buffer) const {
+    const PerAxis sizes = sizes_of(box);
+    const Range columns = contraction_.columns_of({panel, panel + 1});
+    const PerAxis strides = dense_strides(sizes, contraction_.width_of(panel));
+    const float* from =
+        arguments.input(0) + grad_output_.offset(box, group * geometry_.output_channels + columns.begin);
+    bool in_place = grad_output_.channel_stride == 1 && columns.size() == strides[width_axis];
+    for (int axis = 0; axis < pixel_axes; ++axis)
+      in_place = in_place && (sizes[axis] == 1 || grad_output_.strides[axis] == strides[axis]);
+    if (in_place) return from;
+    contraction_.clear_padding(volume(sizes), panel, buffer);
+    grad_output_.staged(sizes, columns.size(), strides).copy_in(from, buffer, transpose_kernels(machine_.isa));
+    return buffer;
   }
 
   void write(const Arguments& arguments, const Block& block, const float* sums) const {
@@ -163,6 +205,7 @@ class WeightDirect final : public Plan {
   const Machine& machine_;
   ConvGeometry geometry_;
   Image grad_output_;
+  Image input_;
   Filter filter_;
   Contraction contraction_;
   BoxGrid boxes_;
