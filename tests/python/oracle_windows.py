@@ -121,7 +121,7 @@ def conv_transpose(draw):
     their_x, their_w, their_b = leaf(x), leaf(w), leaf(b)
     if border == "zeros" and before == after and min(before) >= 0:
         transpose = getattr(functional, f"conv_transpose{rank}d")
-        y = transpose(their_x, their_w, their_b, stride, before, output_padding, groups, dilation)
+        y = transpose(their_x, their_w, their_b, stride, before, extra.tolist(), groups, dilation)
     else:
         # PyTorch has no such transpose, so autograd takes the adjoint of the convolution.
         image = torch.zeros([len(x), groups * outputs, *sizes], dtype=torch.float64, requires_grad=True)
