@@ -1,5 +1,6 @@
 #include "check/data.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/element.hpp"
@@ -11,6 +12,21 @@ using namespace detail;
 
 namespace {
 
+/// Whether the elements fill a block of memory, each at an address of its own.
+bool is_gapless(const TensorSpec& spec) {
+  std::vector<std::pair<Index, Index>> axes;
+  for (int axis = 0; axis < spec.rank(); ++axis) {
+    if (spec.shape[axis] != 1) axes.emplace_back(spec.strides[axis], spec.shape[axis]);
+  }
+  std::ranges::sort(axes);
+  Index filled = 1;
+  for (const auto& [stride, size] : axes) {
+    if (stride != filled) return false;
+    filled *= size;
+  }
+  return true;
+}
+
 Array random_array(const Operand& operand, Random& random) {
   if (!operand.spec.defined()) return {};
   const TensorSpec spec = checked_spec(operand.spec);
@@ -20,6 +36,10 @@ Array random_array(const Operand& operand, Random& random) {
   for (double& value : array.values) {
     value = floating ? random.real(operand.low, operand.high)
                      : std::floor(random.real(std::ceil(operand.low), std::floor(operand.high) + 1));
+  }
+  if (spec.dtype == DType::f32 && is_gapless(spec)) {
+    for (double& value : array.values) value = static_cast<float>(value);
+    return array;
   }
   // A trip through memory rounds to the type, and makes equal the elements that share an address.
   const Range offsets = offset_range(spec);

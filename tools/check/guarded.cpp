@@ -55,10 +55,16 @@ void fill_elements(std::byte* first, const TensorSpec& spec, std::uint64_t bits)
   });
 }
 
-Tensor engine_tensor(const TensorSpec& spec, const Engine& engine) {
+Tensor poisoned_engine_tensor(const TensorSpec& spec, const Engine& engine) {
   const Range offsets = offset_range(spec);
-  return Tensor::empty(offsets.size(), spec.dtype, Layout::contiguous, engine)
-      .as_strided(spec.shape, spec.strides, -offsets.begin);
+  const Tensor memory = Tensor::empty(offsets.size(), spec.dtype, Layout::contiguous, engine);
+  auto* first = static_cast<std::byte*>(memory.data());
+  const Index bytes = offsets.size() * bytes_of(spec.dtype);
+  const std::uint64_t bits = poison_bits(spec.dtype, first);
+  Index filled = 0;
+  for (; filled + 8 <= bytes; filled += 8) std::memcpy(first + filled, &bits, 8);
+  if (filled < bytes) std::memcpy(first + filled, &bits, static_cast<std::size_t>(bytes - filled));
+  return memory.as_strided(spec.shape, spec.strides, -offsets.begin);
 }
 
 }  // namespace
@@ -66,11 +72,7 @@ Tensor engine_tensor(const TensorSpec& spec, const Engine& engine) {
 Tensor poisoned_tensor(const TensorSpec& spec, Placement placement, const Engine& engine) {
   if (!spec.defined()) return {};
   if (spec.strides.size() != spec.rank()) return poisoned_tensor(checked_spec(spec), placement, engine);
-  if (placement == Placement::engine) {
-    Tensor tensor = engine_tensor(spec, engine);
-    poison(tensor);
-    return tensor;
-  }
+  if (placement == Placement::engine) return poisoned_engine_tensor(spec, engine);
   const Index width = bytes_of(spec.dtype);
   const Range offsets = offset_range(spec);
   const Index used = offsets.size() * width;

@@ -165,7 +165,10 @@ std::string Plan::kernel() const {
   return reorders == 0 ? name : name + " +" + std::to_string(reorders) + (reorders == 1 ? " reorder" : " reorders");
 }
 
-bool Plan::is_reference() const { return kernel().starts_with("ref"); }
+bool Plan::is_reference() const {
+  // A transposed convolution names the convolution that it calls, as in `conv:any+ref:any`.
+  return kernel().starts_with("ref") || kernel().find("+ref") != std::string::npos;
+}
 
 bool Plan::same_as(const Plan& other) const {
   return kernel() == other.kernel() && std::ranges::all_of(arguments_, [&](const auto& argument) {
