@@ -1,6 +1,12 @@
-find_package(GTest REQUIRED)
-find_path(RANVIER_RAPIDCHECK_INCLUDE_DIR rapidcheck.h REQUIRED)
-find_library(RANVIER_RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
+if(CMAKE_CROSSCOMPILING)
+  # The system's GoogleTest is for another CPU.
+  add_subdirectory(/usr/src/googletest googletest EXCLUDE_FROM_ALL)
+  target_compile_options(gtest PRIVATE -O0)
+else()
+  find_package(GTest REQUIRED)
+  find_path(RANVIER_RAPIDCHECK_INCLUDE_DIR rapidcheck.h REQUIRED)
+  find_library(RANVIER_RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
+endif()
 
 # Each folder is one program, named after it. The time goes into compiling tests, not running them, hence -O0.
 function(add_test_folder folder)
@@ -16,10 +22,14 @@ function(add_test_folder folder)
   add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 
+add_test_folder(conformance)
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+
 add_test_folder(capi)
 target_sources(capi_test PRIVATE core/support.cpp)
 add_test_folder(check)
-add_test_folder(conformance)
 add_test_folder(core ${RANVIER_RAPIDCHECK_LIBRARY})
 add_test_folder(ops)
 add_test_folder(tools ranvier_command)

@@ -34,6 +34,7 @@
   ROW("cross_entropy_backward", "softmax", plan_cross_entropy_backward) \
   ROW("layer_norm", "layer_norm", plan_layer_norm) \
   ROW("layer_norm_backward", "layer_norm", plan_layer_norm_backward) \
+  ROW("matmul", "thin", plan_matmul_thin) \
   ROW("matmul", "tiles", plan_matmul_tiles) \
   ROW("max_pool", "windows", plan_max_pool) \
   ROW("max_pool_backward", "windows", plan_max_pool_backward) \

@@ -31,7 +31,7 @@ class ChannelwiseConv final : public Plan {
         bias_(problem, scratch_),
         weights_(problem, scratch_, "channelwise", {}, checked_multiply(sweep_.units(), sweep_.unit_floats())) {
     const PerAxis targets = sweep_.target_sizes();
-    const bool staged = source_.channel_stride != 1 || results_.staged();
+    const bool staged = source_.channel_stride != 1 || results_.staged() || sweep_.sorts_sources();
     const Index units = most_units(sweep_, staged);
     const double cycles = sweep_.cycles_per_unit();
     const auto cut_rows = [&](Index most) { return BoxGrid(targets, most).cut(); };
@@ -48,7 +48,7 @@ class ChannelwiseConv final : public Plan {
     boxes_ = BoxGrid(targets, grid_.most_rows);
     const int workers = grid_.shared ? machine.threads() : 1;
     const Index channels = ceil_div(sweep_.units(), grid_.column_parts) * line_floats;
-    source_buffer_ = scratch_.add(source_.buffer_floats(sweep_.most_sources(boxes_.largest()), channels), workers);
+    source_buffer_ = scratch_.add(sweep_.source_buffer_floats(source_, boxes_.largest(), channels), workers);
     result_buffer_ = scratch_.add(results_.buffer_floats(boxes_.largest(), channels), workers);
     tables_ = scratch_.add<std::byte>(sweep_.table_bytes(), workers);
   }
@@ -62,8 +62,8 @@ class ChannelwiseConv final : public Plan {
       const Range units = even_part(sweep_.units(), grid_.column_parts, task % grid_.column_parts);
       const Range channels = sweep_.target_channels(units);
       const Box box = boxes_.box(task / grid_.column_parts);
-      const Pixels sources = source_.read(arguments.input(0), sweep_.sources_of(box), sweep_.source_channels(channels),
-                                          source_buffer_.in(arguments, worker), transpose_kernels(machine_.isa));
+      const Pixels sources =
+          sweep_.read_sources(source_, arguments.input(0), box, channels, source_buffer_.in(arguments, worker));
       const Pixels targets = results_.target(arguments, box, channels, result_buffer_.in(arguments, worker));
       sweep_.run(sources, targets, packed + units.begin * sweep_.unit_floats(),
                  results_.finish(arguments, bias, box, channels.begin), box, channels, tables_.in(arguments, worker));
@@ -103,7 +103,7 @@ class ChannelwiseWeightGradient final : public Plan {
         grad_output_(problem.inputs[0]),
         input_(problem.inputs[1]),
         filter_(problem.outputs[0], geometry) {
-    const bool staged = grad_output_.channel_stride != 1 || input_.channel_stride != 1;
+    const bool staged = grad_output_.channel_stride != 1 || input_.channel_stride != 1 || sweep_.sorts_sources();
     blocks_ = ceil_div(sweep_.units(), most_units(sweep_, staged));
     const Index units = ceil_div(sweep_.units(), blocks_);
     const Index pixels = volume(sweep_.target_sizes());
@@ -113,7 +113,7 @@ class ChannelwiseWeightGradient final : public Plan {
                        {blocks_, units * sweep_.unit_floats(), boxes_.count(),
                         static_cast<double>(pixels * units) * sweep_.cycles_per_unit()});
     input_buffer_ =
-        scratch_.add(input_.buffer_floats(sweep_.most_sources(boxes_.largest()), units * line_floats), sums_.workers());
+        scratch_.add(sweep_.source_buffer_floats(input_, boxes_.largest(), units * line_floats), sums_.workers());
     grad_output_buffer_ =
         scratch_.add(grad_output_.buffer_floats(boxes_.largest(), units * line_floats), sums_.workers());
     tables_ = scratch_.add<std::byte>(sweep_.table_bytes(), sums_.workers());
@@ -126,8 +126,7 @@ class ChannelwiseWeightGradient final : public Plan {
       for (Index index = boxes.begin; index < boxes.end; ++index) {
         const Box box = boxes_.box(index);
         sweep_.run(
-            input_.read(arguments.input(1), sweep_.sources_of(box), sweep_.source_channels(channels),
-                        input_buffer_.in(arguments, worker), copies),
+            sweep_.read_sources(input_, arguments.input(1), box, channels, input_buffer_.in(arguments, worker)),
             grad_output_.read(arguments.input(0), box, channels, grad_output_buffer_.in(arguments, worker), copies),
             sums, {}, box, channels, tables_.in(arguments, worker));
       }

@@ -21,7 +21,7 @@ const char* Sweep::obstacle(const Machine& machine, const ConvGeometry& geometry
   const Index targets = transposed ? geometry.input_channels : geometry.output_channels;
   const Index sources = transposed ? geometry.output_channels : geometry.input_channels;
   if (geometry.groups == 1) return "there is one group";
-  if (sources == 0 || sources > targets || (targets > 1 && lanes % (2 * targets) != 0))
+  if (sources == 0 || sources > (targets == 1 ? line_floats : targets) || (targets > 1 && lanes % (2 * targets) != 0))
     return "whole groups do not share a vector";
   if (transposed && geometry.border != Border::zeros) return "a gradient needs a border of zeros";
   return nullptr;
@@ -39,7 +39,8 @@ Sweep::Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind)
     permutations_.push_back(static_cast<std::int32_t>(i % lanes_ / group_targets_ * group_sources_ + i / lanes_));
   }
   const auto& [batch, depth, height, width] = geometry.axes;
-  if (permutes() || geometry.border != Border::zeros || depth.kernel > 1 || width.dilation > 1) return;
+  if (permutes() || sorts_sources() || geometry.border != Border::zeros || depth.kernel > 1 || width.dilation > 1)
+    return;
   if (transposed() && (width.stride > 1 || height.stride > 1)) return;
   for (const SlideKernels::Variant& variant : slide_kernels(machine.isa).variants) {
     if (variant.width == width.kernel && variant.stride == width.stride && height.kernel <= variant.width)
@@ -63,6 +64,28 @@ PerAxis Sweep::most_sources(const PerAxis& targets) const {
                                                                                geometry_.border);
   }
   return sizes;
+}
+
+Pixels Sweep::read_sources(const Image& image, float* data, const Box& targets, Range channels, float* buffer) const {
+  const Box box = sources_of(targets);
+  const Range sources{channels.begin / group_targets_ * group_sources_, channels.end / group_targets_ * group_sources_};
+  const TransposeKernels& copies = transpose_kernels(machine_.isa);
+  if (!sorts_sources() || std::ranges::any_of(box, &Range::empty))
+    return image.read(data, box, sources, buffer, copies);
+  const Index pitch = plane_pitch(channels.size());
+  const Pixels sorted{buffer, dense_strides(sizes_of(box), group_sources_ * pitch)};
+  Image plane = image;
+  plane.channel_stride *= group_sources_;
+  for (Index c = 0; c < group_sources_; ++c) {
+    plane.staged(sizes_of(box), channels.size(), sorted.strides)
+        .copy_in(data + image.offset(box, sources.begin + c), buffer + c * pitch, copies);
+  }
+  return sorted;
+}
+
+Index Sweep::source_buffer_floats(const Image& image, const PerAxis& targets, Index channels) const {
+  if (!sorts_sources()) return image.buffer_floats(most_sources(targets), channels);
+  return checked_multiply(volume(most_sources(targets)), group_sources_ * plane_pitch(channels));
 }
 
 Index Sweep::most_units() const {
@@ -253,6 +276,7 @@ void Sweep::run(const Pixels& sources, const Pixels& targets, float* weights, co
   auto* const passes = reinterpret_cast<Pass*>(lines + depth.kernel * height.kernel * group_sources_);
   auto* const tiles = reinterpret_cast<ChannelwiseTile*>(passes + room);
   const Index tap_floats = group_sources_ * lanes_;
+  const Index plane_step = sorts_sources() ? plane_pitch(channels.size()) : 0;
   ChannelwiseRow row{.input = sources.data,
                      .weights = weights,
                      .output = nullptr,
@@ -260,7 +284,7 @@ void Sweep::run(const Pixels& sources, const Pixels& targets, float* weights, co
                      .line_count = 0,
                      .channels = channels.size(),
                      .weight_stride = geometry_.taps() * tap_floats,
-                     .vector_inputs = lanes_ / group_targets_ * group_sources_,
+                     .vector_inputs = sorts_sources() ? lanes_ : lanes_ / group_targets_ * group_sources_,
                      .last_inputs = ((channels.size() - 1) % lanes_ + 1) / group_targets_ * group_sources_,
                      .finish = {}};
 
@@ -286,8 +310,9 @@ void Sweep::run(const Pixels& sources, const Pixels& targets, float* weights, co
               const Index offset = n * sources.strides[0] + (plane - reach[1].begin) * sources.strides[1] +
                                    (line - reach[2].begin) * sources.strides[2];
               for (Index c = 0; c < group_sources_ && line >= 0; ++c) {
-                lines[row.line_count++] = {offset, (kd * height.kernel + kh) * width.kernel * tap_floats + c * lanes_,
-                                           permutations_.data() + c * lanes_};
+                lines[row.line_count++] = {offset + c * plane_step,
+                                           (kd * height.kernel + kh) * width.kernel * tap_floats + c * lanes_,
+                                           permutes() ? permutations_.data() + c * lanes_ : nullptr};
               }
             }
           }

@@ -20,7 +20,7 @@ class Sweep {
   static const char* obstacle(const Machine& machine, const ConvGeometry& geometry, Kind kind);
   Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind);
 
-  std::string name() const { return permutes() ? "narrow groups" : "depthwise"; }
+  std::string name() const { return group_sources_ * group_targets_ > 1 ? "narrow groups" : "depthwise"; }
   PerAxis target_sizes() const { return sizes_of(geometry_, transposed() ? &ConvAxis::input : &ConvAxis::output); }
   Box sources_of(const Box& targets) const;
   PerAxis most_sources(const PerAxis& targets) const;
@@ -32,10 +32,13 @@ class Sweep {
   Range target_channels(Range units) const {
     return {units.begin * line_floats, std::min(units.end * line_floats, channels_)};
   }
-  Range source_channels(Range targets) const {
-    return {targets.begin / group_targets_ * group_sources_, targets.end / group_targets_ * group_sources_};
-  }
   double cycles_per_unit() const;
+
+  /// Whether a vector of targets has more sources than a vector holds, so that they must be staged, sorted into planes.
+  bool sorts_sources() const { return group_sources_ > group_targets_; }
+  /// The sources of a box and some channels of targets, as `run` wants them, and the floats that `buffer` needs.
+  Pixels read_sources(const Image& image, float* data, const Box& targets, Range channels, float* buffer) const;
+  Index source_buffer_floats(const Image& image, const PerAxis& targets, Index channels) const;
 
   /// Packed weights are [vector][tap][source in group][lane].
   Index unit_floats() const { return geometry_.taps() * group_sources_ * line_floats; }
@@ -43,7 +46,7 @@ class Sweep {
   void unpack(const float* packed, const Filter& filter, Range units, float* weights) const;
 
   Index table_bytes() const;
-  /// `sources` starts at `sources_of(box)`, and `targets`, `weights` and `finish` at the box and at `channels`.
+  /// `targets`, `weights` and `finish` start at the box and at `channels`.
   void run(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box,
            Range channels, std::byte* tables) const;
 
@@ -60,7 +63,9 @@ class Sweep {
   };
 
   bool transposed() const { return kind_ == Kind::data_gradient; }
-  bool permutes() const { return group_sources_ > 1 || group_targets_ > 1; }
+  bool permutes() const { return group_targets_ > 1; }
+  /// The floats between the planes of a staged pixel, when it has one for each of a group's sources.
+  static Index plane_pitch(Index targets) { return round_up(targets, line_floats); }
   /// The source that a tap brings to a target, or -1.
   Index source_of(int axis, Index target, Index tap) const;
   const ChannelwiseKernels::Variant& variant_for(Index taps, Index stride) const;
