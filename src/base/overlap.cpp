@@ -40,7 +40,8 @@ bool may_reach(std::span<const Term> terms, Index target, int& budget) {
   if (target % divisor != 0) return false;
   const Index step = terms[0].step;
   for (Index times = std::min(terms[0].most, target / step); times >= 0 && target - times * step <= rest; --times) {
-    if (--budget < 0 || may_reach(terms.subspan(1), target - times * step, budget)) return true;
+    --budget;
+    if (budget < 0 || may_reach(terms.subspan(1), target - times * step, budget)) return true;
   }
   return false;
 }
