@@ -71,7 +71,7 @@ Verdict run(const check::Expectation& expectation, const Case& problem, const En
 }
 
 class Conformance : public testing::TestWithParam<std::string_view> {
- protected:
+ public:
   std::vector<Sample> problems() {
     std::vector<Sample> samples = record.samples();
     const auto count = static_cast<int>(random_problems * setting("RANVIER_TEST_SCALE", 1));

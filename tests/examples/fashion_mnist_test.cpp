@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 using namespace std::string_literals;
 
 class DataFiles : public testing::Test {
- protected:
+ public:
   DataFiles() {
     fs::create_directories(folder);
     write(images_path, images);

@@ -8,7 +8,7 @@ namespace {
 using Words = std::vector<std::string>;
 
 class BatchFile : public testing::Test {
- protected:
+ public:
   Words read(std::string_view bytes) const {
     Words texts;
     for (const Argument& argument : expand_batch_files(Words{"--batch=" + folder.write("main", bytes)})) {

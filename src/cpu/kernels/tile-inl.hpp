@@ -55,8 +55,9 @@ HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* co
   }
 }
 
+/// Static, so that the linker can never put a test's unoptimised copy in the place of the library's.
 template <int Rows, int Vectors>
-void contract_tiles(TileRun& run, Index tiles) {
+static void contract_tiles(TileRun& run, Index tiles) {
   constexpr int width = Vectors * lanes;
   // Narrow vectors leave the front end less time for the loop's own instructions.
   constexpr int unroll = lanes >= 16 ? 2 : 4;

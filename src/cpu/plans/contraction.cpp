@@ -40,6 +40,20 @@ void Contraction::pack(Strided<const float> from, Index depth, Index panel, floa
   copies_->copy_matrix(from, {to, width_of(panel), 1}, depth, columns_of({panel, panel + 1}).size());
 }
 
+void Contraction::multiply_packing(Product product, float* buffer,
+                                   FunctionRef<void(Index panel, float* to)> pack) const {
+  const Range panels = product.panels;
+  product.b = buffer;
+  for (Index panel = panels.begin; panel < panels.end; ++panel) {
+    pack(panel, buffer);
+    product.panels = {panel, panel + 1};
+    multiply(product);
+    product.upcoming = {};
+    product.c += width_;
+    product.finish = product.finish.shifted(width_, width_);
+  }
+}
+
 void Contraction::multiply(const Product& product) const {
   // A block of the sum is several whole segments, or a piece of one.
   const Index segments = std::ssize(product.segments);

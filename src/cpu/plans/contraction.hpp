@@ -93,6 +93,8 @@ class Contraction {
   void clear_padding(Index depth, Index panel, float* to) const;
 
   void multiply(const Product& product) const;
+  /// The same for a B that is not packed yet: `pack` puts each panel in `buffer` just before its use.
+  void multiply_packing(Product product, float* buffer, FunctionRef<void(Index panel, float* to)> pack) const;
 
  private:
   const TileKernels* kernels_;

@@ -127,8 +127,10 @@ class MatmulTiles final : public Plan {
             last ? packed + columns.end * layout_.k : product.b + (k + depth) * contraction_.width_of(panels.begin);
         contraction_.multiply(product);
       } else {
-        multiply_changing(product, layout_.b.at<const float>(arguments.input(1), batch, k, columns.begin),
-                          b_panel_.in(arguments, worker));
+        contraction_.multiply_packing(product, b_panel_.in(arguments, worker), [&](Index panel, float* to) {
+          contraction_.pack(layout_.b.at<const float>(arguments.input(1), batch, k, panel * contraction_.panel_width()),
+                            depth, panel, to);
+        });
       }
       k += depth;
     } while (k < layout_.k);
@@ -137,21 +139,6 @@ class MatmulTiles final : public Plan {
     if (stages_c_) {
       copies.copy_matrix({c, c_pitch_, 1}, layout_.c.at(arguments.output(), batch, rows.begin, columns.begin),
                          rows.size(), columns.size());
-    }
-  }
-
-  void multiply_changing(Product product, Strided<const float> b, float* buffer) const {
-    const Index width = contraction_.panel_width();
-    const Range panels = product.panels;
-    product.b = buffer;
-    for (Index panel = panels.begin; panel < panels.end; ++panel) {
-      contraction_.pack(b, product.depth, panel, buffer);
-      product.panels = {panel, panel + 1};
-      contraction_.multiply(product);
-      product.upcoming = {};
-      b.data += width * b.column_stride;
-      product.c += width;
-      product.finish = product.finish.shifted(width, width);
     }
   }
 

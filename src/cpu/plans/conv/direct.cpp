@@ -28,8 +28,7 @@ class DirectConv final : public Plan {
             geometry_.axes[width_axis].kernel > 1 ? geometry_.input_channels : spread_pitch(geometry_.input_channels),
             Window::needs_staging(geometry_, correlation.input)),
         bias_(problem, scratch_),
-        weights_(problem, scratch_, "direct", {},
-                 checked_multiply(geometry_.groups * depth_, contraction_.padded_columns())) {
+        packs_late_(!PackedWeights::constant(problem) && boxes_.count() <= 2) {
     PerAxis taps = sizes_of(geometry_, &ConvAxis::kernel);
     segment_depth_ = geometry_.input_channels;
     for (int axis = width_axis; axis > 0 && (taps[axis] == 1 || window_.tap_steps()[axis] == segment_depth_); --axis) {
@@ -43,12 +42,19 @@ class DirectConv final : public Plan {
 
     const int workers = grid_.shared ? machine.threads() : 1;
     const Index columns = ceil_div(contraction_.panel_count(), grid_.column_parts) * contraction_.panel_width();
+    if (packs_late_) {
+      panel_buffer_ = scratch_.add(depth_ * contraction_.panel_width(), workers);
+    } else {
+      weights_ = PackedWeights(problem, scratch_, "direct", {},
+                               checked_multiply(geometry_.groups * depth_, contraction_.padded_columns()));
+    }
     window_buffer_ = scratch_.add(window_.buffer_floats(), workers);
     result_buffer_ = scratch_.add(results_.buffer_floats(boxes_.largest(), columns), workers);
   }
 
   void run(const Arguments& arguments) const override {
-    const float* packed = weights_.get(arguments, [&](const float* weights, float* to) { pack(weights, to); });
+    const float* packed =
+        packs_late_ ? nullptr : weights_.get(arguments, [&](const float* weights, float* to) { pack(weights, to); });
     const float* bias = bias_.get(arguments);
     run_tasks(machine_, grid_.tasks, grid_.shared,
               [&](Index task, int worker) { run_task(arguments, packed, bias, task, worker); });
@@ -95,15 +101,18 @@ class DirectConv final : public Plan {
     run_tasks(machine_, geometry_.groups * panels, worth_sharing(cycles), [&](Index task, int /*worker*/) {
       const Index group = task / panels;
       const Index panel = task % panels;
-      const Range columns = contraction_.columns_of({panel, panel + 1});
-      const Index width = contraction_.width_of(panel);
-      float* to = packed + (group * contraction_.padded_columns() + columns.begin) * depth_;
-      contraction_.clear_padding(depth_, panel, to);
-      filter_
-          .staged(sizes_of(geometry_, &ConvAxis::kernel), geometry_.input_channels, columns.size(),
-                  geometry_.input_channels * width, width)
-          .copy_in(weights + filter_.offset(group, columns.begin, 0), to, transpose_kernels(machine_.isa));
+      pack_panel(weights, group, panel,
+                 packed + (group * contraction_.padded_columns() + panel * contraction_.panel_width()) * depth_);
     });
+  }
+
+  void pack_panel(const float* weights, Index group, Index panel, float* to) const {
+    const Range columns = contraction_.columns_of({panel, panel + 1});
+    const Index width = contraction_.width_of(panel);
+    contraction_.clear_padding(depth_, panel, to);
+    const StagedBox box = filter_.staged(sizes_of(geometry_, &ConvAxis::kernel), geometry_.input_channels,
+                                         columns.size(), geometry_.input_channels * width, width);
+    box.copy_in(weights + filter_.offset(group, columns.begin, 0), to, transpose_kernels(machine_.isa));
   }
 
   void run_task(const Arguments& arguments, const float* packed, const float* bias, Index task, int worker) const {
@@ -121,25 +130,32 @@ class DirectConv final : public Plan {
     RowTable c_rows;
     list_pixels(sizes_of(box), window_.output_steps(), a_rows.data());
     list_pixels(sizes_of(box), target.strides, c_rows.data());
-    packed += group * contraction_.padded_columns() * depth_;
     const Index rows = volume(sizes_of(box));
     const float* a = window_.read(arguments.input(0), box, inputs, window_buffer_.in(arguments, worker),
                                   transpose_kernels(machine_.isa));
-    contraction_.multiply({
+    Product product{
         .a = a,
         .a_rows = a_rows.data(),
         .rows = rows,
         .segments = segments_,
         .depth = segment_depth_,
-        .b = packed + columns.begin * depth_,
+        .b = nullptr,
         .panels = panels,
-        .b_next = packed + (panels.end < contraction_.panel_count() ? columns.end * depth_ : 0),
         .upcoming =
             streams_input_ ? rows_ahead(a, rows, window_.output_steps()[width_axis], segment_depth_) : Upcoming{},
         .c = target.data,
         .c_rows = c_rows.data(),
         .finish = results_.finish(arguments, bias, box, outputs.begin),
-    });
+    };
+    if (packs_late_) {
+      contraction_.multiply_packing(product, panel_buffer_.in(arguments, worker),
+                                    [&](Index panel, float* to) { pack_panel(arguments.input(1), group, panel, to); });
+    } else {
+      packed += group * contraction_.padded_columns() * depth_;
+      product.b = packed + columns.begin * depth_;
+      product.b_next = packed + (panels.end < contraction_.panel_count() ? columns.end * depth_ : 0);
+      contraction_.multiply(product);
+    }
     results_.complete(arguments, target, box, outputs);
   }
 
@@ -154,10 +170,13 @@ class DirectConv final : public Plan {
   Window window_;
   ScratchLayout scratch_;
   ContiguousBias bias_;
+  /// Changing weights that few tasks share are packed by each just before use, and never make a trip through memory.
+  bool packs_late_;
   PackedWeights weights_;
   std::vector<Index> segments_;
   Index segment_depth_;
   bool streams_input_;
+  ScratchLayout::Piece<float> panel_buffer_;
   ScratchLayout::Piece<float> window_buffer_;
   ScratchLayout::Piece<float> result_buffer_;
 };
