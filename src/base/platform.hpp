@@ -10,6 +10,12 @@ namespace ranvier::detail {
 /// The cores that this process may use, under its affinity mask and its control group's CPU quota.
 int usable_cores();
 
+/// The core that this thread is on, or -1.
+int current_core();
+
+/// Moves this thread to another of the cores that it may use, if there is one, without binding it there.
+void leave_core(int core);
+
 /// The size of one core's data cache at level 1 or 2.
 Index cache_bytes(int level);
 

@@ -155,6 +155,7 @@ class ThreadPool::Crew {
 
   void start() noexcept {
     started_ = true;
+    waker_core_.store(current_core(), std::memory_order_relaxed);
     try {
       for (int worker = 1; worker < std::ssize(shares_); ++worker)
         workers_.emplace_back([this, worker] { serve(worker); });
@@ -165,6 +166,7 @@ class ThreadPool::Crew {
   void publish() {
     state_.store(++loops_ << number_shift | (stopping_ ? 0 : open));
     if (sleepers_.load() == 0) return;
+    waker_core_.store(current_core(), std::memory_order_relaxed);
     const std::lock_guard lock(mutex_);
     wake_.notify_all();
   }
@@ -183,7 +185,14 @@ class ThreadPool::Crew {
     });
   }
 
+  /// Linux often starts or wakes a thread on its waker's core, above all in a virtual machine, and can take tens of
+  /// milliseconds to part the two.
+  void step_aside() const {
+    if (const int core = waker_core_.load(std::memory_order_relaxed); core == current_core()) leave_core(core);
+  }
+
   void serve(int worker) {
+    step_aside();
     for (std::uint64_t seen = 0;;) {
       std::uint64_t state = 0;
       const auto is_new = [&] { return (state = state_.load()) >> number_shift != seen; };
@@ -192,6 +201,8 @@ class ThreadPool::Crew {
         ++sleepers_;
         wake_.wait(lock, is_new);
         --sleepers_;
+        lock.unlock();
+        step_aside();
       }
       while ((state & open) != 0 && !state_.compare_exchange_weak(state, state + 1, std::memory_order_acquire)) {
       }
@@ -213,6 +224,7 @@ class ThreadPool::Crew {
   const unsigned generation_ = fork_generation();
   std::atomic<bool> stopping_{false};
   std::atomic<int> sleepers_{0};
+  std::atomic<int> waker_core_{-1};
 
   alignas(apart) std::atomic<bool> busy_{false};
   std::uint64_t loops_ = 0;
