@@ -64,10 +64,10 @@ class WeightDirect final : public Plan {
     Range panels;
   };
 
-  /// Blocks take a third of L2. A block stages the input once for all its columns and packs the output's gradient once
-  /// for all its rows, so the side along which less is copied per product is the one to cut.
+  /// Blocks take nearly half of L2. A block stages the input once for all its columns and packs the output's gradient
+  /// once for all its rows, so the side along which less is copied per product is the one to cut.
   Blocks choose_blocks() const {
-    const Index room = machine_.l2_bytes / Index{sizeof(float)} / 3;
+    const Index room = machine_.l2_bytes / Index{sizeof(float)} * 9 / 20;
     const Index width = contraction_.panel_width();
     Blocks blocks{geometry_.input_channels, 1, contraction_.panel_count(), 1};
     while (geometry_.taps() * blocks.channels * blocks.panels * width > room &&
