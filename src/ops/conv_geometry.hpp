@@ -21,6 +21,7 @@ struct ConvAxis {
   Index span() const { return (kernel - 1) * dilation + 1; }
   /// Where a tap of an output's window lies, which is outside the input if it is in the padding.
   Index position(Index out, Index tap) const { return out * stride + tap * dilation - padding; }
+  bool pointwise() const { return kernel == 1 && stride == 1 && padding == 0 && input == output; }
   bool padded() const { return padding > 0 || position(output - 1, kernel - 1) >= input; }
 };
 

@@ -24,6 +24,7 @@ std::vector<ConvSample> conv_samples() {
       {{1, 24, 9, 19}, {24, 8, 3, 3}, {.stride = 2, .padding = 1, .groups = 3}},
       {{2, 57, 6, 11}, {19, 3, 3, 3}, {.padding = 1, .groups = 19}},
       {{2, 24, 9, 15}, {20, 12, 1, 1}, {.groups = 2}},
+      {{1, 130, 1, 3}, {40, 130, 3, 3}, {.padding = 1, .algorithm = ConvAlgorithm::direct}},
       {{1, 600, 3, 4}, {40, 600, 1, 1}},
       {{2, 16, 1, 1}, {300, 16, 1, 1}},
       {{2, 24, 9, 9}, {40, 24, 1, 1}, {.stride = 2}},

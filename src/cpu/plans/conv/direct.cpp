@@ -16,13 +16,15 @@ class DirectConv final : public Plan {
  public:
   DirectConv(const Problem& problem, const Machine& machine, const Correlation& correlation)
       : machine_(machine),
-        geometry_(correlation.geometry),
+        results_(problem, machine, ConvResults::Kernel::finishes),
+        // An epilogue that runs over the results needs their true indices.
+        geometry_(results_.has_late_epilogue() ? correlation.geometry
+                                               : join_rows(correlation.geometry, correlation.input, results_.image())),
         filter_(correlation.filter),
         depth_(geometry_.taps() * geometry_.input_channels),
         contraction_(machine, geometry_.output_channels),
-        results_(problem, machine, ConvResults::Kernel::finishes),
         grid_(choose_tasks()),
-        boxes_(sizes_of(geometry_, &ConvAxis::output), grid_.most_rows),
+        boxes_(boxes_of(grid_.most_rows)),
         window_(
             geometry_, correlation.input, boxes_.largest(),
             geometry_.axes[width_axis].kernel > 1 ? geometry_.input_channels : spread_pitch(geometry_.input_channels),
@@ -31,9 +33,7 @@ class DirectConv final : public Plan {
         packs_late_(!PackedWeights::constant(problem) && boxes_.count() <= 2) {
     PerAxis taps = sizes_of(geometry_, &ConvAxis::kernel);
     segment_depth_ = geometry_.input_channels;
-    for (int axis = width_axis; axis > 0 && (taps[axis] == 1 || window_.tap_steps()[axis] == segment_depth_); --axis) {
-      segment_depth_ *= std::exchange(taps[axis], 1);
-    }
+    if (window_.tap_steps()[width_axis] == segment_depth_) segment_depth_ *= std::exchange(taps[width_axis], 1);
     segments_.resize(static_cast<std::size_t>(volume(taps)));
     list_pixels(taps, window_.tap_steps(), segments_.data());
     const Index pixels = geometry_.product(&ConvAxis::output);
@@ -67,6 +67,12 @@ class DirectConv final : public Plan {
   bool reads_before_writing(std::size_t input) const override { return results_.reads_before_writing(input); }
 
  private:
+  /// The window of a box one pixel wide is laid out differently, and the segments with it. So the thread count, which
+  /// decides `most_pixels` but must not decide the order of a sum, can never make a box that narrow.
+  BoxGrid boxes_of(Index most_pixels) const {
+    return {sizes_of(geometry_, &ConvAxis::output), std::max<Index>(most_pixels, 4)};
+  }
+
   Grid choose_tasks() const {
     const PerAxis outputs = sizes_of(geometry_, &ConvAxis::output);
     const Index l2_floats = machine_.l2_bytes / Index{sizeof(float)};
@@ -83,7 +89,7 @@ class DirectConv final : public Plan {
     const double row_cycles = fetch_cycles *
                               static_cast<double>(Window::pixels(geometry_, largest) * geometry_.input_channels) /
                               static_cast<double>(volume(largest));
-    const auto cut_rows = [&](Index most) { return BoxGrid(outputs, most).cut(); };
+    const auto cut_rows = [&](Index most) { return boxes_of(most).cut(); };
     const auto task_cycles = [&](Index rows, Index panels) {
       return static_cast<double>((depth_ + 4) * panels * width) *
                  (contraction_.cycles_per_element(rows) + fetch_cycles / 2) +
@@ -160,11 +166,11 @@ class DirectConv final : public Plan {
   }
 
   const Machine& machine_;
+  ConvResults results_;
   ConvGeometry geometry_;
   Filter filter_;
   Index depth_;
   Contraction contraction_;
-  ConvResults results_;
   Grid grid_;
   BoxGrid boxes_;
   Window window_;

@@ -33,6 +33,20 @@ Index Image::buffer_floats(const PerAxis& sizes, Index channels) const {
   return channel_stride == 1 ? 0 : checked_multiply(volume(sizes), spread_pitch(channels));
 }
 
+ConvGeometry join_rows(ConvGeometry geometry, const Image& input, const Image& output) {
+  ConvAxis& width = geometry.axes[width_axis];
+  for (int axis = width_axis - 1; axis >= 0 && width.pointwise() && width.input > 1; --axis) {
+    ConvAxis& outer = geometry.axes[axis];
+    const auto continues = [&](const Image& image) {
+      return image.strides[axis] == width.input * image.strides[width_axis];
+    };
+    if (!outer.pointwise() || (outer.input != 1 && !(continues(input) && continues(output)))) break;
+    width.input = width.output = width.input * outer.input;
+    outer.input = outer.output = 1;
+  }
+  return geometry;
+}
+
 Range inputs_reached(const ConvAxis& axis, Range outputs, Border border) {
   const Range spanned{axis.position(outputs.begin, 0), axis.position(outputs.end - 1, axis.kernel - 1) + 1};
   if (border != Border::zeros && (spanned.begin < 0 || spanned.end > axis.input)) return {0, axis.input};

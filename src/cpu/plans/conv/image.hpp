@@ -65,6 +65,10 @@ struct Image {
   Index buffer_floats(const PerAxis& sizes, Index channels) const;
 };
 
+/// The same convolution with whole rows, planes or images joined into longer rows, as far as it is pointwise and they
+/// follow each other evenly in both tensors. Longer rows can be cut more evenly.
+ConvGeometry join_rows(ConvGeometry geometry, const Image& input, const Image& output);
+
 /// The inputs along an axis that the windows of some outputs read, and the most that so many outputs can read. Another
 /// border than zeros can read them from anywhere.
 Range inputs_reached(const ConvAxis& axis, Range outputs, Border border);

@@ -105,10 +105,7 @@ Planned plan_conv_planes(const Problem& problem, const Machine& machine) {
   if (!is_channels_first(problem.outputs[0])) return "the output is not channels-first";
   if (!all_f32(problem)) return "it is for f32";
   const std::optional<Correlation> correlation = Correlation::of(problem);
-  const auto plain = [](const ConvAxis& axis) {
-    return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0 && axis.input == axis.output;
-  };
-  if (!correlation || !std::ranges::all_of(correlation->geometry.axes, plain))
+  if (!correlation || !std::ranges::all_of(correlation->geometry.axes, &ConvAxis::pointwise))
     return "it needs one tap, stride 1 and no padding";
   const ConvGeometry& geometry = correlation->geometry;
   if (!has_dense_planes(correlation->input, geometry) || !has_dense_planes(Image(problem.outputs[0]), geometry))

@@ -224,7 +224,8 @@ class WeightDirect final : public Plan {
 
 Planned plan_conv_weight_direct(const Problem& problem, const Machine& machine) {
   if (const char* why = SlicedSums::obstacle(problem)) return why;
-  return std::make_unique<WeightDirect>(problem, machine, geometry_of(problem));
+  return std::make_unique<WeightDirect>(
+      problem, machine, join_rows(geometry_of(problem), Image(problem.inputs[1]), Image(problem.inputs[0])));
 }
 
 }  // namespace ranvier::detail::cpu

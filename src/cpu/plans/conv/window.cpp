@@ -31,7 +31,10 @@ Window::Window(const ConvGeometry& geometry, const Image& image, const PerAxis& 
     PerAxis extents;
     for (int axis = 0; axis < pixel_axes; ++axis) {
       const ConvAxis& along = geometry.axes[axis];
-      extents[axis] = extent(along, largest[axis]);
+      // A short stride along a row of planes is better left to the kernel, since only whole rows transpose as vectors.
+      const bool whole_rows =
+          axis == width_axis && image.channel_stride != 1 && along.stride <= 4 && along.dilation == 1;
+      extents[axis] = (whole_rows ? spanned : extent)(along, largest[axis]);
       per_tap_[axis] = extents[axis] < spanned(along, largest[axis]);
       plain_ = plain_ && !along.padded() && (!per_tap_[axis] || along.kernel == 1);
     }
