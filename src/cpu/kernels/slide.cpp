@@ -38,6 +38,7 @@ class Slide {
     // The steps at the two edges share their code.
     for (Index t = 0; t < row_.count + depth - 1; ++t) {
       if (t == inner.begin) {
+        for (; !next_input && t < inner.end; ++t) step<false>(t, offset);
         for (; t < inner.end; ++t) {
           RANVIER_UNROLL
           for (int i = 0; i < Stride * Stride; ++i, next_input += lanes) __builtin_prefetch(next_input, 0, 2);

@@ -30,7 +30,7 @@ struct SlideRow {
   const float* bias;
   bool relu;
 
-  /// Memory that the next row will need, which is drawn into L2 meanwhile, in order. It need not be readable.
+  /// Memory that the next row will need, which is drawn into L2 meanwhile, in order; or null. It need not be readable.
   const float* next_input;
   const float* next_output;
 };

@@ -67,8 +67,6 @@ static void contract_tiles(TileRun& run, Index tiles) {
   const Index a_step = run.a_step;
   const Index prefetch_step = run.prefetch_step * unroll;
   const char* prefetch = run.prefetch;
-  // After a longer sum, the stores drain behind the next tile's arithmetic, and prefetching C only delays its loads.
-  const bool bound_by_stores = run.segment_count * run.depth <= 48;
 
   for (; tiles > 0; --tiles, run.a_rows += Rows, run.c_rows += Rows) {
     const float* a[Rows];
@@ -90,13 +88,6 @@ static void contract_tiles(TileRun& run, Index tiles) {
     }
     RANVIER_UNROLL
     for (int r = 0; r < Rows; ++r) a[r] = opaque(run.a + run.a_rows[r]);
-    if (bound_by_stores) {
-      RANVIER_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        RANVIER_UNROLL
-        for (int j = 0; j < width; j += line_floats) __builtin_prefetch(run.c + run.c_rows[r] + j, 0, 2);
-      }
-    }
 
     const float* b = run.b;
     for (Index s = 0; s < run.segment_count; ++s) {

@@ -242,6 +242,9 @@ void Sweep::slide(const Pixels& sources, const Pixels& targets, float* weights, 
                .channels = channels.size(),
                .bias = finish.bias,
                .relu = finish.relu};
+  // Prefetches slow a kernel down by a third if its tensors are in L2 already.
+  const Index pixels = geometry_.product(&ConvAxis::input) + geometry_.product(&ConvAxis::output);
+  const bool streams = pixels * channels_ * Index{sizeof(float)} > machine_.l2_bytes * machine_.threads();
   const auto& kernels = kind_ == Kind::weight_gradient ? slide_->weight_gradient : slide_->forward;
   for (Index n = 0; n < box[0].size(); ++n) {
     for (Index d = 0; d < box[1].size(); ++d) {
@@ -258,7 +261,7 @@ void Sweep::slide(const Pixels& sources, const Pixels& targets, float* weights, 
                     line * sources.strides[2];
         row.weights = weights + (blank ? 0 : taps.begin * width.kernel * tap_step);
         row.output = targets.data + n * targets.strides[0] + d * targets.strides[1] + h * targets.strides[2];
-        row.next_input = row.input + taps.size() * row.line_stride;
+        row.next_input = streams ? row.input + taps.size() * row.line_stride : nullptr;
         row.next_output = row.output + targets.strides[2];
         kernels[blank ? 0 : static_cast<std::size_t>(taps.size() - 1)](row);
       }
