@@ -5,6 +5,16 @@
 #include "cpu/plans/contraction.hpp"
 
 namespace ranvier::detail::cpu {
+namespace {
+
+/// How far in from an end of the axis the padding at that end can read, and no less than the padding is wide.
+Index rim_of(const ConvAxis& axis, Border border) {
+  if (border == Border::zeros || !axis.padded()) return 0;
+  if (border == Border::circular) return axis.input;
+  return std::max(axis.padding, axis.position(axis.output - 1, axis.kernel - 1) + 1 - axis.input) + 1;
+}
+
+}  // namespace
 
 Image::Image(const TensorSpec& spec) : channel_stride(spec.shape[1] > 1 ? spec.strides[1] : 1), rank(spec.rank()) {
   for (int axis = 0; axis < rank; ++axis) {
@@ -48,25 +58,28 @@ ConvGeometry join_rows(ConvGeometry geometry, const Image& input, const Image& o
 }
 
 Range inputs_reached(const ConvAxis& axis, Range outputs, Border border) {
-  const Range spanned{axis.position(outputs.begin, 0), axis.position(outputs.end - 1, axis.kernel - 1) + 1};
-  if (border != Border::zeros && (spanned.begin < 0 || spanned.end > axis.input)) return {0, axis.input};
-  return {std::max<Index>(spanned.begin, 0), std::min(spanned.end, axis.input)};
+  Range reached{axis.position(outputs.begin, 0), axis.position(outputs.end - 1, axis.kernel - 1) + 1};
+  const Index rim = rim_of(axis, border);
+  if (reached.begin < 0) reached.end = std::max(reached.end, rim);
+  if (reached.end > axis.input) reached.begin = std::min(reached.begin, axis.input - rim);
+  return {std::max<Index>(reached.begin, 0), std::min(reached.end, axis.input)};
 }
 
 Index most_inputs_reached(const ConvAxis& axis, Index outputs, Border border) {
-  if (border != Border::zeros && axis.padded()) return axis.input;
-  return std::min((outputs - 1) * axis.stride + axis.span(), axis.input);
+  return std::min((outputs - 1) * axis.stride + axis.span() + rim_of(axis, border), axis.input);
 }
 
 Range outputs_reaching(const ConvAxis& axis, Range inputs, Border border) {
-  if (border != Border::zeros && axis.padded()) return {0, axis.output};
-  return {std::max<Index>(ceil_div(inputs.begin + axis.padding - axis.span() + 1, axis.stride), 0),
-          std::min(floor_div(inputs.end - 1 + axis.padding, axis.stride) + 1, axis.output)};
+  const Index rim = rim_of(axis, border);
+  const Index first = ceil_div(inputs.begin + axis.padding - axis.span() + 1, axis.stride);
+  const Index end = floor_div(inputs.end - 1 + axis.padding, axis.stride) + 1;
+  return {inputs.begin < rim ? 0 : std::max<Index>(first, 0),
+          inputs.end > axis.input - rim ? axis.output : std::min(end, axis.output)};
 }
 
 Index most_outputs_reaching(const ConvAxis& axis, Index inputs, Border border) {
-  if (border != Border::zeros && axis.padded()) return axis.output;
-  return std::min((inputs + axis.span() - 2) / axis.stride + 1, axis.output);
+  // At each end, a box may gain the rim and the padding beyond it.
+  return std::min((inputs + 4 * rim_of(axis, border) + axis.span() - 2) / axis.stride + 1, axis.output);
 }
 
 BoxGrid::BoxGrid(const PerAxis& sizes, Index most_pixels) : sizes_(sizes) {

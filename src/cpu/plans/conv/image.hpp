@@ -69,8 +69,8 @@ struct Image {
 /// follow each other evenly in both tensors. Longer rows can be cut more evenly.
 ConvGeometry join_rows(ConvGeometry geometry, const Image& input, const Image& output);
 
-/// The inputs along an axis that the windows of some outputs read, and the most that so many outputs can read. Another
-/// border than zeros can read them from anywhere.
+/// The inputs along an axis that the windows of some outputs read, and the most that so many outputs can read. A
+/// circular border can read them from anywhere.
 Range inputs_reached(const ConvAxis& axis, Range outputs, Border border);
 Index most_inputs_reached(const ConvAxis& axis, Index outputs, Border border);
 /// The same for the outputs whose windows read some inputs.
