@@ -21,6 +21,7 @@ MODELS = ("conv_resnet50", "conv_resnet18", "conv_mobilenet_v2", "conv_ssdlite")
 THREADS = 2
 LEAST_SPEEDUP = 0.95
 LEAST_SCALING = 1.8
+MOST_LAGGARDS = 20
 COMPUTE_BOUND = (
     ("--conv", "mb16ic128oc128_ih28kh3ph1"),
     ("--conv", "mb16ic512oc256_ih28kh1"),
@@ -199,7 +200,12 @@ def laggards_table(measured: Measured) -> str:
             lines.append([problem, "failed", code(result["error"]), ""])
         elif result["speedup"] < LEAST_SPEEDUP:
             lines.append([problem, f"{result['speedup']:.2f}", code(result["kernel"]), code(result["peer_kernel"])])
-    return table(["Problem", "Speed-up", "Kernel", "oneDNN's"], lines) if lines else "There are none."
+    if not lines:
+        return "There are none."
+    count = f"There are {len(lines)}"
+    if len(lines) > MOST_LAGGARDS:
+        count += ", of which these are the lowest; `--results=FILE` keeps them all"
+    return f"{count}.\n\n" + table(["Problem", "Speed-up", "Kernel", "oneDNN's"], lines[:MOST_LAGGARDS])
 
 
 def chart(measured: Measured) -> str:
