@@ -14,6 +14,11 @@ target_include_directories(ranvier_private_headers INTERFACE ${PROJECT_SOURCE_DI
 target_include_directories(ranvier_private_headers SYSTEM INTERFACE
   ${RANVIER_HIGHWAY_INCLUDE_DIR} ${RANVIER_FMT_INCLUDE_DIR})
 target_compile_definitions(ranvier_private_headers INTERFACE hwy=ranvier_hwy fmt=ranvier_fmt HWY_IS_DEBUG_BUILD=0)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # NEON is part of the baseline. This stops Highway from compiling it as a target of its own that demands AES, into whose
+  # functions GCC will not inline the constructors that it writes itself.
+  target_compile_definitions(ranvier_private_headers INTERFACE TOOLCHAIN_MISS_SYS_AUXV_H)
+endif()
 # A multiply and an add are fused only where the source says so, which keeps the bits of every path predictable.
 target_compile_options(ranvier_private_headers INTERFACE -ffp-contract=off -fno-math-errno
   "SHELL:-include ${CMAKE_CURRENT_SOURCE_DIR}/cpu/kernels/targets.h")

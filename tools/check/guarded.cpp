@@ -29,7 +29,7 @@ std::shared_ptr<std::byte> map_guarded(Index bytes) {
   if (mapping == MAP_FAILED) fail(ErrorCode::out_of_memory, "cannot map {} bytes", total);
   std::shared_ptr<std::byte> pages(static_cast<std::byte*>(mapping) + page_bytes(),
                                    [mapping, total](std::byte*) { munmap(mapping, total); });
-  if (mprotect(pages.get(), static_cast<std::size_t>(bytes), PROT_READ | PROT_WRITE) != 0) {
+  if (bytes > 0 && mprotect(pages.get(), static_cast<std::size_t>(bytes), PROT_READ | PROT_WRITE) != 0) {
     fail(ErrorCode::out_of_memory, "cannot make {} bytes writable", bytes);
   }
   return pages;
