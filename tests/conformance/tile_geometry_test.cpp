@@ -68,6 +68,7 @@ void check(const TileGeometry& tile) {
               .segment_count = 2,
               .depth = depth,
               .b = b.data(),
+              .b_step = width,
               .c = c.data(),
               .c_rows = c_rows.data(),
               .columns = columns,

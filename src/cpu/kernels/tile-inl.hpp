@@ -65,6 +65,7 @@ static void contract_tiles(TileRun& run, Index tiles) {
       static_cast<int>(ceil_div(Index{unroll} * width, prefetch_divisor(Rows) * line_floats));
   const Partial last(run.columns - (width - lanes));
   const Index a_step = run.a_step;
+  const Index b_step = run.b_step;
   const Index prefetch_step = run.prefetch_step * unroll;
   const char* prefetch = run.prefetch;
 
@@ -92,17 +93,17 @@ static void contract_tiles(TileRun& run, Index tiles) {
     const float* b = run.b;
     for (Index s = 0; s < run.segment_count; ++s) {
       Index offset = run.segments[s];
-      for (const float* const end = b + (run.depth & -unroll) * width; b != end; prefetch += prefetch_step) {
+      for (const float* const end = b + (run.depth & -unroll) * b_step; b != end; prefetch += prefetch_step) {
         RANVIER_UNROLL
         for (int line = 0; line < prefetch_lines; ++line) {
           __builtin_prefetch(prefetch + line * cache_line_bytes, 0, 2);
         }
         RANVIER_UNROLL
-        for (int k = 0; k < unroll; ++k, b += width, offset = opaque(offset + a_step))
+        for (int k = 0; k < unroll; ++k, b = opaque(b + b_step), offset = opaque(offset + a_step))
           add_outer_product(sums, a, offset, b);
       }
       RANVIER_KEEP_ROLLED
-      for (Index k = run.depth & (unroll - 1); k > 0; --k, b += width, offset += a_step)
+      for (Index k = run.depth & (unroll - 1); k > 0; --k, b += b_step, offset += a_step)
         add_outer_product(sums, a, offset, b);
     }
 

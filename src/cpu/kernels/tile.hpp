@@ -28,8 +28,8 @@ struct Finish {
   }
 };
 
-/// c[c_rows[r] + j] = Σ over s and k of a[a_rows[r] + segments[s] + k·a_step] · b[(s·depth + k)·width + j], where width
-/// is `columns` rounded up to whole vectors. Rows are finished in order, so with an addend they may overlap.
+/// c[c_rows[r] + j] = Σ over s and k of a[a_rows[r] + segments[s] + k·a_step] · b[(s·depth + k)·b_step + j]. B is read
+/// in whole vectors. Rows are finished in order, so with an addend they may overlap.
 struct TileRun {
   const float* a;
   const Index* a_rows;
@@ -38,6 +38,7 @@ struct TileRun {
   Index segment_count;
   Index depth;
   const float* b;
+  Index b_step;
   float* c;
   const Index* c_rows;
   Index columns;

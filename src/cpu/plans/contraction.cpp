@@ -64,6 +64,7 @@ void Contraction::multiply(const Product& product) const {
                                                  : ceil_div(segments, ceil_div(segments, most_depth_ / piece));
   const Index panel_floats = width_ * (product.b_depth > 0 ? product.b_depth : total);
   const auto start_of = [&](Index panel) {
+    if (product.b_step != 0) return product.b + (panel - product.panels.begin) * width_;
     return product.b + (panel - product.panels.begin) * panel_floats + product.first_step * width_of(panel);
   };
 
@@ -85,6 +86,7 @@ void Contraction::multiply(const Product& product) const {
     const Index column = (panel - product.panels.begin) * width_;
     const Finish finish = product.finish.shifted(column, column);
     const float* b = start_of(panel);
+    const Index b_step = product.b_step != 0 ? product.b_step : width;
     float* const c = product.c + column;
 
     for (Index segment = 0, k = 0, done = 0; segment < segments;) {
@@ -93,7 +95,7 @@ void Contraction::multiply(const Product& product) const {
       const bool first = done == 0;
       done += count * depth;
       const bool last = done == total;
-      const float* next = !last                            ? b + count * depth * width
+      const float* next = !last                            ? b + count * depth * b_step
                           : panel + 1 < product.panels.end ? start_of(panel + 1)
                                                            : product.b_next;
       TileRun run{.a = product.a + k * product.a_step,
@@ -103,6 +105,7 @@ void Contraction::multiply(const Product& product) const {
                   .segment_count = count,
                   .depth = depth,
                   .b = b,
+                  .b_step = b_step,
                   .c = c,
                   .c_rows = product.c_rows,
                   .columns = std::min(width, columns_ - panel * width_),
@@ -122,7 +125,7 @@ void Contraction::multiply(const Product& product) const {
       }
       if (taller > 0) kernels[tile_rows](run, taller);
       kernels[tile_rows - 1](run, tiles - taller);
-      b += count * depth * width;
+      b += count * depth * b_step;
       k += depth;
       if (k == product.depth) {
         k = 0;

@@ -53,6 +53,8 @@ struct Product {
 
   const float* b;
   Range panels;
+  /// If B is a plain matrix, read in place: the distance between its rows, which must be readable in whole vectors.
+  Index b_step = 0;
   /// Where the panels are deeper than this sum: their depth, and the step at which it starts.
   Index b_depth = 0;
   Index first_step = 0;
