@@ -12,18 +12,22 @@
   ROW("avg_pool_backward", "planes", plan_avg_pool_backward_planes) \
   ROW("avg_pool_backward", "windows", plan_avg_pool_backward) \
   ROW("concat", "concat", plan_concat) \
+  ROW("conv", "depthwise_planes", plan_conv_depthwise_planes) \
   ROW("conv", "channelwise", plan_conv_channelwise) \
   ROW("conv", "winograd", plan_conv_winograd) \
   ROW("conv", "planes", plan_conv_planes) \
   ROW("conv", "direct", plan_conv_direct) \
+  ROW("conv_backward_data", "depthwise_planes", plan_conv_depthwise_planes) \
   ROW("conv_backward_data", "channelwise", plan_conv_channelwise) \
   ROW("conv_backward_data", "winograd", plan_conv_winograd) \
   ROW("conv_backward_data", "planes", plan_conv_planes) \
   ROW("conv_backward_data", "direct", plan_conv_direct) \
   ROW("conv_backward_data", "scatter", plan_conv_scatter) \
+  ROW("conv_backward_weight", "depthwise_planes", plan_conv_weight_depthwise_planes) \
   ROW("conv_backward_weight", "channelwise", plan_conv_weight_channelwise) \
   ROW("conv_backward_weight", "winograd", plan_conv_weight_winograd) \
   ROW("conv_backward_weight", "direct", plan_conv_weight_direct) \
+  ROW("conv_transpose", "depthwise_planes", plan_conv_depthwise_planes) \
   ROW("conv_transpose", "channelwise", plan_conv_channelwise) \
   ROW("conv_transpose", "winograd", plan_conv_winograd) \
   ROW("conv_transpose", "planes", plan_conv_planes) \

@@ -1,0 +1,89 @@
+// Vectors along a row of pixels that may hang over either of its ends, for targets with masked loads. Compiled once per
+// target, hence the toggling guard.
+#if defined(RANVIER_SPANS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef RANVIER_SPANS_INL
+#undef RANVIER_SPANS_INL
+#else
+#define RANVIER_SPANS_INL
+#endif
+
+#include "cpu/kernels/simd-inl.hpp"
+
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::detail::cpu::HWY_NAMESPACE {
+
+/// The lanes of a vector that starts at column `first` which lie in a row of `width`. The others load as zero, and
+/// their memory is never touched.
+class Span {
+ public:
+  HWY_INLINE Span() : Span(0, 0) {}
+  HWY_INLINE Span(Index first, Index width)
+      : mask_(hn::AndNot(lanes_below(-first), lanes_below(width - first))),
+        whole_(first >= 0 && first + lanes <= width) {}
+
+  HWY_INLINE Vector load(const float* from) const { return hn::MaskedLoad(mask_, floats, from); }
+  HWY_INLINE Vector keep(Vector value) const { return hn::IfThenElseZero(mask_, value); }
+  HWY_INLINE void store(Vector value, float* to) const {
+    if (!Partial::cheap && whole_) return hn::StoreU(value, floats, to);
+    hn::BlendedStore(value, mask_, floats, to);
+  }
+
+ private:
+  HWY_INLINE static hn::Mask<Floats> lanes_below(Index count) {
+    return hn::FirstN(floats, static_cast<std::size_t>(HWY_MIN(HWY_MAX(count, 0), lanes)));
+  }
+
+  hn::Mask<Floats> mask_;
+  bool whole_;
+};
+
+/// What a row of `Taps` taps reads for a vector of outputs: in lane j of vector x, the column first + j·Stride +
+/// x·dilation. Only a stride of 1 can have a dilation.
+template <int Taps, int Stride>
+class Strip {
+ public:
+  HWY_INLINE Strip(Index first, Index width, Index dilation) : dilation_(dilation) {
+    RANVIER_UNROLL
+    for (int i = 0; i < loads; ++i) spans_[i] = Span(first + offset(i), width);
+  }
+
+  /// `from` is at column `first`.
+  HWY_INLINE void load(const float* from, Vector (&values)[Taps]) const {
+    RANVIER_UNROLL
+    for (int x = 0; x < Taps; x += Stride) {
+      values[x] = spans_[x].load(from + offset(x));
+      if constexpr (Stride == 2) {
+        const Vector upper = spans_[x + 1].load(from + offset(x + 1));
+        if (x + 1 < Taps) values[x + 1] = hn::ConcatOdd(floats, upper, values[x]);
+        values[x] = hn::ConcatEven(floats, upper, values[x]);
+      }
+    }
+  }
+
+ private:
+  static constexpr int loads = (Taps + Stride - 1) / Stride * Stride;
+  HWY_INLINE Index offset(int i) const { return Stride == 1 ? i * dilation_ : i / 2 * 2 + i % 2 * lanes; }
+
+  Span spans_[loads];
+  Index dilation_;
+};
+
+/// The lower (0) or upper (1) half of even[0], odd[0], even[1], odd[1] and so on.
+template <int Half>
+HWY_INLINE Vector zip(Vector even, Vector odd) {
+#if HWY_TARGET == HWY_AVX3
+  const __m512i lower = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+  return Vector{_mm512_permutex2var_ps(even.raw, _mm512_add_epi32(lower, _mm512_set1_epi32(8 * Half)), odd.raw)};
+#else
+  const Vector low = hn::InterleaveLower(floats, even, odd);
+  const Vector high = hn::InterleaveUpper(floats, even, odd);
+  return Half == 0 ? hn::ConcatLowerLower(floats, high, low) : hn::ConcatUpperUpper(floats, high, low);
+#endif
+}
+
+}  // namespace ranvier::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#endif

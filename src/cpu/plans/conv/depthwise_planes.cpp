@@ -1,0 +1,290 @@
+// Depthwise convolution between channels-first tensors, in all three directions, with nothing transposed or packed.
+#include "cpu/kernels/plane_slide.hpp"
+#include "cpu/plans/conv/correlation.hpp"
+#include "cpu/plans/conv/plane_results.hpp"
+#include "cpu/plans/conv/sliced_sums.hpp"
+
+namespace ranvier::detail::cpu {
+namespace {
+
+/// A band loads the lines at its ends that its neighbours load too, which at this height is an eighth more for 3×3.
+constexpr Index least_band_rows = 16;
+
+/// Cuts planes into blocks that stay in L1 while strip after strip slides over them: several planes, or a band of one.
+class PlaneSweep {
+ public:
+  /// If it `spreads`, the targets are the convolution's inputs and the sources its outputs.
+  PlaneSweep(const Machine& machine, const ConvGeometry& geometry, const Image& source, const Image& target,
+             bool spreads)
+      : geometry_(geometry),
+        source_(source),
+        target_(target),
+        spreads_(spreads),
+        lanes_(tile_kernels(machine.isa).lanes),
+        sources_(sizes_of(geometry, spreads ? &ConvAxis::output : &ConvAxis::input)),
+        targets_(sizes_of(geometry, spreads ? &ConvAxis::input : &ConvAxis::output)) {
+    const auto& [batch, depth, height, width] = geometry.axes;
+    for (const PlaneSlideKernels::Variant& variant : plane_slide_kernels(machine.isa).variants) {
+      const auto suits = [&](const ConvAxis& axis) {
+        return axis.kernel == variant.size && axis.stride == variant.stride && (axis.stride == 1 || axis.dilation == 1);
+      };
+      if (suits(height) && suits(width)) variant_ = &variant;
+    }
+    const Index floats = height.input * width.input + height.output * width.output;
+    const Index room = machine.l1_bytes / Index{sizeof(float)} * 2 / 3;
+    block_planes_ = std::max<Index>(room / std::max<Index>(floats, 1), 1);
+    bands_ = std::max<Index>(std::min(ceil_div(floats, room), targets_[2] / (least_band_rows * height.dilation)), 1);
+    // Prefetches only cost time if the tensors are in L2 already.
+    streams_ = batch.input * geometry.groups * floats * Index{sizeof(float)} > machine.l2_bytes * machine.threads() / 2;
+  }
+
+  /// Why the kernels do not suit, or null.
+  const char* obstacle() const {
+    const auto& [batch, depth, height, width] = geometry_.axes;
+    if (geometry_.input_channels != 1 || geometry_.groups == 1 || (spreads_ && multiplier() != 1))
+      return "it is for depthwise convolutions";
+    if (!variant_ || !depth.pointwise() || depth.input != 1 || geometry_.border != Border::zeros)
+      return "there is no kernel for these taps and this border";
+    const auto has_rows = [](const Image& image, const PerAxis& sizes) {
+      return sizes[width_axis] == 1 || image.strides[width_axis] == 1;
+    };
+    if (!has_rows(source_, sources_) || !has_rows(target_, targets_)) return "the rows have gaps";
+    // The channels-last kernels fill every lane, but each float is transposed on its way in or out.
+    constexpr double transposed_float_cycles = 0.7;
+    constexpr double transposed_plane_cycles = 25;
+    const Index outputs = height.output * width.output;
+    const double transposing = transposed_plane_cycles +
+                               transposed_float_cycles * static_cast<double>(height.input * width.input + outputs) +
+                               0.6 * static_cast<double>(outputs * geometry_.taps()) / static_cast<double>(lanes_);
+    return plane_cycles() > transposing ? "narrow planes would leave lanes empty" : nullptr;
+  }
+
+  const PlaneSlideKernels::Variant& variant() const { return *variant_; }
+  bool spreads() const { return spreads_; }
+  Index images() const { return targets_[0]; }
+  Index groups() const { return geometry_.groups; }
+  Index multiplier() const { return geometry_.output_channels; }
+  Index taps() const { return geometry_.taps(); }
+  Index lanes() const { return lanes_; }
+  Index block_planes() const { return block_planes_; }
+  Index bands() const { return bands_; }
+  Range rows_of(Index band) const { return bands_ == 1 ? Range{0, targets_[2]} : even_part(targets_[2], bands_, band); }
+  Index width() const { return targets_[width_axis]; }
+
+  /// Two multiply-adds a cycle and a little for each line, with one more step to set the taps up.
+  double plane_cycles() const {
+    const auto& [batch, depth, height, width] = geometry_.axes;
+    return static_cast<double>(ceil_div(width.output, lanes_) * (height.output + 1)) *
+           (static_cast<double>(taps()) / 2 + static_cast<double>(height.stride * height.stride) * 1.5);
+  }
+
+  /// Runs `kernel` over some rows of output `member` of some groups. `block` comes with the whole tensors as its
+  /// source, target and addend, and with the weights and the bias of the first of those planes.
+  void run(PlaneSlideKernels::Kernel kernel, PlaneBlock block, Index image, Range groups, Index member,
+           Range rows) const {
+    const auto& [batch, depth, height, width] = geometry_.axes;
+    const Index dilation = height.dilation;
+    block.planes = groups.size();
+    block.source_plane_stride = source_.channel_stride;
+    block.line_stride = dilation * source_.strides[2];
+    block.source_width = sources_[width_axis];
+    block.target_plane_stride = multiplier() * target_.channel_stride;
+    block.row_stride = dilation * target_.strides[2];
+    block.target_width = targets_[width_axis];
+    block.padding = width.padding;
+    block.dilation = width.dilation;
+    const float* const source = block.source + image * source_.strides[0] + groups.begin * source_.channel_stride;
+    float* const output = block.target;
+    const Finish finish = block.finish;
+    const Index target = image * target_.strides[0] + (groups.begin * multiplier() + member) * target_.channel_stride;
+    if (streams_) {
+      const bool last = rows.end == targets_[2];
+      block.next_source =
+          source + (last ? block.planes * block.source_plane_stride : first_line(rows.end) * source_.strides[2]);
+      block.next_target =
+          output + target + (last ? block.planes * block.target_plane_stride : rows.end * target_.strides[2]);
+    }
+    // Under a dilation, it is rows that far apart that share their lines.
+    for (Index row = rows.begin; row < std::min(rows.end, rows.begin + dilation); ++row) {
+      const Index line = first_line(row);
+      block.rows = ceil_div(rows.end - row, dilation);
+      block.first_row = height.position(line, 0) - row;
+      block.lines.begin = std::max<Index>(ceil_div(-line, dilation), 0);
+      block.lines.end = ceil_div(sources_[2] - line, dilation);
+      if (!spreads_) block.lines.end = std::min(block.lines.end, (block.rows - 1) * height.stride + height.kernel);
+      block.lines.end = std::max(block.lines.end, block.lines.begin);
+      block.source = source + line * source_.strides[2];
+      block.target = output + target + row * target_.strides[2];
+      block.finish = finish.shifted(0, block.target - output);
+      kernel(block);
+    }
+  }
+
+ private:
+  Index first_line(Index row) const {
+    const ConvAxis& height = geometry_.axes[2];
+    return spreads_ ? floor_div(row + height.padding, 2) - height.kernel / 2 : height.position(row, 0);
+  }
+
+  ConvGeometry geometry_;
+  Image source_;
+  Image target_;
+  bool spreads_;
+  Index lanes_;
+  PerAxis sources_;
+  PerAxis targets_;
+  const PlaneSlideKernels::Variant* variant_ = nullptr;
+  Index block_planes_;
+  Index bands_;
+  bool streams_;
+};
+
+bool has_even_taps(const Filter& filter, const ConvGeometry& geometry) {
+  return filter.tap_strides[2] == geometry.axes[width_axis].kernel * filter.tap_strides[width_axis];
+}
+
+class DepthwisePlanes final : public Plan {
+ public:
+  DepthwisePlanes(const Problem& problem, const Machine& machine, const PlaneSweep& sweep, const Filter& filter)
+      : machine_(machine), sweep_(sweep), filter_(filter), results_(problem, machine), bias_(problem, scratch_) {
+    const auto cut_rows = [&](Index most) {
+      const Index parts = ceil_div(sweep.groups(), most);
+      return RowCut{parts, ceil_div(sweep.groups(), parts)};
+    };
+    const double band_cycles =
+        sweep.plane_cycles() * static_cast<double>(sweep.multiplier()) / static_cast<double>(sweep.bands());
+    const auto task_cycles = [&](Index groups, Index bands) {
+      return static_cast<double>(groups * bands) * band_cycles;
+    };
+    grid_ = choose_grid(
+        {sweep.images(), sweep.groups(), sweep.groups(), sweep.bands(), sweep.bands(), cut_rows, task_cycles},
+        machine.threads());
+    group_parts_ = cut_rows(grid_.most_rows).blocks;
+  }
+
+  void run(const Arguments& arguments) const override {
+    const float* bias = bias_.get(arguments);
+    run_tasks(machine_, grid_.tasks, grid_.shared, [&](Index task, int /*worker*/) {
+      const Range bands = even_part(sweep_.bands(), grid_.column_parts, task % grid_.column_parts);
+      task /= grid_.column_parts;
+      const Range groups = even_part(sweep_.groups(), group_parts_, task % group_parts_);
+      for (Index group = groups.begin; group < groups.end; group += sweep_.block_planes()) {
+        for (Index band = bands.begin; band < bands.end; ++band) {
+          run_block(arguments, bias, task / group_parts_, {group, std::min(group + sweep_.block_planes(), groups.end)},
+                    sweep_.rows_of(band));
+        }
+      }
+    });
+  }
+  std::string kernel() const override { return "depthwise on planes"; }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+  bool reads_before_writing(std::size_t input) const override { return results_.reads_before_writing(input); }
+
+ private:
+  void run_block(const Arguments& arguments, const float* bias, Index image, Range groups, Range rows) const {
+    const Index multiplier = sweep_.multiplier();
+    PlaneBlock block{};
+    block.source = arguments.input(0);
+    block.target = arguments.output();
+    block.weight_stride = filter_.group_stride;
+    block.tap_step = filter_.tap_strides[width_axis];
+    block.bias_stride = multiplier;
+    for (Index member = 0; member < multiplier; ++member) {
+      block.weights = arguments.input(1) + filter_.offset(groups.begin, member, 0);
+      block.finish = results_.finish(arguments, bias ? bias + groups.begin * multiplier + member : nullptr, 0);
+      sweep_.run(sweep_.spreads() ? sweep_.variant().spread : sweep_.variant().forward, block, image, groups, member,
+                 rows);
+    }
+    results_.complete(arguments, image, {groups.begin * multiplier, groups.end * multiplier},
+                      {rows.begin * sweep_.width(), rows.end * sweep_.width()});
+  }
+
+  const Machine& machine_;
+  PlaneSweep sweep_;
+  Filter filter_;
+  PlaneResults results_;
+  ScratchLayout scratch_;
+  ContiguousBias bias_;
+  Grid grid_;
+  Index group_parts_;
+};
+
+/// Each tap's sum is a whole vector until the end: [group][member][tap][lane].
+class DepthwisePlanesWeightGradient final : public Plan {
+ public:
+  DepthwisePlanesWeightGradient(const Machine& machine, const PlaneSweep& sweep, const Filter& filter)
+      : machine_(machine), sweep_(sweep), filter_(filter), plane_floats_(sweep.taps() * sweep.lanes()) {
+    // The sums take a third of L1 at most, beside a block's planes.
+    const Index group_floats = sweep.multiplier() * plane_floats_;
+    const Index room = machine.l1_bytes / Index{sizeof(float)} / 3;
+    blocks_ = ceil_div(sweep.groups(), std::clamp<Index>(room / group_floats, 1, sweep.block_planes()));
+    const Index groups = ceil_div(sweep.groups(), blocks_);
+    sums_ = SlicedSums(machine, scratch_,
+                       {blocks_, groups * group_floats, sweep.images() * sweep.bands(),
+                        static_cast<double>(sweep.images() * groups * sweep.multiplier()) * sweep.plane_cycles()});
+  }
+
+  void run(const Arguments& arguments) const override {
+    const auto add = [&](Index index, Range boxes, float* sums, int /*worker*/) {
+      const Range groups = even_part(sweep_.groups(), blocks_, index);
+      PlaneBlock block{};
+      block.source = arguments.input(1);
+      block.target = arguments.input(0);
+      block.weight_stride = sweep_.multiplier() * plane_floats_;
+      for (Index box = boxes.begin; box < boxes.end; ++box) {
+        for (Index member = 0; member < sweep_.multiplier(); ++member) {
+          block.weights = sums + member * plane_floats_;
+          sweep_.run(sweep_.variant().weight_gradient, block, box / sweep_.bands(), groups, member,
+                     sweep_.rows_of(box % sweep_.bands()));
+        }
+      }
+    };
+    const auto sum_lanes = plane_slide_kernels(machine_.isa).sum_lanes;
+    sums_.run(arguments, add, [&](Index index, const float* sums, int /*worker*/) {
+      const Range groups = even_part(sweep_.groups(), blocks_, index);
+      for (Index group = groups.begin; group < groups.end; ++group) {
+        for (Index member = 0; member < sweep_.multiplier(); ++member, sums += plane_floats_) {
+          sum_lanes(sums, sweep_.taps(), arguments.output() + filter_.offset(group, member, 0),
+                    filter_.tap_strides[width_axis]);
+        }
+      }
+    });
+  }
+  std::string kernel() const override { return "depthwise on planes"; }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+
+ private:
+  const Machine& machine_;
+  PlaneSweep sweep_;
+  Filter filter_;
+  Index plane_floats_;
+  Index blocks_;
+  ScratchLayout scratch_;
+  SlicedSums sums_;
+};
+
+}  // namespace
+
+Planned plan_conv_depthwise_planes(const Problem& problem, const Machine& machine) {
+  if (const char* why = PlaneResults::obstacle(problem)) return why;
+  const std::optional<Correlation> correlation = Correlation::of(problem);
+  const ConvGeometry geometry = correlation ? correlation->geometry : geometry_of(problem);
+  const PlaneSweep sweep(machine, geometry, Image(problem.inputs[0]), Image(problem.outputs[0]), !correlation);
+  if (const char* why = sweep.obstacle()) return why;
+  const Filter filter = correlation ? correlation->filter : Filter(problem.inputs[1], geometry);
+  if (!has_even_taps(filter, geometry)) return "the taps have gaps";
+  return std::make_unique<DepthwisePlanes>(problem, machine, sweep, filter);
+}
+
+Planned plan_conv_weight_depthwise_planes(const Problem& problem, const Machine& machine) {
+  if (!is_channels_first(problem.inputs[1])) return "the input is not channels-first";
+  if (const char* why = SlicedSums::obstacle(problem)) return why;
+  const ConvGeometry geometry = geometry_of(problem);
+  const PlaneSweep sweep(machine, geometry, Image(problem.inputs[1]), Image(problem.inputs[0]), false);
+  if (const char* why = sweep.obstacle()) return why;
+  const Filter filter(problem.outputs[0], geometry);
+  if (!has_even_taps(filter, geometry)) return "the taps have gaps";
+  return std::make_unique<DepthwisePlanesWeightGradient>(machine, sweep, filter);
+}
+
+}  // namespace ranvier::detail::cpu
