@@ -20,6 +20,7 @@ struct TileGeometry {
   int vectors;
   int lanes;
   ranvier::detail::cpu::TileKernels::Kernel kernel;
+  void (*pair_rows)(float* b) = nullptr;
 };
 #endif
 
@@ -28,8 +29,18 @@ namespace ranvier::detail::cpu::HWY_NAMESPACE {
 
 template <int Rows, int Vectors>
 constexpr TileGeometry geometry{Rows, Vectors, lanes, contract_tiles<Rows, Vectors>};
-constexpr std::array geometries{geometry<6, 4>, geometry<5, 4>, geometry<8, 3>, geometry<7, 3>, geometry<4, 3>,
-                                geometry<8, 2>, geometry<6, 2>, geometry<8, 1>, geometry<1, 4>};
+template <int Rows, int Halves>
+constexpr TileGeometry paired_geometry() {
+  if constexpr (lanes == 1) {
+    return geometry<Rows, 1>;
+  } else {
+    return {Rows, (Halves + 1) / 2, lanes, contract_paired_tiles<Rows, Halves>, pair_rows<(Halves + 1) / 2>};
+  }
+}
+constexpr std::array geometries{
+    geometry<6, 4>,          geometry<5, 4>,          geometry<8, 3>,         geometry<7, 3>, geometry<4, 3>,
+    geometry<8, 2>,          geometry<6, 2>,          geometry<8, 1>,         geometry<1, 4>, paired_geometry<8, 1>(),
+    paired_geometry<8, 2>(), paired_geometry<8, 3>(), paired_geometry<5, 5>()};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -54,6 +65,11 @@ void check(const TileGeometry& tile) {
   const std::vector<float> a = pattern(rows * 40, 11);
   const std::vector<float> b = pattern(2 * depth * width, 13);
   const std::vector<float> bias = pattern(columns, 7);
+  const Index a_step = tile.pair_rows ? 1 : 2;
+  std::vector<float> packed = b;
+  for (Index k = 0; tile.pair_rows && k < 2 * depth; ++k) {
+    if (k % depth % 2 == 1) tile.pair_rows(packed.data() + (k - 1) * width);
+  }
   std::vector<float> c(rows * width, NAN);
   std::vector<Index> a_rows(rows);
   std::vector<Index> c_rows(rows);
@@ -63,11 +79,11 @@ void check(const TileGeometry& tile) {
   }
   TileRun run{.a = a.data(),
               .a_rows = a_rows.data(),
-              .a_step = 2,
+              .a_step = a_step,
               .segments = segments.data(),
               .segment_count = 2,
               .depth = depth,
-              .b = b.data(),
+              .b = packed.data(),
               .b_step = width,
               .c = c.data(),
               .c_rows = c_rows.data(),
@@ -79,7 +95,7 @@ void check(const TileGeometry& tile) {
     for (Index j = 0; j < columns; ++j) {
       float sum = bias[j];
       for (Index k = 0; k < 2 * depth; ++k)
-        sum += a[a_rows[r] + segments[k / depth] + k % depth * 2] * b[k * width + j];
+        sum += a[a_rows[r] + segments[k / depth] + k % depth * a_step] * b[k * width + j];
       ASSERT_EQ(c[r * width + j], sum) << "row " << r << ", column " << j;
     }
     for (Index j = columns; j < width; ++j) ASSERT_TRUE(std::isnan(c[r * width + j])) << "row " << r << " ran over";

@@ -40,8 +40,51 @@ HWY_INLINE void finish_tile(Vector (&sums)[Rows][Vectors], const TileRun& run, c
   }
 }
 
-/// One step of the sum: the outer product of a column of A and a row of B.
+/// The bias of each column or row, or zeros.
 template <int Rows, int Vectors>
+HWY_INLINE void start_tile(Vector (&sums)[Rows][Vectors], TileRun& run, const Partial& last) {
+  RANVIER_UNROLL
+  for (int v = 0; v < Vectors; ++v) {
+    const float* bias = run.finish.bias;
+    const Vector start = !bias ? zero() : v + 1 < Vectors ? load(bias + v * lanes) : last.load(bias + v * lanes);
+    RANVIER_UNROLL
+    for (int r = 0; r < Rows; ++r) sums[r][v] = start;
+  }
+  if (HWY_UNLIKELY(run.row_bias != nullptr)) {
+    RANVIER_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      RANVIER_UNROLL
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = splat(run.row_bias[r]);
+    }
+    run.row_bias += Rows;
+  }
+}
+
+/// `Count` neighbouring floats, one or two, all along a vector.
+template <int Count>
+HWY_INLINE Vector repeated(const float* from) {
+  if constexpr (Count == 1) {
+    return splat(*from);
+  } else {
+    double pair = 0;
+    hwy::CopyBytes<sizeof(pair)>(from, &pair);
+    return hn::BitCast(floats, hn::Set(hn::Repartition<double, Floats>(), pair));
+  }
+}
+
+/// sum += a · b for an element that meets no other vector. AVX-512 can broadcast it on the way, in one instruction.
+HWY_INLINE void add_scaled(Vector& sum, const float& a, Vector b) {
+#if HWY_TARGET == HWY_AVX3
+  auto raw = sum.raw;
+  asm("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(raw) : "v"(b.raw), "m"(a));
+  sum.raw = raw;
+#else
+  add_product(sum, splat(a), b);
+#endif
+}
+
+/// One step of the sum, or two: the outer product of a column of A and a row of B.
+template <int Steps = 1, int Rows, int Vectors>
 HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index offset,
                                   const float* b) {
   Vector row[Vectors];
@@ -49,9 +92,13 @@ HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* co
   for (int v = 0; v < Vectors; ++v) row[v] = load(b + v * lanes);
   RANVIER_UNROLL
   for (int r = 0; r < Rows; ++r) {
-    const Vector element = splat(a[r][offset]);
-    RANVIER_UNROLL
-    for (int v = 0; v < Vectors; ++v) add_product(sums[r][v], element, row[v]);
+    if constexpr (Vectors == 1 && Steps == 1) {
+      add_scaled(sums[r][0], a[r][offset], row[0]);
+    } else {
+      const Vector element = repeated<Steps>(a[r] + offset);
+      RANVIER_UNROLL
+      for (int v = 0; v < Vectors; ++v) add_product(sums[r][v], element, row[v]);
+    }
   }
 }
 
@@ -60,7 +107,7 @@ template <int Rows, int Vectors>
 static void contract_tiles(TileRun& run, Index tiles) {
   constexpr int width = Vectors * lanes;
   // Narrow vectors leave the front end less time for the loop's own instructions.
-  constexpr int unroll = lanes >= 16 ? 2 : 4;
+  constexpr int unroll = lanes >= 16 && Vectors > 1 ? 2 : 4;
   constexpr int prefetch_lines =
       static_cast<int>(ceil_div(Index{unroll} * width, prefetch_divisor(Rows) * line_floats));
   const Partial last(run.columns - (width - lanes));
@@ -72,21 +119,7 @@ static void contract_tiles(TileRun& run, Index tiles) {
   for (; tiles > 0; --tiles, run.a_rows += Rows, run.c_rows += Rows) {
     const float* a[Rows];
     Vector sums[Rows][Vectors];
-    RANVIER_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      const float* bias = run.finish.bias;
-      const Vector start = !bias ? zero() : v + 1 < Vectors ? load(bias + v * lanes) : last.load(bias + v * lanes);
-      RANVIER_UNROLL
-      for (int r = 0; r < Rows; ++r) sums[r][v] = start;
-    }
-    if (HWY_UNLIKELY(run.row_bias != nullptr)) {
-      RANVIER_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        RANVIER_UNROLL
-        for (int v = 0; v < Vectors; ++v) sums[r][v] = splat(run.row_bias[r]);
-      }
-      run.row_bias += Rows;
-    }
+    start_tile(sums, run, last);
     RANVIER_UNROLL
     for (int r = 0; r < Rows; ++r) a[r] = opaque(run.a + run.a_rows[r]);
 
@@ -114,6 +147,77 @@ static void contract_tiles(TileRun& run, Index tiles) {
     }
   }
   run.prefetch = prefetch;
+}
+
+/// The sums of neighbouring lanes, those of `low` first.
+HWY_INLINE Vector sums_of_pairs(Vector low, Vector high) {
+#if HWY_TARGET == HWY_SCALAR
+  return hn::Add(low, high);
+#else
+  return hn::Add(hn::ConcatEven(floats, high, low), hn::ConcatOdd(floats, high, low));
+#endif
+}
+
+/// The same sums, for `Halves` half vectors of columns. Each column has two lanes, for the even steps and the odd ones.
+template <int Rows, int Halves>
+static void contract_paired_tiles(TileRun& run, Index tiles) {
+  constexpr int vectors = (Halves + 1) / 2;
+  constexpr int width = vectors * lanes;
+  const Partial last(run.columns - (width - lanes));
+  const Index prefetch_step = run.prefetch_step * 2;
+  const char* prefetch = run.prefetch;
+
+  for (; tiles > 0; --tiles, run.a_rows += Rows, run.c_rows += Rows) {
+    const float* a[Rows];
+    Vector pairs[Rows][Halves];
+    RANVIER_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      a[r] = opaque(run.a + run.a_rows[r]);
+      RANVIER_UNROLL
+      for (int h = 0; h < Halves; ++h) pairs[r][h] = zero();
+    }
+    for (Index s = 0; s < run.segment_count; ++s) {
+      const float* b = run.b + s * run.depth * width;
+      RANVIER_KEEP_ROLLED
+      for (Index offset = run.segments[s], end = offset + (run.depth & -2); offset != end; b += 2 * width) {
+        __builtin_prefetch(prefetch, 0, 2);
+        prefetch += prefetch_step;
+        add_outer_product<2>(pairs, a, offset, b);
+        offset = opaque(offset + 2);
+      }
+    }
+
+    Vector sums[Rows][vectors];
+    RANVIER_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      RANVIER_UNROLL
+      for (int v = 0; v < vectors; ++v) {
+        sums[r][v] = sums_of_pairs(pairs[r][2 * v], pairs[r][HWY_MIN(2 * v + 1, Halves - 1)]);
+      }
+    }
+    for (Index s = 0; run.depth % 2 != 0 && s < run.segment_count; ++s)
+      add_outer_product(sums, a, run.segments[s] + run.depth - 1, run.b + ((s + 1) * run.depth - 1) * width);
+    if (const float* bias = run.finish.bias) {
+      RANVIER_UNROLL
+      for (int v = 0; v < vectors; ++v) {
+        const Vector term = v + 1 < vectors ? load(bias + v * lanes) : last.load(bias + v * lanes);
+        RANVIER_UNROLL
+        for (int r = 0; r < Rows; ++r) sums[r][v] = hn::Add(sums[r][v], term);
+      }
+    }
+    finish_tile(sums, run, run.c_rows, last);
+  }
+  run.prefetch = prefetch;
+}
+
+/// Interleaves two rows of B, which follow each other, in place.
+template <int Vectors>
+static void pair_rows(float* b) {
+  Vector rows[2][Vectors];
+  RANVIER_UNROLL
+  for (int i = 0; i < 2 * Vectors; ++i) rows[i / Vectors][i % Vectors] = load(b + i * lanes);
+  RANVIER_UNROLL
+  for (int v = 0; v < Vectors; ++v) hn::StoreInterleaved2(rows[0][v], rows[1][v], floats, b + 2 * v * lanes);
 }
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

@@ -25,21 +25,24 @@ constexpr int rows_for(int vectors) {
 constexpr int best_vectors = vector_registers / 8;
 constexpr int most_vectors = std::min(best_vectors + 1, most_tile_vectors);
 
-template <int Rows, int Vectors>
-constexpr TileKernels::Kernel kernel_for() {
-  if constexpr (Vectors <= most_vectors && Rows <= rows_for(Vectors)) {
-    return contract_tiles<Rows, Vectors>;
+template <int Vectors, int... Row>
+constexpr TileKernels::Family plain_family(std::integer_sequence<int, Row...> /*rows*/) {
+  return {sizeof...(Row), {contract_tiles<Row + 1, Vectors>...}};
+}
+template <int Vectors>
+constexpr TileKernels::Family plain =
+    plain_family<Vectors>(std::make_integer_sequence<int, Vectors <= most_vectors ? rows_for(Vectors) : 0>());
+
+template <int Halves, int... Row>
+constexpr TileKernels::Family paired_family(std::integer_sequence<int, Row...> /*rows*/) {
+  if constexpr (lanes >= 16) {
+    return {sizeof...(Row), {contract_paired_tiles<Row + 1, Halves>...}, pair_rows<(Halves + 1) / 2>};
   } else {
-    return nullptr;
+    return {};  // Narrower vectors fit the usual channel counts as they are.
   }
 }
-
-template <int Vectors, int... Row>
-constexpr std::array<TileKernels::Kernel, most_tile_rows> kernels_of_width(
-    std::integer_sequence<int, Row...> /*rows*/) {
-  return {kernel_for<Row + 1, Vectors>()...};
-}
-constexpr std::make_integer_sequence<int, most_tile_rows> all_rows;
+template <int Halves>
+constexpr TileKernels::Family paired = paired_family<Halves>(std::make_integer_sequence<int, rows_for(Halves)>());
 
 void sum_parts(const float* from, Index stride, Index parts, float* to, Index count) {
   for (Index i = 0; i < count; i += lanes) {
@@ -55,9 +58,8 @@ constexpr TileKernels tile_table{
     .lanes = lanes,
     .best_vectors = best_vectors,
     .most_vectors = most_vectors,
-    .most_rows = {rows_for(1), rows_for(2), rows_for(3), rows_for(4)},
-    .kernels = {kernels_of_width<1>(all_rows), kernels_of_width<2>(all_rows), kernels_of_width<3>(all_rows),
-                kernels_of_width<4>(all_rows)},
+    .plain = {plain<1>, plain<2>, plain<3>, plain<4>},
+    .paired = {paired<1>, paired<2>, paired<3>, {}, paired<5>},
     .sum_parts = sum_parts,
 };
 

@@ -3,6 +3,9 @@
 // A tile of C, a few rows by a few vectors, stays in registers while the sum runs over a list of segments. Each step
 // loads one row of a packed panel of B and broadcasts one element from each row of A. A is never packed: its rows are
 // wherever a table says, so they can be the pixels of an image, and its segments can be the taps of a kernel.
+//
+// With few columns and wide vectors, such a tile waits for its broadcasts or leaves half a vector empty. A *paired*
+// tile takes two steps at once instead: it broadcasts two neighbouring elements of A, and gives each column two lanes.
 #pragma once
 
 #include <array>
@@ -52,6 +55,7 @@ struct TileRun {
 
 constexpr int most_tile_rows = 8;
 constexpr int most_tile_vectors = 4;
+constexpr int most_paired_halves = 5;
 
 /// How much of one row of B a tile can prefetch in a step. Short tiles have the time for all of it.
 constexpr int prefetch_divisor(Index rows) { return rows <= 4 ? 1 : 4; }
@@ -60,13 +64,22 @@ struct TileKernels {
   /// Computes `tiles` tiles, and moves the run's rows and its prefetch past them.
   using Kernel = void (*)(TileRun& run, Index tiles);
 
+  /// The tiles of one width, by the number of rows less one.
+  struct Family {
+    int most_rows = 0;
+    std::array<Kernel, most_tile_rows> kernels{};
+    /// For paired tiles: puts two neighbouring rows of a packed B into the order that they read. An odd last row of a
+    /// segment stays as it is. These tiles need an `a_step` of 1, and take no row bias.
+    void (*pair_rows)(float* b) = nullptr;
+  };
+
   int lanes;
   /// The width of the tile with the best ratio of arithmetic to loads, and of the widest that there is.
   int best_vectors;
   int most_vectors;
-  /// By the number of vectors less one, and then the number of rows less one.
-  std::array<int, most_tile_vectors> most_rows;
-  std::array<std::array<Kernel, most_tile_rows>, most_tile_vectors> kernels;
+  /// By the number of vectors, or half vectors, less one. A family that the target lacks has no rows.
+  std::array<Family, most_tile_vectors> plain;
+  std::array<Family, most_paired_halves> paired;
 
   /// to[i] = Σ from[part·stride + i], in order, for a whole number of vectors. `to` may be `from`.
   void (*sum_parts)(const float* from, Index stride, Index parts, float* to, Index count);

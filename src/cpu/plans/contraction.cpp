@@ -5,7 +5,7 @@
 
 namespace ranvier::detail::cpu {
 
-Contraction::Contraction(const Machine& machine, Index columns)
+Contraction::Contraction(const Machine& machine, Index columns, Index run)
     : kernels_(&tile_kernels(machine.isa)), copies_(&transpose_kernels(machine.isa)), columns_(columns) {
   const Index vectors = std::max<Index>(ceil_div(columns, lanes()), 1);
   padded_columns_ = vectors * lanes();
@@ -18,6 +18,15 @@ Contraction::Contraction(const Machine& machine, Index columns)
   most_depth_ = std::clamp<Index>(
       best_bytes > cache_line_bytes ? machine.l2_bytes / 6 / best_bytes : machine.l1_bytes * 3 / 4 / best_bytes, 256,
       768);
+
+  // In multiply-adds per row. Clearing and adding up the pairs costs about eight, and a plain tile of one vector runs
+  // at two thirds of the peak.
+  const Index halves = ceil_div(2 * columns, lanes());
+  if (halves > 0 && halves <= most_paired_halves) {
+    const TileKernels::Family& family = kernels_->paired[static_cast<std::size_t>(halves - 1)];
+    const Index plain_cost = vectors == 1 ? run * 3 / 2 : run * vectors;
+    if (family.most_rows > 0 && run / 2 * halves + run % 2 * vectors + 8 < plain_cost) paired_ = &family;
+  }
 }
 
 Index Contraction::block_depth(Index depth) const {
@@ -38,6 +47,13 @@ void Contraction::clear_padding(Index depth, Index panel, float* to) const {
 void Contraction::pack(Strided<const float> from, Index depth, Index panel, float* to) const {
   clear_padding(depth, panel, to);
   copies_->copy_matrix(from, {to, width_of(panel), 1}, depth, columns_of({panel, panel + 1}).size());
+  seal(1, depth, to);
+}
+
+void Contraction::seal(Index segments, Index depth, float* panel) const {
+  for (Index segment = 0; paired_ && segment < segments; ++segment) {
+    for (Index k = 0; k + 1 < depth; k += 2) paired_->pair_rows(panel + (segment * depth + k) * width_);
+  }
 }
 
 void Contraction::multiply_packing(Product product, float* buffer,
@@ -76,9 +92,9 @@ void Contraction::multiply(const Product& product) const {
     const Index width = width_of(panel);
     if (width != known_width) {
       // Tiles differ by at most one row, so that none is left too short to keep the multipliers busy.
-      const auto kind = static_cast<std::size_t>(width / lanes() - 1);
-      kernels = kernels_->kernels[kind].data();
-      tiles = ceil_div(product.rows, kernels_->most_rows[kind]);
+      const TileKernels::Family& family = family_of(width);
+      kernels = family.kernels.data();
+      tiles = ceil_div(product.rows, family.most_rows);
       tile_rows = product.rows / tiles;
       known_width = width;
     }

@@ -73,14 +73,16 @@ struct Product {
 /// another. The last may be narrower, and is filled with zeros to whole vectors.
 class Contraction {
  public:
-  Contraction(const Machine& machine, Index columns);
+  /// `run` is about how long the segments are, if their elements are contiguous in A and the caller gives every panel
+  /// that it fills in its own way to `seal`. It lets few columns use paired tiles.
+  Contraction(const Machine& machine, Index columns, Index run = 0);
 
   Index lanes() const { return kernels_->lanes; }
   Index columns() const { return columns_; }
   Index padded_columns() const { return padded_columns_; }
   Index panel_count() const { return panel_count_; }
   Index panel_width() const { return width_; }
-  Index tile_rows() const { return kernels_->most_rows[static_cast<std::size_t>(width_ / lanes() - 1)]; }
+  Index tile_rows() const { return family_of(width_).most_rows; }
   Range columns_of(Range panels) const { return {panels.begin * width_, std::min(panels.end * width_, columns_)}; }
   Index width_of(Index panel) const { return std::min(width_, padded_columns_ - panel * width_); }
 
@@ -93,13 +95,20 @@ class Contraction {
   void pack(Strided<const float> from, Index depth, Index panel, float* to) const;
   /// Clears the unused end of each row of a panel, for callers that fill it in their own way, afterwards.
   void clear_padding(Index depth, Index panel, float* to) const;
+  /// Puts a filled panel into its final order.
+  void seal(Index segments, Index depth, float* panel) const;
 
   void multiply(const Product& product) const;
   /// The same for a B that is not packed yet: `pack` puts each panel in `buffer` just before its use.
   void multiply_packing(Product product, float* buffer, FunctionRef<void(Index panel, float* to)> pack) const;
 
  private:
+  const TileKernels::Family& family_of(Index width) const {
+    return paired_ ? *paired_ : kernels_->plain[static_cast<std::size_t>(width / lanes() - 1)];
+  }
+
   const TileKernels* kernels_;
+  const TileKernels::Family* paired_ = nullptr;
   const TransposeKernels* copies_;
   Index columns_;
   Index padded_columns_;

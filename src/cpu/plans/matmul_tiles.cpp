@@ -22,7 +22,7 @@ class MatmulTiles final : public Plan {
   MatmulTiles(const Problem& problem, const Machine& machine, const MatmulLayout& layout)
       : machine_(machine),
         layout_(layout),
-        contraction_(machine, layout.n),
+        contraction_(machine, layout.n, layout.k),
         epilogue_(problem, machine, registers_for(layout), layout.other_bias()),
         depth_(repeats_one_term(layout) ? std::min<Index>(layout.k, 64) : contraction_.block_depth(layout.k)),
         constant_(PackedWeights::constant(problem) && problem.inputs[1].rank() <= 2),

@@ -22,7 +22,9 @@ class DirectConv final : public Plan {
                                                : join_rows(correlation.geometry, correlation.input, results_.image())),
         filter_(correlation.filter),
         depth_(geometry_.taps() * geometry_.input_channels),
-        contraction_(machine, geometry_.output_channels),
+        contraction_(machine, geometry_.output_channels,
+                     geometry_.input_channels *
+                         (geometry_.axes[width_axis].dilation == 1 ? geometry_.axes[width_axis].kernel : 1)),
         grid_(choose_tasks()),
         boxes_(boxes_of(grid_.most_rows)),
         window_(
@@ -45,9 +47,15 @@ class DirectConv final : public Plan {
     if (packs_late_) {
       panel_buffer_ = scratch_.add(depth_ * contraction_.panel_width(), workers);
     } else {
-      weights_ = PackedWeights(problem, scratch_, "direct", {},
+      weights_ = PackedWeights(problem, scratch_, "direct", segment_depth_,
                                checked_multiply(geometry_.groups * depth_, contraction_.padded_columns()));
     }
+    // Boxes differ only along their outermost axis, so the rows of each are the first rows of the largest.
+    const PerAxis& largest = boxes_.largest();
+    result_strides_ = results_.staged() ? dense_strides(largest, spread_pitch(columns)) : results_.image().strides;
+    rows_ = std::make_unique_for_overwrite<Index[]>(static_cast<std::size_t>(2 * volume(largest)));
+    list_pixels(largest, window_.output_steps(), rows_.get());
+    list_pixels(largest, result_strides_, rows_.get() + volume(largest));
     window_buffer_ = scratch_.add(window_.buffer_floats(), workers);
     result_buffer_ = scratch_.add(results_.buffer_floats(boxes_.largest(), columns), workers);
   }
@@ -119,6 +127,7 @@ class DirectConv final : public Plan {
     const StagedBox box = filter_.staged(sizes_of(geometry_, &ConvAxis::kernel), geometry_.input_channels,
                                          columns.size(), geometry_.input_channels * width, width);
     box.copy_in(weights + filter_.offset(group, columns.begin, 0), to, transpose_kernels(machine_.isa));
+    contraction_.seal(std::ssize(segments_), segment_depth_, to);
   }
 
   void run_task(const Arguments& arguments, const float* packed, const float* bias, Index task, int worker) const {
@@ -130,18 +139,15 @@ class DirectConv final : public Plan {
     const Range inputs{group * geometry_.input_channels, (group + 1) * geometry_.input_channels};
     const Range outputs{group * geometry_.output_channels + columns.begin,
                         group * geometry_.output_channels + columns.end};
-    const Pixels target = results_.target(arguments, box, outputs, result_buffer_.in(arguments, worker));
+    const Pixels target{results_.target(arguments, box, outputs, result_buffer_.in(arguments, worker)).data,
+                        result_strides_};
 
-    RowTable a_rows;
-    RowTable c_rows;
-    list_pixels(sizes_of(box), window_.output_steps(), a_rows.data());
-    list_pixels(sizes_of(box), target.strides, c_rows.data());
     const Index rows = volume(sizes_of(box));
     const float* a = window_.read(arguments.input(0), box, inputs, window_buffer_.in(arguments, worker),
                                   transpose_kernels(machine_.isa));
     Product product{
         .a = a,
-        .a_rows = a_rows.data(),
+        .a_rows = rows_.get(),
         .rows = rows,
         .segments = segments_,
         .depth = segment_depth_,
@@ -150,7 +156,7 @@ class DirectConv final : public Plan {
         .upcoming =
             streams_input_ ? rows_ahead(a, rows, window_.output_steps()[width_axis], segment_depth_) : Upcoming{},
         .c = target.data,
-        .c_rows = c_rows.data(),
+        .c_rows = rows_.get() + volume(boxes_.largest()),
         .finish = results_.finish(arguments, bias, box, outputs.begin),
     };
     if (packs_late_) {
@@ -181,6 +187,9 @@ class DirectConv final : public Plan {
   PackedWeights weights_;
   std::vector<Index> segments_;
   Index segment_depth_;
+  PerAxis result_strides_;
+  /// The offsets of a box's windows, then of its results.
+  std::unique_ptr<Index[]> rows_;
   bool streams_input_;
   ScratchLayout::Piece<float> panel_buffer_;
   ScratchLayout::Piece<float> window_buffer_;
