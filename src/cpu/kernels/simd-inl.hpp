@@ -111,6 +111,15 @@ HWY_INLINE T opaque(T value) {
   return value;
 }
 
+/// The sums of neighbouring lanes, those of `low` first.
+HWY_INLINE Vector sums_of_pairs(Vector low, Vector high) {
+#if HWY_TARGET == HWY_SCALAR
+  return hn::Add(low, high);
+#else
+  return hn::Add(hn::ConcatEven(floats, high, low), hn::ConcatOdd(floats, high, low));
+#endif
+}
+
 HWY_INLINE float sum_of_lanes(Vector value) { return hn::GetLane(hn::SumOfLanes(floats, value)); }
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

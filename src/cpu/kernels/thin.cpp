@@ -18,6 +18,8 @@ namespace {
 constexpr int streams = 8;
 /// Terms that a lane adds up before its sum is set aside, which keeps long sums accurate.
 constexpr Index block_terms = 64;
+/// Up to this many terms a lane, a dot product counts as short.
+constexpr Index short_terms = 8;
 
 /// `Rows` dot products, whose rows of `many` are `spacing` apart.
 template <int Rows>
@@ -45,8 +47,40 @@ HWY_INLINE void dots(const ThinProduct& product, const float* few, Index first, 
   for (int r = 0; r < Rows; ++r) out[first + r * spacing] = sum_of_lanes(totals[r]);
 }
 
+/// A vector of dot products from neighbouring rows. They share the work of adding up their lanes, which would otherwise
+/// take longer than a short sum does.
+HWY_INLINE Vector short_dots(const ThinProduct& product, const float* few, Index first) {
+  const Index last = product.many_count - 1;
+  Vector sums[lanes];
+  RANVIER_UNROLL
+  for (int r = 0; r < lanes; ++r) sums[r] = zero();
+  for_each_vector(product.depth, [&](Index k, const auto& part) HWY_ATTR {
+    const Vector factor = part.load(few + k);
+    const float* row = product.many + first * product.many_stride + k;
+    RANVIER_UNROLL
+    for (int r = 0; r < lanes; ++r) {
+      __builtin_prefetch(row + 2 * lanes * product.many_stride);
+      sums[r] = hn::MulAdd(factor, part.load(row), sums[r]);
+      row = opaque(first + r < last ? row + product.many_stride : row);
+    }
+  });
+  RANVIER_UNROLL
+  for (int count = lanes / 2; count > 0; count /= 2) {
+    RANVIER_UNROLL
+    for (int r = 0; r < count; ++r) sums[r] = sums_of_pairs(sums[2 * r], sums[2 * r + 1]);
+  }
+  return sums[0];
+}
+
 HWY_FLATTEN void along_sum(const ThinProduct& given) {
   const ThinProduct product = given;
+  if (product.depth <= short_terms * lanes) {
+    for (Index j = 0; j < product.many_count; j += lanes) {
+      for (Index i = 0; i < product.few_count; ++i)
+        store(short_dots(product, product.few + i * product.few_stride, j), product.out + i * product.out_stride + j);
+    }
+    return;
+  }
   // Each stream has a run of rows to itself, so that short rows still make long streams.
   const Index run = product.many_count / streams;
   for (Index j = 0; j < product.many_count; j = j + 1 == run ? run * streams : j + 1) {

@@ -149,15 +149,6 @@ static void contract_tiles(TileRun& run, Index tiles) {
   run.prefetch = prefetch;
 }
 
-/// The sums of neighbouring lanes, those of `low` first.
-HWY_INLINE Vector sums_of_pairs(Vector low, Vector high) {
-#if HWY_TARGET == HWY_SCALAR
-  return hn::Add(low, high);
-#else
-  return hn::Add(hn::ConcatEven(floats, high, low), hn::ConcatOdd(floats, high, low));
-#endif
-}
-
 /// The same sums, for `Halves` half vectors of columns. Each column has two lanes, for the even steps and the odd ones.
 template <int Rows, int Halves>
 static void contract_paired_tiles(TileRun& run, Index tiles) {

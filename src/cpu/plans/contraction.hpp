@@ -78,6 +78,7 @@ class Contraction {
   Contraction(const Machine& machine, Index columns, Index run = 0);
 
   Index lanes() const { return kernels_->lanes; }
+  bool paired() const { return paired_ != nullptr; }
   Index columns() const { return columns_; }
   Index padded_columns() const { return padded_columns_; }
   Index panel_count() const { return panel_count_; }

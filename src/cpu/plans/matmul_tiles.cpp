@@ -1,7 +1,8 @@
 // Matmul on the contraction kernel.
 //
 // A task takes some rows and some panels of one matrix. For each block of the sum, its block of A stays in L2 while the
-// panels pass by. Constant panels were packed once and are prefetched; changing ones are packed just before their use.
+// panels pass by. Constant panels were packed once and are prefetched; changing ones are packed just before their use,
+// unless B is narrow enough to be read in place.
 #include "cpu/plans/contraction.hpp"
 #include "cpu/plans/grid.hpp"
 #include "cpu/plans/matmul_layout.hpp"
@@ -17,15 +18,28 @@ FusedEpilogue::Registers registers_for(const MatmulLayout& layout) {
 /// The roundings of a sum of equal terms do not cancel, so its blocks must be short to keep the usual accuracy.
 bool repeats_one_term(const MatmulLayout& layout) { return layout.a.column_stride == 0 && layout.b.row_stride == 0; }
 
+/// Rows up to 1 KiB apart spread over enough sets of L1 to be read as fast as a packed panel. The kernel reads whole
+/// vectors, so a ragged row must run on into the next.
+bool can_read_b_in_place(const MatmulLayout& layout, const Machine& machine) {
+  const auto& b = layout.b;
+  return b.column_stride == 1 && b.row_stride > 0 && b.row_stride <= 256 &&
+         (layout.n % tile_kernels(machine.isa).lanes == 0 || b.row_stride == layout.n);
+}
+
+/// Paired tiles need a packed B, which takes about this many rows to repay.
+constexpr Index rows_worth_pairing = 48;
+
 class MatmulTiles final : public Plan {
  public:
   MatmulTiles(const Problem& problem, const Machine& machine, const MatmulLayout& layout)
       : machine_(machine),
         layout_(layout),
-        contraction_(machine, layout.n, layout.k),
+        constant_(PackedWeights::constant(problem) && problem.inputs[1].rank() <= 2),
+        contraction_(machine, layout.n, constant_ || layout.m >= rows_worth_pairing ? layout.k : 0),
         epilogue_(problem, machine, registers_for(layout), layout.other_bias()),
         depth_(repeats_one_term(layout) ? std::min<Index>(layout.k, 64) : contraction_.block_depth(layout.k)),
-        constant_(PackedWeights::constant(problem) && problem.inputs[1].rank() <= 2),
+        b_in_place_(!constant_ && !contraction_.paired() && can_read_b_in_place(layout, machine)),
+        b_end_(offset_range(problem.inputs[1]).end),
         stages_c_(layout.c.column_stride != 1) {
     const Index l2_floats = machine.l2_bytes / Index{sizeof(float)};
     const Index width = contraction_.panel_width();
@@ -34,7 +48,8 @@ class MatmulTiles final : public Plan {
       return RowCut{blocks, ceil_div(layout.m, blocks)};
     };
     const auto task_cycles = [&](Index rows, Index panels) {
-      const double per_b = contraction_.cycles_per_element(rows) + (constant_ ? fetch_cycles / 2 : fetch_cycles);
+      const double per_b =
+          contraction_.cycles_per_element(rows) + (constant_ || b_in_place_ ? fetch_cycles / 2 : fetch_cycles);
       return static_cast<double>(layout.k + 4) *
              (static_cast<double>(panels * width) * per_b + static_cast<double>(rows) * fetch_cycles);
     };
@@ -126,6 +141,10 @@ class MatmulTiles final : public Plan {
         product.b_next =
             last ? packed + columns.end * layout_.k : product.b + (k + depth) * contraction_.width_of(panels.begin);
         contraction_.multiply(product);
+      } else if (b_in_place_ && layout_.b.offset(batch, k + depth - 1, 0) + contraction_.padded_columns() <= b_end_) {
+        product.b = arguments.input(1) + layout_.b.offset(batch, k, columns.begin);
+        product.b_step = layout_.b.row_stride;
+        contraction_.multiply(product);
       } else {
         contraction_.multiply_packing(product, b_panel_.in(arguments, worker), [&](Index panel, float* to) {
           contraction_.pack(layout_.b.at<const float>(arguments.input(1), batch, k, panel * contraction_.panel_width()),
@@ -144,10 +163,12 @@ class MatmulTiles final : public Plan {
 
   const Machine& machine_;
   MatmulLayout layout_;
+  bool constant_;
   Contraction contraction_;
   FusedEpilogue epilogue_;
   Index depth_;
-  bool constant_;
+  bool b_in_place_;
+  Index b_end_;
   bool stages_c_;
   bool copies_a_;
   bool streams_a_;
