@@ -14,14 +14,24 @@ target_include_directories(ranvier_private_headers INTERFACE ${PROJECT_SOURCE_DI
 target_include_directories(ranvier_private_headers SYSTEM INTERFACE
   ${RANVIER_HIGHWAY_INCLUDE_DIR} ${RANVIER_FMT_INCLUDE_DIR})
 target_compile_definitions(ranvier_private_headers INTERFACE hwy=ranvier_hwy fmt=ranvier_fmt HWY_IS_DEBUG_BUILD=0)
+
+# Highway compiles one target for each `Isa`. No kernel uses AES or carry-less multiplication, so none should demand them.
+set(RANVIER_HIGHWAY_TARGETS HWY_SSE4 HWY_AVX2 HWY_AVX3 HWY_NEON CACHE STRING
+  "The instruction sets to compile kernels for, beside the portable one. Fewer make a quicker build.")
+function(ranvier_use_highway)
+  file(GLOB files CONFIGURE_DEPENDS ${ARGN})
+  list(JOIN RANVIER_HIGHWAY_TARGETS "|" targets)
+  set_property(SOURCE ${files} APPEND PROPERTY COMPILE_DEFINITIONS
+    HWY_DISABLE_PCLMUL_AES HWY_COMPILE_ALL_ATTAINABLE "HWY_DISABLED_TARGETS=~(HWY_SCALAR|HWY_EMU128|${targets})")
+endfunction()
+ranvier_use_highway(cpu/kernels/*.cpp cpu/runtime/isa.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # NEON is part of the baseline. This stops Highway from compiling it as a target of its own that demands AES, into whose
   # functions GCC will not inline the constructors that it writes itself.
   target_compile_definitions(ranvier_private_headers INTERFACE TOOLCHAIN_MISS_SYS_AUXV_H)
 endif()
 # A multiply and an add are fused only where the source says so, which keeps the bits of every path predictable.
-target_compile_options(ranvier_private_headers INTERFACE -ffp-contract=off -fno-math-errno
-  "SHELL:-include ${CMAKE_CURRENT_SOURCE_DIR}/cpu/kernels/targets.h")
+target_compile_options(ranvier_private_headers INTERFACE -ffp-contract=off -fno-math-errno)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(ranvier_objects OBJECT ${sources})
@@ -29,6 +39,10 @@ target_link_libraries(ranvier_objects PRIVATE ranvier_private_headers)
 target_compile_options(ranvier_objects PRIVATE -fno-semantic-interposition $<$<CONFIG:Release>:-O2>)
 set_target_properties(ranvier_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(intrinsics immintrin.h)
+endif()
+ranvier_precompile(ranvier_objects fmt/core.h ${intrinsics})
 
 add_library(ranvier SHARED $<TARGET_OBJECTS:ranvier_objects>)
 add_library(ranvier_static STATIC $<TARGET_OBJECTS:ranvier_objects>)

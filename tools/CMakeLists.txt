@@ -4,10 +4,12 @@ add_subdirectory(reference)
 # All of the command but `main`, so that tests and other front ends can call it.
 file(GLOB sources CONFIGURE_DEPENDS command.cpp bench/*.cpp machine/*.cpp replay/*.cpp)
 add_library(ranvier_command STATIC ${sources})
+ranvier_use_highway(machine/probe_kernels.cpp)
 target_include_directories(ranvier_command PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_options(ranvier_command PRIVATE $<$<CONFIG:Release>:-O2>)
 target_link_libraries(ranvier_command PUBLIC ranvier_check ranvier_internal PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(ranvier_command PROPERTIES POSITION_INDEPENDENT_CODE ON)
+ranvier_precompile(ranvier_command fmt/core.h map sstream)
 
 find_package(nlohmann_json 3 REQUIRED)
 target_link_libraries(ranvier_command PUBLIC nlohmann_json::nlohmann_json)
