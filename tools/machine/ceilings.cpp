@@ -63,15 +63,14 @@ double memory_working_set_bytes() {
 }
 
 double Ceilings::flops() {
-  if (flops_ == 0) {
-    constexpr Index rounds = 50'000;  // About a quarter of a millisecond.
-    constexpr double budget_seconds = 0.1;
-    const Machine& machine = detail::cpu::machine_of(engine_);
-    const auto& kernels = detail::cpu::probe_kernels(machine.isa);
-    const double seconds =
-        best_seconds(machine, budget_seconds, [&](Index, int) { kernels.multiply_add(rounds, 1e-9F); });
-    flops_ = static_cast<double>(rounds * kernels.flops_per_round * machine.threads()) / seconds;
-  }
+  constexpr Index rounds = 50'000;  // About a quarter of a millisecond.
+  // A neighbour may hold the core's other thread for seconds, so each question tries briefly for a better figure.
+  const double budget_seconds = flops_ == 0 ? 0.1 : 0;
+  const Machine& machine = detail::cpu::machine_of(engine_);
+  const auto& kernels = detail::cpu::probe_kernels(machine.isa);
+  const double seconds =
+      best_seconds(machine, budget_seconds, [&](Index, int) { kernels.multiply_add(rounds, 1e-9F); });
+  flops_ = std::max(flops_, static_cast<double>(rounds * kernels.flops_per_round * machine.threads()) / seconds);
   return flops_;
 }
 
