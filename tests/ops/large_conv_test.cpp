@@ -24,6 +24,7 @@ const std::vector<LargeProblem> problems{
     {{2, 40, 41, 170}, {40, 40, 3, 3}, {.padding = 2, .dilation = 2, .border = Border::reflect}},
     {{5, 300, 9, 9}, {280, 300, 3, 3}, {.stride = 2, .padding = 1}},
     {{2, 900, 20, 21}, {530, 900, 1, 1}, {}},
+    {{2, 10, 120, 121}, {150, 10, 1, 1}, {}},
     {{1, 24, 70, 5000}, {24, 1, 3, 3}, {.padding = 1, .groups = 24}},
     {{2, 40, 90, 301}, {40, 1, 5, 5}, {.stride = 2, .padding = 2, .groups = 40}},
     {{1, 20, 40, 300}, {20, 1, 9, 11}, {.stride = {1, 3}, .padding = 7, .dilation = 2, .groups = 20}},

@@ -70,6 +70,24 @@ void Contraction::multiply_packing(Product product, float* buffer,
   }
 }
 
+void Contraction::multiply_in_bands(Product product) const {
+  constexpr Index band_floats = 16384;  // Two bands are small beside L2, and one repays bringing each panel into L1.
+  const Index rows = product.rows;
+  const Index bands = ceil_div(rows, round_up(ceil_div(band_floats, columns_), tile_rows()));
+  const Index band_rows = round_up(ceil_div(rows, bands), tile_rows());
+  const Index a_pitch = product.upcoming.floats / rows;
+  product.b_next = nullptr;
+  for (Index row = 0; row < rows; row += band_rows) {
+    product.rows = std::min(band_rows, rows - row);
+    product.upcoming.floats = product.rows * a_pitch;
+    product.later = {product.c + (row + product.rows) * columns_, band_rows * columns_};
+    multiply(product);
+    product.a_rows += band_rows;
+    product.c_rows += band_rows;
+    product.upcoming.data += product.upcoming.floats;
+  }
+}
+
 void Contraction::multiply(const Product& product) const {
   // A block of the sum is several whole segments, or a piece of one.
   const Index segments = std::ssize(product.segments);
@@ -130,11 +148,17 @@ void Contraction::multiply(const Product& product) const {
                   .prefetch = reinterpret_cast<const char*>(b),
                   .prefetch_step = 0};
       constexpr Index float_bytes = sizeof(float);
-      if (product.upcoming.floats > 0 && panel == product.panels.begin && first && (last || !product.b_next)) {
-        run.prefetch = reinterpret_cast<const char*>(product.upcoming.data);
-        run.prefetch_step =
-            std::min(ceil_div(product.upcoming.floats * float_bytes, std::max<Index>(tiles * count * (depth & -2), 1)),
-                     cache_line_bytes);
+      const auto prefetch = [&](const float* data, Index floats) {
+        run.prefetch = reinterpret_cast<const char*>(data);
+        run.prefetch_step = std::min(ceil_div(floats * float_bytes, std::max<Index>(tiles * count * (depth & -2), 1)),
+                                     cache_line_bytes);
+      };
+      const Index place = panel - product.panels.begin - (product.upcoming.floats > 0 ? 1 : 0);
+      if (place < 0 && first && (last || !product.b_next)) {
+        prefetch(product.upcoming.data, product.upcoming.floats);
+      } else if (place >= 0 && first && product.later.floats > 0) {
+        const Index share = product.later.floats / (place + product.panels.end - panel);
+        prefetch(product.later.data + place * share, share);
       } else if (product.b_next) {
         run.prefetch = reinterpret_cast<const char*>(next);
         run.prefetch_step = ceil_div(width * float_bytes, std::max<Index>(tiles, prefetch_divisor(tile_rows)));

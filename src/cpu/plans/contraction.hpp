@@ -62,6 +62,8 @@ struct Product {
   const float* b_next = nullptr;
   /// What to prefetch under the first panel instead.
   Upcoming upcoming{};
+  /// If B is in cache: what to prefetch under the other panels.
+  Upcoming later{};
 
   float* c;
   const Index* c_rows;
@@ -100,6 +102,9 @@ class Contraction {
   void seal(Index segments, Index depth, float* panel) const;
 
   void multiply(const Product& product) const;
+  /// The same for a B that stays in cache and a C that is not there, whose rows are whole and follow each other. A few
+  /// rows meet all the panels while the next few are fetched, so that memory is passed over once and in order.
+  void multiply_in_bands(Product product) const;
   /// The same for a B that is not packed yet: `pack` puts each panel in `buffer` just before its use.
   void multiply_packing(Product product, float* buffer, FunctionRef<void(Index panel, float* to)> pack) const;
 

@@ -25,6 +25,7 @@ class DirectConv final : public Plan {
         contraction_(machine, geometry_.output_channels,
                      geometry_.input_channels *
                          (geometry_.axes[width_axis].dilation == 1 ? geometry_.axes[width_axis].kernel : 1)),
+        streams_output_(should_stream_output()),
         grid_(choose_tasks()),
         boxes_(boxes_of(grid_.most_rows)),
         window_(
@@ -32,7 +33,7 @@ class DirectConv final : public Plan {
             geometry_.axes[width_axis].kernel > 1 ? geometry_.input_channels : spread_pitch(geometry_.input_channels),
             Window::needs_staging(geometry_, correlation.input)),
         bias_(problem, scratch_),
-        packs_late_(!PackedWeights::constant(problem) && boxes_.count() <= 2) {
+        packs_late_(!PackedWeights::constant(problem) && !streams_output_ && boxes_.count() <= 2) {
     PerAxis taps = sizes_of(geometry_, &ConvAxis::kernel);
     segment_depth_ = geometry_.input_channels;
     if (window_.tap_steps()[width_axis] == segment_depth_) segment_depth_ *= std::exchange(taps[width_axis], 1);
@@ -81,6 +82,14 @@ class DirectConv final : public Plan {
     return {sizes_of(geometry_, &ConvAxis::output), std::max<Index>(most_pixels, 4)};
   }
 
+  /// Whether the weights stay in L2 while the output goes to memory, as it does beyond a few cores' shares of L3.
+  bool should_stream_output() const {
+    const Index l2_floats = machine_.l2_bytes / Index{sizeof(float)};
+    const Index channels = geometry_.output_channels;
+    return !results_.staged() && results_.image().strides[width_axis] == channels &&
+           depth_ * channels <= l2_floats / 3 && geometry_.product(&ConvAxis::output) * channels > 6 * l2_floats;
+  }
+
   Grid choose_tasks() const {
     const PerAxis outputs = sizes_of(geometry_, &ConvAxis::output);
     const Index l2_floats = machine_.l2_bytes / Index{sizeof(float)};
@@ -98,14 +107,15 @@ class DirectConv final : public Plan {
                               static_cast<double>(Window::pixels(geometry_, largest) * geometry_.input_channels) /
                               static_cast<double>(volume(largest));
     const auto cut_rows = [&](Index most) { return boxes_of(most).cut(); };
+    const Index together = streams_output_ ? contraction_.panel_count() : 1;
     const auto task_cycles = [&](Index rows, Index panels) {
-      return static_cast<double>((depth_ + 4) * panels * width) *
+      return static_cast<double>((depth_ + 4) * panels * together * width) *
                  (contraction_.cycles_per_element(rows) + fetch_cycles / 2) +
              static_cast<double>(rows) * row_cycles;
     };
-    return choose_grid(
-        {geometry_.groups, volume(outputs), most_rows, contraction_.panel_count(), most_panels, cut_rows, task_cycles},
-        machine_.threads());
+    return choose_grid({geometry_.groups, volume(outputs), most_rows, contraction_.panel_count() / together,
+                        most_panels, cut_rows, task_cycles},
+                       machine_.threads());
   }
 
   /// Each group's panels, with the taps outside the input channels.
@@ -166,7 +176,11 @@ class DirectConv final : public Plan {
       packed += group * contraction_.padded_columns() * depth_;
       product.b = packed + columns.begin * depth_;
       product.b_next = packed + (panels.end < contraction_.panel_count() ? columns.end * depth_ : 0);
-      contraction_.multiply(product);
+      if (streams_output_) {
+        contraction_.multiply_in_bands(product);
+      } else {
+        contraction_.multiply(product);
+      }
     }
     results_.complete(arguments, target, box, outputs);
   }
@@ -177,6 +191,7 @@ class DirectConv final : public Plan {
   Filter filter_;
   Index depth_;
   Contraction contraction_;
+  bool streams_output_;
   Grid grid_;
   BoxGrid boxes_;
   Window window_;
