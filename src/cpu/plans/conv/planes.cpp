@@ -1,129 +1,265 @@
-// A pointwise convolution between channels-first tensors, with nothing transposed.
+// A convolution between channels-first tensors, with nothing transposed.
 //
 // It is the product weights · planes: the rows are output channels, read where the weights lie, and the columns pixels.
-#include "cpu/plans/contraction.hpp"
+// A pointwise convolution's panels are the planes themselves. Any other gathers what its taps read, a panel at a time.
+#include <algorithm>
+
+#include "cpu/kernels/plane_tile.hpp"
 #include "cpu/plans/conv/correlation.hpp"
-#include "cpu/plans/fusion.hpp"
+#include "cpu/plans/conv/plane_results.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
 
-constexpr auto in_registers = FusedEpilogue::Registers::addend_and_relu;
+/// The longest sum that is done in one pass, as in any contraction.
+constexpr Index most_depth = 768;
+/// Starting and finishing a tile takes about as long as this many steps of its sum.
+constexpr double finish_steps = 3;
+/// Gathering a vector for one tap of one channel.
+constexpr double gather_cycles = 3;
 
-Index plane_pixels(const ConvGeometry& geometry) {
-  return geometry.axes[1].output * geometry.axes[2].output * geometry.axes[3].output;
+Index plane_pixels(const ConvGeometry& geometry) { return geometry.product(&ConvAxis::output) / geometry.axes[0].output; }
+
+/// Like `even_part`, but the larger parts lie among the others, so that each thread's run of tasks has its share.
+Range spread_part(Index total, Index parts, Index part) { return {total * part / parts, total * (part + 1) / parts}; }
+
+bool reads_in_place(const Correlation& correlation) {
+  return std::ranges::all_of(correlation.geometry.axes, &ConvAxis::pointwise) &&
+         has_even_planes(correlation.input, sizes_of(correlation.geometry, &ConvAxis::input));
 }
 
-/// Whether each channel of each image is one run of pixels.
-bool has_dense_planes(const Image& image, const ConvGeometry& geometry) {
-  const PerAxis sizes = sizes_of(geometry, &ConvAxis::output);
-  const PerAxis dense = dense_strides(sizes, 1);
-  return std::ranges::all_of(std::array{1, 2, 3},
-                             [&](int axis) { return sizes[axis] == 1 || image.strides[axis] == dense[axis]; });
+/// The pixels at the end of each plane that are left to the kernel for rims.
+Index rim_pixels(const Correlation& correlation, const Machine& machine) {
+  const Index lanes = tile_kernels(machine.isa).lanes;
+  const Index pixels = plane_pixels(correlation.geometry);
+  const Index depth = correlation.geometry.input_channels;
+  // Adding up the lanes costs as much as 16 steps of the sum save.
+  const bool suits = plane_tile_kernels(machine.isa).multiply_rim && pixels > lanes && pixels % lanes <= lanes / rim_steps &&
+                     depth > 16 && depth % rim_steps == 0 && correlation.filter.input_stride == 1;
+  return suits && reads_in_place(correlation) ? pixels % lanes : 0;
+}
+
+/// Whether the weights of an output channel are one run in memory, which then gives the order of the sum.
+bool has_dense_rows(const Filter& filter, const ConvGeometry& geometry) {
+  std::array<std::pair<Index, Index>, 3> axes{{{filter.input_stride, geometry.input_channels},
+                                               {filter.tap_strides[2], geometry.axes[2].kernel},
+                                               {filter.tap_strides[3], geometry.axes[3].kernel}}};
+  std::ranges::sort(axes);
+  Index run = 1;
+  for (const auto& [stride, size] : axes) {
+    if (size > 1 && stride != run) return false;
+    run *= size;
+  }
+  return true;
+}
+
+/// The cycles that a vector of pixels takes before it is multiplied.
+double gathering_cycles(const Correlation& correlation, Index lanes) {
+  if (reads_in_place(correlation)) return 0;
+  const ConvGeometry& geometry = correlation.geometry;
+  const Index width = geometry.axes[width_axis].output;
+  return gather_cycles * static_cast<double>(geometry.taps() * geometry.input_channels * round_up(width, lanes)) /
+         static_cast<double>(width);
 }
 
 class PlanesConv final : public Plan {
  public:
-  PlanesConv(const Problem& problem, const Machine& machine, const Correlation& correlation, FusedEpilogue epilogue)
+  PlanesConv(const Problem& problem, const Machine& machine, const Correlation& correlation)
       : machine_(machine),
+        kernels_(plane_tile_kernels(machine.isa)),
         geometry_(correlation.geometry),
         input_(correlation.input),
-        output_(problem.outputs[0]),
         filter_(correlation.filter),
-        contraction_(machine, plane_pixels(geometry_)),
-        epilogue_(std::move(epilogue)),
-        bias_(problem, scratch_) {
-    const auto cut_rows = [&](Index most) {
-      const Index blocks = ceil_div(geometry_.output_channels, most);
-      return RowCut{blocks, ceil_div(geometry_.output_channels, blocks)};
-    };
-    const auto task_cycles = [&](Index rows, Index panels) {
-      return static_cast<double>((geometry_.input_channels + 4) * panels * contraction_.panel_width()) *
-             (contraction_.cycles_per_element(rows) + fetch_cycles);
-    };
-    grid_ = choose_grid({geometry_.axes[0].output * geometry_.groups, geometry_.output_channels, most_task_rows,
-                         contraction_.panel_count(), contraction_.panel_count(), cut_rows, task_cycles},
-                        machine.threads());
-    row_blocks_ = cut_rows(grid_.most_rows).blocks;
-    panel_ = scratch_.add(geometry_.input_channels * contraction_.panel_width(), grid_.shared ? machine.threads() : 1);
+        results_(problem, machine),
+        bias_(problem, scratch_),
+        lanes_(tile_kernels(machine.isa).lanes),
+        pixels_(plane_pixels(geometry_)),
+        rim_(rim_pixels(correlation, machine)),
+        vectors_(ceil_div(pixels_ - rim_, lanes_)),
+        panels_(ceil_div(vectors_, kernels_.most_vectors)),
+        depth_(geometry_.taps() * geometry_.input_channels),
+        passes_(std::max<Index>(ceil_div(depth_, most_depth), 1)) {
+    if (!reads_in_place(correlation)) {
+      const auto axis = [&](int index) {
+        const ConvAxis& along = geometry_.axes[index];
+        return PlaneWindows::Axis{along.input,    along.kernel,  along.stride,
+                                  along.dilation, along.padding, filter_.tap_strides[index]};
+      };
+      windows_ = {axis(2),
+                  axis(3),
+                  geometry_.axes[width_axis].output,
+                  input_.strides[2],
+                  geometry_.input_channels,
+                  input_.channel_stride,
+                  filter_.input_stride};
+    }
+    cut_tasks(gathering_cycles(correlation, lanes_));
+    streams_ = copies() * pixels_ * (depth_ + geometry_.output_channels) >
+               machine.l2_bytes / Index{sizeof(float)} * machine.threads() / 4;
+    buffer_ = scratch_.add(std::min(depth_, most_depth) * panel_width(), shared_ ? machine.threads() : 1);
   }
 
   void run(const Arguments& arguments) const override {
     const float* bias = bias_.get(arguments);
-    run_tasks(machine_, grid_.tasks, grid_.shared, [&](Index task, int worker) {
-      const Dims at = unravel(task, {geometry_.axes[0].output, geometry_.groups, grid_.column_parts, row_blocks_});
-      const Range panels = even_part(contraction_.panel_count(), grid_.column_parts, at[2]);
-      const Range rows = even_part(geometry_.output_channels, row_blocks_, at[3]);
-      const Index channel = at[1] * geometry_.output_channels + rows.begin;
-      const float* input =
-          arguments.input(0) + at[0] * input_.strides[0] + at[1] * geometry_.input_channels * input_.channel_stride;
-      RowTable a_rows;
-      RowTable c_rows;
-      fill_rows(a_rows, rows.size(), filter_.output_stride);
-      fill_rows(c_rows, rows.size(), output_.channel_stride);
-      float* const buffer = panel_.in(arguments, worker);
-      for (Index panel = panels.begin; panel < panels.end; ++panel) {
-        const Index pixel = panel * contraction_.panel_width();
-        const Index offset = at[0] * output_.strides[0] + channel * output_.channel_stride + pixel;
-        contraction_.pack({input + pixel, input_.channel_stride, 1}, geometry_.input_channels, panel, buffer);
-        contraction_.multiply({.a = arguments.input(1) + filter_.offset(at[1], rows.begin, 0),
-                               .a_rows = a_rows.data(),
-                               .rows = rows.size(),
-                               .a_step = filter_.input_stride,
-                               .depth = geometry_.input_channels,
-                               .b = buffer,
-                               .panels = {panel, panel + 1},
-                               .c = arguments.output() + offset,
-                               .c_rows = c_rows.data(),
-                               .finish = epilogue_.finish(arguments, nullptr, offset),
-                               .row_bias = bias ? bias + channel : nullptr});
-      }
-    });
+    run_tasks(machine_, copies() * column_parts_ * row_blocks_, shared_,
+              [&](Index task, int worker) { run_task(arguments, bias, task, worker); });
   }
-  std::string kernel() const override { return "pointwise on planes"; }
+  std::string kernel() const override { return geometry_.taps() == 1 ? "pointwise on planes" : "direct on planes"; }
   Index scratch_bytes() const override { return scratch_.bytes(); }
-  bool reads_before_writing(std::size_t input) const override { return epilogue_.reads_before_writing(input); }
+  bool reads_before_writing(std::size_t input) const override { return results_.reads_before_writing(input); }
 
  private:
+  Index panel_width() const { return kernels_.most_vectors * lanes_; }
+
+  Index copies() const { return geometry_.axes[0].output * geometry_.groups; }
+  Index row_tiles() const { return ceil_div(geometry_.output_channels, plane_tile_rows); }
+
+  /// Since a panel is copied for next to nothing, tasks can be small, and threads of unequal speed end together.
+  void cut_tasks(double gathering) {
+    constexpr double least_task_cycles = 4000;
+    constexpr Index tasks_per_thread = 24;
+    const double tile_cycles = plane_tile_rows * (static_cast<double>(depth_) + finish_steps) / 2;
+    const double cycles =
+        static_cast<double>(copies() * vectors_) * (static_cast<double>(row_tiles()) * tile_cycles + gathering);
+    shared_ = machine_.threads() > 1 && worth_sharing(cycles);
+    const Index threads = shared_ ? machine_.threads() : 1;
+    const Index tasks =
+        !shared_ ? 1 : threads * std::clamp<Index>(static_cast<Index>(cycles / least_task_cycles) / threads, 1, tasks_per_thread);
+    // A block's weights stay in L2 while the panels pass by. Each block reads the panels again, which takes a third of
+    // a tile's time or, if they are gathered, more; but no thread is left idle for that.
+    const Index room = machine_.l2_bytes / Index{sizeof(float)} / 2 / (plane_tile_rows * (depth_ + 2 * panel_width()));
+    const auto least_tiles = static_cast<Index>(8 + 24 * gathering / tile_cycles);
+    const Index columns = copies() * panels_;
+    row_blocks_ = std::max({ceil_div(row_tiles(), std::max<Index>(room, 1)),
+                            std::min(ceil_div(tasks, columns), row_tiles() / least_tiles), ceil_div(threads, columns)});
+    rows_outside_ = geometry_.output_channels > pixels_ || panels_ < threads;
+    if (rows_outside_ && copies() == 1) row_blocks_ = round_up(row_blocks_, threads);
+    row_blocks_ = std::min(row_blocks_, row_tiles());
+    column_parts_ = std::min(ceil_div(tasks, copies() * row_blocks_), panels_);
+  }
+
+  void run_task(const Arguments& arguments, const float* bias, Index task, int worker) const {
+    const Index part = task % (column_parts_ * row_blocks_);
+    const Index copy = task / (column_parts_ * row_blocks_);
+    const Index image = copy / geometry_.groups;
+    const Index group = copy % geometry_.groups;
+    const Range panels = spread_part(panels_, column_parts_, rows_outside_ ? part % column_parts_ : part / row_blocks_);
+    const Range tiles = spread_part(row_tiles(), row_blocks_, rows_outside_ ? part / column_parts_ : part % row_blocks_);
+    const Range rows{tiles.begin * plane_tile_rows, std::min(tiles.end * plane_tile_rows, geometry_.output_channels)};
+    const Index channel = group * geometry_.output_channels + rows.begin;
+    const float* input =
+        arguments.input(0) + image * input_.strides[0] + group * geometry_.input_channels * input_.channel_stride;
+    const float* weights = arguments.input(1) + filter_.offset(group, rows.begin, 0);
+    const Index pass_depth = round_up(ceil_div(depth_, passes_), rim_steps);
+
+    PlanePanel panel{};
+    panel.a_stride = filter_.output_stride;
+    panel.a_step = windows_ ? 1 : filter_.input_stride;
+    panel.rows = rows.size();
+    panel.b_stride = input_.channel_stride;
+    panel.buffer = buffer_.in(arguments, worker);
+    panel.c_stride = results_.image().channel_stride;
+    const auto multiply = [&](Range pixels, void (*product)(const PlanePanel&)) {
+      const Index offset = results_.offset(image, channel, pixels.begin);
+      const Finish finish = results_.finish(arguments, bias ? bias + channel : nullptr, offset);
+      const bool more = streams_ && pixels.end < pixels_;
+      panel.columns = pixels.size();
+      panel.c = arguments.output() + offset;
+      if (windows_) kernels_.gather(*windows_, input, pixels, panel.buffer, round_up(pixels.size(), lanes_));
+      for (Index pass = 0, k = 0; pass < passes_; ++pass, k += pass_depth) {
+        const bool last = pass + 1 == passes_;
+        panel.a = weights + k * panel.a_step;
+        panel.depth = std::min(pass_depth, depth_ - k);
+        panel.b = windows_ ? panel.buffer : input + k * panel.b_stride + pixels.begin;
+        panel.finish = {pass == 0 ? finish.bias : nullptr, pass == 0 ? finish.addend : panel.c, last && finish.relu};
+        panel.next_b = windows_ ? nullptr
+                       : !last  ? panel.b + pass_depth * panel.b_stride
+                       : more   ? input + pixels.end
+                                : nullptr;
+        panel.next_c = last && more ? panel.c + pixels.size() : nullptr;
+        product(panel);
+      }
+      results_.complete(arguments, image, {channel, channel + rows.size()}, pixels);
+    };
+    for (Index index = panels.begin; index < panels.end; ++index) {
+      const Range vectors = spread_part(vectors_, panels_, index);
+      multiply({vectors.begin * lanes_, std::min(vectors.end * lanes_, pixels_)},
+               kernels_.multiply[static_cast<std::size_t>(vectors.size() - 1)]);
+    }
+    if (rim_ > 0 && panels.end == panels_) multiply({pixels_ - rim_, pixels_}, kernels_.multiply_rim);
+  }
+
   const Machine& machine_;
+  const PlaneTileKernels& kernels_;
   ConvGeometry geometry_;
   Image input_;
-  Image output_;
   Filter filter_;
-  Contraction contraction_;
-  FusedEpilogue epilogue_;
+  PlaneResults results_;
   ScratchLayout scratch_;
   ContiguousBias bias_;
-  Grid grid_;
+  Index lanes_;
+  Index pixels_;
+  Index rim_;
+  Index vectors_;
+  /// They differ by at most a vector, since 3 + 3 + 3 vectors run faster than 4 + 4 + 1.
+  Index panels_;
+  Index depth_;
+  Index passes_;
+  /// If the panels are gathered.
+  std::optional<PlaneWindows> windows_;
+  bool shared_;
   Index row_blocks_;
-  ScratchLayout::Piece<float> panel_;
+  Index column_parts_;
+  /// Whether neighbouring tasks, which one thread takes, share their weights and not their pixels.
+  bool rows_outside_;
+  /// Whether the planes are too large to be in L2 already.
+  bool streams_;
+  ScratchLayout::Piece<float> buffer_;
 };
+
+/// Why the windows cannot be gathered, or null.
+const char* gathering_obstacle(const Correlation& correlation, const Machine& machine) {
+  const ConvGeometry& geometry = correlation.geometry;
+  const auto& [batch, depth, height, width] = geometry.axes;
+  if (!plane_tile_kernels(machine.isa).gather) return "without masked loads it needs one tap, stride 1 and no padding";
+  if (!depth.pointwise() || depth.input != 1 || width.stride > 2 || geometry.border != Border::zeros)
+    return "it needs at most two dimensions, a stride of 1 or 2 and a border of zeros";
+  if (correlation.input.strides[width_axis] != 1) return "the input's rows have gaps";
+  if (geometry.taps() * geometry.input_channels > most_depth) return "the windows are too large to gather";
+  return has_dense_rows(correlation.filter, geometry) ? nullptr : "the weights have gaps";
+}
+
+/// Whether it is faster to have output channels in the lanes, and to transpose each float on its way in or out.
+bool transposing_wins(const Correlation& correlation, const Machine& machine) {
+  constexpr double transposed_float_cycles = 0.45;
+  const Index lanes = tile_kernels(machine.isa).lanes;
+  const ConvGeometry& geometry = correlation.geometry;
+  const Index pixels = plane_pixels(geometry);
+  const Index rim = rim_pixels(correlation, machine);
+  const Index vectors = ceil_div(pixels - rim, lanes);
+  const double steps = static_cast<double>(geometry.taps() * geometry.input_channels) + finish_steps;
+  // A tile of one vector has too few sums to keep two multipliers busy.
+  const double planes =
+      (static_cast<double>(vectors) + (rim > 0 ? 0.3 : 0)) * (steps * static_cast<double>(geometry.output_channels) * (vectors == 1 ? 0.7 : 0.5) +
+                                      gathering_cycles(correlation, lanes));
+  const Index inputs = std::min(geometry.product(&ConvAxis::input) / geometry.axes[0].input, pixels * geometry.taps());
+  const double transposing =
+      steps * static_cast<double>(pixels * ceil_div(geometry.output_channels, lanes)) / 2 +
+      transposed_float_cycles * static_cast<double>(inputs * geometry.input_channels + pixels * geometry.output_channels);
+  return transposing < planes;
+}
 
 }  // namespace
 
 Planned plan_conv_planes(const Problem& problem, const Machine& machine) {
-  if (!is_channels_first(problem.outputs[0])) return "the output is not channels-first";
-  if (!all_f32(problem)) return "it is for f32";
+  if (const char* why = PlaneResults::obstacle(problem)) return why;
   const std::optional<Correlation> correlation = Correlation::of(problem);
-  if (!correlation || !std::ranges::all_of(correlation->geometry.axes, &ConvAxis::pointwise))
-    return "it needs one tap, stride 1 and no padding";
-  const ConvGeometry& geometry = correlation->geometry;
-  if (!has_dense_planes(correlation->input, geometry) || !has_dense_planes(Image(problem.outputs[0]), geometry))
-    return "the planes have gaps";
-
-  // In cycles per pixel and lane: what is lost on lanes past the last pixel, against transposing each vector in and
-  // out.
-  const Index pixels = plane_pixels(geometry);
-  const Index wasted = round_up(pixels, tile_kernels(machine.isa).lanes) - pixels;
-  constexpr Index transpose_cycles = 8;
-  if (wasted * geometry.input_channels * geometry.output_channels / 2 >
-      pixels * (geometry.input_channels + geometry.output_channels) * transpose_cycles) {
-    return "small planes would leave lanes empty";
+  if (!correlation) return "a gradient needs stride 1 and a border of zeros";
+  if (!reads_in_place(*correlation)) {
+    if (const char* why = gathering_obstacle(*correlation, machine)) return why;
   }
-  if (const char* why = FusedEpilogue::obstacle(problem, in_registers)) return why;
-  FusedEpilogue epilogue(problem, machine, in_registers);
-  if (!epilogue.rest().empty()) return "its epilogue must fit in registers";
-  return std::make_unique<PlanesConv>(problem, machine, *correlation, std::move(epilogue));
+  if (transposing_wins(*correlation, machine)) return "transposing costs less";
+  return std::make_unique<PlanesConv>(problem, machine, *correlation);
 }
 
 }  // namespace ranvier::detail::cpu

@@ -1,0 +1,267 @@
+#include "cpu/kernels/plane_tile.hpp"
+
+#include "cpu/kernels/dispatch.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/plane_tile.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/kernels/spans-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Beside the sums and a row of the panel, x86 needs a register for one weight, and Arm for one of each row.
+constexpr int most_vectors = HWY_ARCH_ARM_A64 ? 3 : vector_registers / 8;
+
+/// Prefetches the lines in which the vectors of a row end. The one in which it starts came with the panel before.
+template <int Vectors>
+HWY_INLINE void prefetch_row(const float* row) {
+  RANVIER_UNROLL
+  for (int last = Vectors * lanes - 1; last >= 0; last -= line_floats) __builtin_prefetch(row + last, 0, 2);
+}
+
+/// The rows of the next panel that are still to be prefetched.
+struct Pending {
+  const float* row;
+  Index count;
+};
+
+template <int Rows, int Vectors, class Last>
+HWY_INLINE void finish_rows(Vector (&sums)[Rows][Vectors], const PlanePanel& panel, Index first, const Last& last) {
+  const Index count = panel.rows - first;
+  const Index stride = panel.c_stride;
+  const float* const addend = panel.finish.addend;
+  const float* const next = panel.next_c;
+  const bool rectify = panel.finish.relu;
+  float* const c = panel.c;
+  Index offset = first * stride;
+  RANVIER_UNROLL
+  for (int r = 0; r < Rows; ++r, offset = opaque(offset + stride)) {
+    if (HWY_UNLIKELY(r >= count)) break;
+    Vector(&sum)[Vectors] = sums[r];
+    if (addend) {
+      RANVIER_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const float* from = addend + offset + v * lanes;
+        sum[v] = hn::Add(sum[v], v + 1 < Vectors ? load(from) : last.load(from));
+      }
+      if (next) prefetch_row<Vectors>(addend + offset + (next - c));
+    }
+    if (rectify) {
+      RANVIER_UNROLL
+      for (int v = 0; v < Vectors; ++v) sum[v] = rectified(sum[v]);
+    }
+    RANVIER_UNROLL
+    for (int v = 0; v + 1 < Vectors; ++v) store(sum[v], c + offset + v * lanes);
+    last.store(sum[Vectors - 1], c + offset + (Vectors - 1) * lanes);
+    if (next) prefetch_row<Vectors>(next + offset);
+  }
+}
+
+/// The tiles that start in `rows`. Rows past the panel's last repeat that one, and are not stored.
+template <int Rows, int Vectors, bool Copies>
+HWY_NOINLINE void multiply_tiles(const PlanePanel& panel, Range rows, Pending& pending) {
+  constexpr int width = Vectors * lanes;
+  // Narrow vectors leave the front end less time for the loop's own instructions.
+  constexpr int unroll = lanes >= 16 ? 2 : lanes >= 8 || HWY_ARCH_ARM_A64 ? 4 : 1;
+  const Partial last(panel.columns - (width - lanes));
+  const Index a_step = panel.a_step;
+  const Index b_stride = panel.b_stride;
+  Pending ahead = pending;
+
+  for (Index first = rows.begin; first < rows.end; first += Rows) {
+    const float* a[Rows];
+    Vector sums[Rows][Vectors];
+    RANVIER_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const Index row = HWY_MIN(first + r, panel.rows - 1);
+      a[r] = opaque(panel.a + row * panel.a_stride);
+      const Vector start = panel.finish.bias ? splat(panel.finish.bias[row]) : zero();
+      RANVIER_UNROLL
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = start;
+    }
+    const float* b = panel.b;
+    float* copy = panel.buffer;
+    Index offset = 0;
+    const auto step = [&]() HWY_ATTR {
+      Vector row[Vectors];
+      RANVIER_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        row[v] = !Copies ? load(copy + v * lanes) : v + 1 < Vectors ? load(b + v * lanes) : last.load(b + v * lanes);
+        if constexpr (Copies) store(row[v], copy + v * lanes);
+      }
+      RANVIER_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        const Vector weight = splat(a[r][offset]);
+        RANVIER_UNROLL
+        for (int v = 0; v < Vectors; ++v) add_product(sums[r][v], weight, row[v]);
+      }
+      if constexpr (Copies) b = opaque(b + b_stride);
+      copy += width;
+      offset = opaque(offset + a_step);
+    };
+    if constexpr (!Copies && unroll > 1) {
+      // Where the rows of the weights follow each other, these are those of the next tile but one.
+      const float* weights = a[0] + 2 * Rows * panel.a_stride;
+      for (const float* const end = copy + (panel.depth & -unroll) * width; copy != end; weights += unroll * Rows) {
+        RANVIER_UNROLL
+        for (int i = 0; i < unroll * Rows; i += line_floats) __builtin_prefetch(weights + i, 0, 2);
+        if (ahead.count > 0) {
+          prefetch_row<Vectors>(ahead.row);
+          ahead = {ahead.row + b_stride, ahead.count - 1};
+        }
+        RANVIER_UNROLL
+        for (int k = 0; k < unroll; ++k) step();
+      }
+    }
+    RANVIER_KEEP_ROLLED
+    for (const float* const end = panel.buffer + panel.depth * width; copy != end;) {
+      if constexpr (Copies) {
+        constexpr Index lead_rows = 8;
+        RANVIER_UNROLL
+        for (int i = width - 1; i >= 0; i -= line_floats) __builtin_prefetch(b + lead_rows * b_stride + i);
+      }
+      step();
+    }
+
+    if (lanes >= 8 && !Partial::cheap && panel.columns == width) {
+      finish_rows(sums, panel, first, Whole());
+    } else {
+      finish_rows(sums, panel, first, last);
+    }
+  }
+  pending = ahead;
+}
+
+template <int Vectors>
+void multiply(const PlanePanel& panel) {
+  constexpr int tall = plane_tile_rows;
+  constexpr int low = 4;
+  Pending pending{panel.next_b, panel.next_b ? panel.depth : 0};
+  Index first = 0;
+  if (panel.b != panel.buffer) {
+    multiply_tiles<tall, Vectors, true>(panel, {0, 1}, pending);
+    first = tall;
+  }
+  // Up to two low tiles at the end leave at most one row idle.
+  const Index left = panel.rows - first;
+  const Index rest = left % tall;
+  const Index lows = left <= 0 || rest == 0 || rest > low ? 0 : rest > 2 || left < tall ? 1 : 2;
+  const Index middle = lows == 0 ? panel.rows : panel.rows - rest - (lows - 1) * tall;
+  if (first < middle) multiply_tiles<tall, Vectors, false>(panel, {first, middle}, pending);
+  if (lows > 0) multiply_tiles<low, Vectors, false>(panel, {middle, panel.rows}, pending);
+}
+
+template <int Vectors>
+constexpr auto multiply_for() -> void (*)(const PlanePanel&) {
+  if constexpr (Vectors <= most_vectors) return multiply<Vectors>;
+  return nullptr;
+}
+
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+
+/// The sums of neighbouring lanes of `low`, and then of `high`.
+HWY_INLINE Vector add_pairs(Vector low, Vector high) {
+  return hn::Add(hn::ConcatEven(floats, high, low), hn::ConcatOdd(floats, high, low));
+}
+
+HWY_FLATTEN void multiply_rim(const PlanePanel& given) {
+  constexpr int rows = 8;
+  constexpr int pixels = lanes / rim_steps;
+  const PlanePanel panel = given;  // A copy, which no store can be thought to change.
+  const Partial part(panel.columns);
+  for (Index k = 0; k < panel.depth; k += rim_steps) {
+    const auto row = [&](Index i) HWY_ATTR { return part.load(panel.b + (k + i) * panel.b_stride); };
+    store(zip<0>(zip<0>(row(0), row(2)), zip<0>(row(1), row(3))), panel.buffer + k * pixels);
+  }
+  HWY_ALIGN float results[rows * pixels + lanes] = {};
+  for (Index first = 0; first < panel.rows; first += rows) {
+    const float* a[rows];
+    Vector sums[rows];
+    RANVIER_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      a[r] = opaque(panel.a + HWY_MIN(first + r, panel.rows - 1) * panel.a_stride);
+      sums[r] = zero();
+    }
+    for (Index k = 0; k < panel.depth; k += rim_steps) {
+      const Vector values = load(panel.buffer + k * pixels);
+      RANVIER_UNROLL
+      for (int r = 0; r < rows; ++r) add_product(sums[r], hn::LoadDup128(floats, a[r] + k), values);
+    }
+    RANVIER_UNROLL
+    for (int r = 0; r < rows; r += rim_steps)
+      store(add_pairs(add_pairs(sums[r], sums[r + 1]), add_pairs(sums[r + 2], sums[r + 3])), results + r * pixels);
+    for (Index row = first; row < HWY_MIN(first + rows, panel.rows); ++row) {
+      Vector sum = hn::LoadDup128(floats, results + (row - first) * pixels);
+      if (panel.finish.bias) sum = hn::Add(sum, splat(panel.finish.bias[row]));
+      if (panel.finish.addend) sum = hn::Add(sum, part.load(panel.finish.addend + row * panel.c_stride));
+      part.store(panel.finish.relu ? rectified(sum) : sum, panel.c + row * panel.c_stride);
+    }
+  }
+}
+
+/// Up to a vector of neighbouring outputs of one row.
+template <int Stride>
+HWY_INLINE void gather_vector(const PlaneWindows& windows, const float* image, Index row, Index column, const Span& span,
+                              float* panel, Index pitch) {
+  const auto& [height, width, output_width, row_stride, channels, channel_stride, channel_step] = windows;
+  for (Index x = 0; x < width.kernel; ++x) {
+    const Index first = column * Stride + x * width.dilation - width.padding;
+    const Strip<1, Stride> strip(first, width.input, 1);
+    for (Index y = 0; y < height.kernel; ++y) {
+      const Index line = row * height.stride + y * height.dilation - height.padding;
+      const bool inside = line >= 0 && line < height.input;
+      const float* from = image + line * row_stride + first;
+      float* to = panel + (y * height.panel_step + x * width.panel_step) * pitch;
+      for (Index c = 0; c < channels; ++c, from += channel_stride, to += channel_step * pitch) {
+        Vector values[1] = {zero()};
+        if (HWY_LIKELY(inside)) strip.load(from, values);
+        span.store(values[0], to);
+        __builtin_prefetch(from + height.stride * row_stride, 0, 2);
+      }
+    }
+  }
+}
+
+HWY_FLATTEN void gather(const PlaneWindows& given, const float* image, Range pixels, float* panel, Index pitch) {
+  const PlaneWindows windows = given;  // A copy, which no store can be thought to change.
+  Index row = pixels.begin / windows.output_width;
+  Index column = pixels.begin % windows.output_width;
+  for (Index done = 0; done < pixels.size();) {
+    // Lanes past the end of a row are overwritten from the next, and those past the last pixel are never results.
+    const Span span(done, pitch);
+    if (windows.width.stride == 1) {
+      gather_vector<1>(windows, image, row, column, span, panel + done, pitch);
+    } else {
+      gather_vector<2>(windows, image, row, column, span, panel + done, pitch);
+    }
+    const Index count = HWY_MIN(windows.output_width - column, lanes);
+    done += count;
+    column += count;
+    if (column == windows.output_width) {
+      column = 0;
+      ++row;
+    }
+  }
+}
+
+#else
+constexpr std::nullptr_t multiply_rim = nullptr;
+constexpr std::nullptr_t gather = nullptr;
+#endif
+
+}  // namespace
+
+constexpr PlaneTileKernels plane_tile_table{
+    most_vectors, {multiply_for<1>(), multiply_for<2>(), multiply_for<3>(), multiply_for<4>()}, multiply_rim, gather};
+
+}  // namespace ranvier::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ranvier::detail::cpu {
+const PlaneTileKernels& plane_tile_kernels(Isa isa) { return RANVIER_FOR_ISA(isa, plane_tile_table); }
+}  // namespace ranvier::detail::cpu
+#endif
