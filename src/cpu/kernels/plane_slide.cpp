@@ -48,7 +48,8 @@ class Finisher {
       : target_(block.target),
         addend_(block.finish.addend),
         floor_(splat(block.finish.relu ? 0 : -std::numeric_limits<float>::infinity())) {}
-  HWY_INLINE void store(Vector sum, const Span& span, Index offset) const {
+  template <class Part>
+  HWY_INLINE void store(Vector sum, const Part& span, Index offset) const {
     if (HWY_UNLIKELY(addend_ != nullptr)) sum = hn::Add(sum, span.load(addend_ + offset));
     span.store(hn::Max(floor_, sum), target_ + offset);  // A NaN in the second operand is kept.
   }
@@ -218,12 +219,151 @@ HWY_FLATTEN void spread(const PlaneBlock& given) {
   }
 }
 
+#if HWY_TARGET == HWY_AVX3
+
+/// One plane as one run of pixels. Each column of taps is first summed where its sources lie, which takes one load per
+/// line. Those sums are then shifted to their targets, but for the ones that would pass the end of a row.
+template <int Size>
+class FlatPlane {
+ public:
+  using Integers = hn::Vec<hn::RebindToSigned<Floats>>;
+  static constexpr hn::RebindToSigned<Floats> integers{};
+  static constexpr hn::RebindToUnsigned<Floats> naturals{};
+  static constexpr int half = Size / 2;
+
+  HWY_INLINE explicit FlatPlane(const PlaneBlock& block)
+      : block_(block),
+        width_(block.target_width),
+        first_columns_(columns_from(0)),
+        column_step_(all(lanes % width_)),
+        pixels_(block.rows * width_),
+        last_((pixels_ - 1) / lanes * lanes),
+        last_span_(last_, pixels_),
+        inner_{round_up(HWY_MAX(block.lines.begin * width_, 1), lanes),
+               HWY_MIN((block.lines.end - (Size - 1)) * width_ - lanes, last_) + 1} {}
+
+  HWY_INLINE void run(Index plane, const Finisher& finisher, Lookahead<1, 1>& lookahead) {
+    broadcast_taps(block_, plane, taps_);
+    bias_ = bias_of(block_, plane);
+    source_ = block_.source + plane * block_.source_plane_stride;
+    columns_ = first_columns_;
+    const Index target = plane * block_.target_plane_stride;
+    RANVIER_UNROLL
+    for (int x = 0; x < Size; ++x) before_[x] = zero();
+    step<true>(0);
+    Index pixel = lanes;
+    for (; pixel <= last_ && pixel < inner_.begin; pixel += lanes) {
+      lookahead.step();
+      finisher.store(step<true>(pixel), Whole(), target + pixel - lanes);
+    }
+    for (; pixel < inner_.end; pixel += lanes) {
+      lookahead.step();
+      finisher.store(step<false>(pixel), Whole(), target + pixel - lanes);
+    }
+    for (; pixel <= last_; pixel += lanes) {
+      lookahead.step();
+      finisher.store(step<true>(pixel), Whole(), target + pixel - lanes);
+    }
+    lookahead.step();
+    Vector nothing[Size];
+    RANVIER_UNROLL
+    for (int x = 0; x < Size; ++x) nothing[x] = zero();
+    finisher.store(add_shifted<1>(before_[half], nothing), last_span_, target + last_);
+  }
+
+ private:
+  HWY_INLINE static Integers all(Index value) { return hn::Set(integers, static_cast<std::int32_t>(value)); }
+  HWY_INLINE Integers columns_from(Index column) const {
+    HWY_ALIGN std::int32_t columns[lanes];
+    for (int lane = 0; lane < lanes; ++lane, column = column + 1 == width_ ? 0 : column + 1)
+      columns[lane] = static_cast<std::int32_t>(column);
+    return hn::Load(integers, columns);
+  }
+
+  /// Adds the columns of taps on one `Side` of the middle. Those to the right complete the vector before `sums`.
+  template <int Side, int Distance = 1>
+  HWY_INLINE Vector add_shifted(Vector total, const Vector (&sums)[Size]) const {
+    constexpr int x = half + Side * Distance;
+    total = hn::Add(total, lanes_from<(Side * Distance + lanes) % lanes>(before_[x], sums[x]));
+    if constexpr (Distance < half) return add_shifted<Side, Distance + 1>(total, sums);
+    return total;
+  }
+
+  /// Reads the lines of the vector at `pixel`, and gives the results of the one before.
+  template <bool AtEdge>
+  HWY_INLINE Vector step(Index pixel) {
+    Vector sums[Size];
+    RANVIER_UNROLL
+    for (int y = 0; y < Size; ++y) {
+      const float* const from = source_ + pixel + y * width_;
+      const Integers at = hn::Add(hn::Add(hn::Iota(integers, 0), all((y - block_.lines.begin) * width_)), all(pixel));
+      const auto exists = hn::Lt(hn::BitCast(naturals, at), hn::BitCast(naturals, all(block_.lines.size() * width_)));
+      const Vector values = AtEdge ? hn::MaskedLoad(hn::RebindMask(floats, exists), floats, from) : load(from);
+      RANVIER_UNROLL
+      for (int x = 0; x < Size; ++x) {
+        sums[x] = y == 0 && x != half ? hn::Mul(values, taps_[y][x])
+                                      : hn::MulAdd(values, taps_[y][x], y == 0 ? bias_ : sums[x]);
+      }
+    }
+    RANVIER_UNROLL
+    for (int d = 1; d <= half; ++d) {
+      sums[half - d] = hn::IfThenElseZero(hn::RebindMask(floats, hn::Lt(columns_, all(width_ - d))), sums[half - d]);
+      sums[half + d] = hn::IfThenElseZero(hn::RebindMask(floats, hn::Gt(columns_, all(d - 1))), sums[half + d]);
+    }
+    // A column that has not passed the end of its row turns negative when the width is taken off, and so is the larger.
+    const Integers moved = hn::Add(columns_, column_step_);
+    columns_ = hn::BitCast(integers,
+                           hn::Min(hn::BitCast(naturals, moved), hn::BitCast(naturals, hn::Sub(moved, all(width_)))));
+
+    const Vector results = add_shifted<1>(before_[half], sums);
+    sums[half] = add_shifted<-1>(sums[half], sums);
+    RANVIER_UNROLL
+    for (int x = 0; x < Size; ++x) before_[x] = sums[x];
+    return results;
+  }
+
+  const PlaneBlock& block_;
+  Index width_;
+  Integers first_columns_;
+  Integers column_step_;
+  Index pixels_;
+  /// The first pixel of the last vector.
+  Index last_;
+  Span last_span_;
+  /// The vectors that start here need no masks to load.
+  Range inner_;
+
+  const float* source_;
+  Vector taps_[Size][Size];
+  Vector bias_;
+  Integers columns_;
+  /// The sums of the vector before. Its middle one has those to its left in it already.
+  Vector before_[Size];
+};
+
+template <int Size>
+HWY_FLATTEN void slide_flat(const PlaneBlock& given) {
+  const PlaneBlock block = given;
+  const Finisher finisher(block);
+  Lookahead<1, 1> lookahead(block);
+  FlatPlane<Size> flat(block);
+  for (Index plane = 0; plane < block.planes; ++plane) flat.run(plane, finisher, lookahead);
+}
+template <int Size>
+constexpr PlaneSlideKernels::Kernel flat = slide_flat<Size>;
+
+#else
+/// Eight lanes are seldom idle in a strip, and cost two shuffles to shift.
+template <int Size>
+constexpr PlaneSlideKernels::Kernel flat = nullptr;
+#endif
+
 void sum_lanes(const float* vectors, Index count, float* to, Index step) {
   for (Index i = 0; i < count; ++i) to[i * step] = sum_of_lanes(load(vectors + i * lanes));
 }
 
 template <int Size>
-constexpr PlaneSlideKernels::Variant dense{Size, 1, forward<Size, 1>, weight_gradient<Size, 1>};
+constexpr PlaneSlideKernels::Variant dense{Size, 1, forward<Size, 1>, weight_gradient<Size, 1>, nullptr, flat<Size>};
 template <int Size>
 constexpr PlaneSlideKernels::Variant strided{Size, 2, forward<Size, 2>, weight_gradient<Size, 2>, spread<Size>};
 

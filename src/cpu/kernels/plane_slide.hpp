@@ -57,6 +57,9 @@ struct PlaneSlideKernels {
     Kernel weight_gradient = nullptr;
     /// The data gradient at stride 2. At stride 1 it is `forward` with the taps reversed.
     Kernel spread = nullptr;
+    /// Like `forward`, but its vectors run on from row to row, so that no lane is idle. Rows have no gaps and no
+    /// dilation, the sources' are as wide as the targets', and a plane is counted in 32 bits. It may be null.
+    Kernel flat = nullptr;
   };
 
   std::array<Variant, 5> variants;

@@ -162,11 +162,6 @@ constexpr auto multiply_for() -> void (*)(const PlanePanel&) {
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 
-/// The sums of neighbouring lanes of `low`, and then of `high`.
-HWY_INLINE Vector add_pairs(Vector low, Vector high) {
-  return hn::Add(hn::ConcatEven(floats, high, low), hn::ConcatOdd(floats, high, low));
-}
-
 HWY_FLATTEN void multiply_rim(const PlanePanel& given) {
   constexpr int rows = 8;
   constexpr int pixels = lanes / rim_steps;
@@ -192,7 +187,8 @@ HWY_FLATTEN void multiply_rim(const PlanePanel& given) {
     }
     RANVIER_UNROLL
     for (int r = 0; r < rows; r += rim_steps)
-      store(add_pairs(add_pairs(sums[r], sums[r + 1]), add_pairs(sums[r + 2], sums[r + 3])), results + r * pixels);
+      store(sums_of_pairs(sums_of_pairs(sums[r], sums[r + 1]), sums_of_pairs(sums[r + 2], sums[r + 3])),
+            results + r * pixels);
     for (Index row = first; row < HWY_MIN(first + rows, panel.rows); ++row) {
       Vector sum = hn::LoadDup128(floats, results + (row - first) * pixels);
       if (panel.finish.bias) sum = hn::Add(sum, splat(panel.finish.bias[row]));
@@ -204,8 +200,8 @@ HWY_FLATTEN void multiply_rim(const PlanePanel& given) {
 
 /// Up to a vector of neighbouring outputs of one row.
 template <int Stride>
-HWY_INLINE void gather_vector(const PlaneWindows& windows, const float* image, Index row, Index column, const Span& span,
-                              float* panel, Index pitch) {
+HWY_INLINE void gather_vector(const PlaneWindows& windows, const float* image, Index row, Index column,
+                              const Span& span, float* panel, Index pitch) {
   const auto& [height, width, output_width, row_stride, channels, channel_stride, channel_step] = windows;
   for (Index x = 0; x < width.kernel; ++x) {
     const Index first = column * Stride + x * width.dilation - width.padding;

@@ -38,6 +38,18 @@ class Span {
   bool whole_;
 };
 
+/// The lanes of `low` from `First` on, followed by those of `high`.
+template <int First>
+HWY_INLINE Vector lanes_from(Vector low, Vector high) {
+#if HWY_TARGET == HWY_AVX3
+  return Vector{_mm512_castsi512_ps(
+      _mm512_maskz_alignr_epi32(0xffff, _mm512_castps_si512(high.raw), _mm512_castps_si512(low.raw), First))};
+#else
+  static_assert(First < lanes / 2);
+  return hn::CombineShiftRightLanes<First>(floats, hn::ConcatLowerUpper(floats, high, low), low);
+#endif
+}
+
 /// What a row of `Taps` taps reads for a vector of outputs: in lane j of vector x, the column first + j·Stride +
 /// x·dilation. Only a stride of 1 can have a dilation.
 template <int Taps, int Stride>
@@ -50,20 +62,30 @@ class Strip {
 
   /// `from` is at column `first`.
   HWY_INLINE void load(const float* from, Vector (&values)[Taps]) const {
+    Vector loaded[loads];
     RANVIER_UNROLL
-    for (int x = 0; x < Taps; x += Stride) {
-      values[x] = spans_[x].load(from + offset(x));
-      if constexpr (Stride == 2) {
-        const Vector upper = spans_[x + 1].load(from + offset(x + 1));
-        if (x + 1 < Taps) values[x + 1] = hn::ConcatOdd(floats, upper, values[x]);
-        values[x] = hn::ConcatEven(floats, upper, values[x]);
+    for (int i = 0; i < loads; ++i) loaded[i] = spans_[i].load(from + offset(i));
+    if constexpr (Stride == 1) {
+      RANVIER_UNROLL
+      for (int x = 0; x < Taps; ++x) values[x] = loaded[x];
+    } else {
+      // Later taps read the same even and odd columns a lane or two on, and their last lanes from the third vector.
+      values[0] = hn::ConcatEven(floats, loaded[1], loaded[0]);
+      if constexpr (Taps > 1) {
+        static_assert(Taps == 3 || Taps == 5);
+        values[1] = hn::ConcatOdd(floats, loaded[1], loaded[0]);
+        values[2] = lanes_from<1>(values[0], loaded[2]);
+      }
+      if constexpr (Taps > 3) {
+        values[3] = lanes_from<1>(values[1], hn::DupOdd(loaded[2]));
+        values[4] = lanes_from<1>(values[2], hn::Shuffle1032(loaded[2]));
       }
     }
   }
 
  private:
-  static constexpr int loads = (Taps + Stride - 1) / Stride * Stride;
-  HWY_INLINE Index offset(int i) const { return Stride == 1 ? i * dilation_ : i / 2 * 2 + i % 2 * lanes; }
+  static constexpr int loads = Stride == 1 ? Taps : Taps == 1 ? 2 : 3;
+  HWY_INLINE Index offset(int i) const { return i * (Stride == 1 ? dilation_ : lanes); }
 
   Span spans_[loads];
   Index dilation_;

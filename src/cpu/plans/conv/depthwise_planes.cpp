@@ -13,16 +13,18 @@ constexpr Index least_band_rows = 16;
 /// Cuts planes into blocks that stay in L1 while strip after strip slides over them: several planes, or a band of one.
 class PlaneSweep {
  public:
-  /// If it `spreads`, the targets are the convolution's inputs and the sources its outputs.
-  PlaneSweep(const Machine& machine, const ConvGeometry& geometry, const Image& source, const Image& target,
-             bool spreads)
+  /// To spread is to take a gradient with a stride: its targets are the convolution's inputs, and its sources the
+  /// outputs.
+  enum class Kind { forward, spread, weight_gradient };
+
+  PlaneSweep(const Machine& machine, const ConvGeometry& geometry, const Image& source, const Image& target, Kind kind)
       : geometry_(geometry),
         source_(source),
         target_(target),
-        spreads_(spreads),
+        kind_(kind),
         lanes_(tile_kernels(machine.isa).lanes),
-        sources_(sizes_of(geometry, spreads ? &ConvAxis::output : &ConvAxis::input)),
-        targets_(sizes_of(geometry, spreads ? &ConvAxis::input : &ConvAxis::output)) {
+        sources_(sizes_of(geometry, spreads() ? &ConvAxis::output : &ConvAxis::input)),
+        targets_(sizes_of(geometry, spreads() ? &ConvAxis::input : &ConvAxis::output)) {
     const auto& [batch, depth, height, width] = geometry.axes;
     for (const PlaneSlideKernels::Variant& variant : plane_slide_kernels(machine.isa).variants) {
       const auto suits = [&](const ConvAxis& axis) {
@@ -31,6 +33,10 @@ class PlaneSweep {
       if (suits(height) && suits(width)) variant_ = &variant;
     }
     const Index floats = height.input * width.input + height.output * width.output;
+    flat_ = variant_ && variant_->flat && kind != Kind::weight_gradient && height.dilation == 1 &&
+            width.dilation == 1 && width.input == width.output && width.padding == width.kernel / 2 &&
+            source.strides[2] == width.input &&
+            std::max(floats, std::abs(height.padding) * width.input) < INT32_MAX / 4;
     const Index room = machine.l1_bytes / Index{sizeof(float)} * 2 / 3;
     block_planes_ = std::max<Index>(room / std::max<Index>(floats, 1), 1);
     bands_ = std::max<Index>(std::min(ceil_div(floats, room), targets_[2] / (least_band_rows * height.dilation)), 1);
@@ -41,7 +47,7 @@ class PlaneSweep {
   /// Why the kernels do not suit, or null.
   const char* obstacle() const {
     const auto& [batch, depth, height, width] = geometry_.axes;
-    if (geometry_.input_channels != 1 || geometry_.groups == 1 || (spreads_ && multiplier() != 1))
+    if (geometry_.input_channels != 1 || geometry_.groups == 1 || (spreads() && multiplier() != 1))
       return "it is for depthwise convolutions";
     if (!variant_ || !depth.pointwise() || depth.input != 1 || geometry_.border != Border::zeros)
       return "there is no kernel for these taps and this border";
@@ -59,8 +65,6 @@ class PlaneSweep {
     return plane_cycles() > transposing ? "narrow planes would leave lanes empty" : nullptr;
   }
 
-  const PlaneSlideKernels::Variant& variant() const { return *variant_; }
-  bool spreads() const { return spreads_; }
   Index images() const { return targets_[0]; }
   Index groups() const { return geometry_.groups; }
   Index multiplier() const { return geometry_.output_channels; }
@@ -74,14 +78,15 @@ class PlaneSweep {
   /// Two multiply-adds a cycle and a little for each line, with one more step to set the taps up.
   double plane_cycles() const {
     const auto& [batch, depth, height, width] = geometry_.axes;
-    return static_cast<double>(ceil_div(width.output, lanes_) * (height.output + 1)) *
+    const Index steps = flat_ ? ceil_div(height.output * width.output, lanes_) + 1
+                              : ceil_div(width.output, lanes_) * (height.output + 1);
+    return static_cast<double>(steps) *
            (static_cast<double>(taps()) / 2 + static_cast<double>(height.stride * height.stride) * 1.5);
   }
 
-  /// Runs `kernel` over some rows of output `member` of some groups. `block` comes with the whole tensors as its
+  /// Runs the kernel over some rows of output `member` of some groups. `block` comes with the whole tensors as its
   /// source, target and addend, and with the weights and the bias of the first of those planes.
-  void run(PlaneSlideKernels::Kernel kernel, PlaneBlock block, Index image, Range groups, Index member,
-           Range rows) const {
+  void run(PlaneBlock block, Index image, Range groups, Index member, Range rows) const {
     const auto& [batch, depth, height, width] = geometry_.axes;
     const Index dilation = height.dilation;
     block.planes = groups.size();
@@ -111,31 +116,37 @@ class PlaneSweep {
       block.first_row = height.position(line, 0) - row;
       block.lines.begin = std::max<Index>(ceil_div(-line, dilation), 0);
       block.lines.end = ceil_div(sources_[2] - line, dilation);
-      if (!spreads_) block.lines.end = std::min(block.lines.end, (block.rows - 1) * height.stride + height.kernel);
+      if (!spreads()) block.lines.end = std::min(block.lines.end, (block.rows - 1) * height.stride + height.kernel);
       block.lines.end = std::max(block.lines.end, block.lines.begin);
       block.source = source + line * source_.strides[2];
       block.target = output + target + row * target_.strides[2];
       block.finish = finish.shifted(0, block.target - output);
-      kernel(block);
+      kernel()(block);
     }
   }
 
  private:
+  bool spreads() const { return kind_ == Kind::spread; }
+  PlaneSlideKernels::Kernel kernel() const {
+    if (kind_ == Kind::forward) return flat_ ? variant_->flat : variant_->forward;
+    return spreads() ? variant_->spread : variant_->weight_gradient;
+  }
   Index first_line(Index row) const {
     const ConvAxis& height = geometry_.axes[2];
-    return spreads_ ? floor_div(row + height.padding, 2) - height.kernel / 2 : height.position(row, 0);
+    return spreads() ? floor_div(row + height.padding, 2) - height.kernel / 2 : height.position(row, 0);
   }
 
   ConvGeometry geometry_;
   Image source_;
   Image target_;
-  bool spreads_;
+  Kind kind_;
   Index lanes_;
   PerAxis sources_;
   PerAxis targets_;
   const PlaneSlideKernels::Variant* variant_ = nullptr;
   Index block_planes_;
   Index bands_;
+  bool flat_;
   bool streams_;
 };
 
@@ -192,8 +203,7 @@ class DepthwisePlanes final : public Plan {
     for (Index member = 0; member < multiplier; ++member) {
       block.weights = arguments.input(1) + filter_.offset(groups.begin, member, 0);
       block.finish = results_.finish(arguments, bias ? bias + groups.begin * multiplier + member : nullptr, 0);
-      sweep_.run(sweep_.spreads() ? sweep_.variant().spread : sweep_.variant().forward, block, image, groups, member,
-                 rows);
+      sweep_.run(block, image, groups, member, rows);
     }
     results_.complete(arguments, image, {groups.begin * multiplier, groups.end * multiplier},
                       {rows.begin * sweep_.width(), rows.end * sweep_.width()});
@@ -234,8 +244,7 @@ class DepthwisePlanesWeightGradient final : public Plan {
       for (Index box = boxes.begin; box < boxes.end; ++box) {
         for (Index member = 0; member < sweep_.multiplier(); ++member) {
           block.weights = sums + member * plane_floats_;
-          sweep_.run(sweep_.variant().weight_gradient, block, box / sweep_.bands(), groups, member,
-                     sweep_.rows_of(box % sweep_.bands()));
+          sweep_.run(block, box / sweep_.bands(), groups, member, sweep_.rows_of(box % sweep_.bands()));
         }
       }
     };
@@ -269,7 +278,8 @@ Planned plan_conv_depthwise_planes(const Problem& problem, const Machine& machin
   if (const char* why = PlaneResults::obstacle(problem)) return why;
   const std::optional<Correlation> correlation = Correlation::of(problem);
   const ConvGeometry geometry = correlation ? correlation->geometry : geometry_of(problem);
-  const PlaneSweep sweep(machine, geometry, Image(problem.inputs[0]), Image(problem.outputs[0]), !correlation);
+  const PlaneSweep sweep(machine, geometry, Image(problem.inputs[0]), Image(problem.outputs[0]),
+                         correlation ? PlaneSweep::Kind::forward : PlaneSweep::Kind::spread);
   if (const char* why = sweep.obstacle()) return why;
   const Filter filter = correlation ? correlation->filter : Filter(problem.inputs[1], geometry);
   if (!has_even_taps(filter, geometry)) return "the taps have gaps";
@@ -280,7 +290,8 @@ Planned plan_conv_weight_depthwise_planes(const Problem& problem, const Machine&
   if (!is_channels_first(problem.inputs[1])) return "the input is not channels-first";
   if (const char* why = SlicedSums::obstacle(problem)) return why;
   const ConvGeometry geometry = geometry_of(problem);
-  const PlaneSweep sweep(machine, geometry, Image(problem.inputs[1]), Image(problem.inputs[0]), false);
+  const PlaneSweep sweep(machine, geometry, Image(problem.inputs[1]), Image(problem.inputs[0]),
+                         PlaneSweep::Kind::weight_gradient);
   if (const char* why = sweep.obstacle()) return why;
   const Filter filter(problem.outputs[0], geometry);
   if (!has_even_taps(filter, geometry)) return "the taps have gaps";

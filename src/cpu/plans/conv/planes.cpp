@@ -18,7 +18,9 @@ constexpr double finish_steps = 3;
 /// Gathering a vector for one tap of one channel.
 constexpr double gather_cycles = 3;
 
-Index plane_pixels(const ConvGeometry& geometry) { return geometry.product(&ConvAxis::output) / geometry.axes[0].output; }
+Index plane_pixels(const ConvGeometry& geometry) {
+  return geometry.product(&ConvAxis::output) / geometry.axes[0].output;
+}
 
 /// Like `even_part`, but the larger parts lie among the others, so that each thread's run of tasks has its share.
 Range spread_part(Index total, Index parts, Index part) { return {total * part / parts, total * (part + 1) / parts}; }
@@ -34,8 +36,9 @@ Index rim_pixels(const Correlation& correlation, const Machine& machine) {
   const Index pixels = plane_pixels(correlation.geometry);
   const Index depth = correlation.geometry.input_channels;
   // Adding up the lanes costs as much as 16 steps of the sum save.
-  const bool suits = plane_tile_kernels(machine.isa).multiply_rim && pixels > lanes && pixels % lanes <= lanes / rim_steps &&
-                     depth > 16 && depth % rim_steps == 0 && correlation.filter.input_stride == 1;
+  const bool suits = plane_tile_kernels(machine.isa).multiply_rim && pixels > lanes &&
+                     pixels % lanes <= lanes / rim_steps && depth > 16 && depth % rim_steps == 0 &&
+                     correlation.filter.input_stride == 1;
   return suits && reads_in_place(correlation) ? pixels % lanes : 0;
 }
 
@@ -123,8 +126,9 @@ class PlanesConv final : public Plan {
         static_cast<double>(copies() * vectors_) * (static_cast<double>(row_tiles()) * tile_cycles + gathering);
     shared_ = machine_.threads() > 1 && worth_sharing(cycles);
     const Index threads = shared_ ? machine_.threads() : 1;
-    const Index tasks =
-        !shared_ ? 1 : threads * std::clamp<Index>(static_cast<Index>(cycles / least_task_cycles) / threads, 1, tasks_per_thread);
+    const Index tasks = !shared_ ? 1
+                                 : threads * std::clamp<Index>(static_cast<Index>(cycles / least_task_cycles) / threads,
+                                                               1, tasks_per_thread);
     // A block's weights stay in L2 while the panels pass by. Each block reads the panels again, which takes a third of
     // a tile's time or, if they are gathered, more; but no thread is left idle for that.
     const Index room = machine_.l2_bytes / Index{sizeof(float)} / 2 / (plane_tile_rows * (depth_ + 2 * panel_width()));
@@ -144,7 +148,8 @@ class PlanesConv final : public Plan {
     const Index image = copy / geometry_.groups;
     const Index group = copy % geometry_.groups;
     const Range panels = spread_part(panels_, column_parts_, rows_outside_ ? part % column_parts_ : part / row_blocks_);
-    const Range tiles = spread_part(row_tiles(), row_blocks_, rows_outside_ ? part / column_parts_ : part % row_blocks_);
+    const Range tiles =
+        spread_part(row_tiles(), row_blocks_, rows_outside_ ? part / column_parts_ : part % row_blocks_);
     const Range rows{tiles.begin * plane_tile_rows, std::min(tiles.end * plane_tile_rows, geometry_.output_channels)};
     const Index channel = group * geometry_.output_channels + rows.begin;
     const float* input =
@@ -239,13 +244,13 @@ bool transposing_wins(const Correlation& correlation, const Machine& machine) {
   const Index vectors = ceil_div(pixels - rim, lanes);
   const double steps = static_cast<double>(geometry.taps() * geometry.input_channels) + finish_steps;
   // A tile of one vector has too few sums to keep two multipliers busy.
-  const double planes =
-      (static_cast<double>(vectors) + (rim > 0 ? 0.3 : 0)) * (steps * static_cast<double>(geometry.output_channels) * (vectors == 1 ? 0.7 : 0.5) +
-                                      gathering_cycles(correlation, lanes));
+  const double planes = (static_cast<double>(vectors) + (rim > 0 ? 0.3 : 0)) *
+                        (steps * static_cast<double>(geometry.output_channels) * (vectors == 1 ? 0.7 : 0.5) +
+                         gathering_cycles(correlation, lanes));
   const Index inputs = std::min(geometry.product(&ConvAxis::input) / geometry.axes[0].input, pixels * geometry.taps());
-  const double transposing =
-      steps * static_cast<double>(pixels * ceil_div(geometry.output_channels, lanes)) / 2 +
-      transposed_float_cycles * static_cast<double>(inputs * geometry.input_channels + pixels * geometry.output_channels);
+  const double transposing = steps * static_cast<double>(pixels * ceil_div(geometry.output_channels, lanes)) / 2 +
+                             transposed_float_cycles * static_cast<double>(inputs * geometry.input_channels +
+                                                                           pixels * geometry.output_channels);
   return transposing < planes;
 }
 
