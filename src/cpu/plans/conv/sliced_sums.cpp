@@ -9,12 +9,15 @@ namespace ranvier::detail::cpu {
 namespace {
 
 constexpr Index wanted_tasks = 64;
-/// A slice's sums are cleared, leave the cache and are read once more.
-constexpr double slice_cycles_per_float = 3 * fetch_cycles;
 constexpr double slice_cycles = 1000;
 /// The share of the time that slices may cost. A lone block pays more, since otherwise one core does it all.
 constexpr double slice_budget = 0.03;
 constexpr double lone_slice_budget = 0.5;
+
+/// A slice's sums leave the cache and are read once more. Clearing them is a pass that no arithmetic hides.
+double traffic_cycles(const SlicedSums::Work& work) {
+  return (work.clears ? 3 : 1.5) * fetch_cycles * static_cast<double>(work.block_floats);
+}
 
 }  // namespace
 
@@ -24,17 +27,21 @@ const char* SlicedSums::obstacle(const Problem& problem) {
                                                          : nullptr;
 }
 
-SlicedSums::SlicedSums(const Machine& machine, ScratchLayout& scratch, const Work& work)
-    : machine_(&machine), work_(work) {
-  work_.block_floats = round_up(work.block_floats, line_floats);
-  const double each = slice_cycles + slice_cycles_per_float * static_cast<double>(work.block_floats);
-  while (work.blocks * slices_ < wanted_tasks && 2 * slices_ <= work.boxes) {
-    const bool uneven = slices_ == 1 && work.blocks % 2 == 1 && work.blocks < 8;
-    if (2 * static_cast<double>(slices_) * each > (uneven ? lone_slice_budget : slice_budget) * work.block_cycles)
-      break;
-    slices_ *= 2;
+Index SlicedSums::slices_for(const Work& work, bool divisible) {
+  const double each = slice_cycles + traffic_cycles(work);
+  Index slices = 1;
+  while (work.blocks * slices < wanted_tasks && 2 * slices <= work.boxes) {
+    const bool uneven = !divisible && slices == 1 && work.blocks % 2 == 1 && work.blocks < 8;
+    if (2 * static_cast<double>(slices) * each > (uneven ? lone_slice_budget : slice_budget) * work.block_cycles) break;
+    slices *= 2;
   }
-  shared_ = worth_sharing(static_cast<double>(work.blocks) * (work.block_cycles + each - slice_cycles));
+  return slices;
+}
+
+SlicedSums::SlicedSums(const Machine& machine, ScratchLayout& scratch, const Work& work)
+    : machine_(&machine), work_(work), slices_(work.slices > 0 ? work.slices : slices_for(work)) {
+  work_.block_floats = round_up(work.block_floats, line_floats);
+  shared_ = worth_sharing(static_cast<double>(work.blocks) * (work.block_cycles + traffic_cycles(work)));
   sums_ = slices_ == 1 ? scratch.add(work_.block_floats, workers())
                        : scratch.add(checked_multiply(work.blocks * slices_, work_.block_floats));
 }
@@ -43,7 +50,7 @@ void SlicedSums::run(const Arguments& arguments, Add add, Write write) const {
   run_tasks(*machine_, slices_ * work_.blocks, shared_, [&](Index task, int worker) {
     const Index block = task % work_.blocks;
     float* sums = slices_ == 1 ? sums_.in(arguments, worker) : sums_.in(arguments) + task * work_.block_floats;
-    std::fill_n(sums, work_.block_floats, 0.0F);
+    if (work_.clears) std::fill_n(sums, work_.block_floats, 0.0F);
     add(block, even_part(work_.boxes, slices_, task / work_.blocks), sums, worker);
     if (slices_ == 1) write(block, sums, worker);
   });

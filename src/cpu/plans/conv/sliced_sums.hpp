@@ -17,17 +17,24 @@ class SlicedSums {
     Index boxes;
     /// For one block over all boxes.
     double block_cycles;
+    /// If not 0, what `slices_for` gave before the blocks were cut further.
+    Index slices = 0;
+    /// Whether `add` needs its sums to start as zeros.
+    bool clears = true;
   };
 
   SlicedSums() = default;
   SlicedSums(const Machine& machine, ScratchLayout& scratch, const Work& work);
+
+  /// Into how many slices the boxes are cut. Blocks that are `divisible` can be cut into more tasks instead.
+  static Index slices_for(const Work& work, bool divisible = false);
 
   /// Why a plan built on this cannot take the problem, or null.
   static const char* obstacle(const Problem& problem);
 
   int workers() const { return shared_ ? machine_->threads() : 1; }
 
-  /// `add` adds some boxes to a block's sums, which start as zeros, and `write` takes the finished sums to the output.
+  /// `add` adds some boxes to a block's sums, and `write` takes the finished sums to the output.
   using Add = FunctionRef<void(Index block, Range boxes, float* sums, int worker)>;
   using Write = FunctionRef<void(Index block, const float* sums, int worker)>;
   void run(const Arguments& arguments, Add add, Write write) const;

@@ -1,222 +1,315 @@
-// The weight gradient of any convolution, on the contraction kernel.
+// The weight gradient of any convolution, as a sum over pixels of outer products. A matmul with a transposed left
+// operand or a long sum is the pointwise case.
 //
-// The rows of the product are taps and input channels, its columns output channels, and the sum runs over pixels: one
-// segment for each row of a box of outputs. A task keeps a block of the gradient in L2 while boxes pass through L1.
+// One operand gives the rows of the kernel's tiles and the other their vectors, whichever wastes less of the lanes and
+// suits the weight's layout. A task takes a block of the gradient through boxes of pixels, and fetches each box while
+// it works on the one before.
+#include <cmath>
+
 #include "cpu/plans/contraction.hpp"
 #include "cpu/plans/conv/correlation.hpp"
 #include "cpu/plans/conv/sliced_sums.hpp"
-#include "cpu/plans/conv/window.hpp"
+#include "cpu/plans/conv/weight_operand.hpp"
+#include "cpu/plans/matmul_layout.hpp"
+#include "cpu/plans/packed_weights.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
 
-/// A panel of this many pixels, and the lines of input under it, fit in L1 together.
-constexpr Index most_box_pixels = 128;
+constexpr Index most_stretches = 2048;
+/// Cycles to find a box's data, and to stage one float of it.
+constexpr double box_cycles = 400;
+constexpr double stage_cycles = 0.3;
+/// Cycles for each float of a block that goes to the weight: along the vectors, across them, or tap by tap.
+constexpr double copy_cycles = 0.15;
+constexpr double transpose_cycles = 0.6;
+constexpr double scatter_cycles = 1.5;
+
+/// The output's gradient is read pixel by pixel.
+ConvGeometry pixels_of(const ConvGeometry& geometry) {
+  ConvGeometry pixels{.groups = geometry.groups, .input_channels = geometry.output_channels};
+  for (int axis = 0; axis < pixel_axes; ++axis)
+    pixels.axes[axis].input = pixels.axes[axis].output = geometry.axes[axis].output;
+  return pixels;
+}
 
 class WeightDirect final : public Plan {
  public:
-  WeightDirect(const Problem& problem, const Machine& machine, const ConvGeometry& geometry)
+  WeightDirect(const Machine& machine, const ConvGeometry& geometry, const TensorSpec& grad_output,
+               const TensorSpec& input, const TensorSpec& weight, const char* name)
       : machine_(machine),
-        geometry_(geometry),
-        grad_output_(problem.inputs[0]),
-        input_(problem.inputs[1]),
-        filter_(problem.outputs[0], geometry),
-        contraction_(machine, geometry.output_channels),
-        boxes_(sizes_of(geometry, &ConvAxis::output), most_box_pixels),
-        blocks_(choose_blocks()),
-        window_(geometry, input_, boxes_.largest(), spread_pitch(blocks_.channels), stages_input()),
-        pitch_(spread_pitch(blocks_.panels * contraction_.panel_width())),
-        taps_inside_(geometry.taps() > 1 &&
-                     std::abs(filter_.input_stride) > std::abs(filter_.tap_strides[width_axis])) {
-    const Index pixels = geometry.product(&ConvAxis::output);
-    const double cycles =
-        static_cast<double>(pixels * geometry.taps() * blocks_.channels * blocks_.panels * contraction_.panel_width()) /
-        static_cast<double>(2 * contraction_.lanes());
-    sums_ = SlicedSums(machine, scratch_,
-                       {block_count(), geometry.taps() * blocks_.channels * pitch_, boxes_.count(), cycles});
-    const int workers = sums_.workers();
-    window_buffer_ = scratch_.add(window_.buffer_floats(), workers);
-    panel_buffer_ = scratch_.add(most_box_pixels * contraction_.panel_width(), workers);
-    tables_ = scratch_.add<Index>(2 * geometry.taps() * blocks_.channels, workers);
+        name_(name),
+        products_(machine),
+        dy_(0, grad_output, pixels_of(geometry)),
+        x_(1, input, geometry),
+        filter_(weight, geometry),
+        taps_(geometry.taps()),
+        pixels_(geometry.product(&ConvAxis::output)),
+        x_gives_vectors_(whole_cycles(true) <= whole_cycles(false)) {
+    choose_boxes();
+    choose_blocks();
+
+    const auto [inputs, outputs] = largest_block();
+    const PerAxis kernel = sizes_of(geometry, &ConvAxis::kernel);
+    Index block_floats = 0;
+    if (x_gives_vectors_) {
+      block_ = {dense_strides(kernel, inputs), 1, spread_pitch(taps_ * inputs)};
+      block_floats = outputs * block_.output;
+    } else {
+      // Rows lie in the weight's own order, so that they transpose as one matrix.
+      const Index pitch = spread_pitch(outputs);
+      block_ = taps_inside() && !x_.joins_taps() ? Places{dense_strides(kernel, pitch), taps_ * pitch, 1}
+                                                 : Places{dense_strides(kernel, inputs * pitch), pitch, 1};
+      block_floats = taps_ * inputs * pitch;
+    }
+    if (slices_ > 1) sums_ = SlicedSums(machine, scratch_, work(block_floats));
+    const int workers = slices_ > 1 ? sums_.workers() : shared_ ? machine.threads() : 1;
+    if (slices_ == 1 && (!finishes() || boxes_.count() > 1)) block_buffer_ = scratch_.add(block_floats, workers);
+    x_.reserve(scratch_, workers, boxes_.largest(), inputs);
+    dy_.reserve(scratch_, workers, boxes_.largest(), outputs);
+    panel_ = scratch_.add(box_pixels() * products_.most_panel_width(), workers);
+    const Index packed_floats = packed_row_floats({inputs, outputs});
+    packs_rows_ = packed_floats > 0 && packed_floats <= l2_floats() / 4;
+    if (packs_rows_) packed_rows_ = scratch_.add(packed_floats, workers);
+    tables_ = scratch_.add<Index>(3 * taps_, workers);
+    prefetches_ = element_count(input.shape) + element_count(grad_output.shape) > l2_floats() / 2;
+    if (prefetches_) stretches_ = scratch_.add<PrefetchCursor::Stretch>(most_stretches, workers);
   }
 
   void run(const Arguments& arguments) const override {
-    sums_.run(
-        arguments,
-        [&](Index block, Range boxes, float* sums, int worker) {
-          sum_slice(arguments, block_at(block), boxes, sums, worker);
-        },
-        [&](Index block, const float* sums, int /*worker*/) { write(arguments, block_at(block), sums); });
+    if (slices_ > 1) {
+      return sums_.run(
+          arguments,
+          [&](Index block, Range boxes, float* sums, int worker) { sum(arguments, block, boxes, sums, false, worker); },
+          [&](Index block, const float* sums, int /*worker*/) { write(arguments, block_at(block), sums); });
+    }
+    run_tasks(machine_, block_count(), shared_, [&](Index block, int worker) {
+      float* const sums = block_buffer_.in(arguments, worker);
+      if (pixels_ > 0) {
+        sum(arguments, block, {0, boxes_.count()}, sums, finishes(), worker);
+      } else {
+        std::fill_n(sums, block_buffer_.worker_stride / Index{sizeof(float)}, 0.0F);
+      }
+      if (!finishes()) write(arguments, block_at(block), sums);
+    });
   }
-  std::string kernel() const override { return "direct"; }
+  std::string kernel() const override { return name_; }
   Index scratch_bytes() const override { return scratch_.bytes(); }
 
  private:
-  struct Blocks {
-    Index channels;
-    Index channel_parts;
-    Index panels;
-    Index panel_parts;
-  };
   struct Block {
     Index group;
-    Range channels;
-    Range panels;
+    Range inputs;
+    Range outputs;
+  };
+  struct Channels {
+    Index inputs;
+    Index outputs;
+  };
+  /// The strides of some sums.
+  struct Places {
+    PerAxis taps;
+    Index input;
+    Index output;
   };
 
-  /// Blocks take nearly half of L2. A block stages the input once for all its columns and packs the output's gradient
-  /// once for all its rows, so the side along which less is copied per product is the one to cut.
-  Blocks choose_blocks() const {
-    const Index room = machine_.l2_bytes / Index{sizeof(float)} * 9 / 20;
-    const Index width = contraction_.panel_width();
-    Blocks blocks{geometry_.input_channels, 1, contraction_.panel_count(), 1};
-    while (geometry_.taps() * blocks.channels * blocks.panels * width > room &&
-           (blocks.channels > 1 || blocks.panels > 1)) {
-      if (blocks.panels == 1 || (blocks.channels > blocks.panels * width / 2 && blocks.channels > line_floats)) {
-        const Index half = ceil_div(blocks.channels, 2);
-        blocks.channels = half > line_floats ? round_up(half, line_floats) : half;
-      } else {
-        blocks.panels = ceil_div(blocks.panels, 2);
-      }
+  Index l2_floats() const { return machine_.l2_bytes / Index{sizeof(float)}; }
+  Index box_pixels() const { return volume(boxes_.largest()); }
+  Channels all_channels() const { return {x_.channels(), dy_.channels()}; }
+  Channels largest_block() const {
+    return {x_.channels_in(ceil_div(x_.units(), x_parts_)), dy_.channels_in(ceil_div(dy_.units(), dy_parts_))};
+  }
+  Places weight_places() const { return {filter_.tap_strides, filter_.input_stride, filter_.output_stride}; }
+  bool taps_inside() const {
+    return taps_ > 1 && std::abs(filter_.input_stride) > std::abs(filter_.tap_strides[width_axis]);
+  }
+  /// Whether the kernel can store to the weight itself.
+  bool fits_weight(bool x_gives_vectors) const {
+    return (x_gives_vectors ? filter_.input_stride : filter_.output_stride) == 1 &&
+           (!x_.joins_taps() || filter_.tap_strides[width_axis] == x_.channels() * filter_.input_stride);
+  }
+  bool finishes() const { return pixels_ > 0 && fits_weight(x_gives_vectors_); }
+  Index row_step(Channels block) const {
+    return x_gives_vectors_ ? dy_.pixel_step(block.outputs) : x_.pixel_step(block.inputs);
+  }
+  Runs columns_of(Channels block) const { return x_gives_vectors_ ? x_.runs(block.inputs) : dy_.runs(block.outputs); }
+  Index packed_row_floats(Channels block) const {
+    if (!products_.packs_rows(row_step(block), columns_of(block))) return 0;
+    return box_pixels() * (x_gives_vectors_ ? block.outputs : taps_ * block.inputs);
+  }
+
+  double pixel_cycles(bool x_gives_vectors, Channels block) const {
+    return x_gives_vectors ? products_.cycles(dy_.runs(block.outputs), x_.runs(block.inputs))
+                           : products_.cycles(x_.runs(block.inputs), dy_.runs(block.outputs));
+  }
+  double write_cycles(bool x_gives_vectors, Channels block) const {
+    const double each = fits_weight(x_gives_vectors) ? copy_cycles
+                        : x_gives_vectors            ? scatter_cycles
+                                                     : transpose_cycles;
+    return each * static_cast<double>(taps_ * block.inputs * block.outputs);
+  }
+  double whole_cycles(bool x_gives_vectors) const {
+    return static_cast<double>(pixels_) * pixel_cycles(x_gives_vectors, all_channels()) +
+           write_cycles(x_gives_vectors, all_channels());
+  }
+  /// The floats of each operand that a block reads for one box.
+  Channels box_floats(Channels block) const { return {window_pixels_ * block.inputs, box_pixels() * block.outputs}; }
+  double block_cycles(Channels block) const {
+    const auto [x_floats, dy_floats] = box_floats(block);
+    const auto boxes = static_cast<double>(boxes_.count());
+    const double arithmetic = static_cast<double>(pixels_) * pixel_cycles(x_gives_vectors_, block);
+    const double fetching = fetch_cycles * boxes * static_cast<double>(x_floats + dy_floats);
+    const Index staged = (x_.staged() ? x_floats : 0) + (dy_.staged() ? dy_floats : 0);
+    // The lesser is partly hidden under the greater.
+    return std::max(arithmetic, fetching) + std::min(arithmetic, fetching) / 2 +
+           boxes * (box_cycles + stage_cycles * static_cast<double>(staged)) + write_cycles(x_gives_vectors_, block);
+  }
+
+  SlicedSums::Work work(Index block_floats) const {
+    return {.blocks = block_count(),
+            .block_floats = block_floats,
+            .boxes = boxes_.count(),
+            .block_cycles = block_cycles(largest_block()),
+            .slices = slices_,
+            .clears = false};
+  }
+
+  /// A box is as deep as the kernel likes, as long as it leaves most of L2 to a square block or to the whole gradient.
+  void choose_boxes() {
+    const Index beside_square = static_cast<Index>(std::sqrt(static_cast<double>(l2_floats()))) / 4;
+    const Index beside_whole = l2_floats() / 6 / (x_.channels() + dy_.channels());
+    const Index most = std::min(products_.best_pixels(row_step(all_channels()), columns_of(all_channels())),
+                                std::max(beside_square, beside_whole));
+    const PerAxis sizes = sizes_of(x_.geometry(), &ConvAxis::output);
+    const Index channels = std::min(x_.channels(), WeightOperand::few_channels);
+    boxes_ = BoxGrid(sizes, most_pixels_that_fit(sizes, most, [&](const PerAxis& box) {
+                       return Window::pixels(x_.geometry(), box) * channels <= l2_floats() / 4;
+                     }));
+    window_pixels_ = pixels_ > 0 ? Window::pixels(x_.geometry(), boxes_.largest()) : 0;
+  }
+
+  /// A block's sums, its box and the part of the next that has arrived fit in L2. More tasks come from slices of a long
+  /// sum, and from smaller blocks of a short one, whose operands are cheaper to read again than its results.
+  void choose_blocks() {
+    const auto fewer_units = [](Index units, Index parts) { return ceil_div(units, ceil_div(units, parts) - 1); };
+    Channels block = largest_block();
+    for (; x_parts_ < x_.units() || dy_parts_ < dy_.units(); block = largest_block()) {
+      const auto [x_floats, dy_floats] = box_floats(block);
+      const Index floats =
+          taps_ * block.inputs * block.outputs + packed_row_floats(block) + 3 * (x_floats + dy_floats) / 2;
+      if (floats <= l2_floats() * 7 / 8) break;
+      // Rows cost twice as much to read again as vectors, since the first panel is slow to find them.
+      const bool x_costs_more = x_gives_vectors_ ? x_floats > 2 * dy_floats : 2 * x_floats > dy_floats;
+      const bool cuts_x = dy_parts_ == dy_.units() || (x_parts_ < x_.units() && x_costs_more);
+      Index& parts = cuts_x ? x_parts_ : dy_parts_;
+      const Index units = (cuts_x ? x_ : dy_).units();
+      parts = floats > 2 * l2_floats() ? std::min(2 * parts, units) : fewer_units(units, parts);
     }
-    blocks.channel_parts = ceil_div(geometry_.input_channels, blocks.channels);
-    blocks.panel_parts = ceil_div(contraction_.panel_count(), blocks.panels);
-    return blocks;
+
+    const Index groups = x_.geometry().groups;
+    slices_ =
+        SlicedSums::slices_for(work(taps_ * block.inputs * block.outputs), groups * x_.units() * dy_.units() >= 8);
+
+    const auto cut_x = [&](Index most) {
+      const Index parts = ceil_div(x_.units(), most);
+      return RowCut{parts, ceil_div(x_.units(), parts)};
+    };
+    const auto task_cycles = [&](Index x_units, Index dy_units) {
+      return block_cycles({x_.channels_in(x_units), dy_.channels_in(dy_units)}) / static_cast<double>(slices_);
+    };
+    const Grid grid = choose_grid({groups * slices_, x_.units(), ceil_div(x_.units(), x_parts_), dy_.units(),
+                                   ceil_div(dy_.units(), dy_parts_), cut_x, task_cycles},
+                                  machine_.threads());
+    x_parts_ = cut_x(grid.most_rows).blocks;
+    dy_parts_ = grid.column_parts;
+    shared_ = grid.shared;
   }
 
-  /// Each step of the sum is another pixel, so pixels a multiple of 512 bytes apart would crowd into a few sets of L1.
-  bool stages_input() const {
-    return Window::needs_staging(geometry_, input_) ||
-           input_.strides[width_axis] * geometry_.axes[width_axis].stride % 128 == 0;
-  }
-
-  /// The memory of a box of `image`, if the channels that are read are most of it.
-  static Upcoming memory_of(const float* data, const Image& image, const Box& box, Index channels) {
-    if (image.channel_stride != 1 || std::ranges::any_of(box, &Range::empty)) return {};
-    Index floats = image.strides[width_axis];
-    for (int axis = 0; axis < pixel_axes; ++axis) floats += (box[axis].size() - 1) * image.strides[axis];
-    return floats < 2 * volume(sizes_of(box)) * channels ? Upcoming{data + image.offset(box, 0), floats} : Upcoming{};
-  }
-
-  Index block_count() const { return geometry_.groups * blocks_.channel_parts * blocks_.panel_parts; }
+  Index block_count() const { return x_.geometry().groups * x_parts_ * dy_parts_; }
   Block block_at(Index index) const {
-    const Index row = index / blocks_.panel_parts;
-    return {row / blocks_.channel_parts,
-            block_of(geometry_.input_channels, blocks_.channels, row % blocks_.channel_parts),
-            even_part(contraction_.panel_count(), blocks_.panel_parts, index % blocks_.panel_parts)};
+    const Index row = index / x_parts_;
+    return {row / dy_parts_, x_.part(x_parts_, index % x_parts_), dy_.part(dy_parts_, row % dy_parts_)};
   }
 
-  /// The distance between the rows of a block's sums, which lie in the order of the weight's own, for taps and
-  /// channels.
-  Index tap_pitch(const Block& block) const { return taps_inside_ ? pitch_ : block.channels.size() * pitch_; }
-  Index channel_pitch() const { return taps_inside_ ? geometry_.taps() * pitch_ : pitch_; }
-
-  void sum_slice(const Arguments& arguments, const Block& block, Range boxes, float* sums, int worker) const {
-    const Index rows = geometry_.taps() * block.channels.size();
-    Index* const a_rows = tables_.in(arguments, worker);
-    Index* const c_rows = a_rows + rows;
-    list_pixels(sizes_of(geometry_, &ConvAxis::kernel), window_.tap_steps(), c_rows);
-    for (Index row = 0; row < rows; ++row)
-      a_rows[row] = c_rows[row / block.channels.size()] + row % block.channels.size();
-    for (Index tap = 0, row = 0; tap < geometry_.taps(); ++tap) {
-      for (Index channel = 0; channel < block.channels.size(); ++channel)
-        c_rows[row++] = tap * tap_pitch(block) + channel * channel_pitch();
-    }
-
+  /// Leaves a block's sums over some boxes in `buffer`, or else in the weight.
+  void sum(const Arguments& arguments, Index number, Range boxes, float* buffer, bool to_weight, int worker) const {
+    const Block block = block_at(number);
+    Index* const tables = tables_.in(arguments, worker);
+    x_.list_runs(tables);
+    const auto sums_at = [&](float* data, const Places& places, Index* offsets) {
+      list_pixels(x_.run_taps(), places.taps, offsets);
+      return x_gives_vectors_ ? ProductSums{data, one_segment.data(), offsets, places.output}
+                              : ProductSums{data, offsets, one_segment.data(), places.input};
+    };
+    const ProductSums partial = sums_at(buffer, block_, tables + taps_);
+    const ProductSums whole =
+        to_weight ? sums_at(weights_of(arguments, block), weight_places(), tables + 2 * taps_) : partial;
+    const PackingRoom room{packs_rows_ ? packed_rows_.in(arguments, worker) : nullptr, panel_.in(arguments, worker)};
     const TransposeKernels& copies = transpose_kernels(machine_.isa);
-    const Index first_input = block.group * geometry_.input_channels;
-    float* const panel_buffer = panel_buffer_.in(arguments, worker);
-    for (Index index = boxes.begin; index < boxes.end; ++index) {
-      const Box box = boxes_.box(index);
-      const PerAxis sizes = sizes_of(box);
-      if (volume(sizes) == 0) continue;
-      const PerAxis& steps = window_.output_steps();
-      PerAxis lines = sizes;
-      Index depth = std::exchange(lines[width_axis], 1);
-      for (int axis = width_axis - 1; axis >= 0 && (lines[axis] == 1 || steps[axis] == depth * steps[width_axis]);
-           --axis) {
-        depth *= std::exchange(lines[axis], 1);
-      }
-      std::array<Index, most_box_pixels> segments;
-      list_pixels(lines, steps, segments.data());
-      const float* input =
-          window_.read(arguments.input(1), box, {first_input + block.channels.begin, first_input + block.channels.end},
-                       window_buffer_.in(arguments, worker), copies);
 
-      // The next box arrives meanwhile: its input under the first half of the rows, and its gradient under the second.
-      std::array<Upcoming, 2> next{};
-      if (index + 1 < boxes.end) {
-        Box pixels = boxes_.box(index + 1);
-        next[1] = memory_of(arguments.input(0), grad_output_, pixels, contraction_.columns_of(block.panels).size());
-        for (int axis = 0; axis < pixel_axes; ++axis)
-          pixels[axis] = inputs_reached(geometry_.axes[axis], pixels[axis], Border::zeros);
-        next[0] = memory_of(arguments.input(1), input_, pixels, block.channels.size());
-      }
-      const Index half = std::min(round_up(rows / 2, contraction_.tile_rows()), rows);
-      for (Index panel = block.panels.begin; panel < block.panels.end; ++panel) {
-        const float* b = read_panel(arguments, box, block.group, panel, panel_buffer);
-        float* c = sums + (panel - block.panels.begin) * contraction_.panel_width();
-        for (std::size_t part = 0; part < next.size(); ++part) {
-          const Range some = part == 0 ? Range{0, half} : Range{half, rows};
-          if (some.empty()) continue;
-          const Range share = even_part(next[part].floats, block.panels.size(), panel - block.panels.begin);
-          contraction_.multiply({.a = input,
-                                 .a_rows = a_rows + some.begin,
-                                 .rows = some.size(),
-                                 .a_step = steps[width_axis],
-                                 .segments = std::span(segments).first(static_cast<std::size_t>(volume(lines))),
-                                 .depth = depth,
-                                 .b = b,
-                                 .panels = {panel, panel + 1},
-                                 .upcoming = {next[part].data + share.begin, share.size()},
-                                 .c = c,
-                                 .c_rows = c_rows + some.begin,
-                                 .finish = {.addend = c}});
+    Box next_box = boxes_.box(boxes.begin);
+    for (Index index = boxes.begin; index < boxes.end; ++index) {
+      const Box box = next_box;
+      const Factor x = x_.read(arguments, box, block.group, block.inputs, tables, copies, worker);
+      const Factor dy = dy_.read(arguments, box, block.group, block.outputs, one_segment.data(), copies, worker);
+
+      PrefetchList upcoming({stretches_.in(arguments, worker), prefetches_ ? std::size_t{most_stretches} : 0});
+      // After the last box comes the first of the next task, which this thread is likely to take.
+      const bool more = index + 1 < boxes.end;
+      const Index next_number = more ? number : number + 1 < block_count() ? number + 1 : 0;
+      const Index next_index = more || next_number == 0 ? index + 1 : boxes.begin;
+      if (more || (prefetches_ && next_index < boxes_.count())) {
+        next_box = boxes_.box(next_index);
+        if (prefetches_) {
+          const Block next = more ? block : block_at(next_number);
+          x_.prefetch(arguments, next_box, next.group, next.inputs, upcoming);
+          dy_.prefetch(arguments, next_box, next.group, next.outputs, upcoming);
         }
       }
+      products_.multiply(x_gives_vectors_ ? dy : x, x_gives_vectors_ ? x : dy, sizes_of(box),
+                         index > boxes.begin ? partial : ProductSums{}, more ? partial : whole, upcoming, room);
     }
   }
 
-  /// One panel of a box of the output's gradient, in place if that is how it lies.
-  const float* read_panel(const Arguments& arguments, const Box& box, Index group, Index panel, float* buffer) const {
-    const PerAxis sizes = sizes_of(box);
-    const Range columns = contraction_.columns_of({panel, panel + 1});
-    const PerAxis strides = dense_strides(sizes, contraction_.width_of(panel));
-    const float* from =
-        arguments.input(0) + grad_output_.offset(box, group * geometry_.output_channels + columns.begin);
-    bool in_place = grad_output_.channel_stride == 1 && columns.size() == strides[width_axis];
-    for (int axis = 0; axis < pixel_axes; ++axis)
-      in_place = in_place && (sizes[axis] == 1 || grad_output_.strides[axis] == strides[axis]);
-    if (in_place) return from;
-    contraction_.clear_padding(volume(sizes), panel, buffer);
-    grad_output_.staged(sizes, columns.size(), strides).copy_in(from, buffer, transpose_kernels(machine_.isa));
-    return buffer;
+  float* weights_of(const Arguments& arguments, const Block& block) const {
+    return arguments.output() + filter_.offset(block.group, block.outputs.begin, block.inputs.begin);
   }
 
   void write(const Arguments& arguments, const Block& block, const float* sums) const {
-    const Range columns = contraction_.columns_of(block.panels);
-    filter_
-        .staged(sizes_of(geometry_, &ConvAxis::kernel), block.channels.size(), columns.size(), tap_pitch(block),
-                channel_pitch())
-        .copy_out(sums, arguments.output() + filter_.offset(block.group, columns.begin, block.channels.begin),
-                  transpose_kernels(machine_.isa));
+    // Axes merge only if they are added in the weight's own order.
+    StagedBox box;
+    box.add_axis(block.outputs.size(), filter_.output_stride, block_.output);
+    if (taps_inside()) box.add_axis(block.inputs.size(), filter_.input_stride, block_.input);
+    for (int axis = 1; axis < pixel_axes; ++axis)
+      box.add_axis(x_.geometry().axes[axis].kernel, filter_.tap_strides[axis], block_.taps[axis]);
+    if (!taps_inside()) box.add_axis(block.inputs.size(), filter_.input_stride, block_.input);
+    box.copy_out(sums, weights_of(arguments, block), transpose_kernels(machine_.isa));
   }
 
   const Machine& machine_;
-  ConvGeometry geometry_;
-  Image grad_output_;
-  Image input_;
+  const char* name_;
+  OuterProducts products_;
+  WeightOperand dy_;
+  WeightOperand x_;
   Filter filter_;
-  Contraction contraction_;
+  Index taps_;
+  Index pixels_;
+  bool x_gives_vectors_;
   BoxGrid boxes_;
-  Blocks blocks_;
-  Window window_;
-  Index pitch_;
-  bool taps_inside_;
+  Index window_pixels_ = 0;
+  Index x_parts_ = 1;
+  Index dy_parts_ = 1;
+  Index slices_ = 1;
+  bool shared_ = false;
+  bool prefetches_ = false;
+  bool packs_rows_ = false;
+  Places block_{};
   ScratchLayout scratch_;
-  ScratchLayout::Piece<float> window_buffer_;
-  ScratchLayout::Piece<float> panel_buffer_;
+  ScratchLayout::Piece<float> block_buffer_;
+  ScratchLayout::Piece<float> panel_;
+  ScratchLayout::Piece<float> packed_rows_;
   ScratchLayout::Piece<Index> tables_;
+  ScratchLayout::Piece<PrefetchCursor::Stretch> stretches_;
   SlicedSums sums_;
 };
 
@@ -224,8 +317,29 @@ class WeightDirect final : public Plan {
 
 Planned plan_conv_weight_direct(const Problem& problem, const Machine& machine) {
   if (const char* why = SlicedSums::obstacle(problem)) return why;
+  const Specs inputs = problem.inputs;
+  return std::make_unique<WeightDirect>(machine, join_rows(geometry_of(problem), Image(inputs[1]), Image(inputs[0])),
+                                        inputs[0], inputs[1], problem.outputs[0], "direct");
+}
+
+Planned plan_matmul_outer(const Problem& problem, const Machine& machine) {
+  if (!all_f32(problem)) return "it is for f32";
+  if (!problem.epilogue.empty() || problem.accumulate || problem.inputs[2].defined()) return "it fuses nothing";
+  if (PackedWeights::constant(problem)) return "a constant operand is better packed";
+  const MatmulLayout layout(problem);
+  if (element_count(layout.batch) != 1) return "it is for a single matrix";
+  if (layout.a.column_stride == 0 || layout.b.row_stride == 0) return "an operand repeats along the sum";
+  const bool long_sum = layout.k > 64 * std::max<Index>({layout.m, layout.n, 64});
+  if (!long_sum && (layout.a.row_stride != 1 || layout.b.column_stride != 1))
+    return "the left operand is not transposed, and the sum is too short to split";
+
+  ConvGeometry geometry{.input_channels = layout.n, .output_channels = layout.m};
+  geometry.axes[width_axis] = {layout.k, layout.k};
+  const auto spec = [](const Dims& shape, const Dims& strides) { return TensorSpec{DType::f32, shape, strides}; };
   return std::make_unique<WeightDirect>(
-      problem, machine, join_rows(geometry_of(problem), Image(problem.inputs[1]), Image(problem.inputs[0])));
+      machine, geometry, spec({1, layout.m, layout.k}, {0, layout.a.row_stride, layout.a.column_stride}),
+      spec({1, layout.n, layout.k}, {0, layout.b.column_stride, layout.b.row_stride}),
+      spec({layout.m, layout.n, 1}, {layout.c.row_stride, layout.c.column_stride, 0}), "outer products");
 }
 
 }  // namespace ranvier::detail::cpu

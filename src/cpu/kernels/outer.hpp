@@ -1,0 +1,85 @@
+// The kernel for sums of outer products, C = Aᵀ·B, which is what a weight gradient is.
+//
+// Each step of the sum is a pixel, and both operands are read along its channels. So a tile's rows are adjacent floats,
+// one pointer serves them all, and a narrow tile can be as tall as the registers allow.
+#pragma once
+
+#include <array>
+
+#include "base/math.hpp"
+#include "cpu/runtime/isa.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// A place in a list of stretches of memory that are being drawn into L2. They need not be readable.
+struct PrefetchCursor {
+  struct Stretch {
+    const char* begin;
+    /// The last byte.
+    const char* end;
+  };
+  /// What is left of the current stretch.
+  Stretch rest{};
+  /// The stretches that follow it.
+  const Stretch* next = nullptr;
+  const Stretch* last = nullptr;
+  /// The bytes that each step of a sum moves on, at most a line.
+  Index step = 0;
+};
+
+/// Step k of segment s of a sum reads the floats from `data[segments[s] + k·step]` on.
+struct OuterOperand {
+  const float* data;
+  const Index* segments;
+  Index step;
+};
+
+/// c[r·c_pitch + j] = addend[r·addend_pitch + j] + Σ a[r] · b[j] over all steps, for j below `columns`. B is read in
+/// whole vectors, and what the spare lanes hold does not matter.
+struct OuterRun {
+  OuterOperand a;
+  /// From one tile's rows of A to the next's.
+  Index a_tile_step;
+  OuterOperand b;
+  Index segment_count;
+  Index depth;
+  float* c;
+  Index c_pitch;
+  /// Null for none. It may be C itself.
+  const float* addend;
+  Index addend_pitch;
+  Index columns;
+  PrefetchCursor prefetch;
+  /// Where packing puts what each step reads, one step after another and, for A, one tile after another.
+  float* packed_a;
+  float* packed_b;
+};
+
+constexpr int most_outer_rows = 16;
+constexpr int most_outer_vectors = 5;
+
+struct OuterKernels {
+  /// The kernels for tiles of some number of vectors.
+  struct Width {
+    int most_rows;
+    /// Computes `tiles` tiles, and moves the run's rows and its prefetch past them.
+    using Multiply = void (*)(OuterRun& run, Index tiles);
+    /// By the number of rows less one.
+    std::array<Multiply, most_outer_rows> multiply;
+    /// The tallest tile, by whether it packs A on the way and whether it packs B.
+    std::array<std::array<Multiply, 2>, 2> tallest;
+    /// Only packs B, and reads no more than its columns.
+    void (*pack)(const OuterRun& run);
+  };
+
+  int lanes;
+  /// The width of the tile with the best ratio of arithmetic to loads, and of the widest that there is.
+  int best_vectors;
+  int most_vectors;
+  /// By the number of vectors less one.
+  std::array<Width, most_outer_vectors> widths;
+};
+
+const OuterKernels& outer_kernels(Isa isa);
+
+}  // namespace ranvier::detail::cpu

@@ -1,0 +1,107 @@
+// The loops around the kernel for outer products: panels of one operand, each of which stays in L1 while tiles of the
+// other's rows pass by.
+#pragma once
+
+#include <span>
+
+#include "cpu/kernels/outer.hpp"
+#include "cpu/plans/conv/image.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// The most pixels in one product, so that its tables fit on the stack.
+constexpr Index most_outer_pixels = 512;
+
+/// What an operand holds for each pixel: some runs of adjacent floats, such as the channels under each tap.
+struct Runs {
+  Index count;
+  Index length;
+};
+
+/// An operand over a box of pixels.
+struct Factor {
+  const float* data;
+  /// Between neighbouring pixels.
+  PerAxis steps;
+  Runs runs;
+  /// Where each run starts.
+  const Index* offsets;
+  /// Where everything from `data` on may be read, the end of that; else null.
+  const float* readable_end;
+};
+
+/// Where the sums of a product lie. Those of a run of columns are adjacent.
+struct ProductSums {
+  float* data;
+  /// Where each run of rows and of columns starts.
+  const Index* row_offsets;
+  const Index* column_offsets;
+  Index pitch;
+
+  float* at(Index row_run, Index column_run, Index column) const {
+    return data ? data + row_offsets[row_run] + column_offsets[column_run] + column : nullptr;
+  }
+};
+
+/// Room for the operands of a product in the order in which they are read.
+struct PackingRoom {
+  /// For all the rows at every pixel, or null to read them in place.
+  float* rows;
+  /// For the widest panel at every pixel.
+  float* panel;
+};
+
+/// Memory to be drawn into L2 under the arithmetic. What does not fit in the list is left out.
+class PrefetchList {
+ public:
+  explicit PrefetchList(std::span<PrefetchCursor::Stretch> room) : room_(room) {}
+
+  /// Some channels of so many pixels, the first of which is at `data`.
+  void add(const float* data, const PerAxis& sizes, const PerAxis& strides, Index channels, Index channel_stride);
+  /// A cursor that reaches the end within so many steps, if it can.
+  PrefetchCursor spread_over(Index steps) const;
+
+ private:
+  std::span<PrefetchCursor::Stretch> room_;
+  Index count_ = 0;
+  Index lines_ = 0;
+};
+
+class OuterProducts {
+ public:
+  explicit OuterProducts(const Machine& machine)
+      : kernels_(&outer_kernels(machine.isa)), l1_floats_(machine.l1_bytes / Index{sizeof(float)}) {}
+
+  Index most_panel_width() const { return kernels_->most_vectors * lanes(); }
+  /// About how many cycles each pixel takes.
+  double cycles(Runs rows, Runs columns) const;
+
+  /// Whether rows that are `row_step` floats from one pixel to the next are worth packing, for columns of this shape.
+  bool packs_rows(Index row_step, Runs columns) const;
+  /// The most pixels that a product should have, for the sake of L1.
+  Index best_pixels(Index row_step, Runs columns) const;
+
+  /// Sums the products of each float of `rows` with each of `columns` over a box that has pixels, and adds `addend`
+  /// unless its data is null.
+  void multiply(const Factor& rows, const Factor& columns, const PerAxis& box, const ProductSums& addend,
+                const ProductSums& result, const PrefetchList& upcoming, PackingRoom room) const;
+
+ private:
+  /// So many things in parts that differ by at most one: the first `larger` have `size` + 1.
+  struct Cut {
+    Index parts;
+    Index size;
+    Index larger;
+    Cut(Index things, Index count) : parts(count), size(things / count), larger(things % count) {}
+  };
+  Index lanes() const { return kernels_->lanes; }
+  Cut panels_of(Index length) const;
+  const OuterKernels::Width& width(Index vectors) const {
+    return kernels_->widths[static_cast<std::size_t>(vectors - 1)];
+  }
+
+  const OuterKernels* kernels_;
+  Index l1_floats_;
+};
+
+}  // namespace ranvier::detail::cpu
