@@ -49,8 +49,8 @@ class Finisher {
         addend_(block.finish.addend),
         floor_(splat(block.finish.relu ? 0 : -std::numeric_limits<float>::infinity())) {}
   template <class Part>
-  HWY_INLINE void store(Vector sum, const Part& span, Index offset) const {
-    if (HWY_UNLIKELY(addend_ != nullptr)) sum = hn::Add(sum, span.load(addend_ + offset));
+  HWY_INLINE void store(Vector sum, const Part& span, Index offset, bool may_add = true) const {
+    if (may_add && HWY_UNLIKELY(addend_ != nullptr)) sum = hn::Add(sum, span.load(addend_ + offset));
     span.store(hn::Max(floor_, sum), target_ + offset);  // A NaN in the second operand is kept.
   }
 
@@ -79,6 +79,10 @@ HWY_FLATTEN void forward(const PlaneBlock& given) {
   const PlaneBlock block = given;  // A copy, which no store can be thought to change.
   const Finisher finisher(block);
   Lookahead<Stride * Stride, 1> lookahead(block);
+  const Index steps = block.rows + depth - 1;
+  // The steps whose lines and row all exist, if there is no addend to test for.
+  const Range inner{HWY_MAX(ceil_div(block.lines.begin, Stride), depth - 1),
+                    block.finish.addend ? 0 : HWY_MIN(block.lines.end / Stride, steps)};
   // Where masked stores are slow, the last strip overlaps the one before instead.
   const bool overlaps = !Partial::cheap && !block.finish.addend && block.target_width >= lanes;
   for (Index next = 0; next < block.target_width; next += lanes) {
@@ -95,11 +99,11 @@ HWY_FLATTEN void forward(const PlaneBlock& given) {
       for (int i = 0; i < depth; ++i) open[i] = bias;
       const float* source = block.source + plane * block.source_plane_stride + first;
       Index offset = plane * block.target_plane_stride + column;
-      for (Index row = 1 - depth, line = 0; row < block.rows; ++row) {
+      const auto step = [&](Index t, bool at_edge) HWY_ATTR {
         lookahead.step();
         RANVIER_UNROLL
-        for (int s = 0; s < Stride; ++s, ++line, source = opaque(source + block.line_stride)) {
-          if (HWY_UNLIKELY(!within(line, block.lines.begin, block.lines.size()))) continue;
+        for (int s = 0; s < Stride; ++s, source = opaque(source + block.line_stride)) {
+          if (at_edge && !within(t * Stride + s, block.lines.begin, block.lines.size())) continue;
           Vector values[Size];
           strip.load(source, values);
           RANVIER_UNROLL
@@ -109,13 +113,20 @@ HWY_FLATTEN void forward(const PlaneBlock& given) {
               open[y / Stride] = hn::MulAdd(values[x], taps[y][x], open[y / Stride]);
           }
         }
-        if (HWY_LIKELY(row >= 0)) {
-          finisher.store(open[depth - 1], span, offset);
+        if (!at_edge || t >= depth - 1) {
+          finisher.store(open[depth - 1], span, offset, at_edge);
           offset += block.row_stride;
         }
         RANVIER_UNROLL
         for (int i = depth - 1; i > 0; --i) open[i] = open[i - 1];
         open[0] = bias;
+      };
+      for (Index t = 0; t < steps; ++t) {
+        if (t == inner.begin) {
+          for (; t < inner.end; ++t) step(t, false);
+          if (t == steps) break;
+        }
+        step(t, true);
       }
     }
   }
@@ -221,141 +232,172 @@ HWY_FLATTEN void spread(const PlaneBlock& given) {
 
 #if HWY_TARGET == HWY_AVX3
 
-/// One plane as one run of pixels. Each column of taps is first summed where its sources lie, which takes one load per
-/// line. Those sums are then shifted to their targets, but for the ones that would pass the end of a row.
+/// The lanes that count in each vector of a plane that is taken as one run of pixels. They are the same for all planes.
 template <int Size>
-class FlatPlane {
+class FlatMasks {
  public:
-  using Integers = hn::Vec<hn::RebindToSigned<Floats>>;
-  static constexpr hn::RebindToSigned<Floats> integers{};
-  static constexpr hn::RebindToUnsigned<Floats> naturals{};
-  static constexpr int half = Size / 2;
+  struct Step {
+    /// By row of taps: the sources that exist.
+    hn::Mask<Floats> lines[Size];
+    /// By column of taps: the sources whose target is in their own row.
+    hn::Mask<Floats> columns[Size];
+  };
 
-  HWY_INLINE explicit FlatPlane(const PlaneBlock& block)
-      : block_(block),
-        width_(block.target_width),
-        first_columns_(columns_from(0)),
-        column_step_(all(lanes % width_)),
-        pixels_(block.rows * width_),
-        last_((pixels_ - 1) / lanes * lanes),
-        last_span_(last_, pixels_),
-        inner_{round_up(HWY_MAX(block.lines.begin * width_, 1), lanes),
-               HWY_MIN((block.lines.end - (Size - 1)) * width_ - lanes, last_) + 1} {}
-
-  HWY_INLINE void run(Index plane, const Finisher& finisher, Lookahead<1, 1>& lookahead) {
-    broadcast_taps(block_, plane, taps_);
-    bias_ = bias_of(block_, plane);
-    source_ = block_.source + plane * block_.source_plane_stride;
-    columns_ = first_columns_;
-    const Index target = plane * block_.target_plane_stride;
-    RANVIER_UNROLL
-    for (int x = 0; x < Size; ++x) before_[x] = zero();
-    step<true>(0);
-    Index pixel = lanes;
-    for (; pixel <= last_ && pixel < inner_.begin; pixel += lanes) {
-      lookahead.step();
-      finisher.store(step<true>(pixel), Whole(), target + pixel - lanes);
+  HWY_INLINE explicit FlatMasks(const PlaneBlock& block) : count_(ceil_div(block.rows * block.target_width, lanes)) {
+    constexpr hn::RebindToUnsigned<Floats> naturals;
+    const auto all = [&](Index value) HWY_ATTR { return hn::Set(naturals, static_cast<std::uint32_t>(value)); };
+    // Numbers below the range wrap around to above it.
+    const auto among = [&](auto numbers, Index begin, Index count) HWY_ATTR {
+      return hn::RebindMask(floats, hn::Lt(hn::Sub(numbers, all(begin)), all(count)));
+    };
+    const Index width = block.target_width;
+    HWY_ALIGN std::uint32_t first[lanes + 1] = {};
+    for (int lane = 0; lane < lanes; ++lane) first[lane + 1] = first[lane] + 1 == width ? 0 : first[lane] + 1;
+    auto columns = hn::Load(naturals, first);
+    auto pixels = hn::Iota(naturals, 0);
+    for (Index i = 0; i < count_; ++i, pixels = hn::Add(pixels, all(lanes))) {
+      const auto exist = among(pixels, 0, block.rows * width);
+      RANVIER_UNROLL
+      for (int tap = 0; tap < Size; ++tap) {
+        steps_[i].lines[tap] = among(pixels, (block.lines.begin - tap) * width, block.lines.size() * width);
+        steps_[i].columns[tap] = hn::And(exist, among(columns, tap - Size / 2, width));
+      }
+      columns = hn::Add(columns, all(first[lanes]));
+      columns = hn::Min(columns, hn::Sub(columns, all(width)));
     }
-    for (; pixel < inner_.end; pixel += lanes) {
-      lookahead.step();
-      finisher.store(step<false>(pixel), Whole(), target + pixel - lanes);
-    }
-    for (; pixel <= last_; pixel += lanes) {
-      lookahead.step();
-      finisher.store(step<true>(pixel), Whole(), target + pixel - lanes);
-    }
-    lookahead.step();
-    Vector nothing[Size];
-    RANVIER_UNROLL
-    for (int x = 0; x < Size; ++x) nothing[x] = zero();
-    finisher.store(add_shifted<1>(before_[half], nothing), last_span_, target + last_);
   }
+
+  HWY_INLINE const Step* begin() const { return steps_; }
+  HWY_INLINE const Step* end() const { return steps_ + count_; }
 
  private:
-  HWY_INLINE static Integers all(Index value) { return hn::Set(integers, static_cast<std::int32_t>(value)); }
-  HWY_INLINE Integers columns_from(Index column) const {
-    HWY_ALIGN std::int32_t columns[lanes];
-    for (int lane = 0; lane < lanes; ++lane, column = column + 1 == width_ ? 0 : column + 1)
-      columns[lane] = static_cast<std::int32_t>(column);
-    return hn::Load(integers, columns);
-  }
-
-  /// Adds the columns of taps on one `Side` of the middle. Those to the right complete the vector before `sums`.
-  template <int Side, int Distance = 1>
-  HWY_INLINE Vector add_shifted(Vector total, const Vector (&sums)[Size]) const {
-    constexpr int x = half + Side * Distance;
-    total = hn::Add(total, lanes_from<(Side * Distance + lanes) % lanes>(before_[x], sums[x]));
-    if constexpr (Distance < half) return add_shifted<Side, Distance + 1>(total, sums);
-    return total;
-  }
-
-  /// Reads the lines of the vector at `pixel`, and gives the results of the one before.
-  template <bool AtEdge>
-  HWY_INLINE Vector step(Index pixel) {
-    Vector sums[Size];
-    RANVIER_UNROLL
-    for (int y = 0; y < Size; ++y) {
-      const float* const from = source_ + pixel + y * width_;
-      const Integers at = hn::Add(hn::Add(hn::Iota(integers, 0), all((y - block_.lines.begin) * width_)), all(pixel));
-      const auto exists = hn::Lt(hn::BitCast(naturals, at), hn::BitCast(naturals, all(block_.lines.size() * width_)));
-      const Vector values = AtEdge ? hn::MaskedLoad(hn::RebindMask(floats, exists), floats, from) : load(from);
-      RANVIER_UNROLL
-      for (int x = 0; x < Size; ++x) {
-        sums[x] = y == 0 && x != half ? hn::Mul(values, taps_[y][x])
-                                      : hn::MulAdd(values, taps_[y][x], y == 0 ? bias_ : sums[x]);
-      }
-    }
-    RANVIER_UNROLL
-    for (int d = 1; d <= half; ++d) {
-      sums[half - d] = hn::IfThenElseZero(hn::RebindMask(floats, hn::Lt(columns_, all(width_ - d))), sums[half - d]);
-      sums[half + d] = hn::IfThenElseZero(hn::RebindMask(floats, hn::Gt(columns_, all(d - 1))), sums[half + d]);
-    }
-    // A column that has not passed the end of its row turns negative when the width is taken off, and so is the larger.
-    const Integers moved = hn::Add(columns_, column_step_);
-    columns_ = hn::BitCast(integers,
-                           hn::Min(hn::BitCast(naturals, moved), hn::BitCast(naturals, hn::Sub(moved, all(width_)))));
-
-    const Vector results = add_shifted<1>(before_[half], sums);
-    sums[half] = add_shifted<-1>(sums[half], sums);
-    RANVIER_UNROLL
-    for (int x = 0; x < Size; ++x) before_[x] = sums[x];
-    return results;
-  }
-
-  const PlaneBlock& block_;
-  Index width_;
-  Integers first_columns_;
-  Integers column_step_;
-  Index pixels_;
-  /// The first pixel of the last vector.
-  Index last_;
-  Span last_span_;
-  /// The vectors that start here need no masks to load.
-  Range inner_;
-
-  const float* source_;
-  Vector taps_[Size][Size];
-  Vector bias_;
-  Integers columns_;
-  /// The sums of the vector before. Its middle one has those to its left in it already.
-  Vector before_[Size];
+  Index count_;
+  Step steps_[most_flat_pixels / lanes];
 };
 
+/// How far ahead a run of pixels is prefetched, for the hardware stops at the end of each page.
+constexpr Index flat_lead = 32 * line_floats;
+
+/// Left to itself, GCC loads it again for each multiplication, and such a load straddles two lines.
+HWY_INLINE Vector load_once(const float* from) {
+  auto raw = load(from).raw;
+  asm("" : "+v"(raw));
+  return Vector{raw};
+}
+
+/// Adds the columns of taps on one `Side` of the middle. Those to the right complete the vector `before`.
+template <int Side, int Distance = 1, int Size>
+HWY_INLINE Vector add_shifted(Vector total, const Vector (&before)[Size], const Vector (&sums)[Size]) {
+  constexpr int x = Size / 2 + Side * Distance;
+  total = hn::Add(total, lanes_from<(Side * Distance + lanes) % lanes>(before[x], sums[x]));
+  if constexpr (Distance < Size / 2) return add_shifted<Side, Distance + 1>(total, before, sums);
+  return total;
+}
+
+/// Each column of taps is first summed where its sources lie, which takes one load per line. Those sums are then
+/// shifted to their targets.
 template <int Size>
-HWY_FLATTEN void slide_flat(const PlaneBlock& given) {
+HWY_FLATTEN void flat_forward(const PlaneBlock& given) {
+  constexpr int half = Size / 2;
   const PlaneBlock block = given;
   const Finisher finisher(block);
-  Lookahead<1, 1> lookahead(block);
-  FlatPlane<Size> flat(block);
-  for (Index plane = 0; plane < block.planes; ++plane) flat.run(plane, finisher, lookahead);
+  const FlatMasks<Size> masks(block);
+  const Span last((masks.end() - masks.begin() - 1) * lanes, block.rows * block.target_width);
+  // The steps whose lines all exist need no masks to load, and no test for an addend.
+  const Index width = block.target_width;
+  const Index steps = masks.end() - masks.begin();
+  const Index first_inner = HWY_MIN(HWY_MAX(ceil_div(block.lines.begin * width, lanes), 1), steps);
+  const Index end_inner = HWY_MIN(floor_div((block.lines.end - (Size - 1)) * width, lanes), steps);
+  const auto* const inner = block.finish.addend || end_inner <= first_inner ? nullptr : masks.begin() + first_inner;
+  Vector nothing[Size];
+  RANVIER_UNROLL
+  for (int x = 0; x < Size; ++x) nothing[x] = zero();
+  for (Index plane = 0; plane < block.planes; ++plane) {
+    Vector taps[Size][Size];
+    broadcast_taps(block, plane, taps);
+    const Vector bias = bias_of(block, plane);
+    const float* source = block.source + plane * block.source_plane_stride;
+    Index offset = plane * block.target_plane_stride;
+    // The sums of the vector before. Its middle one has those to its left in it already.
+    Vector before[Size];
+    RANVIER_UNROLL
+    for (int x = 0; x < Size; ++x) before[x] = zero();
+    const auto step = [&](const typename FlatMasks<Size>::Step& mask, bool at_edge) HWY_ATTR {
+      Vector sums[Size];
+      RANVIER_UNROLL
+      for (int y = 0; y < Size; ++y) {
+        const float* const from = source + y * block.line_stride;
+        const Vector values = at_edge ? hn::MaskedLoad(mask.lines[y], floats, from) : load_once(from);
+        RANVIER_UNROLL
+        for (int x = 0; x < Size; ++x) {
+          sums[x] = y == 0 && x != half ? hn::Mul(values, taps[y][x])
+                                        : hn::MulAdd(values, taps[y][x], y == 0 ? bias : sums[x]);
+        }
+      }
+      source = opaque(source + lanes);
+      RANVIER_UNROLL
+      for (int x = 0; x < Size; ++x) sums[x] = x == half ? sums[x] : hn::IfThenElseZero(mask.columns[x], sums[x]);
+      const Vector results = add_shifted<1>(before[half], before, sums);
+      sums[half] = add_shifted<-1>(sums[half], before, sums);
+      RANVIER_UNROLL
+      for (int x = 0; x < Size; ++x) before[x] = sums[x];
+      return results;
+    };
+    step(*masks.begin(), true);
+    for (const auto* mask = masks.begin() + 1; mask != masks.end(); ++mask, offset += lanes) {
+      if (mask == inner) {
+        for (const auto* const end = masks.begin() + end_inner; mask != end; ++mask, offset += lanes) {
+          __builtin_prefetch(source + flat_lead, 0, 2);
+          __builtin_prefetch(block.target + offset + flat_lead, 0, 2);
+          finisher.store(step(*mask, false), Whole(), offset, false);
+        }
+        if (mask == masks.end()) break;
+      }
+      finisher.store(step(*mask, true), Whole(), offset);
+    }
+    finisher.store(add_shifted<1>(before[half], before, nothing), last, offset);
+  }
 }
+
+/// Here it is the gradients that are shifted to their sources, as they are loaded.
 template <int Size>
-constexpr PlaneSlideKernels::Kernel flat = slide_flat<Size>;
+HWY_FLATTEN void flat_weight_gradient(const PlaneBlock& given) {
+  const PlaneBlock block = given;
+  const FlatMasks<Size> masks(block);
+  for (Index plane = 0; plane < block.planes; ++plane) {
+    Vector sums[Size][Size];
+    RANVIER_UNROLL
+    for (int tap = 0; tap < Size * Size; ++tap) sums[tap / Size][tap % Size] = zero();
+    const float* source = block.source + plane * block.source_plane_stride;
+    const float* gradient = block.target + plane * block.target_plane_stride;
+    for (const auto& mask : masks) {
+      Vector values[Size];
+      RANVIER_UNROLL
+      for (int y = 0; y < Size; ++y) values[y] = hn::MaskedLoad(mask.lines[y], floats, source + y * block.line_stride);
+      RANVIER_UNROLL
+      for (int x = 0; x < Size; ++x) {
+        const Vector term = hn::MaskedLoad(mask.columns[x], floats, gradient + Size / 2 - x);
+        RANVIER_UNROLL
+        for (int y = 0; y < Size; ++y)
+          sums[y][x] = hn::IfThenElse(mask.columns[x], hn::MulAdd(values[y], term, sums[y][x]), sums[y][x]);
+      }
+      source = opaque(source + lanes);
+      gradient += lanes;
+    }
+    float* const totals = block.weights + plane * block.weight_stride;
+    RANVIER_UNROLL
+    for (int tap = 0; tap < Size * Size; ++tap)
+      store(hn::Add(load(totals + tap * lanes), sums[tap / Size][tap % Size]), totals + tap * lanes);
+  }
+}
+
+template <int Size>
+constexpr PlaneSlideKernels::Pair flat{flat_forward<Size>, flat_weight_gradient<Size>};
 
 #else
 /// Eight lanes are seldom idle in a strip, and cost two shuffles to shift.
 template <int Size>
-constexpr PlaneSlideKernels::Kernel flat = nullptr;
+constexpr PlaneSlideKernels::Pair flat{};
 #endif
 
 void sum_lanes(const float* vectors, Index count, float* to, Index step) {
@@ -363,9 +405,9 @@ void sum_lanes(const float* vectors, Index count, float* to, Index step) {
 }
 
 template <int Size>
-constexpr PlaneSlideKernels::Variant dense{Size, 1, forward<Size, 1>, weight_gradient<Size, 1>, nullptr, flat<Size>};
+constexpr PlaneSlideKernels::Variant dense{Size, 1, {forward<Size, 1>, weight_gradient<Size, 1>}, flat<Size>};
 template <int Size>
-constexpr PlaneSlideKernels::Variant strided{Size, 2, forward<Size, 2>, weight_gradient<Size, 2>, spread<Size>};
+constexpr PlaneSlideKernels::Variant strided{Size, 2, {forward<Size, 2>, weight_gradient<Size, 2>}, {}, spread<Size>};
 
 }  // namespace
 

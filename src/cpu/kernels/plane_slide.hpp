@@ -43,23 +43,28 @@ struct PlaneBlock {
   Finish finish;
   Index bias_stride;
 
-  /// Memory to draw into L2 meanwhile, about as much as the block covers; or null. It need not be readable.
+  /// Memory for strips to draw into L2 meanwhile, about as much as the block covers; or null. It need not be readable.
   const float* next_source;
   const float* next_target;
 };
 
+constexpr Index most_flat_pixels = 4096;
+
 struct PlaneSlideKernels {
   using Kernel = void (*)(const PlaneBlock& block);
+  struct Pair {
+    Kernel forward = nullptr;
+    Kernel weight_gradient = nullptr;
+  };
   struct Variant {
     int size = 0;
     int stride = 0;
-    Kernel forward = nullptr;
-    Kernel weight_gradient = nullptr;
+    Pair strips;
+    /// Their vectors run on from row to row, so that no lane is idle. Rows have no gaps and no dilation, the sources'
+    /// are as wide as the targets', and there are at most `most_flat_pixels` targets. They may be null.
+    Pair flat;
     /// The data gradient at stride 2. At stride 1 it is `forward` with the taps reversed.
     Kernel spread = nullptr;
-    /// Like `forward`, but its vectors run on from row to row, so that no lane is idle. Rows have no gaps and no
-    /// dilation, the sources' are as wide as the targets', and a plane is counted in 32 bits. It may be null.
-    Kernel flat = nullptr;
   };
 
   std::array<Variant, 5> variants;

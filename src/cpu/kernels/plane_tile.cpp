@@ -32,40 +32,49 @@ template <int Rows, int Vectors, class Last>
 HWY_INLINE void finish_rows(Vector (&sums)[Rows][Vectors], const PlanePanel& panel, Index first, const Last& last) {
   const Index count = panel.rows - first;
   const Index stride = panel.c_stride;
-  const float* const addend = panel.finish.addend;
-  const float* const next = panel.next_c;
-  const bool rectify = panel.finish.relu;
-  float* const c = panel.c;
-  Index offset = first * stride;
-  RANVIER_UNROLL
-  for (int r = 0; r < Rows; ++r, offset = opaque(offset + stride)) {
-    if (HWY_UNLIKELY(r >= count)) break;
-    Vector(&sum)[Vectors] = sums[r];
-    if (addend) {
-      RANVIER_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        const float* from = addend + offset + v * lanes;
-        sum[v] = hn::Add(sum[v], v + 1 < Vectors ? load(from) : last.load(from));
-      }
-      if (next) prefetch_row<Vectors>(addend + offset + (next - c));
-    }
-    if (rectify) {
-      RANVIER_UNROLL
-      for (int v = 0; v < Vectors; ++v) sum[v] = rectified(sum[v]);
-    }
+  const Index offset = first * stride;
+  if (panel.finish.addend) {
+    const float* from = panel.finish.addend + offset;
     RANVIER_UNROLL
-    for (int v = 0; v + 1 < Vectors; ++v) store(sum[v], c + offset + v * lanes);
-    last.store(sum[Vectors - 1], c + offset + (Vectors - 1) * lanes);
-    if (next) prefetch_row<Vectors>(next + offset);
+    for (int r = 0; r < Rows; ++r, from = opaque(from + stride)) {
+      if (HWY_UNLIKELY(r >= count)) break;
+      RANVIER_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        sums[r][v] = hn::Add(sums[r][v], v + 1 < Vectors ? load(from + v * lanes) : last.load(from + v * lanes));
+    }
+  }
+  if (panel.finish.relu) {
+    RANVIER_UNROLL
+    for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = rectified(sums[i / Vectors][i % Vectors]);
+  }
+  float* to = opaque(panel.c + offset);
+  RANVIER_UNROLL
+  for (int r = 0; r < Rows; ++r, to = opaque(to + stride)) {
+    if (HWY_UNLIKELY(r >= count)) break;
+    RANVIER_UNROLL
+    for (int v = 0; v + 1 < Vectors; ++v) store(sums[r][v], to + v * lanes);
+    last.store(sums[r][Vectors - 1], to + (Vectors - 1) * lanes);
   }
 }
 
-/// The tiles that start in `rows`. Rows past the panel's last repeat that one, and are not stored.
+/// The same rows of the next panel's output and addend.
+template <int Vectors>
+HWY_INLINE void prefetch_results(const PlanePanel& panel, Range rows) {
+  RANVIER_KEEP_ROLLED
+  for (Index row = rows.begin; row < rows.end; ++row) {
+    const float* const next = panel.next_c + row * panel.c_stride;
+    prefetch_row<Vectors>(next);
+    if (panel.finish.addend) prefetch_row<Vectors>(panel.finish.addend + (next - panel.c));
+  }
+}
+
+/// The tiles that start in `rows`. Rows past the panel's last repeat the tile's first, and are not stored.
 template <int Rows, int Vectors, bool Copies>
 HWY_NOINLINE void multiply_tiles(const PlanePanel& panel, Range rows, Pending& pending) {
   constexpr int width = Vectors * lanes;
   // Narrow vectors leave the front end less time for the loop's own instructions.
   constexpr int unroll = lanes >= 16 ? 2 : lanes >= 8 || HWY_ARCH_ARM_A64 ? 4 : 1;
+  static constexpr float no_bias[Rows] = {};
   const Partial last(panel.columns - (width - lanes));
   const Index a_step = panel.a_step;
   const Index b_stride = panel.b_stride;
@@ -74,11 +83,22 @@ HWY_NOINLINE void multiply_tiles(const PlanePanel& panel, Range rows, Pending& p
   for (Index first = rows.begin; first < rows.end; first += Rows) {
     const float* a[Rows];
     Vector sums[Rows][Vectors];
+    const float* weight_row = panel.a + first * panel.a_stride;
+    const float* bias = panel.finish.bias ? panel.finish.bias + first : no_bias;
+    float last_bias[Rows];
+    RANVIER_UNROLL
+    for (int r = 0; r < Rows; ++r, weight_row += panel.a_stride) a[r] = weight_row = opaque(weight_row);
+    if (const Index count = panel.rows - first; HWY_UNLIKELY(count < Rows)) {
+      RANVIER_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        a[r] = r < count ? a[r] : a[0];
+        last_bias[r] = bias[r < count ? r : 0];
+      }
+      bias = last_bias;
+    }
     RANVIER_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      const Index row = HWY_MIN(first + r, panel.rows - 1);
-      a[r] = opaque(panel.a + row * panel.a_stride);
-      const Vector start = panel.finish.bias ? splat(panel.finish.bias[row]) : zero();
+      const Vector start = splat(bias[r]);
       RANVIER_UNROLL
       for (int v = 0; v < Vectors; ++v) sums[r][v] = start;
     }
@@ -108,7 +128,7 @@ HWY_NOINLINE void multiply_tiles(const PlanePanel& panel, Range rows, Pending& p
       for (const float* const end = copy + (panel.depth & -unroll) * width; copy != end; weights += unroll * Rows) {
         RANVIER_UNROLL
         for (int i = 0; i < unroll * Rows; i += line_floats) __builtin_prefetch(weights + i, 0, 2);
-        if (ahead.count > 0) {
+        if (HWY_UNLIKELY(ahead.count > 0)) {
           prefetch_row<Vectors>(ahead.row);
           ahead = {ahead.row + b_stride, ahead.count - 1};
         }
@@ -131,6 +151,7 @@ HWY_NOINLINE void multiply_tiles(const PlanePanel& panel, Range rows, Pending& p
     } else {
       finish_rows(sums, panel, first, last);
     }
+    if (HWY_UNLIKELY(panel.next_c != nullptr)) prefetch_results<Vectors>(panel, {first, first + Rows});
   }
   pending = ahead;
 }

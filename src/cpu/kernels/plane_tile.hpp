@@ -2,7 +2,7 @@
 //
 // The roles are the reverse of the contraction kernel's: the operand that is read once comes in vectors, from as many
 // planes as there are channels, and the results go to as many again. No hardware prefetcher follows that many streams.
-// So the first tile copies the panel as it multiplies, and all tiles draw in the next panel and its place in the
+// So the first tile copies the panel as it multiplies, and all tiles can draw in the next panel and its place in the
 // output.
 #pragma once
 

@@ -33,15 +33,19 @@ class PlaneSweep {
       if (suits(height) && suits(width)) variant_ = &variant;
     }
     const Index floats = height.input * width.input + height.output * width.output;
-    flat_ = variant_ && variant_->flat && kind != Kind::weight_gradient && height.dilation == 1 &&
-            width.dilation == 1 && width.input == width.output && width.padding == width.kernel / 2 &&
-            source.strides[2] == width.input &&
-            std::max(floats, std::abs(height.padding) * width.input) < INT32_MAX / 4;
-    const Index room = machine.l1_bytes / Index{sizeof(float)} * 2 / 3;
+    const auto is_flat = [](const Image& image, const PerAxis& sizes) {
+      return image.strides[2] == sizes[width_axis] && sizes[2] * sizes[width_axis] <= most_flat_pixels;
+    };
+    flat_ = variant_ && variant_->flat.forward && height.dilation == 1 && width.dilation == 1 &&
+            width.input == width.output && width.padding == width.kernel / 2 && is_flat(source, sources_) &&
+            is_flat(target, targets_) && std::abs(height.padding) <= most_flat_pixels;
+    // Flat planes are passed over once, and all that they need is to be in L2 for an epilogue.
+    const Index room = (flat_ ? machine.l2_bytes / 4 : machine.l1_bytes * 2 / 3) / Index{sizeof(float)};
     block_planes_ = std::max<Index>(room / std::max<Index>(floats, 1), 1);
     bands_ = std::max<Index>(std::min(ceil_div(floats, room), targets_[2] / (least_band_rows * height.dilation)), 1);
-    // Prefetches only cost time if the tensors are in L2 already.
-    streams_ = batch.input * geometry.groups * floats * Index{sizeof(float)} > machine.l2_bytes * machine.threads() / 2;
+    // Prefetches only cost time if the tensors are in L2 already, or if one strip reads them in order.
+    streams_ = width.output > lanes_ &&
+               batch.input * geometry.groups * floats * Index{sizeof(float)} > machine.l2_bytes * machine.threads();
   }
 
   /// Why the kernels do not suit, or null.
@@ -75,13 +79,15 @@ class PlaneSweep {
   Range rows_of(Index band) const { return bands_ == 1 ? Range{0, targets_[2]} : even_part(targets_[2], bands_, band); }
   Index width() const { return targets_[width_axis]; }
 
-  /// Two multiply-adds a cycle and a little for each line, with one more step to set the taps up.
+  /// Two multiply-adds a cycle and a little for each line, with one more step to set the taps up. A weight
+  /// gradient adds a vector per tap to memory.
   double plane_cycles() const {
     const auto& [batch, depth, height, width] = geometry_.axes;
     const Index steps = flat_ ? ceil_div(height.output * width.output, lanes_) + 1
                               : ceil_div(width.output, lanes_) * (height.output + 1);
-    return static_cast<double>(steps) *
-           (static_cast<double>(taps()) / 2 + static_cast<double>(height.stride * height.stride) * 1.5);
+    const double storing = kind_ == Kind::weight_gradient ? 1.5 * static_cast<double>(taps()) : 0;
+    return storing + static_cast<double>(steps) *
+                         (static_cast<double>(taps()) / 2 + static_cast<double>(height.stride * height.stride) * 1.5);
   }
 
   /// Runs the kernel over some rows of output `member` of some groups. `block` comes with the whole tensors as its
@@ -103,11 +109,9 @@ class PlaneSweep {
     const Finish finish = block.finish;
     const Index target = image * target_.strides[0] + (groups.begin * multiplier() + member) * target_.channel_stride;
     if (streams_) {
-      const bool last = rows.end == targets_[2];
-      block.next_source =
-          source + (last ? block.planes * block.source_plane_stride : first_line(rows.end) * source_.strides[2]);
-      block.next_target =
-          output + target + (last ? block.planes * block.target_plane_stride : rows.end * target_.strides[2]);
+      const auto [source_ahead, target_ahead] = distances_ahead(block, rows);
+      block.next_source = source + source_ahead;
+      block.next_target = output + target + target_ahead;
     }
     // Under a dilation, it is rows that far apart that share their lines.
     for (Index row = rows.begin; row < std::min(rows.end, rows.begin + dilation); ++row) {
@@ -128,8 +132,15 @@ class PlaneSweep {
  private:
   bool spreads() const { return kind_ == Kind::spread; }
   PlaneSlideKernels::Kernel kernel() const {
-    if (kind_ == Kind::forward) return flat_ ? variant_->flat : variant_->forward;
-    return spreads() ? variant_->spread : variant_->weight_gradient;
+    if (spreads()) return variant_->spread;
+    const PlaneSlideKernels::Pair& pair = flat_ ? variant_->flat : variant_->strips;
+    return kind_ == Kind::forward ? pair.forward : pair.weight_gradient;
+  }
+  /// From a block's first planes to the sources and the targets that it is to prefetch.
+  std::pair<Index, Index> distances_ahead(const PlaneBlock& block, Range rows) const {
+    if (rows.end < targets_[2]) return {first_line(rows.end) * source_.strides[2], rows.end * target_.strides[2]};
+    if (kind_ == Kind::weight_gradient && images() > 1) return {source_.strides[0], target_.strides[0]};
+    return {block.planes * block.source_plane_stride, block.planes * block.target_plane_stride};
   }
   Index first_line(Index row) const {
     const ConvAxis& height = geometry_.axes[2];

@@ -15,7 +15,8 @@ namespace {
 constexpr Index most_depth = 768;
 /// Starting and finishing a tile takes about as long as this many steps of its sum.
 constexpr double finish_steps = 3;
-/// Gathering a vector for one tap of one channel.
+/// Copying a vector into a panel, and gathering one for a tap of a channel.
+constexpr double copy_cycles = 3;
 constexpr double gather_cycles = 3;
 
 Index plane_pixels(const ConvGeometry& geometry) {
@@ -98,7 +99,7 @@ class PlanesConv final : public Plan {
     }
     cut_tasks(gathering_cycles(correlation, lanes_));
     streams_ = copies() * pixels_ * (depth_ + geometry_.output_channels) >
-               machine.l2_bytes / Index{sizeof(float)} * machine.threads() / 4;
+               machine.l2_bytes / Index{sizeof(float)} * machine.threads() * 4;
     buffer_ = scratch_.add(std::min(depth_, most_depth) * panel_width(), shared_ ? machine.threads() : 1);
   }
 
@@ -117,29 +118,47 @@ class PlanesConv final : public Plan {
   Index copies() const { return geometry_.axes[0].output * geometry_.groups; }
   Index row_tiles() const { return ceil_div(geometry_.output_channels, plane_tile_rows); }
 
-  /// Since a panel is copied for next to nothing, tasks can be small, and threads of unequal speed end together.
+  /// Into how many blocks of rows so many threads best cut one image. They cut the pixels as often as is left.
+  Index rows_for_threads(Index threads, double vector_cycles) const {
+    // Where two threads meet in a plane, their prefetchers take lines of the output from each other.
+    constexpr double meeting_cycles = 240;
+    const double reading = static_cast<double>(vectors_) * vector_cycles;
+    const double writing = static_cast<double>(geometry_.output_channels) *
+                           (meeting_cycles + static_cast<double>(depth_) * fetch_cycles / 2);
+    const auto cycles = [&](Index blocks) {
+      return static_cast<double>(blocks) * reading + static_cast<double>(ceil_div(threads, blocks)) * writing;
+    };
+    const Index least = ceil_div(threads, panels_);
+    Index blocks = threads;
+    while (blocks / 2 >= least && cycles(blocks / 2) < cycles(blocks)) blocks /= 2;
+    return blocks;
+  }
+
+  /// Each block of rows copies the panels again, so it is the pixels that are cut finely, for threads of unequal speed
+  /// to end together.
   void cut_tasks(double gathering) {
     constexpr double least_task_cycles = 4000;
-    constexpr Index tasks_per_thread = 24;
+    constexpr Index most_tasks_per_thread = 24;
+    constexpr Index least_tasks_per_thread = 3;
     const double tile_cycles = plane_tile_rows * (static_cast<double>(depth_) + finish_steps) / 2;
     const double cycles =
         static_cast<double>(copies() * vectors_) * (static_cast<double>(row_tiles()) * tile_cycles + gathering);
     shared_ = machine_.threads() > 1 && worth_sharing(cycles);
     const Index threads = shared_ ? machine_.threads() : 1;
-    const Index tasks = !shared_ ? 1
-                                 : threads * std::clamp<Index>(static_cast<Index>(cycles / least_task_cycles) / threads,
-                                                               1, tasks_per_thread);
-    // A block's weights stay in L2 while the panels pass by. Each block reads the panels again, which takes a third of
-    // a tile's time or, if they are gathered, more; but no thread is left idle for that.
+    const double vector_cycles = std::max(copy_cycles * static_cast<double>(depth_), gathering);
+    const Index split = rows_for_threads(ceil_div(threads, copies()), vector_cycles);
+    // A block's weights stay in L2 while the panels pass by.
     const Index room = machine_.l2_bytes / Index{sizeof(float)} / 2 / (plane_tile_rows * (depth_ + 2 * panel_width()));
-    const auto least_tiles = static_cast<Index>(8 + 24 * gathering / tile_cycles);
-    const Index columns = copies() * panels_;
-    row_blocks_ = std::max({ceil_div(row_tiles(), std::max<Index>(room, 1)),
-                            std::min(ceil_div(tasks, columns), row_tiles() / least_tiles), ceil_div(threads, columns)});
-    rows_outside_ = geometry_.output_channels > pixels_ || panels_ < threads;
-    if (rows_outside_ && copies() == 1) row_blocks_ = round_up(row_blocks_, threads);
-    row_blocks_ = std::min(row_blocks_, row_tiles());
-    column_parts_ = std::min(ceil_div(tasks, copies() * row_blocks_), panels_);
+    // Few panels call for more blocks, as long as copying stays a sixteenth of the time.
+    const Index wanted = shared_ ? ceil_div(least_tasks_per_thread * threads, copies() * panels_) : 1;
+    const auto affordable =
+        static_cast<Index>(static_cast<double>(row_tiles()) * tile_cycles / (16 * vector_cycles + 1));
+    row_blocks_ = std::max(ceil_div(row_tiles(), std::max<Index>(room, 1)), std::min(wanted, affordable));
+    row_blocks_ = std::min(round_up(row_blocks_, split), row_tiles());
+    const Index tasks_per_thread =
+        shared_ ? std::clamp<Index>(static_cast<Index>(cycles / least_task_cycles) / threads, 1, most_tasks_per_thread)
+                : 1;
+    column_parts_ = std::min(ceil_div(threads * tasks_per_thread, copies() * row_blocks_), panels_);
   }
 
   void run_task(const Arguments& arguments, const float* bias, Index task, int worker) const {
@@ -147,9 +166,8 @@ class PlanesConv final : public Plan {
     const Index copy = task / (column_parts_ * row_blocks_);
     const Index image = copy / geometry_.groups;
     const Index group = copy % geometry_.groups;
-    const Range panels = spread_part(panels_, column_parts_, rows_outside_ ? part % column_parts_ : part / row_blocks_);
-    const Range tiles =
-        spread_part(row_tiles(), row_blocks_, rows_outside_ ? part / column_parts_ : part % row_blocks_);
+    const Range panels = spread_part(panels_, column_parts_, part % column_parts_);
+    const Range tiles = spread_part(row_tiles(), row_blocks_, part / column_parts_);
     const Range rows{tiles.begin * plane_tile_rows, std::min(tiles.end * plane_tile_rows, geometry_.output_channels)};
     const Index channel = group * geometry_.output_channels + rows.begin;
     const float* input =
@@ -215,9 +233,7 @@ class PlanesConv final : public Plan {
   bool shared_;
   Index row_blocks_;
   Index column_parts_;
-  /// Whether neighbouring tasks, which one thread takes, share their weights and not their pixels.
-  bool rows_outside_;
-  /// Whether the planes are too large to be in L2 already.
+  /// Whether the planes are likely to come from memory. Out of a cache, prefetches only cost time.
   bool streams_;
   ScratchLayout::Piece<float> buffer_;
 };
