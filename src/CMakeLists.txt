@@ -18,11 +18,21 @@ target_compile_definitions(ranvier_private_headers INTERFACE hwy=ranvier_hwy fmt
 # Highway compiles one target for each `Isa`. No kernel uses AES or carry-less multiplication, so none should demand them.
 set(RANVIER_HIGHWAY_TARGETS HWY_SSE4 HWY_AVX2 HWY_AVX3 HWY_NEON CACHE STRING
   "The instruction sets to compile kernels for, beside the portable one. Fewer make a quicker build.")
+# On Skylake and its successors up to Cascade Lake, a loop whose jump touches a 32-byte boundary is decoded again on each
+# turn, which slows a tile's loop by a fifth. GCC and Clang spell the remedy differently.
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag(-mbranches-within-32B-boundaries RANVIER_COMPILER_ALIGNS_JUMPS)
+check_cxx_compiler_flag(-Wa,-mbranches-within-32B-boundaries RANVIER_ASSEMBLER_ALIGNS_JUMPS)
 function(ranvier_use_highway)
   file(GLOB files CONFIGURE_DEPENDS ${ARGN})
   list(JOIN RANVIER_HIGHWAY_TARGETS "|" targets)
   set_property(SOURCE ${files} APPEND PROPERTY COMPILE_DEFINITIONS
     HWY_DISABLE_PCLMUL_AES HWY_COMPILE_ALL_ATTAINABLE "HWY_DISABLED_TARGETS=~(HWY_SCALAR|HWY_EMU128|${targets})")
+  if(RANVIER_COMPILER_ALIGNS_JUMPS)
+    set_property(SOURCE ${files} APPEND PROPERTY COMPILE_OPTIONS -mbranches-within-32B-boundaries)
+  elseif(RANVIER_ASSEMBLER_ALIGNS_JUMPS)
+    set_property(SOURCE ${files} APPEND PROPERTY COMPILE_OPTIONS -Wa,-mbranches-within-32B-boundaries)
+  endif()
 endfunction()
 ranvier_use_highway(cpu/kernels/*.cpp cpu/runtime/isa.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
