@@ -1,78 +1,160 @@
-// 3×3 convolution and its data gradient by Winograd's method, which needs 2.25 or 4 times fewer multiplications.
+// Convolution, its data gradient and its transpose by Winograd's method, which needs up to four times fewer
+// multiplications.
 //
 // A task transforms a box of tiles once. Then, for each panel of output channels, it makes one product per point and
-// transforms the results back, so that they never leave L2. The transformed weights are up to four times as large as
-// the plain ones and stream past, so small images with many channels take the smaller tile, or decline.
-#include "cpu/plans/contraction.hpp"
-#include "cpu/plans/conv/correlation.hpp"
+// transforms the results back, so that they never leave L2. If the windows are too many for that, it takes them in
+// stages, and keeps the results of all its panels meanwhile. The transformed weights are several times as large as the
+// plain ones and stream past, so small images with many channels take a smaller tile, or decline.
+#include "cpu/plans/conv/lookahead.hpp"
 #include "cpu/plans/conv/results.hpp"
-#include "cpu/plans/conv/winograd_tiles.hpp"
+#include "cpu/plans/conv/winograd_weights.hpp"
 #include "cpu/plans/packed_weights.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
 
-/// Input channels, times taps in depth.
-Index depth_of(const ConvGeometry& geometry) { return geometry.input_channels * geometry.axes[1].kernel; }
+/// A stage sums about this many channels, which makes the pass over its results cheap.
+constexpr Index stage_depth = 128;
+/// A task in stages takes up to this many columns, which makes its transform of the inputs cheap.
+constexpr Index staged_columns = 256;
 
-/// As many tiles as leave room in L2 for the weights if those fit, and never so few that weights cannot be fetched in
-/// time.
-Index most_tiles(const Machine& machine, const WinogradTiles& tiles, const Contraction& contraction, Index depth) {
-  const Index room = machine.l2_bytes / Index{sizeof(float)} * 3 / 4;
-  const Index weights = tiles.points() * depth * contraction.padded_columns();
-  const Index each = tiles.points() * (depth + contraction.panel_width());
-  const Index least = contraction.lanes() * 2;
-  return weights + 12 * each <= room ? std::min<Index>((room - weights) / each, 36)
-                                     : std::clamp<Index>(room / each, std::max<Index>(least, 16), 64);
+/// Cycles for each weight that takes `compute` cycles of arithmetic. Fetching is never quite hidden, and weights that
+/// have been made larger come from further away than most data.
+double weight_cycles(double compute, bool cached) {
+  return cached ? compute + fetch_cycles / 5 : std::max(compute + 0.6 * fetch_cycles, 1.75 * fetch_cycles);
 }
 
-/// Cycles for a box of tiles and so many panels.
-double box_cycles(const Machine& machine, const WinogradTiles& tiles, const Contraction& contraction, Index depth,
-                  Index count, Index panels) {
-  const Index columns = std::min(panels * contraction.panel_width(), contraction.padded_columns());
-  const bool cached = tiles.points() * depth * columns * Index{sizeof(float)} <= machine.l2_bytes / 2;
-  const double compute = contraction.cycles_per_element(count);
-  return static_cast<double>(tiles.points() * (depth + 6) * columns) *
-             (cached ? compute : std::max(compute + fetch_cycles / 4, 1.2 * fetch_cycles)) +
-         static_cast<double>(count) *
-             (static_cast<double>(round_up(depth, contraction.lanes()) + columns) * tiles.transform_cycles() + 200);
-}
+/// The sizes of a stage and of a task, and what a task costs.
+class Blocking {
+ public:
+  Blocking(const Machine& machine, const WinogradTiles& tiles, const Contraction& contraction, Index channels)
+      : machine_(machine), tiles_(tiles), contraction_(contraction), channels_(channels) {
+    const Index room = machine.l2_bytes / Index{sizeof(float)} * 3 / 4;
+    const Index least = std::max<Index>(contraction.lanes() * 2, 16);
+    stages_ = ceil_div(tiles.windows(), ceil_div(stage_depth, channels));
+    most_panels_ =
+        std::clamp<Index>(staged_columns / tiles.phases() / contraction.panel_width(), 1, contraction.panel_count());
+    Index each =
+        tiles.points() * (stage_windows() * channels + most_panels_ * tiles.phases() * contraction.panel_width());
+    const Index at_once = std::min(tiles.points() * tiles.windows(), tiles.products().most) * channels +
+                          tiles.points() * contraction.panel_width();
+    if (stages_ == 1 || at_once <= std::max(each, room / least)) {
+      stages_ = 1;
+      most_panels_ = contraction.panel_count();
+      each = at_once;
+    }
+    // As many tiles as leave room in L2 for the weights if those fit, and never so few that weights cannot be fetched
+    // in time. Those that are many times its size take longer.
+    const Index weights = tiles.products().most * channels * contraction.padded_columns();
+    const Index enough = stages_ == 1 && weights > 4 * room ? 7 * least / 4 : least;
+    most_tiles_ = weights + 12 * each <= room
+                      ? std::min({(room - weights) / each, 36 * most_tile_points / tiles.points(), TileList::most})
+                      : std::clamp<Index>(room / each, enough, 64);
+  }
+
+  Index stage_windows() const { return ceil_div(tiles_.windows(), stages_); }
+  Index most_panels() const { return most_panels_; }
+  Index most_tiles() const { return most_tiles_; }
+  /// Boxes of about so many tiles: whole rows of them, if there is room.
+  BoxGrid boxes(Index count) const {
+    const PerAxis counts = tiles_.counts();
+    return {counts, count < counts[width_axis] ? count : std::min(round_up(count, counts[width_axis]), most_tiles_)};
+  }
+  /// Whether the weights of so many columns stay in L2 from task to task.
+  bool cached(Index columns) const {
+    return tiles_.products().most * channels_ * columns * Index{sizeof(float)} <= machine_.l2_bytes * 5 / 8;
+  }
+
+  double task_cycles(Index count, Index panels) const {
+    const Index columns = std::min(panels * contraction_.panel_width(), contraction_.padded_columns());
+    const auto [most, mean] = tiles_.products();
+    // In steps of the sum, a segment costs about one more and a pass over the results six.
+    const Index passes = std::min(most, stages_ * tiles_.phases() * tiles_.points());
+    const double steps = mean * static_cast<double>(channels_ + 1) + static_cast<double>(6 * passes);
+    return steps * static_cast<double>(columns) *
+               weight_cycles(contraction_.cycles_per_element(count), cached(columns)) +
+           static_cast<double>(passes * panels) * product_start_cycles +
+           static_cast<double>(count) *
+               (static_cast<double>(tiles_.windows()) * tiles_.transform_cycles(channels_) +
+                static_cast<double>(tiles_.phases() * panels) * tiles_.transform_cycles(contraction_.panel_width()));
+  }
+
+  double cycles() const {
+    const Index boxes = BoxGrid(tiles_.counts(), most_tiles_).count();
+    const Index parts = ceil_div(contraction_.panel_count(), most_panels_);
+    return static_cast<double>(boxes * parts) *
+           task_cycles(ceil_div(volume(tiles_.counts()), boxes), ceil_div(contraction_.panel_count(), parts));
+  }
+
+ private:
+  const Machine& machine_;
+  const WinogradTiles& tiles_;
+  const Contraction& contraction_;
+  Index channels_;
+  Index stages_;
+  Index most_panels_;
+  Index most_tiles_;
+};
+
+/// The channels of a group that are read and written, and the weight in those terms.
+struct Operands {
+  Operands(const Problem& problem, const ConvGeometry& geometry)
+      : transposed(!is<Conv>(problem.op)),
+        inputs(geometry.input_channels),
+        outputs(geometry.output_channels),
+        filter(problem.inputs[1], geometry) {
+    if (!transposed) return;
+    std::swap(inputs, outputs);
+    std::swap(filter.input_stride, filter.output_stride);
+  }
+
+  bool transposed;
+  Index inputs;
+  Index outputs;
+  Filter filter;
+};
 
 class WinogradConv final : public Plan {
  public:
-  WinogradConv(const Problem& problem, const Machine& machine, const Correlation& correlation, int outputs)
+  WinogradConv(const Problem& problem, const Machine& machine, const ConvGeometry& geometry, const WinogradTiles& tiles)
       : machine_(machine),
-        geometry_(correlation.geometry),
-        input_(correlation.input),
-        filter_(correlation.filter),
-        tiles_(machine, geometry_, outputs),
-        depth_(depth_of(geometry_)),
-        contraction_(machine, geometry_.output_channels),
+        groups_(geometry.groups),
+        operands_(problem, geometry),
+        input_(problem.inputs[0]),
+        tiles_(tiles),
+        contraction_(machine, operands_.outputs),
+        blocking_(machine, tiles_, contraction_, operands_.inputs),
+        layout_(tiles_, contraction_, groups_, operands_.inputs, blocking_.stage_windows()),
         results_(problem, machine, ConvResults::Kernel::finishes),
-        weight_stride_(point_stride(depth_ * contraction_.panel_width())),
         bias_(problem, scratch_),
-        weights_(problem, scratch_, "winograd", outputs,
-                 checked_multiply(geometry_.groups * contraction_.panel_count() * tiles_.points(), weight_stride_)) {
-    const auto cut_rows = [&](Index most) { return BoxGrid(tiles_.counts(), most).cut(); };
-    const auto task_cycles = [&](Index count, Index panels) {
-      return box_cycles(machine, tiles_, contraction_, depth_, count, panels);
-    };
-    grid_ = choose_grid({geometry_.groups, volume(tiles_.counts()), most_tiles(machine, tiles_, contraction_, depth_),
-                         contraction_.panel_count(), contraction_.panel_count(), cut_rows, task_cycles},
+        weights_(problem, scratch_, "winograd", packing_parameters(geometry), layout_.floats()) {
+    const auto cut_rows = [&](Index most) { return blocking_.boxes(most).cut(); };
+    const auto task_cycles = [&](Index count, Index panels) { return blocking_.task_cycles(count, panels); };
+    grid_ = choose_grid({groups_, volume(tiles_.counts()), blocking_.most_tiles(), contraction_.panel_count(),
+                         blocking_.most_panels(), cut_rows, task_cycles},
                         machine.threads());
-    boxes_ = BoxGrid(tiles_.counts(), grid_.most_rows);
+    boxes_ = blocking_.boxes(grid_.most_rows);
+    looks_ahead_ = blocking_.cached(contraction_.padded_columns() / grid_.column_parts);
     const Index count = volume(boxes_.largest());
-    // A transform writes whole vectors, so each tap in depth may run over into the place of the next.
-    input_pitch_ =
-        spread_pitch(depth_ - geometry_.input_channels + round_up(geometry_.input_channels, contraction_.lanes()));
+    input_pitch_ = round_up(operands_.inputs, contraction_.lanes());
     input_stride_ = point_stride(count * input_pitch_);
     product_stride_ = point_stride(count * contraction_.panel_width());
+    window_floats_ = (tiles_.points() | 1) * input_stride_;
+    windows_.reserve(static_cast<std::size_t>(tiles_.windows()));
+    for (Index index = 0; index < tiles_.windows(); ++index) {
+      const WinogradTiles::Window window = tiles_.window(index);
+      windows_.emplace_back(window, window.points.places(input_stride_));
+    }
+    segments_ = layout_.segment_windows();
+    for (Index& segment : segments_) segment *= window_floats_;
+
     const int workers = grid_.shared ? machine.threads() : 1;
-    inputs_ = scratch_.add(tiles_.points() * input_stride_, workers);
-    products_ = scratch_.add(tiles_.points() * product_stride_, workers);
-    zeros_ = scratch_.add(geometry_.input_channels, workers);
-    input_buffer_ =
-        scratch_.add(input_.buffer_floats(tiles_.most_inputs(boxes_.largest()), geometry_.input_channels), workers);
+    const Index kept =
+        layout_.stages() == 1 ? 1 : ceil_div(contraction_.panel_count(), grid_.column_parts) * tiles_.phases();
+    inputs_ = scratch_.add(blocking_.stage_windows() * window_floats_, workers);
+    products_ = scratch_.add(kept * tiles_.points() * product_stride_, workers);
+    zeros_ = scratch_.add(operands_.inputs, workers);
+    input_buffer_ = scratch_.add(input_.buffer_floats(tiles_.most_inputs(boxes_.largest()), operands_.inputs), workers);
     result_buffer_ = scratch_.add(
         results_.buffer_floats(tiles_.most_outputs(boxes_.largest()), contraction_.panel_width()), workers);
   }
@@ -91,115 +173,139 @@ class WinogradConv final : public Plan {
   bool reads_before_writing(std::size_t input) const override { return results_.reads_before_writing(input); }
 
  private:
-  /// For each group, panel and point, the panel of that point's product.
+  /// The kind of tile and, since "same" padding follows the input's size, which taps fall to which phase.
+  Dims packing_parameters(const ConvGeometry& geometry) const {
+    Dims parameters{tiles_.kernels().vertical.outputs, tiles_.kernels().horizontal.outputs};
+    for (int axis = 1; axis < pixel_axes && operands_.transposed; ++axis)
+      parameters.push_back(geometry.axes[axis].padding % geometry.axes[axis].stride);
+    return parameters;
+  }
+
   void pack(const float* weights, float* packed) const {
-    constexpr Index step = 16;  // Input channels at a time, whose taps fit on the stack.
-    const Index panels = contraction_.panel_count();
-    const Index steps = ceil_div(geometry_.input_channels, step);
-    const Index planes = geometry_.axes[1].kernel;
-    const Index tasks = geometry_.groups * panels * planes * steps;
-    const double cycles =
-        fetch_cycles * static_cast<double>(geometry_.groups * panels * tiles_.points() * weight_stride_);
-    run_tasks(machine_, tasks, worth_sharing(cycles), [&](Index task, int /*worker*/) {
-      const Range inputs = block_of(geometry_.input_channels, step, task % steps);
-      const Index plane = task / steps % planes;
-      const Index slab = task / steps / planes;
-      const Range columns = contraction_.columns_of({slab % panels, slab % panels + 1});
-      const Index width = contraction_.width_of(slab % panels);
-      const Index floats = inputs.size() * width;
-      alignas(cache_line_bytes) std::array<float, 9 * step * most_tile_vectors * line_floats> taps;
-      contraction_.clear_padding(9 * inputs.size(), slab % panels, taps.data());
-      filter_.staged({1, 1, 3, 3}, inputs.size(), columns.size(), floats, width)
-          .copy_in(
-              weights + filter_.offset(slab / panels, columns.begin, inputs.begin) + plane * filter_.tap_strides[1],
-              taps.data(), transpose_kernels(machine_.isa));
-      std::array<const float*, 9> found;
-      for (std::size_t tap = 0; tap < found.size(); ++tap) found[tap] = taps.data() + static_cast<Index>(tap) * floats;
-      tiles_.kernels().weight(
-          found.data(), floats,
-          packed + slab * tiles_.points() * weight_stride_ + (plane * geometry_.input_channels + inputs.begin) * width,
-          weight_stride_);
-    });
+    layout_.pack(machine_, tiles_, contraction_, operands_.filter, weights, packed);
+  }
+
+  Range channels_of(Index group, Range panels) const {
+    const Range columns = contraction_.columns_of(panels);
+    return {group * operands_.outputs + columns.begin, group * operands_.outputs + columns.end};
   }
 
   void run_task(const Arguments& arguments, const float* packed, const float* bias, Index task, int worker) const {
-    const Range panels = even_part(contraction_.panel_count(), grid_.column_parts, task % grid_.column_parts);
-    task /= grid_.column_parts;
-    const Index group = task % geometry_.groups;
-    const Box box = boxes_.box(task / geometry_.groups);
-    float* const inputs = inputs_.in(arguments, worker);
-    float* const products = products_.in(arguments, worker);
-    transform_inputs(arguments, box, group, inputs, worker);
-
-    const Index count = volume(sizes_of(box));
-    const Index width = contraction_.panel_width();
-    RowTable a_rows;
-    RowTable c_rows;
-    fill_rows(a_rows, count, input_pitch_);
-    fill_rows(c_rows, count, width);
+    // A thread mostly takes its tasks in order, and so keeps its weights from box to box.
+    const Index number = task % boxes_.count();
+    const Index part = task / boxes_.count();
+    const Range panels = even_part(contraction_.panel_count(), grid_.column_parts, part % grid_.column_parts);
+    const Index group = part / grid_.column_parts;
+    const Box box = boxes_.box(number);
+    const Range input_channels{group * operands_.inputs, (group + 1) * operands_.inputs};
+    const TileList list = tiles_.list(box);
+    const Box input_region = tiles_.inputs_of(box);
     const Box region = tiles_.outputs_of(box);
-    for (Index panel = panels.begin; panel < panels.end; ++panel) {
-      const float* b = packed + (group * contraction_.panel_count() + panel) * tiles_.points() * weight_stride_;
-      for (Index point = 0; point < tiles_.points(); ++point, b += weight_stride_) {
-        contraction_.multiply({.a = inputs + point * input_stride_,
-                               .a_rows = a_rows.data(),
-                               .rows = count,
-                               .depth = depth_,
-                               .b = b,
-                               .panels = {panel, panel + 1},
-                               .b_next = b + weight_stride_,
-                               .c = products + point * product_stride_,
-                               .c_rows = c_rows.data()});
+    const Pixels pixels = input_.read(arguments.input(0), input_region, input_channels,
+                                      input_buffer_.in(arguments, worker), transpose_kernels(machine_.isa));
+    float* const zeros = zeros_.in(arguments, worker);
+    std::fill_n(zeros, operands_.inputs, 0.0F);
+    float* const inputs = inputs_.in(arguments, worker);
+    Lookaheads ahead;
+    if (looks_ahead_) {
+      const Index portions = panels.size() * layout_.term_count() / 2;
+      if (!tiles_.interleaved())
+        ahead.first = {results_.image(), arguments.output(), region, channels_of(group, panels), portions};
+      if (number + 1 < boxes_.count())
+        ahead.second = {input_, arguments.input(0), tiles_.inputs_of(boxes_.box(number + 1)), input_channels, portions};
+    }
+
+    for (Index stage = 0; stage < layout_.stages(); ++stage) {
+      transform_inputs(list, layout_.windows_of(stage), pixels, input_region, zeros, inputs);
+      const bool last = stage + 1 == layout_.stages();
+      float* products = products_.in(arguments, worker);
+      for (Index panel = panels.begin; panel < panels.end; ++panel) {
+        const Range channels = channels_of(group, {panel, panel + 1});
+        const Pixels target = results_.target(arguments, region, channels, result_buffer_.in(arguments, worker));
+        const Finish finish = results_.finish(arguments, bias, region, channels.begin);
+        for (Index phase = 0; phase < tiles_.phases(); ++phase) {
+          multiply(list, layout_.terms(stage, phase), inputs, packed + layout_.panel_offset(group, stage, panel), panel,
+                   products, ahead);
+          if (last) transform_products(list, phase, products, channels.size(), target, region, finish);
+          if (layout_.stages() > 1) products += tiles_.points() * product_stride_;
+        }
+        if (last) results_.complete(arguments, target, region, channels);
       }
-      const Range columns = contraction_.columns_of({panel, panel + 1});
-      const Range channels{group * geometry_.output_channels + columns.begin,
-                           group * geometry_.output_channels + columns.end};
-      const Pixels target = results_.target(arguments, region, channels, result_buffer_.in(arguments, worker));
-      const Finish finish = results_.finish(arguments, bias, region, channels.begin);
-      WinogradTiles::for_each(box, [&](Index number, const PerAxis& tile) {
-        std::array<Index, WinogradTiles::most_points> offsets;
-        tiles_.find_outputs(tile, target.strides, region, offsets.data());
-        tiles_.kernels().output(products + number * width, product_stride_, channels.size(), target.data,
-                                offsets.data(), finish);
-      });
-      results_.complete(arguments, target, region, channels);
     }
   }
 
-  void transform_inputs(const Arguments& arguments, const Box& box, Index group, float* points, int worker) const {
-    const Index channels = geometry_.input_channels;
-    float* const zeros = zeros_.in(arguments, worker);
-    std::fill_n(zeros, channels, 0.0F);
-    const Box region = tiles_.inputs_of(box);
-    const Pixels pixels = input_.read(arguments.input(0), region, {group * channels, (group + 1) * channels},
-                                      input_buffer_.in(arguments, worker), transpose_kernels(machine_.isa));
-    WinogradTiles::for_each(box, [&](Index number, const PerAxis& tile) {
-      for (Index plane = 0; plane < geometry_.axes[1].kernel; ++plane) {
-        std::array<const float*, WinogradTiles::most_points> found;
-        tiles_.find_inputs(tile, plane, pixels, region, zeros, found.data());
-        tiles_.kernels().input(found.data(), channels, points + number * input_pitch_ + plane * channels,
-                               input_stride_);
-      }
+  void transform_inputs(const TileList& list, Range windows, const Pixels& pixels, const Box& region,
+                        const float* zeros, float* points) const {
+    for (Index i = 0; i < windows.size(); ++i) {
+      const auto& [window, places] = windows_[static_cast<std::size_t>(windows.begin + i)];
+      tiles_.transform_inputs(list, window, pixels, region, operands_.inputs, zeros, points + i * window_floats_,
+                              input_pitch_, places);
+    }
+  }
+
+  void multiply(const TileList& list, std::span<const WinogradWeights::Term> terms, const float* inputs,
+                const float* weights, Index panel, float* products, Lookaheads& ahead) const {
+    RowTable a_rows;
+    RowTable c_rows;
+    fill_rows(a_rows, list.count, input_pitch_);
+    fill_rows(c_rows, list.count, contraction_.panel_width());
+    const auto needed = [&](const WinogradWeights::Term& term) { return !list.at_point(term.point).empty(); };
+    for (auto term = std::ranges::find_if(terms, needed); term != terms.end();) {
+      const auto next = std::find_if(term + 1, terms.end(), needed);
+      const Range rows = list.at_point(term->point);
+      const float* b = weights + term->offset;
+      float* c = products + term->point * product_stride_;
+      contraction_.multiply(
+          {.a = inputs + term->point * input_stride_,
+           .a_rows = a_rows.data() + rows.begin,
+           .rows = rows.size(),
+           .segments = {segments_.data() + term->segments.begin, segments_.data() + term->segments.end},
+           .depth = operands_.inputs,
+           .b = b,
+           .panels = {panel, panel + 1},
+           .b_next = next != terms.end() ? weights + next->offset
+                                         : b + term->segments.size() * operands_.inputs * contraction_.panel_width(),
+           .upcoming = ahead.next(),
+           .c = c,
+           .c_rows = c_rows.data() + rows.begin,
+           .finish = {.addend = term->adds ? c : nullptr}});
+      term = next;
+    }
+  }
+
+  /// What a short tile finds at the points that it skipped goes only to the outputs that it lacks.
+  void transform_products(const TileList& list, Index phase, const float* products, Index channels,
+                          const Pixels& target, const Box& region, const Finish& finish) const {
+    const PerPoint places = layout_.points_of(phase).places(product_stride_);
+    tiles_.find_outputs(list, phase, target.strides, region, [&](Index number, const PerPoint& offsets, Index shift) {
+      tiles_.kernels().output(products + number * contraction_.panel_width(), places.data(), channels,
+                              target.data + shift, offsets.data(), finish.shifted(0, shift));
     });
   }
 
   const Machine& machine_;
-  ConvGeometry geometry_;
+  Index groups_;
+  Operands operands_;
   Image input_;
-  Filter filter_;
   WinogradTiles tiles_;
-  Index depth_;
   Contraction contraction_;
+  Blocking blocking_;
+  WinogradWeights layout_;
   ConvResults results_;
-  Index weight_stride_;
   ScratchLayout scratch_;
   ContiguousBias bias_;
   PackedWeights weights_;
   Grid grid_;
   BoxGrid boxes_;
+  /// The products prefetch pixels unless they have weights to fetch.
+  bool looks_ahead_;
+  /// Transformed inputs lie as [window][point][tile][channel].
   Index input_pitch_;
   Index input_stride_;
+  Index window_floats_;
   Index product_stride_;
+  std::vector<std::pair<WinogradTiles::Window, PerPoint>> windows_;
+  std::vector<Index> segments_;
   ScratchLayout::Piece<float> inputs_;
   ScratchLayout::Piece<float> products_;
   ScratchLayout::Piece<float> zeros_;
@@ -211,39 +317,36 @@ class WinogradConv final : public Plan {
 
 Planned plan_conv_winograd(const Problem& problem, const Machine& machine) {
   if (!all_f32(problem)) return "it is for f32";
-  const std::optional<Correlation> correlation = Correlation::of(problem);
-  if (!correlation) return "a gradient needs stride 1 and a border of zeros";
-  const ConvGeometry& geometry = correlation->geometry;
-  if (const char* why = WinogradTiles::obstacle(geometry, correlation->algorithm)) return why;
+  const ConvGeometry geometry = geometry_of(problem);
+  const Operands operands(problem, geometry);
+  if (const char* why = WinogradTiles::obstacle(geometry, operands.transposed, conv_options_of(problem).algorithm))
+    return why;
   if (const char* why = ConvResults::obstacle(problem, ConvResults::Kernel::finishes)) return why;
-  if (geometry.axes[2].dilation > 1 || geometry.axes[3].dilation > 1) {
+
+  const Contraction contraction(machine, operands.outputs);
+  const auto weights = static_cast<double>(operands.inputs * contraction.padded_columns());
+  const double packing = PackedWeights::constant(problem) ? 0 : 2 * fetch_cycles * weights;
+  // A gradient can be scattered instead, with a row of taps as further columns, which wastes few lanes.
+  const Index columns = operands.transposed
+                            ? round_up(geometry.axes[width_axis].kernel * operands.outputs, contraction.lanes())
+                            : geometry.axes[width_axis].kernel * contraction.padded_columns();
+  const double direct =
+      static_cast<double>(geometry.taps() / geometry.axes[width_axis].kernel * operands.inputs * columns) *
+          (1.05 * contraction.cycles_per_element(geometry.product(&ConvAxis::output)) + 0.6 * fetch_cycles) +
+      static_cast<double>(geometry.taps()) * packing;
+  const auto cycles = [&](const WinogradTiles& tiles) {
+    return static_cast<double>(tiles.products().most) * packing +
+           Blocking(machine, tiles, contraction, operands.inputs).cycles();
+  };
+  const std::optional<WinogradTiles> tiles = cheapest_tiles(
+      machine, geometry, operands.transposed, direct, weights / static_cast<double>(2 * contraction.lanes()), cycles);
+  if (!tiles) return "its transforms would cost more than it saves";
+  if (tiles->interleaved()) {
     const ConvResults results(problem, machine, ConvResults::Kernel::finishes);
     if (results.staged() || results.has_late_epilogue())
       return "dilated tiles interleave, so they must finish in registers";
   }
-
-  const Contraction contraction(machine, geometry.output_channels);
-  const Index depth = depth_of(geometry);
-  const auto weights = static_cast<double>(depth * contraction.padded_columns());
-  const double packing = PackedWeights::constant(problem) ? 0 : 2 * fetch_cycles * weights;
-  double least =
-      9 *
-      (weights * (contraction.cycles_per_element(geometry.product(&ConvAxis::output)) + fetch_cycles / 4) + packing);
-  int best = 0;
-  for (const int outputs : {2, 4}) {
-    const WinogradTiles tiles(machine, geometry, outputs);
-    const RowCut cut = BoxGrid(tiles.counts(), most_tiles(machine, tiles, contraction, depth)).cut();
-    const double cycles = static_cast<double>(tiles.points()) * packing +
-                          static_cast<double>(cut.blocks) * box_cycles(machine, tiles, contraction, depth,
-                                                                       ceil_div(volume(tiles.counts()), cut.blocks),
-                                                                       contraction.panel_count());
-    if (cycles < least) {
-      least = cycles;
-      best = outputs;
-    }
-  }
-  if (best == 0) return "its transforms would cost more than it saves";
-  return std::make_unique<WinogradConv>(problem, machine, *correlation, best);
+  return std::make_unique<WinogradConv>(problem, machine, geometry, *tiles);
 }
 
 }  // namespace ranvier::detail::cpu

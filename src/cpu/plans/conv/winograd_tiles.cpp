@@ -2,107 +2,242 @@
 
 #include <algorithm>
 
+#include "base/format.hpp"
+
 namespace ranvier::detail::cpu {
+namespace {
 
-const char* WinogradTiles::obstacle(const ConvGeometry& geometry, ConvAlgorithm algorithm) {
+/// A plan lists its runs, and has microseconds for that.
+constexpr Index most_taps = 256;
+
+/// Less work than this, in cycles, could not repay the weighing of tiles.
+constexpr double least_cycles = 20000;
+
+/// Whether two taps ever fall on one lattice, without which no product is saved.
+bool has_runs(const ConvAxis& axis) { return axis.kernel > axis.stride || (axis.kernel > 1 && axis.dilation > 1); }
+
+PerAxis place_of(Index index, const PerAxis& sizes) {
+  PerAxis place{};
+  for (int axis = width_axis; index > 0; --axis) {
+    place[axis] = index < sizes[axis] ? index : index % sizes[axis];
+    index = index < sizes[axis] ? 0 : index / sizes[axis];
+  }
+  return place;
+}
+
+}  // namespace
+
+PerPoint PointSet::places(Index stride) const {
+  PerPoint result;
+  for (Index point = 0; point < most_tile_points; ++point)
+    result[static_cast<std::size_t>(point)] = has(point) ? point * stride : no_offset;
+  return result;
+}
+
+const char* WinogradTiles::obstacle(const ConvGeometry& geometry, bool transposed, ConvAlgorithm algorithm) {
   if (algorithm == ConvAlgorithm::direct) return "the direct algorithm was asked for";
-  for (const int axis : {2, 3}) {
-    if (geometry.axes[axis].kernel != 3 || geometry.axes[axis].stride != 1) return "it needs 3×3 taps at stride 1";
+  if (!has_runs(geometry.axes[2]) && !has_runs(geometry.axes[3])) return "it needs windows that overlap";
+  if (geometry.taps() > most_taps) return "it takes up to 256 taps";
+  for (const ConvAxis& axis : geometry.axes) {
+    if (axis.input == 0 || axis.output == 0) return "there is nothing to sum";
+    if (!transposed) continue;
+    if (axis.padded() && geometry.border != Border::zeros) return "a gradient needs a border of zeros";
+    if (axis.stride > 1 && (axis.dilation > 1 || axis.kernel < axis.stride))
+      return "a strided gradient needs dense taps that cover the stride";
   }
-  return geometry.input_channels == 0 || geometry.axes[0].input == 0 ? "there is nothing to sum" : nullptr;
+  return geometry.input_channels == 0 || geometry.output_channels == 0 ? "there is nothing to sum" : nullptr;
 }
 
-WinogradTiles::WinogradTiles(const Machine& machine, const ConvGeometry& geometry, int outputs)
-    : kernels_(&winograd_kernels(machine.isa, outputs)),
-      geometry_(geometry),
-      outputs_(outputs),
-      lanes_(tile_kernels(machine.isa).lanes),
-      counts_(sizes_of(geometry, &ConvAxis::output)) {
-  for (const int axis : {2, 3}) {
-    const Index dilation = geometry.axes[axis].dilation;
-    const Index band = dilation * outputs;
-    counts_[axis] = counts_[axis] / band * dilation + std::min(counts_[axis] % band, dilation);
+WinogradTiles::WinogradTiles(const Machine& machine, const WinogradKernels& kernels, const ConvGeometry& geometry,
+                             bool transposed)
+    : kernels_(&kernels),
+      axes_{WinogradAxis(geometry.axes[0], geometry.border, transposed, {}),
+            WinogradAxis(geometry.axes[1], geometry.border, transposed, {}),
+            WinogradAxis(geometry.axes[2], geometry.border, transposed, kernels.vertical),
+            WinogradAxis(geometry.axes[3], geometry.border, transposed, kernels.horizontal)},
+      lanes_(tile_kernels(machine.isa).lanes) {
+  for (const WinogradAxis::Products& along : per_axis(&WinogradAxis::products))
+    products_ = {products_.most * along.most, products_.mean * along.mean};
+}
+
+std::string WinogradTiles::name() const {
+  const WinogradForm& down = kernels_->vertical;
+  const WinogradForm& across = kernels_->horizontal;
+  return format("winograd F({}x{},{}x{})", down.outputs, across.outputs, down.taps, across.taps);
+}
+
+double WinogradTiles::transform_cycles(Index channels) const {
+  // Each point is a vector's trip between L1 and L2 and some four operations. A last, partial vector takes longer.
+  const double vectors = static_cast<double>(ceil_div(channels, lanes_)) + ((channels & (lanes_ - 1)) != 0 ? 0.5 : 0);
+  return static_cast<double>(points()) * (vectors * (3 + 0.125 * static_cast<double>(lanes_)) + 2) + 40;
+}
+
+PointSet WinogradTiles::points_of(Range depth_slots, Range vertical_slots, Range horizontal_slots) const {
+  PointSet set;
+  if (depth_slots.empty()) return set;
+  const Range rows = axes_[2].points_of(vertical_slots);
+  const Range columns = axes_[3].points_of(horizontal_slots);
+  const std::uint64_t one_row = (std::uint64_t{1} << columns.end) - (std::uint64_t{1} << columns.begin);
+  for (Index row = rows.begin; row < rows.end; ++row) set.bits |= one_row << (row * kernels_->horizontal.points());
+  return set;
+}
+
+WinogradTiles::Window WinogradTiles::window(Index index) const {
+  const auto axes = per_axis(&WinogradAxis::window, place_of(index, per_axis(&WinogradAxis::windows)));
+  return {axes, points_of(axes[1].slots, axes[2].slots, axes[3].slots)};
+}
+
+WinogradTiles::Run WinogradTiles::run(Index phase, Index window) const {
+  const auto axes = per_axis(&WinogradAxis::run, place_of(phase, per_axis(&WinogradAxis::phases)),
+                             place_of(window, per_axis(&WinogradAxis::windows)));
+  return {axes, points_of(axes[1].slots, axes[2].slots, axes[3].slots)};
+}
+
+WinogradTiles::Taps WinogradTiles::taps_of(const Run& run, const Filter& filter) const {
+  Taps taps{filter, {1, 1, 1, 1}, {}};
+  for (int axis = 1; axis < pixel_axes; ++axis) {
+    const WinogradAxis::Run& along = run.axes[axis];
+    taps.counts[axis] = along.slots.size();
+    taps.filter.first +=
+        std::min(along.tap(along.slots.begin), along.tap(along.slots.end - 1)) * filter.tap_strides[axis];
+    taps.filter.tap_strides[axis] *= std::abs(along.tap_step);
   }
-}
-
-double WinogradTiles::transform_cycles() const {
-  // Each point is a vector's trip between L1 and L2, and some four operations.
-  return static_cast<double>(points()) * (2.5 / static_cast<double>(lanes_) + 0.15);
-}
-
-Box WinogradTiles::outputs_of(const Box& tiles) const {
-  Box box = tiles;
-  for (const int axis : {2, 3}) {
-    const ConvAxis& along = geometry_.axes[axis];
-    box[axis] = {first_output(axis, tiles[axis].begin),
-                 std::min(first_output(axis, tiles[axis].end - 1) + (outputs_ - 1) * along.dilation + 1, along.output)};
-  }
-  return box;
-}
-
-Box WinogradTiles::inputs_of(const Box& tiles) const {
-  Box box = outputs_of(tiles);
-  for (int axis = 0; axis < pixel_axes; ++axis)
-    box[axis] = inputs_reached(geometry_.axes[axis], box[axis], geometry_.border);
-  return box;
-}
-
-PerAxis WinogradTiles::most_outputs(const PerAxis& tiles) const {
-  PerAxis sizes = tiles;
-  for (const int axis : {2, 3}) {
-    const ConvAxis& along = geometry_.axes[axis];
-    sizes[axis] = std::min((tiles[axis] + 2 * (along.dilation - 1)) * outputs_, along.output);
-  }
-  return sizes;
-}
-
-PerAxis WinogradTiles::most_inputs(const PerAxis& tiles) const {
-  PerAxis sizes = most_outputs(tiles);
-  for (int axis = 0; axis < pixel_axes; ++axis)
-    sizes[axis] = most_inputs_reached(geometry_.axes[axis], sizes[axis], geometry_.border);
-  return sizes;
-}
-
-void WinogradTiles::find_inputs(const PerAxis& tile, Index depth_tap, const Pixels& pixels, const Box& region,
-                                const float* zeros, const float** found) const {
-  const Index side = outputs_ + 2;
-  const auto offset_of = [&](int axis, Index position) {
-    const Index source = border_source(position, geometry_.axes[axis].input, geometry_.border);
-    return source < 0 ? no_offset : (source - region[axis].begin) * pixels.strides[axis];
+  // They keep the weight's order, in which they are copied fastest.
+  const auto number = [](const WinogradAxis::Run& along, Index slot) {
+    return along.tap_step > 0 ? slot - along.slots.begin : along.slots.end - 1 - slot;
   };
-  std::array<std::array<Index, 6>, 2> offsets;
-  for (const int axis : {2, 3}) {
-    const ConvAxis& along = geometry_.axes[axis];
-    const Index first = first_output(axis, tile[axis]);
-    // What only outputs beyond the image would read is zero too.
-    const Index end = along.output + 2 * along.dilation;
-    for (Index i = 0, place = first; i < side; ++i, place += along.dilation) {
-      offsets[axis - 2][i] = place < end ? offset_of(axis, place - along.padding) : no_offset;
+  taps.in_slot.fill(no_offset);
+  for (Index i = run.axes[2].slots.begin; i < run.axes[2].slots.end; ++i) {
+    for (Index j = run.axes[3].slots.begin; j < run.axes[3].slots.end; ++j) {
+      taps.in_slot[static_cast<std::size_t>(i * kernels_->horizontal.taps + j)] =
+          number(run.axes[2], i) * taps.counts[3] + number(run.axes[3], j);
     }
   }
-  const Index plane = offset_of(1, geometry_.axes[1].position(tile[1], depth_tap));
-  for (Index i = 0; i < side; ++i, found += side) {
-    if (plane == no_offset || offsets[0][i] == no_offset) {
-      std::fill_n(found, side, zeros);
+  return taps;
+}
+
+TileList WinogradTiles::list(const Box& tiles) const {
+  TileList list;
+  const auto add = [&](bool last_row, bool last_column) {
+    for (Index n = tiles[0].begin; n < tiles[0].end; ++n) {
+      for (Index d = tiles[1].begin; d < tiles[1].end; ++d) {
+        for (Index h = tiles[2].begin; h < tiles[2].end; ++h) {
+          const WinogradAxis::Tile down = axes_[2].tile(h);
+          if ((down.steps == kernels_->vertical.outputs) != last_row) continue;
+          for (Index w = tiles[3].begin; w < tiles[3].end; ++w) {
+            const WinogradAxis::Tile across = axes_[3].tile(w);
+            if ((across.steps == kernels_->horizontal.outputs) == last_column)
+              list.all[static_cast<std::size_t>(list.count++)] = {{{n, 1}, {d, 1}, down, across}};
+          }
+        }
+      }
+    }
+    return list.count;
+  };
+  const Index first_with_column = add(true, false);
+  const Index end_with_row = add(true, true);
+  const Index end_with_column = add(false, true);
+  add(false, false);
+
+  Range* needing = list.needing.data();
+  for (int rows = kernels_->vertical.points(); rows > 0; --rows) {
+    const Index end = rows == 1 ? end_with_row : list.count;
+    needing = std::fill_n(needing, kernels_->horizontal.points() - 1, Range{0, end});
+    *needing++ = {first_with_column, std::min(end, end_with_column)};
+  }
+  return list;
+}
+
+void WinogradTiles::find_inputs(const TileList::Tile& tile, const Window& window, const Pixels& pixels,
+                                const Box& region, const float* zeros, Sources& found) const {
+  std::array<WinogradAxis::Offsets, pixel_axes> offsets;
+  for (int axis = 1; axis < pixel_axes; ++axis)
+    axes_[axis].find_inputs(tile[axis], window.axes[axis], region[axis].begin, pixels.strides[axis], offsets[axis]);
+  const Index image = (tile[0].first - region[0].begin) * pixels.strides[0];
+  const int columns = kernels_->horizontal.points();
+  const float** next = found.data();
+  for (int i = 0; i < kernels_->vertical.points(); ++i, next += columns) {
+    if (offsets[1][0] == no_offset || offsets[2][i] == no_offset) {
+      std::fill_n(next, columns, zeros);
       continue;
     }
-    const Index row = (tile[0] - region[0].begin) * pixels.strides[0] + plane + offsets[0][i];
-    for (Index j = 0; j < side; ++j) found[j] = offsets[1][j] == no_offset ? zeros : pixels.data + row + offsets[1][j];
+    const Index row = image + offsets[1][0] + offsets[2][i];
+    for (int j = 0; j < columns; ++j) next[j] = offsets[3][j] == no_offset ? zeros : pixels.data + row + offsets[3][j];
   }
 }
 
-void WinogradTiles::find_outputs(const PerAxis& tile, const PerAxis& strides, const Box& region, Index* offsets) const {
-  const ConvAxis& height = geometry_.axes[2];
-  const ConvAxis& width = geometry_.axes[3];
-  const Index plane = (tile[0] - region[0].begin) * strides[0] + (tile[1] - region[1].begin) * strides[1];
-  const Index first_column = first_output(3, tile[3]);
-  for (Index i = 0, h = first_output(2, tile[2]); i < outputs_; ++i, h += height.dilation) {
-    for (Index j = 0, w = first_column; j < outputs_; ++j, w += width.dilation) {
-      *offsets++ = h < height.output && w < width.output
-                       ? plane + (h - region[2].begin) * strides[2] + (w - region[3].begin) * strides[3]
-                       : no_offset;
+void WinogradTiles::transform_inputs(const TileList& list, const Window& window, const Pixels& pixels,
+                                     const Box& region, Index channels, const float* zeros, float* points, Index pitch,
+                                     const PerPoint& places) const {
+  Sources inner;
+  Sources outer;
+  std::optional<Index> inner_start;
+  for (Index number = 0; number < list.count; ++number, points += pitch) {
+    const TileList::Tile& tile = list[number];
+    bool whole = true;
+    Index start = tile[0].first * pixels.strides[0];
+    for (int axis = 1; axis < pixel_axes; ++axis) {
+      whole = whole && axes_[axis].has_inputs(tile[axis], window.axes[axis]);
+      start += tile[axis].first * axes_[axis].stride() * pixels.strides[axis];
     }
+    if (!whole || !inner_start) find_inputs(tile, window, pixels, region, zeros, whole ? inner : outer);
+    if (whole && !inner_start) inner_start = start;
+    kernels_->input((whole ? inner : outer).data(), whole ? start - *inner_start : 0, channels, points, places.data());
   }
+}
+
+void WinogradTiles::find_outputs(const TileList::Tile& tile, const PerAxis& phase, const PerAxis& strides,
+                                 const Box& region, PerPoint& found) const {
+  std::array<WinogradAxis::Offsets, pixel_axes> offsets;
+  for (int axis = 1; axis < pixel_axes; ++axis)
+    axes_[axis].find_outputs(tile[axis], phase[axis], region[axis].begin, strides[axis], offsets[axis]);
+  const Index image = (tile[0].first - region[0].begin) * strides[0];
+  Index* next = found.data();
+  for (int i = 0; i < kernels_->vertical.outputs; ++i) {
+    const bool inside = offsets[1][0] != no_offset && offsets[2][i] != no_offset;
+    for (int j = 0; j < kernels_->horizontal.outputs; ++j)
+      *next++ =
+          inside && offsets[3][j] != no_offset ? image + offsets[1][0] + offsets[2][i] + offsets[3][j] : no_offset;
+  }
+}
+
+void WinogradTiles::find_outputs(const TileList& list, Index phase, const PerAxis& strides, const Box& region,
+                                 Visit visit) const {
+  const PerAxis phases = place_of(phase, per_axis(&WinogradAxis::phases));
+  PerPoint inner;
+  PerPoint outer;
+  std::optional<Index> inner_start;
+  for (Index number = 0; number < list.count; ++number) {
+    const TileList::Tile& tile = list[number];
+    bool whole = true;
+    Index start = tile[0].first * strides[0];
+    for (int axis = 1; axis < pixel_axes; ++axis) {
+      whole = whole && axes_[axis].has_outputs(tile[axis], phases[axis]);
+      start += tile[axis].first * axes_[axis].phases() * strides[axis];
+    }
+    if (!whole || !inner_start) find_outputs(tile, phases, strides, region, whole ? inner : outer);
+    if (whole && !inner_start) inner_start = start;
+    visit(number, whole ? inner : outer, whole ? start - *inner_start : 0);
+  }
+}
+
+std::optional<WinogradTiles> cheapest_tiles(const Machine& machine, const ConvGeometry& geometry, bool transposed,
+                                            double limit, double product_cycles,
+                                            FunctionRef<double(const WinogradTiles&)> cycles) {
+  std::optional<WinogradTiles> best;
+  if (limit * static_cast<double>(geometry.groups) < least_cycles) return best;
+  for (const WinogradKernels& kernels : winograd_kernels(machine.isa)) {
+    if ((kernels.vertical.taps > 1 && !has_runs(geometry.axes[2])) ||
+        (kernels.horizontal.taps > 1 && !has_runs(geometry.axes[3])))
+      continue;
+    const WinogradTiles tiles(machine, kernels, geometry, transposed);
+    if (tiles.products().mean * static_cast<double>(volume(tiles.counts())) * product_cycles >= limit) continue;
+    const double estimate = cycles(tiles);
+    if (estimate >= limit) continue;
+    limit = estimate;
+    best = tiles;
+  }
+  return best;
 }
 
 }  // namespace ranvier::detail::cpu
