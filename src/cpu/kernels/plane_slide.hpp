@@ -5,6 +5,7 @@
 // Masks stand in for the padding, so only targets with masked loads have these kernels.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "cpu/kernels/tile.hpp"
@@ -50,6 +51,11 @@ struct PlaneBlock {
 
 constexpr Index most_flat_pixels = 4096;
 
+/// At stride 2, the rows of targets that fit in half of 16 lanes, while the lines under one tap fit in 15. It may be 0.
+constexpr Index narrow_half_rows(Index source_width, Index target_width) {
+  return std::min(8 / target_width, ceil_div(15 / source_width, 2));
+}
+
 struct PlaneSlideKernels {
   using Kernel = void (*)(const PlaneBlock& block);
   struct Pair {
@@ -63,6 +69,9 @@ struct PlaneSlideKernels {
     /// Their vectors run on from row to row, so that no lane is idle. Rows have no gaps and no dilation, the sources'
     /// are as wide as the targets', and there are at most `most_flat_pixels` targets. They may be null.
     Pair flat;
+    /// Like `forward`, with twice `narrow_half_rows` rows in a vector. Rows have no gaps and no dilation, and the
+    /// `tap_step` is 1. It may be null.
+    Kernel narrow = nullptr;
     /// The data gradient at stride 2. At stride 1 it is `forward` with the taps reversed.
     Kernel spread = nullptr;
   };

@@ -68,84 +68,132 @@ HWY_INLINE void prefetch_results(const PlanePanel& panel, Range rows) {
   }
 }
 
-/// The tiles that start in `rows`. Rows past the panel's last repeat the tile's first, and are not stored.
+/// One step of the sum, with the weights `offset` into their rows.
+template <int Rows, int Vectors>
+HWY_INLINE void add_step(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index offset,
+                         const Vector (&row)[Vectors]) {
+  RANVIER_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    const Vector weight = splat(a[r][offset]);
+    RANVIER_UNROLL
+    for (int v = 0; v < Vectors; ++v) add_product(sums[r][v], weight, row[v]);
+  }
+}
+
+template <int Rows, int Vectors>
+HWY_INLINE void add_step(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index offset, const float* b) {
+  Vector row[Vectors];
+  RANVIER_UNROLL
+  for (int v = 0; v < Vectors; ++v) row[v] = load(b + v * lanes);
+  add_step(sums, a, offset, row);
+}
+
+/// The whole sum, from the planes, which are copied into the buffer on the way.
+template <int Rows, int Vectors>
+HWY_INLINE void sum_copying(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], const PlanePanel& panel,
+                            const Partial& last) {
+  constexpr int width = Vectors * lanes;
+  constexpr Index lead_rows = 8;
+  const Index a_step = panel.a_step;
+  const Index b_stride = panel.b_stride;
+  const float* b = panel.b;
+  Index offset = 0;
+  RANVIER_KEEP_ROLLED
+  for (float *copy = panel.buffer, *const end = copy + panel.depth * width; copy != end; copy += width) {
+    RANVIER_UNROLL
+    for (int i = width - 1; i >= 0; i -= line_floats) __builtin_prefetch(b + lead_rows * b_stride + i);
+    Vector row[Vectors];
+    RANVIER_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      row[v] = v + 1 < Vectors ? load(b + v * lanes) : last.load(b + v * lanes);
+      store(row[v], copy + v * lanes);
+    }
+    add_step(sums, a, offset, row);
+    b = opaque(b + b_stride);
+    offset = opaque(offset + a_step);
+  }
+}
+
+/// Prefetches as many weights as so many steps read, and half as many rows of the next panel.
+template <int Steps, int Rows, int Vectors>
+HWY_INLINE void prefetch_for(const float*& weights, Pending& pending, Index b_stride) {
+  RANVIER_UNROLL
+  for (int i = 0; i < Steps * Rows; i += line_floats) __builtin_prefetch(weights + i, 0, 2);
+  weights += Steps * Rows;
+  if (HWY_UNLIKELY(pending.count > 0)) {
+    RANVIER_UNROLL
+    for (int i = 0; i < Steps / 2; ++i, pending.row = opaque(pending.row + b_stride))
+      prefetch_row<Vectors>(pending.row);
+    pending.count -= Steps / 2;
+  }
+}
+
+/// The whole sum, from the buffer.
+template <int Rows, int Vectors>
+HWY_INLINE void sum_buffered(Vector (&sums)[Rows][Vectors], const float* (&a)[Rows], const PlanePanel& panel,
+                             Pending& pending) {
+  constexpr int width = Vectors * lanes;
+  const Index a_step = panel.a_step;
+  const float* b = panel.buffer;
+  Index offset = 0;
+  if constexpr (lanes >= 8 || HWY_ARCH_ARM_A64) {
+    // Where the rows of the weights follow each other, these are those of the next tile but one.
+    const float* weights = a[0] + 2 * Rows * panel.a_stride;
+    if (a_step == 1) {
+      // Contiguous weights lie at constant offsets, which leaves the loop next to nothing of its own to do.
+      constexpr int run = 8;
+      for (const float* const end = b + (panel.depth & -run) * width; b != end; b = opaque(b + run * width)) {
+        RANVIER_UNROLL
+        for (int k = 0; k < run; ++k) add_step(sums, a, k, b + k * width);
+        RANVIER_UNROLL
+        for (int r = 0; r < Rows; ++r) a[r] = opaque(a[r] + run);
+        prefetch_for<run, Rows, Vectors>(weights, pending, panel.b_stride);
+      }
+    } else {
+      // Narrow vectors leave the front end less time for the loop's own instructions.
+      constexpr int run = lanes >= 16 ? 2 : 4;
+      for (const float* const end = b + (panel.depth & -run) * width; b != end; b = opaque(b + run * width)) {
+        RANVIER_UNROLL
+        for (int k = 0; k < run; ++k, offset = opaque(offset + a_step)) add_step(sums, a, offset, b + k * width);
+        prefetch_for<run, Rows, Vectors>(weights, pending, panel.b_stride);
+      }
+    }
+  }
+  RANVIER_KEEP_ROLLED
+  for (const float* const end = panel.buffer + panel.depth * width; b != end; b += width) {
+    add_step(sums, a, offset, b);
+    offset = opaque(offset + a_step);
+  }
+}
+
+/// The tiles that start in `rows`. Rows past the panel's last repeat that one, and are not stored.
 template <int Rows, int Vectors, bool Copies>
 HWY_NOINLINE void multiply_tiles(const PlanePanel& panel, Range rows, Pending& pending) {
   constexpr int width = Vectors * lanes;
-  // Narrow vectors leave the front end less time for the loop's own instructions.
-  constexpr int unroll = lanes >= 16 ? 2 : lanes >= 8 || HWY_ARCH_ARM_A64 ? 4 : 1;
   static constexpr float no_bias[Rows] = {};
   const Partial last(panel.columns - (width - lanes));
-  const Index a_step = panel.a_step;
-  const Index b_stride = panel.b_stride;
-  Pending ahead = pending;
-
   for (Index first = rows.begin; first < rows.end; first += Rows) {
+    const Index count = panel.rows - first;
+    const float* weights = panel.a + first * panel.a_stride;
+    const float* bias = panel.finish.bias ? panel.finish.bias + first : no_bias;
     const float* a[Rows];
     Vector sums[Rows][Vectors];
-    const float* weight_row = panel.a + first * panel.a_stride;
-    const float* bias = panel.finish.bias ? panel.finish.bias + first : no_bias;
-    float last_bias[Rows];
-    RANVIER_UNROLL
-    for (int r = 0; r < Rows; ++r, weight_row += panel.a_stride) a[r] = weight_row = opaque(weight_row);
-    if (const Index count = panel.rows - first; HWY_UNLIKELY(count < Rows)) {
-      RANVIER_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        a[r] = r < count ? a[r] : a[0];
-        last_bias[r] = bias[r < count ? r : 0];
-      }
-      bias = last_bias;
-    }
     RANVIER_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      const Vector start = splat(bias[r]);
+      if (r > 0 && HWY_LIKELY(r < count)) {
+        weights = opaque(weights + panel.a_stride);
+        ++bias;
+      }
+      a[r] = weights;
+      const Vector start = splat(*bias);
       RANVIER_UNROLL
       for (int v = 0; v < Vectors; ++v) sums[r][v] = start;
     }
-    const float* b = panel.b;
-    float* copy = panel.buffer;
-    Index offset = 0;
-    const auto step = [&]() HWY_ATTR {
-      Vector row[Vectors];
-      RANVIER_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        row[v] = !Copies ? load(copy + v * lanes) : v + 1 < Vectors ? load(b + v * lanes) : last.load(b + v * lanes);
-        if constexpr (Copies) store(row[v], copy + v * lanes);
-      }
-      RANVIER_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        const Vector weight = splat(a[r][offset]);
-        RANVIER_UNROLL
-        for (int v = 0; v < Vectors; ++v) add_product(sums[r][v], weight, row[v]);
-      }
-      if constexpr (Copies) b = opaque(b + b_stride);
-      copy += width;
-      offset = opaque(offset + a_step);
-    };
-    if constexpr (!Copies && unroll > 1) {
-      // Where the rows of the weights follow each other, these are those of the next tile but one.
-      const float* weights = a[0] + 2 * Rows * panel.a_stride;
-      for (const float* const end = copy + (panel.depth & -unroll) * width; copy != end; weights += unroll * Rows) {
-        RANVIER_UNROLL
-        for (int i = 0; i < unroll * Rows; i += line_floats) __builtin_prefetch(weights + i, 0, 2);
-        if (HWY_UNLIKELY(ahead.count > 0)) {
-          prefetch_row<Vectors>(ahead.row);
-          ahead = {ahead.row + b_stride, ahead.count - 1};
-        }
-        RANVIER_UNROLL
-        for (int k = 0; k < unroll; ++k) step();
-      }
+    if constexpr (Copies) {
+      sum_copying(sums, a, panel, last);
+    } else {
+      sum_buffered(sums, a, panel, pending);
     }
-    RANVIER_KEEP_ROLLED
-    for (const float* const end = panel.buffer + panel.depth * width; copy != end;) {
-      if constexpr (Copies) {
-        constexpr Index lead_rows = 8;
-        RANVIER_UNROLL
-        for (int i = width - 1; i >= 0; i -= line_floats) __builtin_prefetch(b + lead_rows * b_stride + i);
-      }
-      step();
-    }
-
     if (lanes >= 8 && !Partial::cheap && panel.columns == width) {
       finish_rows(sums, panel, first, Whole());
     } else {
@@ -153,7 +201,6 @@ HWY_NOINLINE void multiply_tiles(const PlanePanel& panel, Range rows, Pending& p
     }
     if (HWY_UNLIKELY(panel.next_c != nullptr)) prefetch_results<Vectors>(panel, {first, first + Rows});
   }
-  pending = ahead;
 }
 
 template <int Vectors>
@@ -219,27 +266,40 @@ HWY_FLATTEN void multiply_rim(const PlanePanel& given) {
   }
 }
 
-/// Up to a vector of neighbouring outputs of one row.
+/// What the columns of taps from `x` on read for up to a vector of neighbouring outputs of one row.
+template <int Taps, int Stride>
+HWY_INLINE void gather_taps(const PlaneWindows& windows, const float* image, Index row, Index column, Index x,
+                            const Span& span, float* panel, Index pitch) {
+  const auto& [height, width, output_width, row_stride, channels, channel_stride, channel_step] = windows;
+  const Index first = column * Stride + x * width.dilation - width.padding;
+  const Strip<Taps, Stride> strip(first, width.input, width.dilation);
+  const Index tap_pitch = width.panel_step * pitch;
+  const Index next_row = height.stride * row_stride;
+  Index line = row * height.stride - height.padding;
+  panel += x * tap_pitch;
+  for (Index y = 0; y < height.kernel; ++y, line += height.dilation, panel += height.panel_step * pitch) {
+    const bool inside = line >= 0 && line < height.input;
+    const float* from = image + line * row_stride + first;
+    float* to = panel;
+    for (Index c = channels; c > 0; --c, from = opaque(from + channel_stride), to = opaque(to + channel_step * pitch)) {
+      Vector values[Taps];
+      RANVIER_UNROLL
+      for (int i = 0; i < Taps; ++i) values[i] = zero();
+      if (HWY_LIKELY(inside)) strip.load(from, values);
+      RANVIER_UNROLL
+      for (int i = 0; i < Taps; ++i) span.store(values[i], to + i * tap_pitch);
+      __builtin_prefetch(from + next_row, 0, 2);
+    }
+  }
+}
+
 template <int Stride>
 HWY_INLINE void gather_vector(const PlaneWindows& windows, const float* image, Index row, Index column,
                               const Span& span, float* panel, Index pitch) {
-  const auto& [height, width, output_width, row_stride, channels, channel_stride, channel_step] = windows;
-  for (Index x = 0; x < width.kernel; ++x) {
-    const Index first = column * Stride + x * width.dilation - width.padding;
-    const Strip<1, Stride> strip(first, width.input, 1);
-    for (Index y = 0; y < height.kernel; ++y) {
-      const Index line = row * height.stride + y * height.dilation - height.padding;
-      const bool inside = line >= 0 && line < height.input;
-      const float* from = image + line * row_stride + first;
-      float* to = panel + (y * height.panel_step + x * width.panel_step) * pitch;
-      for (Index c = 0; c < channels; ++c, from += channel_stride, to += channel_step * pitch) {
-        Vector values[1] = {zero()};
-        if (HWY_LIKELY(inside)) strip.load(from, values);
-        span.store(values[0], to);
-        __builtin_prefetch(from + height.stride * row_stride, 0, 2);
-      }
-    }
-  }
+  Index x = 0;
+  for (; x + 3 <= windows.width.kernel && (Stride == 1 || windows.width.dilation == 1); x += 3)
+    gather_taps<3, Stride>(windows, image, row, column, x, span, panel, pitch);
+  for (; x < windows.width.kernel; ++x) gather_taps<1, Stride>(windows, image, row, column, x, span, panel, pitch);
 }
 
 HWY_FLATTEN void gather(const PlaneWindows& given, const float* image, Range pixels, float* panel, Index pitch) {

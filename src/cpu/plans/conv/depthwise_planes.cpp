@@ -17,7 +17,8 @@ class PlaneSweep {
   /// outputs.
   enum class Kind { forward, spread, weight_gradient };
 
-  PlaneSweep(const Machine& machine, const ConvGeometry& geometry, const Image& source, const Image& target, Kind kind)
+  PlaneSweep(const Machine& machine, const ConvGeometry& geometry, const Image& source, const Image& target, Kind kind,
+             const Filter& filter)
       : geometry_(geometry),
         source_(source),
         target_(target),
@@ -33,14 +34,9 @@ class PlaneSweep {
       if (suits(height) && suits(width)) variant_ = &variant;
     }
     const Index floats = height.input * width.input + height.output * width.output;
-    const auto is_flat = [](const Image& image, const PerAxis& sizes) {
-      return image.strides[2] == sizes[width_axis] && sizes[2] * sizes[width_axis] <= most_flat_pixels;
-    };
-    flat_ = variant_ && variant_->flat.forward && height.dilation == 1 && width.dilation == 1 &&
-            width.input == width.output && width.padding == width.kernel / 2 && is_flat(source, sources_) &&
-            is_flat(target, targets_) && std::abs(height.padding) <= most_flat_pixels;
+    if (variant_) choose_walk(filter);
     // Flat planes are passed over once, and all that they need is to be in L2 for an epilogue.
-    const Index room = (flat_ ? machine.l2_bytes / 4 : machine.l1_bytes * 2 / 3) / Index{sizeof(float)};
+    const Index room = (walk_ == Walk::flat ? machine.l2_bytes / 4 : machine.l1_bytes * 2 / 3) / Index{sizeof(float)};
     block_planes_ = std::max<Index>(room / std::max<Index>(floats, 1), 1);
     bands_ = std::max<Index>(std::min(ceil_div(floats, room), targets_[2] / (least_band_rows * height.dilation)), 1);
     // Prefetches only cost time if the tensors are in L2 already, or if one strip reads them in order.
@@ -79,16 +75,7 @@ class PlaneSweep {
   Range rows_of(Index band) const { return bands_ == 1 ? Range{0, targets_[2]} : even_part(targets_[2], bands_, band); }
   Index width() const { return targets_[width_axis]; }
 
-  /// Two multiply-adds a cycle and a little for each line, with one more step to set the taps up. A weight
-  /// gradient adds a vector per tap to memory.
-  double plane_cycles() const {
-    const auto& [batch, depth, height, width] = geometry_.axes;
-    const Index steps = flat_ ? ceil_div(height.output * width.output, lanes_) + 1
-                              : ceil_div(width.output, lanes_) * (height.output + 1);
-    const double storing = kind_ == Kind::weight_gradient ? 1.5 * static_cast<double>(taps()) : 0;
-    return storing + static_cast<double>(steps) *
-                         (static_cast<double>(taps()) / 2 + static_cast<double>(height.stride * height.stride) * 1.5);
-  }
+  double plane_cycles() const { return plane_cycles(walk_); }
 
   /// Runs the kernel over some rows of output `member` of some groups. `block` comes with the whole tensors as its
   /// source, target and addend, and with the weights and the bias of the first of those planes.
@@ -130,10 +117,44 @@ class PlaneSweep {
   }
 
  private:
+  /// How vectors cover a plane, after the kernels' names.
+  enum class Walk { strips, flat, narrow };
+
+  /// Two multiply-adds a cycle and a little for each line, with one more step to set the taps up. A narrow plane has a
+  /// shuffle for each tap instead, and a weight gradient adds a vector per tap to memory.
+  double plane_cycles(Walk walk) const {
+    const auto& [batch, depth, height, width] = geometry_.axes;
+    const auto all_taps = static_cast<double>(taps());
+    if (walk == Walk::narrow) {
+      const Index rows = 2 * narrow_half_rows(width.input, width.output);
+      return static_cast<double>(ceil_div(height.output, rows)) * (2 * all_taps + 2);
+    }
+    const Index steps = walk == Walk::flat ? ceil_div(height.output * width.output, lanes_) + 1
+                                           : ceil_div(width.output, lanes_) * (height.output + 1);
+    return (kind_ == Kind::weight_gradient ? 1.5 * all_taps : 0) +
+           static_cast<double>(steps) * (all_taps / 2 + static_cast<double>(height.stride * height.stride) * 1.5);
+  }
+
+  void choose_walk(const Filter& filter) {
+    const auto& [batch, depth, height, width] = geometry_.axes;
+    const auto is_run = [](const Image& image, const PerAxis& sizes) {
+      const Index pixels = sizes[2] * sizes[width_axis];
+      return image.strides[2] == sizes[width_axis] && pixels > 0 && pixels <= most_flat_pixels;
+    };
+    if (height.dilation > 1 || width.dilation > 1 || std::abs(height.padding) > most_flat_pixels ||
+        !is_run(source_, sources_) || !is_run(target_, targets_))
+      return;
+    if (variant_->flat.forward && width.input == width.output && width.padding == width.kernel / 2) walk_ = Walk::flat;
+    if (variant_->narrow && kind_ == Kind::forward && filter.tap_strides[width_axis] == 1 &&
+        narrow_half_rows(width.input, width.output) > 0 && plane_cycles(Walk::narrow) < plane_cycles())
+      walk_ = Walk::narrow;
+  }
+
   bool spreads() const { return kind_ == Kind::spread; }
   PlaneSlideKernels::Kernel kernel() const {
     if (spreads()) return variant_->spread;
-    const PlaneSlideKernels::Pair& pair = flat_ ? variant_->flat : variant_->strips;
+    if (walk_ == Walk::narrow) return variant_->narrow;
+    const PlaneSlideKernels::Pair& pair = walk_ == Walk::flat ? variant_->flat : variant_->strips;
     return kind_ == Kind::forward ? pair.forward : pair.weight_gradient;
   }
   /// From a block's first planes to the sources and the targets that it is to prefetch.
@@ -157,7 +178,7 @@ class PlaneSweep {
   const PlaneSlideKernels::Variant* variant_ = nullptr;
   Index block_planes_;
   Index bands_;
-  bool flat_;
+  Walk walk_ = Walk::strips;
   bool streams_;
 };
 
@@ -289,10 +310,10 @@ Planned plan_conv_depthwise_planes(const Problem& problem, const Machine& machin
   if (const char* why = PlaneResults::obstacle(problem)) return why;
   const std::optional<Correlation> correlation = Correlation::of(problem);
   const ConvGeometry geometry = correlation ? correlation->geometry : geometry_of(problem);
-  const PlaneSweep sweep(machine, geometry, Image(problem.inputs[0]), Image(problem.outputs[0]),
-                         correlation ? PlaneSweep::Kind::forward : PlaneSweep::Kind::spread);
-  if (const char* why = sweep.obstacle()) return why;
   const Filter filter = correlation ? correlation->filter : Filter(problem.inputs[1], geometry);
+  const PlaneSweep sweep(machine, geometry, Image(problem.inputs[0]), Image(problem.outputs[0]),
+                         correlation ? PlaneSweep::Kind::forward : PlaneSweep::Kind::spread, filter);
+  if (const char* why = sweep.obstacle()) return why;
   if (!has_even_taps(filter, geometry)) return "the taps have gaps";
   return std::make_unique<DepthwisePlanes>(problem, machine, sweep, filter);
 }
@@ -301,10 +322,10 @@ Planned plan_conv_weight_depthwise_planes(const Problem& problem, const Machine&
   if (!is_channels_first(problem.inputs[1])) return "the input is not channels-first";
   if (const char* why = SlicedSums::obstacle(problem)) return why;
   const ConvGeometry geometry = geometry_of(problem);
-  const PlaneSweep sweep(machine, geometry, Image(problem.inputs[1]), Image(problem.inputs[0]),
-                         PlaneSweep::Kind::weight_gradient);
-  if (const char* why = sweep.obstacle()) return why;
   const Filter filter(problem.outputs[0], geometry);
+  const PlaneSweep sweep(machine, geometry, Image(problem.inputs[1]), Image(problem.inputs[0]),
+                         PlaneSweep::Kind::weight_gradient, filter);
+  if (const char* why = sweep.obstacle()) return why;
   if (!has_even_taps(filter, geometry)) return "the taps have gaps";
   return std::make_unique<DepthwisePlanesWeightGradient>(machine, sweep, filter);
 }
