@@ -1,5 +1,7 @@
 #include "cpu/kernels/slide.hpp"
 
+#include <algorithm>
+#include <type_traits>
 #include <utility>
 
 #include "cpu/kernels/dispatch.hpp"
@@ -8,137 +10,257 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/slide.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/vectors-inl.hpp"
+#include "cpu/kernels/simd-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// One vector of channels on its way along a row. Step t reads the columns from t·Stride on, which belong to the
-/// outputs t, t − 1 and so on. `open_` holds those outputs: their sums going forward, and their gradients going back.
-template <int Width, int Stride, int Lines, bool Gradient, class Part>
-class Slide {
- public:
-  HWY_INLINE Slide(const SlideRow& row, Index channel, const Part& part)
-      : row_(row),
-        part_(part),
-        weights_(row.weights + channel / lanes * row.weight_stride),
-        output_(row.output + channel) {
-    bias_ = row.bias ? part.load(row.bias + channel) : zero();
-    RANVIER_UNROLL
-    for (int line = 0; line < Lines; ++line) lines_[line] = opaque(row.input + channel + line * row.line_stride);
-    RANVIER_UNROLL
-    for (int tap = 0; tap < Lines * Width; ++tap) taps_[tap] = Gradient ? zero() : load(weights_ + tap * row.tap_step);
-    RANVIER_UNROLL
-    for (int i = 0; i < depth; ++i) open_[i] = zero();
-  }
+constexpr Index float_bytes = sizeof(float);
 
-  HWY_INLINE void run(Range inner, const float*& next_input, const float*& next_output) {
-    Index offset = row_.first_column * row_.input_step;
-    // The steps at the two edges share their code.
-    for (Index t = 0; t < row_.count + depth - 1; ++t) {
-      if (t == inner.begin) {
-        for (; !next_input && t < inner.end; ++t) step<false>(t, offset);
-        for (; t < inner.end; ++t) {
-          RANVIER_UNROLL
-          for (int i = 0; i < Stride * Stride; ++i, next_input += lanes) __builtin_prefetch(next_input, 0, 2);
-          __builtin_prefetch(next_output, 0, 2);
-          next_output += lanes;
-          step<false>(t, offset);
-        }
-      }
-      step<true>(t, offset);
-    }
-    if constexpr (Gradient) {
-      RANVIER_UNROLL
-      for (int tap = 0; tap < Lines * Width; ++tap) {
-        store(hn::Add(taps_[tap], load(weights_ + tap * row_.tap_step)), weights_ + tap * row_.tap_step);
-      }
-    }
-  }
-
-  static constexpr int depth = (Width + Stride - 1) / Stride;
-
- private:
-  template <bool AtEdge>
-  HWY_INLINE void step(Index t, Index& offset) {
-    RANVIER_UNROLL
-    for (int i = depth - 1; i > 0; --i) open_[i] = open_[i - 1];
-    open_[0] = bias_;
-    if (Gradient && (!AtEdge || t < row_.count)) {
-      open_[0] = part_.load(output_);
-      output_ += row_.output_step;
-    }
-    RANVIER_UNROLL
-    for (int s = 0; s < Stride; ++s, offset = opaque(offset + row_.input_step)) {
-      const Index column = row_.first_column + t * Stride + s;
-      if (AtEdge && (column < 0 || column >= row_.end_column)) continue;
-      Vector values[Lines];
-      RANVIER_UNROLL
-      for (int line = 0; line < Lines; ++line) {
-        values[line] = part_.load(lines_[line] + offset);
-        RANVIER_UNROLL
-        for (int k = s; k < Width; k += Stride) {
-          if constexpr (!Gradient) add_product(open_[k / Stride], values[line], taps_[line * Width + k]);
-          if constexpr (Gradient && !AtEdge) add_product(taps_[line * Width + k], values[line], open_[k / Stride]);
-        }
-      }
-      if constexpr (Gradient && AtEdge) {
-        // An output that does not exist must not even multiply by zero, lest an infinite input make a NaN.
-        RANVIER_UNROLL
-        for (int k = s; k < Width; k += Stride) {
-          if (t < k / Stride || t - k / Stride >= row_.count) continue;
-          RANVIER_UNROLL
-          for (int line = 0; line < Lines; ++line)
-            add_product(taps_[line * Width + k], values[line], open_[k / Stride]);
-        }
-      }
-    }
-    if (!Gradient && (!AtEdge || t >= depth - 1)) {
-      part_.store(row_.relu ? rectified(open_[depth - 1]) : open_[depth - 1], output_);
-      output_ += row_.output_step;
-    }
-  }
-
-  const SlideRow& row_;
-  Part part_;
-  float* weights_;
-  float* output_;
-  const float* lines_[Lines];
-  Vector taps_[Lines * Width];
-  Vector open_[depth];
-  Vector bias_;
-};
-
-template <int Width, int Stride, int Lines, bool Gradient>
-HWY_FLATTEN void slide_row(const SlideRow& given) {
-  const SlideRow row = given;  // A copy, which no store can be thought to change.
-  // The steps whose columns and outputs all exist.
-  const Range inner{HWY_MAX(ceil_div(-row.first_column, Stride), ceil_div(Width, Stride) - 1),
-                    HWY_MIN(floor_div(row.end_column - row.first_column, Stride), row.count)};
-  const float* next_input = row.next_input;
-  const float* next_output = row.next_output;
-  for_each_vector(row.channels, [&]<class Part>(Index channel, const Part& part) HWY_ATTR {
-    Slide<Width, Stride, Lines, Gradient, Part>(row, channel, part).run(inner, next_input, next_output);
-  });
+template <class Float>
+HWY_INLINE Float* moved(Float* address, Index bytes) {
+  using Byte = std::conditional_t<std::is_const_v<Float>, const char, char>;
+  return reinterpret_cast<Float*>(reinterpret_cast<Byte*>(address) + bytes);
 }
 
-template <int Width, int Stride, int... Line>
-constexpr SlideKernels::Variant variant(std::integer_sequence<int, Line...> /*lines*/) {
-  // The taps must fit in registers.
-  if constexpr (lanes > 1 && Width * Width + Width + 2 <= vector_registers) {
-    return {
-        Width, Stride, {slide_row<Width, Stride, Line + 1, false>...}, {slide_row<Width, Stride, Line + 1, true>...}};
+/// Calls `body(index, address)` for evenly spaced addresses. Every other one comes from an addressing mode, and none
+/// from a multiple of the stride, for which there are no registers.
+template <int Count, class Float, class Body>
+HWY_INLINE void for_each_address(Float* address, Index bytes, const Body& body) {
+  RANVIER_UNROLL
+  for (int i = 0; i < Count; ++i) {
+    if (i % 2 == 0) address = opaque(i == 0 ? address : moved(address, 2 * bytes));
+    body(i, i % 2 == 0 ? address : moved(address, bytes));
+  }
+}
+
+/// Prefetches so many cache lines. It is no lambda, since GCC drops the call of one that does nothing else.
+template <int Lines>
+struct Fetch {
+  HWY_INLINE void operator()(int /*index*/, const float* address) const {
+    RANVIER_UNROLL
+    for (int i = 0; i < Lines; ++i) __builtin_prefetch(address + i * line_floats, 0, 2);
+  }
+};
+
+/// A vector of channels on its way along a band. `held_` is the outputs of a step or a few: their sums going forward,
+/// and their gradients going back.
+template <int Size, int Stride, int Gap, int Rows, bool Gradient, class Part>
+class Slide {
+ public:
+  HWY_INLINE Slide(SlideBand& band, Index channel, const Part& part)
+      : band_(&band),
+        part_(part),
+        channel_(channel),
+        input_(opaque(band.input + channel)),
+        output_(opaque(band.output + channel)),
+        weights_(band.weights + channel * Size * Size) {}
+
+  HWY_INLINE void run(const Index* step, const Index* end) {
+    if constexpr (resident) {
+      RANVIER_UNROLL
+      for (int k = 0; k < Size; ++k) open_taps(k);
+    }
+    const Vector bias = !Gradient && band_->finish.bias ? part_.load(band_->finish.bias + channel_) : zero();
+    if (most_steps > 1 && band_->overlapping) {
+      for (; end - step >= most_steps * entry; step += most_steps * entry) take<most_steps>(step, bias);
+    }
+    for (; step != end; step += entry) take<1>(step, bias);
+    if constexpr (Gradient && resident) {
+      RANVIER_UNROLL
+      for (int k = 0; k < Size; ++k) close_taps(k);
+    }
+  }
+
+ private:
+  static constexpr int entry = Size + 1;
+  static constexpr int outer = Size / 2;
+  static constexpr int inner = (Rows - 1) * Stride + 1;
+  /// Whether all the taps stay in registers, or only a column of them.
+  static constexpr bool resident = Size * Size + Rows + 2 <= vector_registers;
+  static constexpr int most_steps = Rows == 1 || Gap > 1 || (Size > 3 && Stride == 1) || !std::is_same_v<Part, Whole>
+                                        ? 1
+                                        : std::clamp((vector_registers - Size * Size - 1) / Rows, 1, slide_steps(Rows));
+
+  template <int Steps>
+  HWY_INLINE void take(const Index* step, Vector bias) {
+    // The band is read afresh each time. Otherwise GCC parks it in vector registers, at the cost of their ports.
+    asm volatile("" : "+r"(band_));
+    if (Stride == 1 && band_->later_input.first != nullptr) prefetch<Steps>();
+    RANVIER_UNROLL
+    for (int s = 0; s < Steps; ++s) {
+      for_each_row(output_ + step[s * entry],
+                   [&](int row, const float* from) HWY_ATTR { held_[s][row] = Gradient ? part_.load(from) : bias; });
+    }
+    constexpr int columns = (Steps - 1) * Stride + Size;
+    const Index line_bytes = band_->line_stride * float_bytes;
+    RANVIER_UNROLL
+    for (int column = 0; column < columns; ++column) {
+      const int s = HWY_MIN(column / Stride, Steps - 1);
+      const Index offset = step[s * entry + 1 + column - s * Stride];
+      if (HWY_UNLIKELY(offset == no_offset)) continue;
+      if constexpr (!resident) open_taps(column);
+      add_column<Steps>(column, opaque(input_ + offset), line_bytes);
+      if constexpr (!resident && Gradient) close_taps(column);
+    }
+    if constexpr (!Gradient) close_outputs<Steps>(step);
+  }
+
+  template <int Steps>
+  HWY_INLINE void prefetch() {
+    const Fetch<ceil_div(Steps * lanes, line_floats)> fetch;
+    for_each_address<ceil_div(Rows, Gap)>(band_->later_input.first, band_->line_stride * float_bytes, fetch);
+    for_each_row(band_->later_output.first, fetch);
+    band_->later_input.first += Steps * band_->later_input.step;
+    band_->later_output.first += Steps * band_->later_output.step;
+  }
+
+  template <class Body>
+  HWY_INLINE void for_each_tap(int column, const Body& body) {
+    for_each_address<Size>(weights_ + column * band_->tap_stride, Size * band_->tap_stride * float_bytes, body);
+  }
+  template <class Float, class Body>
+  HWY_INLINE void for_each_row(Float* first, const Body& body) {
+    for_each_address<Rows>(first, band_->row_stride * float_bytes, body);
+  }
+
+  HWY_INLINE void open_taps(int column) {
+    for_each_tap(column, [&](int k, const float* tap) HWY_ATTR { taps_[column][k] = Gradient ? zero() : load(tap); });
+  }
+  HWY_INLINE void close_taps(int column) {
+    for_each_tap(column, [&](int k, float* tap) HWY_ATTR { store(hn::Add(taps_[column][k], load(tap)), tap); });
+  }
+
+  template <int Steps>
+  HWY_INLINE void close_outputs(const Index* step) {
+    if (HWY_UNLIKELY(band_->finish.addend != nullptr)) {
+      RANVIER_UNROLL
+      for (int s = 0; s < Steps; ++s) {
+        for_each_row(band_->finish.addend + channel_ + step[s * entry], [&](int row, const float* from) HWY_ATTR {
+          held_[s][row] = hn::Add(held_[s][row], part_.load(from));
+        });
+      }
+    }
+    if (band_->finish.relu) {
+      RANVIER_UNROLL
+      for (int i = 0; i < Steps * Rows; ++i) held_[i / Rows][i % Rows] = rectified(held_[i / Rows][i % Rows]);
+    }
+    RANVIER_UNROLL
+    for (int s = 0; s < Steps; ++s)
+      for_each_row(output_ + step[s * entry], [&](int row, float* to) HWY_ATTR { part_.store(held_[s][row], to); });
+  }
+
+  template <int Steps>
+  HWY_INLINE void add_input(int column, int line, const float* from) {
+    const Vector value = part_.load(from);
+    RANVIER_UNROLL
+    for (int s = 0; s < Steps; ++s) {
+      const int across = column - s * Stride;
+      if (across < 0 || across >= Size) continue;
+      RANVIER_UNROLL
+      for (int k = Size - 1; k >= 0; --k) {
+        const int first = line + outer - k;
+        if (first < 0 || first >= inner || first % Stride != 0) continue;
+        if constexpr (Gradient) {
+          add_product(taps_[across][k], value, held_[s][first / Stride]);
+        } else {
+          add_product(held_[s][first / Stride], value, taps_[across][k]);
+        }
+      }
+    }
+  }
+
+  /// Adds a line that the band lists, unless it is missing.
+  template <int Steps>
+  HWY_INLINE void add_listed(int column, int line, int listed, const float* input) {
+    if (line % Gap != 0) return;
+    const Index offset = band_->lines[static_cast<std::size_t>(listed)];
+    if (HWY_LIKELY(offset != no_offset)) add_input<Steps>(column, line, input + offset);
+  }
+
+  template <int Steps>
+  HWY_INLINE void add_column(int column, const float* input, Index line_bytes) {
+    RANVIER_UNROLL
+    for (int k = 0; k < outer; ++k) add_listed<Steps>(column, k - outer, k, input);
+    if constexpr (Rows == 1) {
+      add_listed<Steps>(column, 0, outer, input);
+    } else {
+      for_each_address<ceil_div(inner, Gap)>(input + band_->lines[outer], line_bytes,
+                                             [&](int i, const float* from)
+                                                 HWY_ATTR { add_input<Steps>(column, i * Gap, from); });
+    }
+    RANVIER_UNROLL
+    for (int k = 0; k < outer; ++k) add_listed<Steps>(column, inner + k, outer + 1 + k, input);
+  }
+
+  static_assert(resident || most_steps == 1);
+  SlideBand* band_;
+  Part part_;
+  Index channel_;
+  const float* input_;
+  float* output_;
+  float* weights_;
+  Vector taps_[Size][Size];
+  Vector held_[most_steps][Rows];
+};
+
+template <int Size, int Stride, int Gap, int Rows, bool Gradient>
+HWY_FLATTEN void slide_band(SlideBand& band) {
+  for (Index first = 0; first < band.step_count; first += band.run) {
+    const Index* const steps = band.steps + first * (Size + 1);
+    const Index* const end = steps + HWY_MIN(band.run, band.step_count - first) * (Size + 1);
+    Index channel = 0;
+    for (; channel + lanes <= band.channels; channel += lanes)
+      Slide<Size, Stride, Gap, Rows, Gradient, Whole>(band, channel, {}).run(steps, end);
+    if (channel < band.channels)
+      Slide<Size, Stride, Gap, Rows, Gradient, Partial>(band, channel, Partial(band.channels - channel))
+          .run(steps, end);
+  }
+}
+
+template <int Size, int Stride, int Gap, int Rows, bool Gradient>
+constexpr SlideKernels::Kernel kernel() {
+  if constexpr (Rows == 1) {
+    return slide_band<Size, 1, 1, 1, Gradient>;
+  } else if constexpr (Gap == 1 || (Rows % Gap == 0 && !Gradient)) {
+    return slide_band<Size, Stride, Gap, Rows, Gradient>;
+  } else {
+    return nullptr;
+  }
+}
+
+template <int Size, int Stride, int Gap, int... Row>
+constexpr SlideKernels::Variant variant(std::integer_sequence<int, Row...> /*rows*/) {
+  // The portable and SSE4 targets make do with the channelwise kernels, which keeps the library small.
+  if constexpr (lanes >= 8 || (HWY_ARCH_ARM_A64 && lanes > 1)) {
+    return {Size,
+            Stride,
+            Gap,
+            sizeof...(Row),
+            {kernel<Size, Stride, Gap, Row + 1, false>()...},
+            {kernel<Size, Stride, Gap, Row + 1, true>()...}};
   } else {
     return {};
   }
 }
-template <int Width, int Stride>
-constexpr SlideKernels::Variant variant_of = variant<Width, Stride>(std::make_integer_sequence<int, Width>());
+template <int Size, int Stride, int Gap, int MostRows>
+constexpr SlideKernels::Variant variant_of = variant<Size, Stride, Gap>(std::make_integer_sequence<int, MostRows>());
 
 }  // namespace
 
-constexpr SlideKernels slide_table{{variant_of<3, 1>, variant_of<3, 2>, variant_of<5, 1>, variant_of<5, 2>}};
+// More rows than these leave no registers for the taps, or gain too little for the size of their code.
+constexpr SlideKernels slide_table{{
+    variant_of < 3,
+    1,
+    1,
+    vector_registers == 32 ? 7 : 5 >,
+    variant_of<3, 2, 1, 4>,
+    variant_of<3, 1, 2, 8>,
+    variant_of<5, 1, 1, 5>,
+    variant_of<5, 2, 1, 3>,
+    variant_of<5, 1, 2, 6>,
+}};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

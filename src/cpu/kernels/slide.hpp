@@ -1,53 +1,74 @@
 // Depthwise convolutions with 3 or 5 taps a side, which are most of them.
 //
-// For one vector of channels, all the taps stay in registers while the window slides along a row. Each input is loaded
-// once per row of outputs, and added to the few outputs that are under way. A border of zeros is simply left out.
+// For one vector of channels, a window slides along a band of several rows. A step is one column of the band's outputs,
+// and each input that it loads serves all the rows that it reaches. The steps come from a table, so along a row any
+// stride, dilation and border is read in place, and a border of zeros is simply left out.
+//
+// No hardware prefetcher follows that order through wide pixels. For large tensors, either the kernel draws a later
+// band into L2 itself, in the order of its addresses, or the vectors take turns every few steps.
 #pragma once
 
 #include "cpu/kernels/tile.hpp"
 
 namespace ranvier::detail::cpu {
 
-/// One row of outputs.
-struct SlideRow {
-  /// The first column of the first line of inputs that is inside the image.
-  const float* input;
-  Index line_stride;
-  Index input_step;
-  /// The column under the first tap of the first output, which may be negative, and the end of those that can be read.
-  Index first_column;
-  Index end_column;
+constexpr int most_slide_size = 5;
 
-  /// The first tap of that line. The weights are whole vectors, `weight_stride` apart for each next vector of channels.
+/// The most steps that a kernel takes at once, to load the columns that they share only once.
+constexpr int slide_steps(Index rows) { return rows < 5 ? 3 : 2; }
+
+/// Memory that is prefetched along all of a band's lines or rows, at so many floats a step. It need not be readable.
+struct SlideAhead {
+  const float* first = nullptr;
+  Index step = 0;
+};
+
+/// Tap k of row r reads line r·stride + k. The first and last size / 2 lines are *outer*: they can be anywhere, or be
+/// missing. The *inner* lines between them are evenly spaced, unless there is one row, whose lines are all free.
+struct SlideBand {
+  const float* input;
+  /// The offsets, or `no_offset`, of the leading outer lines, the first inner line and the trailing outer lines.
+  std::array<Index, most_slide_size> lines;
+  Index line_stride;
+
+  /// For each step, the offset of its output and then that of the column under each tap, or `no_offset`.
+  const Index* steps;
+  Index step_count;
+  /// Whether the column under tap k of each step is the one under tap k + stride of the step before.
+  bool overlapping;
+  /// The steps that a vector of channels takes before the next has its turn.
+  Index run;
+
+  /// The first tap, of size² whole vectors for each vector of channels.
   float* weights;
-  Index tap_step;
-  Index weight_stride;
+  Index tap_stride;
 
   float* output;
-  Index output_step;
-  Index count;
+  Index row_stride;
   Index channels;
-  const float* bias;
-  bool relu;
-
-  /// Memory that the next row will need, which is drawn into L2 meanwhile, in order; or null. It need not be readable.
-  const float* next_input;
-  const float* next_output;
+  Finish finish;
+  /// Both or neither, and only for a stride of 1. A kernel moves them on.
+  SlideAhead later_input;
+  SlideAhead later_output;
 };
 
 struct SlideKernels {
-  using Kernel = void (*)(const SlideRow& row);
-  static constexpr int most_lines = 5;
+  using Kernel = void (*)(SlideBand& band);
 
   struct Variant {
-    int width;
+    int size;
+    /// In lines, between neighbouring rows.
     int stride;
-    /// By the number of lines less one: output = Σ input · weights, and weights += Σ input · output.
-    std::array<Kernel, most_lines> forward;
-    std::array<Kernel, most_lines> weight_gradient;
+    /// If 2, only every other line exists, counting from the first inner one, as in the data gradient at stride 2.
+    /// The rows of a band are then 1 or even.
+    int gap;
+    int most_rows;
+    /// By the number of rows less one: output = Σ input · weights, and weights += Σ input · output.
+    std::array<Kernel, 8> forward;
+    std::array<Kernel, 8> weight_gradient;
   };
-  /// Those that a target lacks have a width of 0.
-  std::array<Variant, 4> variants;
+  /// Those that a target lacks have a size of 0.
+  std::array<Variant, 6> variants;
 };
 
 const SlideKernels& slide_kernels(Isa isa);

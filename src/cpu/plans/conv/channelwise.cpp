@@ -20,6 +20,10 @@ Index most_box_pixels(const Machine& machine, const Sweep& sweep, Index units, b
 /// A tensor that is staged is transposed fastest a few lines of channels at a time.
 Index most_units(const Sweep& sweep, bool staged) { return std::min(sweep.units(), staged ? 1 : sweep.most_units()); }
 
+ConvResults::Kernel results_kernel(const ConvGeometry& geometry, Sweep::Kind kind) {
+  return Sweep::folds(geometry, kind) ? ConvResults::Kernel::only_sums : ConvResults::Kernel::finishes;
+}
+
 class ChannelwiseConv final : public Plan {
  public:
   ChannelwiseConv(const Problem& problem, const Machine& machine, const ConvGeometry& geometry, Sweep::Kind kind)
@@ -27,17 +31,18 @@ class ChannelwiseConv final : public Plan {
         sweep_(machine, geometry, kind),
         source_(problem.inputs[0]),
         filter_(problem.inputs[1], geometry),
-        results_(problem, machine, ConvResults::Kernel::finishes),
+        results_(problem, machine, results_kernel(geometry, kind)),
         bias_(problem, scratch_),
-        weights_(problem, scratch_, "channelwise", {}, checked_multiply(sweep_.units(), sweep_.unit_floats())) {
+        weights_(problem, scratch_, sweep_.packing(), {}, checked_multiply(sweep_.units(), sweep_.unit_floats())) {
     const PerAxis targets = sweep_.target_sizes();
     const bool staged = source_.channel_stride != 1 || results_.staged() || sweep_.sorts_sources();
     const Index units = most_units(sweep_, staged);
     const double cycles = sweep_.cycles_per_unit();
     const auto cut_rows = [&](Index most) { return BoxGrid(targets, most).cut(); };
-    // A row of halo, and lines that a neighbouring task's prefetches take away.
+    // A row of halo, and lines that a neighbouring task's prefetches take away or that are read out of order.
+    const double scattered = sweep_.streams() ? 1 : 0;
     const auto task_cycles = [&](Index pixels, Index part) {
-      const double shared_lines = part < sweep_.units() && !staged ? 2 : 0;
+      const double shared_lines = part < sweep_.units() && !staged ? 2 + scattered * static_cast<double>(part) : 0;
       return static_cast<double>(pixels) * (static_cast<double>(part) * cycles + shared_lines * 6) +
              static_cast<double>(std::min(pixels, targets[width_axis]) * part) * 12 + 400;
     };
@@ -47,9 +52,9 @@ class ChannelwiseConv final : public Plan {
         machine.threads());
     boxes_ = BoxGrid(targets, grid_.most_rows);
     const int workers = grid_.shared ? machine.threads() : 1;
-    const Index channels = ceil_div(sweep_.units(), grid_.column_parts) * line_floats;
-    source_buffer_ = scratch_.add(sweep_.source_buffer_floats(source_, boxes_.largest(), channels), workers);
-    result_buffer_ = scratch_.add(results_.buffer_floats(boxes_.largest(), channels), workers);
+    const Index part = ceil_div(sweep_.units(), grid_.column_parts);
+    source_buffer_ = scratch_.add(sweep_.source_buffer_floats(source_, boxes_.largest(), part), workers);
+    result_buffer_ = scratch_.add(results_.buffer_floats(boxes_.largest(), part * line_floats), workers);
     tables_ = scratch_.add<std::byte>(sweep_.table_bytes(), workers);
   }
 
@@ -105,15 +110,19 @@ class ChannelwiseWeightGradient final : public Plan {
         filter_(problem.outputs[0], geometry) {
     const bool staged = grad_output_.channel_stride != 1 || input_.channel_stride != 1 || sweep_.sorts_sources();
     blocks_ = ceil_div(sweep_.units(), most_units(sweep_, staged));
+    // What is in cache is shared by channels first, since blocks have no sums to add up afterwards.
+    constexpr Index cached_units = 8;
+    if (!sweep_.streams() && sweep_.units() > 1)
+      blocks_ = std::max(blocks_, round_up(ceil_div(sweep_.units(), cached_units), 2));
     const Index units = ceil_div(sweep_.units(), blocks_);
     const Index pixels = volume(sweep_.target_sizes());
     boxes_ = BoxGrid(sweep_.target_sizes(),
-                     std::min(most_box_pixels(machine, sweep_, units, staged), std::max<Index>(pixels / 16, 128)));
+                     std::min(most_box_pixels(machine, sweep_, units, staged),
+                              std::max({pixels / 16, 8 * sweep_.target_sizes()[width_axis], Index{128}})));
     sums_ = SlicedSums(machine, scratch_,
                        {blocks_, units * sweep_.unit_floats(), boxes_.count(),
                         static_cast<double>(pixels * units) * sweep_.cycles_per_unit()});
-    input_buffer_ =
-        scratch_.add(sweep_.source_buffer_floats(input_, boxes_.largest(), units * line_floats), sums_.workers());
+    input_buffer_ = scratch_.add(sweep_.source_buffer_floats(input_, boxes_.largest(), units), sums_.workers());
     grad_output_buffer_ =
         scratch_.add(grad_output_.buffer_floats(boxes_.largest(), units * line_floats), sums_.workers());
     tables_ = scratch_.add<std::byte>(sweep_.table_bytes(), sums_.workers());
@@ -160,7 +169,7 @@ Planned plan_conv_channelwise(const Problem& problem, const Machine& machine) {
   const ConvGeometry geometry = geometry_of(problem);
   const Sweep::Kind kind = is<Conv>(problem.op) ? Sweep::Kind::forward : Sweep::Kind::data_gradient;
   if (const char* why = Sweep::obstacle(machine, geometry, kind)) return why;
-  if (const char* why = ConvResults::obstacle(problem, ConvResults::Kernel::finishes)) return why;
+  if (const char* why = ConvResults::obstacle(problem, results_kernel(geometry, kind))) return why;
   return std::make_unique<ChannelwiseConv>(problem, machine, geometry, kind);
 }
 

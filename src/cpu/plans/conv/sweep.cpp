@@ -7,8 +7,6 @@ namespace ranvier::detail::cpu {
 namespace {
 
 constexpr Index tile = channelwise_tile;
-/// A row is swept in strips of at most this many targets, which bounds the tables.
-constexpr Index most_strip = 128;
 
 /// The share of L1 that the rows under a strip may take.
 Index l1_floats(const Machine& machine) { return machine.l1_bytes / Index{sizeof(float)} * 3 / 4; }
@@ -21,9 +19,9 @@ const char* Sweep::obstacle(const Machine& machine, const ConvGeometry& geometry
   const Index targets = transposed ? geometry.input_channels : geometry.output_channels;
   const Index sources = transposed ? geometry.output_channels : geometry.input_channels;
   if (geometry.groups == 1) return "there is one group";
+  if (groups_per_patch(machine, geometry, kind) > 0) return nullptr;
   if (sources == 0 || sources > (targets == 1 ? line_floats : targets) || (targets > 1 && lanes % (2 * targets) != 0))
     return "whole groups do not share a vector";
-  if (transposed && geometry.border != Border::zeros) return "a gradient needs a border of zeros";
   return nullptr;
 }
 
@@ -34,18 +32,18 @@ Sweep::Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind)
       lanes_(tile_kernels(machine.isa).lanes),
       group_sources_(transposed() ? geometry.output_channels : geometry.input_channels),
       group_targets_(transposed() ? geometry.input_channels : geometry.output_channels),
-      channels_(geometry.groups * group_targets_) {
-  for (Index i = 0; permutes() && i < group_sources_ * lanes_; ++i) {
-    permutations_.push_back(static_cast<std::int32_t>(i % lanes_ / group_targets_ * group_sources_ + i / lanes_));
+      channels_(geometry.groups * group_targets_),
+      patch_groups_(groups_per_patch(machine, geometry, kind)),
+      vector_targets_(patch_groups_ > 0 ? patch_groups_ * group_targets_ : lanes_),
+      unit_targets_(line_floats / lanes_ * vector_targets_) {
+  if (permutes() || patch_groups_ > 0) {
+    permutations_.resize(static_cast<std::size_t>(group_sources_ * lanes_));
+    for (Index c = 0; c < group_sources_; ++c) {
+      for (Index lane = 0, source = c; lane < vector_targets_; lane += group_targets_, source += group_sources_)
+        std::fill_n(permutations_.begin() + c * lanes_ + lane, group_targets_, static_cast<std::int32_t>(source));
+    }
   }
-  const auto& [batch, depth, height, width] = geometry.axes;
-  if (permutes() || sorts_sources() || geometry.border != Border::zeros || depth.kernel > 1 || width.dilation > 1)
-    return;
-  if (transposed() && (width.stride > 1 || height.stride > 1)) return;
-  for (const SlideKernels::Variant& variant : slide_kernels(machine.isa).variants) {
-    if (variant.width == width.kernel && variant.stride == width.stride && height.kernel <= variant.width)
-      slide_ = &variant;
-  }
+  if (group_sources_ * group_targets_ == 1) slide_ = slide_variant();
 }
 
 Box Sweep::sources_of(const Box& targets) const {
@@ -83,15 +81,16 @@ Pixels Sweep::read_sources(const Image& image, float* data, const Box& targets, 
   return sorted;
 }
 
-Index Sweep::source_buffer_floats(const Image& image, const PerAxis& targets, Index channels) const {
-  if (!sorts_sources()) return image.buffer_floats(most_sources(targets), channels);
+Index Sweep::source_buffer_floats(const Image& image, const PerAxis& targets, Index units) const {
+  const Index channels = units * unit_targets_;
+  if (!sorts_sources()) return image.buffer_floats(most_sources(targets), channels / group_targets_ * group_sources_);
   return checked_multiply(volume(most_sources(targets)), group_sources_ * plane_pitch(channels));
 }
 
 Index Sweep::most_units() const {
   // Whole pixels stream from memory fastest, but a large kernel is better off with its sources and weights in L1.
   constexpr Index small_kernel = 25;
-  if (geometry_.taps() * group_sources_ <= small_kernel) return units();
+  if (patch_groups_ > 0 || geometry_.taps() * group_sources_ <= small_kernel) return units();
   const Index pixels = volume(most_sources({1, 1, 1, tile})) + tile;
   return std::max<Index>(l1_floats(machine_) / (pixels * line_floats + unit_floats()), 4);
 }
@@ -107,26 +106,31 @@ template <class Copy>
 void Sweep::for_each_weight_block(const Filter& filter, Range units, const Copy& copy) const {
   const Range channels = target_channels(units);
   const PerAxis kernel = sizes_of(geometry_, &ConvAxis::kernel);
-  const PerAxis pitches = dense_strides(kernel, group_sources_ * lanes_);
-  const Index vector_groups = lanes_ / group_targets_;
-  const Index whole = channels.size() / lanes_;
+  const bool taps_inside = patch_groups_ > 0;
+  const PerAxis pitches = dense_strides(kernel, taps_inside ? lanes_ : group_sources_ * lanes_);
+  const Index vector_floats = geometry_.taps() * group_sources_ * lanes_;
+  const Index source_stride = transposed() ? filter.output_stride : filter.input_stride;
+  const Index vector_groups = vector_targets_ / group_targets_;
+  const Index whole = channels.size() / vector_targets_;
   // The whole vectors, and then the groups that are left.
   for (const auto& [first, vectors, groups] :
        {std::array{Index{0}, whole, vector_groups},
-        std::array{whole, Index{1}, channels.size() % lanes_ / group_targets_}}) {
+        std::array{whole, Index{1}, channels.size() % vector_targets_ / group_targets_}}) {
     if (vectors == 0 || groups == 0) continue;
     StagedBox box;
-    box.add_axis(vectors, vector_groups * filter.group_stride, pitches[0]);
+    box.add_axis(vectors, vector_groups * filter.group_stride, vector_floats);
     box.add_axis(groups, filter.group_stride, group_targets_);
     box.add_axis(group_targets_, transposed() ? filter.input_stride : filter.output_stride, 1);
+    if (taps_inside) box.add_axis(group_sources_, source_stride, pitches[0]);
     for (int axis = 1; axis < pixel_axes; ++axis) box.add_axis(kernel[axis], filter.tap_strides[axis], pitches[axis]);
-    box.add_axis(group_sources_, transposed() ? filter.output_stride : filter.input_stride, lanes_);
-    copy(box, (channels.begin + first * lanes_) / group_targets_ * filter.group_stride, first * pitches[0]);
+    if (!taps_inside) box.add_axis(group_sources_, source_stride, lanes_);
+    copy(box, (channels.begin + first * vector_targets_) / group_targets_ * filter.group_stride, first * vector_floats);
   }
 }
 
 void Sweep::pack(const float* weights, const Filter& filter, Range units, float* packed) const {
-  std::fill_n(packed + (units.size() - 1) * unit_floats(), unit_floats(), 0.0F);
+  const Index full_units = vector_targets_ == lanes_ ? units.size() - 1 : 0;
+  std::fill(packed + full_units * unit_floats(), packed + units.size() * unit_floats(), 0.0F);
   for_each_weight_block(filter, units, [&](const StagedBox& box, Index weight, Index place) {
     box.copy_in(weights + weight, packed + place, transpose_kernels(machine_.isa));
   });
@@ -136,15 +140,6 @@ void Sweep::unpack(const float* packed, const Filter& filter, Range units, float
   for_each_weight_block(filter, units, [&](const StagedBox& box, Index weight, Index place) {
     box.copy_out(packed + place, weights + weight, transpose_kernels(machine_.isa));
   });
-}
-
-Index Sweep::source_of(int axis, Index target, Index tap) const {
-  const ConvAxis& along = geometry_.axes[axis];
-  if (!transposed()) return border_source(along.position(target, tap), along.input, geometry_.border);
-  const Index distance = target - along.position(0, tap);
-  if (distance < 0) return -1;
-  const Index source = along.stride == 1 ? distance : distance / along.stride;
-  return source * along.stride == distance && source < along.output ? source : -1;
 }
 
 const ChannelwiseKernels::Variant& Sweep::variant_for(Index taps, Index stride) const {
@@ -163,6 +158,8 @@ const ChannelwiseKernels::Variant& Sweep::variant_for(Index taps, Index stride) 
 }
 
 Index Sweep::table_bytes() const {
+  if (patch_groups_ > 0) return most_strip * Index{sizeof(PatchRun)};
+  if (slide_) return most_strip * (slide_->size + 1) * Index{sizeof(Index)};
   // At worst each target is a pass and a tile of its own, and each tap a single.
   const Index targets = std::min(most_strip, target_sizes()[width_axis]);
   const Index taps = geometry_.axes[width_axis].kernel;
@@ -182,6 +179,7 @@ void Sweep::add_passes(Range strip, Index first_target, Index first_source, cons
   const Index tap_step = transposed() ? -along.stride / common : 1;
   const Index source_step = transposed() ? reach : along.dilation;
   const Index source_count = transposed() ? along.output : along.input;
+  const Border border = transposed() ? Border::zeros : geometry_.border;
   // Under a dilation, it is targets `reach` periods apart that share their sources.
   const bool shares = advance <= 2 && (reach == 1 || 3 * reach * period <= strip.size());
   const Index spacing = period * (shares ? reach : 1);
@@ -204,7 +202,7 @@ void Sweep::add_passes(Range strip, Index first_target, Index first_source, cons
 
     const auto add_columns = [&](Index position, Index step, Index used, Index room) {
       for (Index j = 0; j < room; ++j, position += step) {
-        const Index source = j < used ? border_source(position, source_count, geometry_.border) : -1;
+        const Index source = j < used ? border_source(position, source_count, border) : -1;
         *tables.columns++ = source < 0 ? no_offset : (source - first_source) * sources.strides[width_axis];
       }
     };
@@ -222,58 +220,33 @@ void Sweep::add_passes(Range strip, Index first_target, Index first_source, cons
   }
 }
 
-void Sweep::slide(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box,
-                  Range channels) const {
-  const auto& [batch, depth, height, width] = geometry_.axes;
-  const Box reach = sources_of(box);
-  // Going back, the same window slides with its taps reversed.
-  const auto first_source = [&](const ConvAxis& axis, Index target) {
-    return transposed() ? target - axis.position(0, axis.kernel - 1) : axis.position(target, 0);
-  };
-  const Index tap_step = transposed() ? -lanes_ : lanes_;
-  if (transposed()) weights += (geometry_.taps() - 1) * lanes_;
-  SlideRow row{.line_stride = height.dilation * sources.strides[2],
-               .input_step = sources.strides[width_axis],
-               .first_column = first_source(width, box[width_axis].begin) - reach[width_axis].begin,
-               .tap_step = tap_step,
-               .weight_stride = geometry_.taps() * lanes_,
-               .output_step = targets.strides[width_axis],
-               .count = box[width_axis].size(),
-               .channels = channels.size(),
-               .bias = finish.bias,
-               .relu = finish.relu};
-  // Prefetches slow a kernel down by a third if its tensors are in L2 already.
-  const Index pixels = geometry_.product(&ConvAxis::input) + geometry_.product(&ConvAxis::output);
-  const bool streams = pixels * channels_ * Index{sizeof(float)} > machine_.l2_bytes * machine_.threads();
-  const auto& kernels = kind_ == Kind::weight_gradient ? slide_->weight_gradient : slide_->forward;
-  for (Index n = 0; n < box[0].size(); ++n) {
-    for (Index d = 0; d < box[1].size(); ++d) {
-      const Index plane = source_of(1, box[1].begin + d, 0);
-      for (Index h = 0; h < box[2].size(); ++h) {
-        Index line = first_source(height, box[2].begin + h) - reach[2].begin;
-        Range taps{0, 0};
-        for (; taps.begin < height.kernel && line < 0; line += height.dilation) taps.end = ++taps.begin;
-        while (taps.end < height.kernel && line + taps.size() * height.dilation < reach[2].size()) ++taps.end;
-        // A row that lies wholly in the padding is one line with no columns.
-        const bool blank = taps.empty() || plane < 0;
-        row.end_column = blank ? row.first_column : reach[width_axis].size();
-        row.input = sources.data + n * sources.strides[0] + (plane - reach[1].begin) * sources.strides[1] +
-                    line * sources.strides[2];
-        row.weights = weights + (blank ? 0 : taps.begin * width.kernel * tap_step);
-        row.output = targets.data + n * targets.strides[0] + d * targets.strides[1] + h * targets.strides[2];
-        row.next_input = streams ? row.input + taps.size() * row.line_stride : nullptr;
-        row.next_output = row.output + targets.strides[2];
-        kernels[blank ? 0 : static_cast<std::size_t>(taps.size() - 1)](row);
-      }
+void Sweep::run(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box,
+                Range channels, std::byte* tables) const {
+  fold({sources, sources_of(box), targets, box, weights, finish, channels, tables},
+       folds(geometry_, kind_) ? 1 : pixel_axes);
+}
+
+void Sweep::fold(const Job& job, int axis) const {
+  if (axis == pixel_axes) return slide_ ? slide(job) : patch_groups_ > 0 ? sweep_patches(job) : sweep_tiles(job);
+  fold(job, axis + 1);
+  const ConvAxis& along = geometry_.axes[axis];
+  const Index end = along.position(along.output - 1, along.kernel - 1) + 1;
+  for (const Range padding : {Range{-along.padding, std::min<Index>(end, 0)}, Range{along.input, end}}) {
+    for (Index position = padding.begin; position < padding.end; ++position) {
+      const Index target = border_source(position, along.input, geometry_.border) - job.box[axis].begin;
+      if (target < 0 || target >= job.box[axis].size()) continue;
+      Job rim = job;
+      rim.box[axis] = {position, position + 1};
+      rim.targets.data += target * job.targets.strides[axis];
+      rim.adds = true;
+      fold(rim, axis + 1);
     }
   }
 }
 
-void Sweep::run(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box,
-                Range channels, std::byte* tables) const {
-  if (slide_ && !finish.addend) return slide(sources, targets, weights, finish, box, channels);
+void Sweep::sweep_tiles(const Job& job) const {
   const auto& [batch, depth, height, width] = geometry_.axes;
-  const Box reach = sources_of(box);
+  const auto& [sources, reach, targets, box, weights, given_finish, channels, tables, adds] = job;
   const Index room = std::min(most_strip, target_sizes()[width_axis]);
   auto* const lines = reinterpret_cast<ChannelwiseLine*>(tables);
   auto* const passes = reinterpret_cast<Pass*>(lines + depth.kernel * height.kernel * group_sources_);
@@ -321,7 +294,7 @@ void Sweep::run(const Pixels& sources, const Pixels& targets, float* weights, co
           }
           const Index offset = n * targets.strides[0] + d * targets.strides[1] + h * targets.strides[2];
           row.output = targets.data + offset;
-          row.finish = finish.shifted(0, offset);
+          row.finish = job.finish_at(offset);
           for (const Pass* pass = passes; pass != left.passes; ++pass) pass->kernel(row, pass->tiles);
         }
       }

@@ -1,9 +1,13 @@
-// Drives the channelwise kernels over a box of pixels: the tables of lines and columns, and the layout of the weights.
+// Drives the channelwise, sliding and patch kernels over a box of pixels: the tables of lines and columns, and the
+// layout of the weights.
 #pragma once
 
+#include <numeric>
+#include <span>
 #include <vector>
 
 #include "cpu/kernels/channelwise.hpp"
+#include "cpu/kernels/patch.hpp"
 #include "cpu/kernels/slide.hpp"
 #include "cpu/plans/conv/correlation.hpp"
 
@@ -18,6 +22,10 @@ class Sweep {
 
   /// Why the channelwise kernels do not suit the geometry, or null.
   static const char* obstacle(const Machine& machine, const ConvGeometry& geometry, Kind kind);
+  /// Whether the gradient of the padding is folded back onto the image, so that sums cannot be finished in registers.
+  static bool folds(const ConvGeometry& geometry, Kind kind) {
+    return kind == Kind::data_gradient && geometry.border != Border::zeros;
+  }
   Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind);
 
   std::string name() const { return group_sources_ * group_targets_ > 1 ? "narrow groups" : "depthwise"; }
@@ -25,22 +33,25 @@ class Sweep {
   Box sources_of(const Box& targets) const;
   PerAxis most_sources(const PerAxis& targets) const;
 
-  /// Channels are dealt out in units of a cache line of targets.
-  Index units() const { return ceil_div(channels_, line_floats); }
+  /// Channels are dealt out in units of a cache line of targets, or as much of it as whole groups fill.
+  Index units() const { return ceil_div(channels_, unit_targets_); }
   /// The most units in a task.
   Index most_units() const;
   Range target_channels(Range units) const {
-    return {units.begin * line_floats, std::min(units.end * line_floats, channels_)};
+    return {units.begin * unit_targets_, std::min(units.end * unit_targets_, channels_)};
   }
   double cycles_per_unit() const;
+  /// Whether the tensors are so large that they must be read in order, which takes tasks of whole pixels.
+  bool streams() const;
 
   /// Whether a vector of targets has more sources than a vector holds, so that they must be staged, sorted into planes.
-  bool sorts_sources() const { return group_sources_ > group_targets_; }
+  bool sorts_sources() const { return patch_groups_ == 0 && group_sources_ > group_targets_; }
   /// The sources of a box and some channels of targets, as `run` wants them, and the floats that `buffer` needs.
   Pixels read_sources(const Image& image, float* data, const Box& targets, Range channels, float* buffer) const;
-  Index source_buffer_floats(const Image& image, const PerAxis& targets, Index channels) const;
+  Index source_buffer_floats(const Image& image, const PerAxis& targets, Index units) const;
 
-  /// Packed weights are [vector][tap][source in group][lane].
+  /// Packed weights are [vector][tap][source in group][lane], or for patches [vector][source][tap][lane].
+  const char* packing() const { return patch_groups_ > 0 ? "patches" : "channelwise"; }
   Index unit_floats() const { return geometry_.taps() * group_sources_ * line_floats; }
   void pack(const float* weights, const Filter& filter, Range units, float* packed) const;
   void unpack(const float* packed, const Filter& filter, Range units, float* weights) const;
@@ -51,9 +62,44 @@ class Sweep {
            Range channels, std::byte* tables) const;
 
  private:
+  /// A row is swept in strips of at most this many targets, which bounds the tables.
+  static constexpr Index most_strip = 128;
+  static constexpr int height_axis = 2;
+
+  /// The arguments of `run`, with the box that `sources` starts at.
+  struct Job {
+    Pixels sources;
+    Box reach;
+    Pixels targets;
+    Box box;
+    float* weights;
+    Finish finish;
+    Range channels;
+    std::byte* tables;
+    /// Whether the sums are added to the targets, instead of being finished.
+    bool adds = false;
+
+    Finish finish_at(Index offset) const {
+      return adds ? Finish{.addend = targets.data + offset} : finish.shifted(0, offset);
+    }
+  };
   struct Pass {
     ChannelwiseKernels::Kernel kernel;
     ChannelwisePass tiles;
+  };
+  /// How a box is cut for the sliding kernels: into strips, and those into bands of at most so many rows and images.
+  struct Banding {
+    Index strips;
+    Index rows;
+    Index images;
+    /// Whether the tensors are in cache, are read a few columns at a time, or are prefetched by the kernel.
+    enum class Memory { cached, in_turns, prefetched } memory;
+  };
+  /// The rows or the columns of a patch: the offset of the first, their number, and the offsets of what they read.
+  struct PatchRun {
+    Index target;
+    Index count;
+    PatchOffsets sources;
   };
   /// What is left of a task's tables.
   struct Tables {
@@ -68,13 +114,42 @@ class Sweep {
   static Index plane_pitch(Index targets) { return round_up(targets, line_floats); }
   /// The source that a tap brings to a target, or -1.
   Index source_of(int axis, Index target, Index tap) const;
+  /// The distance between targets that share their sources, and by how many taps the window advances between them.
+  Index spacing_along(int axis) const {
+    const ConvAxis& along = geometry_.axes[axis];
+    return transposed() || along.dilation == 1 ? along.dilation : along.dilation * advance_of(along) / along.stride;
+  }
+  static Index advance_of(const ConvAxis& axis) {
+    return axis.dilation == 1 ? axis.stride : axis.stride / std::gcd(axis.stride, axis.dilation);
+  }
   const ChannelwiseKernels::Variant& variant_for(Index taps, Index stride) const;
   void add_passes(Range strip, Index first_target, Index first_source, const Pixels& sources, const Pixels& targets,
                   Tables& tables) const;
-  void slide(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box,
-             Range channels) const;
+  void sweep_tiles(const Job& job) const;
+  /// Sweeps the box, and then each position in the padding that stands for a part of it, along `axis` and those after.
+  void fold(const Job& job, int axis) const;
   template <class Copy>
   void for_each_weight_block(const Filter& filter, Range units, const Copy& copy) const;
+
+  // These drive the sliding kernels, in sweep_bands.cpp.
+  const SlideKernels::Variant* slide_variant() const;
+  /// Fills in the lines of a band that starts at a row of targets, and gives how many of `rows` it takes.
+  Index place_band(Index first_row, Index rows, Index most, Index first_source, Index source_stride,
+                   SlideBand& band) const;
+  Banding banding_of(const Job& job) const;
+  /// Writes the table of steps for a strip of the box's columns, in so many images.
+  void list_steps(const Job& job, Range strip, Index images, Index* step) const;
+  void slide(const Job& job) const;
+
+  // These drive the patch kernels, in sweep_patches.cpp.
+  /// The groups in a vector, or 0 if the kernels do not suit.
+  static Index groups_per_patch(const Machine& machine, const ConvGeometry& geometry, Kind kind);
+  /// Cuts some targets along an axis into runs of at most `most`, and calls `body` with each.
+  template <class Body>
+  void for_each_patch_run(const Job& job, int axis, Range targets, Index most, const Body& body) const;
+  /// Runs a band of patches for each vector of channels. `patch` comes with its input and lines.
+  void run_patches(const Job& job, Index offset, std::span<const PatchRun> runs, Index rows, Patch& patch) const;
+  void sweep_patches(const Job& job) const;
 
   const Machine& machine_;
   ConvGeometry geometry_;
@@ -83,9 +158,21 @@ class Sweep {
   Index group_sources_;
   Index group_targets_;
   Index channels_;
+  Index patch_groups_;
+  Index vector_targets_;
+  Index unit_targets_;
   std::vector<std::int32_t> permutations_;
   /// The sliding kernels, if they suit.
   const SlideKernels::Variant* slide_ = nullptr;
 };
+
+inline Index Sweep::source_of(int axis, Index target, Index tap) const {
+  const ConvAxis& along = geometry_.axes[axis];
+  if (!transposed()) return border_source(along.position(target, tap), along.input, geometry_.border);
+  const Index distance = target - along.position(0, tap);
+  if (distance < 0) return -1;
+  const Index source = along.stride == 1 ? distance : along.stride == 2 ? distance / 2 : distance / along.stride;
+  return source * along.stride == distance && source < along.output ? source : -1;
+}
 
 }  // namespace ranvier::detail::cpu
