@@ -1,7 +1,7 @@
 #include "cpu/kernels/outer.hpp"
 
 #include <algorithm>
-#include <cstring>
+#include <bit>
 #include <utility>
 
 #include "cpu/kernels/dispatch.hpp"
@@ -50,7 +50,7 @@ HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* a,
   }
 }
 
-/// The requests of two steps. A cursor that has run out stays where it is.
+/// Two requests, `step` bytes apart. A cursor that has run out stays where it is.
 HWY_INLINE void advance(PrefetchCursor& cursor) {
   if (HWY_UNLIKELY(cursor.rest.begin > cursor.rest.end)) {
     if (cursor.next == cursor.last) {
@@ -88,13 +88,19 @@ HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const OuterRun& run, c
   }
 }
 
-template <int Rows, int Vectors, bool PacksA = false, bool PacksB = false>
+enum class Packing { none, of_panel, done };
+
+template <int Rows, int Vectors, Packing Mode>
 void multiply(OuterRun& run, Index tiles) {
+  constexpr bool packed = Mode == Packing::done;
   constexpr int width = Vectors * lanes;
-  constexpr int unroll = unroll_for(Vectors);
-  const Index a_step = run.a.step;
-  const Index b_step = run.b.step;
+  // A core that runs two threads gives each half of its front end, and then every instruction in the loop counts.
+  constexpr int unroll = packed && tuned ? 4 : unroll_for(Vectors);
+  constexpr int steps_per_request = packed ? unroll / 2 : 1;
+  const Index a_step = packed ? Rows : run.a.step;
+  const Index b_step = packed ? width : run.b.step;
   PrefetchCursor prefetch = run.prefetch;
+  prefetch.step = std::min(prefetch.step * steps_per_request, cache_line_bytes);
 
   for (; tiles > 0; --tiles) {
     // Results that go somewhere new find their lines while the sum runs.
@@ -113,32 +119,27 @@ void multiply(OuterRun& run, Index tiles) {
       for (int v = 0; v < Vectors; ++v) sums[r][v] = zero();
     }
 
-    float* packed_a = run.packed_a;
-    float* packed_b = run.packed_b;
-    for (Index s = 0; s < run.segment_count; ++s) {
+    float* panel = run.panel;
+    for (Index s = 0; s < (packed ? 1 : run.segment_count); ++s) {
       const float* a = run.a.data + run.a.segments[s];
       const float* b = run.b.data + run.b.segments[s];
       const auto step = [&]() __attribute__((always_inline)) {
         Vector row[Vectors];
         RANVIER_UNROLL
         for (int v = 0; v < Vectors; ++v) row[v] = load(b + v * lanes);
-        if constexpr (PacksB) {
+        if constexpr (Mode == Packing::of_panel) {
           RANVIER_UNROLL
-          for (int v = 0; v < Vectors; ++v, packed_b += lanes) store(row[v], packed_b);
+          for (int v = 0; v < Vectors; ++v, panel += lanes) store(row[v], panel);
         }
         add_outer_product(sums, a, row);
-        if constexpr (PacksA) {
-          std::memcpy(packed_a, a, Rows * sizeof(float));
-          packed_a += Rows;
-        }
-        a = opaque(a + a_step);
-        b = opaque(b + b_step);
+        a = packed ? a + a_step : opaque(a + a_step);
+        b = packed ? b + b_step : opaque(b + b_step);
       };
       Index left = run.depth;
       for (; left >= unroll; left -= unroll) {
         RANVIER_UNROLL
         for (int k = 0; k < unroll; ++k) {
-          if (k % 2 == 0) advance(prefetch);
+          if (k % (2 * steps_per_request) == 0) advance(prefetch);
           step();
         }
       }
@@ -154,17 +155,54 @@ void multiply(OuterRun& run, Index tiles) {
     run.a.data += run.a_tile_step;
     run.c += Rows * run.c_pitch;
     if (run.addend) run.addend += Rows * run.addend_pitch;
-    if constexpr (PacksA) run.packed_a = packed_a;
   }
+  if (prefetch.step != 0) prefetch.step = run.prefetch.step;
   run.prefetch = prefetch;
 }
 
+/// Each step's floats go to `to`, `Rows` after the last's. Whatever more is copied is overwritten by the next step.
+template <int Rows, int Floats, int Steps>
+HWY_INLINE void copy_steps(const float* from, Index step, float* to) {
+  RANVIER_UNROLL
+  for (int k = 0; k < Steps; ++k, from += step) {
+    constexpr int piece = std::min<int>(std::bit_floor(unsigned{Floats}), lanes);
+    const hn::CappedTag<float, piece> tag;
+    RANVIER_UNROLL
+    for (int i = 0; i < Floats; i += piece) {
+      const int at = std::min(i, Floats - piece);
+      hn::StoreU(hn::LoadU(tag, from + at), tag, to + k * Rows + at);
+    }
+  }
+}
+
+/// A few pixels at a time are read from end to end, so that each line and each page is visited once.
+template <int Rows>
+void pack_rows(const OuterRun& run, Index tiles, float* packed) {
+  const Index step = run.a.step;
+  const Index tile_floats = run.a_tile_step;
+  for (Index s = 0; s < run.segment_count; ++s) {
+    const float* pixel = run.a.data + run.a.segments[s];
+    Index left = run.depth;
+    const auto copy = [&]<int Steps>() __attribute__((always_inline)) {
+      for (; left >= Steps; left -= Steps, pixel += Steps * step, packed += Steps * Rows) {
+        const float* from = pixel;
+        float* to = packed;
+        for (Index tile = 1; tile < tiles; ++tile, from += Rows, to += tile_floats)
+          copy_steps<Rows, std::bit_ceil(unsigned{Rows}), Steps>(from, step, to);
+        copy_steps<Rows, Rows, Steps>(from, step, to);
+      }
+    };
+    copy.template operator()<7>();  // Lines a page apart share a set of L1, which has eight ways.
+    copy.template operator()<1>();
+  }
+}
+
 template <int Vectors>
-void pack(const OuterRun& run) {
+void pack_panel(const OuterRun& run) {
   constexpr int before_last = (Vectors - 1) * lanes;
   const Partial last(run.columns - before_last);
   const Index step = run.b.step;
-  float* to = run.packed_b;
+  float* to = run.panel;
   for (Index s = 0; s < run.segment_count; ++s) {
     const float* from = run.b.data + run.b.segments[s];
     for (Index k = run.depth; k > 0; --k, from += step, to += Vectors * lanes) {
@@ -183,10 +221,11 @@ constexpr OuterKernels::Width kernels_of_width() {
     return []<int... Row>(std::integer_sequence<int, Row...> /*rows*/) {
       constexpr int rows = sizeof...(Row);
       return OuterKernels::Width{rows,
-                                 {multiply<Row + 1, Vectors>...},
-                                 {{{multiply<rows, Vectors>, multiply<rows, Vectors, false, true>},
-                                   {multiply<rows, Vectors, true, false>, multiply<rows, Vectors, true, true>}}},
-                                 pack<Vectors>};
+                                 {multiply<Row + 1, Vectors, Packing::none>...},
+                                 multiply<rows, Vectors, Packing::of_panel>,
+                                 multiply<rows, Vectors, Packing::done>,
+                                 pack_panel<Vectors>,
+                                 pack_rows<rows>};
     }(std::make_integer_sequence<int, rows_for(Vectors)>());
   }
 }

@@ -50,9 +50,8 @@ struct OuterRun {
   Index addend_pitch;
   Index columns;
   PrefetchCursor prefetch;
-  /// Where packing puts what each step reads, one step after another and, for A, one tile after another.
-  float* packed_a;
-  float* packed_b;
+  /// Where B is packed, as rows of whole vectors that follow each other.
+  float* panel;
 };
 
 constexpr int most_outer_rows = 16;
@@ -66,10 +65,15 @@ struct OuterKernels {
     using Multiply = void (*)(OuterRun& run, Index tiles);
     /// By the number of rows less one.
     std::array<Multiply, most_outer_rows> multiply;
-    /// The tallest tile, by whether it packs A on the way and whether it packs B.
-    std::array<std::array<Multiply, 2>, 2> tallest;
+    /// The tallest tile, which packs B on the way.
+    Multiply multiply_packing;
+    /// The tallest tile, for a sum of one segment whose operands are both packed.
+    Multiply multiply_packed;
     /// Only packs B, and reads no more than its columns.
-    void (*pack)(const OuterRun& run);
+    void (*pack_panel)(const OuterRun& run);
+    /// Packs A for some of the tallest tiles, each with its steps one after another. They lie `a_tile_step` apart, and
+    /// the line after each is overwritten.
+    void (*pack_rows)(const OuterRun& run, Index tiles, float* packed);
   };
 
   int lanes;

@@ -1,6 +1,7 @@
 #include "cpu/plans/conv/outer_products.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <cstdlib>
 #include <utility>
@@ -10,10 +11,11 @@ namespace {
 
 /// Packing slows the first tile, which the next two win back.
 constexpr Index least_tiles_to_pack = 3;
-/// What a step takes longer when it reads its rows from where they lie.
-constexpr double first_panel_cycles = 3;
+/// What it takes to pack one step of a tile, and what any line that comes from L2 adds.
+constexpr double packing_cycles = 2;
+constexpr double line_cycles = 2;
 /// Rows up to this many floats apart stream from L2 as well as packed ones.
-constexpr Index compact_step = 32;
+constexpr Index compact_step = 48;
 /// Addresses this many floats apart share a set of L1.
 constexpr Index set_period = 1024;
 
@@ -41,6 +43,7 @@ class Segments {
   using Table = std::array<Index, most_outer_pixels>;
   Index count() const { return count_; }
   Index depth() const { return depth_; }
+  Index pixels() const { return count_ * depth_; }
   OuterOperand in_place(const Factor& factor, Table& table) const {
     list_pixels(lines_, factor.steps, table.data());
     return {factor.data, table.data(), factor.steps[inner_]};
@@ -57,15 +60,63 @@ class Segments {
   Index count_;
 };
 
-/// A run of rows as tiles of the full height, and up to two lower ones of which neither is a stump.
-struct Tiles {
-  Tiles(Index rows, Index height) : tall(rows / height), rest{rows % height, 0} {
-    if (tall == 0 || rest[0] == 0 || 3 * rest[0] >= 2 * height) return;
-    --tall;
-    rest = {(height + rest[0] + 1) / 2, (height + rest[0]) / 2};
+/// Each run of rows as tiles of the full height, and up to two lower ones of which neither is a stump.
+class RowTiles {
+ public:
+  RowTiles(const Factor& rows, const OuterOperand& in_place, Index height) : rows_(rows), a_(in_place) { cut(height); }
+
+  Index height() const { return height_; }
+  Index tall() const { return tall_; }
+  Index count() const { return tall_ + (lower_[0] > 0 ? 1 : 0) + (lower_[1] > 0 ? 1 : 0); }
+
+  void cut(Index height) {
+    height_ = height;
+    tall_ = rows_.runs.length / height;
+    const Index rest = rows_.runs.length % height;
+    lower_ = {0, rest};
+    if (tall_ == 0 || rest == 0 || 3 * rest >= 2 * height) return;
+    --tall_;
+    lower_ = {(height + rest + 1) / 2, (height + rest) / 2};
   }
-  Index tall;
-  std::array<Index, 2> rest;
+
+  /// Lower tiles are packed as tall ones, of which the last ends with the run. So there must be a tall one.
+  void pack(const OuterKernels::Width& kernels, const Segments& segments, float* room, Segments::Table& table) {
+    packed_floats_ = height_ * segments.pixels() + line_floats;
+    OuterRun run{.a = a_, .a_tile_step = packed_floats_, .segment_count = segments.count(), .depth = segments.depth()};
+    const Index leading = count() - (lower_[1] > 0 ? 1 : 0);
+    for (Index row_run = 0; row_run < rows_.runs.count; ++row_run) {
+      float* const to = room + row_run * count() * packed_floats_;
+      run.a.data = rows_.data + rows_.offsets[row_run];
+      kernels.pack_rows(run, leading, to);
+      if (lower_[1] == 0) continue;
+      run.a.data += rows_.runs.length - height_;
+      kernels.pack_rows(run, 1, to + leading * packed_floats_);
+    }
+    a_ = segments.packed(room, height_, table);
+  }
+
+  void point_at_tall(Index row_run, OuterRun& run) const {
+    run.a = a_;
+    run.a.data += packed_floats_ > 0 ? row_run * count() * packed_floats_ : rows_.offsets[row_run];
+    run.a_tile_step = packed_floats_ > 0 ? packed_floats_ : height_;
+  }
+  /// For the tile that comes next after the tall ones. Gives its height.
+  Index point_at_lower(Index index, OuterRun& run) const {
+    const bool last = tall_ + index + 1 == count();
+    const Index rows = lower_[last ? 1 : 0];
+    if (packed_floats_ == 0) run.a_tile_step = rows;
+    if (packed_floats_ > 0 && last) run.a.data += height_ - rows;
+    return rows;
+  }
+
+ private:
+  const Factor& rows_;
+  OuterOperand a_;
+  Index height_;
+  Index tall_;
+  std::array<Index, 2> lower_;
+  /// What each tile takes, once they are packed.
+  Index packed_floats_ = 0;
 };
 
 }  // namespace
@@ -124,120 +175,111 @@ PrefetchCursor PrefetchList::spread_over(Index steps) const {
           std::min(ceil_div(lines_ * cache_line_bytes, steps), cache_line_bytes)};
 }
 
-OuterProducts::Cut OuterProducts::panels_of(Index length) const {
-  const Index vectors = ceil_div(length, lanes());
-  return {vectors, std::max(vectors / kernels_->best_vectors, ceil_div(vectors, kernels_->most_vectors))};
+OuterProducts::Panels OuterProducts::panels_of(Index length) const {
+  const Index vectors = (length + lanes() - 1) >> std::countr_zero(static_cast<unsigned>(lanes()));
+  if (vectors <= kernels_->most_vectors) return {1, vectors, vectors};
+  const Index best = kernels_->best_vectors;
+  for (const Index each : {best, best - 1, best + 1}) {
+    if (each > 1 && each <= kernels_->most_vectors && vectors % each == 0) return {vectors / each, each, each};
+  }
+  return {vectors / best + 1, best, vectors % best};
 }
 
 bool OuterProducts::packs_rows(Index row_step, Runs columns) const {
-  // The lines that a tile reads in place serve the next tile too, unless they crowd into a few sets of L1.
-  const bool crowded = row_step % (set_period / 8) == 0;
-  return std::abs(row_step) > compact_step && columns.count * panels_of(columns.length).parts > (crowded ? 1 : 2);
+  return std::abs(row_step) > compact_step && columns.count * panels_of(columns.length).count > 1;
 }
 
 Index OuterProducts::best_pixels(Index row_step, Runs columns) const {
   // With nothing of the rows to keep in L1, the panel may as well stream too.
   if (std::abs(row_step) <= compact_step) return most_outer_pixels;
-  const Cut panels = panels_of(columns.length);
-  const Index floats = (panels.size + (panels.larger > 0 ? 1 : 0)) * lanes();
-  return std::min(l1_floats_ * 7 / 8 / (floats + (packs_rows(row_step, columns) ? 0 : line_floats)), most_outer_pixels);
+  const Index floats = panels_of(columns.length).vectors * lanes() + (packs_rows(row_step, columns) ? 0 : line_floats);
+  return std::min(l1_floats_ * 7 / 8 / floats, most_outer_pixels);
 }
 
 double OuterProducts::cycles(Runs rows, Runs columns) const {
-  const Cut panels = panels_of(columns.length);
-  const Index tiles = ceil_div(rows.length, width(panels.size).most_rows);
-  const auto vectors = static_cast<double>(ceil_div(columns.length, lanes())) / static_cast<double>(panels.parts);
+  const Panels panels = panels_of(columns.length);
+  const Index tiles = ceil_div(rows.length, width(panels.vectors).most_rows);
   const auto height = static_cast<double>(rows.length) / static_cast<double>(tiles);
-  // Two multiply-adds or two loads a cycle, and four cycles before a sum can be added to again. Loads are never quite
-  // hidden.
-  const double loads = (height + vectors) / 2;
-  const double each = std::max({height * vectors / 2, loads, 4.0}) + loads / 8;
-  // The first tile waits for the panel to come from L2.
-  const double first = vectors * static_cast<double>(lanes()) / line_floats;
-  // So does the first panel for the rows.
-  return (each * static_cast<double>(rows.count * tiles) + first) * static_cast<double>(columns.count * panels.parts) +
-         first_panel_cycles * static_cast<double>(rows.count * tiles);
+  const auto step_cycles = [&](Index vectors) {
+    // Two multiply-adds or two loads a cycle, and four cycles before a sum can be added to again. Loads are never
+    // quite hidden.
+    const double loads = (height + static_cast<double>(vectors)) / 2;
+    return std::max({height * static_cast<double>(vectors) / 2, loads, 4.0}) + loads / 8;
+  };
+  const double run =
+      static_cast<double>(panels.count - 1) * step_cycles(panels.vectors) + step_cycles(panels.last_vectors);
+  const double tile =
+      static_cast<double>(columns.count) * run + (columns.count * panels.count > 1 ? packing_cycles : 0);
+  const Index floats = rows.count * rows.length + columns.count * columns.length;
+  return static_cast<double>(rows.count * tiles) * tile + line_cycles * static_cast<double>(floats) / line_floats;
 }
 
 void OuterProducts::multiply(const Factor& rows, const Factor& columns, const PerAxis& box, const ProductSums& addend,
                              const ProductSums& result, const PrefetchList& upcoming, PackingRoom room) const {
   const Segments segments(box, rows.steps, columns.steps);
-  const Index pixels = segments.count() * segments.depth();
   std::array<Segments::Table, 4> tables;
-  const OuterOperand a = segments.in_place(rows, tables[0]);
-  const OuterOperand b = segments.in_place(columns, tables[1]);
+  const OuterOperand b = segments.in_place(columns, tables[0]);
   Index last_pixel = 0;
   for (int axis = 0; axis < pixel_axes; ++axis) last_pixel += std::max<Index>((box[axis] - 1) * columns.steps[axis], 0);
 
-  const Cut panels = panels_of(columns.runs.length);
-  const OuterKernels::Width& usual = width(panels.size);
-  const Index tile_count = rows.runs.count * ceil_div(rows.runs.length, usual.most_rows);
-  const Index steps =
-      columns.runs.count * panels.parts * tile_count * (pixels - segments.count() * (segments.depth() % 2));
+  const Panels panels = panels_of(columns.runs.length);
+  RowTiles tiles(rows, segments.in_place(rows, tables[1]), width(panels.vectors).most_rows);
+  const bool packed_rows = room.rows && tiles.tall() > 0 && columns.runs.count * panels.count > 1;
+  if (packed_rows) tiles.pack(width(panels.vectors), segments, room.rows, tables[2]);
+  const Index tile_count = rows.runs.count * tiles.count();
+  const Index steps = columns.runs.count * panels.count * tile_count * segments.count() * (segments.depth() & -2);
   OuterRun run{.c_pitch = result.pitch,
                .addend_pitch = addend.pitch,
                .prefetch = upcoming.spread_over(steps),
-               .packed_b = room.panel};
-  // With both operands packed, the sum is one segment.
-  const auto set_segments = [&](bool joined) {
-    run.segment_count = joined ? 1 : segments.count();
-    run.depth = joined ? pixels : segments.depth();
-  };
+               .panel = room.panel};
 
-  Index column = 0;
-  for (const auto& [vectors, count] :
-       {std::pair{panels.size + 1, panels.larger}, {panels.size, panels.parts - panels.larger}}) {
-    if (count == 0) continue;
+  for (Index panel = 0, column = 0; panel < panels.count; ++panel, column += run.columns) {
+    const Index vectors = panel + 1 < panels.count ? panels.vectors : panels.last_vectors;
     const Index floats = vectors * lanes();
     const OuterKernels::Width& kernels = width(vectors);
-    const Index height = kernels.most_rows;
-    const Tiles tiles(rows.runs.length, height);
-    const OuterOperand packed_a = segments.packed(room.rows, height, tables[2]);
+    if (!packed_rows && vectors != panels.vectors) tiles.cut(kernels.most_rows);
+    const bool tallest = tiles.tall() > 0 && tiles.height() == kernels.most_rows;
     const OuterOperand packed_b = segments.packed(room.panel, floats, tables[3]);
-    // The first panel of a width packs the tall tiles for the others.
-    const bool uses_packed_a = room.rows && count * columns.runs.count > 1;
+    run.columns = std::min(floats, columns.runs.length - column);
 
-    for (Index panel = 0; panel < count; ++panel, column += floats) {
-      run.columns = std::min(floats, columns.runs.length - column);
-      for (Index column_run = 0; column_run < columns.runs.count; ++column_run) {
-        const bool packs_a = uses_packed_a && panel == 0 && column_run == 0;
-        const bool reads_packed_a = uses_packed_a && !packs_a;
-        run.packed_a = room.rows;
-        run.b = {b.data + columns.offsets[column_run] + column, b.segments, b.step};
-        if (run.columns < floats &&
-            !(columns.readable_end && last_pixel + floats <= columns.readable_end - run.b.data)) {
-          set_segments(false);
-          kernels.pack(run);
+    for (Index column_run = 0; column_run < columns.runs.count; ++column_run) {
+      run.b = {b.data + columns.offsets[column_run] + column, b.segments, b.step};
+      run.segment_count = segments.count();
+      run.depth = segments.depth();
+      const auto join_segments = [&] {
+        if (!packed_rows) return;
+        run.segment_count = 1;
+        run.depth = segments.pixels();
+      };
+      const bool overreads =
+          run.columns < floats && !(columns.readable_end && last_pixel + floats <= columns.readable_end - run.b.data);
+      const bool dense = b.step == floats && segments.count() == 1;
+      bool packs = tile_count >= least_tiles_to_pack &&
+                   ((packed_rows && !dense) || lies_badly(run.b.data, b.step, floats, lanes()));
+      if (overreads || (packs && !tallest)) {
+        kernels.pack_panel(run);
+        run.b = packed_b;
+        join_segments();
+        packs = false;
+      }
+
+      for (Index row_run = 0; row_run < rows.runs.count; ++row_run) {
+        run.c = result.at(row_run, column_run, column);
+        run.addend = addend.at(row_run, column_run, column);
+        Index tall = tiles.tall();
+        tiles.point_at_tall(row_run, run);
+        if (std::exchange(packs, false)) {
+          kernels.multiply_packing(run, 1);
           run.b = packed_b;
+          join_segments();
+          --tall;
         }
-        bool packs_b = tile_count >= least_tiles_to_pack && run.b.data != room.panel &&
-                       ((uses_packed_a && (run.b.step != floats || segments.count() > 1)) ||
-                        lies_badly(run.b.data, run.b.step, floats, lanes()));
-
-        for (Index row_run = 0; row_run < rows.runs.count; ++row_run) {
-          const OuterOperand in_place{a.data + rows.offsets[row_run], a.segments, a.step};
-          run.a = reads_packed_a ? packed_a : in_place;
-          run.a_tile_step = reads_packed_a ? height * pixels : height;
-          if (reads_packed_a) run.a.data += row_run * tiles.tall * run.a_tile_step;
-          run.c = result.at(row_run, column_run, column);
-          run.addend = addend.at(row_run, column_run, column);
-          Index tall = tiles.tall;
-          if (tall > 0 && std::exchange(packs_b, false)) {
-            set_segments(false);
-            kernels.tallest[packs_a][1](run, 1);
-            run.b = packed_b;
-            --tall;
-          }
-          set_segments(reads_packed_a && run.b.data == room.panel);
-          if (tall > 0) kernels.tallest[packs_a][0](run, tall);
-
-          set_segments(false);
-          run.a = {in_place.data + tiles.tall * height, a.segments, a.step};
-          for (const Index lower : tiles.rest) {
-            run.a_tile_step = lower;
-            if (lower > 0) kernels.multiply[static_cast<std::size_t>(lower - 1)](run, 1);
-          }
-        }
+        const bool both_packed = packed_rows && tallest && run.b.step == floats && run.segment_count == 1;
+        if (tall > 0)
+          (both_packed ? kernels.multiply_packed : kernels.multiply[static_cast<std::size_t>(tiles.height() - 1)])(
+              run, tall);
+        for (Index i = 0; i < tiles.count() - tiles.tall(); ++i)
+          kernels.multiply[static_cast<std::size_t>(tiles.point_at_lower(i, run) - 1)](run, 1);
       }
     }
   }

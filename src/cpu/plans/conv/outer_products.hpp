@@ -45,7 +45,7 @@ struct ProductSums {
 
 /// Room for the operands of a product in the order in which they are read.
 struct PackingRoom {
-  /// For all the rows at every pixel, or null to read them in place.
+  /// For `OuterProducts::packed_floats`, or null to read them in place.
   float* rows;
   /// For the widest panel at every pixel.
   float* panel;
@@ -78,6 +78,10 @@ class OuterProducts {
 
   /// Whether rows that are `row_step` floats from one pixel to the next are worth packing, for columns of this shape.
   bool packs_rows(Index row_step, Runs columns) const;
+  /// The most room that packed rows take, with their tiles rounded up and kept apart.
+  static Index packed_floats(Runs rows, Index pixels) {
+    return rows.count * (rows.length + most_outer_rows) * (pixels + 4);
+  }
   /// The most pixels that a product should have, for the sake of L1.
   Index best_pixels(Index row_step, Runs columns) const;
 
@@ -87,15 +91,14 @@ class OuterProducts {
                 const ProductSums& result, const PrefetchList& upcoming, PackingRoom room) const;
 
  private:
-  /// So many things in parts that differ by at most one: the first `larger` have `size` + 1.
-  struct Cut {
-    Index parts;
-    Index size;
-    Index larger;
-    Cut(Index things, Index count) : parts(count), size(things / count), larger(things % count) {}
+  /// Panels of one width, of which the last may be narrower.
+  struct Panels {
+    Index count;
+    Index vectors;
+    Index last_vectors;
   };
   Index lanes() const { return kernels_->lanes; }
-  Cut panels_of(Index length) const;
+  Panels panels_of(Index length) const;
   const OuterKernels::Width& width(Index vectors) const {
     return kernels_->widths[static_cast<std::size_t>(vectors - 1)];
   }

@@ -135,7 +135,8 @@ class WeightDirect final : public Plan {
   Runs columns_of(Channels block) const { return x_gives_vectors_ ? x_.runs(block.inputs) : dy_.runs(block.outputs); }
   Index packed_row_floats(Channels block) const {
     if (!products_.packs_rows(row_step(block), columns_of(block))) return 0;
-    return box_pixels() * (x_gives_vectors_ ? block.outputs : taps_ * block.inputs);
+    return OuterProducts::packed_floats(x_gives_vectors_ ? dy_.runs(block.outputs) : x_.runs(block.inputs),
+                                        box_pixels());
   }
 
   double pixel_cycles(bool x_gives_vectors, Channels block) const {
@@ -188,8 +189,9 @@ class WeightDirect final : public Plan {
     window_pixels_ = pixels_ > 0 ? Window::pixels(x_.geometry(), boxes_.largest()) : 0;
   }
 
-  /// A block's sums, its box and the part of the next that has arrived fit in L2. More tasks come from slices of a long
-  /// sum, and from smaller blocks of a short one, whose operands are cheaper to read again than its results.
+  /// A block's sums, its box and the part of the next that has arrived leave a third of L2 free. More tasks come from
+  /// slices of a long sum, and from smaller blocks of a short one, whose operands are cheaper to read again than its
+  /// results.
   void choose_blocks() {
     const auto fewer_units = [](Index units, Index parts) { return ceil_div(units, ceil_div(units, parts) - 1); };
     Channels block = largest_block();
@@ -197,8 +199,8 @@ class WeightDirect final : public Plan {
       const auto [x_floats, dy_floats] = box_floats(block);
       const Index floats =
           taps_ * block.inputs * block.outputs + packed_row_floats(block) + 3 * (x_floats + dy_floats) / 2;
-      if (floats <= l2_floats() * 7 / 8) break;
-      // Rows cost twice as much to read again as vectors, since the first panel is slow to find them.
+      if (floats <= l2_floats() * 11 / 16) break;
+      // Rows cost twice as much to read again as vectors, since they are packed in a pass of their own.
       const bool x_costs_more = x_gives_vectors_ ? x_floats > 2 * dy_floats : 2 * x_floats > dy_floats;
       const bool cuts_x = dy_parts_ == dy_.units() || (x_parts_ < x_.units() && x_costs_more);
       Index& parts = cuts_x ? x_parts_ : dy_parts_;
