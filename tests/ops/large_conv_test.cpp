@@ -26,6 +26,8 @@ const std::vector<LargeProblem> problems{
     {{2, 900, 20, 21}, {530, 900, 1, 1}, {}},
     {{2, 10, 120, 121}, {150, 10, 1, 1}, {}},
     {{1, 24, 70, 5000}, {24, 1, 3, 3}, {.padding = 1, .groups = 24}},
+    {{9, 72, 37, 35}, {72, 1, 3, 3}, {.padding = 1, .groups = 72}},
+    {{3, 126, 41, 45}, {126, 7, 3, 3}, {.padding = 1, .groups = 18}},
     {{2, 40, 90, 301}, {40, 1, 5, 5}, {.stride = 2, .padding = 2, .groups = 40}},
     {{1, 20, 40, 300}, {20, 1, 9, 11}, {.stride = {1, 3}, .padding = 7, .dilation = 2, .groups = 20}},
     {{2, 48, 50, 140}, {96, 1, 3, 3}, {.padding = 1, .groups = 48, .border = Border::circular}},

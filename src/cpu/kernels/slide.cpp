@@ -35,14 +35,13 @@ HWY_INLINE void for_each_address(Float* address, Index bytes, const Body& body) 
   }
 }
 
-/// Prefetches so many cache lines. It is no lambda, since GCC drops the call of one that does nothing else.
-template <int Lines>
-struct Fetch {
-  HWY_INLINE void operator()(int /*index*/, const float* address) const {
-    RANVIER_UNROLL
-    for (int i = 0; i < Lines; ++i) __builtin_prefetch(address + i * line_floats, 0, 2);
-  }
-};
+/// Prefetches one of the even parts of some cache lines. All of them at once would leave no buffers for the loads.
+HWY_INLINE void prefetch(const float* first, Index lines, int part, int parts) {
+  const Index begin = lines * part / parts;
+  const Index end = lines * (part + 1) / parts;
+  RANVIER_UNROLL
+  for (Index line = begin; line < end; ++line) __builtin_prefetch(first + line * line_floats, 0, 2);
+}
 
 /// A vector of channels on its way along a band. `held_` is the outputs of a step or a few: their sums going forward,
 /// and their gradients going back.
@@ -79,6 +78,7 @@ class Slide {
   static constexpr int inner = (Rows - 1) * Stride + 1;
   /// Whether all the taps stay in registers, or only a column of them.
   static constexpr bool resident = Size * Size + Rows + 2 <= vector_registers;
+  static constexpr bool prefetches = slide_prefetches(Size, Stride, Gradient);
   static constexpr int most_steps = Rows == 1 || Gap > 1 || (Size > 3 && Stride == 1) || !std::is_same_v<Part, Whole>
                                         ? 1
                                         : std::clamp((vector_registers - Size * Size - 1) / Rows, 1, slide_steps(Rows));
@@ -87,7 +87,12 @@ class Slide {
   HWY_INLINE void take(const Index* step, Vector bias) {
     // The band is read afresh each time. Otherwise GCC parks it in vector registers, at the cost of their ports.
     asm volatile("" : "+r"(band_));
-    if (Stride == 1 && band_->later_input.first != nullptr) prefetch<Steps>();
+    const float* const later_input = prefetches ? band_->later_input.first : nullptr;
+    const float* const later_output = band_->later_output.first;
+    if (later_input != nullptr) {
+      band_->later_input.first += Steps * band_->later_input.step;
+      band_->later_output.first += Steps * band_->later_output.step;
+    }
     RANVIER_UNROLL
     for (int s = 0; s < Steps; ++s) {
       for_each_row(output_ + step[s * entry],
@@ -97,6 +102,10 @@ class Slide {
     const Index line_bytes = band_->line_stride * float_bytes;
     RANVIER_UNROLL
     for (int column = 0; column < columns; ++column) {
+      if (later_input != nullptr) {
+        prefetch(later_input, ceil_div(Steps * Rows * lanes, Gap * Gap * line_floats), column, columns);
+        prefetch(later_output, ceil_div(Steps * Rows * lanes, line_floats), column, columns);
+      }
       const int s = HWY_MIN(column / Stride, Steps - 1);
       const Index offset = step[s * entry + 1 + column - s * Stride];
       if (HWY_UNLIKELY(offset == no_offset)) continue;
@@ -105,15 +114,6 @@ class Slide {
       if constexpr (!resident && Gradient) close_taps(column);
     }
     if constexpr (!Gradient) close_outputs<Steps>(step);
-  }
-
-  template <int Steps>
-  HWY_INLINE void prefetch() {
-    const Fetch<ceil_div(Steps * lanes, line_floats)> fetch;
-    for_each_address<ceil_div(Rows, Gap)>(band_->later_input.first, band_->line_stride * float_bytes, fetch);
-    for_each_row(band_->later_output.first, fetch);
-    band_->later_input.first += Steps * band_->later_input.step;
-    band_->later_output.first += Steps * band_->later_output.step;
   }
 
   template <class Body>

@@ -17,7 +17,11 @@ constexpr int most_slide_size = 5;
 /// The most steps that a kernel takes at once, to load the columns that they share only once.
 constexpr int slide_steps(Index rows) { return rows < 5 ? 3 : 2; }
 
-/// Memory that is prefetched along all of a band's lines or rows, at so many floats a step. It need not be readable.
+/// Whether a kernel can prefetch. Turns cost less, unless the taps that each loads again are many for the products that
+/// they serve, or are sums to store too.
+constexpr bool slide_prefetches(int size, int stride, bool gradient) { return stride == 1 && (size > 3 || gradient); }
+
+/// Memory that is drawn into L2, at so many floats a step. It need not be readable.
 struct SlideAhead {
   const float* first = nullptr;
   Index step = 0;
@@ -47,7 +51,7 @@ struct SlideBand {
   Index row_stride;
   Index channels;
   Finish finish;
-  /// Both or neither, and only for a stride of 1. A kernel moves them on.
+  /// Both or neither. A kernel moves them on.
   SlideAhead later_input;
   SlideAhead later_output;
 };

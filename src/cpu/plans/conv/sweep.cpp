@@ -98,8 +98,9 @@ Index Sweep::most_units() const {
 double Sweep::cycles_per_unit() const {
   const double sources = static_cast<double>(geometry_.product(transposed() ? &ConvAxis::output : &ConvAxis::input)) /
                          static_cast<double>(std::max<Index>(volume(target_sizes()), 1));
+  // The products, and the lines of targets and sources, from L2 or from beyond it.
   return static_cast<double>(unit_floats()) * std::min(sources, 1.0) * 0.6 / static_cast<double>(lanes_) +
-         3 * (1 + sources);
+         (streams() ? 10 : 3) * (1 + sources);
 }
 
 template <class Copy>

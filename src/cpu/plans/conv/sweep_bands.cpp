@@ -7,10 +7,10 @@ namespace ranvier::detail::cpu {
 namespace {
 
 /// Loading and storing the taps costs about as much as two steps. So short rows are joined across images, to make up
-/// this many steps, and strips are not cut narrower than `least_strip`.
+/// this many steps, and long ones are taken in runs of `cached_run`, which stay in L1 for the next vector.
 constexpr Index short_row = 5;
 constexpr Index joined_steps = 48;
-constexpr Index least_strip = 12;
+constexpr Index cached_run = 12;
 /// Fewer rows leave a band more addresses to work out than products.
 constexpr Index least_rows = 4;
 
@@ -65,15 +65,18 @@ Sweep::Banding Sweep::banding_of(const Job& job) const {
   Banding banding{ceil_div(width, most_strip), slide_->most_rows, 1, cached};
   if (!streams() || job.sources.strides[width_axis] != channels || job.targets.strides[width_axis] != channels) {
     if (width <= short_row) banding.images = std::min(joined_steps / width, job.box[0].size());
-  } else if (slide_->stride > 1 || (slide_->size == 3 && kind_ != Kind::weight_gradient)) {
-    // A turn loads the taps again, which costs less than prefetching unless they are many, or are sums to store too.
-    banding.memory = in_turns;
-  } else {
-    // This band and the next take less than half of L2.
-    const Index pixels = machine_.l2_bytes / 5 / (2 * channels * Index{sizeof(float)});
-    banding.strips = std::max(banding.strips, width / std::max(pixels / least_rows, least_strip));
-    banding.rows = std::min(std::max(pixels / ceil_div(width, banding.strips), least_rows), banding.rows);
-    banding.rows -= banding.rows % slide_->gap;
+    return banding;
+  }
+  // Bands are prefetched if they follow each other, and two of them fit in L2.
+  const Index row_floats = width * channels;
+  const Index half_of_l2 = machine_.l2_bytes / 2 / Index{sizeof(float)};
+  const Index rows = std::min(std::max(half_of_l2 / (5 * row_floats), least_rows), banding.rows);
+  const bool in_order = job.targets.strides[height_axis] == row_floats && banding.strips == 1 &&
+                        geometry_.axes[height_axis].dilation == 1;
+  banding.memory = in_turns;
+  if (slide_prefetches(slide_->size, slide_->stride, kind_ == Kind::weight_gradient) && in_order &&
+      2 * rows * row_floats <= half_of_l2) {
+    banding.rows = rows - rows % slide_->gap;
     banding.memory = prefetched;
   }
   return banding;
@@ -106,22 +109,17 @@ void Sweep::slide(const Job& job) const {
   // Going back, the same window slides with its taps reversed.
   SlideBand band{.steps = steps,
                  .overlapping = banding.images == 1 && width.dilation == 1 && width.stride == slide_->stride,
-                 .run = box[width_axis].size() > 2 * least_strip && !prefetches ? least_strip : most_strip,
+                 .run = box[width_axis].size() > 2 * cached_run && !prefetches ? cached_run : most_strip,
                  .weights = weights + (transposed() ? (size * size - 1) * lanes_ : 0),
                  .tap_stride = transposed() ? -lanes_ : lanes_,
                  .row_stride = spacing * targets.strides[height_axis],
                  .channels = channels.size()};
-  if (prefetches) {
-    const Index step = ceil_div(channels.size(), ceil_div(channels.size(), lanes_));
-    band.later_input.step = transposed() ? ceil_div(step, width.stride) : step * width.stride;
-    band.later_output.step = step;
-  }
+  const Index band_steps = box[width_axis].size() * ceil_div(channels.size(), lanes_);
   // From a band's first inner line to the first line that only the next band reads.
   const Index lines_ahead = banding.rows / slide_->gap + size / 2 / slide_->gap;
 
   for (Index i = 0; i < banding.strips; ++i) {
     const Range strip = even_part(box[width_axis].size(), banding.strips, i);
-    const Index columns_before = transposed() ? strip.begin / width.stride : strip.begin * width.stride;
     list_steps(job, strip, banding.images, steps);
     for (Index n = 0; n < box[0].size(); n += banding.images) {
       band.step_count = std::min(banding.images, box[0].size() - n) * strip.size();
@@ -140,9 +138,10 @@ void Sweep::slide(const Job& job) const {
             const Index middle = band.lines[static_cast<std::size_t>(size / 2)];
             band.later_input.first = nullptr;
             if (prefetches && middle != no_offset) {
-              band.later_input.first =
-                  band.input + middle + lines_ahead * band.line_stride + columns_before * channels.size();
-              band.later_output.first = band.output + banding.rows * band.row_stride + strip.begin * channels.size();
+              band.later_input = {band.input + middle + lines_ahead * band.line_stride,
+                                  ceil_div(rows * band.line_stride, slide_->gap * band_steps)};
+              band.later_output = {band.output + banding.rows * band.row_stride,
+                                   ceil_div(rows * band.row_stride, band_steps)};
             }
             if (banding.memory == Banding::Memory::in_turns) band.run = slide_steps(rows);
             kernels[static_cast<std::size_t>(rows - 1)](band);
