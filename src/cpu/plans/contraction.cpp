@@ -4,6 +4,15 @@
 #include <cstring>
 
 namespace ranvier::detail::cpu {
+namespace {
+
+/// For the counts within one product. Many CPUs take 90 cycles over a division in 64 bits, as long as a small tile.
+Index quotient(Index a, Index b) {
+  return ((a | b) >> 32) == 0 ? Index{static_cast<std::uint32_t>(a) / static_cast<std::uint32_t>(b)} : a / b;
+}
+Index quotient_up(Index a, Index b) { return quotient(a + b - 1, b); }
+
+}  // namespace
 
 Contraction::Contraction(const Machine& machine, Index columns, Index run)
     : kernels_(&tile_kernels(machine.isa)), copies_(&transpose_kernels(machine.isa)), columns_(columns) {
@@ -112,8 +121,8 @@ void Contraction::multiply(const Product& product) const {
       // Tiles differ by at most one row, so that none is left too short to keep the multipliers busy.
       const TileKernels::Family& family = family_of(width);
       kernels = family.kernels.data();
-      tiles = ceil_div(product.rows, family.most_rows);
-      tile_rows = product.rows / tiles;
+      tiles = quotient_up(product.rows, family.most_rows);
+      tile_rows = quotient(product.rows, tiles);
       known_width = width;
     }
     const Index taller = product.rows - tiles * tile_rows;
@@ -150,8 +159,8 @@ void Contraction::multiply(const Product& product) const {
       constexpr Index float_bytes = sizeof(float);
       const auto prefetch = [&](const float* data, Index floats) {
         run.prefetch = reinterpret_cast<const char*>(data);
-        run.prefetch_step = std::min(ceil_div(floats * float_bytes, std::max<Index>(tiles * count * (depth & -2), 1)),
-                                     cache_line_bytes);
+        run.prefetch_step = std::min(
+            quotient_up(floats * float_bytes, std::max<Index>(tiles * count * (depth & -2), 1)), cache_line_bytes);
       };
       const Index place = panel - product.panels.begin - (product.upcoming.floats > 0 ? 1 : 0);
       if (place < 0 && first && (last || !product.b_next)) {
@@ -161,7 +170,8 @@ void Contraction::multiply(const Product& product) const {
         prefetch(product.later.data + place * share, share);
       } else if (product.b_next) {
         run.prefetch = reinterpret_cast<const char*>(next);
-        run.prefetch_step = ceil_div(width * float_bytes, std::max<Index>(tiles, prefetch_divisor(tile_rows)));
+        // Few tiles cannot ask for every line. Spread over the whole panel, they draw the hardware's prefetcher along.
+        run.prefetch_step = quotient_up(width * float_bytes, tiles);
       }
       if (taller > 0) kernels[tile_rows](run, taller);
       kernels[tile_rows - 1](run, tiles - taller);
