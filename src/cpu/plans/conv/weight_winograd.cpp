@@ -83,8 +83,11 @@ class WeightWinograd final : public Plan {
         panel_stride_(point_stride(volume(blocking_.boxes.largest()) * columns_)),
         sum_stride_(point_stride(blocking_.windows * blocking_.channels * columns_)),
         sums_(machine, scratch_,
-              {geometry.groups * blocking_.count(), tiles_.points() * sum_stride_, blocking_.boxes.count(),
-               blocking_.cycles}) {
+              {.blocks = geometry.groups * blocking_.count(),
+               .block_floats = tiles_.points() * sum_stride_,
+               .boxes = blocking_.boxes.count(),
+               .block_cycles = blocking_.cycles,
+               .clears = false}) {
     windows_.reserve(static_cast<std::size_t>(tiles_.windows()));
     for (Index index = 0; index < tiles_.windows(); ++index) {
       const WinogradTiles::Window window = tiles_.window(index);
@@ -105,6 +108,7 @@ class WeightWinograd final : public Plan {
     const auto add = [&](Index index, Range boxes, float* sums, int worker) {
       const Block block = block_at(index);
       std::fill_n(zeros_.in(arguments, worker), std::max(blocking_.channels, columns_), 0.0F);
+      PointSet started;
       for (Index number = boxes.begin; number < boxes.end; ++number) {
         const Box box = blocking_.boxes.box(number);
         const TileList list = tiles_.list(box);
@@ -117,7 +121,10 @@ class WeightWinograd final : public Plan {
           ahead = {{input_, arguments.input(1), tiles_.inputs_of(next), block.inputs, portions},
                    {grad_output_, arguments.input(0), tiles_.outputs_of(next), block.outputs, portions}};
         }
-        multiply(block, list, inputs_.in(arguments, worker), panels_.in(arguments, worker), sums, ahead);
+        multiply(block, list, inputs_.in(arguments, worker), panels_.in(arguments, worker), sums, started, ahead);
+      }
+      for (Index point = 0; point < tiles_.points(); ++point) {
+        if (!started.has(point)) std::fill_n(sums + point * sum_stride_, sum_stride_, 0.0F);
       }
     };
     sums_.run(arguments, add,
@@ -193,9 +200,9 @@ class WeightWinograd final : public Plan {
     });
   }
 
-  /// Adds to sums that lie as [point][window][channel][column].
+  /// Adds to sums that lie as [point][window][channel][column], or sets those of a point that is not yet `started`.
   void multiply(const Block& block, const TileList& list, const float* inputs, const float* panels, float* sums,
-                Lookaheads& ahead) const {
+                PointSet& started, Lookaheads& ahead) const {
     RowTable a_rows;
     RowTable c_rows;
     const auto windows = std::span(windows_).subspan(static_cast<std::size_t>(block.windows.begin),
@@ -232,7 +239,8 @@ class WeightWinograd final : public Plan {
                              .later = pixels,
                              .c = c,
                              .c_rows = c_rows.data(),
-                             .finish = {.addend = c}});
+                             .finish = {.addend = started.has(point) ? c : nullptr}});
+      started.add(point);
     }
   }
 
@@ -291,10 +299,14 @@ Planned plan_conv_weight_winograd(const Problem& problem, const Machine& machine
   if (const char* why = WinogradTiles::obstacle(geometry, false, conv_options_of(problem).algorithm)) return why;
 
   const Contraction contraction(machine, geometry.output_channels);
-  // Per group.
+  // Per group. The direct method can fill its vectors with a row of taps instead, and its longer sums run faster.
+  const ConvAxis& width = geometry.axes[width_axis];
+  const Index row = width.kernel * geometry.input_channels;
+  const Index lanes_used =
+      std::min(row * contraction.padded_columns(), round_up(row, contraction.lanes()) * geometry.output_channels);
   const double direct =
-      static_cast<double>(geometry.taps() * geometry.input_channels * contraction.padded_columns()) *
-      (1.1 * static_cast<double>(geometry.product(&ConvAxis::output)) / static_cast<double>(2 * contraction.lanes()) +
+      static_cast<double>(geometry.taps() / width.kernel * lanes_used) *
+      (0.9 * static_cast<double>(geometry.product(&ConvAxis::output)) / static_cast<double>(2 * contraction.lanes()) +
        fetch_cycles);
   const auto cycles = [&](const WinogradTiles& tiles) {
     const WeightBlocks blocking(machine, geometry.input_channels, tiles, contraction);

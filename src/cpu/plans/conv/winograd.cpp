@@ -122,7 +122,7 @@ class WinogradConv final : public Plan {
         operands_(problem, geometry),
         input_(problem.inputs[0]),
         tiles_(tiles),
-        contraction_(machine, operands_.outputs),
+        contraction_(machine, operands_.outputs, operands_.inputs),
         blocking_(machine, tiles_, contraction_, operands_.inputs),
         layout_(tiles_, contraction_, groups_, operands_.inputs, blocking_.stage_windows()),
         results_(problem, machine, ConvResults::Kernel::finishes),
@@ -323,16 +323,18 @@ Planned plan_conv_winograd(const Problem& problem, const Machine& machine) {
     return why;
   if (const char* why = ConvResults::obstacle(problem, ConvResults::Kernel::finishes)) return why;
 
-  const Contraction contraction(machine, operands.outputs);
+  const Contraction contraction(machine, operands.outputs, operands.inputs);
   const auto weights = static_cast<double>(operands.inputs * contraction.padded_columns());
   const double packing = PackedWeights::constant(problem) ? 0 : 2 * fetch_cycles * weights;
   // A gradient can be scattered instead, with a row of taps as further columns, which wastes few lanes.
   const Index columns = operands.transposed
                             ? round_up(geometry.axes[width_axis].kernel * operands.outputs, contraction.lanes())
                             : geometry.axes[width_axis].kernel * contraction.padded_columns();
+  // The direct method has longer sums, which run a little faster, but a stride leaves a gradient only scattering.
+  const double pace = operands.transposed && geometry.product(&ConvAxis::stride) > 1 ? 1.1 : 0.92;
   const double direct =
       static_cast<double>(geometry.taps() / geometry.axes[width_axis].kernel * operands.inputs * columns) *
-          (1.05 * contraction.cycles_per_element(geometry.product(&ConvAxis::output)) + 0.6 * fetch_cycles) +
+          weight_cycles(pace * contraction.cycles_per_element(geometry.product(&ConvAxis::output)), false) +
       static_cast<double>(geometry.taps()) * packing;
   const auto cycles = [&](const WinogradTiles& tiles) {
     return static_cast<double>(tiles.products().most) * packing +

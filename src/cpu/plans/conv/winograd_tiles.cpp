@@ -16,6 +16,20 @@ constexpr double least_cycles = 20000;
 /// Whether two taps ever fall on one lattice, without which no product is saved.
 bool has_runs(const ConvAxis& axis) { return axis.kernel > axis.stride || (axis.kernel > 1 && axis.dilation > 1); }
 
+/// A point is a vector's trip between L1 and L2 and some four operations. A last, partial vector takes longer.
+double point_cycles(Index channels, Index lanes) {
+  const double vectors = static_cast<double>(ceil_div(channels, lanes)) + (channels % lanes != 0 ? 0.5 : 0);
+  return vectors * (3 + 0.125 * static_cast<double>(lanes)) + 2;
+}
+
+/// What any kind of tile spends on transforms, since none has fewer than 1.5 points for each pixel.
+double least_transform_cycles(const ConvGeometry& geometry, Index lanes) {
+  double lattices = 1;
+  for (const ConvAxis& axis : geometry.axes) lattices *= static_cast<double>(std::min(axis.kernel, axis.stride));
+  return 1.5 * static_cast<double>(geometry.product(&ConvAxis::output)) *
+         (lattices * point_cycles(geometry.input_channels, lanes) + point_cycles(geometry.output_channels, lanes));
+}
+
 PerAxis place_of(Index index, const PerAxis& sizes) {
   PerAxis place{};
   for (int axis = width_axis; index > 0; --axis) {
@@ -67,9 +81,7 @@ std::string WinogradTiles::name() const {
 }
 
 double WinogradTiles::transform_cycles(Index channels) const {
-  // Each point is a vector's trip between L1 and L2 and some four operations. A last, partial vector takes longer.
-  const double vectors = static_cast<double>(ceil_div(channels, lanes_)) + ((channels & (lanes_ - 1)) != 0 ? 0.5 : 0);
-  return static_cast<double>(points()) * (vectors * (3 + 0.125 * static_cast<double>(lanes_)) + 2) + 40;
+  return static_cast<double>(points()) * point_cycles(channels, lanes_) + 40;
 }
 
 PointSet WinogradTiles::points_of(Range depth_slots, Range vertical_slots, Range horizontal_slots) const {
@@ -226,12 +238,15 @@ std::optional<WinogradTiles> cheapest_tiles(const Machine& machine, const ConvGe
                                             FunctionRef<double(const WinogradTiles&)> cycles) {
   std::optional<WinogradTiles> best;
   if (limit * static_cast<double>(geometry.groups) < least_cycles) return best;
+  const double transforms = least_transform_cycles(geometry, tile_kernels(machine.isa).lanes);
+  if (transforms >= limit) return best;
   for (const WinogradKernels& kernels : winograd_kernels(machine.isa)) {
     if ((kernels.vertical.taps > 1 && !has_runs(geometry.axes[2])) ||
         (kernels.horizontal.taps > 1 && !has_runs(geometry.axes[3])))
       continue;
     const WinogradTiles tiles(machine, kernels, geometry, transposed);
-    if (tiles.products().mean * static_cast<double>(volume(tiles.counts())) * product_cycles >= limit) continue;
+    if (tiles.products().mean * static_cast<double>(volume(tiles.counts())) * product_cycles + transforms >= limit)
+      continue;
     const double estimate = cycles(tiles);
     if (estimate >= limit) continue;
     limit = estimate;

@@ -21,6 +21,7 @@ struct PointSet {
   std::uint64_t bits = 0;
 
   bool has(Index point) const { return (bits >> point & 1) != 0; }
+  void add(Index point) { bits |= std::uint64_t{1} << point; }
   /// Places for the kernels, `stride` apart.
   PerPoint places(Index stride) const;
 };

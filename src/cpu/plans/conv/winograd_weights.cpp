@@ -91,8 +91,11 @@ void WinogradWeights::pack(const Machine& machine, const WinogradTiles& tiles, c
         const Index segment = std::find(first, first + term.segments.size(), window % stage_windows_) - first;
         places[static_cast<std::size_t>(term.point)] = term.offset + (segment * channels_ + inputs.begin) * width;
       }
-      tiles.kernels().weight(slots.data(), 0, tap_floats, packed + panel_offset(group, window / stage_windows_, panel),
-                             places.data());
+      float* const to = packed + panel_offset(group, window / stage_windows_, panel);
+      tiles.kernels().weight(slots.data(), 0, tap_floats, to, places.data());
+      for (const Index place : places) {
+        if (contraction.paired() && place != no_offset) contraction.seal(1, inputs.size(), to + place);
+      }
     }
   });
 }
