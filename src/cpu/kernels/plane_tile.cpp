@@ -93,15 +93,19 @@ template <int Rows, int Vectors>
 HWY_INLINE void sum_copying(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], const PlanePanel& panel,
                             const Partial& last) {
   constexpr int width = Vectors * lanes;
-  constexpr Index lead_rows = 8;
+  // The prefetches turn from the last row to the next panel, for an address that is not mapped costs a page walk.
+  const Index lead_rows = HWY_MIN(panel.depth, 4);
+  const float* const turn = panel.buffer + (panel.depth - lead_rows) * width;
   const Index a_step = panel.a_step;
   const Index b_stride = panel.b_stride;
   const float* b = panel.b;
+  Index lead = lead_rows * b_stride;
   Index offset = 0;
   RANVIER_KEEP_ROLLED
   for (float *copy = panel.buffer, *const end = copy + panel.depth * width; copy != end; copy += width) {
+    if (HWY_UNLIKELY(copy == turn)) lead = opaque(lead - panel.depth * b_stride + width);
     RANVIER_UNROLL
-    for (int i = width - 1; i >= 0; i -= line_floats) __builtin_prefetch(b + lead_rows * b_stride + i);
+    for (int i = width - 1; i >= 0; i -= line_floats) __builtin_prefetch(b + lead + i);
     Vector row[Vectors];
     RANVIER_UNROLL
     for (int v = 0; v < Vectors; ++v) {
@@ -114,17 +118,16 @@ HWY_INLINE void sum_copying(Vector (&sums)[Rows][Vectors], const float* const (&
   }
 }
 
-/// Prefetches as many weights as so many steps read, and half as many rows of the next panel.
+/// Prefetches as many weights as so many steps read, and a row of the next panel for every four.
 template <int Steps, int Rows, int Vectors>
 HWY_INLINE void prefetch_for(const float*& weights, Pending& pending, Index b_stride) {
   RANVIER_UNROLL
   for (int i = 0; i < Steps * Rows; i += line_floats) __builtin_prefetch(weights + i, 0, 2);
   weights += Steps * Rows;
   if (HWY_UNLIKELY(pending.count > 0)) {
-    RANVIER_UNROLL
-    for (int i = 0; i < Steps / 2; ++i, pending.row = opaque(pending.row + b_stride))
+    RANVIER_KEEP_ROLLED
+    for (int i = 0; i < (Steps + 3) / 4 && pending.count > 0; ++i, --pending.count, pending.row += b_stride)
       prefetch_row<Vectors>(pending.row);
-    pending.count -= Steps / 2;
   }
 }
 
@@ -199,7 +202,7 @@ HWY_NOINLINE void multiply_tiles(const PlanePanel& panel, Range rows, Pending& p
     } else {
       finish_rows(sums, panel, first, last);
     }
-    if (HWY_UNLIKELY(panel.next_c != nullptr)) prefetch_results<Vectors>(panel, {first, first + Rows});
+    if (HWY_UNLIKELY(panel.next_c != nullptr)) prefetch_results<Vectors>(panel, {first, first + HWY_MIN(count, Rows)});
   }
 }
 
@@ -285,10 +288,12 @@ HWY_INLINE void gather_taps(const PlaneWindows& windows, const float* image, Ind
       Vector values[Taps];
       RANVIER_UNROLL
       for (int i = 0; i < Taps; ++i) values[i] = zero();
-      if (HWY_LIKELY(inside)) strip.load(from, values);
+      if (HWY_LIKELY(inside)) {
+        strip.load(from, values);
+        __builtin_prefetch(from + next_row, 0, 2);
+      }
       RANVIER_UNROLL
       for (int i = 0; i < Taps; ++i) span.store(values[i], to + i * tap_pitch);
-      __builtin_prefetch(from + next_row, 0, 2);
     }
   }
 }

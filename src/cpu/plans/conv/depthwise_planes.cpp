@@ -1,6 +1,7 @@
 // Depthwise convolution between channels-first tensors, in all three directions, with nothing transposed or packed.
 #include "cpu/kernels/plane_slide.hpp"
 #include "cpu/plans/conv/correlation.hpp"
+#include "cpu/plans/conv/padded_planes.hpp"
 #include "cpu/plans/conv/plane_results.hpp"
 #include "cpu/plans/conv/sliced_sums.hpp"
 
@@ -26,7 +27,13 @@ class PlaneSweep {
         lanes_(tile_kernels(machine.isa).lanes),
         sources_(sizes_of(geometry, spreads() ? &ConvAxis::output : &ConvAxis::input)),
         targets_(sizes_of(geometry, spreads() ? &ConvAxis::input : &ConvAxis::output)) {
-    const auto& [batch, depth, height, width] = geometry.axes;
+    const auto& [batch, depth, height, width] = geometry_.axes;
+    if (geometry.border != Border::zeros && !spreads() && width.padding >= 0 && source.strides[width_axis] == 1) {
+      padded_.emplace(geometry, source, transpose_kernels(machine.isa));
+      geometry_ = PaddedPlanes::unpadded(geometry);
+      sources_ = sizes_of(geometry_, &ConvAxis::input);
+      source_.strides[2] = width.input;
+    }
     for (const PlaneSlideKernels::Variant& variant : plane_slide_kernels(machine.isa).variants) {
       const auto suits = [&](const ConvAxis& axis) {
         return axis.kernel == variant.size && axis.stride == variant.stride && (axis.stride == 1 || axis.dilation == 1);
@@ -40,7 +47,7 @@ class PlaneSweep {
     block_planes_ = std::max<Index>(room / std::max<Index>(floats, 1), 1);
     bands_ = std::max<Index>(std::min(ceil_div(floats, room), targets_[2] / (least_band_rows * height.dilation)), 1);
     // Prefetches only cost time if the tensors are in L2 already, or if one strip reads them in order.
-    streams_ = width.output > lanes_ &&
+    streams_ = !padded_ && width.output > lanes_ &&
                batch.input * geometry.groups * floats * Index{sizeof(float)} > machine.l2_bytes * machine.threads();
   }
 
@@ -75,11 +82,22 @@ class PlaneSweep {
   Range rows_of(Index band) const { return bands_ == 1 ? Range{0, targets_[2]} : even_part(targets_[2], bands_, band); }
   Index width() const { return targets_[width_axis]; }
 
-  double plane_cycles() const { return plane_cycles(walk_); }
+  double plane_cycles() const {
+    const Index copying =
+        padded_ ? sources_[2] * (ceil_div(sources_[width_axis], lanes_) + geometry_.axes[width_axis].span()) : 0;
+    return plane_cycles(walk_) + static_cast<double>(copying);
+  }
+  /// The room that `run` needs for a block's planes with their border.
+  Index buffer_floats() const {
+    if (!padded_) return 0;
+    return std::min(block_planes_, groups()) * lines_of({0, ceil_div(targets_[2], bands_)}).size() *
+           sources_[width_axis];
+  }
 
   /// Runs the kernel over some rows of output `member` of some groups. `block` comes with the whole tensors as its
-  /// source, target and addend, and with the weights and the bias of the first of those planes.
-  void run(PlaneBlock block, Index image, Range groups, Index member, Range rows) const {
+  /// source, target and addend, and with the weights and the bias of the first of those planes. Members take their
+  /// turns in order, with one `buffer`.
+  void run(PlaneBlock block, Index image, Range groups, Index member, Range rows, float* buffer) const {
     const auto& [batch, depth, height, width] = geometry_.axes;
     const Index dilation = height.dilation;
     block.planes = groups.size();
@@ -91,7 +109,13 @@ class PlaneSweep {
     block.target_width = targets_[width_axis];
     block.padding = width.padding;
     block.dilation = width.dilation;
-    const float* const source = block.source + image * source_.strides[0] + groups.begin * source_.channel_stride;
+    const float* source = block.source + image * source_.strides[0] + groups.begin * source_.channel_stride;
+    if (padded_) {
+      const Range lines = lines_of(rows);
+      if (member == 0) padded_->copy(block.source, image, groups, lines, buffer);
+      source = buffer - lines.begin * block.source_width;
+      block.source_plane_stride = lines.size() * block.source_width;
+    }
     float* const output = block.target;
     const Finish finish = block.finish;
     const Index target = image * target_.strides[0] + (groups.begin * multiplier() + member) * target_.channel_stride;
@@ -146,7 +170,7 @@ class PlaneSweep {
       return;
     if (variant_->flat.forward && width.input == width.output && width.padding == width.kernel / 2) walk_ = Walk::flat;
     if (variant_->narrow && kind_ == Kind::forward && filter.tap_strides[width_axis] == 1 &&
-        narrow_half_rows(width.input, width.output) > 0 && plane_cycles(Walk::narrow) < plane_cycles())
+        narrow_half_rows(width.input, width.output) > 0 && plane_cycles(Walk::narrow) < plane_cycles(walk_))
       walk_ = Walk::narrow;
   }
 
@@ -162,6 +186,9 @@ class PlaneSweep {
     if (rows.end < targets_[2]) return {first_line(rows.end) * source_.strides[2], rows.end * target_.strides[2]};
     if (kind_ == Kind::weight_gradient && images() > 1) return {source_.strides[0], target_.strides[0]};
     return {block.planes * block.source_plane_stride, block.planes * block.target_plane_stride};
+  }
+  Range lines_of(Range rows) const {
+    return {first_line(rows.begin), first_line(rows.end - 1) + geometry_.axes[2].span()};
   }
   Index first_line(Index row) const {
     const ConvAxis& height = geometry_.axes[2];
@@ -179,6 +206,8 @@ class PlaneSweep {
   Index block_planes_;
   Index bands_;
   Walk walk_ = Walk::strips;
+  /// If the border is not zeros. The geometry and the sources are then those of the padded planes.
+  std::optional<PaddedPlanes> padded_;
   bool streams_;
 };
 
@@ -203,18 +232,19 @@ class DepthwisePlanes final : public Plan {
         {sweep.images(), sweep.groups(), sweep.groups(), sweep.bands(), sweep.bands(), cut_rows, task_cycles},
         machine.threads());
     group_parts_ = cut_rows(grid_.most_rows).blocks;
+    buffer_ = scratch_.add(sweep.buffer_floats(), grid_.shared ? machine.threads() : 1);
   }
 
   void run(const Arguments& arguments) const override {
     const float* bias = bias_.get(arguments);
-    run_tasks(machine_, grid_.tasks, grid_.shared, [&](Index task, int /*worker*/) {
+    run_tasks(machine_, grid_.tasks, grid_.shared, [&](Index task, int worker) {
       const Range bands = even_part(sweep_.bands(), grid_.column_parts, task % grid_.column_parts);
       task /= grid_.column_parts;
       const Range groups = even_part(sweep_.groups(), group_parts_, task % group_parts_);
       for (Index group = groups.begin; group < groups.end; group += sweep_.block_planes()) {
         for (Index band = bands.begin; band < bands.end; ++band) {
           run_block(arguments, bias, task / group_parts_, {group, std::min(group + sweep_.block_planes(), groups.end)},
-                    sweep_.rows_of(band));
+                    sweep_.rows_of(band), buffer_.in(arguments, worker));
         }
       }
     });
@@ -224,7 +254,8 @@ class DepthwisePlanes final : public Plan {
   bool reads_before_writing(std::size_t input) const override { return results_.reads_before_writing(input); }
 
  private:
-  void run_block(const Arguments& arguments, const float* bias, Index image, Range groups, Range rows) const {
+  void run_block(const Arguments& arguments, const float* bias, Index image, Range groups, Range rows,
+                 float* buffer) const {
     const Index multiplier = sweep_.multiplier();
     PlaneBlock block{};
     block.source = arguments.input(0);
@@ -235,7 +266,7 @@ class DepthwisePlanes final : public Plan {
     for (Index member = 0; member < multiplier; ++member) {
       block.weights = arguments.input(1) + filter_.offset(groups.begin, member, 0);
       block.finish = results_.finish(arguments, bias ? bias + groups.begin * multiplier + member : nullptr, 0);
-      sweep_.run(block, image, groups, member, rows);
+      sweep_.run(block, image, groups, member, rows, buffer);
     }
     results_.complete(arguments, image, {groups.begin * multiplier, groups.end * multiplier},
                       {rows.begin * sweep_.width(), rows.end * sweep_.width()});
@@ -249,6 +280,7 @@ class DepthwisePlanes final : public Plan {
   ContiguousBias bias_;
   Grid grid_;
   Index group_parts_;
+  ScratchLayout::Piece<float> buffer_;
 };
 
 /// Each tap's sum is a whole vector until the end: [group][member][tap][lane].
@@ -264,10 +296,11 @@ class DepthwisePlanesWeightGradient final : public Plan {
     sums_ = SlicedSums(machine, scratch_,
                        {blocks_, groups * group_floats, sweep.images() * sweep.bands(),
                         static_cast<double>(sweep.images() * groups * sweep.multiplier()) * sweep.plane_cycles()});
+    buffer_ = scratch_.add(sweep.buffer_floats(), sums_.workers());
   }
 
   void run(const Arguments& arguments) const override {
-    const auto add = [&](Index index, Range boxes, float* sums, int /*worker*/) {
+    const auto add = [&](Index index, Range boxes, float* sums, int worker) {
       const Range groups = even_part(sweep_.groups(), blocks_, index);
       PlaneBlock block{};
       block.source = arguments.input(1);
@@ -276,7 +309,8 @@ class DepthwisePlanesWeightGradient final : public Plan {
       for (Index box = boxes.begin; box < boxes.end; ++box) {
         for (Index member = 0; member < sweep_.multiplier(); ++member) {
           block.weights = sums + member * plane_floats_;
-          sweep_.run(block, box / sweep_.bands(), groups, member, sweep_.rows_of(box % sweep_.bands()));
+          sweep_.run(block, box / sweep_.bands(), groups, member, sweep_.rows_of(box % sweep_.bands()),
+                     buffer_.in(arguments, worker));
         }
       }
     };
@@ -302,6 +336,7 @@ class DepthwisePlanesWeightGradient final : public Plan {
   Index blocks_;
   ScratchLayout scratch_;
   SlicedSums sums_;
+  ScratchLayout::Piece<float> buffer_;
 };
 
 }  // namespace

@@ -204,10 +204,17 @@ class PlanesConv final : public Plan {
       }
       results_.complete(arguments, image, {channel, channel + rows.size()}, pixels);
     };
-    for (Index index = panels.begin; index < panels.end; ++index) {
-      const Range vectors = spread_part(vectors_, panels_, index);
-      multiply({vectors.begin * lanes_, std::min(vectors.end * lanes_, pixels_)},
-               kernels_.multiply[static_cast<std::size_t>(vectors.size() - 1)]);
+    // The steps of `spread_part`, whose divisions would take a tenth as long as a small panel.
+    const Index least_vectors = vectors_ / panels_;
+    const Index spare = vectors_ % panels_;
+    Index first = vectors_ * panels.begin / panels_;
+    for (Index left = panels.size(), credit = vectors_ * panels.begin % panels_; left > 0; --left) {
+      credit += spare;
+      const Index count = least_vectors + (credit >= panels_ ? 1 : 0);
+      if (credit >= panels_) credit -= panels_;
+      multiply({first * lanes_, std::min((first + count) * lanes_, pixels_)},
+               kernels_.multiply[static_cast<std::size_t>(count - 1)]);
+      first += count;
     }
     if (rim_ > 0 && panels.end == panels_) multiply({pixels_ - rim_, pixels_}, kernels_.multiply_rim);
   }
