@@ -37,6 +37,11 @@ class Finisher {
 template <int Size>
 HWY_INLINE void broadcast_taps(const PlaneBlock& block, Index plane, Vector (&taps)[Size][Size]) {
   const float* weight = block.weights + plane * block.weight_stride;
+  if (HWY_LIKELY(block.tap_step == 1)) {
+    RANVIER_UNROLL
+    for (int tap = 0; tap < Size * Size; ++tap) taps[tap / Size][tap % Size] = splat(weight[tap]);
+    return;
+  }
   RANVIER_UNROLL
   for (int tap = 0; tap < Size * Size; ++tap, weight = opaque(weight + block.tap_step))
     taps[tap / Size][tap % Size] = splat(*weight);

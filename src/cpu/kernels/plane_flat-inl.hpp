@@ -1,4 +1,4 @@
-// Depthwise kernels for small planes, whose vectors hold pixels of several rows. Compiled once per target, hence the
+// Depthwise kernels on planes whose vectors hold pixels of several rows. Compiled once per target, hence the
 // toggling guard.
 #if defined(RANVIER_PLANE_FLAT_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef RANVIER_PLANE_FLAT_INL
@@ -60,7 +60,7 @@ class FlatMasks {
   Step steps_[most_flat_pixels / lanes];
 };
 
-/// How far ahead a run of pixels is prefetched, for the hardware stops at the end of each page.
+/// How far ahead a run of pixels is drawn into L1, where a load that straddles two lines must find both.
 constexpr Index flat_lead = 32 * line_floats;
 
 /// Left to itself, GCC loads it again for each multiplication, and such a load straddles two lines.
@@ -131,11 +131,19 @@ HWY_FLATTEN void flat_forward(const PlaneBlock& given) {
     step(*masks.begin(), true);
     for (const auto* mask = masks.begin() + 1; mask != masks.end(); ++mask, offset += lanes) {
       if (mask == inner) {
-        for (const auto* const end = masks.begin() + end_inner; mask != end; ++mask, offset += lanes) {
-          __builtin_prefetch(source + flat_lead, 0, 2);
-          __builtin_prefetch(block.target + offset + flat_lead, 0, 2);
-          finisher.store(step(*mask, false), Whole(), offset, false);
+        const auto inner_step = [&]() HWY_ATTR {
+          __builtin_prefetch(source + flat_lead);
+          __builtin_prefetch(block.target + offset + flat_lead);
+          finisher.store(step(*mask++, false), Whole(), offset, false);
+          offset += lanes;
+        };
+        const auto* const end = masks.begin() + end_inner;
+        // Two at a time, the sums need not change registers.
+        while (Size == 3 && mask + 1 < end) {
+          inner_step();
+          inner_step();
         }
+        while (mask != end) inner_step();
         if (mask == masks.end()) break;
       }
       finisher.store(step(*mask, true), Whole(), offset);

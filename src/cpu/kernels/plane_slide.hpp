@@ -67,7 +67,7 @@ struct PlaneSlideKernels {
     int stride = 0;
     Pair strips;
     /// Their vectors run on from row to row, so that no lane is idle. Rows have no gaps and no dilation, the sources'
-    /// are as wide as the targets', and there are at most `most_flat_pixels` targets. They may be null.
+    /// are as wide as the targets', and a block's plane has at most `most_flat_pixels` targets. They may be null.
     Pair flat;
     /// Like `forward`, with twice `narrow_half_rows` rows in a vector. Rows have no gaps and no dilation, and the
     /// `tap_step` is 1. It may be null.

@@ -11,7 +11,7 @@ namespace {
 /// A band loads the lines at its ends that its neighbours load too, which at this height is an eighth more for 3×3.
 constexpr Index least_band_rows = 16;
 
-/// Cuts planes into blocks that stay in L1 while strip after strip slides over them: several planes, or a band of one.
+/// Cuts planes into blocks that stay in cache while strip after strip slides over them: some planes, or a band of them.
 class PlaneSweep {
  public:
   /// To spread is to take a gradient with a stride: its targets are the convolution's inputs, and its sources the
@@ -42,10 +42,17 @@ class PlaneSweep {
     }
     const Index floats = height.input * width.input + height.output * width.output;
     if (variant_) choose_walk(filter);
-    // Flat planes are passed over once, and all that they need is to be in L2 for an epilogue.
-    const Index room = (walk_ == Walk::flat ? machine.l2_bytes / 4 : machine.l1_bytes * 2 / 3) / Index{sizeof(float)};
-    block_planes_ = std::max<Index>(room / std::max<Index>(floats, 1), 1);
-    bands_ = std::max<Index>(std::min(ceil_div(floats, room), targets_[2] / (least_band_rows * height.dilation)), 1);
+    const Index l2_floats = machine.l2_bytes / Index{sizeof(float)};
+    if (walk_ == Walk::flat) {
+      // They are passed over once, and only an epilogue needs them in L2. The more planes, the fewer tables of masks.
+      bands_ = ceil_div(targets_[2], most_flat_pixels / width.output);
+      block_planes_ = std::max<Index>(l2_floats / 2 * bands_ / floats, 1);
+    } else {
+      const Index room = machine.l1_bytes / Index{sizeof(float)} * 2 / 3;
+      bands_ = std::max<Index>(std::min(ceil_div(floats, room), targets_[2] / (least_band_rows * height.dilation)), 1);
+      // Fewer calls are worth more than finding every line in L1, unless the lines are copied there.
+      block_planes_ = std::max<Index>((padded_ ? room : l2_floats / 8) / std::max<Index>(floats, 1), 1);
+    }
     // Prefetches only cost time if the tensors are in L2 already, or if one strip reads them in order.
     streams_ = !padded_ && width.output > lanes_ &&
                batch.input * geometry.groups * floats * Index{sizeof(float)} > machine.l2_bytes * machine.threads();
@@ -87,6 +94,8 @@ class PlaneSweep {
         padded_ ? sources_[2] * (ceil_div(sources_[width_axis], lanes_) + geometry_.axes[width_axis].span()) : 0;
     return plane_cycles(walk_) + static_cast<double>(copying);
   }
+  /// A call takes about as long to set up as so many of its planes.
+  Index setup_planes() const { return walk_ == Walk::flat ? 1 : 0; }
   /// The room that `run` needs for a block's planes with their border.
   Index buffer_floats() const {
     if (!padded_) return 0;
@@ -161,9 +170,12 @@ class PlaneSweep {
 
   void choose_walk(const Filter& filter) {
     const auto& [batch, depth, height, width] = geometry_.axes;
-    const auto is_run = [](const Image& image, const PerAxis& sizes) {
-      const Index pixels = sizes[2] * sizes[width_axis];
-      return image.strides[2] == sizes[width_axis] && pixels > 0 && pixels <= most_flat_pixels;
+    // Large planes fill their strips, which suit a weight gradient better, and taps that overflow the registers too.
+    const Index band_rows =
+        kind_ == Kind::forward && width.kernel < 7 ? std::min(height.output, least_band_rows) : height.output;
+    const auto is_run = [&](const Image& image, const PerAxis& sizes) {
+      return image.strides[2] == sizes[width_axis] && sizes[width_axis] > 0 &&
+             band_rows * sizes[width_axis] <= most_flat_pixels;
     };
     if (height.dilation > 1 || width.dilation > 1 || std::abs(height.padding) > most_flat_pixels ||
         !is_run(source_, sources_) || !is_run(target_, targets_))
@@ -226,7 +238,7 @@ class DepthwisePlanes final : public Plan {
     const double band_cycles =
         sweep.plane_cycles() * static_cast<double>(sweep.multiplier()) / static_cast<double>(sweep.bands());
     const auto task_cycles = [&](Index groups, Index bands) {
-      return static_cast<double>(groups * bands) * band_cycles;
+      return static_cast<double>((groups + sweep.setup_planes()) * bands) * band_cycles;
     };
     grid_ = choose_grid(
         {sweep.images(), sweep.groups(), sweep.groups(), sweep.bands(), sweep.bands(), cut_rows, task_cycles},

@@ -145,7 +145,10 @@ class PlanesConv final : public Plan {
         static_cast<double>(copies() * vectors_) * (static_cast<double>(row_tiles()) * tile_cycles + gathering);
     shared_ = machine_.threads() > 1 && worth_sharing(cycles);
     const Index threads = shared_ ? machine_.threads() : 1;
-    const double vector_cycles = std::max(copy_cycles * static_cast<double>(depth_), gathering);
+    // A stride along the rows brings in more lines than it fills vectors.
+    const Index skipped = (geometry_.axes[width_axis].stride - 1) * lanes_ * geometry_.input_channels;
+    const double vector_cycles =
+        std::max(copy_cycles * static_cast<double>(depth_), gathering) + fetch_cycles * static_cast<double>(skipped);
     const Index split = rows_for_threads(ceil_div(threads, copies()), vector_cycles);
     // A block's weights stay in L2 while the panels pass by.
     const Index room = machine_.l2_bytes / Index{sizeof(float)} / 2 / (plane_tile_rows * (depth_ + 2 * panel_width()));
