@@ -55,7 +55,7 @@ std::vector<ConvSample> conv_samples() {
       {{1, 3, 9, 31}, {6, 1, 5, 5}, {.stride = 2, .padding = {6, 3}, .groups = 3}},
       {{1, 3, 12, 30}, {3, 1, 5, 5}, {.padding = {4, 5}, .dilation = {2, 3}, .groups = 3}},
       {{2, 5, 11, 9}, {5, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 5}},
-      {{1, 4, 9, 5}, {8, 1, 5, 5}, {.stride = 2, .padding = {5, 2}, .groups = 4}},
+      {{1, 4, 15, 5}, {8, 1, 5, 5}, {.stride = 2, .padding = 2, .groups = 4}},
       {{2, 7, 3, 3}, {7, 1, 3, 3}, {.padding = 1, .groups = 7}},
       {{1, 2, 9, 21}, {7, 2, 3, 4}, {.padding = 2, .dilation = {1, 2}}},
       {{2, 2, 61, 70}, {4, 1, 3, 3}, {.padding = 2, .dilation = 2, .groups = 2, .border = Border::circular}},
