@@ -198,10 +198,10 @@ class PlanesConv final : public Plan {
         panel.depth = std::min(pass_depth, depth_ - k);
         panel.b = windows_ ? panel.buffer : input + k * panel.b_stride + pixels.begin;
         panel.finish = {pass == 0 ? finish.bias : nullptr, pass == 0 ? finish.addend : panel.c, last && finish.relu};
-        panel.next_b = windows_ ? nullptr
-                       : !last  ? panel.b + pass_depth * panel.b_stride
-                       : more   ? input + pixels.end
-                                : nullptr;
+        panel.next_b = windows_ || !streams_ ? nullptr
+                       : !last               ? panel.b + pass_depth * panel.b_stride
+                       : more                ? input + pixels.end
+                                             : nullptr;
         panel.next_c = last && more ? panel.c + pixels.size() : nullptr;
         product(panel);
       }
