@@ -21,9 +21,6 @@ constexpr bool tuned = HWY_NATIVE_FMA && lanes > 1;
 constexpr int best_vectors = tuned ? vector_registers / 8 : 2;
 constexpr int most_vectors = tuned ? best_vectors + 1 : 2;
 
-/// Narrow tiles leave the front end less time for the loop's own instructions.
-constexpr int unroll_for(int vectors) { return tuned && vectors * lanes <= 32 ? 4 : 2; }
-
 /// The registers hold the sums, a row of B, and one broadcast or, on Arm, a scalar for each row.
 constexpr int rows_for(int vectors) {
   if (!tuned) return 4;
@@ -94,9 +91,10 @@ template <int Rows, int Vectors, Packing Mode>
 void multiply(OuterRun& run, Index tiles) {
   constexpr bool packed = Mode == Packing::done;
   constexpr int width = Vectors * lanes;
-  // A core that runs two threads gives each half of its front end, and then every instruction in the loop counts.
-  constexpr int unroll = packed && tuned ? 4 : unroll_for(Vectors);
-  constexpr int steps_per_request = packed ? unroll / 2 : 1;
+  // Every instruction in the loop counts: a step of a narrow tile fills the front end, and a core that runs two threads
+  // gives each only half of it.
+  constexpr int unroll = !tuned ? 2 : packed && lanes < 16 ? 8 : packed || width <= 32 ? 4 : 2;
+  constexpr int steps_per_request = packed || lanes < 16 ? unroll / 2 : 1;
   const Index a_step = packed ? Rows : run.a.step;
   const Index b_step = packed ? width : run.b.step;
   PrefetchCursor prefetch = run.prefetch;

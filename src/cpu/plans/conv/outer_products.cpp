@@ -16,6 +16,8 @@ constexpr double packing_cycles = 2;
 constexpr double line_cycles = 2;
 /// Rows up to this many floats apart stream from L2 as well as packed ones.
 constexpr Index compact_step = 48;
+/// Up to this many columns, the arithmetic is too little to repay a pass that packs the rows.
+constexpr Index most_columns_in_place = 80;
 /// Addresses this many floats apart share a set of L1.
 constexpr Index set_period = 1024;
 
@@ -185,8 +187,8 @@ OuterProducts::Panels OuterProducts::panels_of(Index length) const {
   return {vectors / best + 1, best, vectors % best};
 }
 
-bool OuterProducts::packs_rows(Index row_step, Runs columns) const {
-  return std::abs(row_step) > compact_step && columns.count * panels_of(columns.length).count > 1;
+bool OuterProducts::packs_rows(Index row_step, Runs columns) {
+  return std::abs(row_step) > compact_step && columns.count * columns.length > most_columns_in_place;
 }
 
 Index OuterProducts::best_pixels(Index row_step, Runs columns) const {
@@ -208,8 +210,8 @@ double OuterProducts::cycles(Runs rows, Runs columns) const {
   };
   const double run =
       static_cast<double>(panels.count - 1) * step_cycles(panels.vectors) + step_cycles(panels.last_vectors);
-  const double tile =
-      static_cast<double>(columns.count) * run + (columns.count * panels.count > 1 ? packing_cycles : 0);
+  const double tile = static_cast<double>(columns.count) * run +
+                      (columns.count * columns.length > most_columns_in_place ? packing_cycles : 0);
   const Index floats = rows.count * rows.length + columns.count * columns.length;
   return static_cast<double>(rows.count * tiles) * tile + line_cycles * static_cast<double>(floats) / line_floats;
 }
@@ -224,7 +226,7 @@ void OuterProducts::multiply(const Factor& rows, const Factor& columns, const Pe
 
   const Panels panels = panels_of(columns.runs.length);
   RowTiles tiles(rows, segments.in_place(rows, tables[1]), width(panels.vectors).most_rows);
-  const bool packed_rows = room.rows && tiles.tall() > 0 && columns.runs.count * panels.count > 1;
+  const bool packed_rows = room.rows && tiles.tall() > 0;
   if (packed_rows) tiles.pack(width(panels.vectors), segments, room.rows, tables[2]);
   const Index tile_count = rows.runs.count * tiles.count();
   const Index steps = columns.runs.count * panels.count * tile_count * segments.count() * (segments.depth() & -2);

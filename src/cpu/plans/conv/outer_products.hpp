@@ -77,7 +77,7 @@ class OuterProducts {
   double cycles(Runs rows, Runs columns) const;
 
   /// Whether rows that are `row_step` floats from one pixel to the next are worth packing, for columns of this shape.
-  bool packs_rows(Index row_step, Runs columns) const;
+  static bool packs_rows(Index row_step, Runs columns);
   /// The most room that packed rows take, with their tiles rounded up and kept apart.
   static Index packed_floats(Runs rows, Index pixels) {
     return rows.count * (rows.length + most_outer_rows) * (pixels + 4);
