@@ -40,6 +40,7 @@
   ROW("layer_norm_backward", "layer_norm", plan_layer_norm_backward) \
   ROW("matmul", "thin", plan_matmul_thin) \
   ROW("matmul", "outer products", plan_matmul_outer) \
+  ROW("matmul", "slices", plan_matmul_slices) \
   ROW("matmul", "tiles", plan_matmul_tiles) \
   ROW("max_pool", "windows", plan_max_pool) \
   ROW("max_pool_backward", "windows", plan_max_pool_backward) \

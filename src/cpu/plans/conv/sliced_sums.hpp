@@ -1,4 +1,4 @@
-// How a weight gradient is shared among threads.
+// How a weight gradient, or any long sum with few results, is shared among threads.
 //
 // The gradient is cut into blocks, each a sum over all boxes of pixels. If the blocks are too few, the boxes are cut
 // into slices too, whose sums are added afterwards. The slices depend on the shapes alone, and so does the order of

@@ -1,5 +1,5 @@
 // The weight gradient of any convolution, as a sum over pixels of outer products. A matmul with a transposed left
-// operand or a long sum is the pointwise case.
+// operand is the pointwise case.
 //
 // One operand gives the rows of the kernel's tiles and the other their vectors, whichever wastes less of the lanes and
 // suits the weight's layout. A task takes a block of the gradient through boxes of pixels, and fetches each box while
@@ -134,7 +134,7 @@ class WeightDirect final : public Plan {
   }
   Runs columns_of(Channels block) const { return x_gives_vectors_ ? x_.runs(block.inputs) : dy_.runs(block.outputs); }
   Index packed_row_floats(Channels block) const {
-    if (!products_.packs_rows(row_step(block), columns_of(block))) return 0;
+    if (!OuterProducts::packs_rows(row_step(block), columns_of(block))) return 0;
     return OuterProducts::packed_floats(x_gives_vectors_ ? dy_.runs(block.outputs) : x_.runs(block.inputs),
                                         box_pixels());
   }
@@ -331,9 +331,8 @@ Planned plan_matmul_outer(const Problem& problem, const Machine& machine) {
   const MatmulLayout layout(problem);
   if (element_count(layout.batch) != 1) return "it is for a single matrix";
   if (layout.a.column_stride == 0 || layout.b.row_stride == 0) return "an operand repeats along the sum";
-  const bool long_sum = layout.k > 64 * std::max<Index>({layout.m, layout.n, 64});
-  if (!long_sum && (layout.a.row_stride != 1 || layout.b.column_stride != 1))
-    return "the left operand is not transposed, and the sum is too short to split";
+  if (layout.a.row_stride != 1) return "the left operand is not transposed";
+  if (layout.b.column_stride != 1) return "the rows of the right operand are not contiguous";
 
   ConvGeometry geometry{.input_channels = layout.n, .output_channels = layout.m};
   geometry.axes[width_axis] = {layout.k, layout.k};
