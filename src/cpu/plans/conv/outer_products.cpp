@@ -14,8 +14,6 @@ constexpr Index least_tiles_to_pack = 3;
 /// What it takes to pack one step of a tile, and what any line that comes from L2 adds.
 constexpr double packing_cycles = 2;
 constexpr double line_cycles = 2;
-/// Rows up to this many floats apart stream from L2 as well as packed ones.
-constexpr Index compact_step = 48;
 /// Up to this many columns, the arithmetic is too little to repay a pass that packs the rows.
 constexpr Index most_columns_in_place = 80;
 /// Addresses this many floats apart share a set of L1.
@@ -187,14 +185,18 @@ OuterProducts::Panels OuterProducts::panels_of(Index length) const {
   return {vectors / best + 1, best, vectors % best};
 }
 
-bool OuterProducts::packs_rows(Index row_step, Runs columns) {
-  return std::abs(row_step) > compact_step && columns.count * columns.length > most_columns_in_place;
+bool OuterProducts::compact(Index row_step) const { return std::abs(row_step) <= std::max(3 * lanes(), line_floats); }
+
+bool OuterProducts::packs_rows(Index row_step, Runs columns) const {
+  return !compact(row_step) && columns.count * columns.length > most_columns_in_place;
 }
 
 Index OuterProducts::best_pixels(Index row_step, Runs columns) const {
   // With nothing of the rows to keep in L1, the panel may as well stream too.
-  if (std::abs(row_step) <= compact_step) return most_outer_pixels;
-  const Index floats = panels_of(columns.length).vectors * lanes() + (packs_rows(row_step, columns) ? 0 : line_floats);
+  if (compact(row_step)) return most_outer_pixels;
+  // Rows that are read in place often straddle two lines.
+  const Index floats =
+      panels_of(columns.length).vectors * lanes() + (packs_rows(row_step, columns) ? 0 : 2 * line_floats);
   return std::min(l1_floats_ * 7 / 8 / floats, most_outer_pixels);
 }
 

@@ -77,7 +77,7 @@ class OuterProducts {
   double cycles(Runs rows, Runs columns) const;
 
   /// Whether rows that are `row_step` floats from one pixel to the next are worth packing, for columns of this shape.
-  static bool packs_rows(Index row_step, Runs columns);
+  bool packs_rows(Index row_step, Runs columns) const;
   /// The most room that packed rows take, with their tiles rounded up and kept apart.
   static Index packed_floats(Runs rows, Index pixels) {
     return rows.count * (rows.length + most_outer_rows) * (pixels + 4);
@@ -98,6 +98,8 @@ class OuterProducts {
     Index last_vectors;
   };
   Index lanes() const { return kernels_->lanes; }
+  /// Whether rows so far apart stream from L2 about as well as packed ones.
+  bool compact(Index row_step) const;
   Panels panels_of(Index length) const;
   const OuterKernels::Width& width(Index vectors) const {
     return kernels_->widths[static_cast<std::size_t>(vectors - 1)];

@@ -134,7 +134,7 @@ class WeightDirect final : public Plan {
   }
   Runs columns_of(Channels block) const { return x_gives_vectors_ ? x_.runs(block.inputs) : dy_.runs(block.outputs); }
   Index packed_row_floats(Channels block) const {
-    if (!OuterProducts::packs_rows(row_step(block), columns_of(block))) return 0;
+    if (!products_.packs_rows(row_step(block), columns_of(block))) return 0;
     return OuterProducts::packed_floats(x_gives_vectors_ ? dy_.runs(block.outputs) : x_.runs(block.inputs),
                                         box_pixels());
   }
