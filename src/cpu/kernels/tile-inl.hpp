@@ -102,6 +102,28 @@ HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* co
   }
 }
 
+/// `depth` steps of a tile one vector wide, over elements of A that follow each other. A multiply-add that broadcasts
+/// takes two slots of Intel's front end if its address has an index, so here the rows' pointers move instead.
+template <int Rows>
+HWY_INLINE void add_narrow_products(Vector (&sums)[Rows][1], const float* (&a)[Rows], Index depth, const float*& b,
+                                    Index b_step, const char*& prefetch, Index prefetch_step) {
+  constexpr int unroll = 16;
+  for (Index left = depth; left > 0; left -= unroll) {
+    RANVIER_UNROLL
+    for (int k = 0; k < unroll; ++k) {
+      add_outer_product(sums, a, k, b);
+      b = opaque(b + b_step);
+      if (k % 4 == 3) {
+        __builtin_prefetch(prefetch, 0, 2);
+        prefetch += prefetch_step;
+      }
+      if (k + 1 == left) return;
+    }
+    RANVIER_UNROLL
+    for (int r = 0; r < Rows; ++r) a[r] = opaque(a[r] + unroll);
+  }
+}
+
 /// Static, so that the linker can never put a test's unoptimised copy in the place of the library's.
 template <int Rows, int Vectors>
 static void contract_tiles(TileRun& run, Index tiles) {
@@ -124,7 +146,16 @@ static void contract_tiles(TileRun& run, Index tiles) {
     for (int r = 0; r < Rows; ++r) a[r] = opaque(run.a + run.a_rows[r]);
 
     const float* b = run.b;
-    for (Index s = 0; s < run.segment_count; ++s) {
+    const bool narrow = Vectors == 1 && lanes >= 16 && a_step == 1;
+    if constexpr (Vectors == 1 && lanes >= 16) {
+      for (Index s = 0, moved = 0; narrow && run.depth > 0 && s < run.segment_count; ++s) {
+        RANVIER_UNROLL
+        for (int r = 0; r < Rows; ++r) a[r] = opaque(a[r] + (run.segments[s] - moved));
+        add_narrow_products(sums, a, run.depth, b, b_step, prefetch, prefetch_step);
+        moved = run.segments[s] + ((run.depth - 1) & -16);
+      }
+    }
+    for (Index s = 0; !narrow && s < run.segment_count; ++s) {
       Index offset = run.segments[s];
       for (const float* const end = b + (run.depth & -unroll) * b_step; b != end; prefetch += prefetch_step) {
         RANVIER_UNROLL

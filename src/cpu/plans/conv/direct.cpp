@@ -153,6 +153,7 @@ class DirectConv final : public Plan {
                         result_strides_};
 
     const Index rows = volume(sizes_of(box));
+    const Index l2_floats = machine_.l2_bytes / Index{sizeof(float)};
     const float* a = window_.read(arguments.input(0), box, inputs, window_buffer_.in(arguments, worker),
                                   transpose_kernels(machine_.isa));
     Product product{
@@ -163,8 +164,8 @@ class DirectConv final : public Plan {
         .depth = segment_depth_,
         .b = nullptr,
         .panels = panels,
-        .upcoming =
-            streams_input_ ? rows_ahead(a, rows, window_.output_steps()[width_axis], segment_depth_) : Upcoming{},
+        .upcoming = streams_input_ ? rows_ahead(a, rows, window_.output_steps()[width_axis], segment_depth_)
+                                   : window_.next_rows(arguments.input(0), box, l2_floats),
         .c = target.data,
         .c_rows = rows_.get() + volume(boxes_.largest()),
         .finish = results_.finish(arguments, bias, box, outputs.begin),

@@ -72,6 +72,20 @@ const float* Window::read(const float* input, const Box& box, Range channels, fl
   return buffer;
 }
 
+Upcoming Window::next_rows(const float* input, const Box& box, Index cache_floats) const {
+  const ConvAxis& height = geometry_.axes[width_axis - 1];
+  const ConvAxis& width = geometry_.axes[width_axis];
+  const Index row = width.input * geometry_.input_channels;
+  if (!staged_ || image_.channel_stride != 1 || image_.strides[width_axis - 1] != row ||
+      box[width_axis].size() != width.output || box[width_axis - 1].end == height.output ||
+      geometry_.product(&ConvAxis::input) * geometry_.input_channels < cache_floats / 2) {
+    return {};
+  }
+  return {input + box[0].begin * image_.strides[0] + box[1].begin * image_.strides[1] +
+              (height.position(box[width_axis - 1].end - 1, height.kernel - 1) + 1) * row,
+          box[width_axis - 1].size() * height.stride * row};
+}
+
 void Window::stage(int axis, const float* from, const Box& box, Index channels, float* to,
                    const TransposeKernels& copies) const {
   const ConvAxis& along = geometry_.axes[axis];

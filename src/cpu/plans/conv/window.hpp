@@ -4,6 +4,7 @@
 // staged box by box in a buffer that stays in cache, which is where padding, borders and layouts are all dealt with.
 #pragma once
 
+#include "cpu/plans/contraction.hpp"
 #include "cpu/plans/conv/image.hpp"
 
 namespace ranvier::detail::cpu {
@@ -24,6 +25,9 @@ class Window {
   /// The first of `channels` at the first tap of the box's first output.
   const float* read(const float* input, const Box& box, Range channels, float* buffer,
                     const TransposeKernels& copies) const;
+  /// The input that the box below this one will stage, if it is one run of memory and more than a cache of this size
+  /// holds.
+  Upcoming next_rows(const float* input, const Box& box, Index cache_floats) const;
 
  private:
   /// Along one axis the buffer holds every position that the windows span or, where stride or dilation leave most of
