@@ -40,23 +40,15 @@ HWY_INLINE void finish_tile(Vector (&sums)[Rows][Vectors], const TileRun& run, c
   }
 }
 
-/// The bias of each column or row, or zeros.
+/// The bias of each column, or zeros.
 template <int Rows, int Vectors>
-HWY_INLINE void start_tile(Vector (&sums)[Rows][Vectors], TileRun& run, const Partial& last) {
+HWY_INLINE void start_tile(Vector (&sums)[Rows][Vectors], const TileRun& run, const Partial& last) {
   RANVIER_UNROLL
   for (int v = 0; v < Vectors; ++v) {
     const float* bias = run.finish.bias;
     const Vector start = !bias ? zero() : v + 1 < Vectors ? load(bias + v * lanes) : last.load(bias + v * lanes);
     RANVIER_UNROLL
     for (int r = 0; r < Rows; ++r) sums[r][v] = start;
-  }
-  if (HWY_UNLIKELY(run.row_bias != nullptr)) {
-    RANVIER_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      RANVIER_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = splat(run.row_bias[r]);
-    }
-    run.row_bias += Rows;
   }
 }
 

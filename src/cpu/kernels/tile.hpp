@@ -46,8 +46,6 @@ struct TileRun {
   const Index* c_rows;
   Index columns;
   Finish finish;
-  /// One value per row, which takes the place of the finish's bias; or null.
-  const float* row_bias;
   /// Memory that is drawn into L2 meanwhile, at so many bytes per step of the sum. It need not be readable.
   const char* prefetch;
   Index prefetch_step;
@@ -69,7 +67,7 @@ struct TileKernels {
     int most_rows = 0;
     std::array<Kernel, most_tile_rows> kernels{};
     /// For paired tiles: puts two neighbouring rows of a packed B into the order that they read. An odd last row of a
-    /// segment stays as it is. These tiles need an `a_step` of 1, and take no row bias.
+    /// segment stays as it is. These tiles need an `a_step` of 1.
     void (*pair_rows)(float* b) = nullptr;
   };
 

@@ -153,7 +153,6 @@ void Contraction::multiply(const Product& product) const {
                   .c_rows = product.c_rows,
                   .columns = std::min(width, columns_ - panel * width_),
                   .finish = {first ? finish.bias : nullptr, first ? finish.addend : c, last && finish.relu},
-                  .row_bias = first ? product.row_bias : nullptr,
                   .prefetch = reinterpret_cast<const char*>(b),
                   .prefetch_step = 0};
       constexpr Index float_bytes = sizeof(float);

@@ -68,7 +68,6 @@ struct Product {
   float* c;
   const Index* c_rows;
   Finish finish{};
-  const float* row_bias = nullptr;
 };
 
 /// Products with a B of so many columns. B is cut into panels of one width, each packed as [depth][width], one after
@@ -89,6 +88,9 @@ class Contraction {
   Range columns_of(Range panels) const { return {panels.begin * width_, std::min(panels.end * width_, columns_)}; }
   Index width_of(Index panel) const { return std::min(width_, padded_columns_ - panel * width_); }
 
+  /// For an operand that is broadcast along the sum. The roundings of equal terms do not cancel, so the blocks must be
+  /// short to keep the usual accuracy.
+  void expect_equal_terms() { most_depth_ = 64; }
   /// The longest sum that is done in one pass; a longer one is cut evenly.
   Index block_depth(Index depth) const;
   /// About how many cycles the kernel takes for each column and step of the sum, over this many rows.

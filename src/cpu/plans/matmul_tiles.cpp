@@ -15,9 +15,6 @@ FusedEpilogue::Registers registers_for(const MatmulLayout& layout) {
   return layout.c.column_stride == 1 ? FusedEpilogue::Registers::addend_and_relu : FusedEpilogue::Registers::relu;
 }
 
-/// The roundings of a sum of equal terms do not cancel, so its blocks must be short to keep the usual accuracy.
-bool repeats_one_term(const MatmulLayout& layout) { return layout.a.column_stride == 0 && layout.b.row_stride == 0; }
-
 /// Rows up to 1 KiB apart spread over enough sets of L1 to be read as fast as a packed panel. The kernel reads whole
 /// vectors, so a ragged row must run on into the next.
 bool can_read_b_in_place(const MatmulLayout& layout, const Machine& machine) {
@@ -37,10 +34,11 @@ class MatmulTiles final : public Plan {
         constant_(PackedWeights::constant(problem) && problem.inputs[1].rank() <= 2),
         contraction_(machine, layout.n, constant_ || layout.m >= rows_worth_pairing ? layout.k : 0),
         epilogue_(problem, machine, registers_for(layout), layout.other_bias()),
-        depth_(repeats_one_term(layout) ? std::min<Index>(layout.k, 64) : contraction_.block_depth(layout.k)),
         b_in_place_(!constant_ && !contraction_.paired() && can_read_b_in_place(layout, machine)),
         b_end_(offset_range(problem.inputs[1]).end),
         stages_c_(layout.c.column_stride != 1) {
+    if (layout.a.column_stride == 0 || layout.b.row_stride == 0) contraction_.expect_equal_terms();
+    depth_ = contraction_.block_depth(layout.k);
     const Index l2_floats = machine.l2_bytes / Index{sizeof(float)};
     const Index width = contraction_.panel_width();
     const auto cut_rows = [&](Index most) {

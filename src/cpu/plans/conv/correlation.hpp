@@ -41,6 +41,8 @@ struct Correlation {
 Conv conv_options_of(const Problem& problem);
 ConvGeometry geometry_of(const Problem& problem);
 
+inline bool repeats_channels(const TensorSpec& image) { return image.shape[1] > 1 && image.strides[1] == 0; }
+
 /// A bias with contiguous channels: the caller's own, or a copy in scratch memory.
 class ContiguousBias {
  public:
