@@ -20,9 +20,10 @@ struct OpRecord;
 
 /// An option's value, for callers that address options by name. An enumerator is its name; `std::monostate` is an
 /// optional value left unset.
-using OptionValue = std::variant<std::monostate, bool, std::int64_t, double, std::string, std::vector<std::int64_t>>;
+using OptionValue = std::variant<std::monostate, bool, std::int64_t, double, std::string, std::vector<std::int64_t>,
+                                 std::vector<double>>;
 
-enum class OptionType { boolean, integer, real, choice, integers };
+enum class OptionType { boolean, integer, real, choice, integers, reals };
 
 struct OptionSchema {
   std::string_view name;
@@ -36,9 +37,13 @@ struct OptionSchema {
 struct OperandSchema {
   std::string_view name;
   std::string_view doc;
-  bool optional = false;  ///< An absent tensor may stand for it, and at the end of the list it may be left out.
-  bool list = false;      ///< Any number of tensors. An op's lists come last, one after another, and are equally long.
-  bool mutated = false;   ///< The op changes this input in place.
+  /// An absent tensor may stand for such an input, and at the end of the list it may be left out. Such outputs come
+  /// last, and are there only if the options or the inputs call for them.
+  bool optional = false;
+  /// Any number of tensors. An op's lists come last, one after another, and are equally long. One output at most is a
+  /// list.
+  bool list = false;
+  bool mutated = false;     ///< The op changes this input in place.
   bool shape_only = false;  ///< Only its type, shape and layout matter; its elements are never read.
 };
 
@@ -69,7 +74,7 @@ class RANVIER_API Op {
   const OpSchema& schema() const noexcept;
   std::string_view name() const noexcept { return schema().name; }
   OptionValue get(std::string_view option) const;
-  /// An integer is also accepted for a real number and for a list of one.
+  /// An integer is also accepted for a real number, and a number for a list of one.
   Op& set(std::string_view option, const OptionValue& value);
 
  private:

@@ -158,9 +158,17 @@ RANVIER_API rv_status rv_tensor_to_string(const rv_tensor* tensor, char* buffer,
  * Strings given out here last as long as the library is loaded. */
 
 typedef int32_t rv_option_type;
-enum { RV_OPTION_BOOLEAN = 0, RV_OPTION_INTEGER, RV_OPTION_REAL, RV_OPTION_CHOICE, RV_OPTION_INTEGERS };
 enum {
-  RV_SCHEMA_OPTIONAL = 1,  /* An operand that may be null, or an option that may be unset. */
+  RV_OPTION_BOOLEAN = 0,
+  RV_OPTION_INTEGER,
+  RV_OPTION_REAL,
+  RV_OPTION_CHOICE,
+  RV_OPTION_INTEGERS,
+  RV_OPTION_REALS
+};
+enum {
+  RV_SCHEMA_OPTIONAL =
+      1, /* An input that may be null, a last output that may be lacking, or an option that may be unset. */
   RV_SCHEMA_LIST = 2,      /* Any number of tensors. Lists come last, one after another, and are equally long. */
   RV_SCHEMA_MUTATED = 4,   /* The op changes this input in place. */
   RV_SCHEMA_SHAPE_ONLY = 8 /* The elements of this input are never read. */
@@ -193,6 +201,7 @@ RANVIER_API rv_status rv_op_set_integer(rv_op* op, const char* option, int64_t v
 RANVIER_API rv_status rv_op_set_real(rv_op* op, const char* option, double value);
 RANVIER_API rv_status rv_op_set_choice(rv_op* op, const char* option, const char* value);
 RANVIER_API rv_status rv_op_set_integers(rv_op* op, const char* option, const int64_t* values, size_t count);
+RANVIER_API rv_status rv_op_set_reals(rv_op* op, const char* option, const double* values, size_t count);
 RANVIER_API rv_status rv_op_unset(rv_op* op, const char* option);
 
 RANVIER_API rv_status rv_op_is_set(const rv_op* op, const char* option, bool* is_set);
@@ -200,9 +209,11 @@ RANVIER_API rv_status rv_op_get_boolean(const rv_op* op, const char* option, boo
 RANVIER_API rv_status rv_op_get_integer(const rv_op* op, const char* option, int64_t* value);
 RANVIER_API rv_status rv_op_get_real(const rv_op* op, const char* option, double* value);
 RANVIER_API rv_status rv_op_get_choice(const rv_op* op, const char* option, const char** value);
-/* Stores the first `capacity` values, and how many there are. */
+/* These store the first `capacity` values, and how many there are. */
 RANVIER_API rv_status rv_op_get_integers(const rv_op* op, const char* option, int64_t* values, size_t capacity,
                                          size_t* count);
+RANVIER_API rv_status rv_op_get_reals(const rv_op* op, const char* option, double* values, size_t capacity,
+                                      size_t* count);
 
 /* Runs an op once. A null input is an optional one left out. An output that is given is written in place; one that is
  * null is allocated, and its handle is stored there. Outputs past `output_count` are dropped. */

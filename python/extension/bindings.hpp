@@ -1,6 +1,7 @@
 // The parts of the module, in the order in which they are added to it.
 #pragma once
 
+#include <ranvier/ops/movement.hpp>
 #include "convert.hpp"
 
 namespace ranvier::python {
@@ -18,7 +19,8 @@ const Stream& to_stream(nb::handle value, std::string_view what);
 
 /// The tensors of `out=`: None, one tensor, or a sequence of tensors and Nones.
 std::vector<Tensor> to_outputs(nb::handle out, std::string_view op);
-/// None, a Tensor or a tuple of them. A Tensor that was given in `out` is returned itself.
-nb::object to_result(std::vector<Tensor> results, nb::handle out);
+/// None, one output or a tuple of them, where an output is a Tensor or a list. A Tensor that was given in `out` is
+/// returned itself.
+nb::object to_result(const OpSchema& schema, std::vector<Tensor> results, nb::handle out);
 
 }  // namespace ranvier::python

@@ -5,7 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include <ranvier/ranvier.hpp>
+#include <ranvier/error.hpp>
+#include <ranvier/primitive.hpp>
 
 #include "interpreter.hpp"
 

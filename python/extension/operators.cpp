@@ -1,6 +1,8 @@
 // Arithmetic on tensors, written with the ops add, multiply, scale and matmul.
 #include <cmath>
 #include <limits>
+#include <ranvier/ops/elementwise.hpp>
+#include <ranvier/ops/matmul.hpp>
 
 #include "bindings.hpp"
 

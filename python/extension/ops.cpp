@@ -8,11 +8,22 @@ namespace {
 
 using namespace nb::literals;
 
+std::vector<double> to_reals(nb::handle sequence, std::string_view name) {
+  std::vector<double> values;
+  for (const nb::handle item : sequence) {
+    if (!is_number(item)) wrong_type(std::string(name), "a sequence of numbers", sequence);
+    values.push_back(nb::cast<double>(item));
+  }
+  return values;
+}
+
 /// The library checks the value against the option, so this only finds the alternative that it is.
 OptionValue to_option(nb::handle value, const OpSchema& schema, std::string_view name) {
   if (PyLong_CheckExact(value.ptr()) || is_sequence(value)) {
     try {
       if (!is_sequence(value)) return to_integer(value, name);
+      const auto found = std::ranges::find(schema.options, name, &OptionSchema::name);
+      if (found != schema.options.end() && found->type == OptionType::reals) return to_reals(value, name);
       std::vector<std::int64_t> values;
       for (const nb::handle item : value) values.push_back(to_integer(item, name));
       return values;
@@ -27,8 +38,7 @@ OptionValue to_option(nb::handle value, const OpSchema& schema, std::string_view
   if (PyLong_Check(value.ptr())) return to_integer(value, name);
   if (is_number(value) || is_numpy_array(value)) return to_option(value.attr("tolist")(), schema, name);
   if (name.ends_with("dtype")) return std::string(to_string(to_dtype(value)));
-  wrong_type(std::string(schema.name) + ": " + std::string(name), "a number, a string or a sequence of integers",
-             value);
+  wrong_type(std::string(schema.name) + ": " + std::string(name), "a number, a string or a sequence of numbers", value);
 }
 
 nb::object from_option(const OptionValue& value) {
@@ -37,6 +47,11 @@ nb::object from_option(const OptionValue& value) {
   if (const auto* real = std::get_if<double>(&value)) return nb::cast(*real);
   if (const auto* name = std::get_if<std::string>(&value)) return nb::cast(*name);
   if (const auto* list = std::get_if<std::vector<std::int64_t>>(&value)) return to_tuple(*list);
+  if (const auto* list = std::get_if<std::vector<double>>(&value)) {
+    nb::list items;
+    for (const double item : *list) items.append(item);
+    return nb::tuple(items);
+  }
   return nb::none();
 }
 
@@ -92,7 +107,7 @@ nb::object apply(const Op& plain, const nb::tuple& defaults, const nb::tuple& op
     }
   }
   const std::vector<Tensor> outputs = to_outputs(out, schema.name);
-  return to_result(without_gil([&] { return call(op, inputs, outputs); }), out);
+  return to_result(schema, without_gil([&] { return call(op, inputs, outputs); }), out);
 }
 
 nb::object describe(std::string_view name) {
@@ -106,7 +121,7 @@ nb::object describe(std::string_view name) {
     }
     return list;
   };
-  constexpr std::array type_names{"boolean", "integer", "real", "choice", "integers"};
+  constexpr std::array type_names{"boolean", "integer", "real", "choice", "integers", "reals"};
   nb::list options;
   for (const OptionSchema& option : schema.options) {
     nb::list choices;
@@ -131,16 +146,21 @@ std::vector<Tensor> to_outputs(nb::handle out, std::string_view op) {
   return outputs;
 }
 
-nb::object to_result(std::vector<Tensor> results, nb::handle out) {
+nb::object to_result(const OpSchema& schema, std::vector<Tensor> results, nb::handle out) {
   const auto result = [&](std::size_t i) {
     if (out.is_none()) return nb::cast(std::move(results[i]));
     nb::object given = i == 0 ? nb::borrow(out) : nb::none();
     if (is_sequence(out) && i < nb::len(out)) given = out[i];
     return nb::isinstance<Tensor>(given) ? given : nb::cast(std::move(results[i]));
   };
-  if (results.size() <= 1) return results.empty() ? nb::none() : result(0);
+  const bool has_list = !schema.outputs.empty() && schema.outputs.back().list;
+  if (!has_list && results.size() <= 1) return results.empty() ? nb::none() : result(0);
   nb::list all;
-  for (std::size_t i = 0; i < results.size(); ++i) all.append(result(i));
+  nb::list rest;
+  for (std::size_t i = 0; i < results.size(); ++i)
+    (has_list && i + 1 >= schema.outputs.size() ? rest : all).append(result(i));
+  if (has_list && schema.outputs.size() == 1) return rest;
+  if (has_list) all.append(rest);
   return nb::tuple(all);
 }
 

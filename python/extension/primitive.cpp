@@ -62,7 +62,7 @@ void construct(Primitive* self, nb::handle op, const std::optional<Engine>& engi
 nb::object call_primitive(const Primitive& self, const nb::args& operands, nb::handle out) {
   const std::vector<Tensor> inputs = to_tensors(operands, self.op().name(), "an input");
   const std::vector<Tensor> outputs = to_outputs(out, self.op().name());
-  return to_result(without_gil([&] { return self(inputs, outputs); }), out);
+  return to_result(self.op().schema(), without_gil([&] { return self(inputs, outputs); }), out);
 }
 
 void run(const Primitive& self, nb::handle stream, nb::handle inputs, nb::handle outputs, nb::handle scratch) {

@@ -211,7 +211,7 @@ class _Option:
     name: str
     doc: str
     optional: bool
-    type: Literal["boolean", "integer", "real", "choice", "integers"]
+    type: Literal["boolean", "integer", "real", "choice", "integers", "reals"]
     choices: list[str]
     default: object
 

@@ -12,7 +12,13 @@ from ranvier._types import DTypeLike, TensorLike
 if TYPE_CHECKING:
     from ranvier._core import _Operand, _Option, _Schema
 
-OPTION_TYPES = {"boolean": "bool", "integer": "int", "real": "float", "integers": "int | Sequence[int]"}
+OPTION_TYPES = {
+    "boolean": "bool",
+    "integer": "int",
+    "real": "float",
+    "integers": "int | Sequence[int]",
+    "reals": "float | Sequence[float]",
+}
 DOCSTRING_WIDTH = 100
 
 
@@ -39,13 +45,14 @@ def input_parameter(operand: _Operand, later: Sequence[_Operand]) -> str:
 def header(schema: _Schema) -> str:
     parameters = [input_parameter(operand, schema.inputs[i + 1 :]) for i, operand in enumerate(schema.inputs)]
     keywords = [option_parameter(option) for option in schema.options]
-    result = "None"
-    if len(schema.outputs) == 1:
+    kinds = ["list[Tensor]" if output.is_list else "Tensor" for output in schema.outputs]
+    result = f"tuple[{', '.join(kinds)}]" if len(kinds) > 1 else "".join(kinds) or "None"
+    if any(output.optional for output in schema.outputs):
+        result = "Any"  # A union would make every caller narrow it.
+    if kinds == ["Tensor"]:
         keywords.append("out: TensorLike | None = None")
-        result = "Tensor"
-    elif schema.outputs:
+    elif kinds:
         keywords.append("out: TensorLike | Sequence[TensorLike | None] | None = None")
-        result = f"tuple[{', '.join(['Tensor'] * len(schema.outputs))}]"
     if keywords:
         parameters += ["*", *keywords]
     lines = "".join(f"    {parameter},\n" for parameter in parameters)
@@ -76,6 +83,7 @@ def make_function(name: str) -> Any:
     options = "".join(f"{option.name}, " for option in schema.options)
     body = f"    return _apply(_op, _defaults, ({inputs}), ({options}), {'out' if schema.outputs else 'None'})\n"
     scope: dict[str, Any] = {"__name__": "ranvier", "_apply": _core.apply, "_op": _core.Op(name)}
+    scope.update(Any=Any)
     scope.update(DTypeLike=DTypeLike, Literal=Literal, Sequence=Sequence, Tensor=_core.Tensor, TensorLike=TensorLike)
     exec(compile(header(schema) + body, f"<ranvier.{name}>", "exec"), scope)
     function = scope[name]
@@ -89,7 +97,7 @@ def stub_file() -> str:
     parts = [
         "# Made from the op records by scripts/python-stubs. Do not edit.\n"
         "from collections.abc import Sequence\n"
-        "from typing import Literal\n\n"
+        "from typing import Any, Literal\n\n"
         "from ranvier._core import Tensor\n"
         "from ranvier._types import DTypeLike, TensorLike\n"
     ]

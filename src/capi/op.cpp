@@ -11,7 +11,8 @@ using namespace ranvier::detail::capi;
 static_assert(OptionType{RV_OPTION_BOOLEAN} == OptionType::boolean &&
               OptionType{RV_OPTION_INTEGER} == OptionType::integer && OptionType{RV_OPTION_REAL} == OptionType::real &&
               OptionType{RV_OPTION_CHOICE} == OptionType::choice &&
-              OptionType{RV_OPTION_INTEGERS} == OptionType::integers);
+              OptionType{RV_OPTION_INTEGERS} == OptionType::integers &&
+              OptionType{RV_OPTION_REALS} == OptionType::reals);
 
 namespace {
 
@@ -50,6 +51,21 @@ T get_option_as(const rv_op* op, const char* option, std::string_view kind) {
   if (const T* held = std::get_if<T>(&value)) return *held;
   require(!std::holds_alternative<std::monostate>(value), "{}: {} is unset", op->value.name(), option);
   fail(ErrorCode::invalid_type, "{}: {} is not {}", op->value.name(), option, kind);
+}
+
+template <class T>
+void set_list(rv_op* op, const char* option, const T* values, std::size_t count) {
+  const std::span list = given(values, count, "values");
+  set_option(op, option, std::vector(list.begin(), list.end()));
+}
+
+template <class T>
+void get_list(const rv_op* op, const char* option, std::string_view kind, T* values, std::size_t capacity,
+              std::size_t* count) {
+  given(values, capacity, "values");
+  const auto list = get_option_as<std::vector<T>>(op, option, kind);
+  *given(count, "count") = list.size();
+  std::copy_n(list.begin(), std::min(capacity, list.size()), values);
 }
 
 }  // namespace
@@ -129,10 +145,11 @@ rv_status rv_op_set_choice(rv_op* op, const char* option, const char* value) {
 }
 
 rv_status rv_op_set_integers(rv_op* op, const char* option, const int64_t* values, size_t count) {
-  return guarded(__func__, [&] {
-    const std::span list = given(values, count, "values");
-    set_option(op, option, std::vector(list.begin(), list.end()));
-  });
+  return guarded(__func__, [&] { set_list(op, option, values, count); });
+}
+
+rv_status rv_op_set_reals(rv_op* op, const char* option, const double* values, size_t count) {
+  return guarded(__func__, [&] { set_list(op, option, values, count); });
 }
 
 rv_status rv_op_unset(rv_op* op, const char* option) {
@@ -162,12 +179,11 @@ rv_status rv_op_get_choice(const rv_op* op, const char* option, const char** val
 }
 
 rv_status rv_op_get_integers(const rv_op* op, const char* option, int64_t* values, size_t capacity, size_t* count) {
-  return guarded(__func__, [&] {
-    given(values, capacity, "values");
-    const auto list = get_option_as<std::vector<std::int64_t>>(op, option, "a list of integers");
-    *given(count, "count") = list.size();
-    std::copy_n(list.begin(), std::min(capacity, list.size()), values);
-  });
+  return guarded(__func__, [&] { get_list(op, option, "a list of integers", values, capacity, count); });
+}
+
+rv_status rv_op_get_reals(const rv_op* op, const char* option, double* values, size_t capacity, size_t* count) {
+  return guarded(__func__, [&] { get_list(op, option, "a list of real numbers", values, capacity, count); });
 }
 
 rv_status rv_call(const rv_stream* stream, const rv_op* op, rv_tensor* const* inputs, size_t input_count,

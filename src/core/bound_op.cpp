@@ -145,7 +145,7 @@ void BoundOp::plan(PlannedCall& call, DeclinedList* declined) const {
 void BoundOp::apply(const Stream* stream, TensorList inputs, TensorList outputs, const Tensor& scratch,
                     std::vector<Tensor>* results) const {
   TensorRefs arranged;
-  unsigned new_outputs = 0;
+  SmallVector<std::size_t, 8> new_outputs;
   const std::shared_ptr<const PlannedCall> call = naming_errors(op, [&] {
     arrange_inputs(
         *this, inputs.size(), [&](std::size_t i) { arranged.push_back(&inputs[i]); },
@@ -157,10 +157,10 @@ void BoundOp::apply(const Stream* stream, TensorList inputs, TensorList outputs,
     if (results) results->reserve(planned->outputs.size());
     for (std::size_t i = 0; i < planned->outputs.size(); ++i) {
       const bool given = i < outputs.size() && outputs[i].defined();
-      require(given || (results && !accumulate), "no tensor was given for {}{}", op.schema().outputs[i].name,
+      require(given || (results && !accumulate), "no tensor was given for {}{}", record_of(op).output_at(i).name,
               accumulate ? ", to accumulate into" : "");
       if (results) results->push_back(given ? outputs[i] : Tensor::from_spec(planned->outputs[i], engine));
-      if (!given) new_outputs |= 1U << i;
+      if (!given) new_outputs.push_back(i);
     }
     return planned;
   });

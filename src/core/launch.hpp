@@ -19,8 +19,8 @@ struct Launch {
   std::span<const Tensor* const> inputs;
   std::size_t own_inputs;
   std::span<const Tensor> outputs;
-  /// A bit for each output that was allocated for this call.
-  unsigned new_outputs;
+  /// The places of the outputs that were allocated for this call.
+  std::span<const std::size_t> new_outputs;
   const Tensor& scratch;
 };
 

@@ -21,11 +21,13 @@ std::string text_of(const OptionValue& value) {
   if (const auto* integer = std::get_if<std::int64_t>(&value)) return std::to_string(*integer);
   if (const auto* real = std::get_if<double>(&value)) return detail::format("{}", *real);
   if (const auto* name = std::get_if<std::string>(&value)) return *name;
-  if (const auto* list = std::get_if<std::vector<std::int64_t>>(&value)) {
+  const auto listed = [](const auto& list) {
     std::string text;
-    for (const std::int64_t item : *list) text += (text.empty() ? "" : ",") + std::to_string(item);
+    for (const auto item : list) text += detail::format("{}{}", text.empty() ? "" : ",", item);
     return '[' + text + ']';
-  }
+  };
+  if (const auto* list = std::get_if<std::vector<std::int64_t>>(&value)) return listed(*list);
+  if (const auto* list = std::get_if<std::vector<double>>(&value)) return listed(*list);
   return "none";
 }
 
@@ -66,6 +68,14 @@ OptionValue converted(std::string_view op, const OptionSchema& option, const Opt
       }
       expected = "an integer or a list of them";
       break;
+    case OptionType::reals:
+      if (integer) return std::vector{static_cast<double>(*integer)};
+      if (const auto* real = std::get_if<double>(&value)) return std::vector{*real};
+      if (const auto* list = std::get_if<std::vector<std::int64_t>>(&value))
+        return std::vector<double>(list->begin(), list->end());
+      if (std::holds_alternative<std::vector<double>>(value)) return value;
+      expected = "a number or a list of them";
+      break;
     case OptionType::choice:
       expected = "one of " + joined(option.choices);
       if (const auto* name = std::get_if<std::string>(&value)) {
@@ -103,14 +113,17 @@ Op::Op(std::string_view name) : record_(find(name)), options_(record_->clone_opt
 const OpSchema& Op::schema() const noexcept { return record_->schema; }
 
 OptionValue Op::get(std::string_view option) const {
-  return record_->option_access[option_number(schema(), option)].get(options_.get());
+  const detail::OptionAccess& access = record_->option_access[option_number(schema(), option)];
+  return access.get(static_cast<const std::byte*>(options_.get()) + access.offset);
 }
 
 Op& Op::set(std::string_view option, const OptionValue& value) {
   const std::size_t number = option_number(schema(), option);
   // Copies of this op, and queued work, share the old options.
   std::shared_ptr<void> changed = record_->clone_options(options_.get());
-  record_->option_access[number].set(changed.get(), converted(name(), schema().options[number], value));
+  const detail::OptionAccess& access = record_->option_access[number];
+  access.set(static_cast<std::byte*>(changed.get()) + access.offset,
+             converted(name(), schema().options[number], value));
   options_ = std::move(changed);
   return *this;
 }

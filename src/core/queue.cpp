@@ -56,7 +56,7 @@ void Queue::push(const Launch& launch, std::shared_ptr<const Plan> plan) {
     work.op = launch.op;
     work.plan = std::move(plan);
     work.own_inputs = launch.own_inputs;
-    work.new_outputs = launch.new_outputs;
+    work.new_outputs.assign(launch.new_outputs.begin(), launch.new_outputs.end());
     work.scratch = launch.scratch;
   });
   for (const Tensor& output : launch.outputs) state_of(output).storage->set_writer(event);
@@ -154,9 +154,7 @@ void Queue::Work::run(Device& device) const {
 }
 
 void Queue::Work::abandon() const {
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if ((new_outputs >> i & 1U) != 0) state_of(outputs[i]).storage->set_unwritten(true);
-  }
+  for (const std::size_t i : new_outputs) state_of(outputs[i]).storage->set_unwritten(true);
 }
 
 void Queue::Work::clear() {
@@ -165,6 +163,7 @@ void Queue::Work::clear() {
   plan.reset();
   inputs.clear();
   outputs.clear();
+  new_outputs.clear();
   scratch = {};
 }
 

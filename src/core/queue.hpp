@@ -41,7 +41,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
     std::vector<Tensor> inputs;
     std::size_t own_inputs = 0;
     std::vector<Tensor> outputs;
-    unsigned new_outputs = 0;
+    std::vector<std::size_t> new_outputs;
     Tensor scratch;
 
     void run(Device& device) const;

@@ -4,7 +4,7 @@
 // Python entry points, the benchmark, the reference page and the conformance test are all driven by it.
 #pragma once
 
-#include <functional>
+#include <algorithm>
 #include <random>
 #include <ranvier/op.hpp>
 #include <span>
@@ -12,6 +12,7 @@
 
 #include "base/shape.hpp"
 #include "base/small_vector.hpp"
+#include "core/access.hpp"
 
 namespace ranvier::detail {
 
@@ -64,6 +65,8 @@ struct SampleInput {
   DType dtype = DType::f32;
   double low = -1;
   double high = 1;
+  /// Its values ascend, as offsets must.
+  bool sorted = false;
 };
 inline const SampleInput absent_input{.dtype = DType::none};
 
@@ -109,13 +112,37 @@ struct Traits {
   /// Whether the op is a sum of products of its inputs, so that its reference on their absolute values bounds its
   /// rounding error. Other ops that cancel give a `magnitude`.
   bool multilinear = false;
+  /// How many of the first outputs a loss may depend on. Later ones are indices, or are kept for the backward pass.
+  std::size_t differentiable_outputs = 1;
 };
 
-/// Reads and writes one member of an options struct.
+/// Reads and writes one member of an options struct, which lies `offset` bytes into it.
 struct OptionAccess {
-  std::function<OptionValue(const void* options)> get;
+  std::size_t offset;
+  OptionValue (*get)(const void* member);
   /// The value has been checked against the option's schema.
-  std::function<void(void* options, const OptionValue& value)> set;
+  void (*set)(void* member, const OptionValue& value);
+};
+
+/// A function of an op's own options struct, called with the Op. Unlike std::function it costs next to nothing to
+/// compile, which counts with hundreds of ops.
+template <class Result, class... Rest>
+class OpFunction {
+ public:
+  OpFunction() = default;
+  template <OpOptions Options>
+  OpFunction(Result (*typed)(const Options&, Rest...))
+      : typed_(reinterpret_cast<Erased>(typed)), call_([](Erased erased, const Op& op, Rest... rest) {
+          return reinterpret_cast<decltype(typed)>(erased)(options_of<Options>(op), rest...);
+        }) {}
+
+  explicit operator bool() const { return typed_ != nullptr; }
+  Result operator()(const Op& op, Rest... rest) const { return call_(typed_, op, rest...); }
+
+ private:
+  using Erased = void (*)();
+  Erased typed_ = nullptr;
+  Result (*call_)(Erased, const Op&, Rest...) = nullptr;
 };
 
 struct OpRecord {
@@ -129,11 +156,11 @@ struct OpRecord {
   std::shared_ptr<void> (*clone_options)(const void* options) = nullptr;
 
   // See `Definition` for these. `magnitude`, `gradient` and `flops` may be empty.
-  std::function<void(const Op&, Specs inputs, SpecList& outputs)> infer;
-  std::function<void(const Op&, Arrays inputs, Arrays outputs)> reference;
-  std::function<void(const Op&, Arrays inputs, Arrays outputs)> magnitude;
-  std::function<std::vector<Tensor>(const Op&, const GradientContext&)> gradient;
-  std::function<double(const Op&, Specs inputs, Specs outputs)> flops;
+  OpFunction<void, Specs, SpecList&> infer;
+  OpFunction<void, Arrays, Arrays> reference;
+  OpFunction<void, Arrays, Arrays> magnitude;
+  OpFunction<std::vector<Tensor>, const GradientContext&> gradient;
+  OpFunction<double, Specs, Specs> flops;
   std::vector<Sample> (*samples)() = nullptr;
   Sample (*random_sample)(Random&) = nullptr;
 
@@ -141,6 +168,9 @@ struct OpRecord {
   std::size_t list_count() const;
   /// Which of the schema's inputs is at `position` in a call that has `count` of them.
   const OperandSchema& input_at(std::size_t position, std::size_t count) const;
+  const OperandSchema& output_at(std::size_t position) const {
+    return schema.outputs[std::min(position, schema.outputs.size() - 1)];
+  }
   /// The op's FLOPs, and the bytes of all that it reads and writes, once each.
   Cost cost(const Op& op, Specs inputs, Specs outputs) const;
 };

@@ -72,7 +72,7 @@ void adopt_outputs(const OpRecord& record, Specs given, SpecList& outputs) {
   require(given.size() <= outputs.size(), "{} outputs were given, but it has {}", given.size(), outputs.size());
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (!given[i].defined()) continue;
-    const std::string_view name = record.schema.outputs[i].name;
+    const std::string_view name = record.output_at(i).name;
     if (given[i].dtype != outputs[i].dtype) {
       fail(ErrorCode::invalid_type, "the tensor given for {} is {}, but must be {}", name, given[i].dtype,
            outputs[i].dtype);
@@ -88,7 +88,7 @@ void check_memory(const OpRecord& record, std::span<const Tensor* const> inputs,
   SmallVector<Extent, 8> written;
   SmallVector<Extent, 8> read;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i].defined()) written.push_back({outputs[i], record.schema.outputs[i].name});
+    if (outputs[i].defined()) written.push_back({outputs[i], record.output_at(i).name});
   }
   const bool has_first_output = !outputs.empty() && outputs[0].defined();
   if (scratch.defined()) written.push_back({scratch, "scratch"});

@@ -1,5 +1,8 @@
 // Convolution, its two gradients and its transpose. All are one sum of products x·w·y, with a different factor as the
 // result.
+#include <ranvier/ops/conv.hpp>
+#include <ranvier/ops/movement.hpp>
+#include <ranvier/ops/reduce.hpp>
 #include "ops/conv_geometry.hpp"
 #include "ops/conv_samples.hpp"
 #include "ops/definition.hpp"

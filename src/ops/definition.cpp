@@ -16,6 +16,23 @@ std::vector<std::string_view> enumerator_names<Layout>() {
   return {"contiguous", "channels_last"};
 }
 
+void describe_op(OpRecord& record, std::string_view name, std::string_view doc,
+                 const std::vector<OperandSchema>& inputs, const std::vector<OperandSchema>& outputs,
+                 const std::vector<Option>& options) {
+  record.schema = {name, doc, inputs, outputs, {}};
+  const std::shared_ptr<void> defaults = record.clone_options(nullptr);
+  for (const Option& option : options) {
+    OptionSchema& schema = record.schema.options.emplace_back();
+    schema.name = option.name;
+    schema.doc = option.doc;
+    option.describe(schema);
+    schema.default_value = option.access.get(static_cast<const std::byte*>(defaults.get()) + option.access.offset);
+    record.option_access.push_back(option.access);
+  }
+}
+
+std::shared_ptr<void> share(void* options, void (*destroy)(void*)) { return {options, destroy}; }
+
 void require_floating(std::string_view name, const TensorSpec& spec) {
   if (spec.defined() && !is_floating(spec.dtype)) {
     fail(ErrorCode::invalid_type, "{} {} is {}, but must be of a floating-point type", name, spec.shape, spec.dtype);

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <optional>
-#include <ranvier/ranvier.hpp>
+#include <ranvier/op.hpp>
 #include <type_traits>
 
 #include "base/format.hpp"
@@ -29,6 +29,8 @@ struct OptionCodec {
       schema.choices = enumerator_names<T>();
     } else if constexpr (std::is_same_v<T, Dims>) {
       schema.type = OptionType::integers;
+    } else if constexpr (std::is_same_v<T, std::vector<double>>) {
+      schema.type = OptionType::reals;
     } else if constexpr (std::is_same_v<T, bool>) {
       schema.type = OptionType::boolean;
     } else {
@@ -77,19 +79,32 @@ struct OptionCodec<std::optional<T>> {
 /// called `forward`, lists the members of that, so that by name it has the same options as its forward op.
 struct Option {
   template <class Options, class T>
-  Option(std::string_view name, T Options::* member, std::string_view doc)
-      : schema{name, doc},
-        access{[member](const void* options) {
-                 return OptionCodec<T>::encode(static_cast<const Options*>(options)->*member);
-               },
-               [member](void* options, const OptionValue& value) {
-                 static_cast<Options*>(options)->*member = OptionCodec<T>::decode(value);
-               }} {
-    OptionCodec<T>::describe(schema);
-    schema.default_value = OptionCodec<T>::encode(Options{}.*member);
-  }
-  OptionSchema schema;
+  Option(std::string_view option_name, T Options::* member, std::string_view option_doc)
+      : name(option_name),
+        doc(option_doc),
+        describe(OptionCodec<T>::describe),
+        access{offset_of_member(member), read<T>, write<T>} {}
+
+  std::string_view name;
+  std::string_view doc;
+  void (*describe)(OptionSchema& schema);
   OptionAccess access;
+
+ private:
+  template <class Options, class T>
+  static std::size_t offset_of_member(T Options::* member) {
+    const Options options{};
+    return static_cast<std::size_t>(reinterpret_cast<const std::byte*>(&(options.*member)) -
+                                    reinterpret_cast<const std::byte*>(&options));
+  }
+  template <class T>
+  static OptionValue read(const void* member) {
+    return OptionCodec<T>::encode(*static_cast<const T*>(member));
+  }
+  template <class T>
+  static void write(void* member, const OptionValue& value) {
+    *static_cast<T*>(member) = OptionCodec<T>::decode(value);
+  }
 };
 
 template <OpOptions Options>
@@ -116,32 +131,32 @@ struct Definition {
   Sample (*random_sample)(Random&) = nullptr;
 };
 
+// The parts of `make_record` that are the same for every op.
+
+void describe_op(OpRecord& record, std::string_view name, std::string_view doc,
+                 const std::vector<OperandSchema>& inputs, const std::vector<OperandSchema>& outputs,
+                 const std::vector<Option>& options);
+
+std::shared_ptr<void> share(void* options, void (*destroy)(void*));
+
 template <OpOptions Options>
-OpRecord make_record(Definition<Options> definition) {
+OpRecord make_record(const Definition<Options>& definition) {
   if constexpr (requires { &Options::forward; }) {
     static_assert(std::is_standard_layout_v<Options> && sizeof(Options) == sizeof(Options::forward),
                   "the members of `forward` are reached through a pointer to the whole struct");
   }
-  const auto erase = []<class Result, class... Rest>(Result (*typed)(const Options&, Rest...)) {
-    std::function<Result(const Op&, Rest...)> erased;
-    if (typed) erased = [typed](const Op& op, Rest... rest) { return typed(options_of<Options>(op), rest...); };
-    return erased;
-  };
   OpRecord record;
-  record.schema = {Options::op_name, definition.doc, std::move(definition.inputs), std::move(definition.outputs), {}};
-  record.traits = definition.traits;
-  for (Option& option : definition.options) {
-    record.schema.options.push_back(std::move(option.schema));
-    record.option_access.push_back(std::move(option.access));
-  }
-  record.clone_options = [](const void* options) -> std::shared_ptr<void> {
-    return std::make_shared<Options>(options ? *static_cast<const Options*>(options) : Options{});
+  record.clone_options = [](const void* options) {
+    return share(new Options(options ? *static_cast<const Options*>(options) : Options{}),
+                 [](void* copy) { delete static_cast<Options*>(copy); });
   };
-  record.infer = erase(definition.infer);
-  record.reference = erase(definition.reference);
-  record.magnitude = erase(definition.magnitude);
-  record.gradient = erase(definition.gradient);
-  record.flops = erase(definition.flops);
+  describe_op(record, Options::op_name, definition.doc, definition.inputs, definition.outputs, definition.options);
+  record.traits = definition.traits;
+  record.infer = definition.infer;
+  record.reference = definition.reference;
+  record.magnitude = definition.magnitude;
+  record.gradient = definition.gradient;
+  record.flops = definition.flops;
   record.samples = definition.samples;
   record.random_sample = definition.random_sample;
   return record;

@@ -1,5 +1,7 @@
 #include <cmath>
 
+#include <ranvier/ops/elementwise.hpp>
+#include <ranvier/ops/reduce.hpp>
 #include "base/function_ref.hpp"
 #include "ops/definition.hpp"
 

@@ -1,6 +1,8 @@
 // layer_norm and its gradient.
 #include <cmath>
 
+#include <ranvier/ops/elementwise.hpp>
+#include <ranvier/ops/norm.hpp>
 #include "ops/definition.hpp"
 
 namespace ranvier::detail {

@@ -1,5 +1,7 @@
 #include "ops/matmul.hpp"
 
+#include <ranvier/ops/matmul.hpp>
+#include <ranvier/ops/reduce.hpp>
 #include "ops/definition.hpp"
 
 namespace ranvier::detail {

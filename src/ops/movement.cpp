@@ -1,3 +1,4 @@
+#include <ranvier/ops/movement.hpp>
 #include "base/element.hpp"
 #include "ops/definition.hpp"
 

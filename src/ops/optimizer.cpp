@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include <ranvier/ops/optimizer.hpp>
 #include "ops/definition.hpp"
 
 namespace ranvier::detail {

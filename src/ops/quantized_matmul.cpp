@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include <ranvier/ops/matmul.hpp>
 #include "ops/definition.hpp"
 #include "ops/matmul.hpp"
 

@@ -1,3 +1,4 @@
+#include <ranvier/ops/reduce.hpp>
 #include "ops/definition.hpp"
 
 namespace ranvier::detail {

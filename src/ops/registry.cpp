@@ -1,4 +1,4 @@
-// The list of all ops.
+// The list of all ops. A family is a file of like ops that are made from one table.
 #include <algorithm>
 
 #include "core/record.hpp"
@@ -27,13 +27,18 @@
   OP(relu_backward_record) \
   OP(scale_record) \
   OP(sgd_record) \
-  OP(sum_record)
+  OP(sum_record) \
+
+#define RANVIER_FAMILIES(FAMILY)
+
 // clang-format on
 
 namespace ranvier::detail {
 
 #define RANVIER_DECLARE(make) OpRecord make();
 RANVIER_OPS(RANVIER_DECLARE)
+#define RANVIER_DECLARE_FAMILY(append) void append(std::vector<OpRecord>& records);
+RANVIER_FAMILIES(RANVIER_DECLARE_FAMILY)
 
 std::span<const OpRecord> op_records() {
   // Never destroyed, since ops in a host's static objects point into it.
@@ -41,6 +46,8 @@ std::span<const OpRecord> op_records() {
     auto* list = new std::vector<OpRecord>;
 #define RANVIER_APPEND(make) list->push_back(make());
     RANVIER_OPS(RANVIER_APPEND)
+#define RANVIER_APPEND_FAMILY(append) append(*list);
+    RANVIER_FAMILIES(RANVIER_APPEND_FAMILY)
     std::ranges::sort(*list, {}, [](const OpRecord& record) { return record.schema.name; });
     for (std::size_t id = 0; id < list->size(); ++id) (*list)[id].id = id;
     return list;

@@ -31,25 +31,33 @@ Array random_array(const TensorSpec& spec, Random& random) {
   return array;
 }
 
-/// loss = Σ grad_output · output, as a function of the inputs.
+/// The elements of the first `count` arrays, one after another.
+std::vector<double> flattened(const std::vector<Array>& arrays, std::size_t count) {
+  std::vector<double> values;
+  for (std::size_t i = 0; i < count; ++i) values.insert(values.end(), arrays[i].values.begin(), arrays[i].values.end());
+  return values;
+}
+
+/// loss = Σ grad_output · output over the first outputs, as a function of the inputs.
 struct Loss {
   const Op& op;
   const std::vector<Array>& inputs;
-  const Array& grad_output;
+  const std::vector<Array>& grad_outputs;
 
-  Array output_at(std::size_t position, const Array& direction, double distance) const {
+  std::vector<double> output_at(std::size_t position, const Array& direction, double distance) const {
     std::vector<Array> moved = inputs;
     for (Index i = 0; i < direction.size(); ++i) moved[position][i] += distance * direction[i];
-    return run_reference(op, moved)[0];
+    return flattened(run_reference(op, moved), grad_outputs.size());
   }
 
   /// Nothing at a kink, such as a tie in a pool, where the slopes to either side differ.
   std::optional<double> slope(std::size_t position, const Array& direction) const {
-    const Array before = output_at(position, direction, -step);
-    const Array here = output_at(position, direction, 0);
-    const Array after = output_at(position, direction, step);
+    const std::vector<double> before = output_at(position, direction, -step);
+    const std::vector<double> here = output_at(position, direction, 0);
+    const std::vector<double> after = output_at(position, direction, step);
+    const std::vector<double> grad_output = flattened(grad_outputs, grad_outputs.size());
     double total = 0;
-    for (Index i = 0; i < here.size(); ++i) {
+    for (std::size_t i = 0; i < here.size(); ++i) {
       const double left = (here[i] - before[i]) / step;
       const double right = (after[i] - here[i]) / step;
       const bool smooth = std::abs(left - right) <= 1e-4 * (1 + std::abs(left));
@@ -81,10 +89,12 @@ int expect_gradients_match(check::Case problem, Random& random) {
   const check::Instance instance(problem, data, engine, check::Placement::engine);
   instance.run();
 
-  // Later outputs are statistics, kept for the backward pass.
   std::vector<Tensor> grad_outputs(instance.outputs.size());
-  const Array grad_output = random_array(instance.outputs[0].spec(), random);
-  grad_outputs[0] = Tensor::from_values(grad_output.values, grad_output.shape);
+  std::vector<Array> weights(std::min(grad_outputs.size(), record_of(problem.op).traits.differentiable_outputs));
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    weights[i] = random_array(instance.outputs[i].spec(), random);
+    grad_outputs[i] = Tensor::from_values(weights[i].values, weights[i].shape);
+  }
   const auto gradients_of = [&](const std::vector<bool>& wanted) {
     return record_of(problem.op).gradient(problem.op, {instance.operands, instance.outputs, grad_outputs, wanted});
   };
@@ -93,10 +103,10 @@ int expect_gradients_match(check::Case problem, Random& random) {
   const std::vector<Tensor> gradients = gradients_of(floating);
   EXPECT_EQ(gradients.size(), floating.size());
 
-  const Loss loss{problem.op, data.inputs, grad_output};
+  const Loss loss{problem.op, data.inputs, weights};
   int compared = 0;
   for (std::size_t i = 0; i < std::min(gradients.size(), floating.size()); ++i) {
-    if (!floating[i]) continue;
+    if (!floating[i] || record_of(problem.op).input_at(i, floating.size()).mutated) continue;
     SCOPED_TRACE("the gradient of input " + std::to_string(i));
     const Tensor& input = instance.operands[i];
     // An absent gradient claims that the input has no effect.

@@ -1,7 +1,7 @@
 #include "conformance/variants.hpp"
 
 #include <algorithm>
-#include <ranvier/ranvier.hpp>
+#include <ranvier/ops/elementwise.hpp>
 #include <utility>
 
 #include "core/access.hpp"

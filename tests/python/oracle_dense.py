@@ -249,3 +249,19 @@ def sgd(draw):
         draw.expect_close(parameters[i], parameter, 0.5)
         if options["momentum"] > 0:
             draw.expect_close(velocities[0][i], optimizer.state[parameter]["momentum_buffer"], 0.5)
+
+
+COUNTERPARTS = {
+    add: (60, ["add"]),
+    concat: (60, ["concat"]),
+    copy: (100, ["copy"]),
+    cross_entropy: (150, ["cross_entropy", "cross_entropy_backward"]),
+    layer_norm: (150, ["layer_norm", "layer_norm_backward"]),
+    matmul: (200, ["matmul"]),
+    multiply: (60, ["multiply"]),
+    quantized_matmul: (150, ["quantized_matmul"]),
+    relu: (60, ["relu", "relu_backward"]),
+    scale: (60, ["scale"]),
+    sgd: (40, ["sgd"]),
+    sum_: (100, ["sum"]),
+}

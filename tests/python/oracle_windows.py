@@ -207,3 +207,11 @@ def avg_pool(draw):
     options = draw.options(count_padding=count_padding, **options)
     draw.expect_close(ranvier.avg_pool(x, **options), y, 0.1)
     draw.expect_close(ranvier.avg_pool_backward(dy, x, **options), their_x.grad)
+
+
+COUNTERPARTS = {
+    avg_pool: (200, ["avg_pool", "avg_pool_backward"]),
+    conv: (400, ["conv", "conv_backward_data", "conv_backward_weight"]),
+    conv_transpose: (200, ["conv_transpose"]),
+    max_pool: (200, ["max_pool", "max_pool_backward"]),
+}

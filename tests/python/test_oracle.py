@@ -5,7 +5,9 @@ engine, and the reference in f64, for which only copies have kernels.
 RANVIER_ORACLE_ROUNDS multiplies the number of trials.
 """
 
+import importlib
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,31 +16,14 @@ import ranvier
 
 torch = pytest.importorskip("torch", reason="the oracle needs PyTorch, which scripts/peers installs")
 
-import oracle_dense as dense  # noqa: E402
-import oracle_windows as windows  # noqa: E402
 from oracle_draws import Draw  # noqa: E402
 
 ROUNDS = int(os.environ.get("RANVIER_ORACLE_ROUNDS", "1"))
 
-# Each counterpart, with its number of trials and the ops that it judges.
-COUNTERPARTS = {
-    dense.add: (60, ["add"]),
-    dense.concat: (60, ["concat"]),
-    dense.copy: (100, ["copy"]),
-    dense.cross_entropy: (150, ["cross_entropy", "cross_entropy_backward"]),
-    dense.layer_norm: (150, ["layer_norm", "layer_norm_backward"]),
-    dense.matmul: (200, ["matmul"]),
-    dense.multiply: (60, ["multiply"]),
-    dense.quantized_matmul: (150, ["quantized_matmul"]),
-    dense.relu: (60, ["relu", "relu_backward"]),
-    dense.scale: (60, ["scale"]),
-    dense.sgd: (40, ["sgd"]),
-    dense.sum_: (100, ["sum"]),
-    windows.avg_pool: (200, ["avg_pool", "avg_pool_backward"]),
-    windows.conv: (400, ["conv", "conv_backward_data", "conv_backward_weight"]),
-    windows.conv_transpose: (200, ["conv_transpose"]),
-    windows.max_pool: (200, ["max_pool", "max_pool_backward"]),
-}
+# Each counterpart, with its number of trials and the ops that it judges, from the modules beside this one.
+COUNTERPARTS = {}
+for path in sorted(Path(__file__).parent.glob("oracle_*.py")):
+    COUNTERPARTS |= getattr(importlib.import_module(path.stem), "COUNTERPARTS", {})
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -60,7 +45,7 @@ def test_every_op_has_a_counterpart():
 def test_agrees_with_pytorch(counterpart, judged, request):
     trials, _ = COUNTERPARTS[counterpart]
     dtype = np.float32 if judged == "kernels" else np.float64
-    if counterpart is dense.quantized_matmul:
+    if counterpart.__name__ == "quantized_matmul":
         dtype = np.float32  # That of its scales.
         if judged == "kernels":
             request.applymarker(pytest.mark.xfail(reason="it has only the reference", raises=ValueError, strict=True))

@@ -93,7 +93,7 @@ Array spread(Array magnitude) {
 }
 
 Answer answer_for(const OpRecord& record, std::string_view name, const Array& exact, const Array& magnitude) {
-  Answer answer{std::string(name), exact, errors_of(record, exact, magnitude), {}, record.magnitude != nullptr};
+  Answer answer{std::string(name), exact, errors_of(record, exact, magnitude), {}, static_cast<bool>(record.magnitude)};
   if (record.schema.name.starts_with("conv")) {
     answer.allowed_for_winograd = rounding_errors(exact, spread(magnitude), winograd_error);
   }
@@ -161,7 +161,7 @@ Answers::Answers(const Case& problem, const Data& data) : inputs(data.inputs.siz
     round_if_integer(inputs[i].exact);
   }
   for (std::size_t i = 0; i < exact.outputs.size(); ++i) {
-    const std::string_view name = record.schema.outputs[std::min(i, record.schema.outputs.size() - 1)].name;
+    const std::string_view name = record.output_at(i).name;
     outputs.push_back(answer_for(record, name, exact.outputs[i], magnitudes.outputs[i]));
     for (std::size_t step = 0; i == 0 && step < problem.epilogue.size(); ++step) {
       apply_epilogue(problem.epilogue[step].op, data.epilogue_operands[step], outputs[0]);

@@ -10,7 +10,7 @@ using namespace detail;
 Case case_of(const Sample& sample) {
   Case problem{sample.op};
   for (const SampleInput& input : sample.inputs) {
-    problem.inputs.push_back({{input.dtype, input.shape}, input.low, input.high});
+    problem.inputs.push_back({{input.dtype, input.shape}, input.low, input.high, input.sorted});
   }
   return problem;
 }

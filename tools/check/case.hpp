@@ -28,6 +28,8 @@ struct Operand {
   TensorSpec spec{};
   double low = -1;
   double high = 1;
+  /// Its values ascend, in contiguous order.
+  bool sorted = false;
   /// It is given to the Primitive when that is made. The first input cannot be.
   bool constant = false;
   /// It is the first output, which therefore has its strides: the op runs in place, or an epilogue reads the output.

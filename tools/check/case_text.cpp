@@ -12,9 +12,10 @@ using namespace detail;
 
 namespace {
 
-std::string join_integers(std::span<const Index> values) {
+template <class Numbers>
+std::string joined(const Numbers& values) {
   std::string text;
-  for (const Index value : values) text += (text.empty() ? "" : "x") + std::to_string(value);
+  for (const auto value : values) text += detail::format("{}{}", text.empty() ? "" : "x", value);
   return text;
 }
 
@@ -23,7 +24,8 @@ std::string option_text(const OptionValue& value) {
   if (const auto* integer = std::get_if<Index>(&value)) return std::to_string(*integer);
   if (const auto* real = std::get_if<double>(&value)) return detail::format("{}", *real);
   if (const auto* choice = std::get_if<std::string>(&value)) return *choice;
-  if (const auto* integers = std::get_if<std::vector<Index>>(&value)) return join_integers(*integers);
+  if (const auto* integers = std::get_if<std::vector<Index>>(&value)) return joined(*integers);
+  if (const auto* reals = std::get_if<std::vector<double>>(&value)) return joined(*reals);
   return "unset";
 }
 
@@ -39,13 +41,14 @@ std::string op_text(const Op& op) {
 std::string operand_text(const Operand& operand) {
   const TensorSpec& spec = operand.spec;
   if (!spec.defined()) return "none";
-  std::string text = detail::format("{}:{}", spec.dtype, join_integers(spec.shape));
+  std::string text = detail::format("{}:{}", spec.dtype, joined(spec.shape));
   if (!spec.strides.empty() && spec.strides != strides_for(spec.shape)) {
-    text += ",strides=" + join_integers(spec.strides);
+    text += ",strides=" + joined(spec.strides);
   }
   if (operand.low != Operand{}.low || operand.high != Operand{}.high) {
     text += detail::format(",range={}:{}", operand.low, operand.high);
   }
+  if (operand.sorted) text += ",sorted";
   if (operand.constant) text += ",const";
   if (operand.is_output) text += ",output";
   return text;
@@ -92,6 +95,11 @@ OptionValue parse_option(const OptionSchema& option, std::string_view text) {
     case OptionType::integer: return parse_number<Index>(text);
     case OptionType::real: return parse_number<double>(text);
     case OptionType::choice: return std::string(text);
+    case OptionType::reals: {
+      std::vector<double> reals;
+      for (const std::string_view piece : split(text, 'x')) reals.push_back(parse_number<double>(piece));
+      return reals;
+    }
     case OptionType::integers: break;
   }
   const Dims dims = parse_dims(text);
@@ -131,10 +139,12 @@ Operand parse_operand(std::string_view text) {
       operand.low = parse_number<double>(cut(value, ':').first);
       operand.high = parse_number<double>(cut(value, ':').second);
       require(operand.low <= operand.high, "a range runs from low to high, but found '{}'", value);
+    } else if (setting == "sorted") {
+      operand.sorted = true;
     } else if (setting == "const") {
       operand.constant = true;
     } else {
-      require(setting == "output", "expected strides=, range=, const or output, but found '{}'", setting);
+      require(setting == "output", "expected strides=, range=, sorted, const or output, but found '{}'", setting);
       operand.is_output = true;
     }
   }
@@ -147,7 +157,9 @@ void parse_output(std::string_view text, Case& problem) {
   const auto [number, setting] = cut(text, ',');
   const auto [key, value] = cut(setting, '=');
   const auto position = parse_number<std::size_t>(number);
-  const std::size_t count = problem.op.schema().outputs.size();
+  const std::vector<OperandSchema>& outputs = problem.op.schema().outputs;
+  constexpr std::size_t longest_list = 65536;
+  const std::size_t count = !outputs.empty() && outputs.back().list ? longest_list : outputs.size();
   require(position < count, "{} has {} outputs, counted from 0", problem.op.name(), count);
   require(key == "strides", "expected strides=, but found '{}'", setting);
   problem.output_strides.resize(std::max(problem.output_strides.size(), position + 1));
@@ -186,7 +198,7 @@ std::string to_string(const Case& problem) {
   }
   for (std::size_t i = 0; i < problem.output_strides.size(); ++i) {
     const Dims& strides = problem.output_strides[i];
-    if (!strides.empty()) text += detail::format("/out:{},strides={}", i, join_integers(strides));
+    if (!strides.empty()) text += detail::format("/out:{},strides={}", i, joined(strides));
   }
   if (problem.accumulate) text += "/accumulate";
   if (problem.seed != 0) text += detail::format("/seed:{}", problem.seed);

@@ -37,6 +37,7 @@ Array random_array(const Operand& operand, Random& random) {
     value = floating ? random.real(operand.low, operand.high)
                      : std::floor(random.real(std::ceil(operand.low), std::floor(operand.high) + 1));
   }
+  if (operand.sorted) std::ranges::sort(array.values);
   if (spec.dtype == DType::f32 && is_gapless(spec)) {
     for (double& value : array.values) value = static_cast<float>(value);
     return array;

@@ -37,6 +37,7 @@ std::string values_of(const OptionSchema& option) {
     case OptionType::integer: return "integer";
     case OptionType::real: return "number";
     case OptionType::integers: return "integers";
+    case OptionType::reals: return "numbers";
     case OptionType::choice: break;
   }
   std::string names;
@@ -53,6 +54,9 @@ std::string default_of(const OptionSchema& option) {
   std::string items;
   if (const auto* list = std::get_if<std::vector<Index>>(&value)) {
     for (const Index item : *list) add_item(items, std::to_string(item));
+  }
+  if (const auto* list = std::get_if<std::vector<double>>(&value)) {
+    for (const double item : *list) add_item(items, format("{}", item));
   }
   return items.empty() ? "unset" : items;
 }

@@ -50,6 +50,7 @@
   ROW("scale", "elementwise", plan_elementwise) \
   ROW("sgd", "sgd", plan_sgd) \
   ROW("sum", "sum", plan_sum)
+
 // clang-format on
 
 namespace ranvier::detail::cpu {
