@@ -1,7 +1,6 @@
 // The parts of the module, in the order in which they are added to it.
 #pragma once
 
-#include <ranvier/ops/movement.hpp>
 #include "convert.hpp"
 
 namespace ranvier::python {

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <array>
 
+#include <ranvier/ops/movement.hpp>
+
 #include "convert.hpp"
 
 namespace ranvier::python {

@@ -1,4 +1,6 @@
 // NumPy's basic indexing, which always gives a view.
+#include <ranvier/ops/movement.hpp>
+
 #include "bindings.hpp"
 
 namespace ranvier::python {

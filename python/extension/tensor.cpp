@@ -1,4 +1,6 @@
 // Making tensors, their views, and reading them.
+#include <ranvier/ops/movement.hpp>
+
 #include "bindings.hpp"
 
 namespace ranvier::python {
