@@ -1,7 +1,7 @@
 #include <bit>
 #include <cmath>
 
-#include "cpu/kernels/softmax.hpp"
+#include "cpu/kernels/cross_entropy.hpp"
 #include "ops/expectations.hpp"
 
 namespace ranvier::expectations {
@@ -15,7 +15,7 @@ TEST(Exp, IsWithinTwoUlpFromUnderflowToOverflow) {
   }
   std::vector<float> y(x.size());
   for (const detail::cpu::Isa isa : detail::cpu::available_isas()) {
-    detail::cpu::softmax_kernels(isa).exp(x.data(), y.data(), std::ssize(x));
+    detail::cpu::cross_entropy_kernels(isa).exp(x.data(), y.data(), std::ssize(x));
     for (std::size_t i = 0; i < x.size(); ++i) {
       const double exact = std::exp(static_cast<double>(x[i]));
       const double ulp = std::ldexp(1.0, std::max(std::ilogb(exact) - 23, -149));
@@ -28,7 +28,7 @@ TEST(Exp, IsWithinTwoUlpFromUnderflowToOverflow) {
 TEST(Exp, IsExactAtTheEnds) {
   for (const detail::cpu::Isa isa : detail::cpu::available_isas()) {
     std::vector<float> values{0, -infinity, -1e30F, -104, 1e30F, infinity, not_a_number};
-    detail::cpu::softmax_kernels(isa).exp(values.data(), values.data(), std::ssize(values));
+    detail::cpu::cross_entropy_kernels(isa).exp(values.data(), values.data(), std::ssize(values));
     EXPECT_TRUE(std::isnan(values.back())) << to_string(isa);
     values.pop_back();
     EXPECT_EQ(values, (std::vector<float>{1, 0, 0, 0, infinity, infinity})) << to_string(isa);

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cpu/kernels/softmax.hpp"
+#include "cpu/kernels/cross_entropy.hpp"
 #include "cpu/plans/group_tiling.hpp"
 
 namespace ranvier::detail::cpu {
@@ -42,7 +42,7 @@ class LossPlan : public Plan {
   LossPlan(const CrossEntropy& options, const TensorSpec& logits, const TensorSpec& labels,
            const TensorSpec& per_sample, const TensorSpec& written, const Machine& machine)
       : machine_(machine),
-        kernels_(softmax_kernels(machine.isa)),
+        kernels_(cross_entropy_kernels(machine.isa)),
         options_(options),
         labels_(labels),
         label_strides_(sample_strides(labels, logits)),
@@ -65,7 +65,7 @@ class LossPlan : public Plan {
   }
 
   const Machine& machine_;
-  const SoftmaxKernels& kernels_;
+  const CrossEntropyKernels& kernels_;
   CrossEntropy options_;
   TensorSpec labels_;
   Dims label_strides_;

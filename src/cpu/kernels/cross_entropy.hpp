@@ -6,7 +6,7 @@
 
 namespace ranvier::detail::cpu {
 
-struct SoftmaxKernels {
+struct CrossEntropyKernels {
   /// For each group, its largest element, and the sum of exp(x − largest), which is at least 1.
   void (*normaliser)(Groups groups, GroupRows<const float> input, float* largest, float* sums);
   /// output = scales[group] · softmax(input).
@@ -15,6 +15,6 @@ struct SoftmaxKernels {
   void (*exp)(const float* x, float* y, Index count);
 };
 
-const SoftmaxKernels& softmax_kernels(Isa isa);
+const CrossEntropyKernels& cross_entropy_kernels(Isa isa);
 
 }  // namespace ranvier::detail::cpu

@@ -1,9 +1,9 @@
 // It does not matter whether the search for the largest element sees a NaN, since the sum of exponentials always does.
-#include "cpu/kernels/softmax.hpp"
+#include "cpu/kernels/cross_entropy.hpp"
 
 #include "cpu/kernels/dispatch.hpp"
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "cpu/kernels/softmax.cpp"
+#define HWY_TARGET_INCLUDE "cpu/kernels/cross_entropy.cpp"
 #include <hwy/foreach_target.h>
 
 #include "cpu/kernels/exp-inl.hpp"
@@ -112,13 +112,14 @@ HWY_FLATTEN void exp(const float* x, float* y, Index count) {
 
 }  // namespace
 
-constexpr SoftmaxKernels softmax_table{.normaliser = normaliser, .scaled_softmax = scaled_softmax, .exp = exp};
+constexpr CrossEntropyKernels cross_entropy_table{
+    .normaliser = normaliser, .scaled_softmax = scaled_softmax, .exp = exp};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace ranvier::detail::cpu {
-const SoftmaxKernels& softmax_kernels(Isa isa) { return RANVIER_FOR_ISA(isa, softmax_table); }
+const CrossEntropyKernels& cross_entropy_kernels(Isa isa) { return RANVIER_FOR_ISA(isa, cross_entropy_table); }
 }  // namespace ranvier::detail::cpu
 #endif
