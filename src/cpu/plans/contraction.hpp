@@ -25,6 +25,9 @@ constexpr Index spread_pitch(Index floats) {
   return floats < line_floats ? floats : (ceil_div(floats, line_floats) | 1) * line_floats;
 }
 
+/// The roundings of equal terms do not cancel, so only this many are added in a row.
+constexpr Index most_equal_terms = 64;
+
 /// A sum of one segment.
 inline constexpr std::array<Index, 1> one_segment{0};
 
@@ -88,9 +91,8 @@ class Contraction {
   Range columns_of(Range panels) const { return {panels.begin * width_, std::min(panels.end * width_, columns_)}; }
   Index width_of(Index panel) const { return std::min(width_, padded_columns_ - panel * width_); }
 
-  /// For an operand that is broadcast along the sum. The roundings of equal terms do not cancel, so the blocks must be
-  /// short to keep the usual accuracy.
-  void expect_equal_terms() { most_depth_ = 64; }
+  /// For operands that are both broadcast along the sum.
+  void expect_equal_terms() { most_depth_ = most_equal_terms; }
   /// The longest sum that is done in one pass; a longer one is cut evenly.
   Index block_depth(Index depth) const;
   /// About how many cycles the kernel takes for each column and step of the sum, over this many rows.

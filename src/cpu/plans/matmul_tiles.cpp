@@ -37,7 +37,7 @@ class MatmulTiles final : public Plan {
         b_in_place_(!constant_ && !contraction_.paired() && can_read_b_in_place(layout, machine)),
         b_end_(offset_range(problem.inputs[1]).end),
         stages_c_(layout.c.column_stride != 1) {
-    if (layout.a.column_stride == 0 || layout.b.row_stride == 0) contraction_.expect_equal_terms();
+    if (layout.a.column_stride == 0 && layout.b.row_stride == 0) contraction_.expect_equal_terms();
     depth_ = contraction_.block_depth(layout.k);
     const Index l2_floats = machine.l2_bytes / Index{sizeof(float)};
     const Index width = contraction_.panel_width();

@@ -41,7 +41,10 @@ struct Correlation {
 Conv conv_options_of(const Problem& problem);
 ConvGeometry geometry_of(const Problem& problem);
 
-inline bool repeats_channels(const TensorSpec& image) { return image.shape[1] > 1 && image.strides[1] == 0; }
+/// Whether an image and its weights are both broadcast along the channels that are summed.
+inline bool repeats_channels(const Problem& problem) {
+  return problem.inputs[0].strides[1] == 0 && problem.inputs[1].strides[is<Conv>(problem.op) ? 1 : 0] == 0;
+}
 
 /// A bias with contiguous channels: the caller's own, or a copy in scratch memory.
 class ContiguousBias {

@@ -34,7 +34,7 @@ class DirectConv final : public Plan {
             Window::needs_staging(geometry_, correlation.input)),
         bias_(problem, scratch_),
         packs_late_(!PackedWeights::constant(problem) && !streams_output_ && boxes_.count() <= 2) {
-    if (repeats_channels(problem.inputs[0])) contraction_.expect_equal_terms();
+    if (repeats_channels(problem)) contraction_.expect_equal_terms();
     PerAxis taps = sizes_of(geometry_, &ConvAxis::kernel);
     segment_depth_ = geometry_.input_channels;
     if (window_.tap_steps()[width_axis] == segment_depth_) segment_depth_ *= std::exchange(taps[width_axis], 1);

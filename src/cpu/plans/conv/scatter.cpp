@@ -32,7 +32,7 @@ class ScatterConv final : public Plan {
         bias_(problem, scratch_),
         weights_(problem, scratch_, "scatter", {},
                  checked_multiply(geometry.groups * blocks_ * slices_, slice_floats_)) {
-    if (repeats_channels(problem.inputs[0])) contraction_.expect_equal_terms();
+    if (repeats_channels(problem)) contraction_.expect_equal_terms();
     const PerAxis inputs = sizes_of(geometry, &ConvAxis::input);
     const Index l2_floats = machine.l2_bytes / Index{sizeof(float)};
     // Overhanging columns are folded back by the task that has the whole row.

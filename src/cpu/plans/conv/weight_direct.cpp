@@ -33,6 +33,13 @@ ConvGeometry pixels_of(const ConvGeometry& geometry) {
   return pixels;
 }
 
+bool repeats_pixels(const TensorSpec& image) {
+  for (int axis = 0; axis < image.rank(); ++axis) {
+    if (axis != 1 && image.shape[axis] > 1 && image.strides[axis] == 0) return true;
+  }
+  return false;
+}
+
 class WeightDirect final : public Plan {
  public:
   WeightDirect(const Machine& machine, const ConvGeometry& geometry, const TensorSpec& grad_output,
@@ -46,7 +53,7 @@ class WeightDirect final : public Plan {
         taps_(geometry.taps()),
         pixels_(geometry.product(&ConvAxis::output)),
         x_gives_vectors_(whole_cycles(true) <= whole_cycles(false)) {
-    choose_boxes();
+    choose_boxes(repeats_pixels(grad_output) && repeats_pixels(input) ? most_equal_terms : most_outer_pixels);
     choose_blocks();
 
     const auto [inputs, outputs] = largest_block();
@@ -176,11 +183,11 @@ class WeightDirect final : public Plan {
   }
 
   /// A box is as deep as the kernel likes, as long as it leaves most of L2 to a square block or to the whole gradient.
-  void choose_boxes() {
+  void choose_boxes(Index limit) {
     const Index beside_square = static_cast<Index>(std::sqrt(static_cast<double>(l2_floats()))) / 4;
     const Index beside_whole = l2_floats() / 6 / (x_.channels() + dy_.channels());
-    const Index most = std::min(products_.best_pixels(row_step(all_channels()), columns_of(all_channels())),
-                                std::max(beside_square, beside_whole));
+    const Index most = std::min({products_.best_pixels(row_step(all_channels()), columns_of(all_channels())),
+                                 std::max(beside_square, beside_whole), limit});
     const PerAxis sizes = sizes_of(x_.geometry(), &ConvAxis::output);
     const Index channels = std::min(x_.channels(), WeightOperand::few_channels);
     boxes_ = BoxGrid(sizes, most_pixels_that_fit(sizes, most, [&](const PerAxis& box) {

@@ -128,7 +128,7 @@ class WinogradConv final : public Plan {
         results_(problem, machine, ConvResults::Kernel::finishes),
         bias_(problem, scratch_),
         weights_(problem, scratch_, "winograd", packing_parameters(geometry), layout_.floats()) {
-    if (repeats_channels(problem.inputs[0])) contraction_.expect_equal_terms();
+    if (repeats_channels(problem)) contraction_.expect_equal_terms();
     const auto cut_rows = [&](Index most) { return blocking_.boxes(most).cut(); };
     const auto task_cycles = [&](Index count, Index panels) { return blocking_.task_cycles(count, panels); };
     grid_ = choose_grid({groups_, volume(tiles_.counts()), blocking_.most_tiles(), contraction_.panel_count(),
