@@ -7,8 +7,8 @@
 
 namespace ranvier::detail::cpu {
 
-/// Enough for a result and three inputs.
-constexpr int max_operands = 4;
+/// Enough for the gradient of a loss with two kinds of weight, and for a parameter with its gradient and three states.
+constexpr int max_operands = 6;
 
 struct Rows {
   /// Those that are written come first. One that is only read may be the same elements as one of those.

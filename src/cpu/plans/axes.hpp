@@ -20,7 +20,7 @@ struct Axis {
 using Axes = SmallVector<Axis, max_rank>;
 
 /// What stands in for an axis that is not there.
-constexpr Axis unit_axis{1, {1, 1, 1, 1}};
+constexpr Axis unit_axis{1, {1, 1, 1, 1, 1, 1}};
 
 /// The axes of the first operand, from the innermost in its memory outwards, with the others broadcast to it. Axes of
 /// size 1 are dropped, and neighbours that every operand steps through evenly become one.

@@ -74,6 +74,13 @@ void BlockingList::add(std::size_t id, std::span<const TensorSpec* const> operan
 }
 
 void BlockingList::run(const ThreadPool& pool, Visit visit, Denormals denormals) const {
+  const auto visit_block = [&](Index /*task*/, std::size_t id, const Blocking& blocking, const Blocking::Block& block) {
+    visit(id, blocking, block);
+  };
+  run_tasks(pool, visit_block, denormals);
+}
+
+void BlockingList::run_tasks(const ThreadPool& pool, TaskVisit visit, Denormals denormals) const {
   if (entries_.empty()) return;
   const Index groups = streaming_tasks(elements_) == 1 ? 1 : tasks_;
   const auto run_group = [&](Index group, int /*worker*/) {
@@ -81,8 +88,9 @@ void BlockingList::run(const ThreadPool& pool, Visit visit, Denormals denormals)
     auto entry = std::ranges::upper_bound(entries_, tasks.begin, {}, &Entry::first_task) - 1;
     for (Index task = tasks.begin; task < tasks.end; ++task) {
       if (task == entry->first_task + entry->blocking.tasks()) ++entry;
-      entry->blocking.for_each_block(task - entry->first_task,
-                                     [&](const Blocking::Block& block) { visit(entry->id, entry->blocking, block); });
+      entry->blocking.for_each_block(task - entry->first_task, [&](const Blocking::Block& block) {
+        visit(task, entry->id, entry->blocking, block);
+      });
     }
   };
   pool.parallel_for(groups, run_group, denormals);

@@ -70,6 +70,13 @@ class BlockingList {
   using Visit = FunctionRef<void(std::size_t id, const Blocking& blocking, const Blocking::Block& block)>;
   void run(const ThreadPool& pool, Visit visit, Denormals denormals = Denormals::keep) const;
 
+  /// For sums over all the tensors. The blocks of a task are visited in order by one thread, and which they are depends
+  /// on the shapes and strides alone.
+  Index tasks() const { return tasks_; }
+  using TaskVisit =
+      FunctionRef<void(Index task, std::size_t id, const Blocking& blocking, const Blocking::Block& block)>;
+  void run_tasks(const ThreadPool& pool, TaskVisit visit, Denormals denormals = Denormals::keep) const;
+
  private:
   struct Entry {
     std::size_t id;

@@ -5,7 +5,7 @@
 namespace ranvier::detail::cpu {
 namespace {
 
-/// 8 KB for each operand, so that all of them fit in L1.
+/// 8 KB for each operand, so that the usual three or four fit in L1.
 constexpr Index tile_elements = 2048;
 /// A tile's width, unless it has so few rows that it can be wider. With 32 rows, both sides move whole cache lines.
 constexpr Index tile_columns = 64;
