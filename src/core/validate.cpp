@@ -1,5 +1,8 @@
 #include "core/validate.hpp"
 
+#include <algorithm>
+#include <functional>
+
 #include "base/format.hpp"
 #include "base/overlap.hpp"
 #include "core/storage.hpp"
@@ -35,6 +38,22 @@ struct Extent {
            may_overlap(state->data, state->spec, other.state->data, other.state->spec);
   }
 };
+
+/// Whether each written tensor has its range of addresses to itself. It sorts them, which spares a call with hundreds
+/// of tensors, such as an optimiser's step, from comparing every pair.
+bool lie_apart(std::span<const Extent> written, std::span<const Extent> read) {
+  SmallVector<const Extent*, 32> sorted;
+  for (const Extent& extent : written) {
+    if (extent.begin != extent.end) sorted.push_back(&extent);
+  }
+  std::ranges::sort(sorted, {}, &Extent::begin);
+  const auto meet = [](const Extent* low, const Extent* high) { return std::less{}(high->begin, low->end); };
+  if (std::ranges::adjacent_find(sorted, meet) != sorted.end()) return false;
+  return std::ranges::none_of(read, [&](const Extent& source) {
+    const auto* next = std::ranges::upper_bound(sorted, source.begin, {}, &Extent::end);
+    return next != sorted.end() && meet(&source, *next);
+  });
+}
 
 }  // namespace
 
@@ -108,12 +127,15 @@ void check_memory(const OpRecord& record, std::span<const Tensor* const> inputs,
     }
   }
 
+  constexpr std::size_t few = 8;
+  const bool apart = written.size() > few && lie_apart(written, read);
   for (std::size_t i = 0; i < written.size(); ++i) {
     const Extent& target = written[i];
     const TensorState& state = *target.state;
     require(!state.read_only, "{} is written, but the tensor is read-only", target.name);
     require(!may_overlap_itself(state.spec), "{} is written, but {} with strides {} overlaps itself", target.name,
             state.spec.shape, state.spec.strides);
+    if (apart) continue;
     for (std::size_t j = 0; j < i; ++j) {
       require(!target.overlaps(written[j]), "{} overlaps {}, and both are written", target.name, written[j].name);
     }
