@@ -15,6 +15,7 @@
 #include <ranvier/ops/optimizer.hpp>
 #include <ranvier/ops/pool.hpp>
 #include <ranvier/ops/reduce.hpp>
+#include <ranvier/ops/softmax.hpp>
 #include <ranvier/primitive.hpp>
 #include <ranvier/stream.hpp>
 #include <ranvier/tensor.hpp>

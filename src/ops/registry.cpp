@@ -8,6 +8,10 @@
   OP(add_record) \
   OP(avg_pool_record) \
   OP(avg_pool_backward_record) \
+  OP(batch_norm_inference_record) \
+  OP(batch_norm_inference_backward_record) \
+  OP(batch_norm_training_record) \
+  OP(batch_norm_training_backward_record) \
   OP(concat_record) \
   OP(conv_record) \
   OP(conv_backward_data_record) \
@@ -16,8 +20,16 @@
   OP(copy_record) \
   OP(cross_entropy_record) \
   OP(cross_entropy_backward_record) \
+  OP(group_norm_record) \
+  OP(group_norm_backward_record) \
+  OP(instance_norm_record) \
+  OP(instance_norm_backward_record) \
   OP(layer_norm_record) \
   OP(layer_norm_backward_record) \
+  OP(local_response_norm_record) \
+  OP(local_response_norm_backward_record) \
+  OP(log_softmax_record) \
+  OP(log_softmax_backward_record) \
   OP(matmul_record) \
   OP(max_pool_record) \
   OP(max_pool_backward_record) \
@@ -25,8 +37,12 @@
   OP(quantized_matmul_record) \
   OP(relu_record) \
   OP(relu_backward_record) \
+  OP(rms_norm_record) \
+  OP(rms_norm_backward_record) \
   OP(scale_record) \
   OP(sgd_record) \
+  OP(softmax_record) \
+  OP(softmax_backward_record) \
   OP(sum_record) \
 
 #define RANVIER_FAMILIES(FAMILY)
