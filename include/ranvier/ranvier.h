@@ -225,7 +225,7 @@ RANVIER_API rv_status rv_call(const rv_stream* stream, const rv_op* op, rv_tenso
 RANVIER_API rv_status rv_primitive_options_create(rv_primitive_options** options);
 RANVIER_API void rv_primitive_options_destroy(rv_primitive_options* options);
 /* Fixes the op's input of this name, which cannot be its first. The primitive copies the values when it is created,
- * and its runs leave the input out. */
+ * and its runs leave the input out. For a list, such as an LSTM's parameters, each call fixes the next tensor. */
 RANVIER_API rv_status rv_primitive_options_set_constant(rv_primitive_options* options, const char* input,
                                                         const rv_tensor* tensor);
 /* Adds an element-wise op to those applied in turn to the first output. One that takes a second tensor, such as "add",

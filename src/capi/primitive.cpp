@@ -12,6 +12,7 @@ namespace {
 
 PrimitiveOptions options_for(const OpSchema& schema, const rv_primitive_options& options) {
   PrimitiveOptions placed = options.value;
+  std::size_t listed = 0;
   for (const auto& [name, tensor] : options.constants) {
     const auto found = std::ranges::find(schema.inputs, name, &OperandSchema::name);
     if (found == schema.inputs.end()) {
@@ -19,7 +20,7 @@ PrimitiveOptions options_for(const OpSchema& schema, const rv_primitive_options&
       for (const OperandSchema& input : schema.inputs) names.append(names.empty() ? "" : ", ").append(input.name);
       fail(ErrorCode::invalid_argument, "{}: there is no input '{}'; it has {}", schema.name, name, names);
     }
-    const auto place = static_cast<std::size_t>(found - schema.inputs.begin());
+    const auto place = static_cast<std::size_t>(found - schema.inputs.begin()) + (found->list ? listed++ : 0);
     require(place > 0, "{}: {} is the first input, which cannot be constant", schema.name, name);
     placed.constants.resize(std::max(placed.constants.size(), place));
     placed.constants[place - 1] = tensor;

@@ -10,14 +10,18 @@ namespace {
 
 std::shared_ptr<Constants> take_snapshot(const Engine& engine, const Op& op, std::span<const Tensor> given) {
   if (std::ranges::none_of(given, &Tensor::defined)) return nullptr;
-  const std::vector<OperandSchema>& inputs = op.schema().inputs;
-  require(given.size() < inputs.size() - record_of(op).list_count(),
+  const OpRecord& record = record_of(op);
+  const std::vector<OperandSchema>& inputs = record.schema.inputs;
+  // Where several lists begin and end is not known until the call.
+  const bool ends_in_one_list = record.list_count() == 1 && inputs.size() > 1;
+  require(ends_in_one_list || given.size() < inputs.size() - record.list_count(),
           "{} constants were given, but it has fewer single inputs after the first", given.size());
   const StreamScope at_once(Stream::default_for(engine));
   std::vector<Tensor> copies(given.size() + 1);
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (!given[i].defined()) continue;
-    require(!inputs[i + 1].mutated, "{} is changed by the op, so it cannot be constant", inputs[i + 1].name);
+    const OperandSchema& input = inputs[std::min(i + 1, inputs.size() - 1)];
+    require(!input.mutated, "{} is changed by the op, so it cannot be constant", input.name);
     // What is broadcast is copied once, and stays broadcast.
     Tensor distinct = given[i];
     for (int axis = 0; axis < distinct.rank(); ++axis) {

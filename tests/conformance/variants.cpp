@@ -74,10 +74,13 @@ Case laid_out(Case problem, Strides kind, Random& random) {
 }
 
 Case with_constants(Case problem, double probability, Random& random) {
+  const std::size_t count = check::input_specs(problem).size();
   for (std::size_t i = 1; i < problem.inputs.size(); ++i) {
     Operand& input = problem.inputs[i];
-    const OperandSchema& schema = record_of(problem.op).input_at(i, check::input_specs(problem).size());
-    const bool possible = input.spec.defined() && !input.is_output && !schema.mutated && !schema.list;
+    const OpRecord& record = record_of(problem.op);
+    const OperandSchema& schema = record.input_at(i, count);
+    const bool has_place = !schema.list || (record.list_count() == 1 && record.schema.inputs.size() > 1);
+    const bool possible = input.spec.defined() && !input.is_output && !schema.mutated && has_place;
     input.constant = possible && random.chance(probability);
   }
   return problem;
