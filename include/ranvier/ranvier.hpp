@@ -14,6 +14,7 @@
 #include <ranvier/ops/norm.hpp>
 #include <ranvier/ops/optimizer.hpp>
 #include <ranvier/ops/pool.hpp>
+#include <ranvier/ops/recurrent.hpp>
 #include <ranvier/ops/reduce.hpp>
 #include <ranvier/ops/softmax.hpp>
 #include <ranvier/primitive.hpp>

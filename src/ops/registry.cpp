@@ -45,7 +45,8 @@
   OP(softmax_backward_record) \
   OP(sum_record) \
 
-#define RANVIER_FAMILIES(FAMILY)
+#define RANVIER_FAMILIES(FAMILY) \
+  FAMILY(append_recurrent_records) \
 
 // clang-format on
 
