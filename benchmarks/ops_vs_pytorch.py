@@ -98,7 +98,8 @@ def main() -> None:
             pairs = [(block(case.ours), block(case.theirs)) for _ in range(settings.pairs)]
             ours, theirs = map(statistics.median, zip(*pairs, strict=True))
             speedup = statistics.median(peer / own for own, peer in pairs)
-            results.append(dict(family=family, name=case.name, seconds=ours, peer_seconds=theirs, speedup=speedup))
+            figures = {"seconds": ours, "peer_seconds": theirs, "speedup": speedup}
+            results.append({"family": family, "name": case.name, **figures})
             print(f"{case.name:64}{ours * 1e6:12.1f}{theirs * 1e6:13.1f}{speedup:10.2f}", flush=True)
     if speedups := [result["speedup"] for result in results]:
         print(f"geometric mean {statistics.geometric_mean(speedups):.2f}, lowest {min(speedups):.2f}")

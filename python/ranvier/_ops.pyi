@@ -1,6 +1,6 @@
 # Made from the op records by scripts/python-stubs. Do not edit.
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from ranvier._core import Tensor
 from ranvier._types import DTypeLike, TensorLike

@@ -146,7 +146,7 @@ struct Map {
                              : Which == Step::output    ? form.outputs
                                                         : form.points();
 
-  static constexpr bool on_rim(int point) { return form.points() > 1 && (point == 0 || point == form.points() - 1); }
+  static constexpr bool on_rim(int point) { return form.points() > 1 && (point == 0 || point + 1 == form.points()); }
   HWY_INLINE static void apply(const Vector* from, Vector* to) {
     if constexpr (form.points() == 1) {
       to[0] = from[0];
@@ -244,8 +244,8 @@ using Five = Axis<eight_points, 4>;
 
 }  // namespace
 
-constexpr std::array winograd_table{kernels_of<Four, Four>,     kernels_of<Three, Three>,   kernels_of<Four, Two>,
-                                    kernels_of<Two, Two>,       kernels_of<Identity, Five>, kernels_of<Identity, Four>,
+constexpr std::array winograd_table{kernels_of<Four, Four>,    kernels_of<Three, Three>,   kernels_of<Four, Two>,
+                                    kernels_of<Two, Two>,      kernels_of<Identity, Five>, kernels_of<Identity, Four>,
                                     kernels_of<Four, Identity>};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

@@ -304,8 +304,9 @@ Planned plan_conv_weight_winograd(const Problem& problem, const Machine& machine
   const Index row = width.kernel * geometry.input_channels;
   const Index lanes_used =
       std::min(row * contraction.padded_columns(), round_up(row, contraction.lanes()) * geometry.output_channels);
+  const Index rows_of_taps = geometry.taps() / width.kernel;
   const double direct =
-      static_cast<double>(geometry.taps() / width.kernel * lanes_used) *
+      static_cast<double>(rows_of_taps * lanes_used) *
       (0.9 * static_cast<double>(geometry.product(&ConvAxis::output)) / static_cast<double>(2 * contraction.lanes()) +
        fetch_cycles);
   const auto cycles = [&](const WinogradTiles& tiles) {

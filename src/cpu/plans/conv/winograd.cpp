@@ -333,8 +333,9 @@ Planned plan_conv_winograd(const Problem& problem, const Machine& machine) {
                             : geometry.axes[width_axis].kernel * contraction.padded_columns();
   // The direct method has longer sums, which run a little faster, but a stride leaves a gradient only scattering.
   const double pace = operands.transposed && geometry.product(&ConvAxis::stride) > 1 ? 1.1 : 0.92;
+  const Index rows_of_taps = geometry.taps() / geometry.axes[width_axis].kernel;
   const double direct =
-      static_cast<double>(geometry.taps() / geometry.axes[width_axis].kernel * operands.inputs * columns) *
+      static_cast<double>(rows_of_taps * operands.inputs * columns) *
           weight_cycles(pace * contraction.cycles_per_element(geometry.product(&ConvAxis::output)), false) +
       static_cast<double>(geometry.taps()) * packing;
   const auto cycles = [&](const WinogradTiles& tiles) {
