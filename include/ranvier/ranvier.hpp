@@ -17,6 +17,7 @@
 #include <ranvier/ops/recurrent.hpp>
 #include <ranvier/ops/reduce.hpp>
 #include <ranvier/ops/softmax.hpp>
+#include <ranvier/ops/resample.hpp>
 #include <ranvier/primitive.hpp>
 #include <ranvier/stream.hpp>
 #include <ranvier/tensor.hpp>

@@ -1,179 +1,137 @@
-// max_pool, avg_pool and their gradients.
+// Max and average pooling, sliding and adaptive, and their gradients.
 #include "ops/pool.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
+#include <vector>
 
 #include "ops/definition.hpp"
+#include "ops/pool_samples.hpp"
 
 namespace ranvier::detail {
 namespace {
 
-Index count_windows(const PoolAxis& axis, bool ceil_mode) {
-  const Index room = axis.input + axis.padding + axis.padding_end - axis.span();
-  if (!ceil_mode) return floor_div(room, axis.stride) + 1;
-  const Index count = ceil_div(room, axis.stride) + 1;
-  return axis.start(count - 1) < axis.input ? count : count - 1;
-}
-
 template <class Pool>
-PoolAxes checked_pool_axes(const Pool& options, const Dims& input) {
-  const int spatial = input.size() - 2;
-  require(spatial >= 1 && spatial <= 3, "input {} must be [N,C,...] with 1, 2 or 3 spatial axes", input);
-  require(!options.kernel.empty(), "kernel must be given, as one size for all spatial axes or one for each");
-  const Dims kernel = per_axis("kernel", options.kernel, spatial, 1);
-  const Dims stride = options.stride.empty() ? kernel : per_axis("stride", options.stride, spatial, 1);
-  const Dims dilation = per_axis("dilation", options.dilation, spatial, 1);
-  const Dims padding = per_axis("padding", options.padding, spatial, 0);
-  const Dims padding_end =
-      options.padding_end.empty() ? padding : per_axis("padding_end", options.padding_end, spatial, 0);
-
-  PoolAxes axes;
-  Index taps = 1;
-  for (int i = 0; i < spatial; ++i) {
-    PoolAxis& axis = axes[3 - spatial + i];
-    axis = {input[2 + i], open_dim, kernel[i], stride[i], dilation[i], padding[i], padding_end[i]};
-    // Once these fit in 64 bits, so does every count of taps and every position.
-    taps = checked_multiply(taps, axis.kernel);
-    checked_multiply(4,
-                     checked_add(checked_multiply(axis.kernel, axis.dilation), checked_add(axis.input, axis.stride)));
-
-    const Index widest = std::max(axis.padding, axis.padding_end);
-    require(widest < axis.span(), "padding {} on axis {} must be less than the window, which spans {}", widest, 2 + i,
-            axis.span());
-    if (axis.input == open_dim) continue;
-    require(axis.input > 0, "input {} is empty along axis {}, so there is nothing to pool", input, 2 + i);
-    axis.output = count_windows(axis, options.ceil_mode);
-    require(axis.output > 0, "kernel {} spans {} on axis {}, but input {} has only {} there, padding included", kernel,
-            axis.span(), 2 + i, input, axis.input + axis.padding + axis.padding_end);
-  }
-  return axes;
-}
-
+constexpr bool is_adaptive_pool = requires { &Pool::output_size; };
 template <class Pool>
-Dims pooled_shape(const Pool& options, const Dims& input) {
-  const PoolAxes axes = pool_axes(options, input);
-  Dims shape = input;
-  for (int axis = 2; axis < input.size(); ++axis) shape[axis] = axes[3 - input.size() + axis].output;
-  return shape;
-}
+constexpr bool is_max_pool = requires { &Pool::return_indices; };
 
-template <class Pool>
-void infer_forward(const Pool& options, Specs inputs, SpecList& outputs) {
-  const TensorSpec& input = inputs[0];
+void infer_pool(const Pooling& pooling, const TensorSpec& input, SpecList& outputs) {
   require_floating("input", input);
-  outputs.push_back(spec_like(input, input.dtype, pooled_shape(options, input.shape)));
+  const Dims shape = pooling.output_shape(input.shape);
+  outputs.push_back(spec_like(input, input.dtype, shape));
+  if (!pooling.returns_indices) return;
+  outputs.push_back(spec_like(input, pooling.indices == PoolIndices::taps ? DType::u8 : DType::i64, shape));
 }
 
-template <class Backward>
-void infer_backward(const Backward& options, Specs inputs, SpecList& outputs) {
+void infer_pool_backward(const Pooling& pooling, Specs inputs, SpecList& outputs) {
   const TensorSpec& input = inputs[1];
+  const Dims shape = pooling.output_shape(input.shape);
   require_floating("input", input);
   require_same_dtype("grad_output", inputs[0], "input", input);
-  require_shape("grad_output", inputs[0], pooled_shape(options.forward, input.shape));
-  outputs.push_back(spec_like(input));
+  require_shape("grad_output", inputs[0], shape);
+  const bool indexed = pooling.takes_max && inputs[2].defined();
+  if (indexed) {
+    if (pooling.indices == PoolIndices::taps) {
+      require_dtype("indices", inputs[2], {DType::u8});
+    } else {
+      require_dtype("indices", inputs[2], {DType::i32, DType::i64});
+    }
+    require_shape("indices", inputs[2], shape);
+  }
+  // One element that stands in for the input has no layout to follow.
+  const bool stand_in = indexed && !input.strides.empty() && offset_range(input).size() == 1;
+  outputs.push_back(spec_like(stand_in ? inputs[0] : input, input.dtype, input.shape));
 }
 
 /// One window, for the references.
-struct Window {
-  /// The offsets of its taps inside the input, in order.
-  std::vector<Index> taps;
-  Index padded_taps = 1;
+struct PoolWindow {
+  struct Tap {
+    /// In the image's flattened spatial axes.
+    Index place;
+    Index number;
+  };
+  /// The offset of its channel of its image.
+  Index plane;
+  /// Those that are inside the input, in order.
+  std::vector<Tap> taps{{0, 0}};
+  double divisor = 1;
 
-  Window(const PoolAxes& axes, const Array& input, const Dims& index)
-      : taps{index[0] * input.strides[0] + index[1] * input.strides[1]} {
+  PoolWindow(const Pooling& pooling, const Dims& index, Index channels)
+      : plane((index[0] * channels + index[1]) * pooling.input_pixels()) {
     for (int i = 2; i < index.size(); ++i) {
-      const PoolAxis& axis = axes[3 - index.size() + i];
-      std::vector<Index> extended;
-      for (const Index offset : taps) {
-        for (Index at = axis.start(index[i]), tap = 0; tap < axis.kernel && at < axis.input;
-             at += axis.dilation, ++tap) {
-          if (at >= 0) extended.push_back(offset + at * input.strides[i]);
+      const PoolAxis& axis = pooling.axes[3 - index.size() + i];
+      const Index end = std::min(axis.end(index[i]), axis.input);
+      std::vector<Tap> extended;
+      for (const Tap& outer : taps) {
+        for (Index at = axis.start(index[i]), tap = 0; at < end; at += axis.dilation, ++tap) {
+          if (at >= 0) extended.push_back({outer.place * axis.input + at, outer.number * axis.kernel + tap});
         }
       }
       taps = std::move(extended);
-      padded_taps *= axis.padded_taps(index[i]);
+      divisor *= static_cast<double>(axis.padded_taps(index[i]));
     }
+    if (!pooling.counts_padding) divisor = static_cast<double>(taps.size());
   }
 
-  Index largest(const Array& input) const {
-    Index best = taps[0];
-    for (const Index tap : taps) {
-      if (input[tap] > input[best] || std::isnan(input[tap])) best = tap;
+  /// Its place is -1 if there are no taps.
+  Tap largest(const Array& input) const {
+    Tap best = taps.empty() ? Tap{-1, 0} : taps[0];
+    for (const Tap& tap : taps) {
+      const double value = input[plane + tap.place];
+      if (value > input[plane + best.place] || std::isnan(value)) best = tap;
     }
     return best;
   }
-  double divisor(const AvgPool& options) const {
-    return static_cast<double>(options.count_padding ? padded_taps : std::ssize(taps));
+  Index place_of_tap(Index number) const {
+    const auto found = std::ranges::find(taps, number, &Tap::number);
+    return found == taps.end() ? -1 : found->place;
   }
 };
 
-void max_reference(const MaxPool& options, Arrays inputs, Arrays outputs) {
-  const Array& input = inputs[0];
-  const PoolAxes axes = pool_axes(options, input.shape);
+void pool_reference(const Pooling& pooling, const Array& input, Arrays outputs) {
   for_each_index(outputs[0].shape, [&](const Dims& index) {
-    const Window window(axes, input, index);
-    outputs[0].at(index) =
-        window.taps.empty() ? -std::numeric_limits<double>::infinity() : input[window.largest(input)];
+    const PoolWindow window(pooling, index, input.shape[1]);
+    double& result = outputs[0].at(index);
+    if (!pooling.takes_max) {
+      for (const PoolWindow::Tap& tap : window.taps) result += input[window.plane + tap.place];
+      if (!window.taps.empty()) result /= window.divisor;
+      return;
+    }
+    const PoolWindow::Tap best = window.largest(input);
+    result = best.place < 0 ? -std::numeric_limits<double>::infinity() : input[window.plane + best.place];
+    if (!pooling.returns_indices) return;
+    outputs[1].at(index) = static_cast<double>(pooling.indices == PoolIndices::taps ? best.number : best.place);
   });
 }
 
-void max_backward_reference(const MaxPoolBackward& options, Arrays inputs, Arrays outputs) {
-  const Array& input = inputs[1];
-  const PoolAxes axes = pool_axes(options.forward, input.shape);
+/// With `absolute`, it gives the size of the terms instead.
+void pool_backward_reference(const Pooling& pooling, Arrays inputs, Array& grad_input, bool absolute) {
   for_each_index(inputs[0].shape, [&](const Dims& index) {
-    const Window window(axes, input, index);
-    if (!window.taps.empty()) outputs[0][window.largest(input)] += inputs[0].at(index);
+    const PoolWindow window(pooling, index, grad_input.shape[1]);
+    const double gradient = absolute ? std::abs(inputs[0].at(index)) : inputs[0].at(index);
+    if (!pooling.takes_max) {
+      for (const PoolWindow::Tap& tap : window.taps) grad_input[window.plane + tap.place] += gradient / window.divisor;
+      return;
+    }
+    Index place = window.largest(inputs[1]).place;
+    if (inputs[2].defined()) {
+      const auto given = static_cast<Index>(std::clamp(inputs[2].at(index), -0x1p62, 0x1p62));
+      pooling.check_index(index, given);
+      place = pooling.indices == PoolIndices::taps ? window.place_of_tap(given) : given;
+    }
+    if (place >= 0) grad_input[window.plane + place] += gradient;
   });
 }
 
-void max_backward_magnitude(const MaxPoolBackward& options, Arrays inputs, Arrays outputs) {
-  std::array<Array, 2> absolute{inputs[0], inputs[1]};
-  for (double& value : absolute[0].values) value = std::abs(value);
-  max_backward_reference(options, absolute, outputs);
-}
-
-void average_reference(const AvgPool& options, Arrays inputs, Arrays outputs) {
-  const Array& input = inputs[0];
-  const PoolAxes axes = pool_axes(options, input.shape);
-  for_each_index(outputs[0].shape, [&](const Dims& index) {
-    const Window window(axes, input, index);
-    double sum = 0;
-    for (const Index tap : window.taps) sum += input[tap];
-    if (!window.taps.empty()) outputs[0].at(index) = sum / window.divisor(options);
-  });
-}
-
-void average_backward_reference(const AvgPoolBackward& options, Arrays inputs, Arrays outputs) {
-  Array& grad_input = outputs[0];
-  const PoolAxes axes = pool_axes(options.forward, grad_input.shape);
-  for_each_index(inputs[0].shape, [&](const Dims& index) {
-    const Window window(axes, grad_input, index);
-    for (const Index tap : window.taps) grad_input[tap] += inputs[0].at(index) / window.divisor(options.forward);
-  });
+double count_pool_taps(const Pooling& pooling, const Dims& input) {
+  return static_cast<double>(element_count(pooling.output_shape(input))) * static_cast<double>(pooling.window_taps());
 }
 
 template <class Pool>
-double count_taps(const Pool& options, const Dims& input) {
-  double taps = static_cast<double>(input[0]) * static_cast<double>(input[1]);
-  for (const PoolAxis& axis : pool_axes(options, input)) {
-    taps *= static_cast<double>(axis.output) * static_cast<double>(axis.kernel);
-  }
-  return taps;
-}
-
-template <class Pool>
-double forward_flops(const Pool& options, Specs inputs, Specs /*outputs*/) {
-  return count_taps(options, inputs[0].shape);
-}
-
-template <class Backward>
-double backward_flops(const Backward& options, Specs inputs, Specs /*outputs*/) {
-  return count_taps(options.forward, inputs[1].shape);
-}
-
-template <class Pool>
-std::vector<Option> pool_options() {
+std::vector<Option> sliding_options() {
   std::vector<Option> options{
       {"kernel", &Pool::kernel, "The size of a window."},
       {"stride", &Pool::stride, "The step between windows; by default, the kernel."},
@@ -190,128 +148,116 @@ std::vector<Option> pool_options() {
 }
 
 template <class Pool>
-Sample forward_sample(const Pool& options, const Dims& input) {
-  return {options, {{input}}};
-}
-
-template <class Backward>
-Sample backward_sample(const decltype(Backward::forward)& options, const Dims& input) {
-  return {Backward{options}, {{pooled_shape(options, input)}, {input}}};
-}
-
-template <class Pool, Sample (*make)(const Pool&, const Dims&)>
-std::vector<Sample> pool_samples() {
-  std::vector<Sample> samples{
-      make({.kernel = 2}, {2, 20, 6, 8}),
-      make({.kernel = 2}, {1, 67, 5, 7}),  // A rim that no window reaches.
-      make({.kernel = 3, .stride = 2, .padding = 1}, {2, 17, 9, 10}),
-      make({.kernel = 3, .stride = 1, .padding = 1}, {1, 5, 90, 37}),  // Tiles that share windows.
-      make({.kernel = 7, .stride = 3, .padding = 3, .ceil_mode = true}, {1, 2, 9}),
-      make({.kernel = 2, .stride = 2, .padding = 1, .ceil_mode = true}, {1, 3, 5, 5}),  // Its last window is dropped.
-      make({.kernel = 4, .stride = 3, .ceil_mode = true}, {2, 3, 2, 3}),                // Larger than the input.
-      make({.kernel = 1, .stride = 3}, {2, 4, 8, 7}),
-      make({.kernel = {2, 3}, .stride = {1, 2}, .padding = {0, 2}, .dilation = {3, 2}, .padding_end = {1, 0}},
-           {1, 9, 8, 11}),
-      make({.kernel = {2, 3, 2}, .stride = {2, 1, 3}, .padding = 1}, {2, 6, 5, 4, 7}),
-      make({.kernel = 7}, {3, 70, 7, 7}),  // Global.
-      make({.kernel = {11, 13}}, {2, 3, 11, 13}),
-      make({.kernel = 3, .stride = 2}, {19, 1, 7, 7}),
-      make({.kernel = 2}, {0, 3, 4, 4})};
-  if constexpr (requires { &Pool::count_padding; }) {
-    samples.push_back(
-        make({.kernel = 3, .stride = 2, .padding = 1, .ceil_mode = true, .count_padding = false}, {2, 18, 6, 7}));
+std::vector<Option> pool_options() {
+  std::vector<Option> options;
+  if constexpr (is_adaptive_pool<Pool>) {
+    options.emplace_back("output_size", &Pool::output_size,
+                         "The number of windows. Of m over n inputs, window i is from ⌊i·n/m⌋ up to ⌈(i + 1)·n/m⌉.");
+  } else {
+    options = sliding_options<Pool>();
   }
-  return samples;
+  if constexpr (is_max_pool<Pool>) {
+    options.emplace_back("return_indices", &Pool::return_indices, "Whether the forward op also gives the indices.");
+  }
+  if constexpr (requires { &Pool::compact_indices; }) {
+    options.emplace_back("compact_indices", &Pool::compact_indices,
+                         "Whether indices are u8 and count through a window's own taps, which trains fastest.");
+  }
+  return options;
 }
 
-template <class Pool, Sample (*make)(const Pool&, const Dims&)>
-Sample random_pool_sample(Random& random) {
-  const int spatial = random.pick({1, 2, 2, 2, 3});
-  Pool options{.padding = {}, .dilation = {}, .ceil_mode = random.chance(0.3)};
-  if constexpr (requires { &Pool::count_padding; }) options.count_padding = random.chance();
-  Dims input{random.integer(1, 3), random.chance() ? random.integer(1, 8) : random.integer(9, 80)};
-  for (int i = 0; i < spatial; ++i) {
-    const Index kernel = random.pick({1, 2, 2, 3, 3, 4, 5});
-    const Index dilation = random.pick({1, 1, 1, 2});
-    options.kernel.push_back(kernel);
-    options.dilation.push_back(dilation);
-    options.stride.push_back(random.chance(0.4) ? kernel : random.integer(1, 3));
-    options.padding.push_back(random.chance() ? 0 : random.integer(0, kernel - 1));
-    options.padding_end.push_back(random.chance() ? options.padding.back() : random.integer(0, kernel - 1));
-    input.push_back((kernel - 1) * dilation + random.integer(1, 36 / (spatial * spatial)));
+template <class Pool, class Backward>
+OpRecord pool_record(std::string_view doc) {
+  Definition<Pool> definition{
+      .doc = doc,
+      .inputs = {{"input", "[N,C,...], with 1, 2 or 3 spatial axes."}},
+      .outputs = {{"output", "[N,C,...], in the input's layout."}},
+      .options = pool_options<Pool>(),
+      .traits = {.multilinear = !is_max_pool<Pool>},
+      .infer = [](const Pool& options, Specs inputs,
+                  SpecList& outputs) { infer_pool(pooling_of(options, inputs[0].shape), inputs[0], outputs); },
+      .reference = [](const Pool& options, Arrays inputs,
+                      Arrays outputs) { pool_reference(pooling_of(options, inputs[0].shape), inputs[0], outputs); },
+      .gradient = [](const Pool& options, const GradientContext& context) -> std::vector<Tensor> {
+        std::vector<Tensor> inputs{context.grad_outputs[0], context.inputs[0]};
+        if (context.outputs.size() > 1) inputs.push_back(context.outputs[1]);
+        return call(Backward{options}, inputs);
+      },
+      .flops = [](const Pool& options, Specs inputs,
+                  Specs /*outputs*/) { return count_pool_taps(pooling_of(options, inputs[0].shape), inputs[0].shape); },
+      .samples = [] { return pool_samples(Op(Pool{})); },
+      .random_sample = [](Random& random) { return random_pool_sample(Op(Pool{}), random); }};
+  if (is_max_pool<Pool>) {
+    definition.outputs.push_back({.name = "indices",
+                                  .doc = "Where each window's first largest value, or its last NaN, is: an i64 index "
+                                         "into the flattened spatial axes, or -1 if the window misses the input.",
+                                  .optional = true});
   }
-  return make(options, input);
+  return make_record(definition);
+}
+
+template <class Backward, class Pool = decltype(Backward::forward)>
+OpRecord pool_backward_record(std::string_view doc) {
+  Definition<Backward> definition{
+      .doc = doc,
+      .inputs = {{"grad_output", "The gradient of the forward op's output."}},
+      .outputs = {{"grad_input", "In the input's shape and layout."}},
+      .options = pool_options<Pool>(),
+      .traits = {.multilinear = !is_max_pool<Pool>},
+      .infer =
+          [](const Backward& options, Specs inputs, SpecList& outputs) {
+            infer_pool_backward(pooling_of(options.forward, inputs[1].shape), inputs, outputs);
+          },
+      .reference =
+          [](const Backward& options, Arrays inputs, Arrays outputs) {
+            pool_backward_reference(pooling_of(options.forward, outputs[0].shape), inputs, outputs[0], false);
+          },
+      .flops =
+          [](const Backward& options, Specs inputs, Specs /*outputs*/) {
+            return count_pool_taps(pooling_of(options.forward, inputs[1].shape), inputs[1].shape);
+          },
+      .samples = [] { return pool_samples(Op(Backward{})); },
+      .random_sample = [](Random& random) { return random_pool_sample(Op(Backward{}), random); }};
+  if constexpr (is_max_pool<Pool>) {
+    definition.inputs.push_back({"input", "The forward op's input. With indices, only its shape and layout count."});
+    definition.inputs.push_back({.name = "indices",
+                                 .doc = "The forward op's, or any i32 or i64 places in the flattened spatial axes. A "
+                                        "place of -1, or a compact index into the padding, takes nothing.",
+                                 .optional = true});
+    definition.magnitude = [](const Backward& options, Arrays inputs, Arrays outputs) {
+      pool_backward_reference(pooling_of(options.forward, outputs[0].shape), inputs, outputs[0], true);
+    };
+  } else {
+    definition.inputs.push_back(
+        {.name = "input", .doc = "The forward op's input, for its shape and layout.", .shape_only = true});
+    definition.gradient = [](const Backward& options, const GradientContext& context) -> std::vector<Tensor> {
+      return {call(options.forward, {context.grad_outputs[0]})[0], Tensor()};
+    };
+  }
+  return make_record(definition);
 }
 
 }  // namespace
 
-PoolAxes pool_axes(const MaxPool& options, const Dims& input) { return checked_pool_axes(options, input); }
-PoolAxes pool_axes(const AvgPool& options, const Dims& input) { return checked_pool_axes(options, input); }
-
-OpRecord max_pool_record() {
-  return make_record(Definition<MaxPool>{
-      .doc = "The largest value in each window. NaN counts as largest, and padding never does: a dilated window that "
-             "misses the input gives minus infinity.",
-      .inputs = {{"input", "[N,C,...], with 1, 2 or 3 spatial axes."}},
-      .outputs = {{"output", "[N,C,...], in the input's layout."}},
-      .options = pool_options<MaxPool>(),
-      .infer = infer_forward<MaxPool>,
-      .reference = max_reference,
-      .gradient = [](const MaxPool& options, const GradientContext& context) -> std::vector<Tensor> {
-        return {max_pool_backward(context.grad_outputs[0], context.inputs[0], options)};
-      },
-      .flops = forward_flops<MaxPool>,
-      .samples = pool_samples<MaxPool, forward_sample<MaxPool>>,
-      .random_sample = random_pool_sample<MaxPool, forward_sample<MaxPool>>});
-}
-
-OpRecord max_pool_backward_record() {
-  return make_record(Definition<MaxPoolBackward>{
-      .doc = "The gradient of max_pool: each window's is added to the first of its largest inputs, or to its last NaN.",
-      .inputs = {{"grad_output", "The gradient of max_pool's output."}, {"input", "The input of max_pool."}},
-      .outputs = {{"grad_input", "In the input's shape and layout."}},
-      .options = pool_options<MaxPool>(),
-      .infer = infer_backward<MaxPoolBackward>,
-      .reference = max_backward_reference,
-      .magnitude = max_backward_magnitude,
-      .flops = backward_flops<MaxPoolBackward>,
-      .samples = pool_samples<MaxPool, backward_sample<MaxPoolBackward>>,
-      .random_sample = random_pool_sample<MaxPool, backward_sample<MaxPoolBackward>>});
-}
-
-OpRecord avg_pool_record() {
-  return make_record(Definition<AvgPool>{
-      .doc = "The mean of each window, where padding is 0. A dilated window that misses the input gives 0.",
-      .inputs = {{"input", "[N,C,...], with 1, 2 or 3 spatial axes."}},
-      .outputs = {{"output", "[N,C,...], in the input's layout."}},
-      .options = pool_options<AvgPool>(),
-      .traits = {.multilinear = true},
-      .infer = infer_forward<AvgPool>,
-      .reference = average_reference,
-      .gradient = [](const AvgPool& options, const GradientContext& context) -> std::vector<Tensor> {
-        return {avg_pool_backward(context.grad_outputs[0], context.inputs[0], options)};
-      },
-      .flops = forward_flops<AvgPool>,
-      .samples = pool_samples<AvgPool, forward_sample<AvgPool>>,
-      .random_sample = random_pool_sample<AvgPool, forward_sample<AvgPool>>});
-}
-
-OpRecord avg_pool_backward_record() {
-  return make_record(Definition<AvgPoolBackward>{
-      .doc = "The gradient of avg_pool: each window's is spread evenly over it.",
-      .inputs = {{"grad_output", "The gradient of avg_pool's output."},
-                 {.name = "input", .doc = "The input of avg_pool, for its shape and layout.", .shape_only = true}},
-      .outputs = {{"grad_input", "In the input's shape and layout."}},
-      .options = pool_options<AvgPool>(),
-      .traits = {.multilinear = true},
-      .infer = infer_backward<AvgPoolBackward>,
-      .reference = average_backward_reference,
-      .gradient = [](const AvgPoolBackward& options, const GradientContext& context) -> std::vector<Tensor> {
-        return {avg_pool(context.grad_outputs[0], options.forward), Tensor()};
-      },
-      .flops = backward_flops<AvgPoolBackward>,
-      .samples = pool_samples<AvgPool, backward_sample<AvgPoolBackward>>,
-      .random_sample = random_pool_sample<AvgPool, backward_sample<AvgPoolBackward>>});
+void append_pool_records(std::vector<OpRecord>& records) {
+  records.push_back(pool_record<MaxPool, MaxPoolBackward>(
+      "The largest value in each window. NaN counts as largest, and padding never does: a dilated window that misses "
+      "the input gives minus infinity."));
+  records.push_back(pool_backward_record<MaxPoolBackward>(
+      "The gradient of max_pool: each window's is added where its index says, or without indices to the first of its "
+      "largest inputs, or to its last NaN."));
+  records.push_back(pool_record<AvgPool, AvgPoolBackward>(
+      "The mean of each window, where padding is 0. A dilated window that misses the input gives 0."));
+  records.push_back(
+      pool_backward_record<AvgPoolBackward>("The gradient of avg_pool: each window's is spread evenly over it."));
+  records.push_back(pool_record<AdaptiveMaxPool, AdaptiveMaxPoolBackward>(
+      "The largest value in each of a given number of windows, by default one. NaN counts as largest."));
+  records.push_back(
+      pool_backward_record<AdaptiveMaxPoolBackward>("The gradient of adaptive_max_pool, as in max_pool_backward."));
+  records.push_back(
+      pool_record<AdaptiveAvgPool, AdaptiveAvgPoolBackward>("The mean of each of a given number of windows, by default one."));
+  records.push_back(pool_backward_record<AdaptiveAvgPoolBackward>(
+      "The gradient of adaptive_avg_pool: each window's is spread evenly over it."));
 }
 
 }  // namespace ranvier::detail

@@ -6,8 +6,6 @@
 // clang-format off
 #define RANVIER_OPS(OP) \
   OP(add_record) \
-  OP(avg_pool_record) \
-  OP(avg_pool_backward_record) \
   OP(batch_norm_inference_record) \
   OP(batch_norm_inference_backward_record) \
   OP(batch_norm_training_record) \
@@ -20,6 +18,7 @@
   OP(copy_record) \
   OP(cross_entropy_record) \
   OP(cross_entropy_backward_record) \
+  OP(cumulative_sum_record) \
   OP(group_norm_record) \
   OP(group_norm_backward_record) \
   OP(instance_norm_record) \
@@ -31,22 +30,24 @@
   OP(log_softmax_record) \
   OP(log_softmax_backward_record) \
   OP(matmul_record) \
-  OP(max_pool_record) \
-  OP(max_pool_backward_record) \
   OP(multiply_record) \
   OP(quantized_matmul_record) \
   OP(relu_record) \
   OP(relu_backward_record) \
+  OP(resample_record) \
+  OP(resample_backward_record) \
   OP(rms_norm_record) \
   OP(rms_norm_backward_record) \
   OP(scale_record) \
   OP(sgd_record) \
   OP(softmax_record) \
   OP(softmax_backward_record) \
-  OP(sum_record) \
+  OP(top_k_record) \
 
 #define RANVIER_FAMILIES(FAMILY) \
+  FAMILY(append_pool_records) \
   FAMILY(append_recurrent_records) \
+  FAMILY(append_reduction_records) \
 
 // clang-format on
 

@@ -178,7 +178,8 @@ Planned plan_planes(const AvgPool& options, const TensorSpec& image, const Tenso
                     const Machine& machine) {
   if (!all_f32(problem)) return only_f32;
   Index pixels = 1;
-  for (const PoolAxis& axis : pool_axes(options, image.shape)) {
+  const PoolAxes whole_axes = detail::pooling_of(options, image.shape).axes;
+  for (const PoolAxis& axis : whole_axes) {
     const bool whole = axis.kernel == axis.input && axis.span() == axis.input;
     if (!whole || axis.padding != 0 || axis.padding_end != 0) return "the window is not the whole image";
     pixels *= axis.input;
@@ -193,12 +194,12 @@ Planned plan_planes(const AvgPool& options, const TensorSpec& image, const Tenso
 }  // namespace
 
 Planned plan_max_pool(const Problem& problem, const Machine& machine) {
-  return plan_forward(pool_axes(problem.options<MaxPool>(), problem.inputs[0].shape), Pooling::max, problem, machine);
+  return plan_forward(detail::pooling_of(problem.options<MaxPool>(), problem.inputs[0].shape).axes, Pooling::max, problem, machine);
 }
 
 Planned plan_avg_pool(const Problem& problem, const Machine& machine) {
   const auto& options = problem.options<AvgPool>();
-  return plan_forward(pool_axes(options, problem.inputs[0].shape), pooling_of(options), problem, machine);
+  return plan_forward(detail::pooling_of(options, problem.inputs[0].shape).axes, pooling_of(options), problem, machine);
 }
 
 Planned plan_max_pool_backward(const Problem& problem, const Machine& machine) {
@@ -206,7 +207,7 @@ Planned plan_max_pool_backward(const Problem& problem, const Machine& machine) {
   const TensorSpec& grad_output = problem.inputs[0];
   const TensorSpec& input = problem.inputs[1];
   const TensorSpec& grad_input = problem.outputs[0];
-  const PoolAxes axes = pool_axes(problem.options<MaxPoolBackward>().forward, input.shape);
+  const PoolAxes axes = detail::pooling_of(problem.options<MaxPoolBackward>().forward, input.shape).axes;
   if (axes[0].kernel * axes[1].kernel * axes[2].kernel > std::numeric_limits<std::int32_t>::max()) {
     return "it numbers a window's taps in 32 bits";
   }
@@ -219,7 +220,7 @@ Planned plan_avg_pool_backward(const Problem& problem, const Machine& machine) {
   const AvgPool& options = problem.options<AvgPoolBackward>().forward;
   const TensorSpec& grad_output = problem.inputs[0];
   const TensorSpec& grad_input = problem.outputs[0];
-  const PoolTiling tiling(pool_axes(options, grad_input.shape), {&grad_output, &grad_input}, true, machine);
+  const PoolTiling tiling(detail::pooling_of(options, grad_input.shape).axes, {&grad_output, &grad_input}, true, machine);
   return std::make_unique<PoolPlan>(tiling, pooling_of(options), grad_output, nullptr, &grad_input, machine);
 }
 
