@@ -6,9 +6,11 @@
 #include <ranvier/engine.hpp>
 #include <ranvier/error.hpp>
 #include <ranvier/op.hpp>
+#include <ranvier/ops/activation.hpp>
 #include <ranvier/ops/conv.hpp>
 #include <ranvier/ops/elementwise.hpp>
 #include <ranvier/ops/loss.hpp>
+#include <ranvier/ops/math.hpp>
 #include <ranvier/ops/matmul.hpp>
 #include <ranvier/ops/movement.hpp>
 #include <ranvier/ops/norm.hpp>

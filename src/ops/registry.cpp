@@ -10,6 +10,9 @@
   OP(batch_norm_inference_backward_record) \
   OP(batch_norm_training_record) \
   OP(batch_norm_training_backward_record) \
+  OP(avg_pool_record) \
+  OP(avg_pool_backward_record) \
+  OP(cast_record) \
   OP(concat_record) \
   OP(conv_record) \
   OP(conv_backward_data_record) \
@@ -48,6 +51,21 @@
   FAMILY(append_pool_records) \
   FAMILY(append_recurrent_records) \
   FAMILY(append_reduction_records) \
+  OP(max_pool_record) \
+  OP(max_pool_backward_record) \
+  OP(prelu_record) \
+  OP(prelu_backward_record) \
+  OP(quantized_matmul_record) \
+  OP(scale_record) \
+  OP(sgd_record) \
+  OP(sum_record) \
+  OP(weighted_sum_record) \
+  OP(where_record) \
+
+#define RANVIER_FAMILIES(FAMILY) \
+  FAMILY(activation_records) \
+  FAMILY(elementwise_records) \
+  FAMILY(math_records) \
 
 // clang-format on
 

@@ -1,6 +1,7 @@
 #include "conformance/variants.hpp"
 
 #include <algorithm>
+#include <ranvier/ops/activation.hpp>
 #include <ranvier/ops/elementwise.hpp>
 #include <utility>
 

@@ -2,6 +2,7 @@
 // has a constructor that takes them.
 #include "cpu/kernels/elementwise.hpp"
 
+#include <ranvier/ops/activation.hpp>
 #include <ranvier/ops/elementwise.hpp>
 #include <type_traits>
 

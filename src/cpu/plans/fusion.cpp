@@ -1,5 +1,6 @@
 #include "cpu/plans/fusion.hpp"
 
+#include <ranvier/ops/activation.hpp>
 #include <ranvier/ops/elementwise.hpp>
 
 #include "base/overlap.hpp"
