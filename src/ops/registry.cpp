@@ -5,13 +5,10 @@
 
 // clang-format off
 #define RANVIER_OPS(OP) \
-  OP(add_record) \
   OP(batch_norm_inference_record) \
   OP(batch_norm_inference_backward_record) \
   OP(batch_norm_training_record) \
   OP(batch_norm_training_backward_record) \
-  OP(avg_pool_record) \
-  OP(avg_pool_backward_record) \
   OP(cast_record) \
   OP(concat_record) \
   OP(conv_record) \
@@ -33,10 +30,9 @@
   OP(log_softmax_record) \
   OP(log_softmax_backward_record) \
   OP(matmul_record) \
-  OP(multiply_record) \
+  OP(prelu_record) \
+  OP(prelu_backward_record) \
   OP(quantized_matmul_record) \
-  OP(relu_record) \
-  OP(relu_backward_record) \
   OP(resample_record) \
   OP(resample_backward_record) \
   OP(rms_norm_record) \
@@ -46,24 +42,14 @@
   OP(softmax_record) \
   OP(softmax_backward_record) \
   OP(top_k_record) \
-
-#define RANVIER_FAMILIES(FAMILY) \
-  FAMILY(append_pool_records) \
-  FAMILY(append_recurrent_records) \
-  FAMILY(append_reduction_records) \
-  OP(max_pool_record) \
-  OP(max_pool_backward_record) \
-  OP(prelu_record) \
-  OP(prelu_backward_record) \
-  OP(quantized_matmul_record) \
-  OP(scale_record) \
-  OP(sgd_record) \
-  OP(sum_record) \
   OP(weighted_sum_record) \
   OP(where_record) \
 
 #define RANVIER_FAMILIES(FAMILY) \
   FAMILY(activation_records) \
+  FAMILY(append_pool_records) \
+  FAMILY(append_recurrent_records) \
+  FAMILY(append_reduction_records) \
   FAMILY(elementwise_records) \
   FAMILY(math_records) \
 
