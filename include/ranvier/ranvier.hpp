@@ -9,6 +9,7 @@
 #include <ranvier/ops/activation.hpp>
 #include <ranvier/ops/conv.hpp>
 #include <ranvier/ops/elementwise.hpp>
+#include <ranvier/ops/indexing.hpp>
 #include <ranvier/ops/loss.hpp>
 #include <ranvier/ops/math.hpp>
 #include <ranvier/ops/matmul.hpp>

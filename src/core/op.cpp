@@ -61,11 +61,7 @@ OptionValue converted(std::string_view op, const OptionSchema& option, const Opt
       break;
     case OptionType::integers:
       if (integer) return std::vector{*integer};
-      if (const auto* list = std::get_if<std::vector<std::int64_t>>(&value)) {
-        detail::require(list->size() <= max_rank, "{}: {} has {} values, but can have at most {}", op, option.name,
-                        list->size(), max_rank);
-        return value;
-      }
+      if (std::holds_alternative<std::vector<std::int64_t>>(value)) return value;
       expected = "an integer or a list of them";
       break;
     case OptionType::reals:
@@ -122,8 +118,12 @@ Op& Op::set(std::string_view option, const OptionValue& value) {
   // Copies of this op, and queued work, share the old options.
   std::shared_ptr<void> changed = record_->clone_options(options_.get());
   const detail::OptionAccess& access = record_->option_access[number];
-  access.set(static_cast<std::byte*>(changed.get()) + access.offset,
-             converted(name(), schema().options[number], value));
+  const OptionValue checked = converted(name(), schema().options[number], value);
+  try {
+    access.set(static_cast<std::byte*>(changed.get()) + access.offset, checked);
+  } catch (const Error& error) {  // Only the member knows how long a list it holds.
+    fail(error.code(), "{}: {} is {}, but {}", name(), option, text_of(checked), error.what());
+  }
   options_ = std::move(changed);
   return *this;
 }

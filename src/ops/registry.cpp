@@ -10,6 +10,10 @@
   OP(batch_norm_training_record) \
   OP(batch_norm_training_backward_record) \
   OP(cast_record) \
+  OP(add_record) \
+  OP(avg_pool_record) \
+  OP(avg_pool_backward_record) \
+  OP(channel_shuffle_record) \
   OP(concat_record) \
   OP(conv_record) \
   OP(conv_backward_data_record) \
@@ -23,6 +27,17 @@
   OP(group_norm_backward_record) \
   OP(instance_norm_record) \
   OP(instance_norm_backward_record) \
+  OP(depth_to_space_record) \
+  OP(embedding_record) \
+  OP(embedding_backward_record) \
+  OP(embedding_backward_sparse_record) \
+  OP(embedding_bag_record) \
+  OP(embedding_bag_backward_record) \
+  OP(embedding_bag_backward_sparse_record) \
+  OP(full_like_record) \
+  OP(gather_record) \
+  OP(index_add_record) \
+  OP(index_select_record) \
   OP(layer_norm_record) \
   OP(layer_norm_backward_record) \
   OP(local_response_norm_record) \
@@ -32,18 +47,30 @@
   OP(matmul_record) \
   OP(prelu_record) \
   OP(prelu_backward_record) \
+  OP(max_pool_record) \
+  OP(max_pool_backward_record) \
+  OP(multiply_record) \
+  OP(pad_record) \
+  OP(pad_backward_record) \
   OP(quantized_matmul_record) \
   OP(resample_record) \
   OP(resample_backward_record) \
   OP(rms_norm_record) \
   OP(rms_norm_backward_record) \
   OP(scale_record) \
+  OP(scatter_add_record) \
   OP(sgd_record) \
   OP(softmax_record) \
   OP(softmax_backward_record) \
   OP(top_k_record) \
   OP(weighted_sum_record) \
   OP(where_record) \
+  OP(slice_record) \
+  OP(slice_assign_record) \
+  OP(slice_scatter_record) \
+  OP(space_to_depth_record) \
+  OP(split_record) \
+  OP(sum_record) \
 
 #define RANVIER_FAMILIES(FAMILY) \
   FAMILY(activation_records) \

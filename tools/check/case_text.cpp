@@ -102,8 +102,9 @@ OptionValue parse_option(const OptionSchema& option, std::string_view text) {
     }
     case OptionType::integers: break;
   }
-  const Dims dims = parse_dims(text);
-  return std::vector<Index>(dims.begin(), dims.end());
+  std::vector<Index> integers;
+  for (const std::string_view piece : split(text, 'x')) integers.push_back(parse_number<Index>(piece));
+  return integers;
 }
 
 Op parse_op(std::string_view text) {
