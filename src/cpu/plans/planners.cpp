@@ -36,8 +36,12 @@
   ROW("copy", "copy", plan_copy) \
   ROW("cross_entropy", "softmax", plan_cross_entropy) \
   ROW("cross_entropy_backward", "softmax", plan_cross_entropy_backward) \
+  ROW("gru", "slices of units", plan_recurrent) \
+  ROW("gru_backward", "slices of units", plan_recurrent_backward) \
   ROW("layer_norm", "layer_norm", plan_layer_norm) \
   ROW("layer_norm_backward", "layer_norm", plan_layer_norm_backward) \
+  ROW("lstm", "slices of units", plan_recurrent) \
+  ROW("lstm_backward", "slices of units", plan_recurrent_backward) \
   ROW("matmul", "thin", plan_matmul_thin) \
   ROW("matmul", "outer products", plan_matmul_outer) \
   ROW("matmul", "slices", plan_matmul_slices) \
@@ -47,6 +51,8 @@
   ROW("multiply", "elementwise", plan_elementwise) \
   ROW("relu", "elementwise", plan_elementwise) \
   ROW("relu_backward", "elementwise", plan_elementwise) \
+  ROW("rnn", "slices of units", plan_recurrent) \
+  ROW("rnn_backward", "slices of units", plan_recurrent_backward) \
   ROW("scale", "elementwise", plan_elementwise) \
   ROW("sgd", "sgd", plan_sgd) \
   ROW("sum", "sum", plan_sum)

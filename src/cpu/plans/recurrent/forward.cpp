@@ -1,0 +1,286 @@
+// rnn, lstm and gru.
+//
+// A pass takes its steps in chunks. The input's share of the gates is one product over the whole chunk, and is laid out
+// as the tasks of the steps will read it. Each of those multiplies the state by one slice of the weights, and finishes
+// that slice's gates while they are in L1.
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "cpu/plans/recurrent/sweep.hpp"
+
+namespace ranvier::detail::cpu {
+namespace {
+
+/// Enough rows to repay reading the input's weights, and few enough that their results stay in L3.
+constexpr Index chunk_rows = 384;
+
+/// A product and what follows it. A step has two where one needs all the results of the other, which then pass through
+/// the *inner* state: an LSTM's m before its projection, or a GRU's r·h.
+struct ForwardStage {
+  SlicedWeights weights;
+  /// Null if the product is the result.
+  CellKernels::Kernel kernel;
+  /// Where the kernel's fields go in a row of `saved`.
+  Range saved_fields;
+};
+
+struct ForwardPass {
+  SlicedWeights input_weights;
+  /// The most rows in one task of that product.
+  Index input_rows;
+  std::vector<ForwardStage> stages{};
+};
+
+/// What the tasks of one pass share.
+struct ForwardRun {
+  const RecurrentCall& call;
+  Index pass;
+  Sequence input;
+  Sequence output;
+  Sequence saved{};
+  const float* input_weights = nullptr;
+  std::array<const float*, 2> stage_weights{};
+};
+
+class RecurrentForward final : public Plan {
+ public:
+  RecurrentForward(const Problem& problem, const Machine& machine)
+      : layout_(problem, machine, scratch_),
+        shape_(layout_.shape),
+        hidden_{layout_.add_state(scratch_), layout_.add_state(scratch_)},
+        carried_(layout_.add_state(scratch_)),
+        inner_(layout_.add_state(scratch_)),
+        stages_input_(problem.inputs[0].strides[2] != 1 && shape_.input_size > 1),
+        projected_pitch_(shape_.gates() * layout_.slice_units),
+        projected_slice_(shape_.batch * projected_pitch_),
+        projected_step_(checked_multiply(ceil_div(shape_.hidden_size, layout_.slice_units), projected_slice_)) {
+    const Index chunks = ceil_div(shape_.steps, ceil_div(chunk_rows, std::max<Index>(shape_.batch, 1)));
+    chunk_steps_ = std::max<Index>(ceil_div(shape_.steps, std::max<Index>(chunks, 1)), 1);
+    projected_ = scratch_.add(checked_multiply(chunk_steps_, projected_step_));
+    if (stages_input_) staged_input_ = layout_.add_sequence(scratch_, shape_.input_size);
+    for (Index layer = 0; layer < std::min<Index>(shape_.layers - 1, 2); ++layer) {
+      between_layers_[static_cast<std::size_t>(layer)] = layout_.add_sequence(scratch_, shape_.output_size());
+    }
+    for (Index pass = 0; pass < shape_.passes(); ++pass) {
+      ScratchLayout own = scratch_;  // Each pass packs its weights where the one before did.
+      passes_.push_back(plan_pass(problem, own, pass));
+      scratch_bytes_ = std::max(scratch_bytes_, own.bytes());
+    }
+  }
+
+  void run(const Arguments& arguments) const override {
+    const RecurrentCall call(layout_, arguments);
+    Sequence input = call.input(0);
+    if (stages_input_) {
+      call.copy(input, call.dense(staged_input_), shape_.input_size);
+      input = call.dense(staged_input_);
+    }
+    for (Index layer = 0; layer < shape_.layers; ++layer) {
+      const bool last = layer + 1 == shape_.layers;
+      const Sequence output = last ? call.output(0) : call.dense(between_layers_[static_cast<std::size_t>(layer % 2)]);
+      for (Index side = 0; side < shape_.directions(); ++side) {
+        run_pass({call, layer * shape_.directions() + side, input, output.from_unit(side * shape_.state_size)});
+      }
+      input = output;
+    }
+    call.clear_tails(call.output(0), shape_.output_size());
+  }
+  void prepare() const override {
+    for (const ForwardPass& pass : passes_) {
+      pass.input_weights.prepare();
+      for (const ForwardStage& stage : pass.stages) stage.weights.prepare();
+    }
+  }
+  std::string kernel() const override { return "slices of units"; }
+  Index scratch_bytes() const override { return scratch_bytes_; }
+
+ private:
+  ForwardPass plan_pass(const Problem& problem, ScratchLayout& scratch, Index pass) const {
+    const auto matrix = [&](RecurrentParameter which, Range gates, Index units) {
+      return WeightMatrix::forward(problem, shape_.parameter(pass, which), gates, units);
+    };
+    // As in a matmul, a block of the input takes a third of L2.
+    const Index row_bytes = std::max<Index>(shape_.input_size_of(pass), 1) * Index{sizeof(float)};
+    const Index block = std::clamp(layout_.machine.l2_bytes / 3 / row_bytes, most_block_rows, chunk_rows);
+    const Index rows = shape_.steps * shape_.batch;
+    ForwardPass planned{{problem,
+                         layout_.machine,
+                         scratch,
+                         matrix(RecurrentParameter::weight_input, {0, shape_.gates()}, shape_.hidden_size),
+                         layout_.slice_units,
+                         {rows, ceil_div(rows, block)}},
+                        block};
+
+    const CellKernels& kernels = layout_.kernels;
+    const auto add = [&](const WeightMatrix& weights, CellKernels::Kernel cell, Range saved_fields) {
+      planned.stages.push_back({layout_.step_weights(problem, scratch, weights), cell, saved_fields});
+    };
+    const auto gates = [&](Index begin, Index end) {
+      return matrix(RecurrentParameter::weight_hidden, {begin, end}, shape_.hidden_size);
+    };
+    switch (shape_.cell) {
+      case RecurrentCell::tanh: add(gates(0, 1), kernels.tanh, {}); break;
+      case RecurrentCell::relu: add(gates(0, 1), kernels.relu, {}); break;
+      case RecurrentCell::sigmoid: add(gates(0, 1), kernels.sigmoid, {}); break;
+      case RecurrentCell::lstm: add(gates(0, 4), kernels.lstm, {0, 5}); break;
+      case RecurrentCell::gru: add(gates(0, 3), kernels.gru, {0, 4}); break;
+      case RecurrentCell::reset_gru:
+        add(gates(0, 2), kernels.reset_gates, {0, 2});
+        add(gates(2, 3), kernels.reset_candidate, {2, 3});
+        break;
+    }
+    if (shape_.projection) add(matrix(RecurrentParameter::weight_projection, {0, 1}, shape_.state_size), nullptr, {});
+    return planned;
+  }
+
+  const ForwardPass& pass_of(const ForwardRun& run) const { return passes_[static_cast<std::size_t>(run.pass)]; }
+  /// A state as it is before this step.
+  float* state(const ForwardRun& run, std::size_t which, Index step) const {
+    return (which == 0 ? hidden_[static_cast<std::size_t>(step % 2)] : carried_).in(run.call.arguments());
+  }
+  float* projected(const ForwardRun& run, Index step, Index slice, Index place) const {
+    return projected_.in(run.call.arguments()) + step % chunk_steps_ * projected_step_ + slice * projected_slice_ +
+           place * projected_pitch_;
+  }
+
+  void run_pass(ForwardRun run) const {
+    const RecurrentCall& call = run.call;
+    const ForwardPass& pass = pass_of(run);
+    if (shape_.training) {
+      run.saved = call.output(shape_.saved(), run.pass);
+      call.clear_tails(run.saved, shape_.saved_state_offset() + shape_.state_size);
+    }
+    call.load_vectors(run.pass);
+    run.input_weights = pass.input_weights.load(call.arguments());
+    for (std::size_t i = 0; i < pass.stages.size(); ++i)
+      run.stage_weights[i] = pass.stages[i].weights.load(call.arguments());
+    call.for_each_team([&](const Team& team) { run_team(run, team); });
+  }
+
+  void run_team(const ForwardRun& run, const Team& team) const {
+    const RecurrentCall& call = run.call;
+    const std::vector<ForwardStage>& stages = pass_of(run).stages;
+    for (std::size_t which = 0; which < shape_.states(); ++which) {
+      const Sequence initial = call.input(shape_.initial_state(which), run.pass);
+      for (Index place = team.places.begin; place < team.places.end; ++place) {
+        call.read_state(initial, place, state(run, which, 0), shape_.size_of_state(which));
+      }
+    }
+    const Index steps = call.longest(team.places);
+    for (Index step = 0; step < steps; ++step) {
+      if (step % chunk_steps_ == 0) project(run, team, {step, std::min(step + chunk_steps_, steps)});
+      for (std::size_t i = 0; i < stages.size(); ++i) {
+        call.run_step(team, stages[i].weights, step, call.running(team.places, step),
+                      [&](const StepTask& task) { run_stage(run, i, task); });
+      }
+    }
+    for (std::size_t which = 0; which < shape_.states(); ++which) {
+      const Sequence last = call.output(Recurrence::outer_state(which), run.pass);
+      for (Index place = team.places.begin; place < team.places.end; ++place) {
+        call.write_state(state(run, which, call.length(place)), place, last, shape_.size_of_state(which));
+      }
+    }
+  }
+
+  /// The input's share of the gates, for a chunk of steps.
+  void project(const ForwardRun& run, const Team& team, Range steps) const {
+    const SlicedWeights& weights = pass_of(run).input_weights;
+    const Range places = run.call.running(team.places, steps.begin);
+    const Index rows = steps.size() * places.size();
+    const Index blocks = ceil_div(rows, pass_of(run).input_rows);
+    const Index slices = weights.slices();
+    run.call.run(team, blocks * slices, weights.cycles(rows), [&](Index task, int worker) {
+      const Range block = even_part(rows, blocks, task / slices);
+      std::array<Index, chunk_rows> a_rows;
+      std::array<Index, chunk_rows> c_rows;
+      std::size_t count = 0;
+      Index step = block.begin / places.size();
+      Index place = places.begin + block.begin % places.size();
+      for (Index row = block.begin; row < block.end; ++row) {
+        if (steps.begin + step < run.call.length(place)) {
+          a_rows[count] = run.call.offset(run.input, run.pass, steps.begin + step, place);
+          c_rows[count++] = step * projected_step_ + place * projected_pitch_;
+        }
+        if (++place == places.end) {
+          place = places.begin;
+          ++step;
+        }
+      }
+      const Index slice = task % slices;
+      weights.multiply(run.call.arguments(), run.input_weights,
+                       {slice, (slice + 1) % slices, run.input.data, a_rows.data(), static_cast<Index>(count),
+                        projected(run, 0, slice, 0), c_rows.data()},
+                       worker);
+    });
+  }
+
+  void run_stage(const ForwardRun& run, std::size_t number, const StepTask& task) const {
+    const RecurrentCall& call = run.call;
+    const ForwardStage& stage = pass_of(run).stages[number];
+    const bool last = number + 1 == pass_of(run).stages.size();
+    float* const inner = inner_.in(call.arguments());
+    const float* const before = state(run, 0, task.step);
+    const Range units = stage.weights.units_of(task.slice);
+    const Index first_row = task.places.begin * layout_.pitch;
+
+    std::array<float, most_block_rows> attention;
+    CellBlock block =
+        call.block(task, run.pass, last ? state(run, 0, task.step + 1) : inner, state(run, 1, 0), attention);
+    const FieldRows fields{block.fields, layout_.field_rows.data(), block.units};
+    const FieldRows result{block.state, layout_.state_rows.data(), 0};
+    const FieldRows& sums = stage.kernel ? fields : result;
+    stage.weights.multiply(call.arguments(), run.stage_weights[number],
+                           {task.slice, task.upcoming, (number == 0 ? before : inner) + first_row,
+                            layout_.state_rows.data(), block.rows, sums.data, sums.rows},
+                           task.worker);
+    if (stage.kernel) {
+      block.previous = before + first_row + units.begin;
+      block.projected = projected(run, task.step, task.slice, task.places.begin);
+      block.upcoming = task.next_slice >= 0 ? block.projected + (task.next_slice - task.slice) * projected_slice_
+                                            : projected(run, task.step + 1, task.slice, task.places.begin);
+      block.projected_pitch = projected_pitch_;
+      stage.kernel(block);
+    }
+
+    BlockRows table;
+    const auto move_rows = layout_.kernels.move_rows;
+    if (last) {
+      const FieldRows output = call.rows(run.output.from_unit(units.begin), run.pass, task.step, task.places, table);
+      move_rows(result, output, block.rows, 1, units.size());
+    }
+    if (!shape_.training) return;
+    const FieldRows saved = call.rows(run.saved.from_unit(units.begin), run.pass, task.step, task.places, table);
+    move_rows(fields, saved.from_field(stage.saved_fields.begin), block.rows, stage.saved_fields.size(), units.size());
+    move_rows(result, saved.from_field(shape_.saved_fields() - (last ? 0 : 1)), block.rows, 1, units.size());
+  }
+
+  ScratchLayout scratch_;
+  RecurrentLayout layout_;
+  const Recurrence& shape_;
+  /// Before the even steps, and before the odd ones.
+  std::array<ScratchLayout::Piece<float>, 2> hidden_;
+  ScratchLayout::Piece<float> carried_;
+  ScratchLayout::Piece<float> inner_;
+  bool stages_input_;
+  /// The strides of `projected_`, which is [chunk_steps][slices][places][gates·slice_units].
+  Index projected_pitch_;
+  Index projected_slice_;
+  Index projected_step_;
+  Index chunk_steps_;
+  ScratchLayout::Piece<float> projected_;
+  DenseSequence staged_input_;
+  std::array<DenseSequence, 2> between_layers_;
+  std::vector<ForwardPass> passes_;
+  Index scratch_bytes_ = 0;
+};
+
+}  // namespace
+
+Planned plan_recurrent(const Problem& problem, const Machine& machine) {
+  if (problem.inputs[0].dtype != DType::f32) return "it is for f32";
+  return std::make_unique<RecurrentForward>(problem, machine);
+}
+
+}  // namespace ranvier::detail::cpu
