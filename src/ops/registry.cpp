@@ -10,9 +10,6 @@
   OP(batch_norm_training_record) \
   OP(batch_norm_training_backward_record) \
   OP(cast_record) \
-  OP(add_record) \
-  OP(avg_pool_record) \
-  OP(avg_pool_backward_record) \
   OP(channel_shuffle_record) \
   OP(concat_record) \
   OP(conv_record) \
@@ -47,9 +44,6 @@
   OP(matmul_record) \
   OP(prelu_record) \
   OP(prelu_backward_record) \
-  OP(max_pool_record) \
-  OP(max_pool_backward_record) \
-  OP(multiply_record) \
   OP(pad_record) \
   OP(pad_backward_record) \
   OP(quantized_matmul_record) \
@@ -70,7 +64,6 @@
   OP(slice_scatter_record) \
   OP(space_to_depth_record) \
   OP(split_record) \
-  OP(sum_record) \
 
 #define RANVIER_FAMILIES(FAMILY) \
   FAMILY(activation_records) \
