@@ -1,239 +1,198 @@
-// A ragged edge is covered by moving the last block back until it fits, and a thin one by narrower vectors. Writing an
-// element twice is harmless here, and it needs no masks, which only some targets have.
+// Finds the way to copy a matrix that suits its strides, once for a whole box of them.
 #include "cpu/kernels/transpose.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
 
+#include "cpu/kernels/boxes.hpp"
 #include "cpu/kernels/dispatch.hpp"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/transpose.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/simd-inl.hpp"
+#include "cpu/kernels/transpose-inl.hpp"
+#include "cpu/kernels/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 /// From this length on, the C library's copy is as fast as our loop, and it aligns its stores.
-constexpr Index long_row = 512;
-/// The source rows that a transposition reads side by side: as many streams as hardware prefetchers follow.
-constexpr Index band_rows = 32;
+constexpr Index long_row_bytes = 2048;
+/// A scalar loop over fewer elements than this spends more on itself than on them.
+constexpr Index short_loop = 8;
 
-void copy_elements(Strided<const float> from, Strided<float> to, Index rows, Index columns) {
-  for (Index r = 0; r < rows; ++r) {
-    const float* source = from.data + r * from.row_stride;
-    float* target = to.data + r * to.row_stride;
-#pragma GCC unroll 4
-    for (Index c = 0; c < columns; ++c) target[c * to.column_stride] = source[c * from.column_stride];
+template <class T, class Visit>
+HWY_INLINE void for_each_matrix(const T* from, T* to, CopyAxis inner, CopyAxis outer, const Visit& visit) {
+  for (Index i = 0; i < outer.size; ++i) {
+    for (Index j = 0; j < inner.size; ++j)
+      visit(from + i * outer.from + j * inner.from, to + i * outer.to + j * inner.to);
   }
 }
 
-/// Contiguous rows, in the widest vectors that fit in one. The source's column stride is 1, or 0 to repeat an element.
-template <int Width>
-void copy_rows(Strided<const float> from, Strided<float> to, Index rows, Index columns) {
+/// Whether `copy_rows` can load a vector from a row with this stride.
+template <class T>
+constexpr bool loads_with_stride(Index stride) {
+  return stride == 1 || stride == 0 || (sizeof(T) == 4 && (stride == -1 || stride == 2));
+}
+
+/// Rows that are written without gaps, in the widest vectors that fit in one. The last vector is moved back to fit.
+template <class T, int Width = lanes_of<T>>
+void copy_rows(const T* from, T* to, CopyAxis columns, CopyAxis rows) {
   if constexpr (Width > 1) {
-    if (columns < Width) return copy_rows<Width / 2>(from, to, rows, columns);
+    if (columns.size < Width + (columns.from == 2 ? 1 : 0)) return copy_rows<T, Width / 2>(from, to, columns, rows);
   }
-  const hn::CappedTag<float, Width> tag;
-  const Index last = columns - Width;
-  if (from.column_stride == 0) {
-    for (Index r = 0; r < rows; ++r) {
-      const auto value = hn::Set(tag, from.data[r * from.row_stride]);
-      float* target = to.data + r * to.row_stride;
-      for (Index c = 0; c < last; c += Width) hn::StoreU(value, tag, target + c);
-      hn::StoreU(value, tag, target + last);
+  const hn::CappedTag<T, Width> tag;
+  const Index last = columns.size - Width;
+  const auto each_row = [&](const auto& load_at, const auto& load_last) {
+    for (Index r = 0; r < rows.size; ++r, from += rows.from, to += rows.to) {
+      for (Index c = 0; c < last; c += Width) hn::StoreU(load_at(c), tag, to + c);
+      hn::StoreU(load_last(last), tag, to + last);
     }
-    return;
-  }
-  for (Index r = 0; r < rows; ++r) {
-    const float* source = from.data + r * from.row_stride;
-    float* target = to.data + r * to.row_stride;
-    for (Index c = 0; c < last; c += Width) hn::StoreU(hn::LoadU(tag, source + c), tag, target + c);
-    hn::StoreU(hn::LoadU(tag, source + last), tag, target + last);
-  }
-}
-
-/// `to[c * to_stride + r] = from[r * from_stride + c]`, which is also the contract of the functions below.
-void transpose_elements(const float* from, Index from_stride, float* to, Index to_stride, Index rows, Index columns) {
-  // The longer axis is inside, in pieces that stay in cache between the passes over them.
-  constexpr Index piece = 128;
-  if (rows <= columns) {
-    for (Index c = 0; c < columns; c += piece) {
-      copy_elements({from + c, from_stride, 1}, {to + c * to_stride, 1, to_stride}, rows, std::min(piece, columns - c));
+  };
+  if (columns.from == 1) {
+    const auto in_order = [&](Index c) { return hn::LoadU(tag, from + c); };
+    each_row(in_order, in_order);
+  } else if (columns.from == 0) {
+    for (Index r = 0; r < rows.size; ++r, from += rows.from, to += rows.to) {
+      const auto value = hn::Set(tag, *from);
+      for (Index c = 0; c < last; c += Width) hn::StoreU(value, tag, to + c);
+      hn::StoreU(value, tag, to + last);
     }
+  } else if constexpr (sizeof(T) != 4 || Width < 4) {
+    copy_elements<T>({from, rows.from, columns.from}, {to, rows.to, 1}, rows.size, columns.size);
+  } else if (columns.from == -1) {
+    const auto reversed = [&](Index c) { return hn::Reverse(tag, hn::LoadU(tag, from - c - (Width - 1))); };
+    each_row(reversed, reversed);
   } else {
-    for (Index r = 0; r < rows; r += piece) {
-      copy_elements({from + r * from_stride, 1, from_stride}, {to + r, to_stride, 1}, columns,
-                    std::min(piece, rows - r));
-    }
+#if HWY_TARGET != HWY_SCALAR
+    // The last vector takes the gaps before its elements, since there may be no memory after the last one.
+    each_row(
+        [&](Index c) {
+          return hn::ConcatEven(tag, hn::LoadU(tag, from + 2 * c + Width), hn::LoadU(tag, from + 2 * c));
+        },
+        [&](Index c) {
+          return hn::ConcatOdd(tag, hn::LoadU(tag, from + 2 * c + Width - 1), hn::LoadU(tag, from + 2 * c - 1));
+        });
+#endif
   }
 }
 
-#if HWY_TARGET == HWY_SCALAR
+/// `columns` are contiguous in the destination, and `rows` in the source.
+template <class T>
+void transpose(const T* from, T* to, const CopyBox& box) {
+  const CopyAxis columns = box[0];
+  const CopyAxis rows = box[1];
+#if HWY_TARGET != HWY_SCALAR
+  // A pixel of four may come from two axes of two, as in a block of 2×2.
+  CopyAxis inner = box[2];
+  const bool blocks_to = columns.size == 2 && inner.size == 2 && inner.to == 2 && rows.to == 4;
+  if ((blocks_to || (columns.size <= 4 && rows.to == columns.size)) && rows.size >= short_lanes<T>) {
+    const PlaneOffsets planes{rows.to, columns.from, blocks_to ? std::exchange(inner, {}).from : 2 * columns.from};
+    return for_each_matrix(from, to, inner, box[3],
+                           [&](const T* source, T* target) { interleave(source, planes, target, rows.size); });
+  }
+  const bool blocks_from = rows.size == 2 && inner.size == 2 && inner.from == 2 && columns.from == 4;
+  if ((blocks_from || (rows.size <= 4 && columns.from == rows.size)) && columns.size >= short_lanes<T>) {
+    const PlaneOffsets planes{columns.from, rows.to, blocks_from ? std::exchange(inner, {}).to : 2 * rows.to};
+    return for_each_matrix(from, to, inner, box[3],
+                           [&](const T* source, T* target) { deinterleave(source, target, planes, columns.size); });
+  }
+#endif
+  for_each_matrix(from, to, box[2], box[3], [&](const T* source, T* target) {
+    transpose_squares(source, columns.from, target, rows.to, columns.size, rows.size);
+  });
+}
 
-void transpose(const float* from, Index from_stride, float* to, Index to_stride, Index rows, Index columns) {
-  for (Index r = 0; r < rows; r += band_rows) {
-    transpose_elements(from + r * from_stride, from_stride, to + r, to_stride, std::min(band_rows, rows - r), columns);
+/// Makes the columns the destination's inner axis, running forwards and as long as can be.
+template <class T>
+HWY_INLINE void face_destination(const T*& from, T*& to, CopyAxis& columns, CopyAxis& rows) {
+  if (columns.size == 1 || (rows.size > 1 && rows.to != 0 && std::abs(rows.to) < std::abs(columns.to))) {
+    std::swap(columns, rows);
+  }
+  if (rows.from == columns.size * columns.from && rows.to == columns.size * columns.to) {
+    columns.size *= std::exchange(rows.size, 1);
+  }
+  if (columns.to == -1) {
+    from += (columns.size - 1) * columns.from;
+    to -= columns.size - 1;
+    columns = {columns.size, -columns.from, 1};
   }
 }
 
-#else
-
-template <int Width>
-HWY_INLINE void transpose_square(const float* from, Index from_stride, float* to, Index to_stride) {
-  const hn::CappedTag<float, Width> tag;
-  hn::Vec<decltype(tag)> v[Width];
-  hn::Vec<decltype(tag)> next[Width];
-  RANVIER_UNROLL
-  for (int i = 0; i < Width; ++i) v[i] = hn::LoadU(tag, from + i * from_stride);
-  if constexpr (Width == 8) {
-    // AVX2 has no shuffle of two vectors across their halves, so transpose the four quarters and then swap two.
-    RANVIER_UNROLL
-    for (int round = 0; round < 2; ++round) {
-      RANVIER_UNROLL
-      for (int i = 0; i < 4; ++i) {
-        const int first = i / 2 * 4 + i % 2;
-        next[2 * i] = hn::InterleaveLower(tag, v[first], v[first + 2]);
-        next[2 * i + 1] = hn::InterleaveUpper(tag, v[first], v[first + 2]);
-      }
-      RANVIER_UNROLL
-      for (int i = 0; i < Width; ++i) v[i] = next[i];
-    }
-    RANVIER_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      v[i] = hn::ConcatLowerLower(tag, next[i + 4], next[i]);
-      v[i + 4] = hn::ConcatUpperUpper(tag, next[i + 4], next[i]);
-    }
-  } else {
-    // Each round rotates the bits of an element's position by one, until row and column have changed places.
-    RANVIER_UNROLL
-    for (int round = 0; (1 << round) < Width; ++round) {
-      RANVIER_UNROLL
-      for (int i = 0; i < Width / 2; ++i) {
-        next[i] = hn::ConcatEven(tag, v[2 * i + 1], v[2 * i]);
-        next[i + Width / 2] = hn::ConcatOdd(tag, v[2 * i + 1], v[2 * i]);
-      }
-      RANVIER_UNROLL
-      for (int i = 0; i < Width; ++i) v[i] = next[i];
-    }
+template <class T>
+HWY_INLINE void copy_typed_box(const T* from, T* to, CopyBox box) {
+  face_destination(from, to, box[0], box[1]);
+  CopyAxis columns = box[0];
+  CopyAxis rows = box[1];
+  if (columns.to == 1 && columns.from != 0 && columns.from != 1 && rows.from == 1 && rows.size > 1) {
+    return transpose(from, to, box);
   }
-  RANVIER_UNROLL
-  for (int i = 0; i < Width; ++i) {
-    hn::StoreU(v[i], tag, to + i * to_stride);
-    // The next band's line: no hardware prefetcher follows this many streams of stores. A hint cannot fault.
-    __builtin_prefetch(to + i * to_stride + band_rows);
-  }
-}
-
-template <int Width>
-void transpose_squares(const float* from, Index from_stride, float* to, Index to_stride, Index rows, Index columns) {
-  if constexpr (Width < 4) {
-    transpose_elements(from, from_stride, to, to_stride, rows, columns);
-  } else if (rows < Width || columns < Width) {
-    transpose_squares<Width / 2>(from, from_stride, to, to_stride, rows, columns);
-  } else {
-    const auto thin_edge = [](Index size) { return size % Width <= Width / 4 ? size % Width : 0; };
-    const Index main_rows = rows - thin_edge(rows);
-    const Index main_columns = columns - thin_edge(columns);
-    for (Index band = 0; band < main_rows; band += band_rows) {
-      const Index band_end = std::min(band + band_rows, main_rows);
-      for (Index column = 0; column < main_columns; column += Width) {
-        const Index c = std::min(column, main_columns - Width);
-        for (Index row = band; row < band_end; row += Width) {
-          const Index r = std::min(row, main_rows - Width);
-          transpose_square<Width>(from + r * from_stride + c, from_stride, to + c * to_stride + r, to_stride);
+  const bool vectors = columns.to == 1 && loads_with_stride<T>(columns.from);
+  const auto bytes = static_cast<std::size_t>(columns.size) * sizeof(T);
+  if (!vectors && columns.size < short_loop && rows.size > columns.size) std::swap(columns, rows);
+  for_each_matrix(from, to, box[2], box[3], [&](const T* source, T* target) {
+    if (!vectors) {
+      copy_elements<T>({source, rows.from, columns.from}, {target, rows.to, columns.to}, rows.size, columns.size);
+    } else if (bytes < long_row_bytes || (columns.from != 1 && columns.from != 0)) {
+      copy_rows(source, target, columns, rows);
+    } else {
+      for (Index r = 0; r < rows.size; ++r, source += rows.from, target += rows.to) {
+        constexpr std::array<std::byte, sizeof(T)> zeros{};
+        if (columns.from == 1) {
+          std::memcpy(target, source, bytes);
+        } else if (std::memcmp(source, zeros.data(), sizeof(T)) == 0) {
+          std::memset(target, 0, bytes);  // It need not read the lines that it overwrites.
+        } else {
+          copy_rows(source, target, columns, {});
         }
       }
     }
-    if (main_rows < rows) {
-      transpose_squares<Width / 2>(from + main_rows * from_stride, from_stride, to + main_rows, to_stride,
-                                   rows - main_rows, columns);
-    }
-    if (main_columns < columns) {
-      transpose_squares<Width / 2>(from + main_columns, from_stride, to + main_columns * to_stride, to_stride,
-                                   main_rows, columns - main_columns);
-    }
-  }
+  });
 }
 
-/// Two to four planes into pixels without gaps. There are at least `lanes` pixels.
-void interleave(const float* from, Index stride, float* to, Index planes, Index pixels) {
-  for (Index pixel = 0; pixel < pixels; pixel += lanes) {
-    const Index p = std::min(pixel, pixels - lanes);
-    const Vector first = load(from + p);
-    const Vector second = load(from + stride + p);
-    if (planes == 2) {
-      hn::StoreInterleaved2(first, second, floats, to + 2 * p);
-    } else if (planes == 3) {
-      hn::StoreInterleaved3(first, second, load(from + 2 * stride + p), floats, to + 3 * p);
-    } else {
-      hn::StoreInterleaved4(first, second, load(from + 2 * stride + p), load(from + 3 * stride + p), floats,
-                            to + 4 * p);
-    }
-  }
+template <class T>
+void copy_box(const void* from, void* to, const CopyBox& box) {
+  copy_typed_box(static_cast<const T*>(from), static_cast<T*>(to), box);
 }
-
-/// The inverse of `interleave`.
-void deinterleave(const float* from, float* to, Index stride, Index planes, Index pixels) {
-  for (Index pixel = 0; pixel < pixels; pixel += lanes) {
-    const Index p = std::min(pixel, pixels - lanes);
-    Vector v[4];
-    if (planes == 2) {
-      hn::LoadInterleaved2(floats, from + 2 * p, v[0], v[1]);
-    } else if (planes == 3) {
-      hn::LoadInterleaved3(floats, from + 3 * p, v[0], v[1], v[2]);
-      store(v[2], to + 2 * stride + p);
-    } else {
-      hn::LoadInterleaved4(floats, from + 4 * p, v[0], v[1], v[2], v[3]);
-      store(v[2], to + 2 * stride + p);
-      store(v[3], to + 3 * stride + p);
-    }
-    store(v[0], to + p);
-    store(v[1], to + stride + p);
-  }
-}
-
-void transpose(const float* from, Index from_stride, float* to, Index to_stride, Index rows, Index columns) {
-  if (rows <= 4 && to_stride == rows && columns >= lanes) return interleave(from, from_stride, to, rows, columns);
-  if (columns <= 4 && from_stride == columns && rows >= lanes) return deinterleave(from, to, to_stride, columns, rows);
-  transpose_squares<lanes>(from, from_stride, to, to_stride, rows, columns);
-}
-
-#endif
 
 void copy_matrix(Strided<const float> from, Strided<float> to, Index rows, Index columns) {
   if (rows <= 0 || columns <= 0) return;
-  // From here on the columns are the destination's inner axis.
-  if (columns == 1 || (rows > 1 && std::abs(to.row_stride) < std::abs(to.column_stride))) {
-    std::swap(from.row_stride, from.column_stride);
-    std::swap(to.row_stride, to.column_stride);
-    std::swap(rows, columns);
-  }
-  if (from.row_stride == columns * from.column_stride && to.row_stride == columns * to.column_stride) {
-    columns *= std::exchange(rows, 1);
-  }
-  if (to.column_stride != 1) return copy_elements(from, to, rows, columns);
-  if (from.column_stride == 1 && columns >= long_row) {
-    for (Index r = 0; r < rows; ++r) {
-      std::memcpy(to.data + r * to.row_stride, from.data + r * from.row_stride,
-                  static_cast<std::size_t>(columns) * sizeof(float));
+  copy_typed_box(from.data, to.data,
+                 {{{columns, from.column_stride, to.column_stride}, {rows, from.row_stride, to.row_stride}}});
+}
+
+void add_box(const void* from_data, void* to_data, const CopyBox& box) {
+  const auto* from = static_cast<const float*>(from_data);
+  auto* to = static_cast<float*>(to_data);
+  CopyAxis columns = box[0];
+  CopyAxis rows = box[1];
+  face_destination(from, to, columns, rows);
+  const bool vectors = columns.from == 1 && columns.to == 1 && columns.size >= short_loop;
+  if (!vectors && columns.size < rows.size) std::swap(columns, rows);
+  for_each_matrix(from, to, box[2], box[3], [&](const float* source, float* target) {
+    for (Index r = 0; r < rows.size; ++r, source += rows.from, target += rows.to) {
+      if (vectors) {
+        for_each_vector(columns.size, [&](Index c, const auto& part) {
+          part.store(hn::Add(part.load(target + c), part.load(source + c)), target + c);
+        });
+      } else {
+        for (Index c = 0; c < columns.size; ++c) target[c * columns.to] += source[c * columns.from];
+      }
     }
-  } else if (from.column_stride == 1 || from.column_stride == 0) {
-    copy_rows<lanes>(from, to, rows, columns);
-  } else if (from.row_stride == 1 && rows > 1) {
-    transpose(from.data, from.column_stride, to.data, to.row_stride, columns, rows);
-  } else {
-    copy_elements(from, to, rows, columns);
-  }
+  });
 }
 
 }  // namespace
 
 constexpr TransposeKernels transpose_table{.copy_matrix = copy_matrix};
+constexpr BoxKernels box_table{
+    .copy = {copy_box<std::uint8_t>, copy_box<std::uint16_t>, copy_box<float>, copy_box<std::uint64_t>},
+    .add = add_box};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -242,6 +201,7 @@ HWY_AFTER_NAMESPACE();
 namespace ranvier::detail::cpu {
 
 const TransposeKernels& transpose_kernels(Isa isa) { return RANVIER_FOR_ISA(isa, transpose_table); }
+const BoxKernels& box_kernels(Isa isa) { return RANVIER_FOR_ISA(isa, box_table); }
 
 }  // namespace ranvier::detail::cpu
 #endif

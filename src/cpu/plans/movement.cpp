@@ -1,128 +1,209 @@
-// Copy and concat. They move bits, so only the width of an element matters.
-#include <algorithm>
-#include <cstring>
-#include <ranvier/ops/movement.hpp>
+// The ops that are one Mosaic. They move bits, so only the width of an element matters.
+#include "ops/movement.hpp"
 
-#include "cpu/plans/blocking.hpp"
-#include "cpu/plans/planner.hpp"
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/element.hpp"
+#include "cpu/plans/mosaic.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
 
-/// Shorter rows are moved faster by a loop than by a call.
-constexpr Index short_row = 8;
-/// The side of a square whose cache lines, read across and written along, all stay in L1.
-constexpr Index square = 64;
+/// The frame is the output. Its pieces come from the inputs, or from a constant that takes the place of input 1.
+class AssemblyPlan final : public Plan {
+ public:
+  template <class... Parts>
+  explicit AssemblyPlan(const char* name, const Parts&... parts) : name_(name), mosaic_(parts...) {}
 
-/// `copy_matrix` for the widths that it does not have.
-template <class T>
-void copy_elements(Strided<const T> from, Strided<T> to, Index rows, Index columns) {
-  if (from.column_stride == 1 && to.column_stride == 1 && columns >= short_row) {
-    for (Index r = 0; r < rows; ++r) {
-      std::memcpy(to.data + r * to.row_stride, from.data + r * from.row_stride,
-                  static_cast<std::size_t>(columns) * sizeof(T));
-    }
-    return;
+  void set_constant(DType dtype, double value) {
+    store_element(constant_.data(), dtype, 0, value);
+    has_constant_ = true;
   }
-  if (columns < short_row && rows > columns) {
-    std::swap(from.row_stride, from.column_stride);
-    std::swap(to.row_stride, to.column_stride);
-    std::swap(rows, columns);
+
+  void run(const Arguments& arguments) const override {
+    const std::array<void*, 2> with_constant{arguments.inputs[0], const_cast<std::byte*>(constant_.data())};
+    mosaic_.run(arguments.outputs[0], has_constant_ ? with_constant : arguments.inputs);
   }
-  for (Index first = 0; first < columns; first += square) {
-    const Index last = std::min(first + square, columns);
-    for (Index r = 0; r < rows; ++r) {
-      const T* source = from.data + r * from.row_stride;
-      T* target = to.data + r * to.row_stride;
-#pragma GCC unroll 4
-      for (Index c = first; c < last; ++c) target[c * to.column_stride] = source[c * from.column_stride];
-    }
+
+  std::string kernel() const override { return name_; }
+
+ private:
+  const char* name_;
+  Mosaic mosaic_;
+  alignas(double) std::array<std::byte, sizeof(double)> constant_{};
+  bool has_constant_ = false;
+};
+constexpr std::size_t constant_operand = 1;
+
+/// The frame is the input, and its pieces go to the outputs.
+class SplitPlan final : public Plan {
+ public:
+  SplitPlan(const TensorSpec& input, const Mosaic::Pieces& pieces, const Machine& machine, int axis)
+      : mosaic_(input, pieces, machine, axis) {}
+
+  void run(const Arguments& arguments) const override { mosaic_.run(arguments.inputs[0], arguments.outputs); }
+  std::string kernel() const override { return "split"; }
+
+ private:
+  Mosaic mosaic_;
+};
+
+Mosaic::Pieces pieces_in_a_row(Specs parts, int axis, Mosaic::Action action) {
+  Mosaic::Pieces pieces;
+  Index start = 0;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    if (parts[i].shape[axis] == 0) continue;
+    pieces.push_back(Mosaic::piece_of(parts[i], i));
+    pieces.back().sides[axis].start = std::exchange(start, start + parts[i].shape[axis]);
+    pieces.back().action = action;
   }
+  return pieces;
 }
 
-/// Copies blocks from operand 1 to operand 0.
-class BlockCopier {
- public:
-  BlockCopier(DType dtype, Isa isa) : width_(bytes_of(dtype)), transposes_(transpose_kernels(isa)) {}
+/// Part of a padded axis, which shows the elements of the plain one from `source` on, by steps of 1, −1 or 0.
+struct PaddedRun {
+  Range padded;
+  Index source;
+  Index step;
+  bool border;
+};
+using PaddedRuns = SmallVector<PaddedRun, 3>;
 
-  void operator()(const Blocking& blocking, const Blocking::Block& block, const void* from, void* to) const {
-    const auto copy_as = [&]<class T>(void (*function)(Strided<const T>, Strided<T>, Index, Index)) {
-      function(blocking.locate(block, 1, static_cast<const T*>(from)), blocking.locate(block, 0, static_cast<T*>(to)),
-               block.rows, block.columns);
-    };
-    switch (width_) {
-      case 1: return copy_as(copy_elements<std::uint8_t>);
-      case 2: return copy_as(copy_elements<std::uint16_t>);
-      case 4: return copy_as(transposes_.copy_matrix);
-      default: return copy_as(copy_elements<std::uint64_t>);
+/// What is kept of the axis, and then its two borders; any of them may be missing.
+PaddedRuns padded_runs(PadMode mode, Index size, Index before, Index after) {
+  const Index kept = size + std::min({before, after, Index{0}});
+  PaddedRuns runs;
+  // `places` count from the plain axis's first element, and are not yet cropped.
+  const auto add = [&](Range places, bool border) {
+    places = {std::max(places.begin, -before), std::min(places.end, size + after)};
+    if (places.empty()) return;
+    PaddedRun run{{places.begin + before, places.end + before}, places.begin, 1, border};
+    const bool left = places.begin < 0;
+    if (border && mode == PadMode::circular) {
+      run.source += left ? kept : -kept;
+    } else if (border && mode == PadMode::reflect) {
+      run = {run.padded, (left ? 0 : 2 * (size - 1)) - places.begin, -1, true};
+    } else if (border) {
+      run = {run.padded, left ? 0 : size - 1, 0, true};
     }
+    runs.push_back(run);
+  };
+  add({0, size}, false);
+  add({-before, 0}, true);
+  add({size, size + after}, true);
+  return runs;
+}
+
+/// Calls `visit(runs, border)` for each box of a padded tensor, with a run for each axis, and the middle first.
+template <class Visit>
+void for_each_padded_box(const Pad& options, const Dims& shape, const Visit& visit) {
+  const PadAmounts amounts = pad_amounts(options, shape);
+  std::array<PaddedRuns, max_rank> all;
+  Dims counts;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    all[axis] = padded_runs(options.mode, shape[axis], amounts.before[axis], amounts.after[axis]);
+    counts.push_back(static_cast<Index>(all[axis].size()));
   }
+  for_each_index(counts, [&](const Dims& choice) {
+    SmallVector<PaddedRun, max_rank> runs;
+    for (int axis = 0; axis < shape.size(); ++axis) runs.push_back(all[axis][choice[axis]]);
+    visit(runs, std::ranges::any_of(runs, &PaddedRun::border));
+  });
+}
 
- private:
-  Index width_;
-  const TransposeKernels& transposes_;
-};
-
-class CopyPlan final : public Plan {
- public:
-  CopyPlan(const TensorSpec& input, const TensorSpec& output, const Machine& machine)
-      : pool_(machine.pool), copy_(input.dtype, machine.isa), blocking_(std::array{&output, &input}) {}
-
-  void run(const Arguments& arguments) const override {
-    pool_.parallel_for(blocking_.tasks(), [&](Index task, int /*worker*/) {
-      blocking_.for_each_block(task, [&](const Blocking::Block& block) {
-        copy_(blocking_, block, arguments.inputs[0], arguments.outputs[0]);
-      });
-    });
-  }
-
-  std::string kernel() const override { return "copy"; }
-
- private:
-  const ThreadPool& pool_;
-  BlockCopier copy_;
-  Blocking blocking_;
-};
-
-class ConcatPlan final : public Plan {
- public:
-  ConcatPlan(const Problem& problem, const Machine& machine)
-      : pool_(machine.pool), copy_(problem.outputs[0].dtype, machine.isa) {
-    TensorSpec part = problem.outputs[0];
-    const int axis = checked_axis(problem.options<Concat>().axis, part.rank());
-    parts_.reserve(problem.inputs.size());
-    Index start = 0;
-    for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
-      part.shape = problem.inputs[i].shape;
-      byte_offsets_.push_back(start * part.strides[axis] * bytes_of(part.dtype));
-      start += part.shape[axis];
-      if (part.shape[axis] > 0) parts_.add(i, std::array<const TensorSpec*, 2>{&part, &problem.inputs[i]});
-    }
-  }
-
-  void run(const Arguments& arguments) const override {
-    parts_.run(pool_, [&](std::size_t input, const Blocking& blocking, const Blocking::Block& block) {
-      copy_(blocking, block, arguments.inputs[input], arguments.output<std::byte>() + byte_offsets_[input]);
-    });
-  }
-
-  std::string kernel() const override { return "concat"; }
-
- private:
-  const ThreadPool& pool_;
-  BlockCopier copy_;
-  BlockingList parts_;
-  SmallVector<Index, 8> byte_offsets_;
-};
+Planned plan_views(const ViewPair& views, const Machine& machine) {
+  return std::make_unique<AssemblyPlan>("copy", views.output, views.input, machine);
+}
 
 }  // namespace
 
 Planned plan_copy(const Problem& problem, const Machine& machine) {
-  return std::make_unique<CopyPlan>(problem.inputs[0], problem.outputs[0], machine);
+  return std::make_unique<AssemblyPlan>("copy", problem.outputs[0], problem.inputs[0], machine);
+}
+
+Planned plan_full_like(const Problem& problem, const Machine& machine) {
+  const TensorSpec& output = problem.outputs[0];
+  const std::array pieces{Mosaic::piece_of(one_element_throughout(output), constant_operand)};
+  auto plan = std::make_unique<AssemblyPlan>("fill", output, pieces, machine);
+  plan->set_constant(output.dtype, problem.options<FullLike>().value);
+  return plan;
 }
 
 Planned plan_concat(const Problem& problem, const Machine& machine) {
-  return std::make_unique<ConcatPlan>(problem, machine);
+  const int axis = checked_axis(problem.options<Concat>().axis, problem.outputs[0].rank());
+  return std::make_unique<AssemblyPlan>("concat", problem.outputs[0],
+                                        pieces_in_a_row(problem.inputs, axis, Mosaic::Action::copy_in), machine, axis);
+}
+
+Planned plan_split(const Problem& problem, const Machine& machine) {
+  const int axis = checked_axis(problem.options<Split>().axis, problem.inputs[0].rank());
+  return std::make_unique<SplitPlan>(problem.inputs[0],
+                                     pieces_in_a_row(problem.outputs, axis, Mosaic::Action::copy_out), machine, axis);
+}
+
+Planned plan_pad(const Problem& problem, const Machine& machine) {
+  const Pad& options = problem.options<Pad>();
+  const TensorSpec& input = problem.inputs[0];
+  Mosaic::Pieces pieces;
+  for_each_padded_box(options, input.shape, [&](std::span<const PaddedRun> runs, bool border) {
+    const bool constant = border && options.mode == PadMode::constant;
+    Mosaic::Piece piece{constant ? constant_operand : 0};
+    for (int axis = 0; axis < input.rank(); ++axis) {
+      const Index stride = constant ? 0 : input.strides[axis];
+      piece.offset += runs[axis].source * stride;
+      piece.sides[axis] = {runs[axis].padded.begin, runs[axis].padded.size(), runs[axis].step * stride};
+    }
+    pieces.push_back(piece);
+  });
+  auto plan = std::make_unique<AssemblyPlan>("pad", problem.outputs[0], pieces, machine);
+  plan->set_constant(input.dtype, options.value);
+  return plan;
+}
+
+Planned plan_pad_backward(const Problem& problem, const Machine& machine) {
+  const Pad& options = problem.options<PadBackward>().forward;
+  const TensorSpec& dy = problem.inputs[0];
+  const TensorSpec& dx = problem.outputs[0];
+  if (options.mode != PadMode::constant && !all_f32(problem)) return "only f32 is summed";
+  Mosaic::Pieces pieces;
+  const PadAmounts amounts = pad_amounts(options, dx.shape);
+  const auto crops = [](Index amount) { return amount < 0; };
+  if (std::ranges::any_of(amounts.before, crops) || std::ranges::any_of(amounts.after, crops)) {
+    pieces.push_back(Mosaic::piece_of(one_element_throughout(dx), constant_operand));
+  }
+  for_each_padded_box(options, dx.shape, [&](std::span<const PaddedRun> runs, bool border) {
+    if (border && options.mode == PadMode::constant) return;
+    Mosaic::Piece piece{.action = border ? Mosaic::Action::add_in : Mosaic::Action::copy_in};
+    for (int axis = 0; axis < dx.rank(); ++axis) {
+      // The frame is walked forwards, so a reflection is read from its end.
+      const PaddedRun& run = runs[axis];
+      const Index back = run.step < 0 ? run.padded.size() - 1 : 0;
+      piece.offset += (run.padded.begin + back) * dy.strides[axis];
+      piece.sides[axis] = {run.source - back, run.padded.size(), (run.step < 0 ? -1 : 1) * dy.strides[axis],
+                           run.step == 0 && run.padded.size() > 1};
+    }
+    pieces.push_back(piece);
+  });
+  auto plan = std::make_unique<AssemblyPlan>("fold", dx, pieces, machine);
+  plan->set_constant(dx.dtype, 0);
+  return plan;
+}
+
+Planned plan_depth_to_space(const Problem& problem, const Machine& machine) {
+  const auto& options = problem.options<DepthToSpace>();
+  return plan_views(block_views(options.block_size, options.order, problem.inputs[0], problem.outputs[0]), machine);
+}
+
+Planned plan_space_to_depth(const Problem& problem, const Machine& machine) {
+  const auto& options = problem.options<SpaceToDepth>();
+  const ViewPair inverse = block_views(options.block_size, options.order, problem.outputs[0], problem.inputs[0]);
+  return plan_views({inverse.output, inverse.input}, machine);
+}
+
+Planned plan_channel_shuffle(const Problem& problem, const Machine& machine) {
+  return plan_views(shuffle_views(problem.options<ChannelShuffle>(), problem.inputs[0], problem.outputs[0]), machine);
 }
 
 }  // namespace ranvier::detail::cpu

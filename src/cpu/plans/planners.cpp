@@ -11,6 +11,7 @@
   ROW("avg_pool", "windows", plan_avg_pool) \
   ROW("avg_pool_backward", "planes", plan_avg_pool_backward_planes) \
   ROW("avg_pool_backward", "windows", plan_avg_pool_backward) \
+  ROW("channel_shuffle", "copy", plan_channel_shuffle) \
   ROW("concat", "concat", plan_concat) \
   ROW("conv", "depthwise_planes", plan_conv_depthwise_planes) \
   ROW("conv", "channelwise", plan_conv_channelwise) \
@@ -38,6 +39,17 @@
   ROW("cross_entropy_backward", "softmax", plan_cross_entropy_backward) \
   ROW("gru", "slices of units", plan_recurrent) \
   ROW("gru_backward", "slices of units", plan_recurrent_backward) \
+  ROW("depth_to_space", "copy", plan_depth_to_space) \
+  ROW("embedding", "gather", plan_embedding) \
+  ROW("embedding_backward", "sorted_rows", plan_embedding_backward) \
+  ROW("embedding_backward_sparse", "rows", plan_embedding_backward) \
+  ROW("embedding_bag", "bags", plan_embedding_bag) \
+  ROW("embedding_bag_backward", "sorted_rows", plan_embedding_bag_backward) \
+  ROW("embedding_bag_backward_sparse", "rows", plan_embedding_bag_backward) \
+  ROW("full_like", "fill", plan_full_like) \
+  ROW("gather", "gather", plan_gather) \
+  ROW("index_add", "scatter", plan_index_add) \
+  ROW("index_select", "gather", plan_index_select) \
   ROW("layer_norm", "layer_norm", plan_layer_norm) \
   ROW("layer_norm_backward", "layer_norm", plan_layer_norm_backward) \
   ROW("lstm", "slices of units", plan_recurrent) \
@@ -49,12 +61,20 @@
   ROW("max_pool", "windows", plan_max_pool) \
   ROW("max_pool_backward", "windows", plan_max_pool_backward) \
   ROW("multiply", "elementwise", plan_elementwise) \
+  ROW("pad", "pad", plan_pad) \
+  ROW("pad_backward", "fold", plan_pad_backward) \
   ROW("relu", "elementwise", plan_elementwise) \
   ROW("relu_backward", "elementwise", plan_elementwise) \
   ROW("rnn", "slices of units", plan_recurrent) \
   ROW("rnn_backward", "slices of units", plan_recurrent_backward) \
   ROW("scale", "elementwise", plan_elementwise) \
+  ROW("scatter_add", "scatter", plan_scatter_add) \
   ROW("sgd", "sgd", plan_sgd) \
+  ROW("slice", "window", plan_slice) \
+  ROW("slice_assign", "window", plan_slice_assign) \
+  ROW("slice_scatter", "window", plan_slice_scatter) \
+  ROW("space_to_depth", "copy", plan_space_to_depth) \
+  ROW("split", "split", plan_split) \
   ROW("sum", "sum", plan_sum)
 
 // clang-format on

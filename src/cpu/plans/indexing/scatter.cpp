@@ -1,0 +1,254 @@
+// scatter_add, and index_add as its special case with indices that repeat along the other axes.
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <ranvier/ops/indexing.hpp>
+#include <type_traits>
+
+#include "cpu/plans/indexing/operands.hpp"
+#include "cpu/plans/indexing/row_scatter.hpp"
+#include "cpu/plans/mosaic.hpp"
+#include "cpu/plans/staging.hpp"
+
+namespace ranvier::detail::cpu {
+namespace {
+
+/// The work as lines along the indexed axis, none of which writes where another does. In each axis the operands are the
+/// output, the source and the indices.
+struct ScatterLines {
+  ScatterLines(const Problem& problem, int axis, TensorSpec indices, double factor)
+      : terms{indices.shape[axis], {0, problem.inputs[2].strides[axis], indices.strides[axis]}},
+        places(problem.outputs[0].shape[axis]),
+        place_stride(problem.outputs[0].strides[axis]),
+        alpha(factor) {
+    if (element_count(indices.shape) == 0) {
+      terms.size = 0;
+      return;
+    }
+    indices.shape[axis] = 1;
+    const TensorSpec output{indices.dtype, indices.shape, problem.outputs[0].strides};
+    const TensorSpec source{indices.dtype, indices.shape, problem.inputs[2].strides};
+    outer = coalesce_axes(std::array<const TensorSpec*, 3>{&output, &source, &indices});
+    share_indices = std::ranges::all_of(outer, [](const Axis& other) { return other.strides[2] == 0; });
+    lines = take_axis(outer, 0);
+  }
+
+  Axis terms;
+  Index places;
+  Index place_stride;
+  double alpha;
+  /// The output's innermost axis apart from the indexed one, and the rest.
+  Axis lines = unit_axis;
+  Axes outer;
+  bool share_indices = false;
+};
+
+class ScatterPlan : public Plan {
+ public:
+  ScatterPlan(const Problem& problem, const ScatterLines& work, const Machine& machine)
+      : machine_(machine),
+        work_(work),
+        check_(problem.inputs[1], work.places, machine),
+        copy_(problem.outputs[0], problem.inputs[0], machine) {}
+
+  void run(const Arguments& arguments) const final {
+    check_(arguments.inputs[1]);
+    if (arguments.outputs[0] != arguments.inputs[0]) copy_.run(arguments.outputs[0], arguments.inputs);
+    if (work_.terms.size > 0) add(arguments);
+  }
+  Index scratch_bytes() const final { return scratch_.bytes(); }
+
+ protected:
+  virtual void add(const Arguments& arguments) const = 0;
+
+  const Machine& machine_;
+  ScatterLines work_;
+  ScratchLayout scratch_;
+
+ private:
+  IndexCheck check_;
+  Mosaic copy_;
+};
+
+/// For f32 lines that all have the same indices, and so form rows.
+class ScatterRowsPlan final : public ScatterPlan {
+ public:
+  ScatterRowsPlan(const Problem& problem, const ScatterLines& work, const Machine& machine)
+      : ScatterPlan(problem, work, machine),
+        indices_({problem.inputs[1].dtype, work.terms.size, work.terms.strides[2]}, scratch_, machine),
+        scatter_(work.terms.size, {work.places, {work.place_stride, work.terms.strides[1]}}, work.lines, work.outer,
+                 scratch_, machine) {}
+
+  std::string kernel() const override { return "sorted_rows"; }
+
+ private:
+  void add(const Arguments& arguments) const override {
+    const RowScatter::Terms terms{.positions = {0, work_.terms.size},
+                                  .indices = indices_.read(arguments.inputs[1], arguments),
+                                  .scale = static_cast<float>(work_.alpha)};
+    scatter_.run(arguments, terms, arguments.input(2), arguments.output());
+  }
+
+  FlatOperand<Index> indices_;
+  RowScatter scatter_;
+};
+
+/// Fewer elements make a poor inner loop, and a poor row.
+constexpr Index least_run = 8;
+/// Up to this many terms are added straight to an f32, which keeps even equal ones within 1e-5.
+constexpr Index most_direct_terms = 256;
+
+/// Tasks take bands of neighbouring lines, and add their terms one by one. Long lines of floats are summed in doubles
+/// on the side. So are long lines that are too few to share out, in slices whose number depends on the shapes alone.
+/// Integers are unsigned here, so that they wrap around.
+template <class T, class I>
+class ScatterLinesPlan final : public ScatterPlan {
+ public:
+  ScatterLinesPlan(const Problem& problem, const ScatterLines& work, const Machine& machine)
+      : ScatterPlan(problem, work, machine) {
+    constexpr Index cores_to_feed = 64;
+    const Index terms = std::max<Index>(work.terms.size, 1);
+    line_by_line_ = terms >= least_run &&
+                    (work.lines.size < least_run || std::abs(work.terms.strides[1]) < std::abs(work.lines.strides[1]));
+    const bool is_long = terms > most_direct_terms;
+    band_ = is_long ? 1 : ceil_div(streaming_task_elements, terms);
+    band_ = std::min(line_by_line_ ? band_ : round_up(band_, line_floats), work.lines.size);
+    bands_across_ = ceil_div(work.lines.size, band_);
+    bands_ = bands_across_ * position_count(work.outer);
+    // A slice has more terms than sums to clear and to collect.
+    const Index least_slice = std::max(2 * work.places, streaming_task_elements / band_);
+    slices_ = is_long ? std::clamp<Index>(terms / least_slice, 1, ceil_div(cores_to_feed, bands_)) : 1;
+    aside_ = slices_ > 1 || (is_long && std::is_floating_point_v<T>);
+    tasks_ = TileTasks(bands_ * slices_, band_ * terms / slices_, machine);
+    if (aside_)
+      sums_ = scratch_.add<Sum>(band_ * work.places, slices_ > 1 ? static_cast<int>(bands_ * slices_) : tasks_.slots());
+  }
+
+  std::string kernel() const override { return slices_ > 1 ? "line_slices" : aside_ ? "long_lines" : "lines"; }
+
+ private:
+  using Sum = std::conditional_t<std::is_floating_point_v<T>, double, T>;
+
+  struct Band {
+    Offsets offsets;
+    Index lines;
+  };
+  Band band_at(Index number) const {
+    const Range lines = block_of(work_.lines.size, band_, number % bands_across_);
+    Band band{offsets_at(work_.outer, number / bands_across_), lines.size()};
+    advance(band.offsets, work_.lines, lines.begin);
+    return band;
+  }
+  /// A row for each place, and a column for each line.
+  Strided<T> output_of(const Arguments& arguments, const Band& band) const {
+    return {arguments.output<T>() + band.offsets[0], work_.place_stride, work_.lines.strides[0]};
+  }
+
+  void add(const Arguments& arguments) const override {
+    machine_.pool.parallel_for(tasks_.count(), [&](Index task, int worker) {
+      const Range tiles = tasks_.tiles_of(task);
+      for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
+        const Band band = band_at(tile / slices_);
+        const Range terms = even_part(work_.terms.size, slices_, tile % slices_);
+        if (!aside_) {
+          add_terms(arguments, band, terms, output_of(arguments, band));
+          continue;
+        }
+        Sum* sums = sums_.in(arguments, slices_ > 1 ? static_cast<int>(tile) : tasks_.slot_of(task, worker));
+        std::fill_n(sums, band_ * work_.places, -Sum{0});  // Adding −0 changes no float, not even another −0.
+        add_terms<Sum>(arguments, band, terms, {sums, band_, 1});
+        if (slices_ == 1) collect(arguments, band, {0, work_.places}, sums);
+      }
+    });
+    if (slices_ == 1) return;
+    const Index parts = std::min(work_.places, streaming_tasks(slices_ * band_ * work_.places));
+    machine_.pool.parallel_for(bands_ * parts, [&](Index task, int /*worker*/) {
+      const Range places = even_part(work_.places, parts, task % parts);
+      const auto first = static_cast<int>(task / parts * slices_);
+      Sum* sums = sums_.in(arguments, first);
+      for (int slice = 1; slice < slices_; ++slice) {
+        const Sum* more = sums_.in(arguments, first + slice);
+        for (Index i = places.begin * band_, end = places.end * band_; i < end; ++i) sums[i] += more[i];
+      }
+      collect(arguments, band_at(task / parts), places, sums);
+    });
+  }
+
+  template <class Total>
+  void add_terms(const Arguments& arguments, const Band& band, Range terms, Strided<Total> totals) const {
+    using Factor = std::conditional_t<std::is_floating_point_v<T>, double, Index>;
+    const auto alpha = static_cast<Total>(static_cast<Factor>(work_.alpha));
+    Axis inner{terms.size(), {0, work_.terms.strides[1], work_.terms.strides[2]}};
+    Axis outer{band.lines, {totals.column_stride, work_.lines.strides[1], work_.lines.strides[2]}};
+    Offsets at{0, band.offsets[1], band.offsets[2]};
+    advance(at, inner, terms.begin);
+    if (!line_by_line_) std::swap(inner, outer);
+    for (Index i = 0; i < outer.size; ++i, advance(at, outer, 1)) {
+      Total* total = totals.data + at[0];
+      const T* source = arguments.input<const T>(2) + at[1];
+      const I* indices = arguments.input<const I>(1) + at[2];
+      for (Index j = 0; j < inner.size; ++j) {
+        total[j * inner.strides[0] + indices[j * inner.strides[2]] * totals.row_stride] +=
+            alpha * source[j * inner.strides[1]];
+      }
+    }
+  }
+
+  void collect(const Arguments& arguments, const Band& band, Range places, const Sum* sums) const {
+    const Strided<T> output = output_of(arguments, band);
+    const auto add_sum = [](T& result, Sum sum) { result = static_cast<T>(result + sum); };
+    for (Index place = places.begin; band_ == 1 && place < places.end; ++place) {
+      add_sum(output.data[place * output.row_stride], sums[place]);
+    }
+    for (Index place = places.begin; band_ > 1 && place < places.end; ++place) {
+      for (Index line = 0; line < band.lines; ++line) {
+        add_sum(output.data[place * output.row_stride + line * output.column_stride], sums[place * band_ + line]);
+      }
+    }
+  }
+
+  bool line_by_line_;
+  bool aside_;
+  Index band_;
+  Index bands_across_;
+  Index bands_;
+  Index slices_;
+  TileTasks tasks_;
+  ScratchLayout::Piece<Sum> sums_;
+};
+
+template <class T>
+Planned plan_lines(const Problem& problem, const ScatterLines& work, const Machine& machine) {
+  if (problem.inputs[1].dtype == DType::i32) {
+    return std::make_unique<ScatterLinesPlan<T, std::int32_t>>(problem, work, machine);
+  }
+  return std::make_unique<ScatterLinesPlan<T, std::int64_t>>(problem, work, machine);
+}
+
+Planned plan_scatter(const Problem& problem, const ScatterLines& work, const Machine& machine) {
+  const DType dtype = problem.outputs[0].dtype;
+  if (dtype == DType::i32) return plan_lines<std::uint32_t>(problem, work, machine);
+  if (dtype == DType::i64) return plan_lines<std::uint64_t>(problem, work, machine);
+  if (dtype != DType::f32) return "only f32, i32 and i64 are supported";
+  // Sorting costs more than adding one element, but less than clearing sums for many places that no term reaches.
+  const bool has_rows = work.lines.size >= least_run && work.lines.strides[0] == 1 && work.lines.strides[1] == 1;
+  const bool is_sparse = work.terms.size > most_direct_terms && work.places / least_run > work.terms.size;
+  if (work.share_indices && (has_rows || is_sparse)) return std::make_unique<ScatterRowsPlan>(problem, work, machine);
+  return plan_lines<float>(problem, work, machine);
+}
+
+}  // namespace
+
+Planned plan_scatter_add(const Problem& problem, const Machine& machine) {
+  const int axis = checked_axis(problem.options<ScatterAdd>().axis, problem.inputs[0].rank());
+  return plan_scatter(problem, {problem, axis, problem.inputs[1], 1}, machine);
+}
+
+Planned plan_index_add(const Problem& problem, const Machine& machine) {
+  const auto& options = problem.options<IndexAdd>();
+  const int axis = checked_axis(options.axis, problem.inputs[0].rank());
+  const TensorSpec indices = along_axis(problem.inputs[1], problem.inputs[2].shape, axis);
+  return plan_scatter(problem, {problem, axis, indices, options.alpha}, machine);
+}
+
+}  // namespace ranvier::detail::cpu

@@ -1,0 +1,200 @@
+#include "cpu/plans/mosaic.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <utility>
+
+#include "cpu/plans/blocking.hpp"
+
+namespace ranvier::detail::cpu {
+namespace {
+
+constexpr Index least_chunk_bytes = streaming_task_elements * sizeof(float);
+/// Finding a piece's part of a chunk takes as long as moving a tenth of this, so many pieces get larger chunks, for as
+/// long as a chunk and its sources fit in a small L2.
+constexpr Index chunk_bytes_per_piece = 4096;
+constexpr Index most_chunk_bytes = 4 * least_chunk_bytes;
+/// A piece in another layout than the frame's is still read in runs of several cache lines.
+constexpr Index least_run_bytes = 256;
+/// A smaller matrix fills no vector, and a shorter loop does not pay for a kernel's call.
+constexpr Index least_matrix = 16;
+constexpr Index least_repeats = 8;
+
+using CopyAxes = SmallVector<CopyAxis, max_rank>;
+
+/// Removes and returns the first of the axes with the least rank, or an axis of size 1 if there are none.
+template <class Rank>
+CopyAxis take_best(CopyAxes& axes, const Rank& rank) {
+  if (axes.empty()) return {};
+  CopyAxis* best = std::ranges::min_element(axes, {}, rank);
+  const CopyAxis taken = *best;
+  std::copy(best + 1, axes.end(), best);
+  axes.pop_back();
+  return taken;
+}
+
+/// Takes the axes that a kernel is given from those of a box, which are in the frame's order.
+CopyBox take_box(CopyAxes& axes) {
+  CopyBox box;
+  box[0] = take_best(axes, [](const CopyAxis& /*axis*/) { return 0; });
+  // A side that is not contiguous along the columns may be so along the rows, which makes a transposition.
+  box[1] = take_best(axes, [&](const CopyAxis& axis) {
+    if (box[0].size * axis.size < least_matrix) return least_matrix - axis.size;
+    return (box[0].to != 1 ? axis.to : std::abs(box[0].from) > 1 ? axis.from : 1) == 1 ? Index{-1} : Index{0};
+  });
+  box[2] = take_best(axes, [](const CopyAxis& axis) { return std::min(std::abs(axis.from), std::abs(axis.to)); });
+  box[3] = take_best(axes, [](const CopyAxis& axis) { return -std::min(axis.size, least_repeats); });
+  return box;
+}
+
+}  // namespace
+
+Mosaic::Piece Mosaic::piece_of(const TensorSpec& spec, std::size_t operand) {
+  Piece piece{operand};
+  for (int axis = 0; axis < spec.rank(); ++axis) piece.sides[axis] = {0, spec.shape[axis], spec.strides[axis]};
+  return piece;
+}
+
+Mosaic::Mosaic(const TensorSpec& frame, std::span<const Piece> pieces, const Machine& machine, int ordered_axis)
+    : pool_(machine.pool), kernels_(box_kernels(machine.isa)), width_(bytes_of(frame.dtype)), pieces_(pieces) {
+  if (element_count(frame.shape) == 0) return;
+  const Dims order = memory_order(frame);
+  for (int place = frame.rank() - 1; place >= 0; --place) {
+    const auto axis = static_cast<int>(order[place]);
+    const auto is_folded = [&](const Piece& piece) { return piece.sides[axis].folded; };
+    if (frame.shape[axis] == 1 && std::ranges::none_of(pieces, is_folded)) continue;
+    add_axis(frame.shape[axis], frame.strides[axis], pieces, axis);
+    if (axis == ordered_axis) ordered_axis_ = static_cast<int>(axes_.size()) - 1;
+  }
+  cut_chunks();
+}
+
+/// The axis joins the one inside it if every piece spans that one, and steps through both evenly.
+void Mosaic::add_axis(Index size, Index stride, std::span<const Piece> pieces, int axis) {
+  const std::size_t last = axes_.size() - 1;
+  bool joins = !axes_.empty() && stride == axes_[last].size * axes_[last].stride;
+  for (std::size_t i = 0; joins && i < pieces.size(); ++i) {
+    const Side& inner = pieces_[i].sides[last];
+    const Side& outer = pieces[i].sides[axis];
+    joins = !inner.folded && !outer.folded && inner.size == axes_[last].size &&
+            (outer.size == 1 || outer.stride == inner.size * inner.stride);
+  }
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    const Side& outer = pieces[i].sides[axis];
+    if (joins) {
+      Side& inner = pieces_[i].sides[last];
+      inner = {outer.start * inner.size, outer.size * inner.size, inner.stride};
+    } else {
+      pieces_[i].sides[axes_.size()] = outer;
+    }
+  }
+  if (joins) {
+    axes_[last].size *= size;
+  } else {
+    axes_.push_back({size, stride});
+  }
+}
+
+void Mosaic::cut_chunks() {
+  const Index budget =
+      std::clamp(static_cast<Index>(pieces_.size()) * chunk_bytes_per_piece, least_chunk_bytes, most_chunk_bytes) /
+      width_;
+  Index elements = 1;
+  for (const FrameAxis& axis : axes_) elements *= axis.size;
+  chunks_ = 1;
+  if (elements <= 2 * budget) {
+    for (FrameAxis& axis : axes_) axis.chunk_size = axis.size;
+    return;
+  }
+  // Equal parts of whole cache lines, where they are long enough for that to matter.
+  const auto cut = [&](FrameAxis& axis, Index parts) {
+    const Index size = ceil_div(axis.size, std::max<Index>(parts, 1));
+    const Index line = cache_line_bytes / width_;
+    axis.chunk_size = std::min(size >= 2 * line ? round_up(size, line) : size, axis.size);
+  };
+
+  // A chunk first grows along the memory of the largest piece, and then along that of the frame.
+  const Piece& largest = *std::ranges::max_element(pieces_, {}, [&](const Piece& piece) {
+    Index count = 1;
+    for (std::size_t i = 0; i < axes_.size(); ++i) count *= piece.sides[i].size;
+    return count;
+  });
+  Index volume = 1;
+  for (std::size_t round = 0; round < axes_.size() && volume * width_ < least_run_bytes; ++round) {
+    for (std::size_t i = 0; i < axes_.size(); ++i) {
+      if (axes_[i].chunk_size > 1 || std::abs(largest.sides[i].stride) != volume) continue;
+      cut(axes_[i], axes_[i].size / ceil_div(least_run_bytes, volume * width_));
+      volume *= axes_[i].chunk_size;
+      break;
+    }
+  }
+  for (FrameAxis& axis : axes_) {
+    const Index others = volume / axis.chunk_size;
+    cut(axis, ceil_div(axis.size, std::max(axis.chunk_size, budget / others)));
+    volume = others * axis.chunk_size;
+    axis.chunks = ceil_div(axis.size, axis.chunk_size);
+    chunks_ *= axis.chunks;
+  }
+}
+
+void Mosaic::run(void* frame, std::span<void* const> operands) const {
+  pool_.parallel_for(chunks_, [&](Index chunk, int /*worker*/) { run_chunk(chunk, frame, operands); });
+}
+
+void Mosaic::run_chunk(Index chunk, void* frame, std::span<void* const> operands) const {
+  Chunk ranges;
+  for (std::size_t i = 0; i < axes_.size(); ++i) {
+    const FrameAxis& axis = axes_[i];
+    ranges[i] = {0, axis.size};
+    if (axis.chunks == 1) continue;
+    ranges[i] = block_of(axis.size, axis.chunk_size, chunk % axis.chunks);
+    chunk /= axis.chunks;
+  }
+  std::span<const Piece> pieces = pieces_;
+  if (ordered_axis_ >= 0) {
+    const auto start = [&](const Piece& piece) { return piece.sides[ordered_axis_].start; };
+    pieces = {std::ranges::upper_bound(pieces, ranges[ordered_axis_].begin, {}, start) - 1,
+              std::ranges::lower_bound(pieces, ranges[ordered_axis_].end, {}, start)};
+  }
+  for (const Piece& piece : pieces) {
+    move_piece(piece, ranges, static_cast<std::byte*>(frame), static_cast<std::byte*>(operands[piece.operand]));
+  }
+}
+
+void Mosaic::move_piece(const Piece& piece, const Chunk& chunk, std::byte* frame, std::byte* operand) const {
+  const bool out = piece.action == Action::copy_out;
+  operand += piece.offset * width_;
+  CopyAxes axes;
+  for (std::size_t i = 0; i < axes_.size(); ++i) {
+    const Side& side = piece.sides[i];
+    const Index begin = std::max(side.start, chunk[i].begin);
+    const Index end = std::min(side.start + (side.folded ? 1 : side.size), chunk[i].end);
+    if (end <= begin) return;
+    frame += begin * axes_[i].stride * width_;
+    operand += (begin - side.start) * side.stride * width_;
+    CopyAxis axis{end - begin, side.stride, axes_[i].stride};
+    if (side.folded) axis = {side.size, side.stride, 0};
+    if (out) std::swap(axis.from, axis.to);
+    if (axis.size > 1) axes.push_back(axis);
+  }
+  const CopyBox box = take_box(axes);
+  const BoxKernels::Kernel kernel =
+      piece.action == Action::add_in ? kernels_.add : kernels_.copy[std::countr_zero(static_cast<unsigned>(width_))];
+  const std::byte* from = out ? frame : operand;
+  std::byte* to = out ? operand : frame;
+  for (std::array<Index, max_rank> index{};;) {
+    kernel(from, to, box);
+    std::size_t i = 0;
+    for (; i < axes.size(); ++i) {
+      const Index step = index[i] + 1 < axes[i].size ? 1 : -index[i];
+      index[i] += step;
+      from += step * axes[i].from * width_;
+      to += step * axes[i].to * width_;
+      if (step == 1) break;
+    }
+    if (i == axes.size()) return;
+  }
+}
+
+}  // namespace ranvier::detail::cpu
