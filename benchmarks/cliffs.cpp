@@ -8,9 +8,9 @@
 #include "bench/options.hpp"
 #include "bench/text.hpp"
 #include "bench/timing.hpp"
-#include "bench/workload.hpp"
 #include "check/instance.hpp"
 #include "core/access.hpp"
+#include "drivers/driver.hpp"
 #include "machine/ceilings.hpp"
 
 namespace ranvier::tools {
@@ -127,7 +127,7 @@ std::vector<Family> families() {
 check::Instance instance_of(const Problem& problem, const Engine& engine) {
   const std::vector<std::string_view> words = split(problem.arguments, ' ');
   const Job job = parse_request(std::vector<std::string>(words.begin(), words.end())).jobs.at(0);
-  const check::Case call = steps_of(job).at(0).call;
+  const check::Case call = workload_of(job).steps().at(0).call;
   if (!problem.unaligned) return {call, engine};
   return {call, check::Data(call), engine, check::Placement::unaligned};
 }

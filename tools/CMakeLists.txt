@@ -2,7 +2,7 @@ add_subdirectory(check)
 add_subdirectory(reference)
 
 # All of the command but `main`, so that tests and other front ends can call it.
-file(GLOB sources CONFIGURE_DEPENDS command.cpp bench/*.cpp machine/*.cpp replay/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS command.cpp bench/*.cpp drivers/*.cpp machine/*.cpp replay/*.cpp)
 add_library(ranvier_command STATIC ${sources})
 ranvier_use_highway(machine/probe_kernels.cpp)
 target_include_directories(ranvier_command PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

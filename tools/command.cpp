@@ -17,14 +17,16 @@ namespace {
 struct Subcommand {
   std::string_view name;
   std::string_view summary;
-  std::string_view help;
+  std::string (*help)();
   int (*run)(std::span<const std::string> arguments, std::ostream& out, std::ostream& errors);
 };
 
 constexpr std::array subcommands{
-    Subcommand{"info", "Describes this machine and measures its ceilings", info_help, run_info},
+    Subcommand{"info", "Describes this machine and measures its ceilings", [] { return std::string(info_help); },
+               run_info},
     Subcommand{"bench", "Times or checks problems written in benchdnn's notation", bench_help, run_bench},
-    Subcommand{"replay", "Runs the problems of an ONEDNN_VERBOSE log and compares the times", replay_help, run_replay},
+    Subcommand{"replay", "Runs the problems of an ONEDNN_VERBOSE log and compares the times",
+               [] { return std::string(replay_help); }, run_replay},
 };
 
 bool asks_for_help(std::string_view argument) { return argument == "--help" || argument == "-h"; }
@@ -53,7 +55,7 @@ int dispatch(std::span<const std::string> arguments, std::ostream& out, std::ost
   const auto* found = std::ranges::find(subcommands, arguments[0], &Subcommand::name);
   detail::require(found != subcommands.end(), "there is no command '{}'; `ranvier --help` lists them", arguments[0]);
   if (std::ranges::any_of(arguments, asks_for_help)) {
-    out << found->help;
+    out << found->help();
     return succeeded;
   }
   return found->run(arguments.subspan(1), out, errors);

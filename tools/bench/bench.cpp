@@ -2,21 +2,24 @@
 
 #include <algorithm>
 #include <ostream>
+#include <utility>
 
 #include "base/format.hpp"
 #include "bench/options.hpp"
 #include "bench/report.hpp"
+#include "bench/text.hpp"
 #include "command.hpp"
 #include "cpu/runtime/isa.hpp"
+#include "drivers/driver.hpp"
 
 namespace ranvier::tools {
 namespace {
 
+/// A list of values goes on to another line once it has passed this column.
+constexpr std::size_t help_width = 96;
+
 /// With the engine's threads, and its instruction set if that has been held back.
 std::unique_ptr<Peer> peer_for(const Request& request, const Engine& engine) {
-  if (request.peer.empty()) return nullptr;
-  detail::require(!std::ranges::all_of(request.jobs, &Job::check),
-                  "--vs compares timed runs, but --mode=C checks against the reference; drop one of them");
   const std::string isa(engine.isa());
   const bool is_limited = isa != to_string(detail::cpu::available_isas().back());
   return load_peer(request.peer, engine.threads(), is_limited ? isa.c_str() : nullptr);
@@ -24,18 +27,68 @@ std::unique_ptr<Peer> peer_for(const Request& request, const Engine& engine) {
 
 }  // namespace
 
+std::string bench_help() {
+  std::string help = R"(Usage: ranvier bench DRIVER [OPTION | PROBLEM]...
+
+Times or checks problems written as for oneDNN's benchdnn. Arguments are read from left to right. An option holds until
+it is set again or until --reset, and a comma list runs every combination.
+
+Drivers, each with a problem and its own options, whose first value is the default:
+)";
+  for (const Driver& driver : drivers()) {
+    help += detail::format("  --{:<12}{}\n", driver.name, driver.example);
+    for (const Option& option : driver.options) {
+      if (option.values.empty()) continue;
+      std::string line = detail::format("{:16}--{}=", "", option.name);
+      for (const std::string_view spellings : split(option.values, ' ')) {
+        if (line.size() > help_width) help += std::exchange(line, std::string(18, ' ')) + '\n';
+        line += detail::format("{}|", split(spellings, '|')[0]);
+      }
+      line.back() = '\n';
+      help += line;
+    }
+  }
+  return help + R"(
+Options of all drivers but --op:
+  --dt=TYPE[:TYPE:TYPE]      one type, source:destination or source:weights:destination
+  --sdt=TYPE[:TYPE]...       each source's type; --ddt is the destination's
+  --stag=TAG[:TAG]...        any, abx, axb, or axes from outermost to innermost, such as acdb; --dtag likewise
+  --tag=TAG[:TAG]            the source's tag, and the destination's
+  --mb=N                     replaces each problem's batch size
+
+Options of a run:
+  --mode=P|C                 time (the default), or check against the reference
+  --max-ms-per-prb=MS        the time to spend on each problem (250)
+  --batch=FILE               more arguments, from a file
+  --engine=cpu               where to run
+  --vs=onednn                also time oneDNN, and compare the results
+  --vs=copy                  also time a copy that moves as many bytes
+  --json                     one line of JSON per problem, in place of the table
+
+A post-op is sum, FUNCTION[:ALPHA[:BETA]] for an algorithm of --eltwise, OP:f32[:MASK] for one of --binary, or
+prelu[:MASK].
+
+The exit status is 1 if a problem cannot run, fails its check or disagrees with the peer, and 2 for bad arguments.
+)";
+}
+
 int run_bench(std::span<const std::string> arguments, std::ostream& out, std::ostream& errors) {
   const Request request = parse_request(arguments);
   const Engine engine;
-  const std::unique_ptr<Peer> peer = peer_for(request, engine);
+  detail::require(request.peer.empty() || !std::ranges::all_of(request.jobs, &Job::check),
+                  "--vs compares timed runs, but --mode=C checks against the reference; drop one of them");
+  const bool against_copy = request.peer == "copy";
+  const std::unique_ptr<Peer> peer = request.peer.empty() || against_copy ? nullptr : peer_for(request, engine);
+  const std::string against = peer ? " against " + peer->name() : against_copy ? " against a copy" : "";
   std::optional<Table> table;
   if (!request.json) {
-    out << detail::format("Ranvier {}{}, {}, {} thread{}\n", version(), peer ? " against " + peer->name() : "",
-                          engine.isa(), engine.threads(), engine.threads() == 1 ? "" : "s");
-    table.emplace(out, request.jobs, peer != nullptr);
+    out << detail::format("Ranvier {}{}, {}, {} thread{}\n", version(), against, engine.isa(), engine.threads(),
+                          engine.threads() == 1 ? "" : "s");
+    table.emplace(out, request.jobs, !request.peer.empty());
   }
 
-  Bench bench(engine, peer.get());
+  Copier copier(engine);
+  Bench bench(engine, peer.get(), against_copy ? &copier : nullptr);
   int status = succeeded;
   for (const Job& job : request.jobs) {
     const Result result = bench.run(job);

@@ -1,8 +1,10 @@
 // One problem with its options, in oneDNN's terms. It is plain data, so that a peer's module can read it too.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <map>
 #include <ranvier/dtype.hpp>
 #include <string>
 #include <string_view>
@@ -11,12 +13,6 @@
 namespace ranvier::tools {
 
 using Sizes = std::vector<std::int64_t>;
-
-// Each list of names is in the order of its enumerators, and spelt as on the command line.
-
-enum class Driver { conv, deconv, matmul, inner_product, pool, layer_norm, elementwise, binary, op };
-inline constexpr std::array<std::string_view, 9> driver_names{"conv",  "deconv",  "matmul", "ip", "pool",
-                                                              "lnorm", "eltwise", "binary", "op"};
 
 enum class Direction {
   inference,
@@ -29,16 +25,7 @@ enum class Direction {
 };
 inline constexpr std::array<std::string_view, 7> direction_names{"FWD_I", "FWD_D",  "FWD_B", "BWD_D",
                                                                  "BWD_W", "BWD_WB", "BWD_DW"};
-
-enum class Algorithm { automatic, direct, max, average, average_with_padding, relu, linear, add, multiply, sum };
-inline constexpr std::array<std::string_view, 10> algorithm_names{"auto", "direct", "max", "avg_np", "avg_p",
-                                                                  "relu", "linear", "add", "mul",    "sum"};
-
-constexpr bool is_convolution(Driver driver) { return driver == Driver::conv || driver == Driver::deconv; }
-
-constexpr std::string_view name_of(Driver driver) { return driver_names[static_cast<std::size_t>(driver)]; }
 constexpr std::string_view name_of(Direction direction) { return direction_names[static_cast<std::size_t>(direction)]; }
-constexpr std::string_view name_of(Algorithm algorithm) { return algorithm_names[static_cast<std::size_t>(algorithm)]; }
 
 /// Per spatial axis. A dilation of 0 is dense, and the padding at the end may be negative.
 struct Window {
@@ -51,56 +38,67 @@ struct Window {
 
 /// What a problem's text says.
 struct Geometry {
-  Sizes source;
-  /// [O,C/groups,...] in a convolution, [C,O/groups,...] in a transposed one, [O,C] in an inner product, and the second
-  /// operand of matmul and binary ops.
+  std::vector<Sizes> sources;
+  /// [O,C/groups,...] in a convolution, [C,O/groups,...] in a transposed one, and [O,C] in an inner product.
   Sizes weights;
   Sizes destination;
   std::int64_t groups = 1;
   Window window;
   std::string name;
+
+  const Sizes& source() const { return sources.front(); }
 };
 
-/// `sum` adds what the destination held before. `add` and `multiply` take one more tensor.
 struct PostOp {
-  Algorithm algorithm = Algorithm::relu;
-  /// `linear` is alpha·x + beta.
+  /// `sum` adds what the destination held before. `binary` and `prelu` take one more tensor.
+  enum class Kind { sum, eltwise, binary, prelu };
+  Kind kind = Kind::sum;
+  std::string algorithm{};
+  /// An element-wise function's constants. `alpha` is also the factor of a sum.
   double alpha = 0;
   double beta = 0;
   /// A bit for each axis of the destination along which the tensor varies.
   std::uint64_t mask = 0;
 };
 
-/// A value for each of the three tensors that options are given for.
+/// A value for each of the tensors that options are given for.
 template <class T>
 struct PerTensor {
-  T source;
+  /// The last also serves any further sources.
+  std::vector<T> sources;
   T weights;
   T destination;
+
+  const T& source(std::size_t i = 0) const { return sources[std::min(i, sources.size() - 1)]; }
 };
 
 struct Job {
-  Driver driver = Driver::conv;
+  /// Such as "conv".
+  std::string_view driver;
   /// The problem as it was written, and the options that were in force.
   std::string text;
   std::string options;
   Geometry geometry;
 
   bool check = false;
+  double budget_seconds = 0.25;
   Direction direction = Direction::inference;
-  PerTensor<DType> types{DType::f32, DType::f32, DType::f32};
-  PerTensor<std::string> tags{"any", "any", "any"};
+  PerTensor<DType> types{{DType::f32}, DType::f32, DType::f32};
+  PerTensor<std::string> tags{{"any"}, "any", "any"};
   /// In place of the problem's batch size, unless 0.
   std::int64_t batch = 0;
-  /// `automatic` is the driver's default.
-  Algorithm algorithm = Algorithm::automatic;
-  double alpha = 0;
-  double beta = 0;
   bool bias = false;
-  /// Whether a layer norm has a weight.
-  bool scale = false;
   std::vector<PostOp> post_ops;
-  double budget_seconds = 0.25;
+
+  // The options and keys that are the driver's own, by name. A word is in the driver's first spelling of it.
+
+  std::map<std::string_view, std::string> words;
+  std::map<std::string_view, std::vector<double>> numbers;
+
+  const std::string& algorithm() const { return words.at("alg"); }
+  bool has_flag(char flag) const { return words.at("flags").find(flag) != std::string::npos; }
+  double real(std::string_view name) const { return numbers.at(name).front(); }
+  std::int64_t integer(std::string_view name) const { return static_cast<std::int64_t>(real(name)); }
 
   bool forward() const { return direction <= Direction::training_with_bias; }
   bool has_bias() const {
@@ -108,24 +106,12 @@ struct Job {
   }
 };
 
-/// What a tensor is to a job. A backward pass keeps the names of the forward pass.
-enum class Role {
-  source,
-  weights,
-  bias,
-  destination,
-  grad_source,
-  grad_weights,
-  grad_bias,
-  grad_destination,
-  mean,
-  inverse_deviation,
-  /// Post-op i has this role plus i.
-  post_op_operand
-};
+// A job's tensors have the names of oneDNN's arguments: "src", "weights", "bias", "dst", "diff_dst" and so on. A peer
+// passes over any other name.
 
-constexpr Role post_op_role(std::size_t i) {
-  return static_cast<Role>(static_cast<std::size_t>(Role::post_op_operand) + i);
-}
+inline std::string source_name(std::size_t i) { return i == 0 ? "src" : "src_" + std::to_string(i); }
+inline std::string post_op_operand_name(std::size_t i) { return "post_op_" + std::to_string(i); }
+/// What a `select` chooses by.
+inline std::string post_op_condition_name(std::size_t i) { return post_op_operand_name(i) + "_condition"; }
 
 }  // namespace ranvier::tools

@@ -9,7 +9,8 @@ std::string json_line(const Job& job, const Result& result) {
   line["problem"] = job.text;
   if (!job.geometry.name.empty()) line["name"] = job.geometry.name;
   line["options"] = job.options;
-  if (job.driver != Driver::op) line["direction"] = name_of(job.direction);
+  line["driver"] = job.driver;
+  if (job.driver != "op") line["direction"] = name_of(job.direction);
   if (!result.kernel.empty()) line["kernel"] = result.kernel;
   if (result.timing) {
     line["seconds"] = result.timing->seconds;
@@ -22,7 +23,7 @@ std::string json_line(const Job& job, const Result& result) {
   if (result.peer) {
     line["peer_kernel"] = result.peer->kernel;
     line["peer_seconds"] = result.peer->seconds;
-    line["peer_create_seconds"] = result.peer->create_seconds;
+    if (result.peer->create_seconds > 0) line["peer_create_seconds"] = result.peer->create_seconds;
     line["speedup"] = result.peer->speedup;
   }
   if (result.relative_error) line["relative_error"] = *result.relative_error;

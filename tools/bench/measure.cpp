@@ -5,108 +5,90 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <set>
 #include <thread>
 
 #include "base/format.hpp"
+#include "bench/calls.hpp"
 #include "bench/timing.hpp"
-#include "bench/workload.hpp"
 #include "check/check.hpp"
 #include "core/access.hpp"
+#include "drivers/driver.hpp"
 
 namespace ranvier::tools {
 namespace {
 
-using check::Instance;
-
 /// Longer than our workers spin.
 constexpr std::chrono::microseconds pool_rest{1500};
 
-using Tensors = std::map<Role, Tensor>;
-
-void join(std::string& kernels, const std::string& kernel) { kernels += (kernels.empty() ? "" : "+") + kernel; }
+/// Names each kernel once.
+void join(std::string& kernels, const std::string& kernel) {
+  if (("+" + kernels + "+").find("+" + kernel + "+") == std::string::npos) {
+    kernels += (kernels.empty() ? "" : "+") + kernel;
+  }
+}
 
 std::size_t bytes_of(const Tensor& tensor) {
   return static_cast<std::size_t>(tensor.element_count() * detail::bytes_of(tensor.dtype()));
 }
 
-/// A job's calls, with their tensors, ready to run.
-struct Calls {
-  Calls(const Job& job, const Engine& engine) {
-    for (const Step& step : steps_of(job)) {
-      Instance& instance = instances.emplace_back(step.call, engine);
-      // A later step reads the very tensor that the first did, as in a real backward pass.
-      if (instances.size() > 1) instance.inputs[0] = inputs.at(step.inputs[0].role);
-      name(step.inputs, instance.operands, inputs);
-      name(step.outputs, instance.outputs, outputs);
-      for (std::size_t i = 0; i < step.call.epilogue.size(); ++i) {
-        const Tensor& operand = instance.epilogue_operands[i];
-        if (!operand.defined()) continue;
-        epilogue_bytes += static_cast<double>(bytes_of(operand));
-        if (!step.call.epilogue[i].operand.is_output) inputs.emplace(post_op_role(i), operand);
-      }
-    }
-  }
-
-  static void name(const std::vector<Binding>& bindings, const std::vector<Tensor>& tensors, Tensors& named) {
-    for (std::size_t i = 0; i < bindings.size(); ++i) {
-      if (tensors[i].defined())
-        named.emplace(bindings[i].role, bindings[i].transposed ? tensors[i].transpose() : tensors[i]);
-    }
-  }
-
-  void run() const {
-    for (const Instance& instance : instances) instance.run();
-  }
-
-  std::vector<Instance> instances;
-  Tensors inputs;
-  Tensors outputs;
-  double epilogue_bytes = 0;
-};
+/// The elements of a gapless tensor, as they lie in memory.
+Tensor floats_of(const Tensor& tensor) {
+  Tensor flat = tensor.as_strided(tensor.element_count(), 1);
+  if (flat.dtype() == DType::f32) return flat;
+  return Tensor::from_values(flat.to_vector(), flat.shape(), flat.engine());
+}
 
 /// All of a timing that does not need the calls to run.
 Timing describe(const Calls& calls) {
-  Timing timing{.bytes = calls.epilogue_bytes};
-  for (const Instance& instance : calls.instances) {
-    const std::vector<TensorSpec> inputs = check::specs_of(instance.inputs);
-    const std::vector<TensorSpec> outputs = check::specs_of(instance.outputs);
+  Timing timing;
+  std::set<const void*> counted;
+  for (const Call& call : calls.timed()) {
+    const std::vector<TensorSpec> inputs = check::specs_of(call.inputs);
+    const std::vector<TensorSpec> outputs = check::specs_of(call.outputs);
     // Unlike a run, which may find a plan that was kept, `explain` always makes one.
-    timing.create_seconds += time_block([&] { instance.primitive.explain(inputs, outputs); }, 0, 2e-4);
-    const Op& op = instance.primitive.op();
-    const detail::Cost cost = detail::record_of(op).cost(op, check::specs_of(instance.operands), outputs);
+    timing.create_seconds += time_block([&] { call.primitive.explain(inputs, outputs); }, 0, 2e-4);
+    const Op& op = call.primitive.op();
+    const detail::Cost cost = detail::record_of(op).cost(op, check::specs_of(call.operands), outputs);
     timing.flops += cost.flops;
-    // A later step reads nothing that the first has not.
-    const bool is_first = &instance == calls.instances.data();
-    timing.bytes += is_first ? cost.bytes : static_cast<double>(bytes_of(instance.outputs[0]));
-    timing.scratch_bytes = std::max(timing.scratch_bytes, instance.explanation.scratch_bytes);
+    timing.bytes += cost.bytes;
+    for (const Tensor& operand : call.epilogue_operands) {
+      if (operand.defined()) timing.bytes += static_cast<double>(bytes_of(operand));
+    }
+    // What an earlier call has touched does not count again, and neither does an element that is repeated.
+    std::set<const void*> touched;
+    for (const std::vector<Tensor>* group : {&call.operands, &call.outputs}) {
+      for (const Tensor& tensor : *group) {
+        if (!tensor.defined()) continue;
+        const detail::Index count = tensor.element_count();
+        const detail::Index distinct = counted.contains(tensor.data<const void>())
+                                           ? 0
+                                           : std::min(count, detail::offset_range(tensor.spec()).size());
+        timing.bytes -= static_cast<double>((count - distinct) * detail::bytes_of(tensor.dtype()));
+        touched.insert(tensor.data<const void>());
+      }
+    }
+    counted.merge(touched);
+    timing.scratch_bytes = std::max(timing.scratch_bytes, call.explanation.scratch_bytes);
   }
   return timing;
 }
 
-bool allows_any_layout(const Job& job, Role role) {
-  if (role == Role::weights || role == Role::bias) return has_constant_weights(job);
-  if (job.driver == Driver::pool) return job.tags.source == "any" && job.tags.destination == "any";
-  if (role == Role::source || role == Role::grad_source) return job.tags.source == "any";
-  return (role == Role::destination || role == Role::grad_destination) && job.tags.destination == "any";
-}
-
-/// The peer's side of a job: our inputs, outputs of its own, and the fastest of its plans.
+/// The peer's side of a job: our inputs, results of its own, and the fastest of its plans.
 class Rival {
  public:
-  Rival(Peer& peer, const Job& job, const Calls& calls) : calls_(calls) {
-    reads_output_ = std::ranges::count(job.post_ops, Algorithm::sum, &PostOp::algorithm) != 0;
-    for (const auto& [role, ours] : calls.outputs)
-      outputs_.emplace(role, Tensor::from_spec(ours.spec(), ours.engine()));
-    for (const Tensors* group : {&calls.inputs, &std::as_const(outputs_)}) {
-      for (const auto& [role, tensor] : *group) {
-        tensors_[role] = {const_cast<void*>(tensor.data<const void>()),
-                          tensor.dtype(),
-                          {tensor.shape().begin(), tensor.shape().end()},
-                          {tensor.strides().begin(), tensor.strides().end()},
-                          allows_any_layout(job, role)};
-      }
+  Rival(Peer& peer, const Job& job, const Workload& workload, const Calls& calls) : calls_(calls) {
+    for (const auto& [name, ours] : calls.tensors()) {
+      const bool is_result = calls.results().contains(name);
+      const Tensor& tensor = is_result ? results_[name] = Tensor::from_spec(ours.spec(), ours.engine()) : ours;
+      tensors_[name] = {const_cast<void*>(tensor.data<const void>()),
+                        tensor.dtype(),
+                        {tensor.shape().begin(), tensor.shape().end()},
+                        {tensor.strides().begin(), tensor.strides().end()},
+                        workload.tensor(name).any_layout,
+                        is_result};
     }
-    reset_outputs();
+    reset_results();
     plan_ = fastest_of(peer.plan(job, tensors_));
   }
 
@@ -114,11 +96,15 @@ class Rival {
 
   /// Runs both sides once, before ours has run at all.
   Difference compare() {
-    reset_outputs();
+    reset_results();
     calls_.run();
+    calls_.finish();
+    const std::vector<std::string> written = plan_->run_and_store();
+    detail::require(!written.empty(), "the peer's {} gives nothing to compare", plan_->kernel());
     Difference worst;
-    for (const Role role : plan_->run_and_store()) {
-      const Difference difference = difference_between(calls_.outputs.at(role), outputs_.at(role));
+    for (const std::string& name : written) {
+      Difference difference = difference_between(calls_.tensors().at(name), results_.at(name));
+      difference.tensor = name;
       if (!difference.acceptable) return difference;
       worst.relative_error = std::max(worst.relative_error, difference.relative_error);
     }
@@ -126,14 +112,10 @@ class Rival {
   }
 
  private:
-  void reset_outputs() {
-    for (const auto& [role, theirs] : outputs_) {
-      if (theirs.element_count() == 0) continue;
-      if (reads_output_) {
-        std::memcpy(theirs.data(), calls_.outputs.at(role).data(), bytes_of(theirs));
-      } else {
-        std::memset(theirs.data(), 0xff, bytes_of(theirs));  // NaN in every floating type.
-      }
+  /// Ours still hold NaN, or whatever a sum is to add to.
+  void reset_results() {
+    for (const auto& [name, theirs] : results_) {
+      if (theirs.element_count() != 0) std::memcpy(theirs.data(), calls_.tensors().at(name).data(), bytes_of(theirs));
     }
   }
 
@@ -155,8 +137,7 @@ class Rival {
   }
 
   const Calls& calls_;
-  bool reads_output_ = false;
-  Tensors outputs_;
+  std::map<std::string, Tensor> results_;
   PeerTensors tensors_;
   std::unique_ptr<PeerPlan> plan_;
 };
@@ -165,8 +146,10 @@ class Rival {
 
 Difference difference_between(const Tensor& ours, const Tensor& theirs) {
   if (ours.element_count() == 0) return {};
-  const std::vector<float> a = ours.as_strided(ours.element_count(), 1).to_vector();
-  const std::vector<float> b = theirs.as_strided(theirs.element_count(), 1).to_vector();
+  const Tensor our_floats = floats_of(ours);
+  const Tensor their_floats = floats_of(theirs);
+  const std::span a(our_floats.data<const float>(), static_cast<std::size_t>(ours.element_count()));
+  const std::span b(their_floats.data<const float>(), a.size());
   double squared_error = 0;
   double squared_size = 0;
   double worst = 0;
@@ -200,7 +183,9 @@ Result Bench::run(const Job& job) {
 
 Result Bench::check(const Job& job) const {
   Result result{.relative_error = 0};
-  for (const Step& step : steps_of(job)) {
+  const Workload workload = workload_of(job);
+  for (const Step& step : workload.steps()) {
+    if (step.phase != Phase::timed) continue;
     const check::Verdict verdict = check::check_case(step.call, engine_);
     join(result.kernel, verdict.kernel);
     result.relative_error = std::max(*result.relative_error, verdict.relative_error);
@@ -210,25 +195,31 @@ Result Bench::check(const Job& job) const {
 }
 
 Result Bench::time(const Job& job) {
-  const Calls calls(job, engine_);
+  const Workload workload = workload_of(job);
+  const Calls calls(workload, engine_);
   const Side ours{[&] { calls.run(); }, [] { std::this_thread::sleep_for(pool_rest); }};
   Result result;
-  for (const Instance& instance : calls.instances) join(result.kernel, instance.explanation.kernel);
+  for (const Call& call : calls.timed()) join(result.kernel, call.explanation.kernel);
   Timing timing = describe(calls);
   if (peer_ != nullptr) peer_->rest();
   const double least_seconds = ceilings_.least_seconds(timing.flops, timing.bytes);
 
-  if (peer_ == nullptr) {
+  if (copier_ != nullptr) {
+    const Copier::Way copy = copier_->fastest(timing.bytes);
+    const Comparison comparison = time_in_turns(ours, {copy.run, ours.rest}, job.budget_seconds);
+    timing.seconds = comparison.seconds;
+    result.peer = {copy.name, comparison.peer_seconds, 0, comparison.speedup};
+  } else if (peer_ == nullptr) {
     timing.seconds = time_alone(ours.run, job.budget_seconds);
   } else {
     ours.rest();
-    Rival rival(*peer_, job, calls);
+    Rival rival(*peer_, job, workload, calls);
     PeerPlan& plan = rival.plan();
     const Difference difference = rival.compare();
     result.relative_error = difference.relative_error;
     if (!difference.acceptable) {
-      result.failure = detail::format("{} and the peer's {} disagree, with a relative L2 difference of {:.2g}",
-                                      result.kernel, plan.kernel(), difference.relative_error);
+      result.failure = detail::format("{} and the peer's {} disagree on {}, with a relative L2 difference of {:.2g}",
+                                      result.kernel, plan.kernel(), difference.tensor, difference.relative_error);
       return result;
     }
     const Comparison comparison =

@@ -8,6 +8,7 @@
 #include "bench/job.hpp"
 #include "bench/peer.hpp"
 #include "machine/ceilings.hpp"
+#include "machine/copier.hpp"
 
 namespace ranvier::tools {
 
@@ -25,6 +26,7 @@ struct Timing {
 struct PeerTiming {
   std::string kernel;
   double seconds = 0;
+  /// 0 for a copy.
   double create_seconds = 0;
   double speedup = 0;
 };
@@ -41,8 +43,9 @@ struct Result {
 
 class Bench {
  public:
-  /// `peer` may be null.
-  Bench(const Engine& engine, Peer* peer) : engine_(engine), peer_(peer), ceilings_(engine) {}
+  /// Jobs are timed against whichever of `peer` and `copier` is not null, or else alone.
+  Bench(const Engine& engine, Peer* peer, Copier* copier = nullptr)
+      : engine_(engine), peer_(peer), copier_(copier), ceilings_(engine) {}
 
   /// Whatever goes wrong is in the result.
   Result run(const Job& job);
@@ -53,6 +56,7 @@ class Bench {
 
   Engine engine_;
   Peer* peer_;
+  Copier* copier_;
   Ceilings ceilings_;
 };
 
@@ -61,6 +65,8 @@ struct Difference {
   double relative_error = 0;
   /// Whether rounding explains it, both in the norm and in every element.
   bool acceptable = true;
+  /// Its name, for a message.
+  std::string tensor{};
 };
 Difference difference_between(const Tensor& ours, const Tensor& theirs);
 

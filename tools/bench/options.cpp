@@ -1,144 +1,39 @@
 #include "bench/options.hpp"
 
 #include <algorithm>
-#include <initializer_list>
 #include <map>
-#include <optional>
 
 #include "base/format.hpp"
 #include "bench/batch.hpp"
-#include "bench/notation.hpp"
 #include "bench/text.hpp"
-#include "check/case.hpp"
+#include "drivers/driver.hpp"
 
 namespace ranvier::tools {
 namespace {
 
 using detail::require;
 
-/// The enumerator of this name, in either case, among `allowed`.
-template <class Enum>
-Enum choose(std::string_view text, Driver driver, std::initializer_list<Enum> allowed) {
-  std::string names;
-  for (const Enum value : allowed) {
-    if (lower_case(name_of(value)) == lower_case(text)) return value;
-    names += detail::format("{}{}", names.empty() ? "" : ", ", name_of(value));
-  }
-  detail::fail(ErrorCode::unsupported, "--{} supports {}, but not '{}'", name_of(driver), names, text);
-}
-
-void set_direction(Job& job, std::string_view text) {
-  using enum Direction;
-  const auto among = [&](std::initializer_list<Direction> allowed) {
-    job.direction = choose(text, job.driver, allowed);
-  };
-  switch (job.driver) {
-    case Driver::matmul: return among({inference, training, training_with_bias});
-    case Driver::pool:
-    case Driver::elementwise: return among({inference, training, backward_data});
-    case Driver::layer_norm: return among({inference, training, backward_data, backward_data_and_weights});
-    default:
-      return among(
-          {inference, training, training_with_bias, backward_data, backward_weights, backward_weights_and_bias});
-  }
-}
-
-void set_algorithm(Job& job, std::string_view text) {
-  using enum Algorithm;
-  const auto among = [&](std::initializer_list<Algorithm> allowed) {
-    job.algorithm = choose(text, job.driver, allowed);
-  };
-  switch (job.driver) {
-    case Driver::conv:
-    case Driver::deconv: return among({automatic, direct});
-    case Driver::pool: return among({max, average, average_with_padding});
-    case Driver::elementwise: return among({relu, linear});
-    default: return among({add, multiply});
-  }
-}
-
-void set_types(Job& job, std::string_view text) {
-  const std::vector<std::string_view> types = split(text, ':');
-  require(types.size() <= 3, "expected one type, src:dst or src:weights:dst");
-  job.types = {parse_type(types[0]), parse_type(types[types.size() == 3 ? 1 : 0]), parse_type(types.back())};
-}
-
-void set_source_types(Job& job, std::string_view text) {
-  const std::vector<std::string_view> types = split(text, ':');
-  require(types.size() <= 2, "expected one type or two");
-  job.types.source = parse_type(types[0]);
-  job.types.weights = parse_type(types.back());
-}
-
-void set_source_tag(Job& job, std::string_view text) {
-  const std::vector<std::string_view> tags = split(text, ':');
-  require(tags.size() <= (job.driver == Driver::binary ? 2 : 1), "there are more tags than sources");
-  job.tags.source = parse_tag(tags[0]);
-  if (job.driver == Driver::binary) job.tags.weights = parse_tag(tags.back());
-}
-
-void set_mode(Job& job, std::string_view text) {
+void set_mode(const Option& /*option*/, std::string_view text, Job& job) {
   job.check = lower_case(text) == "c";
   require(job.check || lower_case(text) == "p", "the modes are C, which checks, and P, which times");
 }
 
-void set_batch(Job& job, std::string_view text) {
-  job.batch = parse_integer(text);
-  require(job.batch >= 0, "a batch size cannot be negative");
-}
-
-void set_bias(Job& job, std::string_view text) {
-  job.bias = text != "undef";
-  require(!job.bias || text == "f32", "a bias is f32, or undef for none");
-}
-
-void set_norm_flags(Job& job, std::string_view text) {
-  require(text.find_first_not_of("CH") == std::string_view::npos, "the flags supported are C (scale) and H (shift)");
-  job.scale = text.find('C') != std::string_view::npos;
-  job.bias = text.find('H') != std::string_view::npos;
-}
-
-void set_budget(Job& job, std::string_view text) {
+void set_budget(const Option& /*option*/, std::string_view text, Job& job) {
   job.budget_seconds = parse_real(text) / 1000;
   require(job.budget_seconds > 0, "the time must be above 0");
 }
 
-struct Option {
-  std::string_view name;
-  /// Those that take it, separated by spaces. Empty means all.
-  std::string_view drivers;
-  void (*set)(Job& job, std::string_view value);
-};
+/// They belong to no driver, and do not change the problem.
+constexpr std::array run_options{Option{"mode", set_mode}, Option{"max-ms-per-prb", set_budget}};
 
-constexpr std::string_view benchdnn_drivers = "conv deconv matmul ip pool lnorm eltwise binary";
+const Option* find_option(std::span<const Option> options, std::string_view name) {
+  const auto found = std::ranges::find(options, name, &Option::name);
+  return found == options.end() ? nullptr : &*found;
+}
 
-constexpr auto options = std::to_array<Option>({
-    {"mode", "", set_mode},
-    {"max-ms-per-prb", "", set_budget},
-    {"dir", "conv deconv matmul ip pool lnorm eltwise", set_direction},
-    {"dt", benchdnn_drivers, set_types},
-    {"sdt", "binary", set_source_types},
-    {"ddt", "binary", [](Job& job, std::string_view text) { job.types.destination = parse_type(text); }},
-    {"bia-dt", "conv deconv matmul ip", set_bias},
-    {"tag", "pool lnorm eltwise", set_source_tag},
-    {"stag", benchdnn_drivers, set_source_tag},
-    {"wtag", "conv deconv matmul ip", [](Job& job, std::string_view text) { job.tags.weights = parse_tag(text); }},
-    {"dtag", benchdnn_drivers, [](Job& job, std::string_view text) { job.tags.destination = parse_tag(text); }},
-    {"mb", benchdnn_drivers, set_batch},
-    {"alg", "conv deconv pool eltwise binary", set_algorithm},
-    {"alpha", "eltwise", [](Job& job, std::string_view text) { job.alpha = parse_real(text); }},
-    {"beta", "eltwise", [](Job& job, std::string_view text) { job.beta = parse_real(text); }},
-    {"flags", "lnorm", set_norm_flags},
-    {"attr-post-ops", benchdnn_drivers, [](Job& job, std::string_view text) { job.post_ops = parse_post_ops(text); }},
-});
-
-Algorithm default_algorithm(Driver driver) {
-  switch (driver) {
-    case Driver::pool: return Algorithm::max;
-    case Driver::elementwise: return Algorithm::relu;
-    case Driver::binary: return Algorithm::add;
-    default: return Algorithm::automatic;
-  }
+bool is_option(std::string_view name) {
+  const auto takes_it = [&](const Driver& driver) { return find_option(driver.options, name) != nullptr; };
+  return find_option(run_options, name) != nullptr || std::ranges::any_of(drivers(), takes_it);
 }
 
 class Parser {
@@ -160,75 +55,74 @@ class Parser {
       request_.json = true;
     } else if (name == "reset") {
       // As in benchdnn, it spares the options that belong to no driver.
-      std::erase_if(values_, [](const auto& entry) { return !entry.first->drivers.empty(); });
-    } else if (const auto* found = std::ranges::find(driver_names, name); found != driver_names.end()) {
-      driver_ = static_cast<Driver>(found - driver_names.begin());
+      std::erase_if(values_, [](const auto& entry) { return find_option(run_options, entry.first) == nullptr; });
     } else {
-      const bool is_option = name == "batch" || name == "vs" || name == "engine" ||
-                             std::ranges::find(options, name, &Option::name) != options.end();
-      require(!is_option, "it needs a value, as in --{}=VALUE", name);
-      require(false,
-              "there is no such driver; there are --conv, --deconv, --matmul, --ip, --pool, --lnorm, --eltwise, "
-              "--binary and --op");
+      require(name != "batch" && name != "vs" && name != "engine" && !is_option(name),
+              "it needs a value, as in --{}=VALUE", name);
+      driver_ = &driver_named(name);
     }
   }
 
   void read_option(const std::string& name, const std::string& value) {
     if (name == "vs") {
-      require(value == "onednn", "the only peer is onednn");
+      require(value == "onednn" || value == "copy", "the peers are onednn and copy");
       request_.peer = value;
     } else if (name == "engine") {
       require(value == "cpu", "this build has only the engine cpu");
     } else {
-      const Option* option = std::ranges::find(options, name, &Option::name);
-      require(option != options.end(), "there is no such option; `ranvier bench --help` lists them");
-      values_[option] = value;
+      require(is_option(name), "there is no such option; `ranvier bench --help` lists them");
+      values_[name] = value;
       // A value is tried at once if it can be, so that the message points at its own line.
-      if (option->drivers.empty() || (driver_ && takes(*option))) {
-        for (const std::string_view one : split(value, ',')) {
-          Job trial{.driver = driver_.value_or(Driver::op)};
-          option->set(trial, one);
-        }
+      if (const Option* option = option_named(name)) {
+        Job trial{.driver = driver_ != nullptr ? driver_->name : ""};
+        for (const std::string_view one : split(value, ',')) option->set(*option, one, trial);
       }
     }
   }
 
-  bool takes(const Option& option) const {
-    const std::vector<std::string_view> drivers = split(option.drivers, ' ');
-    return option.drivers.empty() || (driver_ && std::ranges::count(drivers, name_of(*driver_)) != 0);
+  /// Null unless the present driver takes it.
+  const Option* option_named(std::string_view name) const {
+    const Option* option = find_option(run_options, name);
+    return option != nullptr || driver_ == nullptr ? option : find_option(driver_->options, name);
+  }
+
+  /// Each job once for each of the option's values.
+  void combine(const Option& option, bool is_shown, std::vector<Job>& jobs) const {
+    const auto given = values_.find(option.name);
+    const bool is_given = given != values_.end();
+    if (!is_given && !option.initial) return;
+    std::vector<Job> combinations;
+    for (const Job& job : jobs) {
+      for (const std::string_view value : split(is_given ? given->second : *option.initial, ',')) {
+        Job& combination = combinations.emplace_back(job);
+        option.set(option, value, combination);
+        if (is_given && is_shown) combination.options += detail::format(" --{}={}", option.name, value);
+      }
+    }
+    jobs = std::move(combinations);
   }
 
   void read_problem(const std::string& text) {
-    if (!driver_) detail::fail(ErrorCode::invalid_argument, "a driver, such as --conv, must come before a problem");
-    const Driver driver = *driver_;
-    std::vector<Job> jobs{{.driver = driver,
-                           .text = text,
-                           .options = "--" + std::string(name_of(driver)),
-                           .algorithm = default_algorithm(driver)}};
-    for (const auto& [option, list] : values_) {
-      require(takes(*option), "--{} does not take --{}, which is in force; --reset clears it", name_of(driver),
-              option->name);
-      std::vector<Job> combinations;
-      for (const Job& job : jobs) {
-        for (const std::string_view value : split(list, ',')) {
-          Job& combination = combinations.emplace_back(job);
-          option->set(combination, value);
-          if (!option->drivers.empty()) combination.options += detail::format(" --{}={}", option->name, value);
-        }
-      }
-      jobs = std::move(combinations);
+    if (driver_ == nullptr) {
+      detail::fail(ErrorCode::invalid_argument, "a driver, such as --conv, must come before a problem");
     }
-    if (driver == Driver::op) check::parse_case(text);
+    for (const auto& [name, list] : values_) {
+      require(option_named(name) != nullptr, "--{} does not take --{}, which is in force; --reset clears it",
+              driver_->name, name);
+    }
+    std::vector<Job> jobs{{.driver = driver_->name, .text = text, .options = detail::format("--{}", driver_->name)}};
+    for (const Option& option : run_options) combine(option, false, jobs);
+    for (const Option& option : driver_->options) combine(option, true, jobs);
     for (Job& job : jobs) {
-      if (driver != Driver::op) job.geometry = parse_problem(driver, text, job.batch);
+      tools::read_problem(job);
       request_.jobs.push_back(std::move(job));
     }
   }
 
   Request request_;
-  std::optional<Driver> driver_;
-  /// The options in force, in the table's order, each with its comma list.
-  std::map<const Option*, std::string> values_;
+  const Driver* driver_ = nullptr;
+  /// The options in force, each with its comma list.
+  std::map<std::string, std::string, std::less<>> values_;
 };
 
 }  // namespace

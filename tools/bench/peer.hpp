@@ -18,8 +18,10 @@ struct PeerTensor {
   Sizes strides;
   /// Whether the peer may keep it in a layout of its own, and convert it outside the clock.
   bool any_layout = false;
+  /// Whether the job writes it.
+  bool is_result = false;
 };
-using PeerTensors = std::map<Role, PeerTensor>;
+using PeerTensors = std::map<std::string, PeerTensor>;
 
 /// One way for the peer to do a job, ready to run.
 class PeerPlan {
@@ -29,8 +31,8 @@ class PeerPlan {
   virtual std::string kernel() const = 0;
   /// All that is inside the clock.
   virtual void run() = 0;
-  /// Runs once from what the tensors hold now, and leaves the results in them. Returns the roles that it wrote.
-  virtual std::vector<Role> run_and_store() = 0;
+  /// Runs once from what the tensors hold now, and leaves the results in them. Returns the names that it wrote.
+  virtual std::vector<std::string> run_and_store() = 0;
   /// Creates the main primitive again, with no cache, and drops it.
   virtual void create_again() const = 0;
 };

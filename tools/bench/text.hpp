@@ -18,6 +18,10 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 
 std::string lower_case(std::string_view text);
 
+inline std::string_view without_prefix(std::string_view text, std::string_view prefix) {
+  return text.substr(text.starts_with(prefix) ? prefix.size() : 0);
+}
+
 /// These take the whole of `text`, and throw if it is anything else.
 std::int64_t parse_integer(std::string_view text);
 double parse_real(std::string_view text);

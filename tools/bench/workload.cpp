@@ -1,269 +1,166 @@
 #include "bench/workload.hpp"
 
 #include <algorithm>
-#include <ranvier/ranvier.hpp>
 
 #include "base/format.hpp"
+#include "base/shape.hpp"
 #include "bench/notation.hpp"
 
 namespace ranvier::tools {
 namespace {
 
-using check::Operand;
-using detail::Index;
-using detail::require;
-
-bool is_integer(DType dtype) { return dtype == DType::i8 || dtype == DType::u8 || dtype == DType::i32; }
-
-/// oneDNN gives grouped weights a first axis for the groups, which we fold into the output channels.
-std::string without_group_axis(std::string tag) {
-  require(tag.find("ab") != std::string::npos, "the tag {} parts the groups from the output channels", tag);
-  std::erase(tag, 'a');
-  for (char& letter : tag) --letter;
-  return tag;
-}
-
-TensorSpec spec_of(const Job& job, DType dtype, const Sizes& sizes, std::string tag) {
-  const Dims shape(sizes);
-  if (tag == "any") tag = is_convolution(job.driver) || job.driver == Driver::pool ? "axb" : "abx";
-  // The channels and pixels of an inner product are one axis, however they are ordered.
-  if (job.driver == Driver::inner_product && tag.starts_with('a')) tag = "ab";
-  if (job.driver == Driver::inner_product && tag.ends_with('a')) tag = "ba";
-  detail::checked_spec({dtype, shape});
-  return {dtype, shape, detail::strides_in_order(shape, order_of(tag, shape.size()))};
-}
-
-/// A gradient has the type, shape and layout of the tensor that it belongs to.
-TensorSpec spec_of(const Job& job, Role role) {
-  const Geometry& geometry = job.geometry;
-  const bool is_norm = job.driver == Driver::layer_norm;
-  switch (role) {
-    case Role::source:
-    case Role::grad_source: return spec_of(job, job.types.source, geometry.source, job.tags.source);
-    case Role::weights:
-    case Role::grad_weights: {
-      if (is_norm) return {job.types.source, geometry.source.back()};
-      const std::string& tag = job.tags.weights;
-      const bool names_groups = geometry.groups > 1 && tag.size() == geometry.weights.size() + 1;
-      return spec_of(job, job.types.weights, geometry.weights, names_groups ? without_group_axis(tag) : tag);
-    }
-    case Role::bias:
-    case Role::grad_bias:
-      return {is_integer(job.types.source) ? DType::f32 : job.types.source,
-              is_convolution(job.driver) ? geometry.destination[1] : geometry.destination.back()};
-    case Role::mean:
-    case Role::inverse_deviation: {
-      Dims shape(geometry.source);
-      shape[shape.size() - 1] = 1;
-      return {DType::f32, shape};
-    }
-    default: {
-      const bool follows_source = job.tags.destination == "any" && !is_convolution(job.driver) &&
-                                  job.driver != Driver::matmul && job.driver != Driver::inner_product;
-      return spec_of(job, job.types.destination, geometry.destination,
-                     follows_source ? job.tags.source : job.tags.destination);
-    }
-  }
-}
-
-TensorSpec spec_of(const Job& job, Binding binding) {
-  TensorSpec spec = spec_of(job, binding.role);
-  if (binding.transposed) {
-    std::swap(spec.shape[0], spec.shape[1]);
-    std::swap(spec.strides[0], spec.strides[1]);
-  }
-  return spec;
-}
-
-Operand operand_of(const Job& job, Binding binding) {
-  Operand operand{.spec = spec_of(job, binding)};
-  if (binding.role == Role::weights && job.driver == Driver::layer_norm && !job.scale) return {};
-  if (binding.role == Role::bias && !job.has_bias()) return {};
-  operand.constant = (binding.role == Role::weights || binding.role == Role::bias) && has_constant_weights(job);
-  if (binding.role == Role::inverse_deviation) {
-    operand.low = 0.5;
-    operand.high = 2;
-  } else if (is_integer(operand.spec.dtype)) {
-    // oneDNN's 8-bit sums can saturate, so timed runs, which are compared with it, keep a bit in hand.
-    const double values = job.check ? 256 : 128;
-    operand.low = operand.spec.dtype == DType::u8 ? 0 : -values / 2;
-    operand.high = operand.low + values - 1;
-  }
-  return operand;
-}
-
-Op elementwise_op(Algorithm algorithm, double alpha, double beta) {
-  switch (algorithm) {
-    case Algorithm::relu: require(alpha == 0, "relu with a slope of {} is not supported", alpha); return Relu{};
-    case Algorithm::linear: return Scale{.scale = alpha, .bias = beta};
-    case Algorithm::multiply: return Multiply{};
-    default: return Add{};
-  }
-}
-
-check::EpilogueOp epilogue_op(const PostOp& post_op, const TensorSpec& destination) {
-  check::EpilogueOp step{elementwise_op(post_op.algorithm, post_op.alpha, post_op.beta)};
-  if (post_op.algorithm == Algorithm::sum) {
-    step.operand = {.spec = destination, .is_output = true};
-  } else if (post_op.algorithm == Algorithm::add || post_op.algorithm == Algorithm::multiply) {
-    Dims shape = destination.shape;
-    for (int axis = 0; axis < shape.size(); ++axis) {
-      if ((post_op.mask >> axis & 1) == 0) shape[axis] = 1;
-    }
-    step.operand.spec = detail::spec_like(destination, DType::f32, shape);
-  }
-  return step;
-}
-
-Step make_step(const Job& job, Op op, std::vector<Binding> inputs, std::vector<Binding> outputs) {
-  check::Case call{.op = std::move(op)};
-  for (const Binding input : inputs) call.inputs.push_back(operand_of(job, input));
-  for (const Binding output : outputs) call.output_strides.push_back(spec_of(job, output).strides);
-  const TensorSpec result = spec_of(job, outputs[0]);
-  for (const PostOp& post_op : job.post_ops) call.epilogue.push_back(epilogue_op(post_op, result));
-  const DType dtype = check::output_specs(call)[0].dtype;
-  if (dtype != result.dtype) {
-    detail::fail(ErrorCode::unsupported, "{} gives {} from these types, not {}", call.op.name(), dtype, result.dtype);
-  }
-  return {std::move(call), std::move(inputs), std::move(outputs)};
-}
-
-/// Fills in the options that convolution and pooling share, as a user would write them: the padding at the end is left
-/// out wherever that makes no difference to the size of the result.
-template <class Options>
-Options with_window(const Window& window, Options options) {
-  options.stride = Dims(window.stride);
-  options.padding = Dims(window.padding);
-  options.dilation = Dims(window.dilation);
-  Dims padding_end(window.padding_end);
-  for (int axis = 0; axis < padding_end.size(); ++axis) {
-    ++options.dilation[axis];
-    padding_end[axis] =
-        std::clamp(options.padding[axis], padding_end[axis], padding_end[axis] + options.stride[axis] - 1);
-  }
-  if (padding_end != options.padding) options.padding_end = padding_end;
-  return options;
-}
-
-Step bias_gradient(const Job& job) {
-  Dims axes = 0;
-  for (Index axis = 2; axis < std::ssize(job.geometry.destination); ++axis) axes.push_back(axis);
-  return make_step(job, Sum{.axes = axes}, {{Role::grad_destination}}, {{Role::grad_bias}});
-}
-
-Conv conv_options(const Job& job) {
-  return with_window(
-      job.geometry.window,
-      Conv{.groups = job.geometry.groups,
-           .algorithm = job.algorithm == Algorithm::direct ? ConvAlgorithm::direct : ConvAlgorithm::automatic});
-}
-
-Step conv_step(const Job& job) {
-  using enum Role;
-  const Conv conv = conv_options(job);
-  if (job.forward()) return make_step(job, conv, {{source}, {weights}, {bias}}, {{destination}});
-  if (job.direction == Direction::backward_data) {
-    return make_step(job, ConvBackwardData{conv}, {{grad_destination}, {weights}, {source}}, {{grad_source}});
-  }
-  return make_step(job, ConvBackwardWeight{conv}, {{grad_destination}, {source}, {weights}}, {{grad_weights}});
-}
-
-/// The gradients are calls of the convolution that goes from the destination to the source.
-Step deconv_step(const Job& job) {
-  using enum Role;
-  const Conv conv = conv_options(job);
-  if (job.direction == Direction::backward_data) {
-    return make_step(job, conv, {{grad_destination}, {weights}}, {{grad_source}});
-  }
-  if (!job.forward()) {
-    return make_step(job, ConvBackwardWeight{conv}, {{source}, {grad_destination}, {weights}}, {{grad_weights}});
-  }
-  // Where `with_window` has rounded the padding at the end up, `output_padding` gives the difference back.
-  Dims output_padding = conv.padding_end.empty() ? conv.padding : conv.padding_end;
-  for (int axis = 0; axis < output_padding.size(); ++axis) {
-    output_padding[axis] -= job.geometry.window.padding_end[static_cast<std::size_t>(axis)];
-  }
-  const ConvTranspose transpose{.stride = conv.stride,
-                                .padding = conv.padding,
-                                .dilation = conv.dilation,
-                                .groups = conv.groups,
-                                .padding_end = conv.padding_end,
-                                .algorithm = conv.algorithm,
-                                .output_padding = output_padding};
-  return make_step(job, transpose, {{source}, {weights}, {bias}}, {{destination}});
-}
-
-Step product_step(const Job& job) {
-  using enum Role;
-  if (job.forward()) {
-    const Op op = is_integer(job.types.source) ? Op(QuantizedMatmul{job.types.destination}) : Op(Matmul{});
-    return make_step(job, op, {{source}, {weights, job.driver == Driver::inner_product}, {bias}}, {{destination}});
-  }
-  if (job.direction == Direction::backward_data) {
-    return make_step(job, Matmul{}, {{grad_destination}, {weights}}, {{grad_source}});
-  }
-  return make_step(job, Matmul{}, {{grad_destination, true}, {source}}, {{grad_weights}});
-}
-
-Step pool_step(const Job& job) {
-  using enum Role;
-  const Window& window = job.geometry.window;
-  const MaxPool max = with_window(window, MaxPool{.kernel = Dims(window.kernel)});
-  const AvgPool average = with_window(
-      window,
-      AvgPool{.kernel = Dims(window.kernel), .count_padding = job.algorithm == Algorithm::average_with_padding});
-  const bool is_max = job.algorithm == Algorithm::max;
-  if (job.forward()) return make_step(job, is_max ? Op(max) : Op(average), {{source}}, {{destination}});
-  return make_step(job, is_max ? Op(MaxPoolBackward{max}) : Op(AvgPoolBackward{average}),
-                   {{grad_destination}, {source}}, {{grad_source}});
-}
-
-Step layer_norm_step(const Job& job) {
-  using enum Role;
-  if (job.forward()) return make_step(job, LayerNorm{}, {{source}, {weights}, {bias}}, {{destination}});
-  return make_step(job, LayerNormBackward{}, {{grad_destination}, {source}, {mean}, {inverse_deviation}, {weights}},
-                   {{grad_source}, {grad_weights}, {grad_bias}});
-}
-
-Step elementwise_step(const Job& job) {
-  using enum Role;
-  const Op op = elementwise_op(job.algorithm, job.alpha, job.forward() ? job.beta : 0);
-  if (job.driver == Driver::binary) return make_step(job, op, {{source}, {weights}}, {{destination}});
-  if (job.forward()) return make_step(job, op, {{source}}, {{destination}});
-  if (job.algorithm == Algorithm::linear) return make_step(job, op, {{grad_destination}}, {{grad_source}});
-  return make_step(job, ReluBackward{}, {{grad_destination}, {source}}, {{grad_source}});
-}
-
-Step main_step(const Job& job) {
-  switch (job.driver) {
-    case Driver::conv: return conv_step(job);
-    case Driver::deconv: return deconv_step(job);
-    case Driver::matmul:
-    case Driver::inner_product: return product_step(job);
-    case Driver::pool: return pool_step(job);
-    case Driver::layer_norm: return layer_norm_step(job);
-    case Driver::elementwise:
-    case Driver::binary: return elementwise_step(job);
-    case Driver::op: break;
-  }
-  return {check::parse_case(job.text)};
-}
+constexpr std::string_view gradient_prefix = "diff_";
 
 }  // namespace
 
-bool has_constant_weights(const Job& job) {
-  if (job.direction != Direction::inference) return false;
-  return is_convolution(job.driver) || job.driver == Driver::inner_product ||
-         (job.driver == Driver::matmul && job.geometry.weights.size() == 2);
+Workload::Declared& Workload::declare(const std::string& name, const TensorSpec& spec) {
+  Declared& declared = tensors_[name] = {{.spec = detail::checked_spec(spec)}};
+  if (spec.dtype == DType::boolean) {
+    declared.low = 0;
+  } else if (!is_floating(spec.dtype)) {
+    // oneDNN's 8-bit sums can saturate, so timed runs, which are compared with it, keep a bit in hand.
+    const double values = job_.check ? 256 : 128;
+    declared.low = spec.dtype == DType::u8 ? 0 : -values / 2;
+    declared.high = declared.low + values - 1;
+  }
+  return declared;
 }
 
-std::vector<Step> steps_of(const Job& job) {
-  require(job.forward() || job.post_ops.empty(), "{} takes no post-ops", name_of(job.direction));
-  std::vector<Step> steps{main_step(job)};
-  const bool has_weight_gradient =
-      job.direction == Direction::backward_weights || job.direction == Direction::backward_weights_and_bias;
-  if (has_weight_gradient && job.has_bias()) steps.push_back(bias_gradient(job));
-  return steps;
+Workload::Declared& Workload::declare_weights(const std::string& name, const TensorSpec& spec, bool constant) {
+  Declared& declared = declare(name, spec);
+  declared.constant = declared.any_layout = constant;
+  return declared;
+}
+
+void Workload::declare_data(std::string_view usual_tag, bool follows) {
+  const Geometry& geometry = job_.geometry;
+  for (std::size_t i = 0; i < geometry.sources.size(); ++i) {
+    const std::string& tag = job_.tags.source(i);
+    const bool follows_first = i > 0 && job_.tags.source() != "any";
+    declare(source_name(i),
+            spec_of(job_.types.source(i), geometry.sources[i], tag, follows_first ? job_.tags.source() : usual_tag))
+        .any_layout = tag == "any" && !follows_first;
+  }
+  const bool follows_tag = follows && job_.tags.source() != "any";
+  declare("dst", spec_of(job_.types.destination, geometry.destination, job_.tags.destination,
+                         follows_tag ? job_.tags.source() : usual_tag))
+      .any_layout = job_.tags.destination == "any" && !follows_tag;
+}
+
+bool Workload::has(const std::string& name) const {
+  return tensors_.contains(name) || (name.starts_with(gradient_prefix) && has(name.substr(gradient_prefix.size())));
+}
+
+Workload::Declared Workload::tensor(const std::string& name) const {
+  if (tensors_.contains(name)) return tensors_.at(name);
+  if (!has(name)) return {};
+  const Declared original = tensor(name.substr(gradient_prefix.size()));
+  return {{.spec = original.spec}, original.any_layout};
+}
+
+TensorSpec Workload::spec(const Binding& binding) const {
+  return binding.view.defined() ? binding.view : tensor(binding.name).spec;
+}
+
+Bindings Workload::sources() const {
+  Bindings all;
+  while (all.size() < job_.geometry.sources.size()) all.emplace_back(source_name(all.size()));
+  return all;
+}
+
+Binding Workload::view(const Binding& binding, const Dims& shape, const Dims& strides, std::int64_t offset) const {
+  Binding seen = binding;
+  seen.view = {spec(binding).dtype, shape, strides};
+  seen.offset += offset;
+  return seen;
+}
+
+Binding Workload::transposed(const Binding& binding, int axis_a, int axis_b) const {
+  TensorSpec seen = spec(binding);
+  std::swap(seen.shape[axis_a], seen.shape[axis_b]);
+  std::swap(seen.strides[axis_a], seen.strides[axis_b]);
+  return view(binding, seen.shape, seen.strides);
+}
+
+Binding Workload::select(const Binding& binding, int axis, std::int64_t index) const {
+  const TensorSpec whole = spec(binding);
+  Dims shape;
+  Dims strides;
+  for (int i = 0; i < whole.rank(); ++i) {
+    if (i == axis) continue;
+    shape.push_back(whole.shape[i]);
+    strides.push_back(whole.strides[i]);
+  }
+  return view(binding, shape, strides, index * whole.strides[axis]);
+}
+
+Binding Workload::slice(const Binding& binding, int axis, std::int64_t start, std::int64_t count) const {
+  TensorSpec seen = spec(binding);
+  seen.shape[axis] = count;
+  return view(binding, seen.shape, seen.strides, start * seen.strides[axis]);
+}
+
+check::Operand Workload::operand_of(const Binding& binding, const Bindings& outputs) const {
+  check::Operand operand = tensor(binding.name);
+  operand.spec = spec(binding);
+  operand.is_output = operand.spec.defined() && binding.name == outputs[0].name && binding.offset == outputs[0].offset;
+  return operand;
+}
+
+void Workload::call(Op op, Bindings inputs, Bindings outputs, const std::vector<Stage>& epilogue, Phase phase) {
+  Step step{.call = {.op = std::move(op)}, .phase = phase};
+  for (const Binding& input : inputs) step.call.inputs.push_back(operand_of(input, outputs));
+  step.call.inputs[0].constant = false;
+  for (const Stage& stage : epilogue) {
+    step.call.epilogue.push_back({stage.op, operand_of(stage.operand, outputs)});
+    step.epilogue_operands.push_back(stage.operand);
+  }
+  const std::vector<TensorSpec> given = check::output_specs(step.call);
+  outputs.resize(given.size());
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    if (outputs[i].name.empty()) outputs[i] = temporary();
+    if (!has(outputs[i].name)) declare(outputs[i].name, given[i]);
+    const TensorSpec wanted = spec(outputs[i]);
+    if (given[i].dtype != wanted.dtype) {
+      detail::fail(ErrorCode::unsupported, "{} gives {} from these types, not {}", step.call.op.name(), given[i].dtype,
+                   wanted.dtype);
+    }
+    detail::require(given[i].shape == wanted.shape, "{} gives the shape {}, not {}", step.call.op.name(),
+                    given[i].shape, wanted.shape);
+    step.call.output_strides.push_back(wanted.strides);
+  }
+  step.inputs = std::move(inputs);
+  step.outputs = std::move(outputs);
+  steps_.push_back(std::move(step));
+}
+
+void Workload::call(const check::Case& problem) {
+  Step step{.call = problem};
+  for (const TensorSpec& output : check::output_specs(problem)) {
+    declare(step.outputs.emplace_back(temporary()).name, output);
+  }
+  const auto bind = [&](const check::Operand& operand) -> Binding {
+    if (!operand.spec.defined()) return {};
+    const std::string name = operand.is_output ? step.outputs[0].name : temporary();
+    tensors_[name] = {operand};
+    change(name).spec = detail::checked_spec(operand.spec);
+    return name;
+  };
+  for (const check::Operand& input : problem.inputs) step.inputs.push_back(bind(input));
+  for (const check::EpilogueOp& stage : problem.epilogue) step.epilogue_operands.push_back(bind(stage.operand));
+  steps_.push_back(std::move(step));
+}
+
+TensorSpec spec_of(DType dtype, const Sizes& sizes, std::string_view tag, std::string_view usual_tag) {
+  const Dims shape(sizes);
+  detail::checked_spec({dtype, shape});
+  return {dtype, shape, detail::strides_in_order(shape, order_of(tag == "any" ? usual_tag : tag, shape.size()))};
+}
+
+Op op_named(std::string_view name, std::initializer_list<std::pair<std::string_view, OptionValue>> options) {
+  Op op(name);
+  for (const auto& [option, value] : options) op.set(option, value);
+  return op;
 }
 
 }  // namespace ranvier::tools

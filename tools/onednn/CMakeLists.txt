@@ -24,10 +24,11 @@ if(onednn_major LESS 3)
 endif()
 message(STATUS "The peer for --vs=onednn is ${onednn_library}")
 
-add_library(ranvier_onednn MODULE peer.cpp plan.cpp primitives.cpp)
+file(GLOB peer_sources CONFIGURE_DEPENDS *.cpp)
+add_library(ranvier_onednn MODULE ${peer_sources})
 target_include_directories(ranvier_onednn PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/tools)
 target_include_directories(ranvier_onednn SYSTEM PRIVATE ${onednn_headers})
-target_compile_options(ranvier_onednn PRIVATE $<$<CONFIG:Release>:-O2>)
+target_compile_options(ranvier_onednn PRIVATE $<$<CONFIG:Release>:-O1>)
 target_link_libraries(ranvier_onednn PRIVATE ${onednn_library} ${CMAKE_DL_LIBS})
 set_target_properties(ranvier_onednn PROPERTIES
   PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${RANVIER_PEER_MODULE_DIR} CXX_VISIBILITY_PRESET hidden)

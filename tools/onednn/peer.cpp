@@ -1,4 +1,4 @@
-// oneDNN as a peer: its threads, its instruction set, and the layouts that are worth a try.
+// oneDNN as a peer: its threads, its instruction set, and its ways of doing a job.
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <thread>
 
-#include "onednn/plan.hpp"
+#include "onednn/counterparts.hpp"
 
 namespace ranvier::tools::onednn {
 namespace {
@@ -64,18 +64,14 @@ void limit_isa(std::string_view name) {
   }
 }
 
-std::vector<Layouts> layouts_to_try(Driver driver) {
-  using enum Layouts::Choice;
-  switch (driver) {
-    case Driver::conv:
-    case Driver::deconv:
-      return {{preferred, preferred}, {channels_last, preferred}, {given, preferred}, {given, given}};
-    case Driver::inner_product: return {{preferred, preferred}, {given, preferred}, {given, given}};
-    case Driver::matmul: return {{given, preferred}, {given, given}};
-    // Pooling cannot be asked what it prefers.
-    case Driver::pool: return {{given}, {channels_last}, {blocks_of_16}, {blocks_of_8}};
-    default: return {{given, given}};
+Counterpart counterpart_of(std::string_view driver) {
+  for (const auto family :
+       {contraction_counterparts, elementwise_counterparts, norm_counterparts, recurrent_counterparts}) {
+    for (const Counterpart& counterpart : family()) {
+      if (counterpart.driver == driver) return counterpart;
+    }
   }
+  throw std::invalid_argument("--" + std::string(driver) + " has no counterpart in oneDNN");
 }
 
 class OneDnn final : public Peer {
@@ -91,9 +87,10 @@ class OneDnn final : public Peer {
   std::vector<std::unique_ptr<PeerPlan>> plan(const Job& job, const PeerTensors& tensors) override {
     std::vector<std::unique_ptr<Plan>> plans;
     std::string refusal;
-    for (const Layouts layouts : layouts_to_try(job.driver)) {
+    const Counterpart counterpart = counterpart_of(job.driver);
+    for (const Layouts layouts : counterpart.layouts) {
       try {
-        auto candidate = std::make_unique<Plan>(stream_, job, tensors, layouts);
+        auto candidate = std::make_unique<Plan>(stream_, job, tensors, layouts, counterpart.set_up);
         const auto is_same = [&](const auto& earlier) { return earlier->same_as(*candidate); };
         if (std::ranges::none_of(plans, is_same)) plans.push_back(std::move(candidate));
       } catch (const dnnl::error& error) {
@@ -102,7 +99,7 @@ class OneDnn final : public Peer {
     }
     if (plans.empty()) throw std::runtime_error("oneDNN cannot run it: " + refusal);
     // Reference code never wins, and one call of it can take minutes.
-    if (!std::ranges::all_of(plans, &Plan::is_reference)) {
+    if (!counterpart.reference_is_fast && !std::ranges::all_of(plans, &Plan::is_reference)) {
       std::erase_if(plans, [](const auto& candidate) { return candidate->is_reference(); });
     }
     return {std::make_move_iterator(plans.begin()), std::make_move_iterator(plans.end())};

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <span>
 #include <unordered_map>
 
 #include "bench/peer.hpp"
@@ -18,11 +19,19 @@ struct Layouts {
 
 class Plan final : public PeerPlan {
  public:
-  Plan(const dnnl::stream& stream, const Job& job, const PeerTensors& tensors, Layouts layouts);
+  struct Call {
+    dnnl::primitive primitive;
+    std::unordered_map<int, dnnl::memory> arguments{};
+  };
+
+  /// `set_up` creates the primitive. Each argument that it leaves unbound is then the job's tensor of that name. Throws
+  /// `dnnl::error` if oneDNN has no primitive for these layouts.
+  Plan(const dnnl::stream& stream, const Job& job, PeerTensors tensors, Layouts layouts,
+       void (*set_up)(const Job&, Plan&));
 
   std::string kernel() const override;
   void run() override;
-  std::vector<Role> run_and_store() override;
+  std::vector<std::string> run_and_store() override;
   void create_again() const override;
 
   bool is_reference() const;
@@ -32,57 +41,61 @@ class Plan final : public PeerPlan {
   // For the functions that set a plan up.
 
   const dnnl::engine& engine() const { return engine_; }
-  dnnl::stream& stream() { return stream_; }
   const dnnl::primitive_attr& attributes() const { return attributes_; }
-  bool has(Role role) const { return tensors_.contains(role); }
+  bool has(const std::string& name) const { return tensors_.contains(name); }
+  /// To give it the axes that oneDNN expects.
+  PeerTensor& tensor(const std::string& name) { return tensors_.at(name); }
   /// The job's own tensor.
-  dnnl::memory given(Role role) const;
-  /// What to ask of the primitive for this tensor. Empty if the job has none.
-  dnnl::memory::desc wanted(Role role) const;
-  /// A copy of the job's tensor in another layout, made now.
-  dnnl::memory converted(Role role, const dnnl::memory::desc& layout);
+  dnnl::memory given(const std::string& name) const;
+  /// What to ask of the primitive for this tensor. A tensor and its gradient stand in for each other, and if the job
+  /// has neither, it is empty.
+  dnnl::memory::desc wanted(const std::string& name) const;
 
-  /// Creates the primitive. It comes before any argument.
+  /// Runs a forward pass now, and keeps what it writes for the backward one.
+  void run_forward(const dnnl::primitive_desc& forward);
   void create(std::function<dnnl::primitive_desc()> describe);
-  /// Each does nothing if the job or the primitive has no such tensor.
-  void input(int argument, Role role);
-  void output(int argument, Role role);
-  /// An argument that is none of the job's tensors.
-  void bind(int argument, const dnnl::memory& memory) { arguments_[argument] = memory; }
-  dnnl::memory::desc layout_of(int argument) const { return descriptor_.query_md(dnnl::query::exec_arg_md, argument); }
+  dnnl::memory::desc layout_of(int argument) const;
+  /// The job's tensor in this layout, with whatever reorders that takes.
+  dnnl::memory input(const std::string& name, const dnnl::memory::desc& layout);
+  dnnl::memory output(const std::string& name, const dnnl::memory::desc& layout);
+  void bind(int argument, const dnnl::memory& memory) { main_.arguments[argument] = memory; }
+  /// Other primitives inside the clock, where oneDNN needs more than one.
+  void run_first(Call call) { first_.push_back(std::move(call)); }
+  void run_last(Call call) { last_.push_back(std::move(call)); }
+  /// Results that the primitive adds to. They are cleared only for the comparison, outside the clock.
+  void accumulates(std::vector<int> arguments) { sums_ = std::move(arguments); }
 
  private:
-  struct Reorder {
-    dnnl::reorder primitive;
-    std::unordered_map<int, dnnl::memory> arguments;
-  };
-
-  dnnl::memory::desc given_layout(Role role) const;
-  Reorder make_reorder(const dnnl::memory& from, const dnnl::memory& to) const;
-  void execute(const std::vector<Reorder>& reorders);
+  dnnl::memory::desc given_layout(const std::string& name) const;
+  /// `from` itself, or a copy made now.
+  dnnl::memory converted(const dnnl::memory& from, const dnnl::memory::desc& layout);
+  static Call make_reorder(const dnnl::memory& from, const dnnl::memory& to);
+  void execute(std::span<const Call> calls);
   void add_post_ops();
+  void bind_the_rest();
+  void clear_sums();
 
   dnnl::stream stream_;
   dnnl::engine engine_;
   const Job& job_;
-  const PeerTensors& tensors_;
+  PeerTensors tensors_;
   Layouts layouts_;
   dnnl::primitive_attr attributes_;
 
   std::function<dnnl::primitive_desc()> describe_;
   dnnl::primitive_desc descriptor_;
-  dnnl::primitive primitive_;
-  std::unordered_map<int, dnnl::memory> arguments_;
-  std::vector<Role> written_;
-  std::vector<Reorder> untimed_before_;
-  std::vector<Reorder> before_;
-  std::vector<Reorder> after_;
-  std::vector<Reorder> untimed_after_;
+  std::unordered_map<int, dnnl::memory> saved_;
+  std::vector<int> sums_;
+  std::vector<std::string> written_;
+
+  // In the order in which they run.
+  std::vector<Call> untimed_before_;
+  std::vector<Call> reorders_before_;
+  std::vector<Call> first_;
+  Call main_;
+  std::vector<Call> last_;
+  std::vector<Call> reorders_after_;
+  std::vector<Call> untimed_after_;
 };
-
-/// Creates the job's primitive and names its arguments. Throws `dnnl::error` if oneDNN has none for the plan's layouts.
-void set_up(const Job& job, Plan& plan);
-
-dnnl::algorithm algorithm_of(Algorithm algorithm);
 
 }  // namespace ranvier::tools::onednn

@@ -1,0 +1,99 @@
+#include "bench/calls.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "base/shape.hpp"
+#include "check/instance.hpp"
+#include "core/reference.hpp"
+
+namespace ranvier::tools {
+namespace {
+
+using detail::Index;
+
+/// A number from 0 to below 1 for each position. It has no state, since a timing may need a hundred million of them.
+float uniform_at(Index position, std::uint64_t seed) {
+  std::uint64_t bits = (static_cast<std::uint64_t>(position) + (seed << 40)) * 0x9e3779b97f4a7c15;
+  bits = (bits ^ (bits >> 32)) * 0xd6e8feb86659fd93;
+  return static_cast<float>(static_cast<std::int32_t>(bits >> 40)) * 0x1p-24F;
+}
+
+/// Random values if there is a seed, else NaN.
+Tensor filled_tensor(const check::Operand& operand, std::optional<std::uint64_t> seed, const Engine& engine) {
+  const TensorSpec& spec = operand.spec;
+  const detail::Range offsets = detail::offset_range(spec);
+  if (offsets.size() == 0) return Tensor::from_spec(spec, engine);
+  const Tensor memory = Tensor::empty(offsets.size(), spec.dtype, Layout::contiguous, engine);
+  Tensor tensor = memory.as_strided(spec.shape, spec.strides, -offsets.begin);
+  if (!seed) {
+    std::memset(memory.data(), 0xff, static_cast<std::size_t>(offsets.size() * detail::bytes_of(spec.dtype)));
+  } else if (spec.dtype == DType::f32 && !operand.sorted) {
+    auto* values = memory.data<float>();
+    const auto low = static_cast<float>(operand.low);
+    const auto width = static_cast<float>(operand.high - operand.low);
+    for (Index i = 0; i < offsets.size(); ++i) values[i] = low + width * uniform_at(i, *seed);
+  } else {
+    const bool floating = is_floating(spec.dtype);
+    const double low = floating ? operand.low : std::ceil(operand.low);
+    const double width = (floating ? operand.high : std::floor(operand.high) + 1) - low;
+    detail::Array values(spec);
+    for (Index i = 0; i < values.size(); ++i) {
+      const double value = low + width * uniform_at(i, *seed);
+      values[i] = floating ? value : std::floor(value);
+    }
+    if (operand.sorted) std::ranges::sort(values.values);
+    detail::store_array(values, tensor.data(), spec);
+  }
+  return tensor;
+}
+
+}  // namespace
+
+Calls::Calls(const Workload& workload, const Engine& engine) : engine_(engine), stream_(Stream::default_for(engine)) {
+  for (const Step& step : workload.steps()) {
+    const Call call = make_call(workload, step);
+    if (step.phase == Phase::before) {
+      run({&call, 1});
+      continue;
+    }
+    (step.phase == Phase::timed ? timed_ : after_).push_back(call);
+    for (const Binding& output : step.outputs) results_.insert(output.name);
+  }
+}
+
+Call Calls::make_call(const Workload& workload, const Step& step) {
+  const auto tensors_of = [&](const Bindings& bindings, bool are_read) {
+    std::vector<Tensor> bound;
+    for (const Binding& binding : bindings) {
+      Tensor& tensor = bound.emplace_back();
+      if (!workload.has(binding.name)) continue;
+      if (!tensors_.contains(binding.name)) {
+        const std::optional seed = (step.call.seed << 8) + tensors_.size();
+        tensors_.emplace(binding.name,
+                         filled_tensor(workload.tensor(binding.name), are_read ? seed : std::nullopt, engine_));
+      }
+      tensor = tensors_.at(binding.name);
+      if (binding.view.defined()) tensor = tensor.as_strided(binding.view.shape, binding.view.strides, binding.offset);
+    }
+    return bound;
+  };
+  std::vector<Tensor> operands = tensors_of(step.inputs, true);
+  operands.resize(check::input_specs(step.call).size());
+  Call call{operands, tensors_of(step.epilogue_operands, true), tensors_of(step.outputs, step.call.accumulate),
+            check::make_primitive(step.call, operands, engine_)};
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (!operands[i].defined() || !step.call.inputs[i].constant) call.inputs.push_back(operands[i]);
+  }
+  for (const Tensor& operand : call.epilogue_operands) {
+    if (operand.defined()) call.inputs.push_back(operand);
+  }
+  call.explanation = call.primitive.explain(check::specs_of(call.inputs), check::specs_of(call.outputs));
+  if (call.explanation.scratch_bytes > 0) {
+    call.scratch = filled_tensor({{DType::u8, call.explanation.scratch_bytes, 1}}, std::nullopt, engine_);
+  }
+  return call;
+}
+
+}  // namespace ranvier::tools

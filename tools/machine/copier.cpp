@@ -1,0 +1,37 @@
+#include "machine/copier.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "bench/timing.hpp"
+#include "cpu/runtime/machine.hpp"
+#include "machine/probe_kernels.hpp"
+
+namespace ranvier::tools {
+
+Copier::Way Copier::fastest(double bytes) {
+  using detail::Index;
+  const detail::cpu::Machine& machine = detail::cpu::machine_of(engine_);
+  const Index threads = machine.threads();
+  const Index share =
+      detail::round_up(1 + static_cast<Index>(bytes / sizeof(float)) / (2 * threads), detail::cpu::probe_step);
+  if (!memory_.defined() || memory_.element_count() < 2 * share * threads) {
+    memory_ = Tensor();
+    memory_ = Tensor::full(2 * share * threads, 1, DType::f32, Layout::contiguous, engine_);
+  }
+  const auto way = [&](std::string name, void (*copy)(const float* from, float* to, Index count)) {
+    return Way{std::move(name), [=, &machine, data = memory_.data<float>()] {
+                 machine.pool.parallel_for(threads, [&](Index task, int) {
+                   copy(data + 2 * task * share, data + (2 * task + 1) * share, share);
+                 });
+               }};
+  };
+  const Way library = way("memcpy", [](const float* from, float* to, Index count) {
+    std::memcpy(to, from, static_cast<std::size_t>(count) * sizeof(float));
+  });
+  const Way loop = way("vector loop", detail::cpu::probe_kernels(machine.isa).copy);
+  constexpr double trial_seconds = 3e-3;
+  return time_block(library.run, 0, trial_seconds) < time_block(loop.run, 0, trial_seconds) ? library : loop;
+}
+
+}  // namespace ranvier::tools
