@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/element.hpp"
 #include "base/shape.hpp"
 #include "check/instance.hpp"
 #include "core/reference.hpp"
@@ -35,7 +36,7 @@ Tensor filled_tensor(const check::Operand& operand, std::optional<std::uint64_t>
     const auto width = static_cast<float>(operand.high - operand.low);
     for (Index i = 0; i < offsets.size(); ++i) values[i] = low + width * uniform_at(i, *seed);
   } else {
-    const bool floating = is_floating(spec.dtype);
+    const bool floating = detail::is_floating(spec.dtype);
     const double low = floating ? operand.low : std::ceil(operand.low);
     const double width = (floating ? operand.high : std::floor(operand.high) + 1) - low;
     detail::Array values(spec);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/element.hpp"
 #include "base/format.hpp"
 #include "base/shape.hpp"
 #include "bench/notation.hpp"
@@ -17,7 +18,7 @@ Workload::Declared& Workload::declare(const std::string& name, const TensorSpec&
   Declared& declared = tensors_[name] = {{.spec = detail::checked_spec(spec)}};
   if (spec.dtype == DType::boolean) {
     declared.low = 0;
-  } else if (!is_floating(spec.dtype)) {
+  } else if (!detail::is_floating(spec.dtype)) {
     // oneDNN's 8-bit sums can saturate, so timed runs, which are compared with it, keep a bit in hand.
     const double values = job_.check ? 256 : 128;
     declared.low = spec.dtype == DType::u8 ? 0 : -values / 2;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <ranvier/ops/conv.hpp>
 
+#include "base/element.hpp"
 #include "base/format.hpp"
 #include "base/shape.hpp"
 #include "bench/notation.hpp"
@@ -22,7 +23,7 @@ void declare_weights_and_bias(Workload& work, const TensorSpec& weights, Index o
   const Job& job = work.job();
   const bool constant = may_be_constant && job.direction == Direction::inference;
   work.declare_weights("weights", weights, constant);
-  const DType bias_type = is_floating(job.types.source()) ? job.types.source() : DType::f32;
+  const DType bias_type = detail::is_floating(job.types.source()) ? job.types.source() : DType::f32;
   if (job.has_bias()) work.declare_weights("bias", {bias_type, outputs}, constant);
 }
 
@@ -103,7 +104,7 @@ void add_deconv(const Job& job, Workload& work) {
 }
 
 Op product_op(const Job& job) {
-  if (is_floating(job.types.source())) return Op("matmul");
+  if (detail::is_floating(job.types.source())) return Op("matmul");
   return op_named("quantized_matmul", {{"output_dtype", std::string(to_string(job.types.destination))}});
 }
 

@@ -1,6 +1,7 @@
 // --eltwise, --binary, --sum and --prelu.
 #include <algorithm>
 
+#include "base/element.hpp"
 #include "base/format.hpp"
 #include "base/shape.hpp"
 #include "bench/notation.hpp"
@@ -16,7 +17,7 @@ Op times(double factor) { return op_named("scale", {{"scale", factor}}); }
 
 /// Makes a tensor's random values odd multiples of half of `step`.
 void put_on_grid(Workload& work, const std::string& name, double step) {
-  if (!is_floating(work.spec(name).dtype)) return;
+  if (!detail::is_floating(work.spec(name).dtype)) return;
   const std::string noise = work.temporary();
   work.declare(noise, work.spec(name)) = work.tensor(name);
   work.prepare(times(1 / step), {noise}, {name},
@@ -63,7 +64,7 @@ void add_eltwise(const Job& job, Workload& work) {
   const PostOp function = eltwise_function(job.algorithm(), job.real("alpha"), job.real("beta"));
   const Op op = *op_of(function);
   work.declare_data("abx");
-  if (is_floating(job.types.source())) {
+  if (detail::is_floating(job.types.source())) {
     // Wide enough to pass the kinks of the hard functions.
     work.change("src").high = 4;
     work.change("src").low = op.name() == "log" || op.name() == "sqrt" || op.name() == "pow" ? 0.125 : -4;

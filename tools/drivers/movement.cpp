@@ -1,4 +1,5 @@
 // --concat, --shuffle and --reorder.
+#include "base/element.hpp"
 #include "base/format.hpp"
 #include "base/math.hpp"
 #include "bench/notation.hpp"
@@ -45,11 +46,11 @@ void add_reorder(const Job& job, Workload& work) {
   work.declare_data("abx", false);
   if (from == to) return work.call(Op("copy"), {"src"}, {"dst"});
   const Op cast = op_named("cast", {{"dtype", std::string(to_string(to))}});
-  if (is_floating(to)) return work.call(cast, {"src"}, {"dst"});
+  if (detail::is_floating(to)) return work.call(cast, {"src"}, {"dst"});
   // Values that fit: between integers oneDNN saturates, and a cast keeps the low bits.
   work.change("src").low = work.tensor("src").spec.dtype == DType::u8 ? 0 : work.tensor("dst").low;
   work.change("src").high = 63;
-  if (!is_floating(from)) return work.call(cast, {"src"}, {"dst"});
+  if (!detail::is_floating(from)) return work.call(cast, {"src"}, {"dst"});
   // oneDNN rounds to the nearest integer, and a cast toward 0.
   work.call(Op("round"), {"src"}, {"rounded"});
   work.call(cast, {"rounded"}, {"dst"});

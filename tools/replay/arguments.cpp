@@ -58,6 +58,16 @@ void add_attributes(std::string_view text, LogLine& line) {
 
 }  // namespace
 
+bool is_needless_reorder(const LoggedCall& call) {
+  if (call.primitive != "reorder") return false;
+  try {
+    const LogLine line(call.tensors, call.auxiliary, call.problem);
+    return line.tensor("src").tag.empty() || line.tensor("dst").tag.empty();
+  } catch (const Error&) {
+    return true;
+  }
+}
+
 std::vector<std::string> bench_arguments(const LoggedCall& call) {
   static const std::map<std::string_view, std::string_view> directions{{"forward_inference", "FWD_I"},
                                                                        {"forward_training", "FWD_D"},

@@ -37,6 +37,9 @@ struct Log {
 /// Skips whatever precedes oneDNN's prefix on a line, the program's own output, and oneDNN's lines of other kinds.
 Log parse_log(std::span<const std::string> lines);
 
+/// Whether it is a reorder to or from a layout that is private to oneDNN, for which Ranvier has no need.
+bool is_needless_reorder(const LoggedCall& call);
+
 /// The arguments of `ranvier bench` for the same problem. Throws, with the reason, if there are none.
 std::vector<std::string> bench_arguments(const LoggedCall& call);
 

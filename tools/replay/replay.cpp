@@ -52,7 +52,7 @@ class Replayer {
   Replayer(const Engine& engine, double budget_seconds) : bench_(engine, nullptr), budget_seconds_(budget_seconds) {}
 
   void add(const LoggedCall& call, ReplaySummary& summary) {
-    if (call.primitive == "reorder") return count(call, 0, summary.reorders);
+    if (is_needless_reorder(call)) return count(call, 0, summary.reorders);
     const std::string columns = format("{},{},{},{},{},{},{}", call.engine, call.primitive, call.direction,
                                        call.tensors, call.attributes, call.auxiliary, call.problem);
     auto known = by_columns_.find(columns);
@@ -62,7 +62,11 @@ class Replayer {
     ++row.calls;
     row.log_seconds += call.seconds;
     row.seconds += seconds;
-    if (!call.is_partition) count(call, seconds, row.reason.empty() ? summary.replayed : summary.not_replayed);
+    if (call.is_partition) return;
+    count(call, seconds,
+          call.primitive == "reorder" ? summary.reorders
+          : row.reason.empty()        ? summary.replayed
+                                      : summary.not_replayed);
   }
 
  private:

@@ -77,7 +77,7 @@ void print_json(const ReplaySummary& summary, std::ostream& out) {
   };
   for (const ReplayRow& row : summary.rows) {
     Json line;
-    line["kind"] = row.reason.empty() ? "replayed" : "not_replayed";
+    line["kind"] = row.first.primitive == "reorder" ? "reorder" : row.reason.empty() ? "replayed" : "not_replayed";
     line["line"] = row.first.line;
     line["primitive"] = row.first.primitive;
     line["problem"] = row.problem;
