@@ -61,7 +61,7 @@ Options of a run:
   --max-ms-per-prb=MS        the time to spend on each problem (250)
   --batch=FILE               more arguments, from a file
   --engine=cpu               where to run
-  --vs=onednn                also time oneDNN, and compare the results
+  --vs=onednn                also run oneDNN, and compare the results and any times
   --vs=copy                  also time a copy that moves as many bytes
   --json                     one line of JSON per problem, in place of the table
 
@@ -75,9 +75,9 @@ The exit status is 1 if a problem cannot run, fails its check or disagrees with 
 int run_bench(std::span<const std::string> arguments, std::ostream& out, std::ostream& errors) {
   const Request request = parse_request(arguments);
   const Engine engine;
-  detail::require(request.peer.empty() || !std::ranges::all_of(request.jobs, &Job::check),
-                  "--vs compares timed runs, but --mode=C checks against the reference; drop one of them");
   const bool against_copy = request.peer == "copy";
+  detail::require(!against_copy || !std::ranges::all_of(request.jobs, &Job::check),
+                  "--vs=copy is for timed runs, but --mode=C checks against the reference; drop one of them");
   const std::unique_ptr<Peer> peer = request.peer.empty() || against_copy ? nullptr : peer_for(request, engine);
   const std::string against = peer ? " against " + peer->name() : against_copy ? " against a copy" : "";
   std::optional<Table> table;

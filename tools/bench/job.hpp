@@ -81,6 +81,7 @@ struct Job {
   Geometry geometry;
 
   bool check = false;
+  bool has_peer = false;
   double budget_seconds = 0.25;
   Direction direction = Direction::inference;
   PerTensor<DType> types{{DType::f32}, DType::f32, DType::f32};

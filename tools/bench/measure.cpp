@@ -74,73 +74,82 @@ Timing describe(const Calls& calls) {
   return timing;
 }
 
-/// The peer's side of a job: our inputs, results of its own, and the fastest of its plans.
+using PeerPlans = std::vector<std::unique_ptr<PeerPlan>>;
+
+/// The peer's side of a job: our inputs, and results of its own.
 class Rival {
  public:
-  Rival(Peer& peer, const Job& job, const Workload& workload, const Calls& calls) : calls_(calls) {
+  Rival(Peer& peer, const Workload& workload, const Calls& calls) : calls_(calls) {
+    const Job& job = workload.job();
+    reads_results_ = std::ranges::count(job.post_ops, PostOp::Kind::sum, &PostOp::kind) != 0;
+    PeerTensors tensors;
     for (const auto& [name, ours] : calls.tensors()) {
       const bool is_result = calls.results().contains(name);
       const Tensor& tensor = is_result ? results_[name] = Tensor::from_spec(ours.spec(), ours.engine()) : ours;
-      tensors_[name] = {const_cast<void*>(tensor.data<const void>()),
-                        tensor.dtype(),
-                        {tensor.shape().begin(), tensor.shape().end()},
-                        {tensor.strides().begin(), tensor.strides().end()},
-                        workload.tensor(name).any_layout,
-                        is_result};
+      tensors[name] = {const_cast<void*>(tensor.data<const void>()),
+                       tensor.dtype(),
+                       {tensor.shape().begin(), tensor.shape().end()},
+                       {tensor.strides().begin(), tensor.strides().end()},
+                       workload.tensor(name).any_layout,
+                       is_result};
     }
     reset_results();
-    plan_ = fastest_of(peer.plan(job, tensors_));
+    plans = peer.plan(job, tensors);
   }
 
-  PeerPlan& plan() const { return *plan_; }
-
-  /// Runs both sides once, before ours has run at all.
-  Difference compare() {
+  /// Runs both sides once, and returns the largest relative difference. Throws if rounding does not explain it.
+  double compare(PeerPlan& plan) {
     reset_results();
     calls_.run();
     calls_.finish();
-    const std::vector<std::string> written = plan_->run_and_store();
-    detail::require(!written.empty(), "the peer's {} gives nothing to compare", plan_->kernel());
-    Difference worst;
+    const std::vector<std::string> written = plan.run_and_store();
+    detail::require(!written.empty(), "the peer's {} gives nothing to compare", plan.kernel());
+    double worst = 0;
     for (const std::string& name : written) {
-      Difference difference = difference_between(calls_.tensors().at(name), results_.at(name));
-      difference.tensor = name;
-      if (!difference.acceptable) return difference;
-      worst.relative_error = std::max(worst.relative_error, difference.relative_error);
+      const Difference difference = difference_between(calls_.tensors().at(name), results_.at(name));
+      detail::require(difference.acceptable,
+                      "we and the peer's {} disagree on {}, with a relative L2 difference of {:.2g}", plan.kernel(),
+                      name, difference.relative_error);
+      worst = std::max(worst, difference.relative_error);
     }
     return worst;
   }
 
+  PeerPlans plans;
+
  private:
-  /// Ours still hold NaN, or whatever a sum is to add to.
   void reset_results() {
     for (const auto& [name, theirs] : results_) {
-      if (theirs.element_count() != 0) std::memcpy(theirs.data(), calls_.tensors().at(name).data(), bytes_of(theirs));
-    }
-  }
-
-  /// Each round drops the plans that are clearly behind, so that little time goes on the hopeless ones.
-  static std::unique_ptr<PeerPlan> fastest_of(std::vector<std::unique_ptr<PeerPlan>> plans) {
-    std::vector<double> best(plans.size(), std::numeric_limits<double>::infinity());
-    for (const double margin : {2.0, 1.3, 1.0}) {
-      if (std::count(plans.begin(), plans.end(), nullptr) + 1 == std::ssize(plans)) break;
-      for (std::size_t i = 0; i < plans.size(); ++i) {
-        if (plans[i]) best[i] = std::min(best[i], time_block([&] { plans[i]->run(); }, 1e-3, 3e-3));
-      }
-      const double limit = margin * std::ranges::min(best);
-      for (std::size_t i = 0; i < plans.size(); ++i) {
-        if (best[i] > limit) plans[i].reset();
+      if (theirs.element_count() == 0) continue;
+      if (reads_results_) {
+        std::memcpy(theirs.data(), calls_.tensors().at(name).data(), bytes_of(theirs));
+      } else {
+        std::memset(theirs.data(), 0xff, bytes_of(theirs));  // NaN in every floating type.
       }
     }
-    std::erase(plans, nullptr);
-    return std::move(plans.front());
   }
 
   const Calls& calls_;
+  bool reads_results_ = false;
   std::map<std::string, Tensor> results_;
-  PeerTensors tensors_;
-  std::unique_ptr<PeerPlan> plan_;
 };
+
+/// Each round drops the plans that are clearly behind, so that little time goes on the hopeless ones.
+std::unique_ptr<PeerPlan> fastest_of(PeerPlans plans) {
+  std::vector<double> best(plans.size(), std::numeric_limits<double>::infinity());
+  for (const double margin : {2.0, 1.3, 1.0}) {
+    if (std::count(plans.begin(), plans.end(), nullptr) + 1 == std::ssize(plans)) break;
+    for (std::size_t i = 0; i < plans.size(); ++i) {
+      if (plans[i]) best[i] = std::min(best[i], time_block([&] { plans[i]->run(); }, 1e-3, 3e-3));
+    }
+    const double limit = margin * std::ranges::min(best);
+    for (std::size_t i = 0; i < plans.size(); ++i) {
+      if (best[i] > limit) plans[i].reset();
+    }
+  }
+  std::erase(plans, nullptr);
+  return std::move(plans.front());
+}
 
 }  // namespace
 
@@ -171,7 +180,7 @@ Difference difference_between(const Tensor& ours, const Tensor& theirs) {
 Result Bench::run(const Job& job) {
   Result result;
   try {
-    result = job.check ? check(job) : time(job);
+    job.check ? check(job, result) : time(job, result);
   } catch (const std::bad_alloc&) {
     result.failure = "its tensors do not fit in memory";
   } catch (const std::exception& error) {
@@ -181,24 +190,29 @@ Result Bench::run(const Job& job) {
   return result;
 }
 
-Result Bench::check(const Job& job) const {
-  Result result{.relative_error = 0};
+void Bench::check(const Job& job, Result& result) const {
   const Workload workload = workload_of(job);
+  double worst = 0;
   for (const Step& step : workload.steps()) {
     if (step.phase != Phase::timed) continue;
     const check::Verdict verdict = check::check_case(step.call, engine_);
     join(result.kernel, verdict.kernel);
-    result.relative_error = std::max(*result.relative_error, verdict.relative_error);
-    if (!verdict.passed()) return {verdict.failure, result.kernel};
+    detail::require(verdict.passed(), "{}", verdict.failure);
+    worst = std::max(worst, verdict.relative_error);
   }
-  return result;
+  if (peer_ != nullptr) {
+    const Calls calls(workload, engine_);
+    Rival rival(*peer_, workload, calls);
+    for (const std::unique_ptr<PeerPlan>& plan : rival.plans) rival.compare(*plan);
+    peer_->rest();
+  }
+  result.relative_error = worst;
 }
 
-Result Bench::time(const Job& job) {
+void Bench::time(const Job& job, Result& result) {
   const Workload workload = workload_of(job);
   const Calls calls(workload, engine_);
   const Side ours{[&] { calls.run(); }, [] { std::this_thread::sleep_for(pool_rest); }};
-  Result result;
   for (const Call& call : calls.timed()) join(result.kernel, call.explanation.kernel);
   Timing timing = describe(calls);
   if (peer_ != nullptr) peer_->rest();
@@ -213,15 +227,10 @@ Result Bench::time(const Job& job) {
     timing.seconds = time_alone(ours.run, job.budget_seconds);
   } else {
     ours.rest();
-    Rival rival(*peer_, job, workload, calls);
-    PeerPlan& plan = rival.plan();
-    const Difference difference = rival.compare();
-    result.relative_error = difference.relative_error;
-    if (!difference.acceptable) {
-      result.failure = detail::format("{} and the peer's {} disagree on {}, with a relative L2 difference of {:.2g}",
-                                      result.kernel, plan.kernel(), difference.tensor, difference.relative_error);
-      return result;
-    }
+    Rival rival(*peer_, workload, calls);
+    const std::unique_ptr<PeerPlan> fastest = fastest_of(std::move(rival.plans));
+    PeerPlan& plan = *fastest;
+    result.relative_error = rival.compare(plan);
     const Comparison comparison =
         time_in_turns(ours, {[&] { plan.run(); }, [&] { peer_->rest(); }}, job.budget_seconds);
     timing.seconds = comparison.seconds;
@@ -230,7 +239,6 @@ Result Bench::time(const Job& job) {
   }
   timing.ceiling_share = least_seconds / timing.seconds;
   result.timing = timing;
-  return result;
 }
 
 }  // namespace ranvier::tools

@@ -51,8 +51,9 @@ class Bench {
   Result run(const Job& job);
 
  private:
-  Result check(const Job& job) const;
-  Result time(const Job& job);
+  /// With a peer, the results must also agree with each of its plans.
+  void check(const Job& job, Result& result) const;
+  void time(const Job& job, Result& result);
 
   Engine engine_;
   Peer* peer_;
@@ -65,8 +66,6 @@ struct Difference {
   double relative_error = 0;
   /// Whether rounding explains it, both in the norm and in every element.
   bool acceptable = true;
-  /// Its name, for a message.
-  std::string tensor{};
 };
 Difference difference_between(const Tensor& ours, const Tensor& theirs);
 

@@ -138,6 +138,7 @@ Request parse_request(std::span<const std::string> arguments) {
   }
   Request request = parser.take();
   require(!request.jobs.empty(), "no problem was given; try `ranvier bench --matmul 128x768:768x768`");
+  for (Job& job : request.jobs) job.has_peer = !request.peer.empty();
   return request;
 }
 

@@ -19,8 +19,8 @@ Workload::Declared& Workload::declare(const std::string& name, const TensorSpec&
   if (spec.dtype == DType::boolean) {
     declared.low = 0;
   } else if (!detail::is_floating(spec.dtype)) {
-    // oneDNN's 8-bit sums can saturate, so timed runs, which are compared with it, keep a bit in hand.
-    const double values = job_.check ? 256 : 128;
+    // oneDNN's 8-bit sums can saturate, so runs that may be compared with it keep a bit in hand.
+    const double values = job_.check && !job_.has_peer ? 256 : 128;
     declared.low = spec.dtype == DType::u8 ? 0 : -values / 2;
     declared.high = declared.low + values - 1;
   }
