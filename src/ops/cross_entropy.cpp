@@ -1,22 +1,334 @@
-// cross_entropy and its gradient.
+// The losses over classes: cross_entropy, negative_log_likelihood and their gradients.
 #include "ops/cross_entropy.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
+#include <ranvier/ops/elementwise.hpp>
+#include <ranvier/ops/math.hpp>
+#include <ranvier/ops/reduce.hpp>
+#include <ranvier/ops/softmax.hpp>
 
-#include "base/element.hpp"
-#include "ops/definition.hpp"
+#include "ops/loss_definition.hpp"
+#include "ops/tracked.hpp"
 
 namespace ranvier::detail {
-
-template <>
-std::vector<std::string_view> enumerator_names<Reduction>() {
-  return {"mean", "sum", "none"};
-}
-
 namespace {
 
-/// A shape or strides without the class axis.
+/// `operands` are the prediction, the labels and the weight.
+TensorSpec class_loss_spec(const ClassLoss& loss, Specs operands) {
+  const std::string_view name = loss.softmax ? "logits" : "input";
+  const TensorSpec& input = operands[0];
+  const TensorSpec& labels = operands[1];
+  require_floating(name, input);
+  require(input.rank() >= 2, "{} {} must be [N,C,...]", name, input.shape);
+  require(input.shape[1] != 0, "{} {} must have at least one class", name, input.shape);
+  const Dims samples = per_sample(input.shape);
+  if (loss.softmax && is_floating(labels.dtype) && labels.rank() == input.rank()) {
+    require_same_dtype("labels", labels, name, input);
+    require(may_equal(labels.shape, input.shape), "soft labels {} must have the shape of logits {}", labels.shape,
+            input.shape);
+    require(loss.ignore_label < 0, "ignore_label is {}, but soft labels cannot be ignored", loss.ignore_label);
+  } else {
+    require_dtype("labels", labels, {DType::i32, DType::i64});
+    require(may_equal(labels.shape, samples), "labels {} must have shape {}, one for each sample of {} {}",
+            labels.shape, samples, name, input.shape);
+  }
+  require_same_dtype("weight", operands[2], name, input);
+  require_shape("weight", operands[2], input.shape[1]);
+  require(loss.smoothing >= 0 && loss.smoothing <= 1, "label_smoothing must be from 0 to 1, but is {}", loss.smoothing);
+  return reduced_loss(loss.reduction, spec_in(Layout::contiguous, input.dtype, samples));
+}
+
+/// One sample that is not ignored, for the references.
+struct Prediction {
+  /// Its place among the samples.
+  Index sample;
+  /// The offsets of its classes are `first + c * step`.
+  Index first;
+  Index step;
+  /// The label, or -1 if it is soft.
+  Index label;
+  /// For each class, its weighted and smoothed share of the label.
+  std::vector<double> shares;
+  double largest = -std::numeric_limits<double>::infinity();
+  /// Of exp(logit − largest).
+  double sum = 0;
+};
+
+struct Predictions {
+  std::vector<Prediction> counted;
+  double divisor;
+};
+
+Predictions predictions_of(const ClassLoss& loss, Arrays operands) {
+  const Array& input = operands[0];
+  const Array& labels = operands[1];
+  const Index classes = input.shape[1];
+  const Dims samples = per_sample(input.shape);
+  const bool soft = is_floating(labels.dtype);
+  const auto weight = [&](Index c) { return operands[2].defined() ? operands[2][c] : 1; };
+  // Labels arrive as doubles, so the one to ignore is rounded as they were.
+  Index ignored = 0;
+  store_element(&ignored, DType::i64, 0, static_cast<double>(loss.ignore_label));
+  if (!soft) weigh_labels(IntegerCopy(labels).view(), classes, ignored);
+
+  const bool weighted_mean = !soft && loss.reduction == Reduction::mean;
+  Predictions result{{}, weighted_mean ? 0 : reduction_divisor(loss.reduction, samples)};
+  Index sample = 0;
+  for_each_index(samples, [&](const Dims& index) {
+    Prediction p{sample++, offset_of(index, per_sample(input.strides)), input.strides[1], -1};
+    if (!soft && labels[p.sample] == static_cast<double>(ignored)) return;
+    if (!soft) p.label = static_cast<Index>(labels[p.sample]);
+    if (weighted_mean) result.divisor += weight(p.label);
+    for (Index c = 0; c < classes; ++c) {
+      const double given = soft ? labels[p.first + c * p.step] : static_cast<double>(c == p.label);
+      p.shares.push_back(weight(c) * ((1 - loss.smoothing) * given + loss.smoothing / static_cast<double>(classes)));
+      p.largest = std::max(p.largest, input[p.first + c * p.step]);
+    }
+    for (Index c = 0; c < classes; ++c) p.sum += std::exp(input[p.first + c * p.step] - p.largest);
+    result.counted.push_back(std::move(p));
+  });
+  return result;
+}
+
+void class_loss_reference(const ClassLoss& loss, Facet facet, Arrays inputs, Array& output) {
+  const auto [counted, divisor] = predictions_of(loss, inputs);
+  for (const Prediction& p : counted) {
+    Tracked total;
+    if (!loss.softmax) total = -weighted(p.shares[p.label], inputs[0][p.first + p.label * p.step]);
+    for (Index c = 0; loss.softmax && c < std::ssize(p.shares); ++c) {
+      const double distance = p.largest - inputs[0][p.first + c * p.step];
+      // The logarithm turns the sum's relative error into an absolute one.
+      total = total + weighted(p.shares[c], distance) + p.shares[c] * Tracked(std::log(p.sum), std::log(p.sum) + 1);
+    }
+    output[loss_offset(loss.reduction, p.sample)] += total.*facet;
+  }
+  if (loss.reduction != Reduction::none) output[0] /= divisor;
+}
+
+void class_slope_reference(const ClassLoss& loss, Facet facet, Arrays inputs, Array& output) {
+  const auto [counted, divisor] = predictions_of(loss, inputs.subspan(1));
+  for (const Prediction& p : counted) {
+    const Tracked factor = loss_gradient(inputs[0], loss.reduction, p.sample) / divisor;
+    if (!loss.softmax) {
+      output[p.first + p.label * p.step] = (factor * -p.shares[p.label]).*facet;
+      continue;
+    }
+    Tracked total;
+    for (const double share : p.shares) total = total + share;
+    for (Index c = 0; c < std::ssize(p.shares); ++c) {
+      const double distance = p.largest - inputs[1][p.first + c * p.step];
+      const double probability = std::exp(-distance) / p.sum;
+      // A probability inherits the rounding of its logit's distance from the largest.
+      const Tracked rounded(probability, weighted(probability, 1 + distance));
+      output[p.first + c * p.step] = (factor * (total * rounded - p.shares[c])).*facet;
+    }
+  }
+}
+
+/// The gradients of soft labels and of the weight, which are those that no backward op gives.
+void add_label_gradients(const ClassLoss& loss, const GradientContext& context, std::vector<Tensor>& gradients) {
+  const Tensor& input = context.inputs[0];
+  const Tensor& labels = context.inputs[1];
+  const bool soft = is_floating(labels.dtype());
+  const bool of_labels = soft && context.wanted[1];
+  const bool of_weight = gradients.size() > 2 && context.inputs[2].defined() && context.wanted[2];
+  if (!of_labels && !of_weight) return;
+
+  const Tensor weight = gradients.size() > 2 ? context.inputs[2] : Tensor();
+  Dims along_classes = Dims::filled(input.rank(), 1);
+  along_classes[1] = input.size(1);
+  const Dims samples = per_sample(input.shape());
+  const double even = loss.smoothing / static_cast<double>(input.size(1));
+  const Tensor log_p = loss.softmax ? log_softmax(input, {.axis = 1}) : input;
+  const NegativeLogLikelihood each{Reduction::none, loss.ignore_label};
+  const Tensor minus_ones = constant_like(input, -1);
+  const bool weighted_mean = !soft && loss.reduction == Reduction::mean;
+  // The gradient of each sample's loss.
+  Tensor share = context.grad_outputs[0];
+  share = weighted_mean ? divide(share, sum(negative_log_likelihood(minus_ones, labels, weight, each)))
+                        : scale(share, {.scale = 1 / reduction_divisor(loss.reduction, samples)});
+  share = share.broadcast_to(samples);
+
+  // Minus each element's part in the gradient of its class's weight.
+  Tensor parts;
+  if (soft) {
+    const Tensor slopes = log_p * share.unsqueeze(1);
+    if (of_labels) {
+      const Tensor weighed = weight.defined() ? slopes * weight.reshape(along_classes) : slopes;
+      gradients[1] = scale(weighed, {.scale = loss.smoothing - 1});
+    }
+    if (!of_weight) return;
+    parts = slopes * scale(labels, {.scale = 1 - loss.smoothing, .bias = even});
+  } else {
+    Tensor own = scale(negative_log_likelihood(log_p, labels, {}, each), {.scale = 1 - loss.smoothing});
+    if (weighted_mean) own = subtract(own, context.outputs[0]);  // A label's weight is in the divisor too.
+    parts = negative_log_likelihood_backward(own * share, log_p, labels, {}, each);
+    if (even > 0) {
+      const Tensor counted = negative_log_likelihood(minus_ones, labels, {}, each);
+      parts = parts + log_p * scale(counted * share, {.scale = even}).unsqueeze(1);
+    }
+  }
+  gradients[2] = negate(sum_to(parts, along_classes).reshape(weight.shape()));
+}
+
+/// What a sample problem is made from. Smoothing and soft labels are for cross-entropy alone.
+struct ClassProblem {
+  CrossEntropy options;
+  Dims shape;
+  DType labels = DType::i64;
+  bool weighted = false;
+  double spread = 3;
+};
+
+std::vector<ClassProblem> class_problems() {
+  return {{{}, {64, 10}},
+          {{}, {5, 100}, DType::i32, true, 30},
+          {{Reduction::sum, -100, 0.1}, {3, 2501}, DType::i64, true},
+          {{Reduction::mean, 2}, {300, 70}, DType::i32},  // Several tasks.
+          {{Reduction::none, -1}, {21, 4}},
+          {{Reduction::mean, -1, 0.2}, {2, 5, 9, 11}, DType::i64, true},
+          {{Reduction::none, 0}, {2, 37, 3, 6}, DType::i32},
+          {{Reduction::batch_mean, -100, 0.1}, {2, 37, 3, 6}, DType::f32, true},
+          {{Reduction::none}, {4, 150}, DType::f32},
+          {{Reduction::sum}, {7, 1}, DType::i32},
+          {{Reduction::sum}, {0, 6}}};
+}
+
+ClassProblem random_class_problem(Random& random) {
+  ClassProblem problem{{random_reduction(random)}, {random.integer(1, 20), random.integer(2, random.pick({20, 90}))}};
+  for (int spatial = random.pick({0, 0, 1, 2}); spatial > 0; --spatial) problem.shape.push_back(random.integer(1, 5));
+  problem.labels = random.pick({DType::i32, DType::i64, DType::f32});
+  problem.weighted = random.chance();
+  problem.options.label_smoothing = random.pick({0.0, 0.0, 0.1, 1.0});
+  // The mean of no samples is NaN, so a mean ignores labels only where some are sure enough to be left.
+  const bool may_ignore = problem.options.reduction != Reduction::mean || problem.shape[0] >= 16;
+  if (may_ignore && problem.labels != DType::f32 && random.chance()) {
+    problem.options.ignore_label = random.integer(-1, 1);
+  }
+  return problem;
+}
+
+template <class Forward, class Backward>
+Sample class_sample(const ClassProblem& problem, bool backward) {
+  constexpr bool softmax = std::is_same_v<Forward, CrossEntropy>;
+  Forward options{problem.options.reduction, problem.options.ignore_label};
+  if constexpr (softmax) options = problem.options;
+  const Dims samples = per_sample(problem.shape);
+  const Index classes = problem.shape[1];
+  const SampleInput hard{samples, problem.labels == DType::i32 ? DType::i32 : DType::i64,
+                         options.ignore_label == -1 ? -1.0 : 0.0, static_cast<double>(classes - 1)};
+  const SampleInput soft{problem.shape, DType::f32, 0, 2 / static_cast<double>(classes)};
+  std::vector<SampleInput> inputs{{problem.shape, DType::f32, -problem.spread, problem.spread},
+                                  softmax && problem.labels == DType::f32 ? soft : hard,
+                                  problem.weighted ? SampleInput{classes, DType::f32, 0.2, 2} : absent_input};
+  if (!backward) return {options, std::move(inputs)};
+  return with_grad_loss(Backward{options}, std::move(inputs), options.reduction, samples, classes % 4 != 0);
+}
+
+template <class Forward, class Backward, bool backward>
+std::vector<Sample> class_samples() {
+  std::vector<Sample> samples;
+  for (const ClassProblem& problem : class_problems()) {
+    samples.push_back(class_sample<Forward, Backward>(problem, backward));
+  }
+  return samples;
+}
+
+/// Adds a loss and its backward op. `operands` are the prediction and the labels.
+template <class Forward, class Backward>
+void add_class_loss(std::vector<OpRecord>& records, std::string_view doc, std::string_view backward_doc,
+                    std::vector<OperandSchema> operands, std::string_view gradient_name,
+                    const std::vector<Option>& own_options) {
+  constexpr bool softmax = std::is_same_v<Forward, CrossEntropy>;
+  std::vector<Option> options{
+      reduction_option<Forward>(),
+      {"ignore_label", &Forward::ignore_label, "Samples with this label add nothing and are not counted."}};
+  options.insert(options.end(), own_options.begin(), own_options.end());
+  operands.push_back({"weight", "[C], a factor for each class.", true});
+  records.push_back(make_record(Definition<Forward>{
+      .doc = doc,
+      .inputs = operands,
+      .outputs = {{"loss", "Of rank 0, or without reduction [N,...]."}},
+      .options = options,
+      .infer = [](const Forward& op, Specs in, SpecList& out) { out.push_back(class_loss_spec(op, in)); },
+      .reference = [](const Forward& op, Arrays in,
+                      Arrays out) { class_loss_reference(op, &Tracked::value, in, out[0]); },
+      .magnitude = [](const Forward& op, Arrays in,
+                      Arrays out) { class_loss_reference(op, &Tracked::magnitude, in, out[0]); },
+      .gradient =
+          [](const Forward& op, const GradientContext& context) {
+            std::vector<Tensor> gradients(context.inputs.size());
+            std::vector<Tensor> inputs{context.grad_outputs[0]};
+            inputs.insert(inputs.end(), context.inputs.begin(), context.inputs.end());
+            if (context.wanted[0]) gradients[0] = call(Backward{op}, inputs)[0];
+            add_label_gradients(op, context, gradients);
+            return gradients;
+          },
+      .flops =
+          [](const Forward&, Specs in, Specs) {
+            return static_cast<double>(softmax ? 4 * element_count(in[0].shape) : element_count(in[1].shape));
+          },
+      .samples = class_samples<Forward, Backward, false>,
+      .random_sample =
+          [](Random& random) { return class_sample<Forward, Backward>(random_class_problem(random), false); }}));
+
+  operands[0].shape_only = !softmax;
+  operands.insert(operands.begin(), grad_loss_operand);
+  records.push_back(make_record(Definition<Backward>{
+      .doc = backward_doc,
+      .inputs = operands,
+      .outputs = {{gradient_name, "In the prediction's shape and layout."}},
+      .options = options,
+      .infer =
+          [](const Backward& op, Specs in, SpecList& out) {
+            require_gradient_of(class_loss_spec(op.forward, in.subspan(1)), in[0]);
+            out.push_back(spec_like(in[1]));
+          },
+      .reference = [](const Backward& op, Arrays in,
+                      Arrays out) { class_slope_reference(op.forward, &Tracked::value, in, out[0]); },
+      .magnitude = [](const Backward& op, Arrays in,
+                      Arrays out) { class_slope_reference(op.forward, &Tracked::magnitude, in, out[0]); },
+      .flops = [](const Backward&, Specs in,
+                  Specs) { return static_cast<double>((softmax ? 5 : 1) * element_count(in[1].shape)); },
+      .samples = class_samples<Forward, Backward, true>,
+      .random_sample =
+          [](Random& random) { return class_sample<Forward, Backward>(random_class_problem(random), true); }}));
+}
+
+template <class Label>
+double weigh_typed_labels(const Label* labels, const TensorSpec& spec, Index classes, Index ignored,
+                          const float* weights) {
+  const int last = spec.rank() - 1;
+  const Index length = spec.shape[last];
+  const Index stride = spec.strides[last];
+  Dims rows = spec.shape;
+  rows[last] = std::min<Index>(length, 1);
+  double total = 0;
+  for_each_index(rows, [&](const Dims& index) {
+    const Label* row = labels + offset_of(index, spec.strides);
+    Index count = 0;
+    double weight = 0;
+    for (Index i = 0; i < length; ++i) {
+      const Index label = row[i * stride];
+      if (label == ignored) continue;
+      if (static_cast<std::uint64_t>(label) >= static_cast<std::uint64_t>(classes)) {
+        Dims position = index;
+        position[last] = i;
+        fail(ErrorCode::invalid_data, "labels{} is {}, but must be a class from 0 to {} or the ignored label {}",
+             position, Index{label}, classes - 1, ignored);
+      }
+      ++count;
+      if (weights) weight += weights[label];
+    }
+    total += weights ? weight : static_cast<double>(count);
+  });
+  return total;
+}
+
+}  // namespace
+
 Dims per_sample(const Dims& dims) {
   Dims result;
   for (int axis = 0; axis < dims.size(); ++axis) {
@@ -25,206 +337,29 @@ Dims per_sample(const Dims& dims) {
   return result;
 }
 
-TensorSpec loss_spec(const CrossEntropy& options, const TensorSpec& logits, const TensorSpec& labels) {
-  require_floating("logits", logits);
-  require_dtype("labels", labels, {DType::i32, DType::i64});
-  require(logits.rank() >= 2, "logits {} must be [N,C,...]", logits.shape);
-  require(logits.shape[1] != 0, "logits {} must have at least one class", logits.shape);
-  const Dims samples = per_sample(logits.shape);
-  require(may_equal(labels.shape, samples), "labels {} must have shape {}, one for each sample of logits {}",
-          labels.shape, samples, logits.shape);
-  require(options.reduction >= Reduction::mean && options.reduction <= Reduction::none,
-          "reduction must be mean, sum or none, but is {}", static_cast<int>(options.reduction));
-  return spec_in(Layout::contiguous, logits.dtype, options.reduction == Reduction::none ? samples : Dims{});
+double weigh_labels(IntegerView labels, Index classes, Index ignored, const float* weights) {
+  return labels.spec.dtype == DType::i32
+             ? weigh_typed_labels(static_cast<const std::int32_t*>(labels.data), labels.spec, classes, ignored, weights)
+             : weigh_typed_labels(static_cast<const std::int64_t*>(labels.data), labels.spec, classes, ignored,
+                                  weights);
 }
 
-void infer_backward(const CrossEntropyBackward& options, Specs inputs, SpecList& outputs) {
-  const TensorSpec loss = loss_spec(options.forward, inputs[1], inputs[2]);
-  require_same_dtype("grad_output", inputs[0], "logits", inputs[1]);
-  require_shape("grad_output", inputs[0], loss.shape);
-  outputs.push_back(spec_like(inputs[1]));
-}
-
-/// One sample that is not ignored, for the references.
-struct Prediction {
-  /// Its place among the labels.
-  Index sample;
-  Index label;
-  /// The offsets of its logits are `first + c * step`.
-  Index first;
-  Index step;
-  double largest = -std::numeric_limits<double>::infinity();
-  /// Of exp(logit − largest).
-  double sum = 0;
-};
-
-std::vector<Prediction> predictions(const CrossEntropy& options, const Array& logits, const Array& label_values) {
-  const Index classes = logits.shape[1];
-  std::vector<Index> labels(label_values.values.size());
-  for (Index i = 0; i < label_values.size(); ++i) store_element(labels.data(), DType::i64, i, label_values[i]);
-  // Labels arrive as doubles, so the one to ignore is rounded as they were.
-  CrossEntropy rounded = options;
-  store_element(&rounded.ignore_label, DType::i64, 0, static_cast<double>(options.ignore_label));
-  count_labels(labels.data(), {DType::i64, label_values.shape, label_values.strides}, classes, rounded);
-
-  std::vector<Prediction> result;
-  for_each_index(label_values.shape, [&](const Dims& index) {
-    const Index sample = offset_of(index, label_values.strides);
-    Prediction p{sample, labels[static_cast<std::size_t>(sample)], offset_of(index, per_sample(logits.strides)),
-                 logits.strides[1]};
-    if (p.label == rounded.ignore_label) return;
-    for (Index c = 0; c < classes; ++c) p.largest = std::max(p.largest, logits[p.first + c * p.step]);
-    for (Index c = 0; c < classes; ++c) p.sum += std::exp(logits[p.first + c * p.step] - p.largest);
-    result.push_back(p);
-  });
-  return result;
-}
-
-/// With `magnitude`, 1 is added: the logarithm turns the sum's relative error into an absolute one.
-template <bool magnitude>
-void forward_reference(const CrossEntropy& options, Arrays inputs, Arrays outputs) {
-  const Array& logits = inputs[0];
-  Array& loss = outputs[0];
-  const std::vector<Prediction> counted = predictions(options, logits, inputs[1]);
-  for (const Prediction& p : counted) {
-    loss[options.reduction == Reduction::none ? p.sample : 0] +=
-        p.largest - logits[p.first + p.label * p.step] + std::log(p.sum) + (magnitude ? 1 : 0);
-  }
-  if (options.reduction == Reduction::mean) loss[0] /= static_cast<double>(counted.size());
-}
-
-/// With `magnitude`, a probability grows by its logit's distance from the largest, whose rounding it inherits.
-template <bool magnitude>
-void backward_reference(const CrossEntropyBackward& options, Arrays inputs, Arrays outputs) {
-  const Reduction reduction = options.forward.reduction;
-  const Array& logits = inputs[1];
-  const std::vector<Prediction> counted = predictions(options.forward, logits, inputs[2]);
-  for (const Prediction& p : counted) {
-    double factor = inputs[0].defined() ? inputs[0][reduction == Reduction::none ? p.sample : 0] : 1;
-    if (reduction == Reduction::mean) factor /= static_cast<double>(counted.size());
-    for (Index c = 0; c < logits.shape[1]; ++c) {
-      const double distance = p.largest - logits[p.first + c * p.step];
-      const double probability = std::exp(-distance) / p.sum;
-      const double target = c == p.label ? 1 : 0;
-      outputs[0][p.first + c * p.step] =
-          magnitude ? std::abs(factor) * (target + (probability > 0 ? probability * (1 + distance) : 0))
-                    : factor * (probability - target);
-    }
-  }
-}
-
-std::vector<Option> loss_options() {
-  return {{"reduction", &CrossEntropy::reduction, "Whether the loss is the samples' mean, their sum, or one for each."},
-          {"ignore_label", &CrossEntropy::ignore_label, "Samples with this label add nothing and are not counted."}};
-}
-
-using MakeSample = Sample (*)(const CrossEntropy& options, const Dims& logits, DType label_dtype, double spread);
-
-Sample forward_sample(const CrossEntropy& options, const Dims& logits, DType label_dtype, double spread) {
-  const double lowest_label = options.ignore_label == -1 ? -1 : 0;
-  return {options,
-          {{logits, DType::f32, -spread, spread},
-           {per_sample(logits), label_dtype, lowest_label, static_cast<double>(logits[1] - 1)}}};
-}
-
-Sample backward_sample(const CrossEntropy& options, const Dims& logits, DType label_dtype, double spread) {
-  std::vector<SampleInput> inputs = forward_sample(options, logits, label_dtype, spread).inputs;
-  const SampleInput grad_output{options.reduction == Reduction::none ? per_sample(logits) : Dims{}};
-  inputs.insert(inputs.begin(), logits[1] % 4 == 0 ? absent_input : grad_output);
-  return {CrossEntropyBackward{options}, std::move(inputs)};
-}
-
-template <MakeSample make>
-std::vector<Sample> loss_samples() {
-  return {make({}, {64, 10}, DType::i64, 3),
-          make({}, {5, 100}, DType::i32, 30),
-          make({Reduction::sum}, {3, 2501}, DType::i64, 5),
-          make({Reduction::mean, 2}, {300, 70}, DType::i32, 3),  // Several tasks.
-          make({Reduction::none, -1}, {21, 4}, DType::i64, 3),
-          make({Reduction::mean, -1}, {2, 5, 9, 11}, DType::i64, 3),
-          make({Reduction::none, 0}, {2, 37, 3, 6}, DType::i32, 3),
-          make({Reduction::sum}, {7, 1}, DType::i32, 3),
-          make({Reduction::sum}, {0, 6}, DType::i64, 3)};
-}
-
-template <MakeSample make>
-Sample random_loss_sample(Random& random) {
-  const Reduction reduction = random.pick({Reduction::mean, Reduction::sum, Reduction::none});
-  Dims logits{random.integer(1, 24), random.chance() ? random.integer(2, 20) : random.integer(21, 150)};
-  for (int spatial = random.pick({0, 0, 1, 2}); spatial > 0; --spatial) logits.push_back(random.integer(1, 6));
-  // The mean of no samples is NaN, so a mean ignores labels only where some are sure enough to be left.
-  const bool ignores = random.chance() && (reduction != Reduction::mean || logits[0] >= 16);
-  const DType label_dtype = random.pick({DType::i32, DType::i64});
-  return make({reduction, ignores ? random.integer(-1, 1) : -100}, logits, label_dtype, 2);
-}
-
-template <class Label>
-Index count_typed_labels(const Label* labels, const TensorSpec& spec, Index classes, Index ignored) {
-  const int last = spec.rank() - 1;
-  Dims rows = spec.shape;
-  rows[last] = std::min<Index>(rows[last], 1);
-  Index count = 0;
-  for_each_index(rows, [&](const Dims& index) {
-    const Label* row = labels + offset_of(index, spec.strides);
-    for (Index i = 0; i < spec.shape[last]; ++i) {
-      const Index label = row[i * spec.strides[last]];
-      count += label != ignored ? 1 : 0;
-      if ((label >= 0 && label < classes) || label == ignored) continue;
-      Dims position = index;
-      position[last] = i;
-      fail(ErrorCode::invalid_data, "labels{} is {}, but must be a class from 0 to {} or the ignored label {}",
-           position, label, classes - 1, ignored);
-    }
-  });
-  return count;
-}
-
-}  // namespace
-
-Index count_labels(const void* labels, const TensorSpec& spec, Index classes, const CrossEntropy& options) {
-  return spec.dtype == DType::i32
-             ? count_typed_labels(static_cast<const std::int32_t*>(labels), spec, classes, options.ignore_label)
-             : count_typed_labels(static_cast<const std::int64_t*>(labels), spec, classes, options.ignore_label);
-}
-
-OpRecord cross_entropy_record() {
-  return make_record(Definition<CrossEntropy>{
-      .doc =
-          "−log softmax(logits)[label]. A sample with the ignored label adds nothing and is not counted, and the mean "
-          "of no samples is NaN. Any other label outside 0 to C − 1 is an error.",
-      .inputs = {{"logits", "[N,C,...]."}, {"labels", "[N,...], i32 or i64."}},
-      .outputs = {{"loss", "Of rank 0, or without reduction in the labels' shape."}},
-      .options = loss_options(),
-      .infer = [](const CrossEntropy& options, Specs inputs,
-                  SpecList& outputs) { outputs.push_back(loss_spec(options, inputs[0], inputs[1])); },
-      .reference = forward_reference<false>,
-      .magnitude = forward_reference<true>,
-      .gradient = [](const CrossEntropy& options, const GradientContext& context) -> std::vector<Tensor> {
-        return {cross_entropy_backward(context.grad_outputs[0], context.inputs[0], context.inputs[1], options),
-                Tensor()};
-      },
-      .flops = [](const CrossEntropy&, Specs inputs,
-                  Specs) { return 4 * static_cast<double>(element_count(inputs[0].shape)); },
-      .samples = loss_samples<forward_sample>,
-      .random_sample = random_loss_sample<forward_sample>});
-}
-
-OpRecord cross_entropy_backward_record() {
-  return make_record(Definition<CrossEntropyBackward>{
-      .doc = "The gradient of cross_entropy with respect to the logits. That of an ignored sample is 0, whatever it "
-             "holds.",
-      .inputs = {{"grad_output", "The gradient of the loss; if absent, 1.", true},
-                 {"logits", "[N,C,...]."},
-                 {"labels", "[N,...], i32 or i64."}},
-      .outputs = {{"grad_logits", "In the logits' shape and layout."}},
-      .options = loss_options(),
-      .infer = infer_backward,
-      .reference = backward_reference<false>,
-      .magnitude = backward_reference<true>,
-      .flops = [](const CrossEntropyBackward&, Specs inputs,
-                  Specs) { return 5 * static_cast<double>(element_count(inputs[1].shape)); },
-      .samples = loss_samples<backward_sample>,
-      .random_sample = random_loss_sample<backward_sample>});
+void class_loss_records(std::vector<OpRecord>& records) {
+  add_class_loss<CrossEntropy, CrossEntropyBackward>(
+      records,
+      "−Σ weight · p · log softmax(logits) over the classes, where p is 1 at an integer label, or is a soft label "
+      "itself. A sample with the ignored label adds nothing, and any other label outside 0 to C − 1 is an error. The "
+      "mean divides by the sum of the integer labels' weights, or by the number of soft ones; that of nothing is NaN.",
+      "The gradient of cross_entropy with respect to the logits. That of an ignored sample is 0, whatever it holds.",
+      {{"logits", "[N,C,...]."}, {"labels", "[N,...], i32 or i64; or soft, in the logits' type and shape."}},
+      "grad_logits",
+      {{"label_smoothing", &CrossEntropy::label_smoothing, "The share of p that is spread evenly over the classes."}});
+  add_class_loss<NegativeLogLikelihood, NegativeLogLikelihoodBackward>(
+      records,
+      "−weight[label] · input[label]. A sample with the ignored label adds nothing, and any other label outside 0 to "
+      "C − 1 is an error. The mean divides by the sum of the labels' weights, and that of nothing is NaN.",
+      "The gradient of negative_log_likelihood with respect to the input, whose values are not read.",
+      {{"input", "Log-probabilities [N,C,...]."}, {"labels", "[N,...], i32 or i64."}}, "grad_input", {});
 }
 
 }  // namespace ranvier::detail

@@ -1,22 +1,94 @@
-#include <cmath>
+// Optimiser steps, dense and row-sparse. They differ only in their states and in the rule for one element.
+#include "ops/optimizer.hpp"
 
+#include <algorithm>
+#include <array>
+#include <cmath>
 #include <ranvier/ops/optimizer.hpp>
+
 #include "ops/definition.hpp"
+#include "ops/optimizer_samples.hpp"
+#include "ops/tracked.hpp"
 
 namespace ranvier::detail {
 namespace {
 
-/// The three lists that follow the learning rate.
-template <class T>
-struct SgdLists {
-  explicit SgdLists(std::span<T> inputs)
-      : count((inputs.size() - 1) / 3),
-        parameters(inputs.subspan(1, count)),
-        gradients(inputs.subspan(1 + count, count)),
-        velocities(inputs.subspan(1 + 2 * count, count)) {}
-  std::size_t count;
-  std::span<T> parameters, gradients, velocities;
-};
+Optimizer as_optimizer(const Sgd& op) {
+  return {.rule = StepRule::sgd,
+          .maximize = op.maximize,
+          .weight_decay = op.weight_decay,
+          .momentum = op.momentum,
+          .dampening = op.dampening,
+          .nesterov = op.nesterov};
+}
+template <class AnyAdam>
+  requires requires { &AnyAdam::amsgrad; }
+Optimizer as_optimizer(const AnyAdam& op) {
+  return {.rule = StepRule::adam,
+          .maximize = op.maximize,
+          .weight_decay = op.weight_decay,
+          .decoupled = std::is_same_v<AnyAdam, AdamW>,
+          .average_kept = op.beta1,
+          .square_kept = op.beta2,
+          .epsilon = op.epsilon,
+          .amsgrad = op.amsgrad};
+}
+Optimizer as_optimizer(const RmsProp& op) {
+  return {.rule = StepRule::rmsprop,
+          .maximize = op.maximize,
+          .weight_decay = op.weight_decay,
+          .momentum = op.momentum,
+          .average_kept = op.alpha,
+          .square_kept = op.alpha,
+          .epsilon = op.epsilon,
+          .centered = op.centered};
+}
+Optimizer as_optimizer(const Adagrad& op) {
+  return {.rule = StepRule::adagrad,
+          .maximize = op.maximize,
+          .weight_decay = op.weight_decay,
+          .epsilon = op.epsilon,
+          .learning_rate_decay = op.learning_rate_decay};
+}
+Optimizer as_optimizer(const SparseSgd& op) { return as_optimizer(Sgd{.maximize = op.maximize}); }
+Optimizer as_optimizer(const SparseAdagrad& op) {
+  return as_optimizer(Adagrad{op.learning_rate_decay, op.epsilon, 0, op.maximize});
+}
+
+template <class... Options>
+Optimizer find_optimizer(const Op& op) {
+  Optimizer found{};
+  ((found = is<Options>(op) ? as_optimizer(options_of<Options>(op)) : found), ...);
+  return found;
+}
+
+/// Checks the options, the learning rate and the step.
+void check_settings(const Optimizer& optimizer, Specs inputs) {
+  for (const auto& [name, value] : {std::pair{"weight_decay", optimizer.weight_decay},
+                                    {"momentum", optimizer.momentum},
+                                    {"epsilon", optimizer.epsilon},
+                                    {"learning_rate_decay", optimizer.learning_rate_decay}}) {
+    require(std::isfinite(value) && value >= 0, "{} must be finite and at least 0, but is {}", name, value);
+  }
+  if (optimizer.rule == StepRule::adam) {
+    for (const auto& [name, value] : {std::pair{"beta1", optimizer.average_kept}, {"beta2", optimizer.square_kept}}) {
+      require(value >= 0 && value < 1, "{} must be at least 0 and below 1, but is {}", name, value);
+    }
+  }
+  for (const auto& [name, value] : {std::pair{"alpha", optimizer.square_kept}, {"dampening", optimizer.dampening}}) {
+    require(value >= 0 && value <= 1, "{} must be from 0 to 1, but is {}", name, value);
+  }
+  require(!optimizer.nesterov || (optimizer.momentum > 0 && optimizer.dampening == 0),
+          "nesterov needs a momentum above 0 and no dampening, but they are {} and {}", optimizer.momentum,
+          optimizer.dampening);
+  require_dtype("learning_rate", inputs[0], {DType::f32});
+  require_one_element("learning_rate", inputs[0]);
+  if (!optimizer.counts_steps()) return;
+  require_dtype("step", inputs[1], {DType::i32, DType::i64, DType::f32});
+  require_one_element("step", inputs[1]);
+  require(inputs[1].defined() || optimizer.learning_rate_decay == 0,
+          "learning_rate_decay {} needs step, but it is absent", optimizer.learning_rate_decay);
+}
 
 void require_like_parameter(std::string_view name, std::size_t i, const TensorSpec& spec, const TensorSpec& parameter) {
   if (spec.dtype != parameter.dtype) {
@@ -26,111 +98,270 @@ void require_like_parameter(std::string_view name, std::size_t i, const TensorSp
           parameter.shape);
 }
 
-void infer_sgd(const Sgd& options, Specs inputs, SpecList& /*outputs*/) {
-  require(std::isfinite(options.momentum) && options.momentum >= 0, "momentum must be finite and at least 0, but is {}",
-          options.momentum);
-  require(std::isfinite(options.weight_decay) && options.weight_decay >= 0,
-          "weight_decay must be finite and at least 0, but is {}", options.weight_decay);
-  require_dtype("learning_rate", inputs[0], {DType::f32});
-  require_one_element("learning_rate", inputs[0]);
-  const SgdLists lists(inputs);
-  for (std::size_t i = 0; i < lists.count; ++i) {
-    require_floating("parameters", lists.parameters[i]);
-    require_like_parameter("gradient", i, lists.gradients[i], lists.parameters[i]);
-    if (lists.velocities[i].defined()) {
-      require_like_parameter("velocity", i, lists.velocities[i], lists.parameters[i]);
-    } else {
-      require(options.momentum == 0, "momentum {} needs a velocity for each parameter, but parameter {} has none",
-              options.momentum, i);
+/// What one tensor of each of a rule's lists is called.
+constexpr std::array<std::array<std::string_view, most_states>, step_rule_count> state_names{
+    {{"velocity"}, {"average", "square", "largest square"}, {"square", "velocity", "average"}, {"square"}}};
+
+void infer_dense_step(const Optimizer& optimizer, Specs inputs) {
+  check_settings(optimizer, inputs);
+  const StepLists lists(optimizer, inputs.size());
+  const auto& names = state_names[static_cast<std::size_t>(optimizer.rule)];
+  for (std::size_t i = 0; i < lists.count(); ++i) {
+    const TensorSpec& parameter = inputs[lists.parameter(i)];
+    require_floating("parameters", parameter);
+    require_like_parameter("gradient", i, inputs[lists.gradient(i)], parameter);
+    for (std::size_t list = 0; list < optimizer.state_lists(); ++list) {
+      const TensorSpec& state = inputs[lists.state(list, i)];
+      if (state.defined()) require_like_parameter(names[list], i, state, parameter);
+      require(state.defined() || optimizer.momentum == 0 || names[list] != "velocity",
+              "momentum {} needs a velocity for each parameter, but parameter {} has none", optimizer.momentum, i);
+      // A third list is the one that an option switches on.
+      if (list < 2) continue;
+      const bool needed = optimizer.amsgrad || optimizer.centered;
+      require(state.defined() == needed, "{} is {}, but parameter {} has {} {}",
+              optimizer.rule == StepRule::adam ? "amsgrad" : "centered", needed, i, needed ? "no" : "its", names[list]);
     }
   }
 }
 
-void sgd_reference(const Sgd& options, Arrays inputs, Arrays /*outputs*/) {
-  const double rate = inputs[0][0];
-  const SgdLists lists(inputs);
-  for (std::size_t i = 0; i < lists.count; ++i) {
-    Array& parameter = lists.parameters[i];
-    Array& velocity = lists.velocities[i];
+void infer_sparse_step(const Optimizer& optimizer, Specs inputs) {
+  check_settings(optimizer, inputs);
+  const Specs own = inputs.subspan(optimizer.first_parameter());
+  const TensorSpec& parameter = own[0];
+  require_floating("parameter", parameter);
+  require(parameter.rank() == 2, "parameter {} must be [V,D]", parameter.shape);
+  require_dtype("indices", own[1], {DType::i32, DType::i64});
+  require(own[1].rank() == 1, "indices {} must be [K]", own[1].shape);
+  require_same_dtype("rows", own[2], "parameter", parameter);
+  require_shape("rows", own[2], {own[1].shape[0], parameter.shape[1]});
+  if (own.size() == 3) return;
+  require_same_dtype("square", own[3], "parameter", parameter);
+  require_shape("square", own[3], parameter.shape);
+}
+
+/// One call of a reference.
+struct ReferenceStep {
+  Optimizer optimizer;
+  Facet facet;
+  double rate;
+  double step;
+
+  ReferenceStep(const Optimizer& options, Facet stored, Arrays inputs)
+      : optimizer(options),
+        facet(stored),
+        rate(inputs[0][0]),
+        step(optimizer.counts_steps() && inputs[1].defined() ? checked_step(inputs[1][0]) : 1) {}
+
+  /// Updates one element. States that are absent are null.
+  void update(double& parameter, Tracked g, const std::array<double*, most_states>& states) const {
+    const Optimizer& o = optimizer;
+    const auto keep = [&](std::size_t list, Tracked value) {
+      *states[list] = value.*facet;
+      return value;
+    };
+    const auto blend = [&](std::size_t list, double kept, Tracked value) {
+      return keep(list, kept * *states[list] + (1 - kept) * value);
+    };
+    if (o.maximize) g = -g;
+    if (o.weight_decay != 0 && !o.decoupled) g = g + o.weight_decay * parameter;
+
+    Tracked direction = g;
+    if (o.rule == StepRule::sgd && states[0]) {
+      direction = keep(0, o.momentum * *states[0] + (o.momentum > 0 ? 1 - o.dampening : 1) * g);
+      if (o.nesterov) direction = g + o.momentum * direction;
+    } else if (o.rule == StepRule::adam) {
+      const Tracked average = blend(0, o.average_kept, g) / (1 - std::pow(o.average_kept, step));
+      Tracked square = blend(1, o.square_kept, g * g);
+      if (o.amsgrad) square = keep(2, larger(square, *states[2]));
+      direction = average / (square_root(square / (1 - std::pow(o.square_kept, step))) + o.epsilon);
+    } else if (o.rule == StepRule::rmsprop) {
+      Tracked square = blend(0, o.square_kept, g * g);
+      if (o.centered) {
+        const Tracked average = blend(2, o.average_kept, g);
+        square = larger(square - average * average, 0);
+      }
+      direction = g / (square_root(square) + o.epsilon);
+      if (states[1]) direction = keep(1, o.momentum * *states[1] + direction);
+    } else if (o.rule == StepRule::adagrad) {
+      direction = g / (square_root(keep(0, *states[0] + g * g)) + o.epsilon) / (1 + (step - 1) * o.learning_rate_decay);
+    }
+    parameter = (parameter * (o.decoupled ? 1 - rate * o.weight_decay : 1) - rate * direction).*facet;
+  }
+};
+
+void dense_step_reference(const ReferenceStep& step, Arrays inputs) {
+  const StepLists lists(step.optimizer, inputs.size());
+  for (std::size_t i = 0; i < lists.count(); ++i) {
+    Array& parameter = inputs[lists.parameter(i)];
     for (Index e = 0; e < parameter.size(); ++e) {
-      double step = lists.gradients[i][e];
-      if (options.weight_decay != 0) step += options.weight_decay * parameter[e];
-      if (velocity.defined()) step = velocity[e] = options.momentum * velocity[e] + step;
-      parameter[e] -= rate * step;
+      std::array<double*, most_states> states{};
+      for (std::size_t list = 0; list < step.optimizer.state_lists(); ++list) {
+        if (Array& state = inputs[lists.state(list, i)]; state.defined()) states[list] = &state[e];
+      }
+      step.update(parameter[e], inputs[lists.gradient(i)][e], states);
     }
   }
 }
 
-/// The same step with every term positive.
-void sgd_magnitude(const Sgd& options, Arrays inputs, Arrays outputs) {
-  for (Array& input : inputs) {
-    for (double& value : input.values) value = std::abs(value);
+void sparse_step_reference(const ReferenceStep& step, Arrays inputs) {
+  const Arrays own = inputs.subspan(step.optimizer.first_parameter());
+  Array& parameter = own[0];
+  const Index columns = parameter.shape[1];
+  const IntegerCopy indices(own[1]);
+  check_row_indices(indices.view(), parameter.shape[0]);
+  std::vector<std::optional<Tracked>> gradient(parameter.values.size());
+  for (Index e = 0; e < own[2].size(); ++e) {
+    std::optional<Tracked>& total = gradient[indices.view().at(e / columns) * columns + e % columns];
+    total = total.value_or(0) + own[2][e];
   }
-  inputs[0][0] = -inputs[0][0];
-  sgd_reference(options, inputs, outputs);
+  for (Index e = 0; e < parameter.size(); ++e) {
+    if (gradient[e]) step.update(parameter[e], *gradient[e], {own.size() > 3 ? &own[3][e] : nullptr});
+  }
 }
 
-double sgd_flops(const Sgd& options, Specs inputs, Specs /*outputs*/) {
-  const SgdLists lists(inputs);
-  double flops = 0;
-  for (std::size_t i = 0; i < lists.count; ++i) {
-    const int multiply_adds = 1 + (options.weight_decay != 0 ? 1 : 0) + (lists.velocities[i].defined() ? 1 : 0);
-    flops += 2.0 * multiply_adds * static_cast<double>(element_count(lists.parameters[i].shape));
+constexpr OperandSchema learning_rate_operand{"learning_rate", "One f32 element, read when the op runs."};
+constexpr OperandSchema step_operand{"step", "One i32, i64 or f32 element: the number of this step, from 1."};
+constexpr OperandSchema decay_step_operand{
+    "step", "One i32, i64 or f32 element: the number of this step, from 1. Only learning_rate_decay needs it.", true};
+constexpr OperandSchema parameters_operand{.name = "parameters", .doc = "Any shapes.", .list = true, .mutated = true};
+constexpr OperandSchema gradients_operand{
+    .name = "gradients", .doc = "Each of its parameter's type and shape.", .list = true};
+constexpr OperandSchema table_operand{.name = "parameter", .doc = "[V,D].", .mutated = true};
+constexpr OperandSchema row_indices_operand{"indices", "[K], i32 or i64, from 0 to V − 1. They may repeat."};
+constexpr OperandSchema gradient_rows_operand{"rows", "[K,D]: what each index adds to that row of the gradient."};
+
+constexpr OperandSchema states_operand(std::string_view name, std::string_view optional_doc = {}) {
+  const bool optional = !optional_doc.empty();
+  return {name, optional ? optional_doc : "Like the gradients, and zeros before the first step.", optional, true, true};
+}
+constexpr OperandSchema velocities_operand = states_operand(
+    "velocities", "Like the gradients, and zeros before the first step. Without momentum they may be absent.");
+
+/// The options that several optimisers have are added to `options`, where this one has them.
+template <class Options, bool sparse = false>
+OpRecord optimizer_record(std::string_view doc, const std::vector<OperandSchema>& inputs, std::vector<Option> options) {
+  if constexpr (requires { &Options::epsilon; }) {
+    options.emplace_back("epsilon", &Options::epsilon, "What is added to the root, so that it is never 0.");
   }
-  return flops;
+  if constexpr (requires { &Options::weight_decay; }) {
+    options.emplace_back("weight_decay", &Options::weight_decay, "How strongly the parameter is drawn towards 0.");
+  }
+  options.emplace_back("maximize", &Options::maximize, "Whether to go up the gradient instead of down.");
+  constexpr auto infer = sparse ? infer_sparse_step : infer_dense_step;
+  constexpr auto reference = sparse ? sparse_step_reference : dense_step_reference;
+  return make_record(Definition<Options>{
+      .doc = doc,
+      .inputs = inputs,
+      .outputs = {},
+      .options = std::move(options),
+      .infer = [](const Options& op, Specs in, SpecList&) { infer(as_optimizer(op), in); },
+      .reference = [](const Options& op, Arrays in, Arrays) { reference({as_optimizer(op), &Tracked::value, in}, in); },
+      .magnitude = [](const Options& op, Arrays in,
+                      Arrays) { reference({as_optimizer(op), &Tracked::magnitude, in}, in); },
+      // About one for each value that is read or written.
+      .flops =
+          [](const Options&, Specs in, Specs) {
+            double flops = 0;
+            for (const TensorSpec& spec : sparse ? in.subspan(as_optimizer(Options{}).first_parameter() + 2, 1) : in) {
+              if (spec.defined()) flops += 2 * static_cast<double>(element_count(spec.shape));
+            }
+            return flops;
+          },
+      .samples = [] { return optimizer_samples(Options{}); },
+      .random_sample = [](Random& random) { return random_optimizer_sample(Options{}, random); }});
 }
 
-Sample sgd_sample(const Sgd& options, const std::vector<Dims>& shapes, bool with_velocities) {
-  Sample sample{options, {{Dims{}, DType::f32, 0.01, 0.5}}};
-  for (const bool present : {true, true, with_velocities}) {
-    for (const Dims& shape : shapes) sample.inputs.push_back(present ? SampleInput{shape} : absent_input);
-  }
-  return sample;
+template <class Options>
+OpRecord adam_record(std::string_view doc) {
+  return optimizer_record<Options>(
+      doc,
+      {learning_rate_operand, step_operand, parameters_operand, gradients_operand, states_operand("averages"),
+       states_operand("squares"), states_operand("largest_squares", "Like the squares; for amsgrad alone.")},
+      {{"beta1", &Options::beta1, "The share of the average that is kept from step to step."},
+       {"beta2", &Options::beta2, "The share of the square that is kept from step to step."},
+       {"amsgrad", &Options::amsgrad, "Whether the largest square so far takes the square's place in the step."}});
 }
 
-std::vector<Sample> sgd_samples() {
-  return {
-      sgd_sample({}, {Dims{}}, false),
-      sgd_sample({.weight_decay = 0.1}, {Dims{67}, Dims{0, 3}, Dims{3, 5}}, false),
-      sgd_sample({}, {Dims{4, 19}}, true),
-      sgd_sample({.momentum = 0.9, .weight_decay = 0.01}, {Dims{20, 1, 5, 5}, Dims{20}, Dims{70, 20, 5, 5}}, true),
-  };
-}
-
-Sample random_sgd_sample(Random& random) {
-  const Sgd options{random.pick({0.0, 0.5, 0.9}), random.pick({0.0, 0.05})};
-  std::vector<Dims> shapes(static_cast<std::size_t>(random.integer(1, 4)));
-  for (Dims& shape : shapes) {
-    for (Index axis = random.integer(0, 4); axis > 0; --axis) shape.push_back(random.integer(1, 11));
+/// Joins the lists as `call` wants them. An empty list of states stands for absent tensors.
+void call_step(const Op& op, std::vector<Tensor> inputs, std::initializer_list<TensorList> lists) {
+  const std::size_t count = lists.begin()->size();
+  const OperandSchema* operand = &op.schema().inputs[inputs.size()];
+  inputs.reserve(inputs.size() + lists.size() * count);
+  for (const TensorList& list : lists) {
+    require(list.size() == count || (list.empty() && operand->optional),
+            "{}: {} parameters expect as many {}, but there are {}", op.name(), count, operand->name, list.size());
+    inputs.insert(inputs.end(), list.begin(), list.end());
+    inputs.resize(inputs.size() + count - list.size());
+    ++operand;
   }
-  return sgd_sample(options, shapes, options.momentum != 0 || random.chance());
+  call(op, inputs);
 }
 
 }  // namespace
 
-OpRecord sgd_record() {
-  return make_record(Definition<Sgd>{
-      .doc =
-          "One step of stochastic gradient descent, in place. With g = gradient + weight_decay · parameter: velocity = "
-          "momentum · velocity + g, and then parameter −= learning_rate · velocity. Denormal values may become 0.",
-      .inputs = {{"learning_rate", "One f32 element, read when the op runs."},
-                 {.name = "parameters", .doc = "Any shapes.", .list = true, .mutated = true},
-                 {.name = "gradients", .doc = "Each of its parameter's type and shape.", .list = true},
-                 {.name = "velocities",
-                  .doc = "Like the gradients, and zeros before the first step. Without momentum they may be absent.",
-                  .optional = true,
-                  .list = true,
-                  .mutated = true}},
-      .outputs = {},
-      .options = {{"momentum", &Sgd::momentum, "The share of the velocity that is kept from step to step."},
-                  {"weight_decay", &Sgd::weight_decay, "The multiple of the parameter that is added to its gradient."}},
-      .infer = infer_sgd,
-      .reference = sgd_reference,
-      .magnitude = sgd_magnitude,
-      .flops = sgd_flops,
-      .samples = sgd_samples,
-      .random_sample = random_sgd_sample,
-  });
+Optimizer optimizer_of(const Op& op) {
+  return find_optimizer<Sgd, Adam, AdamW, RmsProp, Adagrad, SparseSgd, SparseAdagrad>(op);
+}
+
+double checked_step(double step) {
+  if (!(step >= 1)) fail(ErrorCode::invalid_data, "step is {}, but must be at least 1", step);
+  return step;
+}
+
+void check_row_indices(IntegerView indices, Index rows) {
+  for (Index i = 0; i < indices.spec.shape[0]; ++i) {
+    if (const Index index = indices.at(i); index < 0 || index >= rows) {
+      fail(ErrorCode::invalid_data, "indices[{}] is {}, but must be a row from 0 to {}", i, index, rows - 1);
+    }
+  }
+}
+
+void optimizer_records(std::vector<OpRecord>& records) {
+  constexpr std::string_view momentum_doc = "The share of the velocity that is kept from step to step.";
+  constexpr std::string_view decay_doc = "The learning rate is divided by 1 + (step − 1) times this.";
+  records.push_back(optimizer_record<Sgd>(
+      "One step of stochastic gradient descent, in place. With g = gradient + weight_decay · parameter: velocity = "
+      "momentum · velocity + (1 − dampening) · g, and then parameter −= learning_rate · velocity. PyTorch does not "
+      "dampen its first step; to do the same, take that one with dampening 0. Denormal values may become 0.",
+      {learning_rate_operand, parameters_operand, gradients_operand, velocities_operand},
+      {{"momentum", &Sgd::momentum, momentum_doc},
+       {"dampening", &Sgd::dampening, "The share of g that is left out of the velocity, if there is momentum."},
+       {"nesterov", &Sgd::nesterov, "Whether the step is along g + momentum · velocity instead."}}));
+  records.push_back(adam_record<Adam>(
+      "One step of Adam, in place. With g = gradient + weight_decay · parameter: average = beta1 · average + "
+      "(1 − beta1) · g, square = beta2 · square + (1 − beta2) · g², and then parameter −= learning_rate · average / "
+      "(1 − beta1^step) / (√(square / (1 − beta2^step)) + epsilon). Denormal values may become 0."));
+  records.push_back(adam_record<AdamW>(
+      "One step of adam, but with the weight decay kept out of g: the parameter is first multiplied by 1 − "
+      "learning_rate · weight_decay."));
+  records.push_back(optimizer_record<RmsProp>(
+      "One step of RMSProp, in place. With g = gradient + weight_decay · parameter: square = alpha · square + "
+      "(1 − alpha) · g², velocity = momentum · velocity + g / (√square + epsilon), and then parameter −= learning_rate "
+      "· velocity. Denormal values may become 0.",
+      {learning_rate_operand, parameters_operand, gradients_operand, states_operand("squares"), velocities_operand,
+       states_operand("averages", "Like the squares; for centered alone.")},
+      {{"alpha", &RmsProp::alpha, "The share of the square and of the average that is kept from step to step."},
+       {"momentum", &RmsProp::momentum, momentum_doc},
+       {"centered", &RmsProp::centered, "Whether g is averaged too, and the root is of max(square − average², 0)."}}));
+  records.push_back(optimizer_record<Adagrad>(
+      "One step of Adagrad, in place. With g = gradient + weight_decay · parameter: square += g², and then parameter "
+      "−= learning_rate · g / (√square + epsilon). Denormal values may become 0.",
+      {learning_rate_operand, decay_step_operand, parameters_operand, gradients_operand, states_operand("squares")},
+      {{"learning_rate_decay", &Adagrad::learning_rate_decay, decay_doc}}));
+  records.push_back(optimizer_record<SparseSgd, true>(
+      "One step of plain sgd with a row-sparse gradient. Only the rows that are named are touched, each by the sum of "
+      "what is given for it. An index out of range is an error, and then nothing changes.",
+      {learning_rate_operand, table_operand, row_indices_operand, gradient_rows_operand}, {}));
+  records.push_back(optimizer_record<SparseAdagrad, true>(
+      "One step of adagrad with a row-sparse gradient. Only the rows that are named are touched, each by the sum of "
+      "what is given for it. An index out of range is an error, and then nothing changes.",
+      {learning_rate_operand,
+       decay_step_operand,
+       table_operand,
+       row_indices_operand,
+       gradient_rows_operand,
+       {.name = "square", .doc = "Like the parameter, and zeros before the first step.", .mutated = true}},
+      {{"learning_rate_decay", &SparseAdagrad::learning_rate_decay, decay_doc}}));
 }
 
 }  // namespace ranvier::detail
@@ -139,18 +370,27 @@ namespace ranvier {
 
 void sgd(const Tensor& learning_rate, TensorList parameters, TensorList gradients, TensorList velocities,
          const Sgd& options) {
-  const std::size_t count = parameters.size();
-  detail::require(gradients.size() == count, "sgd: {} parameters expect as many gradients, but there are {}", count,
-                  gradients.size());
-  detail::require(velocities.empty() || velocities.size() == count,
-                  "sgd: {} parameters expect as many velocities, but there are {}", count, velocities.size());
-  std::vector<Tensor> inputs;
-  inputs.reserve(1 + 3 * count);
-  inputs.push_back(learning_rate);
-  for (const TensorList& list : {parameters, gradients, velocities})
-    inputs.insert(inputs.end(), list.begin(), list.end());
-  inputs.resize(1 + 3 * count);
-  call(options, inputs);
+  detail::call_step(options, {learning_rate}, {parameters, gradients, velocities});
+}
+
+void adam(const Tensor& learning_rate, const Tensor& step, TensorList parameters, TensorList gradients,
+          TensorList averages, TensorList squares, TensorList largest_squares, const Adam& options) {
+  detail::call_step(options, {learning_rate, step}, {parameters, gradients, averages, squares, largest_squares});
+}
+
+void adamw(const Tensor& learning_rate, const Tensor& step, TensorList parameters, TensorList gradients,
+           TensorList averages, TensorList squares, TensorList largest_squares, const AdamW& options) {
+  detail::call_step(options, {learning_rate, step}, {parameters, gradients, averages, squares, largest_squares});
+}
+
+void rmsprop(const Tensor& learning_rate, TensorList parameters, TensorList gradients, TensorList squares,
+             TensorList velocities, TensorList averages, const RmsProp& options) {
+  detail::call_step(options, {learning_rate}, {parameters, gradients, squares, velocities, averages});
+}
+
+void adagrad(const Tensor& learning_rate, const Tensor& step, TensorList parameters, TensorList gradients,
+             TensorList squares, const Adagrad& options) {
+  detail::call_step(options, {learning_rate, step}, {parameters, gradients, squares});
 }
 
 }  // namespace ranvier

@@ -11,14 +11,13 @@
   OP(batch_norm_training_backward_record) \
   OP(cast_record) \
   OP(channel_shuffle_record) \
+  OP(clip_by_global_norm_record) \
   OP(concat_record) \
   OP(conv_record) \
   OP(conv_backward_data_record) \
   OP(conv_backward_weight_record) \
   OP(conv_transpose_record) \
   OP(copy_record) \
-  OP(cross_entropy_record) \
-  OP(cross_entropy_backward_record) \
   OP(cumulative_sum_record) \
   OP(group_norm_record) \
   OP(group_norm_backward_record) \
@@ -53,7 +52,6 @@
   OP(rms_norm_backward_record) \
   OP(scale_record) \
   OP(scatter_add_record) \
-  OP(sgd_record) \
   OP(softmax_record) \
   OP(softmax_backward_record) \
   OP(top_k_record) \
@@ -70,8 +68,12 @@
   FAMILY(append_pool_records) \
   FAMILY(append_recurrent_records) \
   FAMILY(append_reduction_records) \
+  FAMILY(class_loss_records) \
+  FAMILY(ctc_records) \
   FAMILY(elementwise_records) \
   FAMILY(math_records) \
+  FAMILY(optimizer_records) \
+  FAMILY(pointwise_loss_records) \
 
 // clang-format on
 

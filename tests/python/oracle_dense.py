@@ -5,7 +5,6 @@ import math
 import numpy as np
 import torch
 from oracle_draws import backward, leaf
-from torch.nn import functional
 
 import ranvier
 
@@ -207,61 +206,15 @@ def layer_norm(draw):
     draw.expect_close(grad_bias, their_bias.grad, 0.5 * group_sum)
 
 
-def cross_entropy(draw):
-    classes = draw.size()
-    samples = [draw.randint(1, 9), *(draw.randint(1, 6) for _ in range(draw.choice([0, 0, 1, 2])))]
-    spread = draw.choice([1, 10, 200])
-    logits = draw.floats([samples[0], classes, *samples[1:]], -spread, spread)
-    labels = draw.integers(samples, 0, classes - 1, draw.choice([np.int32, np.int64]))
-    options = draw.options(reduction=draw.choice(["mean", "sum", "none"]), ignore_label=draw.choice([-100, 0, 255]))
-    labels[draw.numbers.random(labels.shape) < draw.choice([0, 0, 0.3, 0.3, 1])] = options["ignore_label"]
-
-    their_logits = leaf(logits)
-    loss = functional.cross_entropy(
-        their_logits, leaf(labels), reduction=options["reduction"], ignore_index=options["ignore_label"]
-    )
-    dy = None
-    if draw.chance():
-        dy = backward(draw, loss)
-    else:
-        loss.sum().backward()
-    # Near certainty, both results are a difference from 1.
-    draw.expect_close(ranvier.cross_entropy(logits, labels, **options), loss, 0.1)
-    draw.expect_close(ranvier.cross_entropy_backward(dy, logits, labels, **options), their_logits.grad, 0.02)
-
-
-def sgd(draw):
-    options = draw.options(momentum=draw.choice([0.0, 0.9]), weight_decay=draw.choice([0.0, 0.1]))
-    parameters = [draw.floats(draw.shape()) for _ in range(draw.randint(1, 4))]
-    with_velocities = options["momentum"] > 0 or draw.chance()
-    velocities = [[draw.floats(p.shape, 0, 0) for p in parameters]] if with_velocities else []
-    theirs = [leaf(parameter) for parameter in parameters]
-    optimizer = torch.optim.SGD(theirs, **options)
-    for _ in range(3):
-        learning_rate = np.array(draw.uniform(0.01, 0.5), np.float32)
-        optimizer.param_groups[0]["lr"] = learning_rate.item()
-        gradients = [backward(draw, parameter) for parameter in theirs]
-        optimizer.step()
-        optimizer.zero_grad()
-        ranvier.sgd(learning_rate, parameters, gradients, *velocities, **options)
-    ranvier.Stream.current().wait()  # NumPy does not know that its arrays are being written.
-    for i, parameter in enumerate(theirs):
-        draw.expect_close(parameters[i], parameter, 0.5)
-        if options["momentum"] > 0:
-            draw.expect_close(velocities[0][i], optimizer.state[parameter]["momentum_buffer"], 0.5)
-
-
 COUNTERPARTS = {
     add: (60, ["add"]),
     concat: (60, ["concat"]),
     copy: (100, ["copy"]),
-    cross_entropy: (150, ["cross_entropy", "cross_entropy_backward"]),
     layer_norm: (150, ["layer_norm", "layer_norm_backward"]),
     matmul: (200, ["matmul"]),
     multiply: (60, ["multiply"]),
     quantized_matmul: (150, ["quantized_matmul"]),
     relu: (60, ["relu", "relu_backward"]),
     scale: (60, ["scale"]),
-    sgd: (40, ["sgd"]),
     sum_: (100, ["sum"]),
 }

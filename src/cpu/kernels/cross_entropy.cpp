@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/cross_entropy.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/exp-inl.hpp"
+#include "cpu/kernels/math-inl.hpp"
 #include "cpu/kernels/strips-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -30,7 +30,7 @@ HWY_INLINE Vector largest_along(const float* x, Index length) {
 /// Returns the sum of a group's exponentials, and stores them too unless `y` is null.
 HWY_INLINE double exponentials_along(const float* x, Index length, Vector largest, float* y) {
   const auto terms = [&](const auto strip, int v) HWY_ATTR {
-    const Vector value = exponential(strip.padded(hn::Sub(strip.load(x, v), largest), zero()));
+    const Vector value = bounded_exponential(strip.padded(hn::Sub(strip.load(x, v), largest), zero()));
     if (y) strip.store(value, y, v);
     return Terms{value, zero()};
   };
@@ -50,13 +50,13 @@ HWY_INLINE void exponentials_across(AnyStrip strip, Index length, GroupRows<cons
   sum_down(length, sums, [&](Index row, Terms* terms) HWY_ATTR {
     RANVIER_UNROLL
     for (int v = 0; v < strip.vectors; ++v) {
-      terms[v] = {exponential(hn::Sub(strip.load(x.data + row * x.stride, v), largest[v])), zero()};
+      terms[v] = {bounded_exponential(hn::Sub(strip.load(x.data + row * x.stride, v), largest[v])), zero()};
       if (y.data) strip.store(terms[v].a, y.data + row * y.stride, v);
     }
   });
 }
 
-HWY_FLATTEN void normaliser(Groups groups, GroupRows<const float> input, float* largest, float* sums) {
+HWY_INLINE void sum_exponentials(Groups groups, GroupRows<const float> input, float* largest, float* sums) {
   if (!groups.across) {
     for (Index group = 0; group < groups.count; ++group) {
       const float* x = input.data + group * input.stride;
@@ -76,6 +76,59 @@ HWY_FLATTEN void normaliser(Groups groups, GroupRows<const float> input, float* 
       strip.store(totals[v].of_a, sums, v);
     }
   });
+}
+
+HWY_FLATTEN void normaliser(Groups groups, GroupRows<const float> input, float* largest, float* log_sums) {
+  sum_exponentials(groups, input, largest, log_sums);
+  for_each_strip<1>({0, groups.count},
+                    [&](const auto strip) HWY_ATTR { strip.store(logarithm(strip.load(log_sums)), log_sums); });
+}
+
+/// The shares in vector `v` of a strip of a tile's row.
+template <class AnyStrip>
+HWY_INLINE Vector shares_at(const ClassShares& shares, bool across, Index row, AnyStrip strip, int v = 0) {
+  Vector share = splat(shares.even);
+  if (shares.labels.data) {
+    share = hn::MulAdd(splat(shares.labelled), strip.load(shares.labels.data + row * shares.labels.stride, v), share);
+  }
+  if (!shares.weights) return share;
+  return hn::Mul(share, across ? splat(shares.weights[row]) : strip.load(shares.weights, v));
+}
+
+HWY_FLATTEN void sum_shares(Groups groups, ClassShares shares, GroupRows<const float> input, const float* largest,
+                            float* totals, float* distances) {
+  const auto terms_at = [&](bool across, Index row, const auto strip, int v) HWY_ATTR {
+    const Vector share = shares_at(shares, across, row, strip, v);
+    if (!input.data) return Terms{share, zero()};
+    const Vector top = across ? strip.load(largest) : splat(largest[row]);
+    const Vector distance = hn::Sub(top, strip.load(input.data + row * input.stride, v));
+    return Terms{share, hn::IfThenZeroElse(hn::Eq(share, zero()), distance)};
+  };
+  if (!groups.across) {
+    for (Index group = 0; group < groups.count; ++group) {
+      const Sums<double> sums =
+          sum_along(groups.length, [&](const auto strip, int v) HWY_ATTR { return terms_at(false, group, strip, v); });
+      totals[group] = static_cast<float>(sums.of_a);
+      if (input.data) distances[group] = static_cast<float>(sums.of_products);
+    }
+    return;
+  }
+  for_each_strip<1>({0, groups.count}, [&](const auto strip) HWY_ATTR {
+    Sums<Vector> sums[1];
+    sum_down(groups.length, sums, [&](Index row, Terms* terms) HWY_ATTR { *terms = terms_at(true, row, strip, 0); });
+    strip.store(sums[0].of_a, totals);
+    if (input.data) strip.store(sums[0].of_products, distances);
+  });
+}
+
+HWY_FLATTEN void subtract_shares(Groups groups, ClassShares shares, const float* scales, GroupRows<float> output) {
+  for (Index row = 0; row < (groups.across ? groups.length : groups.count); ++row) {
+    float* y = output.data + row * output.stride;
+    for_each_strip<1>({0, groups.across ? groups.count : groups.length}, [&](const auto strip) HWY_ATTR {
+      const Vector scale = groups.across ? strip.load(scales) : splat(scales[row]);
+      strip.store(hn::NegMulAdd(scale, shares_at(shares, groups.across, row, strip), strip.load(y)), y);
+    });
+  }
 }
 
 HWY_FLATTEN void scaled_softmax(Groups groups, GroupRows<const float> input, const float* scales,
@@ -112,8 +165,11 @@ HWY_FLATTEN void exp(const float* x, float* y, Index count) {
 
 }  // namespace
 
-constexpr CrossEntropyKernels cross_entropy_table{
-    .normaliser = normaliser, .scaled_softmax = scaled_softmax, .exp = exp};
+constexpr CrossEntropyKernels cross_entropy_table{.normaliser = normaliser,
+                                                  .sum_shares = sum_shares,
+                                                  .subtract_shares = subtract_shares,
+                                                  .scaled_softmax = scaled_softmax,
+                                                  .exp = exp};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

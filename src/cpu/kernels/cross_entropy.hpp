@@ -6,9 +6,23 @@
 
 namespace ranvier::detail::cpu {
 
+/// What soft labels and smoothing give to every class: weights[class] · (labelled · label + even). Weights that are
+/// null are 1, and labels that are null are 0.
+struct ClassShares {
+  GroupRows<const float> labels;
+  const float* weights;
+  float labelled;
+  float even;
+};
+
 struct CrossEntropyKernels {
-  /// For each group, its largest element, and the sum of exp(x − largest), which is at least 1.
-  void (*normaliser)(Groups groups, GroupRows<const float> input, float* largest, float* sums);
+  /// For each group, its largest element, and the logarithm of the sum of exp(x − largest).
+  void (*normaliser)(Groups groups, GroupRows<const float> input, float* largest, float* log_sums);
+  /// For each group, Σ share and, unless `input` is null, Σ share · (largest − x).
+  void (*sum_shares)(Groups groups, ClassShares shares, GroupRows<const float> input, const float* largest,
+                     float* totals, float* distances);
+  /// output −= scales[group] · share.
+  void (*subtract_shares)(Groups groups, ClassShares shares, const float* scales, GroupRows<float> output);
   /// output = scales[group] · softmax(input).
   void (*scaled_softmax)(Groups groups, GroupRows<const float> input, const float* scales, GroupRows<float> output);
   /// y = eˣ, as the others compute it.

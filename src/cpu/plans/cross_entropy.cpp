@@ -1,9 +1,10 @@
-// Cross-entropy, forward and backward. Kernels take the softmax of each sample's logits, and the plan sees to its
-// label.
+// Cross-entropy and negative log-likelihood, forward and backward. Kernels take the softmax of each sample and see to
+// what all its classes share, and the plan sees to its integer label.
 #include "ops/cross_entropy.hpp"
 
-#include <cmath>
+#include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include "cpu/kernels/cross_entropy.hpp"
 #include "cpu/plans/group_tiling.hpp"
@@ -11,12 +12,11 @@
 namespace ranvier::detail::cpu {
 namespace {
 
-using Role = GroupOperand::Role;
-
 constexpr unsigned class_axis_bit = 1U << 1;
 
-/// The strides that read a tensor with one value per sample, or one in all, by an index of the logits.
+/// The strides that read a tensor by an index of the logits. It may have one value per sample, or one in all.
 Dims sample_strides(const TensorSpec& spec, const TensorSpec& logits) {
+  if (spec.rank() == logits.rank()) return spec.strides;
   Dims strides = Dims::filled(logits.rank(), 0);
   for (int axis = 0; axis < spec.rank(); ++axis) strides[axis == 0 ? 0 : axis + 1] = spec.strides[axis];
   return strides;
@@ -31,160 +31,286 @@ struct SampleOffsets {
   Index operator[](Index sample) const { return first + sample * step; }
 };
 
-template <class T>
-T& logit_at(GroupRows<T> rows, const Groups& groups, Index sample, Index label) {
-  return rows.data[groups.across ? label * rows.stride + sample : sample * rows.stride + label];
-}
-
-/// What both directions share. `per_sample` is the loss or its gradient, and `written` is the logits' gradient, if any.
-class LossPlan : public Plan {
+/// What both directions share.
+class ClassLossPlan : public Plan {
  public:
-  LossPlan(const CrossEntropy& options, const TensorSpec& logits, const TensorSpec& labels,
-           const TensorSpec& per_sample, const TensorSpec& written, const Machine& machine)
+  /// `operands` are the prediction, the labels and the weight, which start at input `first`. `each` is the loss or its
+  /// gradient. Tiles follow `tiled`, and suit `written` too.
+  ClassLossPlan(const ClassLoss& loss, Specs operands, std::size_t first, const TensorSpec& each,
+                const TensorSpec& tiled, const TensorSpec& written, const Machine& machine)
       : machine_(machine),
         kernels_(cross_entropy_kernels(machine.isa)),
-        options_(options),
-        labels_(labels),
-        label_strides_(sample_strides(labels, logits)),
-        loss_strides_(sample_strides(per_sample, logits)),
-        tiling_(logits, class_axis_bit, {&label_strides_, &loss_strides_, &written.strides}, machine),
-        logits_(tiling_, logits.strides, Role::whole, scratch_, machine) {}
+        loss_(loss),
+        first_(first),
+        input_(operands[0]),
+        labels_(operands[1]),
+        weight_stride_(operands[2].defined() ? operands[2].strides[0] : 1),
+        label_strides_(sample_strides(labels_, input_)),
+        loss_strides_(sample_strides(each, input_)),
+        tiling_(tiled, class_axis_bit, {&label_strides_, &loss_strides_, &written.strides}, machine),
+        weights_(scratch_.add(weight_stride_ == 1 ? 0 : classes())) {
+    if (loss.softmax) logits_.emplace(tiling_, input_.strides, GroupOperand::Role::whole, scratch_, machine);
+    if (is_floating(labels_.dtype))
+      soft_.emplace(tiling_, labels_.strides, GroupOperand::Role::whole, scratch_, machine);
+  }
 
-  std::string kernel() const override { return tiling_.across() ? "softmax_across" : "softmax_along"; }
+  std::string kernel() const override {
+    if (!loss_.softmax) return "labels";
+    return tiling_.across() ? "softmax_across" : "softmax_along";
+  }
   Index scratch_bytes() const override { return scratch_.bytes(); }
 
  protected:
-  /// Checks all labels, and returns what the summed loss is divided by.
-  double divisor(const void* labels) const {
-    const Index counted = count_labels(labels, labels_, tiling_.length(), options_);
-    return options_.reduction == Reduction::mean ? static_cast<double>(counted) : 1;
+  /// What all the tiles of a run need.
+  struct Run {
+    const Arguments& arguments;
+    IntegerView labels;
+    /// Adjacent, or null.
+    const float* weights;
+    /// What the summed loss is divided by.
+    double divisor;
+    /// The share of an integer label that smoothing leaves it.
+    double kept;
+
+    double label_share(Index label) const { return weights ? kept * weights[label] : kept; }
+  };
+
+  /// Checks all the labels.
+  Run begin(const Arguments& arguments) const {
+    Run run{arguments, {arguments.inputs[first_ + 1], labels_}, arguments.input(first_ + 2), 1, 1};
+    if (weight_stride_ != 1) {
+      float* adjacent = weights_.in(arguments);
+      for (Index c = 0; c < classes(); ++c) adjacent[c] = run.weights[c * weight_stride_];
+      run.weights = adjacent;
+    }
+    // As a task, this too is rounded to nearest whatever the caller's mode.
+    machine_.pool.parallel_for(1, [&](Index /*task*/, int /*worker*/) {
+      const bool by_weight = !soft_ && loss_.reduction == Reduction::mean;
+      const double weight =
+          soft_ ? 0 : weigh_labels(run.labels, classes(), loss_.ignore_label, by_weight ? run.weights : nullptr);
+      run.divisor = by_weight ? weight : reduction_divisor(loss_.reduction, per_sample(input_.shape));
+      run.kept = 1 - loss_.smoothing;
+    });
+    return run;
   }
-  Index label_at(const void* labels, Index offset) const {
-    return labels_.dtype == DType::i32 ? static_cast<const std::int32_t*>(labels)[offset]
-                                       : static_cast<const std::int64_t*>(labels)[offset];
+
+  Index classes() const { return input_.shape[1]; }
+  /// Whether classes other than a label's own have a share.
+  bool spreads() const { return soft_ || loss_.smoothing > 0; }
+  ClassShares shares_of(const Run& run, const GroupTile& tile, int slot) const {
+    return {soft_ ? soft_->read(run.arguments.input(first_ + 1), tile, run.arguments, slot) : GroupRows<const float>{},
+            run.weights, static_cast<float>(run.kept),
+            static_cast<float>(loss_.smoothing / static_cast<double>(classes()))};
+  }
+  /// A float for each sample of a tile, if a kernel will need it.
+  ScratchLayout::Piece<float> add_per_sample(bool needed) {
+    return scratch_.add(needed ? tiling_.tile_groups() : 0, tiling_.tasks().slots());
   }
 
   const Machine& machine_;
   const CrossEntropyKernels& kernels_;
-  CrossEntropy options_;
+  ClassLoss loss_;
+  std::size_t first_;
+  TensorSpec input_;
   TensorSpec labels_;
+  Index weight_stride_;
   Dims label_strides_;
   Dims loss_strides_;
   GroupTiling tiling_;
   ScratchLayout scratch_;
-  GroupOperand logits_;
+  ScratchLayout::Piece<float> weights_;
+  /// None without a softmax, and none for integer labels.
+  std::optional<GroupOperand> logits_;
+  std::optional<GroupOperand> soft_;
 };
 
-class ForwardPlan : public LossPlan {
+/// Without a softmax, a sample reads only one of its classes.
+TensorSpec classes_read(const ClassLoss& loss, TensorSpec input) {
+  if (!loss.softmax) input.shape[1] = 1;
+  return input;
+}
+
+class ClassLossForward final : public ClassLossPlan {
  public:
-  ForwardPlan(const Problem& problem, const Machine& machine)
-      : LossPlan(problem.options<CrossEntropy>(), problem.inputs[0], problem.inputs[1], problem.outputs[0],
-                 problem.inputs[0], machine),
-        largest_(scratch_.add(tiling_.tile_groups(), tiling_.tasks().slots())),
-        sums_(scratch_.add(tiling_.tile_groups(), tiling_.tasks().slots())),
+  ClassLossForward(const ClassLoss& loss, const Problem& problem, const Machine& machine)
+      : ClassLossPlan(loss, problem.inputs, 0, problem.outputs[0], classes_read(loss, problem.inputs[0]),
+                      problem.inputs[0], machine),
+        largest_(add_per_sample(loss.softmax)),
+        log_sums_(add_per_sample(loss.softmax)),
+        totals_(add_per_sample(spreads())),
+        distances_(add_per_sample(spreads())),
         task_losses_(scratch_.add<double>(tiling_.tasks().count())) {}
 
   void run(const Arguments& arguments) const override {
-    const double samples = divisor(arguments.inputs[1]);
+    const Run run = begin(arguments);
     const TileTasks& tasks = tiling_.tasks();
     double* task_losses = task_losses_.in(arguments);
     machine_.pool.parallel_for(tasks.count(), [&](Index task, int worker) {
       double loss = 0;
-      tiling_.for_each_tile(
-          task, [&](const GroupTile& tile) { loss += run_tile(arguments, tile, tasks.slot_of(task, worker)); });
+      tiling_.for_each_tile(task,
+                            [&](const GroupTile& tile) { loss += run_tile(run, tile, tasks.slot_of(task, worker)); });
       task_losses[task] = loss;
     });
-    if (options_.reduction == Reduction::none) return;
-    // As a task, this too is rounded to nearest whatever the caller's mode.
+    if (loss_.reduction == Reduction::none) return;
     machine_.pool.parallel_for(1, [&](Index /*task*/, int /*worker*/) {
       *arguments.output() =
-          static_cast<float>(std::accumulate(task_losses, task_losses + tasks.count(), 0.0) / samples);
+          static_cast<float>(std::accumulate(task_losses, task_losses + tasks.count(), 0.0) / run.divisor);
     });
   }
 
  private:
-  double run_tile(const Arguments& arguments, const GroupTile& tile, int slot) const {
-    const GroupRows<const float> logits = logits_.read(arguments.input(0), tile, arguments, slot);
-    float* largest = largest_.in(arguments, slot);
-    float* sums = sums_.in(arguments, slot);
-    kernels_.normaliser(tile.groups, logits, largest, sums);
+  double run_tile(const Run& run, const GroupTile& tile, int slot) const {
+    const Arguments& arguments = run.arguments;
+    const float* input = arguments.input(0);
+    const SampleOffsets inputs(tiling_, tile, input_.strides);
+    const auto at_label = [&, stride = input_.strides[1]](Index sample, Index label) {
+      return static_cast<double>(input[inputs[sample] + label * stride]);
+    };
+    if (!logits_) {
+      return sum_samples(run, tile, [&](Index sample, Index label) {
+        return 0 - weighted(run.label_share(label), at_label(sample, label));
+      });
+    }
 
+    const GroupRows<const float> logits = logits_->read(input, tile, arguments, slot);
+    float* largest = largest_.in(arguments, slot);
+    float* log_sums = log_sums_.in(arguments, slot);
+    kernels_.normaliser(tile.groups, logits, largest, log_sums);
+    const auto of_label = [&](Index sample, Index label) {
+      const double share = run.label_share(label);
+      return weighted(share, largest[sample] - at_label(sample, label) + log_sums[sample]);
+    };
+    if (!spreads()) return sum_samples(run, tile, of_label);
+
+    float* totals = totals_.in(arguments, slot);
+    float* distances = distances_.in(arguments, slot);
+    kernels_.sum_shares(tile.groups, shares_of(run, tile, slot), logits, largest, totals, distances);
+    return sum_samples(run, tile, [&](Index sample, Index label) {
+      return distances[sample] + static_cast<double>(totals[sample]) * log_sums[sample] +
+             (soft_ ? 0 : of_label(sample, label));
+    });
+  }
+
+  /// Adds up `loss_of(sample, label)` over those that are not ignored, and stores each if there is no reduction.
+  template <class LossOf>
+  double sum_samples(const Run& run, const GroupTile& tile, const LossOf& loss_of) const {
     const SampleOffsets labels(tiling_, tile, label_strides_);
-    const SampleOffsets losses(tiling_, tile, loss_strides_);
+    const SampleOffsets places(tiling_, tile, loss_strides_);
+    float* losses = loss_.reduction == Reduction::none ? run.arguments.output() : nullptr;
     double total = 0;
     for (Index sample = 0; sample < tile.groups.count; ++sample) {
-      const Index label = label_at(arguments.inputs[1], labels[sample]);
-      double loss = 0;
-      if (label != options_.ignore_label) {
-        loss = static_cast<double>(largest[sample]) - logit_at(logits, tile.groups, sample, label) +
-               std::log(sums[sample]);
-      }
+      const Index label = soft_ ? 0 : run.labels[labels[sample]];
+      const double loss = label == loss_.ignore_label ? 0 : loss_of(sample, label);
       total += loss;
-      if (options_.reduction == Reduction::none) arguments.output()[losses[sample]] = static_cast<float>(loss);
+      if (losses) losses[places[sample]] = static_cast<float>(loss);
     }
     return total;
   }
 
   ScratchLayout::Piece<float> largest_;
-  ScratchLayout::Piece<float> sums_;
+  ScratchLayout::Piece<float> log_sums_;
+  ScratchLayout::Piece<float> totals_;
+  ScratchLayout::Piece<float> distances_;
   ScratchLayout::Piece<double> task_losses_;
 };
 
-class BackwardPlan : public LossPlan {
+class ClassLossBackward final : public ClassLossPlan {
  public:
-  BackwardPlan(const Problem& problem, const Machine& machine)
-      : LossPlan(problem.options<CrossEntropyBackward>().forward, problem.inputs[1], problem.inputs[2],
-                 problem.inputs[0], problem.outputs[0], machine),
-        grad_logits_(tiling_, problem.outputs[0].strides, Role::whole, scratch_, machine),
-        scales_(scratch_.add(tiling_.tile_groups(), tiling_.tasks().slots())) {}
+  ClassLossBackward(const ClassLoss& loss, const Problem& problem, const Machine& machine)
+      : ClassLossPlan(loss, problem.inputs.subspan(1), 1, problem.inputs[0],
+                      loss.softmax ? problem.inputs[1] : problem.outputs[0], problem.outputs[0], machine),
+        gradient_(tiling_, problem.outputs[0].strides, GroupOperand::Role::whole, scratch_, machine),
+        factors_(add_per_sample(true)),
+        scales_(add_per_sample(loss.softmax)) {}
 
   void run(const Arguments& arguments) const override {
-    const double samples = divisor(arguments.inputs[2]);
+    const Run run = begin(arguments);
     machine_.pool.parallel_for(tiling_.tasks().count(), [&](Index task, int worker) {
       const int slot = tiling_.tasks().slot_of(task, worker);
-      tiling_.for_each_tile(task, [&](const GroupTile& tile) { run_tile(arguments, tile, slot, 1 / samples); });
+      tiling_.for_each_tile(task, [&](const GroupTile& tile) { run_tile(run, tile, slot); });
     });
   }
 
  private:
-  void run_tile(const Arguments& arguments, const GroupTile& tile, int slot, double share) const {
+  void run_tile(const Run& run, const GroupTile& tile, int slot) const {
+    const Arguments& arguments = run.arguments;
+    const Groups groups = tile.groups;
     const float* grad_output = arguments.input(0);
     const SampleOffsets losses(tiling_, tile, loss_strides_);
-    float* scales = scales_.in(arguments, slot);
-    for (Index sample = 0; sample < tile.groups.count; ++sample) {
-      scales[sample] = static_cast<float>(grad_output ? grad_output[losses[sample]] * share : share);
+    const double share = 1 / run.divisor;
+    float* factors = factors_.in(arguments, slot);
+    for (Index sample = 0; sample < groups.count; ++sample) {
+      factors[sample] = static_cast<float>(grad_output ? grad_output[losses[sample]] * share : share);
     }
-    const GroupRows<float> gradients = grad_logits_.target(arguments.output(), tile, arguments, slot);
-    kernels_.scaled_softmax(tile.groups, logits_.read(arguments.input(1), tile, arguments, slot), scales, gradients);
 
+    const GroupRows<float> gradient = gradient_.target(arguments.output(), tile, arguments, slot);
+    if (logits_) {
+      write_dense_part(run, tile, slot, factors, gradient);
+    } else {
+      clear(gradient, groups.across ? groups.length : groups.count, groups.across ? groups.count : groups.length);
+    }
     const SampleOffsets labels(tiling_, tile, label_strides_);
-    for (Index sample = 0; sample < tile.groups.count; ++sample) {
-      const Index label = label_at(arguments.inputs[2], labels[sample]);
-      if (label != options_.ignore_label) {
-        logit_at(gradients, tile.groups, sample, label) -= scales[sample];
-      } else if (tile.groups.across) {
-        for (Index c = 0; c < tile.groups.length; ++c) logit_at(gradients, tile.groups, sample, c) = 0;
-      } else {
-        std::fill_n(&logit_at(gradients, tile.groups, sample, 0), tile.groups.length, 0.0F);
+    const Index sample_step = groups.across ? 1 : gradient.stride;
+    const Index class_step = groups.across ? gradient.stride : 1;
+    for (Index sample = 0; sample < groups.count && !soft_; ++sample) {
+      float* own = gradient.data + sample * sample_step;
+      if (const Index label = run.labels[labels[sample]]; label != loss_.ignore_label) {
+        own[label * class_step] -= factors[sample] * static_cast<float>(run.label_share(label));
+      } else if (logits_ && groups.across) {
+        for (Index c = 0; c < groups.length; ++c) own[c * class_step] = 0;
+      } else if (logits_) {
+        std::fill_n(own, groups.length, 0.0F);
       }
     }
-    grad_logits_.write_back(gradients, arguments.output(), tile);
+    gradient_.write_back(gradient, arguments.output(), tile);
   }
 
-  GroupOperand grad_logits_;
+  static void clear(GroupRows<float> tile, Index rows, Index columns) {
+    const bool joined = tile.stride == columns;
+    for (Index r = 0; r < (joined ? 1 : rows); ++r)
+      std::fill_n(tile.data + r * tile.stride, joined ? rows * columns : columns, 0.0F);
+  }
+
+  /// factor · (softmax · the sum of all shares − the shares that are spread).
+  void write_dense_part(const Run& run, const GroupTile& tile, int slot, const float* factors,
+                        GroupRows<float> gradient) const {
+    float* scales = scales_.in(run.arguments, slot);
+    const bool spread = spreads();
+    const ClassShares shares = shares_of(run, tile, slot);
+    if (spread) kernels_.sum_shares(tile.groups, shares, {}, nullptr, scales, nullptr);
+    const SampleOffsets labels(tiling_, tile, label_strides_);
+    const bool plain = !spread && !run.weights;
+    for (Index sample = 0; sample < tile.groups.count && !plain; ++sample) {
+      const Index label = soft_ ? loss_.ignore_label : run.labels[labels[sample]];
+      const float own = label == loss_.ignore_label ? 0 : static_cast<float>(run.label_share(label));
+      scales[sample] = factors[sample] * (spread ? scales[sample] + own : own);
+    }
+    kernels_.scaled_softmax(tile.groups, logits_->read(run.arguments.input(1), tile, run.arguments, slot),
+                            plain ? factors : scales, gradient);
+    if (spread) kernels_.subtract_shares(tile.groups, shares, factors, gradient);
+  }
+
+  GroupOperand gradient_;
+  /// The gradient of each sample's loss, and what its softmax is multiplied by.
+  ScratchLayout::Piece<float> factors_;
   ScratchLayout::Piece<float> scales_;
 };
 
 }  // namespace
 
-Planned plan_cross_entropy(const Problem& problem, const Machine& machine) {
+Planned plan_class_loss(const Problem& problem, const Machine& machine) {
   if (problem.outputs[0].dtype != DType::f32) return "it has kernels for f32 only";
-  return std::make_unique<ForwardPlan>(problem, machine);
+  const ClassLoss loss = is<CrossEntropy>(problem.op) ? ClassLoss(problem.options<CrossEntropy>())
+                                                      : ClassLoss(problem.options<NegativeLogLikelihood>());
+  return std::make_unique<ClassLossForward>(loss, problem, machine);
 }
 
-Planned plan_cross_entropy_backward(const Problem& problem, const Machine& machine) {
+Planned plan_class_loss_backward(const Problem& problem, const Machine& machine) {
   if (problem.outputs[0].dtype != DType::f32) return "it has kernels for f32 only";
-  return std::make_unique<BackwardPlan>(problem, machine);
+  const ClassLoss loss = is<CrossEntropyBackward>(problem.op)
+                             ? ClassLoss(problem.options<CrossEntropyBackward>().forward)
+                             : ClassLoss(problem.options<NegativeLogLikelihoodBackward>().forward);
+  return std::make_unique<ClassLossBackward>(loss, problem, machine);
 }
 
 }  // namespace ranvier::detail::cpu

@@ -6,12 +6,20 @@
 
 // clang-format off
 #define RANVIER_PLANNERS(ROW) \
+  ROW("adagrad", "fused_step", plan_dense_step) \
+  ROW("adam", "fused_step", plan_dense_step) \
+  ROW("adamw", "fused_step", plan_dense_step) \
   ROW("add", "elementwise", plan_elementwise) \
   ROW("avg_pool", "planes", plan_avg_pool_planes) \
   ROW("avg_pool", "windows", plan_avg_pool) \
   ROW("avg_pool_backward", "planes", plan_avg_pool_backward_planes) \
   ROW("avg_pool_backward", "windows", plan_avg_pool_backward) \
   ROW("channel_shuffle", "copy", plan_channel_shuffle) \
+  ROW("binary_cross_entropy", "pointwise_loss", plan_pointwise_loss) \
+  ROW("binary_cross_entropy_backward", "pointwise_loss", plan_pointwise_loss) \
+  ROW("binary_cross_entropy_with_logits", "pointwise_loss", plan_pointwise_loss) \
+  ROW("binary_cross_entropy_with_logits_backward", "pointwise_loss", plan_pointwise_loss) \
+  ROW("clip_by_global_norm", "global_norm", plan_clipping) \
   ROW("concat", "concat", plan_concat) \
   ROW("conv", "depthwise_planes", plan_conv_depthwise_planes) \
   ROW("conv", "channelwise", plan_conv_channelwise) \
@@ -35,8 +43,10 @@
   ROW("conv_transpose", "direct", plan_conv_direct) \
   ROW("conv_transpose", "scatter", plan_conv_scatter) \
   ROW("copy", "copy", plan_copy) \
-  ROW("cross_entropy", "softmax", plan_cross_entropy) \
-  ROW("cross_entropy_backward", "softmax", plan_cross_entropy_backward) \
+  ROW("cross_entropy", "softmax", plan_class_loss) \
+  ROW("cross_entropy_backward", "softmax", plan_class_loss_backward) \
+  ROW("ctc_loss", "ctc", plan_ctc_loss) \
+  ROW("ctc_loss_backward", "ctc", plan_ctc_loss) \
   ROW("gru", "slices of units", plan_recurrent) \
   ROW("gru_backward", "slices of units", plan_recurrent_backward) \
   ROW("depth_to_space", "copy", plan_depth_to_space) \
@@ -50,6 +60,12 @@
   ROW("gather", "gather", plan_gather) \
   ROW("index_add", "scatter", plan_index_add) \
   ROW("index_select", "gather", plan_index_select) \
+  ROW("huber_loss", "pointwise_loss", plan_pointwise_loss) \
+  ROW("huber_loss_backward", "pointwise_loss", plan_pointwise_loss) \
+  ROW("kl_divergence", "pointwise_loss", plan_pointwise_loss) \
+  ROW("kl_divergence_backward", "pointwise_loss", plan_pointwise_loss) \
+  ROW("l1_loss", "pointwise_loss", plan_pointwise_loss) \
+  ROW("l1_loss_backward", "pointwise_loss", plan_pointwise_loss) \
   ROW("layer_norm", "layer_norm", plan_layer_norm) \
   ROW("layer_norm_backward", "layer_norm", plan_layer_norm_backward) \
   ROW("lstm", "slices of units", plan_recurrent) \
@@ -60,11 +76,16 @@
   ROW("matmul", "tiles", plan_matmul_tiles) \
   ROW("max_pool", "windows", plan_max_pool) \
   ROW("max_pool_backward", "windows", plan_max_pool_backward) \
+  ROW("mean_squared_error", "pointwise_loss", plan_pointwise_loss) \
+  ROW("mean_squared_error_backward", "pointwise_loss", plan_pointwise_loss) \
   ROW("multiply", "elementwise", plan_elementwise) \
   ROW("pad", "pad", plan_pad) \
   ROW("pad_backward", "fold", plan_pad_backward) \
+  ROW("negative_log_likelihood", "labels", plan_class_loss) \
+  ROW("negative_log_likelihood_backward", "labels", plan_class_loss_backward) \
   ROW("relu", "elementwise", plan_elementwise) \
   ROW("relu_backward", "elementwise", plan_elementwise) \
+  ROW("rmsprop", "fused_step", plan_dense_step) \
   ROW("rnn", "slices of units", plan_recurrent) \
   ROW("rnn_backward", "slices of units", plan_recurrent_backward) \
   ROW("scale", "elementwise", plan_elementwise) \
@@ -75,6 +96,9 @@
   ROW("slice_scatter", "window", plan_slice_scatter) \
   ROW("space_to_depth", "copy", plan_space_to_depth) \
   ROW("split", "split", plan_split) \
+  ROW("sgd", "fused_step", plan_dense_step) \
+  ROW("sparse_adagrad", "sorted_rows", plan_sparse_step) \
+  ROW("sparse_sgd", "sorted_rows", plan_sparse_step) \
   ROW("sum", "sum", plan_sum)
 
 // clang-format on

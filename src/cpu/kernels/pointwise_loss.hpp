@@ -1,0 +1,33 @@
+// The pointwise losses and their gradients, in f32.
+#pragma once
+
+#include <array>
+
+#include "cpu/kernels/rows.hpp"
+#include "ops/pointwise_loss.hpp"
+
+namespace ranvier::detail::cpu {
+
+struct LossParameters {
+  float delta;
+  /// For a gradient: what `grad_output` is multiplied by.
+  float scale;
+  /// For a loss: whether its first operand takes each element's loss, and where their sum is added. An element outside
+  /// a loss's domain makes that NaN.
+  bool stores;
+  double* total;
+};
+
+struct PointwiseLossKernel {
+  /// The operands are the losses if they are stored, the input, the target and all the weights that the loss has.
+  void (*loss)(const Rows& rows, const void* parameters);
+  /// The operands are the gradient, `grad_output`, and then the same.
+  void (*gradient)(const Rows& rows, const void* parameters);
+};
+
+/// By LossFormula.
+using PointwiseLossKernels = std::array<PointwiseLossKernel, loss_formula_count>;
+
+const PointwiseLossKernels& pointwise_loss_kernels(Isa isa);
+
+}  // namespace ranvier::detail::cpu

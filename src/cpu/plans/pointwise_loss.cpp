@@ -1,0 +1,95 @@
+// The plan of every pointwise loss and of its gradient: one pass, in which each task keeps a sum of its own.
+#include "cpu/kernels/pointwise_loss.hpp"
+
+#include <cmath>
+#include <numeric>
+#include <optional>
+
+#include "cpu/plans/blocking.hpp"
+#include "cpu/plans/planner.hpp"
+#include "cpu/plans/run_rows.hpp"
+
+namespace ranvier::detail::cpu {
+namespace {
+
+class PointwiseLossPlan final : public Plan {
+ public:
+  PointwiseLossPlan(const Problem& problem, bool backward, const Machine& machine)
+      : machine_(machine),
+        loss_(pointwise_loss_of(problem.op)),
+        backward_(backward),
+        input_(problem.inputs[backward ? 1 : 0]),
+        target_(problem.inputs[backward ? 2 : 1]) {
+    const PointwiseLossKernel& kernels = pointwise_loss_kernels(machine.isa)[static_cast<std::size_t>(loss_.formula)];
+    const int written = backward || loss_.reduction == Reduction::none ? 1 : 0;
+    kernel_ = {backward ? kernels.gradient : kernels.loss, written + static_cast<int>(problem.inputs.size()), written};
+    if (element_count(input_.shape) == 0) return;
+    // An absent input has rank 0, so it is read as one value that repeats.
+    SmallVector<const TensorSpec*, max_operands> operands;
+    if (written > 0) operands.push_back(problem.outputs.data());
+    for (const TensorSpec& input : problem.inputs) operands.push_back(&input);
+    blocking_.emplace(operands);
+    totals_ = scratch_.add<double>(backward ? 0 : blocking_->tasks());
+  }
+
+  void run(const Arguments& arguments) const override {
+    const Index tasks = blocking_ ? blocking_->tasks() : 0;
+    double* totals = totals_.in(arguments);
+    machine_.pool.parallel_for(tasks, [&](Index task, int /*worker*/) {
+      const double total = run_task(arguments, task);
+      if (!backward_) totals[task] = total;
+    });
+    if (backward_) return;
+    // As a task, this too is rounded to nearest whatever the caller's mode.
+    machine_.pool.parallel_for(1, [&](Index /*task*/, int /*worker*/) {
+      const double total = std::accumulate(totals, totals + tasks, 0.0);
+      if (loss_.formula == LossFormula::binary && std::isnan(total)) {
+        require_probabilities("input", arguments.inputs[0], input_);
+        require_probabilities("target", arguments.inputs[1], target_);
+      }
+      if (kernel_.written == 0) *arguments.output() = static_cast<float>(total / divisor());
+    });
+  }
+
+  std::string kernel() const override { return "pointwise_loss"; }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+
+ private:
+  double divisor() const { return reduction_divisor(loss_.reduction, input_.shape); }
+
+  double run_task(const Arguments& arguments, Index task) const {
+    float one = 1;
+    double total = 0;
+    const LossParameters parameters{static_cast<float>(loss_.delta), static_cast<float>(1 / divisor()),
+                                    kernel_.written > 0, &total};
+    blocking_->for_each_block(task, [&](const Blocking::Block& block) {
+      Rows rows{.rows = block.rows, .columns = block.columns};
+      for (int i = 0; i < kernel_.operands; ++i) {
+        float* data = i < kernel_.written ? arguments.output() : arguments.input(i - kernel_.written);
+        rows.operands[i] = data ? blocking_->locate(block, i, data) : Strided<float>{&one, 0, 0};
+      }
+      run_rows(kernel_, &parameters, rows, transpose_kernels(machine_.isa));
+    });
+    return total;
+  }
+
+  const Machine& machine_;
+  PointwiseLoss loss_;
+  bool backward_;
+  TensorSpec input_;
+  TensorSpec target_;
+  RowKernel kernel_{};
+  /// None if there are no elements.
+  std::optional<Blocking> blocking_;
+  ScratchLayout scratch_;
+  ScratchLayout::Piece<double> totals_;
+};
+
+}  // namespace
+
+Planned plan_pointwise_loss(const Problem& problem, const Machine& machine) {
+  if (!all_f32(problem)) return "it has kernels for f32 only";
+  return std::make_unique<PointwiseLossPlan>(problem, problem.op.name().ends_with("_backward"), machine);
+}
+
+}  // namespace ranvier::detail::cpu

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <ranvier/op.hpp>
+
+#include "ops/integers.hpp"
+
+namespace ranvier::detail {
+
+enum class StepRule { sgd, adam, rmsprop, adagrad };
+constexpr std::size_t step_rule_count = 4;
+/// The most lists of states that a rule has.
+constexpr std::size_t most_states = 3;
+
+/// The options of any optimiser, dense or sparse. Those that it does not have keep their defaults.
+struct Optimizer {
+  StepRule rule;
+  bool maximize = false;
+  double weight_decay = 0;
+  /// Whether that shrinks the parameter itself, instead of adding to the gradient.
+  bool decoupled = false;
+  double momentum = 0;
+  double dampening = 0;
+  bool nesterov = false;
+  /// The shares of the average and of the square that are kept from step to step.
+  double average_kept = 0;
+  double square_kept = 0;
+  double epsilon = 0;
+  bool amsgrad = false;
+  bool centered = false;
+  double learning_rate_decay = 0;
+
+  /// Whether the learning rate is followed by a step number among the inputs.
+  bool counts_steps() const { return rule == StepRule::adam || rule == StepRule::adagrad; }
+  std::size_t first_parameter() const { return counts_steps() ? 2 : 1; }
+  std::size_t state_lists() const { return rule == StepRule::adam || rule == StepRule::rmsprop ? most_states : 1; }
+};
+Optimizer optimizer_of(const Op& op);
+
+/// Where the tensors of parameter i are among the inputs of a dense step.
+class StepLists {
+ public:
+  StepLists(const Optimizer& optimizer, std::size_t inputs)
+      : first_(optimizer.first_parameter()), count_((inputs - first_) / (2 + optimizer.state_lists())) {}
+
+  std::size_t count() const { return count_; }
+  std::size_t parameter(std::size_t i) const { return first_ + i; }
+  std::size_t gradient(std::size_t i) const { return first_ + count_ + i; }
+  std::size_t state(std::size_t list, std::size_t i) const { return first_ + (2 + list) * count_ + i; }
+
+ private:
+  std::size_t first_;
+  std::size_t count_;
+};
+
+/// Throws `invalid_data` if it is below 1.
+double checked_step(double step);
+
+/// Throws `invalid_data` at the first index that is not one of `rows`.
+void check_row_indices(IntegerView indices, Index rows);
+
+/// The larger of two magnitudes, or NaN if either is.
+inline double larger_norm(double a, double b) { return b > a || std::isnan(b) ? b : a; }
+
+/// What the gradients are multiplied by, to clip them. It is NaN if the norm is.
+inline double clipping_factor(double max_norm, double norm) {
+  const double factor = max_norm / (norm + 1e-6);
+  return factor >= 1 ? 1 : factor;
+}
+
+}  // namespace ranvier::detail
