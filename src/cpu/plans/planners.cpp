@@ -90,7 +90,6 @@
   ROW("rnn_backward", "slices of units", plan_recurrent_backward) \
   ROW("scale", "elementwise", plan_elementwise) \
   ROW("scatter_add", "scatter", plan_scatter_add) \
-  ROW("sgd", "sgd", plan_sgd) \
   ROW("slice", "window", plan_slice) \
   ROW("slice_assign", "window", plan_slice_assign) \
   ROW("slice_scatter", "window", plan_slice_scatter) \
