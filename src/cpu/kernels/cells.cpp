@@ -7,7 +7,6 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/kernels/math-inl.hpp"
-#include "cpu/kernels/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -168,16 +167,33 @@ HWY_INLINE void reset_candidate_step(CellLanes at) {
 HWY_INLINE void reset_candidate_step_backward(CellLanes at) { gru_update_backward(at, 3); }
 
 HWY_FLATTEN void move_field_rows(FieldRows from, FieldRows to, Index rows, Index fields, Index units) {
-  for (Index row = 0; row < rows; ++row) {
-    const float* source = from.data + from.rows[row];
-    float* target = to.data + to.rows[row];
-    for (Index field = 0; field < fields; ++field, source += from.field_stride, target += to.field_stride) {
-      if (from.unit_stride == 1 && to.unit_stride == 1) {
-        for_each_vector(units,
-                        [&](Index j, const auto& part) HWY_ATTR { part.store(part.load(source + j), target + j); });
-      } else {
-        for (Index j = 0; j < units; ++j) target[j * to.unit_stride] = source[j * from.unit_stride];
-      }
+  const auto for_each_field = [&](const auto& move) HWY_ATTR {
+    for (Index row = 0; row < rows; ++row) {
+      const float* source = from.data + from.rows[row];
+      float* target = to.data + to.rows[row];
+      for (Index left = fields; left > 0; --left, source += from.field_stride, target += to.field_stride)
+        move(source, target);
+    }
+  };
+  if (from.unit_stride != 1 || to.unit_stride != 1) {
+    for_each_field([&](const float* source, float* target) HWY_ATTR {
+      for (Index j = 0; j < units; ++j) target[j * to.unit_stride] = source[j * from.unit_stride];
+    });
+    return;
+  }
+  const Index whole = units / lanes * lanes;
+  const Partial rest(units - whole);
+  for_each_field([&](const float* source, float* target) HWY_ATTR {
+    for (Index j = 0; j < whole; j += lanes) store(load(source + j), target + j);
+    if (whole < units) rest.store(rest.load(source + whole), target + whole);
+  });
+}
+
+void prefetch_field_rows(FieldRows place, Index rows, Index fields, Index units) {
+  for (Index row = 0; place.unit_stride == 1 && row < rows; ++row) {
+    for (Index field = 0; field < fields; ++field) {
+      const float* const first = place.data + place.rows[row] + field * place.field_stride;
+      for (Index unit = 0; unit < units; unit += line_floats) __builtin_prefetch(first + unit, 0, 2);
     }
   }
 }
@@ -201,6 +217,7 @@ constexpr CellKernels cell_table{
     .reset_candidate_backward = over_block<reset_candidate_step_backward>,
     .reset_gates_backward = over_block<reset_gates_step_backward>,
     .move_rows = move_field_rows,
+    .prefetch_rows = prefetch_field_rows,
 };
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

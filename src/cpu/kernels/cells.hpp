@@ -91,6 +91,8 @@ struct CellKernels {
 
   /// Copies exactly `units` values of each field.
   void (*move_rows)(FieldRows from, FieldRows to, Index rows, Index fields, Index units);
+  /// Asks for all their lines at once. Stores, and a tile's loads, would wait for them nearly one by one.
+  void (*prefetch_rows)(FieldRows place, Index rows, Index fields, Index units);
 };
 
 const CellKernels& cell_kernels(Isa isa);

@@ -240,13 +240,13 @@ class RecurrentBackward final : public Plan {
     }
     for (Index step = call.longest(team.places) - 1; step >= 0; --step) {
       for (std::size_t i = 0; i < stages.size(); ++i) {
-        call.run_step(team, stages[i].weights, step, call.running(team.places, step), [&](const StepTask& task) {
+        call.run_step(team, stages[i].weights, step, call.running(team.places, step), false, [&](const StepTask& task) {
           multiply(run, i, task);
           finish(run, i, task);
         });
       }
     }
-    call.run_step(team, stages[0].weights, -1, call.running(team.places, 0),
+    call.run_step(team, stages[0].weights, -1, call.running(team.places, 0), false,
                   [&](const StepTask& task) { multiply(run, 0, task); });
     for (std::size_t state = 0; state < shape_.states(); ++state) {
       const Sequence first = call.output(Recurrence::outer_state(state), run.pass);
@@ -267,6 +267,7 @@ class RecurrentBackward final : public Plan {
     BlockRows table;
     const FieldRows a =
         run.call.rows(run.call.dense(sweep_), run.pass, step, places, table).from_field(stage.operand_field);
+    if (task.meets_others) layout_.kernels.prefetch_rows(a, places.size(), 1, stage.weights.depth());
     float* const c = gradient_of_stage(run, number) + places.begin * layout_.pitch + task.slice * layout_.slice_units;
     stage.weights.multiply(
         run.call.arguments(), run.stage_weights[number],
@@ -290,6 +291,11 @@ class RecurrentBackward final : public Plan {
     const auto move = [&](const FieldRows& from, const FieldRows& to, Index count) {
       layout_.kernels.move_rows(from, to, block.rows, count, units.size());
     };
+    BlockRows result_table;
+    const FieldRows results =
+        call.rows(call.dense(sweep_).from_unit(units.begin), run.pass, task.step, task.places, result_table)
+            .from_field(stage.result_field);
+    layout_.kernels.prefetch_rows(results, block.rows, stage.results.size(), units.size());
     move(rows_in(run.saved), fields, stage.saved_fields);
     if (stage.earlier_state) {
       move(earlier_state(run, *stage.earlier_state, units.begin, task.step, task.places, table),
@@ -297,8 +303,7 @@ class RecurrentBackward final : public Plan {
     }
     if (block.has_grad_output) move(rows_in(run.grad_output), fields.from_field(grad_output_field), 1);
     stage.kernel(block);
-    move(fields.from_field(stage.results.begin), rows_in(call.dense(sweep_)).from_field(stage.result_field),
-         stage.results.size());
+    move(fields.from_field(stage.results.begin), results, stage.results.size());
   }
 
   /// Copies what the weights were multiplied by into matrices whose rows match the sweep's.

@@ -170,9 +170,10 @@ class RecurrentForward final : public Plan {
     }
     const Index steps = call.longest(team.places);
     for (Index step = 0; step < steps; ++step) {
-      if (step % chunk_steps_ == 0) project(run, team, {step, std::min(step + chunk_steps_, steps)});
+      const bool starts_chunk = step % chunk_steps_ == 0;
+      if (starts_chunk) project(run, team, {step, std::min(step + chunk_steps_, steps)});
       for (std::size_t i = 0; i < stages.size(); ++i) {
-        call.run_step(team, stages[i].weights, step, call.running(team.places, step),
+        call.run_step(team, stages[i].weights, step, call.running(team.places, step), starts_chunk,
                       [&](const StepTask& task) { run_stage(run, i, task); });
       }
     }
@@ -221,7 +222,7 @@ class RecurrentForward final : public Plan {
     const ForwardStage& stage = pass_of(run).stages[number];
     const bool last = number + 1 == pass_of(run).stages.size();
     float* const inner = inner_.in(call.arguments());
-    const float* const before = state(run, 0, task.step);
+    float* const before = state(run, 0, task.step);
     const Range units = stage.weights.units_of(task.slice);
     const Index first_row = task.places.begin * layout_.pitch;
 
@@ -230,10 +231,26 @@ class RecurrentForward final : public Plan {
         call.block(task, run.pass, last ? state(run, 0, task.step + 1) : inner, state(run, 1, 0), attention);
     const FieldRows fields{block.fields, layout_.field_rows.data(), block.units};
     const FieldRows result{block.state, layout_.state_rows.data(), 0};
+    const FieldRows operand{(number == 0 ? before : inner) + first_row, layout_.state_rows.data(), 0};
+    if (task.meets_others) layout_.kernels.prefetch_rows(operand, block.rows, 1, stage.weights.depth());
+
+    BlockRows output_table;
+    BlockRows saved_table;
+    FieldRows output{};
+    FieldRows saved{};
+    if (last) {
+      output = call.rows(run.output.from_unit(units.begin), run.pass, task.step, task.places, output_table);
+      layout_.kernels.prefetch_rows(output, block.rows, 1, units.size());
+    }
+    if (shape_.training) {
+      saved = call.rows(run.saved.from_unit(units.begin), run.pass, task.step, task.places, saved_table);
+      layout_.kernels.prefetch_rows(saved.from_field(stage.saved_fields.begin), block.rows,
+                                    stage.saved_fields.size() + 1, units.size());
+    }
+
     const FieldRows& sums = stage.kernel ? fields : result;
     stage.weights.multiply(call.arguments(), run.stage_weights[number],
-                           {task.slice, task.upcoming, (number == 0 ? before : inner) + first_row,
-                            layout_.state_rows.data(), block.rows, sums.data, sums.rows},
+                           {task.slice, task.upcoming, operand.data, operand.rows, block.rows, sums.data, sums.rows},
                            task.worker);
     if (stage.kernel) {
       block.previous = before + first_row + units.begin;
@@ -244,14 +261,9 @@ class RecurrentForward final : public Plan {
       stage.kernel(block);
     }
 
-    BlockRows table;
     const auto move_rows = layout_.kernels.move_rows;
-    if (last) {
-      const FieldRows output = call.rows(run.output.from_unit(units.begin), run.pass, task.step, task.places, table);
-      move_rows(result, output, block.rows, 1, units.size());
-    }
+    if (last) move_rows(result, output, block.rows, 1, units.size());
     if (!shape_.training) return;
-    const FieldRows saved = call.rows(run.saved.from_unit(units.begin), run.pass, task.step, task.places, table);
     move_rows(fields, saved.from_field(stage.saved_fields.begin), block.rows, stage.saved_fields.size(), units.size());
     move_rows(result, saved.from_field(shape_.saved_fields() - (last ? 0 : 1)), block.rows, 1, units.size());
   }

@@ -37,7 +37,8 @@ SlicedWeights::SlicedWeights(const Problem& problem, const Machine& machine, Scr
       contraction_(machine, width()) {
   if (problem.constants && problem.constants->has(matrix.input) && matrix.depth > 0) {
     form_ = Form::kept;
-    kept_ = &problem.constants->packed("recurrent slices", {static_cast<Index>(matrix.input), matrix.first_row});
+    kept_ = &problem.constants->packed("recurrent slices",
+                                       {static_cast<Index>(matrix.input), matrix.first_row, slice_units});
     snapshot_ = problem.constants->tensors()[matrix.input].data<const float>();
   } else if (use.rows <= most_rows_in_place && !use.accumulates && matrix.depth_stride == 1 && matrix.depth > 0) {
     form_ = Form::in_place;

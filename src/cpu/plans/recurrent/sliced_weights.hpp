@@ -53,7 +53,7 @@ class SlicedWeights {
                 Index slice_units, const Use& use);
 
   Index slices() const { return slices_; }
-  Index slice_units() const { return slice_units_; }
+  Index depth() const { return matrix_.depth; }
   Range units_of(Index slice) const { return block_of(matrix_.units, slice_units_, slice); }
   /// The results of one row and one slice.
   Index width() const { return matrix_.gates * slice_units_; }

@@ -12,15 +12,20 @@ namespace ranvier::detail::cpu {
 namespace {
 
 /// A tile with fewer rows waits for its loads.
-constexpr Index least_team_rows = 4;
+constexpr Index least_tile_rows = 4;
 
 /// Never written.
 float zero_value = 0;
 
-/// One line of units where each product then has three or four gates for a tile's width, else two lines.
-Index slice_units_for(const Recurrence& shape) {
-  const bool wide = !shape.backward && (shape.cell == RecurrentCell::gru || (shape.is_lstm() && !shape.projection));
-  return wide ? line_floats : 2 * line_floats;
+/// Whole lines of units. A product of one gate takes two, so that a tile has work for each broadcast, and the best
+/// tile's four if that leaves tasks enough. With few rows, small slices make better use of the cache instead.
+Index slice_units_for(const Recurrence& shape, int threads) {
+  if (shape.backward) {
+    const bool enough = std::min(shape.hidden_size, shape.state_size) >= 2 * Index{threads} * 4 * line_floats;
+    return (enough && shape.batch > least_tile_rows ? 4 : 2) * line_floats;
+  }
+  const bool several_gates = shape.cell == RecurrentCell::gru || (shape.is_lstm() && !shape.projection);
+  return (several_gates ? 1 : 2) * line_floats;
 }
 
 Sequence whole_sequence(void* data, const TensorSpec& spec) {
@@ -48,7 +53,7 @@ RecurrentLayout::RecurrentLayout(const Problem& problem, const Machine& cpu, Scr
     : machine(cpu),
       kernels(cell_kernels(cpu.isa)),
       shape(problem.op, problem.inputs),
-      slice_units(slice_units_for(shape)),
+      slice_units(slice_units_for(shape, cpu.threads())),
       pitch(spread_pitch(round_up(std::max(shape.hidden_size, shape.state_size), slice_units))),
       inputs_(problem.inputs.begin(), problem.inputs.end()),
       outputs_(problem.outputs.begin(), problem.outputs.end()),
@@ -63,10 +68,10 @@ RecurrentLayout::RecurrentLayout(const Problem& problem, const Machine& cpu, Scr
   const Index weights = shape.gates() * round_up(shape.hidden_size, slice_units) * shape.state_size;
   const double step_cycles = static_cast<double>(weights * shape.batch) / (2 * tile_kernels(cpu.isa).lanes);
   const bool weights_fit = weights * Index{sizeof(float)} <= cpu.l2_bytes / 2;
-  const bool enough_rows = shape.batch >= least_team_rows * cpu.threads() || !worth_sharing(step_cycles);
+  const bool enough_rows = shape.batch >= least_tile_rows * cpu.threads() || !worth_sharing(step_cycles);
   if (weights_fit && enough_rows && worth_sharing(step_cycles * static_cast<double>(shape.steps))) {
     const Index blocks = round_up(ceil_div(shape.batch, most_block_rows), cpu.threads());
-    teams_ = std::clamp<Index>(shape.batch / least_team_rows, 1, blocks);
+    teams_ = std::clamp<Index>(shape.batch / least_tile_rows, 1, blocks);
   }
 }
 
@@ -211,14 +216,17 @@ void RecurrentCall::run(const Team& team, Index tasks, double cycles, ThreadPool
   for (Index i = 0; i < tasks; ++i) task(i, team.worker);
 }
 
-void RecurrentCall::run_step(const Team& team, const SlicedWeights& weights, Index step, Range places,
+void RecurrentCall::run_step(const Team& team, const SlicedWeights& weights, Index step, Range places, bool cold,
                              FunctionRef<void(const StepTask&)> body) const {
   const Index blocks = ceil_div(places.size(), most_block_rows);
   const Index tasks = weights.slices() * blocks;
   const double cycles = weights.cycles(places.size());
   const Index workers = shares(cycles) ? std::min<Index>(tasks, layout_.machine.threads()) : 1;
   // The states and the step's other traffic take the rest of L2.
-  const Index cached_tasks = layout_.machine.l2_bytes * 5 / 8 / Index{sizeof(float)} / weights.slice_floats() * blocks;
+  const Index cached_floats = cold ? 0 : layout_.machine.l2_bytes * 7 / 8 / Index{sizeof(float)};
+  const Index cached_tasks = cached_floats / weights.slice_floats() * blocks;
+  // Few rows have no arithmetic to hide a fetch under, and it would push out slices that are still to be used.
+  const bool fetches = places.size() > least_tile_rows;
   const Index heading = step % 2 == 0 ? 1 : -1;
   run(team, tasks, cycles, [&](Index task, int worker) {
     const Range share = share_with(tasks, workers, task);
@@ -228,14 +236,9 @@ void RecurrentCall::run_step(const Team& team, const SlicedWeights& weights, Ind
     const Index next = done + 1 < share.size() ? (turn + heading) / blocks : -1;
     const Index slice = turn / blocks;
     const bool cached = done + 1 < cached_tasks || share.size() <= cached_tasks;
-    body({step,
-          {places.begin + rows.begin, places.begin + rows.end},
-          slice,
-          next,
-          cached      ? -1
-          : next >= 0 ? next
-                      : slice,
-          worker});
+    const Index upcoming = fetches && !cached ? (next >= 0 ? next : slice) : -1;
+    const Range own{places.begin + rows.begin, places.begin + rows.end};
+    body({step, own, slice, next, upcoming, workers > 1 && done == 0, worker});
   });
 }
 

@@ -85,6 +85,8 @@ struct StepTask {
   Index next_slice;
   /// The same, but -1 too if its weights should be in cache already.
   Index upcoming;
+  /// Whether this worker is about to read what others wrote in the step before.
+  bool meets_others;
   int worker;
 };
 
@@ -128,8 +130,9 @@ class RecurrentCall {
 
   void for_each_team(FunctionRef<void(const Team& team)> body) const;
   void run(const Team& team, Index tasks, double cycles, ThreadPool::Task task) const;
-  /// Runs a step for `places`, on all the slices of `weights`.
-  void run_step(const Team& team, const SlicedWeights& weights, Index step, Range places,
+  /// Runs a step for `places`, on all the slices of `weights`, which are `cold` if other work has passed through the
+  /// cache.
+  void run_step(const Team& team, const SlicedWeights& weights, Index step, Range places, bool cold,
                 FunctionRef<void(const StepTask& task)> body) const;
   /// A task's block, with what is the same in both directions filled in. `attention` holds those values.
   CellBlock block(const StepTask& task, Index pass, float* state, float* carried,
