@@ -36,6 +36,7 @@
   OP(index_select_record) \
   OP(layer_norm_record) \
   OP(layer_norm_backward_record) \
+  OP(linear_record) \
   OP(local_response_norm_record) \
   OP(local_response_norm_backward_record) \
   OP(log_softmax_record) \

@@ -96,5 +96,24 @@ TEST(Matmul, NamesWhatIsWrongAndLeavesTheOutputAlone) {
   EXPECT_EQ(y.to_vector(), Floats(9, 7));
 }
 
+TEST(Linear, PacksAConstantWeightAndFusesAnEpilogue) {
+  const Primitive layer(Engine::cpu({.strict = true}), Linear{},
+                        {.constants = {Tensor::from_values<float>({1, 2, 3, 4, -5, -6}, {3, 2}), Tensor::full({3}, 1)},
+                         .epilogue = {Relu{}}});
+  const Tensor x = Tensor::from_values<float>({1, 10}, {1, 2});
+  EXPECT_EQ(layer({x})[0].to_vector(), (Floats{22, 44, 0}));
+  EXPECT_EQ(layer.explain({x.spec()}).kernel, "tiles, prepacked");
+}
+
+TEST(Linear, NamesWhatIsWrong) {
+  const Tensor weight = Tensor::zeros({4, 3});
+  expect_error(ErrorCode::invalid_argument, "linear: weight [4,3] expects 3 input features, but input [3,4] has 4",
+               [&] { linear(weight.transpose(), weight); });
+  expect_error(ErrorCode::invalid_argument, "weight [3] must have two dimensions",
+               [&] { linear(weight, weight.select(0, 0)); });
+  expect_error(ErrorCode::invalid_argument, "bias has shape [3], but must have [4]",
+               [&] { linear(weight, weight, Tensor::zeros({3})); });
+}
+
 }  // namespace
 }  // namespace ranvier

@@ -15,6 +15,16 @@ inline Tensor matmul(const Tensor& a, const Tensor& b, const Tensor& bias = {}) 
   return call(Matmul{}, {a, b, bias})[0];
 }
 
+/// A dense layer: y = x·weightᵀ + bias, with x [...,in], weight [out,in] and an optional bias [out]. The gradient of x
+/// is `matmul(dy, weight)`, that of the weight `matmul(dy.transpose(), x)` with the leading axes of both made one, and
+/// that of the bias `sum_to(dy, bias.shape())`.
+struct Linear {
+  static constexpr std::string_view op_name = "linear";
+};
+inline Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias = {}) {
+  return call(Linear{}, {input, weight, bias})[0];
+}
+
 /// y = a_scale · b_scale · Σ (a − a_zero_point)(b − b_zero_point) + bias, with an exact integer sum. a and b are i8 or
 /// u8, with shapes as in Matmul and at least two axes. Scales are f32, and zero points have their tensor's type; each
 /// has one element, or one per row of a ([m]), or one per column of b ([n]). An absent scale is 1 and a zero point 0.

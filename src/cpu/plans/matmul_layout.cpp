@@ -1,5 +1,7 @@
 #include "cpu/plans/matmul_layout.hpp"
 
+#include <ranvier/ops/matmul.hpp>
+
 #include "ops/matmul.hpp"
 
 namespace ranvier::detail::cpu {
@@ -18,11 +20,18 @@ MatmulLayout::Operand operand_of(const Dims& shape, const Dims& strides, const D
   return operand;
 }
 
+/// A dense layer is a product with the transpose of its weight.
+TensorSpec right_operand(const Problem& problem) {
+  const TensorSpec& given = problem.inputs[1];
+  if (!is<Linear>(problem.op)) return given;
+  return {given.dtype, {given.shape[1], given.shape[0]}, {given.strides[1], given.strides[0]}};
+}
+
 }  // namespace
 
 MatmulLayout::MatmulLayout(const Problem& problem) : has_bias_(problem.inputs[2].defined()) {
   const TensorSpec& left = problem.inputs[0];
-  const TensorSpec& right = problem.inputs[1];
+  const TensorSpec right = right_operand(problem);
   const MatmulShape shape = matmul_shape(left.shape, right.shape);
   const bool has_rows = left.rank() > 1;
   has_columns_ = right.rank() > 1;

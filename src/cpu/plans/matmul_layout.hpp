@@ -1,5 +1,5 @@
-// A matmul problem as a batch of strided matrices, and the way its results reach the output. Every matmul plan starts
-// here.
+// A matmul or a dense layer as a batch of strided matrices, and the way its results reach the output. Every matmul plan
+// starts here.
 #pragma once
 
 #include "cpu/kernels/transpose.hpp"

@@ -68,6 +68,10 @@
   ROW("l1_loss_backward", "pointwise_loss", plan_pointwise_loss) \
   ROW("layer_norm", "layer_norm", plan_layer_norm) \
   ROW("layer_norm_backward", "layer_norm", plan_layer_norm_backward) \
+  ROW("linear", "thin", plan_matmul_thin) \
+  ROW("linear", "outer products", plan_matmul_outer) \
+  ROW("linear", "slices", plan_matmul_slices) \
+  ROW("linear", "tiles", plan_matmul_tiles) \
   ROW("lstm", "slices of units", plan_recurrent) \
   ROW("lstm_backward", "slices of units", plan_recurrent_backward) \
   ROW("matmul", "thin", plan_matmul_thin) \
