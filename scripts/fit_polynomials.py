@@ -4,6 +4,7 @@ scripts/python scripts/fit_polynomials.py
 """
 
 import math
+import statistics
 from collections.abc import Callable
 
 import numpy as np
@@ -58,6 +59,13 @@ def fit_gelu() -> None:
     fit("its slope", 9, 0, 6, lambda a: np.log2(normal_slope(a) / (root - a)), lambda a: abs(normal_slope(a)) + 1e-5)
 
 
+def quantile_ratio(t: Reals) -> Reals:
+    """The normal quantile of (1 + x) / 2, over x, where t + 3.5 is the root of 4 - log(1 - x²)."""
+    rest = np.exp(4 - (t + 3.5) ** 2)
+    x = np.sqrt(1 - rest)
+    return np.array([-statistics.NormalDist().inv_cdf(tail) for tail in rest / (1 + x) / 2]) / x
+
+
 def main() -> None:
     r, low, high = 0.35, math.sqrt(0.5) - 1, math.sqrt(2) - 1
     fit("exponential", 5, -r, r, lambda x: (np.expm1(x) - x) / x**2, lambda x: x * x / np.abs(np.expm1(x)))
@@ -67,6 +75,7 @@ def main() -> None:
     fit("softplus", 9, 0, 1, lambda x: (np.log1p(x) - x) / x**2, lambda x: x * x / np.log1p(x))
     fit("error function", 9, 0, 4, lambda x: np.log(erfc(x)) / x, lambda x: x * erfc(x) / (1 - erfc(x)) + 1e-6)
     fit("sine", 4, 0, 1.62**2, lambda s: (np.sin(s**0.5) / s**0.5 - 1) / s, lambda s: s**1.5 / np.sin(s**0.5))
+    fit("normal quantile", 15, -1.5, 1.55, quantile_ratio, lambda t: 1 / quantile_ratio(t))
     fit_gelu()
 
 

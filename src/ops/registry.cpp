@@ -5,6 +5,7 @@
 
 // clang-format off
 #define RANVIER_OPS(OP) \
+  OP(advance_random_state_record) \
   OP(batch_norm_inference_record) \
   OP(batch_norm_inference_backward_record) \
   OP(batch_norm_training_record) \
@@ -19,6 +20,8 @@
   OP(conv_transpose_record) \
   OP(copy_record) \
   OP(cumulative_sum_record) \
+  OP(dropout_record) \
+  OP(dropout_backward_record) \
   OP(group_norm_record) \
   OP(group_norm_backward_record) \
   OP(instance_norm_record) \
@@ -42,6 +45,7 @@
   OP(log_softmax_record) \
   OP(log_softmax_backward_record) \
   OP(matmul_record) \
+  OP(normal_record) \
   OP(prelu_record) \
   OP(prelu_backward_record) \
   OP(pad_record) \
@@ -56,6 +60,7 @@
   OP(softmax_record) \
   OP(softmax_backward_record) \
   OP(top_k_record) \
+  OP(uniform_record) \
   OP(weighted_sum_record) \
   OP(where_record) \
   OP(slice_record) \

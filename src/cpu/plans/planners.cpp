@@ -10,6 +10,7 @@
   ROW("adam", "fused_step", plan_dense_step) \
   ROW("adamw", "fused_step", plan_dense_step) \
   ROW("add", "elementwise", plan_elementwise) \
+  ROW("advance_random_state", "counter", plan_advance_random_state) \
   ROW("avg_pool", "planes", plan_avg_pool_planes) \
   ROW("avg_pool", "windows", plan_avg_pool) \
   ROW("avg_pool_backward", "planes", plan_avg_pool_backward_planes) \
@@ -47,6 +48,8 @@
   ROW("cross_entropy_backward", "softmax", plan_class_loss_backward) \
   ROW("ctc_loss", "ctc", plan_ctc_loss) \
   ROW("ctc_loss_backward", "ctc", plan_ctc_loss) \
+  ROW("dropout", "philox", plan_dropout) \
+  ROW("dropout_backward", "philox", plan_dropout) \
   ROW("gru", "slices of units", plan_recurrent) \
   ROW("gru_backward", "slices of units", plan_recurrent_backward) \
   ROW("depth_to_space", "copy", plan_depth_to_space) \
@@ -83,6 +86,7 @@
   ROW("mean_squared_error", "pointwise_loss", plan_pointwise_loss) \
   ROW("mean_squared_error_backward", "pointwise_loss", plan_pointwise_loss) \
   ROW("multiply", "elementwise", plan_elementwise) \
+  ROW("normal", "philox", plan_normal) \
   ROW("pad", "pad", plan_pad) \
   ROW("pad_backward", "fold", plan_pad_backward) \
   ROW("negative_log_likelihood", "labels", plan_class_loss) \
@@ -102,6 +106,7 @@
   ROW("sgd", "fused_step", plan_dense_step) \
   ROW("sparse_adagrad", "sorted_rows", plan_sparse_step) \
   ROW("sparse_sgd", "sorted_rows", plan_sparse_step) \
+  ROW("uniform", "philox", plan_uniform) \
   ROW("sum", "sum", plan_sum)
 
 // clang-format on
