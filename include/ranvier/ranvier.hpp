@@ -7,6 +7,7 @@
 #include <ranvier/error.hpp>
 #include <ranvier/op.hpp>
 #include <ranvier/ops/activation.hpp>
+#include <ranvier/ops/attention.hpp>
 #include <ranvier/ops/conv.hpp>
 #include <ranvier/ops/elementwise.hpp>
 #include <ranvier/ops/indexing.hpp>

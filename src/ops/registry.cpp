@@ -6,6 +6,9 @@
 // clang-format off
 #define RANVIER_OPS(OP) \
   OP(advance_random_state_record) \
+  OP(attention_record) \
+  OP(attention_backward_record) \
+  OP(attention_backward_scores_record) \
   OP(batch_norm_inference_record) \
   OP(batch_norm_inference_backward_record) \
   OP(batch_norm_training_record) \
@@ -55,6 +58,8 @@
   OP(resample_backward_record) \
   OP(rms_norm_record) \
   OP(rms_norm_backward_record) \
+  OP(rotary_embedding_record) \
+  OP(rotary_embedding_backward_record) \
   OP(scale_record) \
   OP(scatter_add_record) \
   OP(softmax_record) \

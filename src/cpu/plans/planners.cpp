@@ -11,6 +11,9 @@
   ROW("adamw", "fused_step", plan_dense_step) \
   ROW("add", "elementwise", plan_elementwise) \
   ROW("advance_random_state", "counter", plan_advance_random_state) \
+  ROW("attention", "tiles", plan_attention) \
+  ROW("attention_backward", "tiles", plan_attention_backward) \
+  ROW("attention_backward_scores", "tiles", plan_attention_backward_scores) \
   ROW("avg_pool", "planes", plan_avg_pool_planes) \
   ROW("avg_pool", "windows", plan_avg_pool) \
   ROW("avg_pool_backward", "planes", plan_avg_pool_backward_planes) \
@@ -96,6 +99,8 @@
   ROW("rmsprop", "fused_step", plan_dense_step) \
   ROW("rnn", "slices of units", plan_recurrent) \
   ROW("rnn_backward", "slices of units", plan_recurrent_backward) \
+  ROW("rotary_embedding", "rotary", plan_rotary_embedding) \
+  ROW("rotary_embedding_backward", "rotary", plan_rotary_embedding) \
   ROW("scale", "elementwise", plan_elementwise) \
   ROW("scatter_add", "scatter", plan_scatter_add) \
   ROW("slice", "window", plan_slice) \

@@ -1,0 +1,89 @@
+#include "cpu/kernels/rotary.hpp"
+
+#include "cpu/kernels/dispatch.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/rotary.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/kernels/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Calls `turn(x, y, cosines, sines)` for each row, and copies the rest of it.
+template <class Turn>
+HWY_INLINE void for_each_rotated_row(const Rotation& rotation, const Turn& turn) {
+  for (Index r = 0; r < rotation.rows; ++r) {
+    const float* const x = rotation.input.data + r * rotation.input.row_stride;
+    float* const y = rotation.output.data + r * rotation.output.row_stride;
+    turn(x, y, rotation.cosines.data + rotation.positions[r] * rotation.cosines.row_stride,
+         rotation.sines.data + rotation.positions[r] * rotation.sines.row_stride);
+    const Index first = 2 * rotation.pairs;
+    for_each_vector(rotation.rest,
+                    [&](Index i, const auto& part) HWY_ATTR { part.store(part.load(x + first + i), y + first + i); });
+  }
+}
+
+HWY_FLATTEN void rotate_halves(const Rotation& given) {
+  const Rotation rotation = given;
+  const Index pairs = rotation.pairs;
+  for_each_rotated_row(rotation, [&](const float* x, float* y, const float* cosines, const float* sines) HWY_ATTR {
+    for_each_vector(pairs, [&](Index i, const auto& part) HWY_ATTR {
+      const Vector a = part.load(x + i);
+      const Vector b = part.load(x + pairs + i);
+      const Vector cosine = part.load(cosines + i);
+      const Vector sine = hn::Mul(part.load(sines + i), splat(rotation.direction));
+      part.store(hn::NegMulAdd(b, sine, hn::Mul(a, cosine)), y + i);
+      part.store(hn::MulAdd(a, sine, hn::Mul(b, cosine)), y + pairs + i);
+    });
+  });
+}
+
+HWY_FLATTEN void rotate_interleaved(const Rotation& given) {
+  const Rotation rotation = given;
+#if HWY_TARGET == HWY_SCALAR
+  for_each_rotated_row(rotation, [&](const float* x, float* y, const float* cosines, const float* sines) {
+    for (Index i = 0; i < rotation.pairs; ++i) {
+      const float a = x[2 * i];
+      const float b = x[2 * i + 1];
+      const float sine = sines[i] * rotation.direction;
+      y[2 * i] = a * cosines[i] - b * sine;
+      y[2 * i + 1] = b * cosines[i] + a * sine;
+    }
+  });
+#else
+  // Each angle is spread over its pair's two lanes, and the lanes of a pair change places for the sine's terms.
+  const hn::RebindToSigned<Floats> integers;
+  const auto twice = hn::IndicesFromVec(floats, hn::ShiftRight<1>(hn::Iota(integers, 0)));
+  const Vector signs = hn::OddEven(splat(rotation.direction), splat(-rotation.direction));
+  const Index whole = 2 * rotation.pairs / lanes * (lanes / 2);
+  const Partial half(lanes / 2);
+  const Partial last_angles(rotation.pairs - whole);
+  const Partial last(2 * (rotation.pairs - whole));
+  for_each_rotated_row(rotation, [&](const float* x, float* y, const float* cosines, const float* sines) HWY_ATTR {
+    const auto turn = [&](Index i, const Partial& angles, const auto& part) HWY_ATTR {
+      const Vector values = part.load(x + 2 * i);
+      const Vector cosine = hn::TableLookupLanes(angles.load(cosines + i), twice);
+      const Vector sine = hn::Mul(hn::TableLookupLanes(angles.load(sines + i), twice), signs);
+      part.store(hn::MulAdd(hn::Reverse2(floats, values), sine, hn::Mul(values, cosine)), y + 2 * i);
+    };
+    for (Index i = 0; i < whole; i += lanes / 2) turn(i, half, Whole());
+    if (whole < rotation.pairs) turn(whole, last_angles, last);
+  });
+#endif
+}
+
+}  // namespace
+
+constexpr RotaryKernels rotary_table{.halves = rotate_halves, .interleaved = rotate_interleaved};
+
+}  // namespace ranvier::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ranvier::detail::cpu {
+const RotaryKernels& rotary_kernels(Isa isa) { return RANVIER_FOR_ISA(isa, rotary_table); }
+}  // namespace ranvier::detail::cpu
+#endif

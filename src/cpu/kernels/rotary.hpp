@@ -1,0 +1,31 @@
+// Turning pairs of features by angles from a table.
+#pragma once
+
+#include "cpu/kernels/transpose.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// Every column stride is 1. The output may be the input.
+struct Rotation {
+  Strided<const float> input;
+  Strided<float> output;
+  Strided<const float> cosines;
+  Strided<const float> sines;
+  /// For each row, its row of the tables.
+  const Index* positions;
+  Index rows;
+  Index pairs;
+  /// The features after the pairs, which are copied.
+  Index rest;
+  /// 1, or −1 for the opposite turn.
+  float direction;
+};
+
+struct RotaryKernels {
+  void (*halves)(const Rotation& rotation);
+  void (*interleaved)(const Rotation& rotation);
+};
+
+const RotaryKernels& rotary_kernels(Isa isa);
+
+}  // namespace ranvier::detail::cpu

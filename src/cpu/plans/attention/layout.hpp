@@ -1,0 +1,177 @@
+// An attention problem as blocks of queries that meet blocks of keys. Every attention plan starts here.
+//
+// A tile of scores has a row for each key and a column for each query. The softmax then needs no sums across lanes, and
+// keys and values are the contraction kernel's left operand, which it reads where they lie, whatever their strides and
+// their size. Only queries and results are transposed, once for all the keys.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "cpu/kernels/attention.hpp"
+#include "cpu/plans/contraction.hpp"
+#include "cpu/plans/planner.hpp"
+#include "ops/attention.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// The width of the widest tile of the contraction kernel.
+constexpr Index block_queries = 64;
+/// Enough to repay the start of each product, and few enough that a tile of scores stays in L1 or near it.
+constexpr Index block_keys = 128;
+/// Sequences are cut further while there are fewer tasks than this. It is fixed, since the cut orders the sums.
+constexpr Index attention_tasks_wanted = 64;
+
+constexpr Range common_part(Range a, Range b) { return {std::max(a.begin, b.begin), std::min(a.end, b.end)}; }
+
+/// The same queries of some heads that share their keys. They are numbered head by head.
+struct QueryBlock {
+  Index sample;
+  Index group;
+  Range heads;
+  Range queries;
+  /// The rest of the block, which lies beyond the sample's length.
+  Range padding;
+  Visibility visibility;
+
+  Index count() const { return heads.size() * queries.size(); }
+  /// Those that any of the queries sees.
+  Range keys() const {
+    if (queries.empty()) return {};
+    return {visibility.keys_of(queries.begin).begin, visibility.keys_of(queries.end - 1).end};
+  }
+};
+
+/// A tile whose rows are queries or keys, and one whose columns are, as matrices with a row for each of those.
+template <class T = float>
+Strided<T> rows_of(const ScratchTile& tile) {
+  return {tile.data, tile.pitch, 1};
+}
+template <class T = float>
+Strided<T> columns_of(const ScratchTile& tile) {
+  return {tile.data, 1, tile.pitch};
+}
+constexpr Strided<const float> transposed_matrix(Strided<const float> matrix) {
+  return {matrix.data, matrix.column_stride, matrix.row_stride};
+}
+
+/// A tensor [N,H,L,width] or [N,H,L], with a row for each query, or [N,G,S,width], with one for each key.
+class TokenTensor {
+ public:
+  TokenTensor() = default;
+  TokenTensor(const Dims& strides, Index row_width);
+  explicit TokenTensor(const TensorSpec& spec) : TokenTensor(spec.strides, spec.rank() == 4 ? spec.shape[3] : 1) {}
+
+  /// The tokens of one head from `token` on.
+  template <class T>
+  Strided<T> at(T* data, Index sample, Index head, Index token) const {
+    return {data + sample * sample_stride + head * head_stride + token * token_stride, token_stride, stride};
+  }
+  /// Some columns alone. They start at `first * stride` in the data.
+  TokenTensor narrowed(Index columns) const {
+    TokenTensor part = *this;
+    part.width = columns;
+    return part;
+  }
+
+  Index sample_stride = 0;
+  Index head_stride = 0;
+  Index token_stride = 0;
+  Index stride = 1;
+  Index width = 0;
+};
+
+class AttentionLayout {
+ public:
+  AttentionLayout(const Problem& problem, const Attention& options, const AttentionInputs& places,
+                  const Machine& machine);
+
+  Index samples;
+  Index groups;
+  Index keys;
+  float scale;
+  TokenTensor query;
+  TokenTensor key;
+  TokenTensor value;
+
+  /// A unit is one group of one sample. No key is shared between units.
+  Index units() const { return samples * groups; }
+  /// The blocks of a unit, and the most queries in one.
+  Index blocks() const { return head_parts_ * query_parts_; }
+  Index most_queries() const { return most_queries_; }
+  /// Of a tile with a column for each query.
+  Index column_pitch() const { return column_pitch_; }
+
+  /// Throws if a length is out of range. Returns about how many keys a block sees at most.
+  Index check_lengths(const Arguments& arguments) const;
+  Visibility visibility_of(const Arguments& arguments, Index sample) const;
+  QueryBlock block(const Arguments& arguments, Index unit, Index index) const;
+  /// An estimate for all the blocks, of two products over so many keys.
+  double cycles(Index seen_keys) const;
+
+  /// Between a tensor and a matrix with a row for each of the block's queries.
+  void read(const TokenTensor& tensor, const float* data, const QueryBlock& block, Strided<float> to) const;
+  void write(Strided<const float> from, const QueryBlock& block, const TokenTensor& tensor, float* data) const;
+  void fill(float filler, const QueryBlock& block, Range queries, const TokenTensor& tensor, float* data) const;
+
+  /// What the mask does to some scores.
+  enum class MaskEffect { none, terms, hides_all };
+  Index mask_scratch_floats() const { return mask_dtype_ == DType::boolean ? most_queries_ * block_keys : 0; }
+  /// Fills `terms`, which has a row for each query, only if that is the effect.
+  MaskEffect read_mask(const Arguments& arguments, const QueryBlock& block, Range part, Strided<float> terms,
+                       float* scratch) const;
+
+  /// The masked scores of a part of the keys, which starts at `key_rows`, against the columns of scaled queries.
+  /// Returns false instead if the mask hides them all.
+  bool score(const Arguments& arguments, const QueryBlock& block, Range part, Strided<const float> key_rows,
+             const ScratchTile& queries, const ScratchTile& scores, float* scratch, Upcoming upcoming = {}) const;
+
+  /// c = a·b, or c += a·b. The rows of b, which are `b_step` apart, must be readable in whole vectors.
+  void multiply(Strided<const float> a, Index depth, const float* b, Index b_step, const ScratchTile& c, bool add,
+                Upcoming upcoming = {}) const;
+  void multiply(Strided<const float> a, const ScratchTile& b, const ScratchTile& c, bool add,
+                Upcoming upcoming = {}) const {
+    multiply(a, b.rows, b.data, b.pitch, c, add, upcoming);
+  }
+
+  const Machine& machine;
+  const AttentionKernels& kernels;
+  const TransposeKernels& copies;
+
+ private:
+  struct Lengths {
+    std::size_t input;
+    DType dtype;
+    Index stride;
+    Index most;
+
+    Index of(const Arguments& arguments, Index sample) const;
+  };
+
+  Attention options_;
+  std::size_t mask_input_;
+  DType mask_dtype_;
+  TokenTensor mask_;
+  Lengths query_lengths_;
+  Lengths key_lengths_;
+  Index queries_;
+  Index group_heads_;
+  Index head_parts_;
+  Index query_parts_;
+  Index most_queries_;
+  Index column_pitch_;
+};
+
+/// The pitch of a tile whose rows have so many floats. Those wider than a panel of the contraction kernel are read a
+/// panel at a time, and so must not crowd into a few sets of L1.
+Index attention_pitch(Index floats, const Machine& machine);
+
+/// Rows that lie one after another can be fetched under a product.
+inline Upcoming token_rows_ahead(Strided<const float> rows, Index first, Index count, Index width) {
+  if (rows.row_stride != width || rows.column_stride != 1) return {};
+  return {rows.data + first * width, count * width};
+}
+
+void clear_tile(const ScratchTile& tile);
+
+}  // namespace ranvier::detail::cpu
