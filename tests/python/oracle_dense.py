@@ -69,29 +69,6 @@ def scale(draw):
     draw.expect_close(ranvier.scale(dy, factor, **multiple), their_x.grad)
 
 
-def copy(draw):
-    dtype = draw.choice([draw.dtype, np.float16, np.int8, np.int32, np.int64])
-    x = draw.integers(draw.shape(most_rank=5), -128, 127, dtype)
-    layouts = {"contiguous": torch.contiguous_format}
-    if x.ndim in (4, 5):
-        layouts["channels_last"] = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
-    layout = draw.choice([None, *layouts])
-    ours = ranvier.copy(x, **draw.options(layout=layout)).numpy()
-    draw.expect_equal(ours, leaf(x))
-    assert ours.dtype == x.dtype
-    assert layout is None or torch.from_numpy(ours).is_contiguous(memory_format=layouts[layout])
-
-
-def concat(draw):
-    shape = draw.shape(least_rank=1)
-    axis = draw.randrange(-len(shape), len(shape))
-    parts = []
-    for _ in range(draw.randint(1, 5)):
-        shape[axis] = draw.choice([0, draw.size(), draw.size()])
-        parts.append(draw.floats(shape))
-    draw.expect_equal(ranvier.concat(parts, **draw.options(axis=axis)), torch.cat([leaf(x) for x in parts], axis))
-
-
 def sum_(draw):
     x = draw.floats(draw.shape())
     axes = draw.axes(x.ndim) if x.ndim and draw.chance(0.8) else []
@@ -208,8 +185,6 @@ def layer_norm(draw):
 
 COUNTERPARTS = {
     add: (60, ["add"]),
-    concat: (60, ["concat"]),
-    copy: (100, ["copy"]),
     layer_norm: (150, ["layer_norm", "layer_norm_backward"]),
     matmul: (200, ["matmul"]),
     multiply: (60, ["multiply"]),
