@@ -230,7 +230,7 @@ OpRecord gather_record() {
 OpRecord scatter_add_record() {
   return make_record(Definition<ScatterAdd>{
       .doc = "y = x, and then for axis 1: y[i][indices[i][j][k]][k] += source[i][j][k]. An index out of range is an "
-             "error, and then nothing is written.",
+             "error, which in place leaves the input as it was.",
       .inputs = {{"input", summable_doc},
                  {"indices",
                   "i32 or i64, of the input's rank, and no longer than it on the other axes. They may repeat."},
@@ -266,7 +266,7 @@ OpRecord index_select_record() {
 OpRecord index_add_record() {
   return make_record(Definition<IndexAdd>{
       .doc = "y = x, and then for axis 1: y[i][indices[j]][k] += alpha · source[i][j][k]. An index out of range is an "
-             "error, and then nothing is written.",
+             "error, which in place leaves the input as it was.",
       .inputs = {{"input", summable_doc},
                  {"indices", "A vector of i32 or i64. They may repeat."},
                  {"source", "Like the input, but as long on the axis as the indices."}},

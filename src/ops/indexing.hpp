@@ -1,6 +1,7 @@
 // The errors in the data of the ops that take indices, so that references and plans report them alike.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include "core/record.hpp"
@@ -14,6 +15,13 @@ void check_index_array(const Array& indices, Index size);
 
 /// Throws `invalid_data` unless `offset`, which is at `position`, lies between the one before it and `lookups`.
 void check_bag_offset(Index position, Index offset, Index previous, Index lookups);
+
+/// One element of a tensor of i32 or i64.
+inline Index load_index(const void* data, const TensorSpec& spec, const Dims& position) {
+  const Index offset = offset_of(position, spec.strides);
+  return spec.dtype == DType::i32 ? static_cast<const std::int32_t*>(data)[offset]
+                                  : static_cast<const std::int64_t*>(data)[offset];
+}
 
 /// A padding index counted from the front of so many rows, or −1 if there is none.
 inline Index padding_row(std::optional<Index> padding_index, Index rows) {

@@ -1,6 +1,6 @@
 // Ops that read or add at places which a tensor names. Indices are i32 or i64 and count from 0. One that is out of
-// range is an error that gives its position and value, and then nothing is written. Terms that meet at a repeated index
-// are summed with the same bits on any number of threads.
+// range is an error that gives its position and value; an op that works in place has then changed nothing. Terms that
+// meet at a repeated index are summed with the same bits on any number of threads.
 #pragma once
 
 #include <optional>

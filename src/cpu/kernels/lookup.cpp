@@ -1,6 +1,7 @@
 #include "cpu/kernels/lookup.hpp"
 
 #include <algorithm>
+#include <cstdint>
 #include <limits>
 
 #include "cpu/kernels/dispatch.hpp"
@@ -47,8 +48,9 @@ HWY_INLINE float* target_row(const RowRuns& job, Index run) {
   return job.target.data + (job.targets ? job.targets[run] : run) * job.target.row_stride;
 }
 
-HWY_INLINE Vector larger_or_nan(Vector largest, Vector value) {
-  return hn::IfThenElse(hn::Or(hn::Gt(value, largest), hn::IsNaN(value)), value, largest);
+constexpr hn::RebindToUnsigned<Floats> label_lanes;
+HWY_INLINE auto label_of(const RowRuns& job, Index term) {
+  return hn::Set(label_lanes, static_cast<std::uint32_t>(job.labels ? job.labels[term] : term));
 }
 
 template <int Vectors>
@@ -57,114 +59,144 @@ HWY_INLINE void prefetch_vectors(const float* first) {
   for (Index i = 0; i < Vectors * lanes; i += line_floats) __builtin_prefetch(first + i);
 }
 
-/// One run's columns from `column` on, `Vectors` of which are in registers. The parts load and store one vector.
-template <bool Largest, int Vectors, class Part>
-HWY_INLINE void combine_columns(const RowRuns& job, Index run, Index column, Index ahead, const Part& source_part,
-                                const Part& target_part) {
-  const float* source = job.source.data + column * job.source.column_stride;
-  const Index end = first_term(job, run + 1);
-  const Index last_of_all = first_term(job, job.runs.end) - 1;
-  Vector results[Vectors];
-  // Sums of 2^k blocks, of falling k, which wait for another as large.
-  Vector waiting[40][Vectors];
-  int depth = 0;
-  Index count = 0;
-  for (Index block = 0, term = first_term(job, run);; ++block) {
+/// The columns of one run that are in registers together. The parts load and store one vector.
+template <int Vectors, class Part>
+struct RunColumns {
+  Index run;
+  Index column;
+  Index rows_ahead;
+  Part source_part;
+  Part target_part;
+
+  /// Where a term's columns are in the source, after asking for those of a later term.
+  HWY_INLINE Index offset_of_term(const RowRuns& job, Index term, Index last_of_all) const {
+    const Index first = column * job.source.column_stride;
+    const Index later = job.rows[std::min(term + rows_ahead, last_of_all)];
+    prefetch_vectors<Vectors>(job.source.data + first + later * job.source.row_stride);
+    return first + job.rows[term] * job.source.row_stride;
+  }
+  HWY_INLINE float* target(const RowRuns& job) const {
+    return target_row(job, run) + column * job.target.column_stride;
+  }
+};
+
+template <bool OnlyWinners>
+struct SumOfRun {
+  static constexpr int most_vectors = OnlyWinners ? 4 : 8;
+
+  template <int Vectors, class Part>
+  HWY_INLINE static void run(const RowRuns& job, const RunColumns<Vectors, Part>& at) {
+    const Index end = first_term(job, at.run + 1);
+    const Index last_of_all = first_term(job, job.runs.end) - 1;
+    Vector sums[Vectors];
+    // Sums of 2^k blocks, of falling k, which wait for another as large.
+    Vector waiting[40][Vectors];
+    int depth = 0;
+    Index count = 0;
+    for (Index block = 0, term = first_term(job, at.run);; ++block) {
+      RANVIER_UNROLL
+      for (Vector& sum : sums) sum = zero();
+      for (const Index stop = std::min(end, term + terms_in_a_row); term < stop; ++term) {
+        const Index offset = at.offset_of_term(job, term, last_of_all);
+        if (job.rows[term] == job.skipped) continue;
+        ++count;
+        const Vector weight = splat(job.weights ? job.weights[term] : 1);
+        RANVIER_UNROLL
+        for (int i = 0; i < Vectors; ++i) {
+          Vector value = at.source_part.load(job.source.data + offset + i * lanes);
+          if constexpr (OnlyWinners) {
+            const auto winners = hn::BitCast(label_lanes, at.source_part.load(job.winners + offset + i * lanes));
+            value = hn::IfThenElseZero(hn::RebindMask(floats, hn::Eq(winners, label_of(job, term))), value);
+          }
+          sums[i] = hn::MulAdd(weight, value, sums[i]);
+        }
+      }
+      for (Index carry = block; depth > 0 && (carry % 2 == 1 || term == end); carry /= 2) {
+        --depth;
+        RANVIER_UNROLL
+        for (int i = 0; i < Vectors; ++i) sums[i] = hn::Add(sums[i], waiting[depth][i]);
+      }
+      if (term == end) break;
+      RANVIER_UNROLL
+      for (int i = 0; i < Vectors; ++i) waiting[depth][i] = sums[i];
+      ++depth;
+    }
+
+    if (job.targets) {
+      prefetch_vectors<Vectors>(target_row(job, std::min(at.run + at.rows_ahead, job.runs.end - 1)) + at.column);
+    }
+    float* target = at.target(job);
+    const Vector scale = splat(job.mean && count > 0 ? 1 / static_cast<float>(count) : job.scale);
     RANVIER_UNROLL
-    for (Vector& result : results) result = Largest ? splat(-std::numeric_limits<float>::infinity()) : zero();
-    for (const Index stop = Largest ? end : std::min(end, term + terms_in_a_row); term < stop; ++term) {
-      prefetch_vectors<Vectors>(source + job.rows[std::min(term + ahead, last_of_all)] * job.source.row_stride);
+    for (int i = 0; i < Vectors; ++i) {
+      Vector result = hn::Mul(sums[i], scale);
+      if (job.accumulate) result = hn::Add(result, at.target_part.load(target + i * lanes));
+      at.target_part.store(result, target + i * lanes);
+    }
+  }
+};
+
+struct LargestOfRun {
+  static constexpr int most_vectors = 4;
+
+  template <int Vectors, class Part>
+  HWY_INLINE static void run(const RowRuns& job, const RunColumns<Vectors, Part>& at) {
+    const Index end = first_term(job, at.run + 1);
+    const Index last_of_all = first_term(job, job.runs.end) - 1;
+    Index term = first_term(job, at.run);
+    while (term < end && job.rows[term] == job.skipped) ++term;
+    Vector largest[Vectors];
+    Vector winners[Vectors];
+    RANVIER_UNROLL
+    for (int i = 0; i < Vectors; ++i) {
+      largest[i] = term < end ? splat(-std::numeric_limits<float>::infinity()) : zero();
+      winners[i] = term < end ? hn::BitCast(floats, label_of(job, term)) : zero();
+    }
+    for (; term < end; ++term) {
+      const Index offset = at.offset_of_term(job, term, last_of_all);
       if (job.rows[term] == job.skipped) continue;
-      ++count;
-      const float* row = source + job.rows[term] * job.source.row_stride;
-      const Vector weight = splat(job.weights ? job.weights[term] : 1);
+      const Vector label = hn::BitCast(floats, label_of(job, term));
       RANVIER_UNROLL
       for (int i = 0; i < Vectors; ++i) {
-        const Vector value = source_part.load(row + i * lanes);
-        results[i] = Largest ? larger_or_nan(results[i], value) : hn::MulAdd(weight, value, results[i]);
+        const Vector value = at.source_part.load(job.source.data + offset + i * lanes);
+        const auto stays = hn::Or(hn::Le(value, largest[i]), hn::IsNaN(largest[i]));
+        largest[i] = hn::IfThenElse(stays, largest[i], value);
+        winners[i] = hn::IfThenElse(stays, winners[i], label);
       }
     }
-    if (Largest) break;
-    for (Index carry = block; depth > 0 && (carry % 2 == 1 || term == end); carry /= 2) {
-      --depth;
-      RANVIER_UNROLL
-      for (int i = 0; i < Vectors; ++i) results[i] = hn::Add(results[i], waiting[depth][i]);
-    }
-    if (term == end) break;
     RANVIER_UNROLL
-    for (int i = 0; i < Vectors; ++i) waiting[depth][i] = results[i];
-    ++depth;
+    for (int i = 0; i < Vectors; ++i) {
+      at.target_part.store(job.give_winners ? winners[i] : largest[i], at.target(job) + i * lanes);
+    }
   }
+};
 
-  float* target = target_row(job, run) + column * job.target.column_stride;
-  if (job.targets) prefetch_vectors<Vectors>(target_row(job, std::min(run + ahead, job.runs.end - 1)) + column);
-  const Vector scale = splat(job.mean && count > 0 ? 1 / static_cast<float>(count) : job.scale);
-  RANVIER_UNROLL
-  for (int i = 0; i < Vectors; ++i) {
-    Vector result = !Largest ? hn::Mul(results[i], scale) : count > 0 ? results[i] : zero();
-    if (!Largest && job.accumulate) result = hn::Add(result, target_part.load(target + i * lanes));
-    target_part.store(result, target + i * lanes);
-  }
-}
-
-template <bool Largest>
+template <class Combine>
 void combine_rows(const RowRuns& given) {
   const RowRuns job = given;  // Vector stores may alias anything whose address is known outside.
   const Index ahead = std::min(ceil_div(floats_ahead, std::max<Index>(job.columns, 1)), most_rows_ahead);
   const Index whole = job.source.column_stride == 1 && job.target.column_stride == 1 ? job.columns : 0;
   for (Index run = job.runs.begin; run < job.runs.end; ++run) {
     Index column = 0;
-    for (; column + 8 * lanes <= whole; column += 8 * lanes) {
-      combine_columns<Largest, 8>(job, run, column, ahead, Whole(), Whole());
+    if constexpr (Combine::most_vectors == 8) {
+      for (; column + 8 * lanes <= whole; column += 8 * lanes)
+        Combine::run(job, RunColumns<8, Whole>{run, column, ahead});
     }
-    if (column + 4 * lanes <= whole) {
-      combine_columns<Largest, 4>(job, run, column, ahead, Whole(), Whole());
-      column += 4 * lanes;
-    }
-    if (column + 2 * lanes <= whole) {
-      combine_columns<Largest, 2>(job, run, column, ahead, Whole(), Whole());
-      column += 2 * lanes;
-    }
-    for (; column < whole; column += lanes) {
-      const Partial part(std::min<Index>(whole - column, lanes));
-      combine_columns<Largest, 1>(job, run, column, ahead, part, part);
-    }
+    for (; column + 4 * lanes <= whole; column += 4 * lanes)
+      Combine::run(job, RunColumns<4, Whole>{run, column, ahead});
+    for (; column + 2 * lanes <= whole; column += 2 * lanes)
+      Combine::run(job, RunColumns<2, Whole>{run, column, ahead});
     for (; column < job.columns; column += lanes) {
-      combine_columns<Largest, 1>(job, run, column, ahead, SpacedLanes(job.columns - column, job.source.column_stride),
-                                  SpacedLanes(job.columns - column, job.target.column_stride));
+      Combine::run(job, RunColumns<1, SpacedLanes>{run,
+                                                   column,
+                                                   ahead,
+                                                   {job.columns - column, job.source.column_stride},
+                                                   {job.columns - column, job.target.column_stride}});
     }
   }
 }
 
-void route_to_largest(const RowRuns& given, Strided<const float> gradients) {
-  const RowRuns job = given;
-  for (Index run = job.runs.begin; run < job.runs.end; ++run) {
-    const Range terms{first_term(job, run), first_term(job, run + 1)};
-    for (Index column = 0; column < job.columns; column += lanes) {
-      const SpacedLanes source_part(job.columns - column, job.source.column_stride);
-      const SpacedLanes target_part(job.columns - column, job.target.column_stride);
-      const float* source = job.source.data + column * job.source.column_stride;
-      Vector largest = splat(-std::numeric_limits<float>::infinity());
-      for (Index term = terms.begin; term < terms.end; ++term) {
-        if (job.rows[term] == job.skipped) continue;
-        largest = larger_or_nan(largest, source_part.load(source + job.rows[term] * job.source.row_stride));
-      }
-      // A lane of the gradient becomes zero once it has been given away.
-      Vector gradient = SpacedLanes(job.columns - column, gradients.column_stride)
-                            .load(gradients.data + run * gradients.row_stride + column * gradients.column_stride);
-      for (Index term = terms.begin; term < terms.end; ++term) {
-        Vector share = zero();
-        if (job.rows[term] != job.skipped) {
-          const Vector value = source_part.load(source + job.rows[term] * job.source.row_stride);
-          const auto wins = hn::Or(hn::Eq(value, largest), hn::IsNaN(value));
-          share = hn::IfThenElseZero(wins, gradient);
-          gradient = hn::IfThenZeroElse(wins, gradient);
-        }
-        target_part.store(share, job.target.data + term * job.target.row_stride + column * job.target.column_stride);
-      }
-    }
-  }
-}
+void sum_rows(const RowRuns& job) { (job.winners ? combine_rows<SumOfRun<true>> : combine_rows<SumOfRun<false>>)(job); }
 
 float dot(const float* a, Index a_stride, const float* b, Index b_stride, Index count) {
   double total = 0;
@@ -198,9 +230,8 @@ bool all_within(const T* indices, Index count, T last) {
 
 }  // namespace
 
-constexpr LookupKernels lookup_table{.sum_rows = combine_rows<false>,
-                                     .max_rows = combine_rows<true>,
-                                     .route_to_largest = route_to_largest,
+constexpr LookupKernels lookup_table{.sum_rows = sum_rows,
+                                     .max_rows = combine_rows<LargestOfRun>,
                                      .dot = dot,
                                      .within_32 = all_within<std::int32_t>,
                                      .within_64 = all_within<std::int64_t>};

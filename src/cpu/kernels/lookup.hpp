@@ -25,6 +25,15 @@ struct RowRuns {
   float scale = 1;
   bool mean = false;
   bool accumulate = false;
+
+  // For the gradient of a maximum. A term's label is 32 bits, which are kept where a float would be.
+
+  /// For each term; if this is null, its own number.
+  const Index* labels = nullptr;
+  /// Whether `max_rows` gives the label of the first of the largest terms, and not its value.
+  bool give_winners = false;
+  /// If given, labels with the source's strides. `sum_rows` takes only those elements that have their term's label.
+  const float* winners = nullptr;
 };
 
 struct LookupKernels {
@@ -32,9 +41,6 @@ struct LookupKernels {
   void (*sum_rows)(const RowRuns& job);
   /// NaN counts as largest, and a run without terms gives zeros. There are no weights.
   void (*max_rows)(const RowRuns& job);
-  /// The gradient of `max_rows`. Row t of the target, for each term t of the runs, gets the run's row of `gradients`
-  /// in the columns where t is the first of its largest terms, and zeros in the others.
-  void (*route_to_largest)(const RowRuns& job, Strided<const float> gradients);
   float (*dot)(const float* a, Index a_stride, const float* b, Index b_stride, Index count);
   /// Whether these contiguous indices are all from 0 to `last`, which is at least −1.
   bool (*within_32)(const std::int32_t* indices, Index count, std::int32_t last);

@@ -1,10 +1,10 @@
 // Reading and writing a window, whose place may be known only when the plan runs.
 #include <algorithm>
-#include <cstdint>
 #include <optional>
 
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/mosaic.hpp"
+#include "ops/indexing.hpp"
 #include "ops/movement.hpp"
 
 namespace ranvier::detail::cpu {
@@ -31,7 +31,7 @@ class WindowCopy {
     for (Index sample = 0; sample < samples_; ++sample) {
       for (int i = 0; i < window_.axes.size(); ++i) {
         const Dims position = position_of(sample, i);
-        check_slice_offset(window_, whole_.shape, i, offset_at(offsets, position), position);
+        check_slice_offset(window_, whole_.shape, i, load_index(offsets, offsets_, position), position);
       }
     }
   }
@@ -67,16 +67,11 @@ class WindowCopy {
   Dims position_of(Index sample, int number) const {
     return offsets_.rank() == 2 ? Dims{sample, number} : Dims::filled(offsets_.rank(), number);
   }
-  Index offset_at(const void* offsets, const Dims& position) const {
-    const Index place = offset_of(position, offsets_.strides);
-    return offsets_.dtype == DType::i32 ? static_cast<const std::int32_t*>(offsets)[place]
-                                        : static_cast<const std::int64_t*>(offsets)[place];
-  }
   Index window_start(const void* offsets, Index sample) const {
     Dims first = window_.first;
     if (offsets_.rank() == 2) first[0] = sample;
     for (int i = 0; offsets_.defined() && i < window_.axes.size(); ++i) {
-      first[static_cast<int>(window_.axes[i])] += offset_at(offsets, position_of(sample, i));
+      first[static_cast<int>(window_.axes[i])] += load_index(offsets, offsets_, position_of(sample, i));
     }
     return offset_of(first, whole_.strides);
   }

@@ -135,8 +135,8 @@ class BagForwardPlan final : public BagPlan {
   Dims output_strides_;
 };
 
-/// Each lookup's gradient is a weighted row of the output's, or for a maximum a row of its own. These are written out,
-/// or scattered into zeros.
+/// Each lookup's gradient is a weighted row of the output's, or for a maximum the part of it that the lookup won. These
+/// are written out, or scattered into zeros.
 class BagBackwardPlan final : public BagPlan {
  public:
   BagBackwardPlan(const Problem& problem, const EmbeddingBag& options, Index bags, bool sparse, const Machine& machine)
@@ -145,55 +145,64 @@ class BagBackwardPlan final : public BagPlan {
         weighted_(outputs_.size() > (sparse ? 2 : 1)),
         source_rows_(scratch_.add<Index>(lookups_)),
         shares_(scratch_.add(mode_ == BagMode::mean ? lookups_ : 0)),
-        routed_(scratch_.add(mode_ == BagMode::max && !sparse ? checked_multiply(lookups_, columns_) : 0)) {
-    const std::optional<Dims> as_matrix = view_strides(problem.inputs[0], {bags, columns_});
+        winners_(scratch_.add(mode_ == BagMode::max ? bags * columns_ : 0)) {
+    // The winners are contiguous, and are read with the gradient's strides.
+    std::optional<Dims> as_matrix;
+    if (mode_ != BagMode::max) as_matrix = view_strides(problem.inputs[0], {bags, columns_});
     dy_strides_ = as_matrix.value_or(Dims{columns_, 1});
     if (!as_matrix) flat_dy_.emplace(problem.inputs[0], scratch_, machine);
     if (sparse) return;
     const TensorSpec& dw = outputs_[0];
-    const Dims source = mode_ == BagMode::max ? Dims{columns_, 1} : dy_strides_;
     clear_.emplace(dw, one_element_throughout(dw), machine);
-    scatter_.emplace(lookups_, Axis{dw.shape[0], {dw.strides[0], source[0]}},
-                     Axis{columns_, {dw.strides[1], source[1]}}, Axes(), scratch_, machine);
+    scatter_.emplace(lookups_, Axis{dw.shape[0], {dw.strides[0], dy_strides_[0]}},
+                     Axis{columns_, {dw.strides[1], dy_strides_[1]}}, Axes(), scratch_, machine);
   }
 
   void run(const Arguments& arguments) const override {
-    RowRuns forward = read_bags(arguments);
+    const RowRuns forward = read_bags(arguments);
     const Strided<const float> dy = matrix_at<const float>(
         flat_dy_ ? flat_dy_->read(arguments.inputs[0], arguments) : arguments.input(0), dy_strides_);
-    const Range in_bags{forward.starts[0], forward.starts[bags_]};
-    forward.target = scatter_ ? Strided<float>{routed_.in(arguments), columns_, 1}
-                              : matrix_at(arguments.output(1), outputs_[1].strides);
-    for (const Range outside : {Range{0, in_bags.begin}, Range{in_bags.end, lookups_}}) {
-      for (Index i = outside.begin; i < outside.end; ++i) {
-        source_rows_.in(arguments)[i] = -1;
-        if (weighted_) sample_weight_gradient(arguments, i) = 0;
-      }
-    }
-    const Index tasks = std::min(bags_, tasks_for(weighted_ || mode_ == BagMode::max ? columns_ : 1));
+    float* winners = mode_ == BagMode::max ? winners_.in(arguments) : nullptr;
+    const Index tasks = std::min(bags_, tasks_for(weighted_ || winners ? columns_ : 1));
     pool_.parallel_for(tasks, [&](Index task, int /*worker*/) {
       RowRuns job = forward;
       job.runs = bags_of(forward.starts, tasks, task);
-      if (mode_ == BagMode::max) return kernels_.route_to_largest(job, dy);
       for (Index bag = job.runs.begin; bag < job.runs.end; ++bag) note_terms(arguments, job, dy, bag);
+      if (!winners) return;
+      job.target = {winners, columns_, 1};
+      job.give_winners = true;
+      kernels_.max_rows(job);
     });
+    const Range in_bags{forward.starts[0], forward.starts[bags_]};
+    Index* source_rows = source_rows_.in(arguments);
+    for (const Range outside : {Range{0, in_bags.begin}, Range{in_bags.end, lookups_}}) {
+      for (Index i = outside.begin; i < outside.end; ++i) {
+        source_rows[i] = -1;
+        if (weighted_) sample_weight_gradient(arguments, i) = 0;
+      }
+    }
 
     const float* weights = mode_ == BagMode::mean ? shares_.in(arguments) : forward.weights;
-    if (!scatter_) {
-      const RowRuns job{dy, forward.target, columns_, source_rows_.in(arguments), weights};
-      write_rows(job, mode_ == BagMode::max ? Range{0, in_bags.begin} : Range{0, in_bags.end});
-      write_rows(job, {in_bags.end, lookups_});
-      for (Index i = 0; i < lookups_; ++i) arguments.output<Index>()[i * outputs_[0].strides[0]] = forward.rows[i];
+    if (scatter_) {
+      float zero = 0;
+      clear_->run(arguments.outputs[0], std::array<void*, 1>{&zero});
+      scatter_->run(arguments, {in_bags, forward.rows, padding_, source_rows, weights, 1, winners}, dy.data,
+                    arguments.output());
       return;
     }
-    float zero = 0;
-    clear_->run(arguments.outputs[0], std::array<void*, 1>{&zero});
-    if (mode_ == BagMode::max) {
-      scatter_->run(arguments, {in_bags, forward.rows, padding_}, forward.target.data, arguments.output());
-    } else {
-      scatter_->run(arguments, {in_bags, forward.rows, padding_, source_rows_.in(arguments), weights}, dy.data,
-                    arguments.output());
-    }
+    const Index row_tasks = std::min(lookups_, streaming_tasks(lookups_ * columns_));
+    pool_.parallel_for(row_tasks, [&](Index task, int /*worker*/) {
+      const Range own = even_part(lookups_, row_tasks, task);
+      for (Index i = own.begin; i < own.end; ++i)
+        arguments.output<Index>()[i * outputs_[0].strides[0]] = forward.rows[i];
+      kernels_.sum_rows({.source = dy,
+                         .target = matrix_at(arguments.output(1), outputs_[1].strides),
+                         .columns = columns_,
+                         .rows = source_rows,
+                         .weights = weights,
+                         .runs = own,
+                         .winners = winners});
+    });
   }
 
   std::string kernel() const override { return scatter_ ? "sorted_rows" : "rows"; }
@@ -216,34 +225,23 @@ class BagBackwardPlan final : public BagPlan {
       source_rows[i] = job.rows[i] == job.skipped ? -1 : bag;
       count += job.rows[i] == job.skipped ? 0 : 1;
     }
-    if (job.mean)
-      std::fill_n(shares_.in(arguments) + own.begin, own.size(), 1 / static_cast<float>(std::max<Index>(count, 1)));
+    const float share = 1 / static_cast<float>(std::max<Index>(count, 1));
+    if (job.mean) std::fill_n(shares_.in(arguments) + own.begin, own.size(), share);
+    const float* gradient = dy.data + bag * dy.row_stride;
     for (Index i = own.begin; weighted_ && i < own.end; ++i) {
       const float* row = job.source.data + job.rows[i] * job.source.row_stride;
-      sample_weight_gradient(arguments, i) =
-          source_rows[i] < 0
-              ? 0
-              : kernels_.dot(dy.data + bag * dy.row_stride, dy.column_stride, row, job.source.column_stride, columns_);
+      const float product = kernels_.dot(gradient, dy.column_stride, row, job.source.column_stride, columns_);
+      sample_weight_gradient(arguments, i) = source_rows[i] < 0 ? 0 : product;
     }
-  }
-
-  void write_rows(const RowRuns& all, Range lookups) const {
-    const Index tasks = std::min(lookups.size(), streaming_tasks(lookups.size() * columns_));
-    pool_.parallel_for(tasks, [&](Index task, int /*worker*/) {
-      const Range own = even_part(lookups.size(), tasks, task);
-      RowRuns job = all;
-      job.runs = {lookups.begin + own.begin, lookups.begin + own.end};
-      kernels_.sum_rows(job);
-    });
   }
 
   SpecList outputs_;
   bool weighted_;
   ScratchLayout::Piece<Index> source_rows_;
   ScratchLayout::Piece<float> shares_;
-  ScratchLayout::Piece<float> routed_;
+  ScratchLayout::Piece<float> winners_;
   Dims dy_strides_;
-  /// For a gradient whose leading axes do not form one.
+  /// For a gradient that cannot be read as it is.
   std::optional<FlatOperand<float>> flat_dy_;
   /// These two are for a dense result.
   std::optional<Mosaic> clear_;

@@ -17,10 +17,10 @@ constexpr Index least_columns = 8;
 constexpr Index prefetched_rows = 8;
 constexpr Index prefetched_bytes = 256;
 
-/// to(r, c) = from(r, c) moved by indices(r, c) steps of `stride`.
+/// to(r, c) = from(r, c) moved by indices(r, c) steps of `stride`. Indices that repeat have been checked.
 template <class T, class I>
 void gather_block(Strided<T> to, Strided<const T> from, Strided<const I> indices, Index stride, Index rows,
-                  Index columns) {
+                  Index columns, const IndexCheck::Guard checked) {
   const Index row_bytes = columns * Index{sizeof(T)};
   if (indices.column_stride == 0 && from.column_stride == 1 && to.column_stride == 1 && row_bytes >= least_row_bytes) {
     const auto row = [&](Index r) {
@@ -39,7 +39,7 @@ void gather_block(Strided<T> to, Strided<const T> from, Strided<const I> indices
     std::swap(indices.row_stride, indices.column_stride);
     std::swap(rows, columns);
   }
-  // Scalar loads: the gather instructions of most CPUs are no faster, and on those with a patched leak are far slower.
+  // Scalar loads: the gather instructions of most CPUs are no faster, and with some microcode far slower.
   const bool along_row = to.column_stride == 1 && indices.column_stride == 1 && from.column_stride == 0 && stride == 1;
   for (Index r = 0; r < rows; ++r) {
     T* target = to.data + r * to.row_stride;
@@ -47,10 +47,11 @@ void gather_block(Strided<T> to, Strided<const T> from, Strided<const I> indices
     const I* index = indices.data + r * indices.row_stride;
     if (along_row) {
 #pragma GCC unroll 4
-      for (Index c = 0; c < columns; ++c) target[c] = source[index[c]];
+      for (Index c = 0; c < columns; ++c) target[c] = source[checked(index[c])];
     } else {
       for (Index c = 0; c < columns; ++c) {
-        target[c * to.column_stride] = source[c * from.column_stride + index[c * indices.column_stride] * stride];
+        target[c * to.column_stride] =
+            source[c * from.column_stride + checked(index[c * indices.column_stride]) * stride];
       }
     }
   }
@@ -71,7 +72,7 @@ class GatherPlan final : public Plan {
                                           : task_for<std::int64_t>(source.dtype)) {}
 
   void run(const Arguments& arguments) const override {
-    check_(arguments.inputs[1 - table_]);
+    if (check_.distinct() < blocking_.elements()) check_(arguments.inputs[1 - table_]);
     pool_.parallel_for(blocking_.tasks(), [&](Index task, int /*worker*/) { (this->*task_)(arguments, task); });
   }
 
@@ -85,8 +86,8 @@ class GatherPlan final : public Plan {
     blocking_.for_each_block(task, [&](const Blocking::Block& block) {
       gather_block(blocking_.locate(block, 0, arguments.output<T>()),
                    blocking_.locate(block, 1, arguments.input<const T>(table_)),
-                   blocking_.locate(block, 2, arguments.input<const I>(1 - table_)), stride_, block.rows,
-                   block.columns);
+                   blocking_.locate(block, 2, arguments.input<const I>(1 - table_)), stride_, block.rows, block.columns,
+                   check_.guard(arguments.inputs[1 - table_]));
     });
   }
 

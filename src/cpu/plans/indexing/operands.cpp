@@ -4,6 +4,7 @@
 #include <atomic>
 #include <limits>
 
+#include "base/format.hpp"
 #include "ops/indexing.hpp"
 
 namespace ranvier::detail::cpu {
@@ -44,12 +45,16 @@ void IndexCheck::check(const T* indices, bool (*within)(const T*, Index, T)) con
       if (!valid) failed = true;
     });
   });
-  if (!failed) return;
-  // Which is reported must not depend on the threads.
+  if (failed) report(indices);
+}
+
+/// It starts again from the first, so that which one is named does not depend on the threads.
+void IndexCheck::report(const void* indices) const {
   for_each_index(distinct_.shape, [&](const Dims& position) {
-    const T index = indices[offset_of(position, distinct_.strides)];
-    if (!is_valid(index)) fail_index(position, index, size_);
+    const Index index = load_index(indices, distinct_, position);
+    if (index < 0 || index >= size_) fail_index(position, index, size_);
   });
+  fail(ErrorCode::invalid_data, "indices changed while they were being read");
 }
 
 TensorSpec along_axis(const TensorSpec& vector, const Dims& shape, int axis) {

@@ -11,12 +11,30 @@
 
 namespace ranvier::detail::cpu {
 
-/// Checks a tensor of indices in a pass of its own, so that kernels need not, and an error leaves nothing half written.
+/// Checks a tensor of indices in a pass of its own, so that an error leaves nothing half written. Where there are as
+/// many indices as elements, reading them twice would take a third longer, and loops pass each through a Guard.
 class IndexCheck {
  public:
   IndexCheck(const TensorSpec& indices, Index size, const Machine& machine);
+  /// How many there are, apart from those that strides of 0 repeat.
+  Index distinct() const { return element_count(distinct_.shape); }
   /// Throws at the first that is not from 0 to `size` − 1.
   void operator()(const void* indices) const;
+  /// Throws the same, once one is known to be out of range.
+  [[noreturn]] void report(const void* indices) const;
+
+  /// A value, so that its members stay in registers.
+  struct Guard {
+    std::uint64_t size;
+    const IndexCheck& check;
+    const void* indices;
+    Index operator()(Index index) const {
+      if (static_cast<std::uint64_t>(index) >= size) [[unlikely]]
+        check.report(indices);
+      return index;
+    }
+  };
+  Guard guard(const void* indices) const { return {static_cast<std::uint64_t>(size_), *this, indices}; }
 
  private:
   template <class T>

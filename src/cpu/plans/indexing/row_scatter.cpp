@@ -120,10 +120,12 @@ RowScatter::Panel RowScatter::panel_at(Index number, const Arguments& arguments,
   return {{source + offsets[1], rows_.strides[1], columns_.strides[1]},
           {target + offsets[0], rows_.strides[0], columns_.strides[0]},
           {carries_.in(arguments) + position * most_windows_ * columns_.size + columns.begin, columns_.size, 1},
+          offsets[1],
           columns.size()};
 }
 
 void RowScatter::add_window(Keys keys, Index window, const Terms& terms, const Panel& panel) const {
+  std::array<Index, most_window> positions;
   std::array<Index, most_window> rows;
   std::array<float, most_window> weights;
   std::array<Index, most_window + 1> starts;
@@ -133,6 +135,7 @@ void RowScatter::add_window(Keys keys, Index window, const Terms& terms, const P
   for (Index i = 0, previous = -1; i < own.size(); ++i) {
     const Key key = keys[own.begin + i];
     const auto position = static_cast<Index>(key & ((Key{1} << position_bits_) - 1));
+    positions[i] = position;
     rows[i] = terms.source_rows ? terms.source_rows[position] : position;
     if (terms.weights) weights[i] = terms.weights[position];
     // Each term is noted as the start of a run, which only counts if its index is new: a branch would be guessed wrong.
@@ -151,7 +154,9 @@ void RowScatter::add_window(Keys keys, Index window, const Terms& terms, const P
               .targets = targets.data(),
               .runs = {carries_on(keys, window) ? 1 : 0, runs},
               .scale = terms.scale,
-              .accumulate = true};
+              .accumulate = true,
+              .labels = positions.data(),
+              .winners = terms.winners ? terms.winners + panel.source_offset : nullptr};
   kernels_.sum_rows(job);
   if (job.runs.begin == 0) return;
   job.target = panel.carries;

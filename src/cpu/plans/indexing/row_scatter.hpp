@@ -31,6 +31,8 @@ class RowScatter {
     const Index* source_rows = nullptr;
     const float* weights = nullptr;
     float scale = 1;
+    /// As for RowRuns, with positions as the labels.
+    const float* winners = nullptr;
   };
   void run(const Arguments& arguments, const Terms& terms, const float* source, float* target) const;
 
@@ -43,6 +45,7 @@ class RowScatter {
     Strided<const float> source;
     Strided<float> target;
     Strided<float> carries;
+    Index source_offset;
     Index columns;
   };
 

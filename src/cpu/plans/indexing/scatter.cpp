@@ -1,9 +1,12 @@
 // scatter_add, and index_add as its special case with indices that repeat along the other axes.
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstdint>
 #include <cstdlib>
 #include <ranvier/ops/indexing.hpp>
 #include <type_traits>
+#include <utility>
 
 #include "cpu/plans/indexing/operands.hpp"
 #include "cpu/plans/indexing/row_scatter.hpp"
@@ -14,12 +17,13 @@ namespace ranvier::detail::cpu {
 namespace {
 
 /// The work as lines along the indexed axis, none of which writes where another does. In each axis the operands are the
-/// output, the source and the indices.
+/// output, the source, the indices and the input.
 struct ScatterLines {
   ScatterLines(const Problem& problem, int axis, TensorSpec indices, double factor)
       : terms{indices.shape[axis], {0, problem.inputs[2].strides[axis], indices.strides[axis]}},
         places(problem.outputs[0].shape[axis]),
         place_stride(problem.outputs[0].strides[axis]),
+        input_place_stride(problem.inputs[0].strides[axis]),
         alpha(factor) {
     if (element_count(indices.shape) == 0) {
       terms.size = 0;
@@ -28,7 +32,9 @@ struct ScatterLines {
     indices.shape[axis] = 1;
     const TensorSpec output{indices.dtype, indices.shape, problem.outputs[0].strides};
     const TensorSpec source{indices.dtype, indices.shape, problem.inputs[2].strides};
-    outer = coalesce_axes(std::array<const TensorSpec*, 3>{&output, &source, &indices});
+    const TensorSpec input{indices.dtype, indices.shape, problem.inputs[0].strides};
+    outer = coalesce_axes(std::array<const TensorSpec*, 4>{&output, &source, &indices, &input});
+    cover_output = position_count(outer) * places == element_count(problem.outputs[0].shape);
     share_indices = std::ranges::all_of(outer, [](const Axis& other) { return other.strides[2] == 0; });
     lines = take_axis(outer, 0);
   }
@@ -36,11 +42,13 @@ struct ScatterLines {
   Axis terms;
   Index places;
   Index place_stride;
+  Index input_place_stride;
   double alpha;
   /// The output's innermost axis apart from the indexed one, and the rest.
   Axis lines = unit_axis;
   Axes outer;
   bool share_indices = false;
+  bool cover_output = false;
 };
 
 class ScatterPlan : public Plan {
@@ -51,21 +59,14 @@ class ScatterPlan : public Plan {
         check_(problem.inputs[1], work.places, machine),
         copy_(problem.outputs[0], problem.inputs[0], machine) {}
 
-  void run(const Arguments& arguments) const final {
-    check_(arguments.inputs[1]);
-    if (arguments.outputs[0] != arguments.inputs[0]) copy_.run(arguments.outputs[0], arguments.inputs);
-    if (work_.terms.size > 0) add(arguments);
-  }
   Index scratch_bytes() const final { return scratch_.bytes(); }
 
  protected:
-  virtual void add(const Arguments& arguments) const = 0;
+  static bool in_place(const Arguments& arguments) { return arguments.outputs[0] == arguments.inputs[0]; }
 
   const Machine& machine_;
   ScatterLines work_;
   ScratchLayout scratch_;
-
- private:
   IndexCheck check_;
   Mosaic copy_;
 };
@@ -81,14 +82,16 @@ class ScatterRowsPlan final : public ScatterPlan {
 
   std::string kernel() const override { return "sorted_rows"; }
 
- private:
-  void add(const Arguments& arguments) const override {
+  void run(const Arguments& arguments) const override {
+    check_(arguments.inputs[1]);
+    if (!in_place(arguments)) copy_.run(arguments.outputs[0], arguments.inputs);
     const RowScatter::Terms terms{.positions = {0, work_.terms.size},
                                   .indices = indices_.read(arguments.inputs[1], arguments),
                                   .scale = static_cast<float>(work_.alpha)};
     scatter_.run(arguments, terms, arguments.input(2), arguments.output());
   }
 
+ private:
   FlatOperand<Index> indices_;
   RowScatter scatter_;
 };
@@ -120,8 +123,25 @@ class ScatterLinesPlan final : public ScatterPlan {
     slices_ = is_long ? std::clamp<Index>(terms / least_slice, 1, ceil_div(cores_to_feed, bands_)) : 1;
     aside_ = slices_ > 1 || (is_long && std::is_floating_point_v<T>);
     tasks_ = TileTasks(bands_ * slices_, band_ * terms / slices_, machine);
-    if (aside_)
-      sums_ = scratch_.add<Sum>(band_ * work.places, slices_ > 1 ? static_cast<int>(bands_ * slices_) : tasks_.slots());
+    const int copies = slices_ > 1 ? static_cast<int>(bands_ * slices_) : tasks_.slots();
+    if (aside_) sums_ = scratch_.add<Sum>(band_ * work.places, copies);
+    copies_bands_ = work.cover_output && slices_ == 1 && work.places <= least_run * terms;
+  }
+
+  void run(const Arguments& arguments) const override {
+    if (in_place(arguments)) {
+      check_(arguments.inputs[1]);
+    } else if (!copies_bands_) {
+      copy_.run(arguments.outputs[0], arguments.inputs);
+    }
+    if (work_.terms.size == 0) return;
+    machine_.pool.parallel_for(tasks_.count(), [&](Index task, int worker) {
+      const Range tiles = tasks_.tiles_of(task);
+      for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
+        add_tile(arguments, tile, slices_ > 1 ? static_cast<int>(tile) : tasks_.slot_of(task, worker));
+      }
+    });
+    if (slices_ > 1) collect_slices(arguments);
   }
 
   std::string kernel() const override { return slices_ > 1 ? "line_slices" : aside_ ? "long_lines" : "lines"; }
@@ -144,23 +164,25 @@ class ScatterLinesPlan final : public ScatterPlan {
     return {arguments.output<T>() + band.offsets[0], work_.place_stride, work_.lines.strides[0]};
   }
 
-  void add(const Arguments& arguments) const override {
-    machine_.pool.parallel_for(tasks_.count(), [&](Index task, int worker) {
-      const Range tiles = tasks_.tiles_of(task);
-      for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
-        const Band band = band_at(tile / slices_);
-        const Range terms = even_part(work_.terms.size, slices_, tile % slices_);
-        if (!aside_) {
-          add_terms(arguments, band, terms, output_of(arguments, band));
-          continue;
-        }
-        Sum* sums = sums_.in(arguments, slices_ > 1 ? static_cast<int>(tile) : tasks_.slot_of(task, worker));
-        std::fill_n(sums, band_ * work_.places, -Sum{0});  // Adding −0 changes no float, not even another −0.
-        add_terms<Sum>(arguments, band, terms, {sums, band_, 1});
-        if (slices_ == 1) collect(arguments, band, {0, work_.places}, sums);
-      }
-    });
-    if (slices_ == 1) return;
+  /// A tile is one slice of a band.
+  void add_tile(const Arguments& arguments, Index tile, int slot) const {
+    const Band band = band_at(tile / slices_);
+    const Range terms = even_part(work_.terms.size, slices_, tile % slices_);
+    const Strided<T> output = output_of(arguments, band);
+    if (copies_bands_ && !in_place(arguments)) {
+      const CopyBox box{{{band.lines, work_.lines.strides[3], output.column_stride},
+                         {work_.places, work_.input_place_stride, output.row_stride}}};
+      box_kernels(machine_.isa)
+          .copy[std::countr_zero(sizeof(T))](arguments.input<T>(0) + band.offsets[3], output.data, box);
+    }
+    if (!aside_) return add_terms(arguments, band, terms, output);
+    Sum* sums = sums_.in(arguments, slot);
+    std::fill_n(sums, band_ * work_.places, -Sum{0});  // Adding −0 changes no float, not even another −0.
+    add_terms<Sum>(arguments, band, terms, {sums, band_, 1});
+    if (slices_ == 1) collect(arguments, band, {0, work_.places}, sums);
+  }
+
+  void collect_slices(const Arguments& arguments) const {
     const Index parts = std::min(work_.places, streaming_tasks(slices_ * band_ * work_.places));
     machine_.pool.parallel_for(bands_ * parts, [&](Index task, int /*worker*/) {
       const Range places = even_part(work_.places, parts, task % parts);
@@ -183,13 +205,21 @@ class ScatterLinesPlan final : public ScatterPlan {
     Offsets at{0, band.offsets[1], band.offsets[2]};
     advance(at, inner, terms.begin);
     if (!line_by_line_) std::swap(inner, outer);
+    const IndexCheck::Guard checked = check_.guard(arguments.inputs[1]);
+    const bool is_plain = inner.strides[0] == 0 && inner.strides[1] == 1 && inner.strides[2] == 1 &&
+                          totals.row_stride == 1 && work_.alpha == 1;
     for (Index i = 0; i < outer.size; ++i, advance(at, outer, 1)) {
       Total* total = totals.data + at[0];
       const T* source = arguments.input<const T>(2) + at[1];
       const I* indices = arguments.input<const I>(1) + at[2];
-      for (Index j = 0; j < inner.size; ++j) {
-        total[j * inner.strides[0] + indices[j * inner.strides[2]] * totals.row_stride] +=
-            alpha * source[j * inner.strides[1]];
+      if (is_plain) {
+#pragma GCC unroll 4
+        for (Index j = 0; j < inner.size; ++j) total[checked(indices[j])] += source[j];
+      } else {
+        for (Index j = 0; j < inner.size; ++j) {
+          total[j * inner.strides[0] + checked(indices[j * inner.strides[2]]) * totals.row_stride] +=
+              alpha * source[j * inner.strides[1]];
+        }
       }
     }
   }
@@ -209,6 +239,8 @@ class ScatterLinesPlan final : public ScatterPlan {
 
   bool line_by_line_;
   bool aside_;
+  /// Whether each band copies its own part of the input, which is then in cache for its terms.
+  bool copies_bands_;
   Index band_;
   Index bands_across_;
   Index bands_;
