@@ -6,61 +6,11 @@
 #include <string>
 #include <thread>
 
+#include "capi/fixture.hpp"
 #include "core/support.hpp"
 
 namespace ranvier::test {
 namespace {
-
-using Sizes = std::vector<std::int64_t>;
-
-void ok(rv_status status) {
-  if (status != RV_OK) throw std::runtime_error(rv_last_error());
-}
-
-testing::AssertionResult fails(rv_status status, std::string_view text, rv_status expected = RV_INVALID_ARGUMENT) {
-  const bool matches = status == expected && std::string_view(rv_last_error()).find(text) != std::string_view::npos;
-  return testing::AssertionResult(matches) << "status " << status << ": " << rv_last_error();
-}
-
-class CInterface : public testing::Test {
- protected:
-  CInterface() { use_engine(nullptr); }
-
-  /// Destroys the handle when the test ends.
-  template <class Handle>
-  Handle* keep(Handle* handle, void (*destroy)(Handle*)) {
-    kept_.emplace_back(handle, destroy);
-    return handle;
-  }
-  template <class Handle, class Create, class... Arguments>
-  Handle* make(void (*destroy)(Handle*), Create create, Arguments... arguments) {
-    Handle* handle = nullptr;
-    ok(create(arguments..., &handle));
-    return keep(handle, destroy);
-  }
-  void use_engine(const rv_engine_options* options) {
-    engine_ = make(rv_engine_destroy, rv_engine_create, "cpu", options);
-    stream_ = make(rv_stream_destroy, rv_stream_default, engine_);
-  }
-  rv_op* op(const char* name) { return make(rv_op_destroy, rv_op_create, name); }
-  rv_tensor* borrow(const void* data, const Sizes& shape, std::uint32_t flags = 0, rv_dtype dtype = RV_F32) {
-    return make(rv_tensor_destroy, rv_tensor_borrow, engine_, data, dtype, shape.size(), shape.data(), nullptr, flags,
-                nullptr, nullptr);
-  }
-  rv_tensor* borrow(const Tensor& tensor) {
-    return borrow(tensor.data(), {tensor.shape().begin(), tensor.shape().end()});
-  }
-  rv_spec* spec(const Sizes& shape) {
-    return make(rv_spec_destroy, rv_spec_create, RV_F32, shape.size(), shape.data(), nullptr);
-  }
-  rv_primitive* primitive(const rv_op* of, const rv_primitive_options* options = nullptr) {
-    return make(rv_primitive_destroy, rv_primitive_create, engine_, of, options);
-  }
-
-  rv_engine* engine_ = nullptr;
-  rv_stream* stream_ = nullptr;
-  std::vector<std::shared_ptr<void>> kept_;
-};
 
 TEST_F(CInterface, ListsEveryOpWithTheSignatureThatCppSees) {
   EXPECT_EQ(rv_version(), version());
@@ -207,6 +157,59 @@ TEST_F(CInterface, CallsAnOpWithManyInputsAndAllocatesItsOutput) {
   void* data = nullptr;
   ok(rv_tensor_mutable_data(keep(joined, rv_tensor_destroy), &data));
   EXPECT_EQ(Tensor::borrow(static_cast<float*>(data), {40}).to_vector(), values.to_vector());
+}
+
+TEST_F(CInterface, FillsAListOfOutputsOfWhichAnyMayBeGivenOrDropped) {
+  rv_op* split = op("split");
+  const Sizes sizes{1, 2, 1, 1, 1, 1, 1, 1, 3};
+  ok(rv_op_set_integers(split, "sizes", sizes.data(), sizes.size()));
+  const float values[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+  float second[2] = {};
+  rv_tensor* input = borrow(values, {12});
+  std::vector<rv_tensor*> outputs(9);
+  rv_tensor* given = outputs[1] = borrow(second, {2});
+  ok(rv_call(stream_, split, &input, 1, outputs.data(), 9));
+  EXPECT_EQ(outputs[1], given);
+  EXPECT_TRUE(second[0] == 1 && second[1] == 2);
+  for (rv_tensor* output : outputs) {
+    if (output != given) keep(output, rv_tensor_destroy);
+  }
+  EXPECT_EQ(view_of(outputs[8]).to_vector(), (std::vector<float>{9, 10, 11}));
+
+  std::vector<rv_tensor*> places(10);
+  EXPECT_TRUE(fails(rv_call(stream_, split, &input, 1, places.data(), 10), "10 outputs were given, but it has 9"));
+  ok(rv_call(stream_, split, &input, 1, places.data(), 1));
+  EXPECT_EQ(view_of(keep(places[0], rv_tensor_destroy)).item(), 0);
+  EXPECT_EQ(places[1], nullptr);
+
+  rv_spec* input_spec = spec({12});
+  std::size_t count = 0;
+  ok(rv_primitive_output_specs(primitive(split), &input_spec, 1, nullptr, 0, &count));
+  EXPECT_EQ(count, 9U);
+}
+
+TEST_F(CInterface, SetsAndGetsAListOfReals) {
+  rv_op* sum = op("weighted_sum");
+  const double weights[] = {0.5, -2};
+  double read[2] = {};
+  std::size_t count = 9;
+  ok(rv_op_get_reals(sum, "weights", nullptr, 0, &count));
+  EXPECT_EQ(count, 0U);
+  ok(rv_op_set_real(sum, "weights", 3));
+  ok(rv_op_get_reals(sum, "weights", read, 2, &count));
+  EXPECT_TRUE(count == 1 && read[0] == 3);
+  ok(rv_op_set_reals(sum, "weights", weights, 2));
+  ok(rv_op_get_reals(sum, "weights", read, 1, &count));
+  EXPECT_TRUE(count == 2 && read[0] == 0.5 && read[1] == 0);
+  EXPECT_TRUE(fails(rv_op_set_reals(sum, "weights", nullptr, 2), "values is null"));
+  EXPECT_TRUE(fails(rv_op_set_reals(op("conv"), "stride", weights, 2), "must be an integer", RV_INVALID_TYPE));
+  EXPECT_TRUE(fails(rv_op_get_reals(op("conv"), "stride", read, 2, &count), "not a list of real", RV_INVALID_TYPE));
+
+  const float a = 4, b = 3;
+  float y = 0;
+  rv_tensor *inputs[] = {borrow(&a, {}), borrow(&b, {})}, *output = borrow(&y, {});
+  ok(rv_call(stream_, sum, inputs, 2, &output, 1));
+  EXPECT_EQ(y, -4);
 }
 
 TEST_F(CInterface, RunsAFusedConvolutionAsCppDoesAndAllocatesNothingOnceWarm) {

@@ -65,6 +65,37 @@ def test_lists_are_sequences_and_an_op_without_outputs_returns_none():
     assert [parameter.tolist() for parameter in parameters] == [[0.75, 0.75], [0.5]]
 
 
+def test_a_list_of_outputs_is_a_list_however_long_and_any_may_be_given():
+    x = np.arange(12, dtype=np.float32)
+    (only,) = whole = rv.split(x, parts=1)
+    assert isinstance(whole, list)
+    assert only.tolist() == x.tolist()
+    assert [part.item() for part in rv.split(x, sizes=[1] * 12)] == x.tolist()
+    given, memory = rv.empty(2), np.zeros(9, np.float32)
+    parts = rv.split(x, sizes=(1, 2, 9), out=[None, given, memory])
+    assert parts[1] is given
+    assert [parts[0].tolist(), given.tolist(), memory.tolist()] == [[0], [1, 2], x[3:].tolist()]
+    assert [part.shape for part in rv.Primitive(rv.Op("split", parts=2))(x)] == [(6,), (6,)]
+
+
+def test_an_optional_output_is_returned_only_when_there_is_one():
+    inputs = ones(1, 2), np.array([[0, 0]]), ones(1, 2)
+    assert rv.embedding_bag_backward(*inputs, mode="sum").tolist() == [[2, 2]]
+    gradients = rv.embedding_bag_backward(*inputs, None, ones(1, 2), mode="sum")
+    assert [gradient.tolist() for gradient in gradients] == [[[2, 2]], [[2, 2]]]
+
+
+@pytest.mark.parametrize("weights", [(0.5, 2), [0.5, 2.0], np.float32([0.5, 2]), (np.float32(0.5), np.int8(2))])
+def test_a_list_of_reals_takes_any_numbers(weights):
+    assert rv.weighted_sum([ones(1), 3 * ones(1)], weights=weights).tolist() == [6.5]
+    assert rv.Op("weighted_sum", weights=weights).options["weights"] == (0.5, 2.0)
+
+
+@pytest.mark.parametrize("weight", [2, 2.0, np.float32(2)])
+def test_one_number_is_a_list_of_one_real(weight):
+    assert rv.weighted_sum([ones(1)], weights=weight).tolist() == [2]
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
@@ -84,6 +115,9 @@ def test_lists_are_sequences_and_an_op_without_outputs_returns_none():
         (lambda: rv.copy(ones(2), layout="nhwc"), ValueError, "one of contiguous, channels_last"),
         (lambda: rv.concat(ones(2, 2)), TypeError, "concat: inputs must be a list"),
         (lambda: rv.concat([]), ValueError, "at least one"),
+        (lambda: rv.split(ones(2), parts=1, out=[ones(2), ones(2)]), ValueError, "split: 2 outputs were given"),
+        (lambda: rv.weighted_sum([ones(1)], weights=["1"]), TypeError, "weighted_sum: weights must be .* numbers"),
+        (lambda: rv.weighted_sum([ones(1)], weights="1"), TypeError, "weighted_sum: weights is '1'"),
         (lambda: rv.sgd(ones(1), [ones(2)] * 2, [ones(2)] * 4), ValueError, "gradients has 4 tensors"),
         (lambda: rv.cross_entropy(ones(1, 3), np.array([3])), ValueError, "label"),
         (lambda: rv.Op("convolve"), ValueError, "there is no op 'convolve'"),
