@@ -67,7 +67,13 @@ TEST_F(CInterface, RunsEveryOpOnAStrictEngineToTheBitsThatCppGives) {
     // Each side has its own inputs, which the op may change.
     const check::Instance for_cpp(problem, strict);
     const check::Instance for_c(problem, strict);
-    const std::vector<Tensor> expected = call(problem.op, for_cpp.operands);
+    std::vector<Tensor> expected;
+    try {
+      expected = call(problem.op, for_cpp.operands);
+    } catch (const Error& error) {
+      ADD_FAILURE() << error.what();
+      continue;
+    }
 
     rv_op* same_op = op(std::string(record.schema.name).c_str());
     copy_options(problem.op, same_op);

@@ -20,6 +20,8 @@ constexpr Index least_run_bytes = 256;
 /// A smaller matrix fills no vector, and a shorter loop does not pay for a kernel's call.
 constexpr Index least_matrix = 16;
 constexpr Index least_repeats = 8;
+/// Up to this many terms are added straight to an f32, which keeps even equal ones within 1e-5.
+constexpr Index most_folded_terms = 256;
 
 using CopyAxes = SmallVector<CopyAxis, max_rank>;
 
@@ -46,6 +48,36 @@ CopyBox take_box(CopyAxes& axes) {
   box[2] = take_best(axes, [](const CopyAxis& axis) { return std::min(std::abs(axis.from), std::abs(axis.to)); });
   box[3] = take_best(axes, [](const CopyAxis& axis) { return -std::min(axis.size, least_repeats); });
   return box;
+}
+
+/// Calls `visit` with the offsets of both sides.
+template <class Visit>
+void for_each_position(const CopyAxes& axes, const Visit& visit) {
+  std::array<Index, max_rank> index{};
+  for (Index from = 0, to = 0;;) {
+    visit(from, to);
+    std::size_t i = 0;
+    for (; i < axes.size(); ++i) {
+      const Index step = index[i] + 1 < axes[i].size ? 1 : -index[i];
+      index[i] += step;
+      from += step * axes[i].from;
+      to += step * axes[i].to;
+      if (step == 1) break;
+    }
+    if (i == axes.size()) return;
+  }
+}
+
+/// Sums in doubles along the axes on which `to` has stride 0.
+void add_long_fold(const float* from, float* to, const CopyAxes& axes) {
+  CopyAxes kept;
+  CopyAxes folded;
+  for (const CopyAxis& axis : axes) (axis.to == 0 ? folded : kept).push_back(axis);
+  for_each_position(kept, [&](Index first, Index result) {
+    double sum = to[result];
+    for_each_position(folded, [&](Index term, Index /*result*/) { sum += from[first + term]; });
+    to[result] = static_cast<float>(sum);
+  });
 }
 
 }  // namespace
@@ -166,6 +198,7 @@ void Mosaic::move_piece(const Piece& piece, const Chunk& chunk, std::byte* frame
   const bool out = piece.action == Action::copy_out;
   operand += piece.offset * width_;
   CopyAxes axes;
+  Index folded_terms = 1;
   for (std::size_t i = 0; i < axes_.size(); ++i) {
     const Side& side = piece.sides[i];
     const Index begin = std::max(side.start, chunk[i].begin);
@@ -174,27 +207,22 @@ void Mosaic::move_piece(const Piece& piece, const Chunk& chunk, std::byte* frame
     frame += begin * axes_[i].stride * width_;
     operand += (begin - side.start) * side.stride * width_;
     CopyAxis axis{end - begin, side.stride, axes_[i].stride};
-    if (side.folded) axis = {side.size, side.stride, 0};
+    if (side.folded) {
+      axis = {side.size, side.stride, 0};
+      folded_terms *= side.size;
+    }
     if (out) std::swap(axis.from, axis.to);
     if (axis.size > 1) axes.push_back(axis);
+  }
+  if (folded_terms > most_folded_terms) {
+    return add_long_fold(reinterpret_cast<const float*>(operand), reinterpret_cast<float*>(frame), axes);
   }
   const CopyBox box = take_box(axes);
   const BoxKernels::Kernel kernel =
       piece.action == Action::add_in ? kernels_.add : kernels_.copy[std::countr_zero(static_cast<unsigned>(width_))];
-  const std::byte* from = out ? frame : operand;
-  std::byte* to = out ? operand : frame;
-  for (std::array<Index, max_rank> index{};;) {
-    kernel(from, to, box);
-    std::size_t i = 0;
-    for (; i < axes.size(); ++i) {
-      const Index step = index[i] + 1 < axes[i].size ? 1 : -index[i];
-      index[i] += step;
-      from += step * axes[i].from * width_;
-      to += step * axes[i].to * width_;
-      if (step == 1) break;
-    }
-    if (i == axes.size()) return;
-  }
+  for_each_position(axes, [&](Index from, Index to) {
+    kernel((out ? frame : operand) + from * width_, (out ? operand : frame) + to * width_, box);
+  });
 }
 
 }  // namespace ranvier::detail::cpu
