@@ -4,13 +4,15 @@
 #include "cpu/kernels/layer_norm.hpp"
 
 #include <cmath>
+#include <cstdint>
+#include <type_traits>
 
 #include "cpu/kernels/dispatch.hpp"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/layer_norm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/strips-inl.hpp"
+#include "cpu/kernels/pieces-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -45,12 +47,13 @@ HWY_INLINE Vector input_gradient(Terms terms, Sums<Vector> means, Vector inverse
   return hn::Mul(hn::NegMulAdd(terms.b, means.of_products, hn::Sub(terms.a, means.of_a)), inverse_deviation);
 }
 
-HWY_INLINE Moments<float> moments_along(const float* x, Index length, double inverse_length, float shift) {
+HWY_INLINE Moments<float> moments_along(const float* x, Index length, double inverse_length, float shift,
+                                        bool centred) {
   const Sums<double> sums = sum_along(length, [&](const auto strip, int v) HWY_ATTR {
     const Vector shifted = hn::Sub(strip.load(x, v), splat(shift));
     return Terms{shifted, shifted};
   });
-  const double mean = sums.of_a * inverse_length;
+  const double mean = centred ? sums.of_a * inverse_length : 0;
   const double variance = sums.of_products * inverse_length - mean * mean;
   return {shift, static_cast<float>(mean), static_cast<float>(variance < 0 ? 0 : variance)};
 }
@@ -64,27 +67,41 @@ HWY_FLATTEN void forward_along(const LayerNormTile tile) {
     Moments<float> batch_moments[most_batch_groups];
     for (Index group = first; group < end; ++group) {
       const float* x = tile.input.data + group * tile.input.stride;
-      Moments<float> moments = moments_along(x, length, inverse_length, 0);
+      Moments<float> moments = moments_along(x, length, inverse_length, 0, tile.mean != nullptr);
       const bool accurate = moments.mean * moments.mean <= moments.variance && std::isfinite(moments.variance);
-      if (!accurate && std::isfinite(moments.mean)) moments = moments_along(x, length, inverse_length, moments.mean);
-      tile.mean[group] = moments.shift + moments.mean;
+      if (tile.mean) {
+        if (!accurate && std::isfinite(moments.mean))
+          moments = moments_along(x, length, inverse_length, moments.mean, true);
+        tile.mean[group] = moments.shift + moments.mean;
+      }
       tile.inverse_deviation[group] = 1 / std::sqrt(moments.variance + tile.epsilon);
       batch_moments[group - first] = moments;
     }
     for (Index group = first; group < end; ++group) {
       const float* x = tile.input.data + group * tile.input.stride;
-      float* y = tile.output.data + group * tile.output.stride;
+      const ResultRow output(tile.output.data + group * tile.output.stride, length, tile.mode);
       const Vector shift = splat(batch_moments[group - first].shift);
       const Vector mean = splat(batch_moments[group - first].mean);
       const Vector inverse_deviation = splat(tile.inverse_deviation[group]);
-      for_each_strip<1>({0, length}, [&](const auto strip) HWY_ATTR {
-        const Vector weight = tile.weight ? strip.load(tile.weight) : splat(1);
-        const Vector bias = tile.bias ? strip.load(tile.bias) : zero();
-        const Vector normalised = normalise(hn::Sub(strip.load(x), shift), mean, inverse_deviation);
-        strip.store(hn::MulAdd(normalised, weight, bias), y);
+      const Vector offset = hn::Neg(hn::Mul(mean, inverse_deviation));
+      for_each_strip({0, length}, [&](const auto strip) HWY_ATTR {
+        Vector y[decltype(strip)::vectors];
+        RANVIER_UNROLL
+        for (int v = 0; v < strip.vectors; ++v)
+          y[v] = hn::MulAdd(hn::Sub(strip.load(x, v), shift), inverse_deviation, offset);
+        if (tile.weight) {
+          RANVIER_UNROLL
+          for (int v = 0; v < strip.vectors; ++v) y[v] = hn::Mul(y[v], strip.load(tile.weight, v));
+        }
+        if (tile.bias) {
+          RANVIER_UNROLL
+          for (int v = 0; v < strip.vectors; ++v) y[v] = hn::Add(y[v], strip.load(tile.bias, v));
+        }
+        output.store(strip, y);
       });
     }
   }
+  complete_stores(tile.mode);
 }
 
 /// Fills in the means and variances of a strip of groups, about their shifts.
@@ -102,7 +119,7 @@ HWY_INLINE void moments_across(const LayerNormTile& tile, AnyStrip strip,
   const Vector inverse_length = splat(static_cast<float>(inverse_of(tile.groups.length)));
   RANVIER_UNROLL
   for (int v = 0; v < strip.vectors; ++v) {
-    moments[v].mean = hn::Mul(sums[v].of_a, inverse_length);
+    moments[v].mean = tile.mean ? hn::Mul(sums[v].of_a, inverse_length) : zero();
     const Vector variance =
         hn::NegMulAdd(moments[v].mean, moments[v].mean, hn::Mul(sums[v].of_products, inverse_length));
     moments[v].variance = hn::IfThenZeroElse(hn::Lt(variance, zero()), variance);
@@ -117,7 +134,7 @@ HWY_FLATTEN void forward_across(const LayerNormTile tile) {
     for (Moments<Vector>& of_vector : moments) of_vector.shift = zero();
     for (bool shifted = false;; shifted = true) {
       moments_across(tile, strip, moments);
-      if (shifted) break;
+      if (shifted || !tile.mean) break;
       bool again = false;
       RANVIER_UNROLL
       for (Moments<Vector>& m : moments) {
@@ -133,7 +150,7 @@ HWY_FLATTEN void forward_across(const LayerNormTile tile) {
     RANVIER_UNROLL
     for (int v = 0; v < vectors; ++v) {
       inverse_deviations[v] = hn::Div(splat(1), hn::Sqrt(hn::Add(moments[v].variance, splat(tile.epsilon))));
-      strip.store(hn::Add(moments[v].shift, moments[v].mean), tile.mean, v);
+      if (tile.mean) strip.store(hn::Add(moments[v].shift, moments[v].mean), tile.mean, v);
       strip.store(inverse_deviations[v], tile.inverse_deviation, v);
     }
     for (Index row = 0; row < tile.groups.length; ++row) {
@@ -153,9 +170,10 @@ HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
   const Index length = tile.groups.length;
   const double inverse_length = inverse_of(length);
   const Index batch = batch_of(2 * length);
+  const auto mean_of = [&](Index group) HWY_ATTR { return tile.mean ? tile.mean[group] : 0.0F; };
   const auto terms_of = [&](Index group) HWY_ATTR {
     return [weight = tile.weight, dy = tile.grad_output.data + group * tile.grad_output.stride,
-            x = tile.input.data + group * tile.input.stride, mean = tile.mean[group],
+            x = tile.input.data + group * tile.input.stride, mean = mean_of(group),
             inverse_deviation = tile.inverse_deviation[group]](const auto strip, int v) HWY_ATTR {
       return Terms{weight ? hn::Mul(strip.load(dy, v), strip.load(weight, v)) : strip.load(dy, v),
                    normalise(strip.load(x, v), splat(mean), splat(inverse_deviation))};
@@ -166,16 +184,21 @@ HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
     Sums<double> sums[most_batch_groups];
     for (Index group = first; group < end; ++group) sums[group - first] = sum_along(length, terms_of(group));
     for (Index group = first; group < end; ++group) {
-      const Sums<Vector> means{splat(static_cast<float>(sums[group - first].of_a * inverse_length)),
-                               splat(static_cast<float>(sums[group - first].of_products * inverse_length))};
+      const Sums<Vector> means{
+          tile.mean ? splat(static_cast<float>(sums[group - first].of_a * inverse_length)) : zero(),
+          splat(static_cast<float>(sums[group - first].of_products * inverse_length))};
       const Vector inverse_deviation = splat(tile.inverse_deviation[group]);
       const auto terms = terms_of(group);
-      float* dx = tile.grad_input.data + group * tile.grad_input.stride;
-      for_each_strip<1>({0, length}, [&](const auto strip) HWY_ATTR {
-        strip.store(input_gradient(terms(strip, 0), means, inverse_deviation), dx);
+      const ResultRow grad_input(tile.grad_input.data + group * tile.grad_input.stride, length, tile.mode);
+      for_each_strip({0, length}, [&](const auto strip) HWY_ATTR {
+        Vector dx[decltype(strip)::vectors];
+        RANVIER_UNROLL
+        for (int v = 0; v < strip.vectors; ++v) dx[v] = input_gradient(terms(strip, v), means, inverse_deviation);
+        grad_input.store(strip, dx);
       });
     }
   }
+  complete_stores(tile.mode);
 
   for_each_strip({0, length}, [&](const auto strip) HWY_ATTR {
     Sums<Vector> sums[decltype(strip)::vectors];
@@ -183,7 +206,7 @@ HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
         terms[v] = {strip.load(tile.grad_output.data + group * tile.grad_output.stride, v),
-                    normalise(strip.load(tile.input.data + group * tile.input.stride, v), splat(tile.mean[group]),
+                    normalise(strip.load(tile.input.data + group * tile.input.stride, v), splat(mean_of(group)),
                               splat(tile.inverse_deviation[group]))};
       }
     });
@@ -198,8 +221,8 @@ HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
 HWY_FLATTEN void backward_across(const LayerNormBackwardTile tile) {
   const auto terms_of = [&](Index row, const auto strip, int v) HWY_ATTR {
     return Terms{strip.load(tile.grad_output.data + row * tile.grad_output.stride, v),
-                 normalise(strip.load(tile.input.data + row * tile.input.stride, v), strip.load(tile.mean, v),
-                           strip.load(tile.inverse_deviation, v))};
+                 normalise(strip.load(tile.input.data + row * tile.input.stride, v),
+                           tile.mean ? strip.load(tile.mean, v) : zero(), strip.load(tile.inverse_deviation, v))};
   };
   const auto weighted_terms_of = [&](Index row, const auto strip, int v) HWY_ATTR {
     const Terms terms = terms_of(row, strip, v);
@@ -223,7 +246,7 @@ HWY_FLATTEN void backward_across(const LayerNormBackwardTile tile) {
     });
     RANVIER_UNROLL
     for (Sums<Vector>& mean : means) {
-      mean = {hn::Mul(mean.of_a, inverse_length), hn::Mul(mean.of_products, inverse_length)};
+      mean = {tile.mean ? hn::Mul(mean.of_a, inverse_length) : zero(), hn::Mul(mean.of_products, inverse_length)};
     }
     for (Index row = 0; row < tile.groups.length; ++row) {
       RANVIER_UNROLL

@@ -1,8 +1,9 @@
-// Layer norm of a tile of groups. Statistics have one float per group; weights, biases and their gradients have one per
-// element of a group.
+// Layer norm of a tile of groups or, where the mean is null, RMS norm. Statistics have one float per group; weights,
+// biases and their gradients have one per element of a group.
 #pragma once
 
 #include "cpu/kernels/groups.hpp"
+#include "cpu/kernels/pieces.hpp"
 #include "cpu/runtime/isa.hpp"
 
 namespace ranvier::detail::cpu {
@@ -18,6 +19,7 @@ struct LayerNormTile {
   float* mean;
   float* inverse_deviation;
   float epsilon;
+  StoreMode mode;
 };
 
 struct LayerNormBackwardTile {
@@ -32,6 +34,7 @@ struct LayerNormBackwardTile {
   /// The tile's shares are added to these.
   float* grad_weight;
   float* grad_bias;
+  StoreMode mode;
 };
 
 struct LayerNormKernels {

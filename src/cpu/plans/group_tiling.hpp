@@ -72,6 +72,7 @@ class GroupOperand {
   GroupOperand(const GroupTiling& tiling, const Dims& strides, Role role, ScratchLayout& scratch,
                const Machine& machine);
 
+  bool staged() const { return staged_; }
   GroupRows<const float> read(const float* tensor, const GroupTile& tile, const Arguments& arguments, int slot) const;
   /// Where to compute a tile, which `write_back` then delivers.
   GroupRows<float> target(float* tensor, const GroupTile& tile, const Arguments& arguments, int slot) const;

@@ -1,9 +1,13 @@
-// Layer norm, forward and backward, over any axes.
+// Layer norm and RMS norm, forward and backward, over any axes. RMS norm has the same operands in the same order, but
+// for the mean, the bias and its gradient. In their place, a plan holds a second view of a neighbour, and never uses
+// it.
 #include "cpu/kernels/layer_norm.hpp"
 
 #include <ranvier/ops/norm.hpp>
 
 #include "cpu/plans/group_tiling.hpp"
+#include "cpu/plans/norm_tiling.hpp"
+#include "ops/norm.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -33,42 +37,46 @@ const float* read_parameter(const GroupOperand& operand, const Arguments& argume
   return arguments.input(input) ? operand.read(arguments.input(input), any_tile, arguments, 0).data : nullptr;
 }
 
-class ForwardPlan : public Plan {
+class LayerNormPlan : public Plan {
  public:
-  ForwardPlan(const Problem& problem, unsigned axes, const Machine& machine)
+  LayerNormPlan(const Problem& problem, unsigned axes, double epsilon, const Machine& machine)
       : machine_(machine),
-        epsilon_(static_cast<float>(problem.options<LayerNorm>().epsilon)),
+        centred_(problem.outputs.size() == 3),
+        epsilon_(static_cast<float>(epsilon)),
+        mode_(store_mode_for(2 * element_count(problem.inputs[0].shape), machine)),
         tiling_(problem.inputs[0], axes,
-                {&problem.outputs[0].strides, &problem.outputs[1].strides, &problem.outputs[2].strides}, machine),
+                {&problem.outputs[0].strides, &problem.outputs[1].strides, &problem.outputs.back().strides}, machine),
         input_(tiling_, problem.inputs[0].strides, Role::whole, scratch_, machine),
         weight_(parameter(tiling_, problem.inputs[1], axes, problem.inputs[0], scratch_, machine)),
-        bias_(parameter(tiling_, problem.inputs[2], axes, problem.inputs[0], scratch_, machine)),
+        bias_(parameter(tiling_, problem.inputs.back(), axes, problem.inputs[0], scratch_, machine)),
         output_(tiling_, problem.outputs[0].strides, Role::whole, scratch_, machine),
         mean_(tiling_, problem.outputs[1].strides, Role::per_group, scratch_, machine),
-        inverse_deviation_(tiling_, problem.outputs[2].strides, Role::per_group, scratch_, machine) {}
+        inverse_deviation_(tiling_, problem.outputs.back().strides, Role::per_group, scratch_, machine) {}
 
   void run(const Arguments& arguments) const override {
     const LayerNormKernels& kernels = layer_norm_kernels(machine_.isa);
     const float* weight = read_parameter(weight_, arguments, 1);
-    const float* bias = read_parameter(bias_, arguments, 2);
+    const float* bias = centred_ ? read_parameter(bias_, arguments, 2) : nullptr;
+    float* inverse_deviations = arguments.output(centred_ ? 2 : 1);
+    const bool fresh_output = !output_.staged() && arguments.outputs[0] != arguments.inputs[0];
     machine_.pool.parallel_for(tiling_.tasks().count(), [&](Index task, int worker) {
       const int slot = tiling_.tasks().slot_of(task, worker);
       tiling_.for_each_tile(task, [&](const GroupTile& tile) {
         const GroupRows<float> output = output_.target(arguments.output(0), tile, arguments, slot);
         const GroupRows<float> mean = mean_.target(arguments.output(1), tile, arguments, slot);
-        const GroupRows<float> inverse_deviation =
-            inverse_deviation_.target(arguments.output(2), tile, arguments, slot);
+        const GroupRows<float> inverse_deviation = inverse_deviation_.target(inverse_deviations, tile, arguments, slot);
         kernels.forward({.groups = tile.groups,
                          .input = input_.read(arguments.input(0), tile, arguments, slot),
                          .output = output,
                          .weight = weight,
                          .bias = bias,
-                         .mean = mean.data,
+                         .mean = centred_ ? mean.data : nullptr,
                          .inverse_deviation = inverse_deviation.data,
-                         .epsilon = epsilon_});
+                         .epsilon = epsilon_,
+                         .mode = fresh_output ? mode_ : StoreMode::plain});
         output_.write_back(output, arguments.output(0), tile);
-        mean_.write_back(mean, arguments.output(1), tile);
-        inverse_deviation_.write_back(inverse_deviation, arguments.output(2), tile);
+        if (centred_) mean_.write_back(mean, arguments.output(1), tile);
+        inverse_deviation_.write_back(inverse_deviation, inverse_deviations, tile);
       });
     });
   }
@@ -77,7 +85,9 @@ class ForwardPlan : public Plan {
 
  private:
   const Machine& machine_;
+  bool centred_;
   float epsilon_;
+  StoreMode mode_;
   GroupTiling tiling_;
   ScratchLayout scratch_;
   GroupOperand input_;
@@ -88,22 +98,25 @@ class ForwardPlan : public Plan {
   GroupOperand inverse_deviation_;
 };
 
-class BackwardPlan : public Plan {
+class LayerGradientPlan : public Plan {
  public:
-  BackwardPlan(const Problem& problem, unsigned axes, const Machine& machine)
+  LayerGradientPlan(const Problem& problem, unsigned axes, const Machine& machine)
       : machine_(machine),
+        centred_(problem.outputs.size() == 3),
+        mode_(store_mode_for(3 * element_count(problem.inputs[1].shape), machine)),
         tiling_(problem.inputs[1], axes,
-                {&problem.inputs[0].strides, &problem.inputs[2].strides, &problem.inputs[3].strides,
-                 &problem.outputs[0].strides},
+                {&problem.inputs[0].strides, &problem.inputs[2].strides,
+                 &problem.inputs[inverse_deviation_input()].strides, &problem.outputs[0].strides},
                 machine, least_backward_groups),
         grad_output_(tiling_, problem.inputs[0].strides, Role::whole, scratch_, machine),
         input_(tiling_, problem.inputs[1].strides, Role::whole, scratch_, machine),
         mean_(tiling_, problem.inputs[2].strides, Role::per_group, scratch_, machine),
-        inverse_deviation_(tiling_, problem.inputs[3].strides, Role::per_group, scratch_, machine),
-        weight_(parameter(tiling_, problem.inputs[4], axes, problem.inputs[1], scratch_, machine)),
+        inverse_deviation_(tiling_, problem.inputs[inverse_deviation_input()].strides, Role::per_group, scratch_,
+                           machine),
+        weight_(parameter(tiling_, problem.inputs.back(), axes, problem.inputs[1], scratch_, machine)),
         grad_input_(tiling_, problem.outputs[0].strides, Role::whole, scratch_, machine),
         grad_weight_(parameter(tiling_, problem.outputs[1], axes, problem.inputs[1], scratch_, machine)),
-        grad_bias_(parameter(tiling_, problem.outputs[2], axes, problem.inputs[1], scratch_, machine)),
+        grad_bias_(parameter(tiling_, problem.outputs.back(), axes, problem.inputs[1], scratch_, machine)),
         share_floats_(round_up(tiling_.length(), line_floats)),
         shares_(scratch_.add(checked_multiply(2 * share_floats_, tiling_.tasks().count()))),
         column_tasks_(ceil_div(tiling_.length(), share_columns), 2 * share_columns * tiling_.tasks().count(), machine) {
@@ -111,22 +124,25 @@ class BackwardPlan : public Plan {
 
   void run(const Arguments& arguments) const override {
     const LayerNormKernels& kernels = layer_norm_kernels(machine_.isa);
-    const float* weight = read_parameter(weight_, arguments, 4);
+    const float* weight = read_parameter(weight_, arguments, arguments.inputs.size() - 1);
     machine_.pool.parallel_for(tiling_.tasks().count(), [&](Index task, int worker) {
       const int slot = tiling_.tasks().slot_of(task, worker);
       float* shares = shares_.in(arguments) + task * 2 * share_floats_;
       std::fill_n(shares, 2 * share_floats_, 0.0F);
       tiling_.for_each_tile(task, [&](const GroupTile& tile) {
         const GroupRows<float> grad_input = grad_input_.target(arguments.output(0), tile, arguments, slot);
-        kernels.backward({.groups = tile.groups,
-                          .grad_output = grad_output_.read(arguments.input(0), tile, arguments, slot),
-                          .input = input_.read(arguments.input(1), tile, arguments, slot),
-                          .grad_input = grad_input,
-                          .weight = weight,
-                          .mean = mean_.read(arguments.input(2), tile, arguments, slot).data,
-                          .inverse_deviation = inverse_deviation_.read(arguments.input(3), tile, arguments, slot).data,
-                          .grad_weight = shares,
-                          .grad_bias = shares + share_floats_});
+        kernels.backward(
+            {.groups = tile.groups,
+             .grad_output = grad_output_.read(arguments.input(0), tile, arguments, slot),
+             .input = input_.read(arguments.input(1), tile, arguments, slot),
+             .grad_input = grad_input,
+             .weight = weight,
+             .mean = centred_ ? mean_.read(arguments.input(2), tile, arguments, slot).data : nullptr,
+             .inverse_deviation =
+                 inverse_deviation_.read(arguments.input(inverse_deviation_input()), tile, arguments, slot).data,
+             .grad_weight = shares,
+             .grad_bias = shares + share_floats_,
+             .mode = grad_input_.staged() ? StoreMode::plain : mode_});
         grad_input_.write_back(grad_input, arguments.output(0), tile);
       });
     });
@@ -136,22 +152,27 @@ class BackwardPlan : public Plan {
   Index scratch_bytes() const override { return scratch_.bytes(); }
 
  private:
+  std::size_t inverse_deviation_input() const { return centred_ ? 3 : 2; }
+
   void sum_shares(const Arguments& arguments, const LayerNormKernels& kernels) const {
     const GroupRows<float> grad_weight = grad_weight_.target(arguments.output(1), any_tile, arguments, 0);
-    const GroupRows<float> grad_bias = grad_bias_.target(arguments.output(2), any_tile, arguments, 0);
+    const GroupRows<float> grad_bias =
+        grad_bias_.target(arguments.output(arguments.outputs.size() - 1), any_tile, arguments, 0);
     machine_.pool.parallel_for(column_tasks_.count(), [&](Index task, int /*worker*/) {
       const Range blocks = column_tasks_.tiles_of(task);
       const Range columns{blocks.begin * share_columns, std::min(blocks.end * share_columns, tiling_.length())};
       const float* shares = shares_.in(arguments);
       const Index rows = tiling_.tasks().count();
       kernels.sum_shares({shares, 2 * share_floats_}, rows, columns, grad_weight.data);
-      kernels.sum_shares({shares + share_floats_, 2 * share_floats_}, rows, columns, grad_bias.data);
+      if (centred_) kernels.sum_shares({shares + share_floats_, 2 * share_floats_}, rows, columns, grad_bias.data);
     });
     grad_weight_.write_back(grad_weight, arguments.output(1), any_tile);
-    grad_bias_.write_back(grad_bias, arguments.output(2), any_tile);
+    if (centred_) grad_bias_.write_back(grad_bias, arguments.output(2), any_tile);
   }
 
   const Machine& machine_;
+  bool centred_;
+  StoreMode mode_;
   GroupTiling tiling_;
   ScratchLayout scratch_;
   GroupOperand grad_output_;
@@ -174,13 +195,26 @@ class BackwardPlan : public Plan {
 Planned plan_layer_norm(const Problem& problem, const Machine& machine) {
   if (!all_f32(problem)) return "it has kernels for f32 only";
   const unsigned axes = checked_axes(problem.options<LayerNorm>().axes, problem.inputs[0].rank());
-  return std::make_unique<ForwardPlan>(problem, axes, machine);
+  return std::make_unique<LayerNormPlan>(problem, axes, problem.options<LayerNorm>().epsilon, machine);
 }
 
 Planned plan_layer_norm_backward(const Problem& problem, const Machine& machine) {
   if (!all_f32(problem)) return "it has kernels for f32 only";
   const unsigned axes = checked_axes(problem.options<LayerNormBackward>().forward.axes, problem.inputs[1].rank());
-  return std::make_unique<BackwardPlan>(problem, axes, machine);
+  return std::make_unique<LayerGradientPlan>(problem, axes, machine);
+}
+
+Planned plan_rms_norm(const Problem& problem, const Machine& machine) {
+  if (!all_f32(problem)) return "it has kernels for f32 only";
+  const auto& options = problem.options<RmsNorm>();
+  const unsigned axes = checked_axes(options.axes, problem.inputs[0].rank());
+  return std::make_unique<LayerNormPlan>(problem, axes, epsilon_of(options, DType::f32), machine);
+}
+
+Planned plan_rms_norm_backward(const Problem& problem, const Machine& machine) {
+  if (!all_f32(problem)) return "it has kernels for f32 only";
+  const unsigned axes = checked_axes(problem.options<RmsNormBackward>().forward.axes, problem.inputs[1].rank());
+  return std::make_unique<LayerGradientPlan>(problem, axes, machine);
 }
 
 }  // namespace ranvier::detail::cpu

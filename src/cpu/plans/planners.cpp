@@ -24,6 +24,10 @@
   ROW("binary_cross_entropy_with_logits", "pointwise_loss", plan_pointwise_loss) \
   ROW("binary_cross_entropy_with_logits_backward", "pointwise_loss", plan_pointwise_loss) \
   ROW("clip_by_global_norm", "global_norm", plan_clipping) \
+  ROW("batch_norm_inference", "channel_norm", plan_batch_norm_inference) \
+  ROW("batch_norm_inference_backward", "channel_norm", plan_batch_norm_inference_backward) \
+  ROW("batch_norm_training", "channel_norm", plan_batch_norm_training) \
+  ROW("batch_norm_training_backward", "channel_norm", plan_batch_norm_training_backward) \
   ROW("concat", "concat", plan_concat) \
   ROW("conv", "depthwise_planes", plan_conv_depthwise_planes) \
   ROW("conv", "channelwise", plan_conv_channelwise) \
@@ -80,6 +84,16 @@
   ROW("linear", "tiles", plan_matmul_tiles) \
   ROW("lstm", "slices of units", plan_recurrent) \
   ROW("lstm_backward", "slices of units", plan_recurrent_backward) \
+  ROW("group_norm", "channel_norm", plan_group_norm) \
+  ROW("group_norm_backward", "channel_norm", plan_group_norm_backward) \
+  ROW("instance_norm", "channel_norm", plan_instance_norm) \
+  ROW("instance_norm_backward", "channel_norm", plan_instance_norm_backward) \
+  ROW("layer_norm", "layer_norm", plan_layer_norm) \
+  ROW("layer_norm_backward", "layer_norm", plan_layer_norm_backward) \
+  ROW("local_response_norm", "local_response", plan_local_response_norm) \
+  ROW("local_response_norm_backward", "local_response", plan_local_response_norm_backward) \
+  ROW("log_softmax", "softmax", plan_log_softmax) \
+  ROW("log_softmax_backward", "softmax", plan_log_softmax_backward) \
   ROW("matmul", "thin", plan_matmul_thin) \
   ROW("matmul", "outer products", plan_matmul_outer) \
   ROW("matmul", "slices", plan_matmul_slices) \
@@ -101,6 +115,8 @@
   ROW("rnn_backward", "slices of units", plan_recurrent_backward) \
   ROW("rotary_embedding", "rotary", plan_rotary_embedding) \
   ROW("rotary_embedding_backward", "rotary", plan_rotary_embedding) \
+  ROW("rms_norm", "layer_norm", plan_rms_norm) \
+  ROW("rms_norm_backward", "layer_norm", plan_rms_norm_backward) \
   ROW("scale", "elementwise", plan_elementwise) \
   ROW("scatter_add", "scatter", plan_scatter_add) \
   ROW("slice", "window", plan_slice) \
@@ -112,6 +128,8 @@
   ROW("sparse_adagrad", "sorted_rows", plan_sparse_step) \
   ROW("sparse_sgd", "sorted_rows", plan_sparse_step) \
   ROW("uniform", "philox", plan_uniform) \
+  ROW("softmax", "softmax", plan_softmax) \
+  ROW("softmax_backward", "softmax", plan_softmax_backward) \
   ROW("sum", "sum", plan_sum)
 
 // clang-format on

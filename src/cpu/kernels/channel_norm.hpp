@@ -1,0 +1,82 @@
+// The norms that have a weight for each channel: batch, group and instance norm. Each takes two sums for every channel
+// of a piece, and then applies an affine map to it. Arrays have a float per channel.
+#pragma once
+
+#include "cpu/kernels/pieces.hpp"
+#include "cpu/runtime/isa.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// A mean is the sum of two parts, so that rounding it costs nothing however small the deviation is.
+struct ChannelMoments {
+  float* centre;
+  float* remainder;
+  float* variance;
+};
+
+/// The moments of several pieces, each `stride` floats after the last.
+struct PieceMoments {
+  ChannelMoments first;
+  /// Each piece's share of the elements.
+  const float* share;
+  Index count;
+  Index stride;
+};
+
+/// y = (x − centre) · slope + offset, to which the gradient adds dy · gain.
+struct ChannelMap {
+  const float* centre;
+  float* slope;
+  float* offset;
+  float* gain;
+};
+
+struct ChannelNormPiece {
+  PieceShape shape;
+  PieceRows<const float> input;
+  /// May be absent.
+  PieceRows<const float> residual;
+  /// May be either of those.
+  PieceRows<float> output;
+  bool relu;
+  StoreMode mode;
+};
+
+struct ChannelGradientPiece {
+  PieceShape shape;
+  PieceRows<const float> grad_output;
+  /// Absent from `differentiate` if the statistics do not depend on it, which leaves dx = dy · gain.
+  PieceRows<const float> input;
+  /// If present, dy counts as 0 where this is at most 0.
+  PieceRows<const float> rectified;
+  /// May be `grad_output`.
+  PieceRows<float> grad_input;
+  /// If present, it receives dy as it counts.
+  PieceRows<float> grad_residual;
+  StoreMode mode;
+};
+
+/// Weights, biases and remainders may be null.
+struct ChannelNormKernels {
+  void (*measure)(const PieceShape& shape, const PieceRows<const float>& input, const ChannelMoments& moments);
+  /// The centre that it gives is the rounded mean.
+  void (*merge)(const PieceMoments& pieces, Index channels, const ChannelMoments& whole);
+  /// inverse_deviation = 1 / √(variance + epsilon).
+  void (*invert)(const float* variance, float epsilon, Index channels, float* inverse_deviation);
+  void (*forward_map)(const float* remainder, const float* inverse_deviation, const float* weight, const float* bias,
+                      Index channels, const ChannelMap& map);
+  /// running = keep · running + share · latest.
+  void (*blend)(float* running, float keep, const float* latest, float share, Index channels);
+  void (*normalise)(const ChannelNormPiece& piece, const ChannelMap& map);
+
+  /// Σ dy and Σ dy · (x − mean).
+  void (*correlate)(const ChannelGradientPiece& piece, const float* mean, float* sums, float* products);
+  /// From those sums over channels of 1 / `inverse_length` elements. It turns `products` into the weight's gradient.
+  void (*backward_map)(const float* sums, float* products, const float* inverse_deviation, const float* weight,
+                       float inverse_length, Index channels, const ChannelMap& map);
+  void (*differentiate)(const ChannelGradientPiece& piece, const ChannelMap& map);
+};
+
+const ChannelNormKernels& channel_norm_kernels(Isa isa);
+
+}  // namespace ranvier::detail::cpu

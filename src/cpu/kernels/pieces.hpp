@@ -1,0 +1,40 @@
+// What the kernels of batch norm, group norm and softmax work on: pieces of a tensor that is seen as planes of channels
+// by pixels. Statistics are taken over the planes and pixels of each channel.
+#pragma once
+
+#include "base/math.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// A plane's rows are channels, and vectors run along its pixels; or, if `across`, its rows are pixels, and each lane
+/// of a vector has a channel of its own.
+struct PieceShape {
+  Index planes;
+  Index channels;
+  Index pixels;
+  bool across;
+};
+
+/// Planes of rows of adjacent floats. An absent operand has null data and strides of 0.
+template <class T>
+struct PieceRows {
+  T* data = nullptr;
+  Index plane_stride = 0;
+  Index row_stride = 0;
+
+  T* row(Index plane, Index number) const { return data + plane * plane_stride + number * row_stride; }
+  PieceRows from_channel(Index channel, bool across) const {
+    return {data ? data + channel * (across ? 1 : row_stride) : nullptr, plane_stride, row_stride};
+  }
+};
+
+/// How results are stored, which never changes their bits.
+enum class StoreMode {
+  plain,
+  /// For an op that overflows L2: lines are fetched ahead of the stores.
+  prefetched,
+  /// For one that overflows all caches: aligned rows go straight to memory, and are not read from it first.
+  streamed,
+};
+
+}  // namespace ranvier::detail::cpu

@@ -1,0 +1,244 @@
+// A piece's exponentials are taken from its own largest element, and scaled to the whole channel's when it is finished.
+// That element counts as no less than the lowest float, so that a piece of nothing but −∞ sums to 0. It does not matter
+// whether the search for it sees a NaN, since the sum always does.
+#include "cpu/kernels/softmax.hpp"
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "cpu/kernels/dispatch.hpp"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/softmax.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/kernels/math-inl.hpp"
+#include "cpu/kernels/pieces-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr float lowest_float = std::numeric_limits<float>::lowest();
+/// The channels that go through each step together, so that their chains of latency overlap while they stay in L1.
+constexpr Index most_softmax_channels = 64;
+constexpr Index most_softmax_floats = 2048;
+/// The longest channel whose exponentials can wait on the stack, so that its results can be streamed.
+constexpr Index most_waiting_floats = 8192;
+
+/// Sums `make_term(row, strip, v, largest)` over each channel.
+/// `before(row, strip)` is called once for each strip.
+template <class Before, class MakeTerms>
+HWY_INLINE void sum_softmax_channels(const PieceShape shape, const SoftmaxSums results, bool with_largest,
+                                     const Before& before, const MakeTerms& make_term) {
+  if (!shape.across) {
+    for (Index channel = 0; channel < shape.channels; ++channel) {
+      const Vector largest = with_largest ? splat(results.largest[channel]) : zero();
+      const auto terms = [&](const auto strip, int v) HWY_ATTR {
+        if (v == 0) before(channel, strip);
+        return Terms{make_term(channel, strip, v, largest), zero()};
+      };
+      results.sums[channel] = static_cast<float>(sum_along(shape.pixels, terms).of_a);
+    }
+    return;
+  }
+  for_each_strip({0, shape.channels}, [&](const auto strip) HWY_ATTR {
+    Sums<Vector> sums[decltype(strip)::vectors];
+    sum_down(shape.pixels, sums, [&](Index pixel, Terms* terms) HWY_ATTR {
+      before(pixel, strip);
+      RANVIER_UNROLL
+      for (int v = 0; v < strip.vectors; ++v) {
+        terms[v] = {make_term(pixel, strip, v, with_largest ? strip.load(results.largest, v) : zero()), zero()};
+      }
+    });
+    RANVIER_UNROLL
+    for (int v = 0; v < strip.vectors; ++v) strip.store(sums[v].of_a, results.sums, v);
+  });
+}
+
+HWY_FLATTEN void find_largest(const PieceShape shape, const PieceRows<const float> x, float* results) {
+  Vector largest[strip_vectors];
+  const auto start = [&]() HWY_ATTR {
+    RANVIER_UNROLL
+    for (Vector& so_far : largest) so_far = splat(lowest_float);
+  };
+  const auto take = [&](Index row, const auto strip) HWY_ATTR {
+    RANVIER_UNROLL
+    for (int v = 0; v < strip.vectors; ++v) {
+      largest[v] = hn::Max(strip.padded(strip.load(x.row(0, row), v), largest[v]), largest[v]);
+    }
+  };
+  if (shape.across) {
+    for_each_strip({0, shape.channels}, [&](const auto strip) HWY_ATTR {
+      start();
+      for (Index pixel = 0; pixel < shape.pixels; ++pixel) take(pixel, strip);
+      RANVIER_UNROLL
+      for (int v = 0; v < strip.vectors; ++v) strip.store(largest[v], results, v);
+    });
+    return;
+  }
+  for (Index channel = 0; channel < shape.channels; ++channel) {
+    start();
+    for_each_strip({0, shape.pixels}, [&](const auto strip) HWY_ATTR { take(channel, strip); });
+    RANVIER_UNROLL
+    for (int v = 1; v < strip_vectors; ++v) largest[0] = hn::Max(largest[0], largest[v]);
+    results[channel] = hn::GetLane(hn::MaxOfLanes(floats, largest[0]));
+  }
+}
+
+/// `ahead` is the distance to the elements that come next, which are fetched under the arithmetic; or 0.
+HWY_FLATTEN void sum_exponentials(const PieceShape shape, const PieceRows<const float> x, const PieceRows<float> kept,
+                                  Index ahead, const SoftmaxSums results) {
+  sum_softmax_channels(
+      shape, results, true,
+      [&](Index row, const auto strip) HWY_ATTR {
+        if (ahead != 0) prefetch_strip(strip, x.row(0, row) + ahead);
+      },
+      [&](Index row, const auto strip, int v, Vector largest) HWY_ATTR {
+        const Vector value = bounded_exponential(strip.padded(hn::Sub(strip.load(x.row(0, row), v), largest), zero()));
+        if (kept.data) strip.store(value, kept.row(0, row), v);
+        return value;
+      });
+}
+
+/// Σ dy · y, or Σ dy if y is absent.
+HWY_FLATTEN void sum_gradients(const PieceShape shape, const PieceRows<const float> dy, const PieceRows<const float> y,
+                               const SoftmaxSums results) {
+  sum_softmax_channels(
+      shape, results, false, [](Index /*row*/, const auto /*strip*/) HWY_ATTR {},
+      [&](Index row, const auto strip, int v, Vector /*largest*/) HWY_ATTR {
+        const Vector gradient = strip.load(dy.row(0, row), v);
+        return y.data ? hn::Mul(gradient, strip.load(y.row(0, row), v)) : gradient;
+      });
+}
+
+HWY_NOINLINE void measure_ahead(const SoftmaxPiece& piece, SoftmaxSums sums, Index ahead) {
+  if (piece.grad_output.data) {
+    return sum_gradients(piece.shape, piece.grad_output, piece.logarithmic ? PieceRows<const float>{} : piece.input,
+                         sums);
+  }
+  find_largest(piece.shape, piece.input, sums.largest);
+  sum_exponentials(piece.shape, piece.input, piece.exponentials, ahead, sums);
+}
+
+void measure_softmax(const SoftmaxPiece& piece, SoftmaxSums sums) {
+  const bool far = piece.mode != StoreMode::plain;
+  measure_ahead(piece, sums, far && piece.shape.across ? most_softmax_channels : 0);
+}
+
+HWY_NOINLINE HWY_FLATTEN void settle_softmax(bool logarithmic, bool gradient, SoftmaxSums first, Index pieces,
+                                             Index stride, Index channels) {
+  if (gradient && pieces == 1) return;
+  for_each_strip<1>({0, channels}, [&](const auto strip) HWY_ATTR {
+    Vector largest = splat(lowest_float);
+    for (Index i = 0; !gradient && i < pieces; ++i) largest = hn::Max(strip.load(first.largest + i * stride), largest);
+    CompensatedSum sum;
+    for (Index i = 0; i < pieces; ++i) {
+      float* own = first.sums + i * stride;
+      Vector weight = splat(1);
+      if (!gradient && pieces > 1)
+        weight = bounded_exponential(hn::Sub(strip.load(first.largest + i * stride), largest));
+      sum.add(hn::Mul(strip.padded(strip.load(own), splat(1)), weight));
+      strip.store(weight, own);
+    }
+    const Vector total = logarithmic && !gradient ? logarithm(sum.value()) : sum.value();
+    for (Index i = 0; i < pieces; ++i) {
+      float* own = first.sums + i * stride;
+      strip.store(largest, first.largest + i * stride);
+      strip.store(gradient || logarithmic ? total : hn::Div(strip.load(own), total), own);
+    }
+  });
+}
+
+/// Stores `result(row, strip, v, largest, sum)` throughout the piece.
+template <class Result>
+HWY_INLINE void map_softmax_rows(const SoftmaxPiece& piece, const SoftmaxSums sums, const Result& result) {
+  const PieceShape shape = piece.shape;
+  const Index columns = shape.across ? shape.channels : shape.pixels;
+  for (Index row = 0; row < (shape.across ? shape.pixels : shape.channels); ++row) {
+    const ResultRow output(piece.output.row(0, row), columns, piece.mode);
+    const Vector largest = shape.across ? zero() : splat(sums.largest[row]);
+    const Vector sum = shape.across ? zero() : splat(sums.sums[row]);
+    for_each_strip({0, columns}, [&](const auto strip) HWY_ATTR {
+      Vector values[decltype(strip)::vectors];
+      if (shape.across) {
+        RANVIER_UNROLL
+        for (int v = 0; v < strip.vectors; ++v) {
+          values[v] = result(row, strip, v, strip.load(sums.largest, v), strip.load(sums.sums, v));
+        }
+      } else {
+        RANVIER_UNROLL
+        for (int v = 0; v < strip.vectors; ++v) values[v] = result(row, strip, v, largest, sum);
+      }
+      output.store(strip, values);
+    });
+  }
+}
+
+HWY_NOINLINE HWY_FLATTEN void write_softmax(const SoftmaxPiece& given, const SoftmaxSums sums) {
+  const SoftmaxPiece piece = given;  // Vector stores may alias anything whose address is known outside.
+  const auto input = [&](Index row, const auto strip, int v)
+                         HWY_ATTR { return strip.load(piece.input.row(0, row), v); };
+  if (!piece.grad_output.data && !piece.logarithmic) {
+    map_softmax_rows(piece, sums, [&](Index row, const auto strip, int v, Vector /*largest*/, Vector factor) HWY_ATTR {
+      return hn::Mul(strip.load(piece.exponentials.row(0, row), v), factor);
+    });
+  } else if (!piece.grad_output.data) {
+    map_softmax_rows(piece, sums, [&](Index row, const auto strip, int v, Vector largest, Vector log_sum) HWY_ATTR {
+      return hn::Sub(hn::Sub(input(row, strip, v), largest), log_sum);
+    });
+  } else if (!piece.logarithmic) {
+    map_softmax_rows(piece, sums, [&](Index row, const auto strip, int v, Vector /*largest*/, Vector sum) HWY_ATTR {
+      return hn::Mul(input(row, strip, v), hn::Sub(strip.load(piece.grad_output.row(0, row), v), sum));
+    });
+  } else {
+    map_softmax_rows(piece, sums, [&](Index row, const auto strip, int v, Vector /*largest*/, Vector sum) HWY_ATTR {
+      return hn::NegMulAdd(exponential(input(row, strip, v)), sum, strip.load(piece.grad_output.row(0, row), v));
+    });
+  }
+}
+
+void finish_softmax(const SoftmaxPiece& piece, SoftmaxSums sums) {
+  write_softmax(piece, sums);
+  complete_stores(piece.mode);
+}
+
+void whole_softmax(const SoftmaxPiece& piece) {
+  const PieceShape& shape = piece.shape;
+  const bool across = shape.across;
+  const Index fitting = most_softmax_floats / shape.pixels;
+  const Index batch = across ? most_softmax_channels : HWY_MAX(HWY_MIN(fitting, most_softmax_channels), 1);
+  const Index ahead = batch * (across ? 1 : piece.input.row_stride);
+  HWY_ALIGN float numbers[2][most_softmax_channels];
+  HWY_ALIGN float waiting[most_waiting_floats];
+  const SoftmaxSums sums{numbers[0], numbers[1]};
+  const bool waits = piece.exponentials.data && batch * shape.pixels <= most_waiting_floats;
+  for (Index first = 0; first < shape.channels; first += batch) {
+    const SoftmaxPiece part{{1, HWY_MIN(batch, shape.channels - first), shape.pixels, across},
+                            piece.logarithmic,
+                            piece.input.from_channel(first, across),
+                            piece.grad_output.from_channel(first, across),
+                            waits ? PieceRows<float>{waiting, 0, across ? batch : shape.pixels}
+                                  : piece.exponentials.from_channel(first, across),
+                            piece.output.from_channel(first, across),
+                            piece.exponentials.data && !waits ? StoreMode::plain : piece.mode};
+    measure_ahead(part, sums, piece.mode == StoreMode::plain ? 0 : ahead);
+    settle_softmax(piece.logarithmic, piece.grad_output.data != nullptr, sums, 1, 0, part.shape.channels);
+    write_softmax(part, sums);
+  }
+  complete_stores(piece.mode);
+}
+
+}  // namespace
+
+constexpr SoftmaxKernels softmax_table{
+    .whole = whole_softmax, .measure = measure_softmax, .settle = settle_softmax, .finish = finish_softmax};
+
+}  // namespace ranvier::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ranvier::detail::cpu {
+const SoftmaxKernels& softmax_kernels(Isa isa) { return RANVIER_FOR_ISA(isa, softmax_table); }
+}  // namespace ranvier::detail::cpu
+#endif

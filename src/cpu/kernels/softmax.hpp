@@ -1,0 +1,40 @@
+// Softmax, its logarithm and their gradients, over the pixels of each channel of a piece that has one plane.
+#pragma once
+
+#include "cpu/kernels/pieces.hpp"
+#include "cpu/runtime/isa.hpp"
+
+namespace ranvier::detail::cpu {
+
+struct SoftmaxPiece {
+  PieceShape shape;
+  bool logarithmic;
+  /// x or, for a gradient, y.
+  PieceRows<const float> input;
+  /// Present only for a gradient.
+  PieceRows<const float> grad_output;
+  /// Where softmax keeps its exponentials from `measure` to `finish`. It may be the output.
+  PieceRows<float> exponentials;
+  /// May be either input.
+  PieceRows<float> output;
+  StoreMode mode;
+};
+
+/// Two floats for each channel of a piece.
+struct SoftmaxSums {
+  float* largest;
+  float* sums;
+};
+
+struct SoftmaxKernels {
+  /// All three steps, a few channels at a time, for a piece that has all of their pixels.
+  void (*whole)(const SoftmaxPiece& piece);
+  void (*measure)(const SoftmaxPiece& piece, SoftmaxSums sums);
+  /// Turns the sums of a block's pieces, each `stride` floats after the last, into what `finish` needs for each.
+  void (*settle)(bool logarithmic, bool gradient, SoftmaxSums first, Index pieces, Index stride, Index channels);
+  void (*finish)(const SoftmaxPiece& piece, SoftmaxSums sums);
+};
+
+const SoftmaxKernels& softmax_kernels(Isa isa);
+
+}  // namespace ranvier::detail::cpu

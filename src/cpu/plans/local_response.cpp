@@ -1,0 +1,176 @@
+// Local response norm, forward and backward. A tile is a box of the tensor, staged in the order of its memory with the
+// border that its windows reach, so one kernel serves both kinds of window and every layout.
+#include "cpu/kernels/local_response.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <ranvier/ops/norm.hpp>
+
+#include "base/small_vector.hpp"
+#include "cpu/plans/staging.hpp"
+
+namespace ranvier::detail::cpu {
+namespace {
+
+/// The buffers of a tile of this size stay in L1. Windows of several axes need more room than that to dwarf the border.
+constexpr Index response_tile_floats = 4096;
+constexpr Index response_box_floats = 32768;
+/// A tile is at least this many times as long as its border, shared among the window's axes.
+constexpr Index least_borders_per_tile = 8;
+/// The shortest run of adjacent floats that is worth fetching.
+constexpr Index least_response_run = 4 * line_floats;
+
+class LocalResponsePlan : public Plan {
+ public:
+  LocalResponsePlan(const LocalResponseNorm& options, const Problem& problem, const Machine& machine)
+      : machine_(machine),
+        gradient_(problem.inputs.size() == 2),
+        shape_(problem.outputs[0].shape),
+        order_(memory_order(problem.inputs.back())),
+        input_strides_(problem.inputs.back().strides),
+        grad_output_strides_(problem.inputs[0].strides),
+        output_strides_(problem.outputs[0].strides),
+        before_(Dims::filled(shape_.size(), 0)),
+        after_(before_),
+        extents_(shape_),
+        steps_(shape_),
+        tile_counts_(shape_) {
+    const int first_axis = options.within_channel ? 2 : 1;
+    const int window_axes = options.within_channel ? shape_.size() - 2 : 1;
+    for (int axis = first_axis; axis < first_axis + window_axes; ++axis) {
+      const ResponseAxis reach{std::min(options.size / 2, shape_[axis] - 1),
+                               std::min((options.size - 1) / 2, shape_[axis] - 1), 0};
+      axes_.push_back(reach);
+      before_[axis] = gradient_ ? reach.before + reach.after : reach.before;
+      after_[axis] = gradient_ ? reach.before + reach.after : reach.after;
+    }
+    choose_extents(window_axes);
+    Index floats = 1;
+    for (int place = shape_.size() - 1; place >= 0; --place) {
+      const int axis = axis_at(place);
+      steps_[axis] = floats;
+      floats = checked_multiply(floats, bordered(axis));
+      tile_counts_[place] = ceil_div(shape_[axis], extents_[axis]);
+    }
+    for (int i = 0; i < window_axes; ++i) axes_[i].step = steps_[first_axis + i];
+    tile_ = {.axes = axes_,
+             .floats = floats,
+             .k = static_cast<float>(options.k),
+             .scale = static_cast<float>(options.alpha / std::pow(static_cast<double>(options.size), window_axes)),
+             .beta = static_cast<float>(options.beta)};
+    tasks_ = TileTasks(element_count(tile_counts_), floats, machine);
+    for (std::size_t i = 0; i < (gradient_ ? 3 : 2); ++i) {
+      buffers_[i] = scratch_.add(floats + response_spare_floats, tasks_.slots());
+    }
+  }
+
+  void run(const Arguments& arguments) const override {
+    const auto run_task = [&](Index task, int worker) {
+      const Range tiles = tasks_.tiles_of(task);
+      for (Index tile = tiles.begin; tile < tiles.end; ++tile) run_tile(tile, tasks_.slot_of(task, worker), arguments);
+    };
+    machine_.pool.parallel_for(tasks_.count(), run_task, Denormals::flush);
+  }
+  std::string kernel() const override { return "local_response"; }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+
+ private:
+  int axis_at(int place) const { return static_cast<int>(order_[place]); }
+  Index bordered(int axis) const { return before_[axis] + extents_[axis] + after_[axis]; }
+
+  /// Shortens the axes from the outermost inwards until the tile fits, but none below what it needs.
+  void choose_extents(int window_axes) {
+    const Index budget = window_axes == 1 ? response_tile_floats : response_box_floats;
+    for (int place = 0; place < shape_.size(); ++place) {
+      const int axis = axis_at(place);
+      Index inside = 1;
+      Index others = 1;
+      for (int other = 0; other < shape_.size(); ++other) {
+        if (other > place) inside *= shape_[axis_at(other)];
+        if (other != place) others = checked_multiply(others, bordered(axis_at(other)));
+      }
+      const Index border = before_[axis] + after_[axis];
+      const Index least =
+          std::max(border * least_borders_per_tile / window_axes, ceil_div(least_response_run, inside * window_axes));
+      const Index most = std::max(budget / others - border, least);
+      extents_[axis] = ceil_div(shape_[axis], ceil_div(shape_[axis], most));
+    }
+  }
+
+  /// Copies the part of the tensor that the tile at `first` and its border cover, and zeros where they overhang.
+  void stage(const float* tensor, const Dims& strides, const Dims& first, float* buffer) const {
+    StagedBox box;
+    Index from = 0;
+    Index to = 0;
+    bool overhangs = false;
+    for (int place = 0; place < shape_.size(); ++place) {
+      const int axis = axis_at(place);
+      const Index origin = first[axis] - before_[axis];
+      const Range inside{std::max<Index>(origin, 0), std::min(origin + bordered(axis), shape_[axis])};
+      overhangs = overhangs || inside.size() < bordered(axis);
+      box.add_axis(inside.size(), strides[axis], steps_[axis]);
+      from += inside.begin * strides[axis];
+      to += (inside.begin - origin) * steps_[axis];
+    }
+    if (overhangs) std::fill_n(buffer, tile_.floats, 0.0F);
+    box.copy_in(tensor + from, buffer + to, transpose_kernels(machine_.isa));
+  }
+
+  void run_tile(Index number, int slot, const Arguments& arguments) const {
+    const Dims position = unravel(number, tile_counts_);
+    Dims first = shape_;
+    StagedBox box;
+    for (int place = 0; place < shape_.size(); ++place) {
+      const int axis = axis_at(place);
+      const Range range = block_of(shape_[axis], extents_[axis], position[place]);
+      first[axis] = range.begin;
+      box.add_axis(range.size(), output_strides_[axis], steps_[axis]);
+    }
+    ResponseTile tile = tile_;
+    float* input = buffers_[0].in(arguments, slot);
+    tile.input = input;
+    tile.result = buffers_[1].in(arguments, slot);
+    stage(arguments.input(gradient_ ? 1 : 0), input_strides_, first, input);
+    if (gradient_) {
+      tile.grad_output = buffers_[2].in(arguments, slot);
+      stage(arguments.input(0), grad_output_strides_, first, tile.grad_output);
+    }
+    local_response_kernels(machine_.isa).run(tile);
+    box.copy_out(tile.result, arguments.output() + offset_of(first, output_strides_), transpose_kernels(machine_.isa));
+  }
+
+  const Machine& machine_;
+  bool gradient_;
+  Dims shape_;
+  Dims order_;
+  Dims input_strides_;
+  Dims grad_output_strides_;
+  Dims output_strides_;
+  /// By axis: a tile's border, its size without that, and its strides with it.
+  Dims before_;
+  Dims after_;
+  Dims extents_;
+  Dims steps_;
+  /// In the order of memory.
+  Dims tile_counts_;
+  SmallVector<ResponseAxis, max_rank> axes_;
+  ResponseTile tile_{};
+  TileTasks tasks_;
+  ScratchLayout scratch_;
+  std::array<ScratchLayout::Piece<float>, 3> buffers_{};
+};
+
+}  // namespace
+
+Planned plan_local_response_norm(const Problem& problem, const Machine& machine) {
+  if (!all_f32(problem)) return "it has kernels for f32 only";
+  return std::make_unique<LocalResponsePlan>(problem.options<LocalResponseNorm>(), problem, machine);
+}
+
+Planned plan_local_response_norm_backward(const Problem& problem, const Machine& machine) {
+  if (!all_f32(problem)) return "it has kernels for f32 only";
+  return std::make_unique<LocalResponsePlan>(problem.options<LocalResponseNormBackward>().forward, problem, machine);
+}
+
+}  // namespace ranvier::detail::cpu
