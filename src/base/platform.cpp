@@ -102,11 +102,12 @@ void leave_core([[maybe_unused]] int core) {
 Index cache_bytes(int level) {
   Index bytes = 0;
 #ifdef _SC_LEVEL1_DCACHE_SIZE
-  bytes = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+  bytes = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : level == 2 ? _SC_LEVEL2_CACHE_SIZE : _SC_LEVEL3_CACHE_SIZE);
 #endif
 #ifdef __linux__
   if (bytes <= 0) bytes = listed_cache_bytes(level);
 #endif
+  if (level == 3) return bytes > 0 ? bytes : 32 << 20;
   // Hypervisors and emulators report nothing, or sizes that no single core has to itself.
   if (level == 1) return bytes > 0 ? std::clamp<Index>(bytes, 16 << 10, 128 << 10) : 32 << 10;
   return bytes > 0 ? std::clamp<Index>(bytes, 256 << 10, 2 << 20) : 512 << 10;

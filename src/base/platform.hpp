@@ -16,7 +16,7 @@ int current_core();
 /// Moves this thread to another of the cores that it may use, if there is one, without binding it there.
 void leave_core(int core);
 
-/// The size of one core's data cache at level 1 or 2.
+/// The size of one core's data cache at level 1 or 2, or of the shared one at level 3.
 Index cache_bytes(int level);
 
 /// Aligned memory for `std::free`, or null. Large blocks ask for huge pages, which spares the TLB.

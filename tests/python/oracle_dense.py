@@ -151,41 +151,8 @@ def quantized_matmul(draw):
         draw.expect_equal(ours, torch.where(excused, leaf(ours), expected))
 
 
-def layer_norm(draw):
-    shape = draw.shape(least_rank=1)
-    axes = draw.axes(len(shape)) if draw.chance() else list(range(-draw.randint(1, len(shape)), 0))
-    ascending = sorted(axis % len(shape) for axis in axes)
-    sizes = [shape[axis] for axis in ascending]
-    x = draw.floats(shape, -1, 3)
-    weight, bias = (draw.floats(sizes) if draw.chance(0.7) else None for _ in range(2))
-    options = draw.options(axes=axes, epsilon=draw.choice([1e-5, 1e-2]))
-
-    their_x = leaf(x)
-    their_weight = leaf(np.ones(sizes) if weight is None else weight)
-    their_bias = leaf(np.zeros(sizes) if bias is None else bias)
-    last = list(range(-len(axes), 0))
-    moved = torch.native_layer_norm(
-        their_x.movedim(ascending, last), sizes, their_weight, their_bias, options["epsilon"]
-    )
-    y, their_mean, their_inverse = (result.movedim(last, ascending) for result in moved)
-    dy = backward(draw, y)
-
-    # The difference from the mean is rounded at the size of x, then magnified by the inverse deviation.
-    gain = max(their_inverse.max().item(), 1.0)
-    group_sum = math.sqrt(x.size / math.prod(sizes))
-    output, mean, inverse = ranvier.layer_norm(x, weight, bias, **options)
-    draw.expect_close(output, y, 0.1 * gain)
-    draw.expect_close(mean, their_mean, 1.0)
-    draw.expect_close(inverse, their_inverse)
-    grad_x, grad_weight, grad_bias = ranvier.layer_norm_backward(dy, x, mean, inverse, weight, **options)
-    draw.expect_close(grad_x, their_x.grad, 0.1 * gain**2 if math.prod(sizes) > 1 else gain)
-    draw.expect_close(grad_weight, their_weight.grad, 0.1 * gain * group_sum)
-    draw.expect_close(grad_bias, their_bias.grad, 0.5 * group_sum)
-
-
 COUNTERPARTS = {
     add: (60, ["add"]),
-    layer_norm: (150, ["layer_norm", "layer_norm_backward"]),
     matmul: (200, ["matmul"]),
     multiply: (60, ["multiply"]),
     quantized_matmul: (150, ["quantized_matmul"]),

@@ -161,14 +161,11 @@ HWY_INLINE void map_softmax_rows(const SoftmaxPiece& piece, const SoftmaxSums su
     const Vector sum = shape.across ? zero() : splat(sums.sums[row]);
     for_each_strip({0, columns}, [&](const auto strip) HWY_ATTR {
       Vector values[decltype(strip)::vectors];
-      if (shape.across) {
-        RANVIER_UNROLL
-        for (int v = 0; v < strip.vectors; ++v) {
-          values[v] = result(row, strip, v, strip.load(sums.largest, v), strip.load(sums.sums, v));
-        }
-      } else {
-        RANVIER_UNROLL
-        for (int v = 0; v < strip.vectors; ++v) values[v] = result(row, strip, v, largest, sum);
+      RANVIER_UNROLL
+      for (int v = 0; v < strip.vectors; ++v) {
+        const Vector value = result(row, strip, v, shape.across ? strip.load(sums.largest, v) : largest,
+                                    shape.across ? strip.load(sums.sums, v) : sum);
+        values[v] = value;
       }
       output.store(strip, values);
     });

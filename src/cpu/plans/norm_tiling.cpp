@@ -23,6 +23,8 @@ constexpr Index least_narrow_block_channels = 64;
 constexpr Index least_across_pixels = 64;
 constexpr Index ample_across_pixels = 256;
 constexpr Index many_pieces = 32;
+/// However many channels a channels-first piece has, its rows are long enough to stream.
+constexpr Index least_along_pixels = 512;
 /// With this many blocks for each, threads wait little for the last.
 constexpr Index blocks_per_thread = 4;
 /// The table entries that are worth a task.
@@ -71,7 +73,7 @@ bool lanes_go_across(const Axis& channel, const Axis& pixel, bool folded) {
 
 StoreMode store_mode_for(Index floats, const Machine& machine) {
   // The other half is left to the rest of the model, and to whatever else shares that cache.
-  static const Index most_cached_bytes = last_level_cache_bytes() / 2;
+  static const Index most_cached_bytes = cache_bytes(3) / 2;
   const Index bytes = floats * Index{sizeof(float)};
   if (bytes <= machine.l2_bytes * machine.threads()) return StoreMode::plain;
   return bytes <= most_cached_bytes ? StoreMode::prefetched : StoreMode::streamed;
@@ -126,7 +128,7 @@ void NormTiling::choose_sizes(Index group, bool transposes) {
   channel_unit_ = across_ || transposes ? std::lcm(group, line_floats) : group;
   most_.channels = balanced_size(channel_.size, channels, channel_unit_);
 
-  Index elements = std::max(floats / most_.channels, line_floats);
+  Index elements = std::max(floats / most_.channels, across_ ? 1 : least_along_pixels);
   if (across_) {
     const Index affordable = total / (most_.channels * many_pieces);
     elements = narrow ? length_ : std::max(elements, std::clamp(affordable, least_across_pixels, ample_across_pixels));
