@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <ranvier/error.hpp>
 #include <string>
 #include <variant>
 
