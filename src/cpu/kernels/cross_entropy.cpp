@@ -27,9 +27,11 @@ HWY_INLINE Vector largest_along(const float* x, Index length) {
   return hn::MaxOfLanes(floats, largest[0]);
 }
 
-/// Returns the sum of a group's exponentials, and stores them too unless `y` is null.
-HWY_INLINE double exponentials_along(const float* x, Index length, Vector largest, float* y) {
+/// Returns the sum of a group's exponentials, and stores them too unless `y` is null. The `next` group is fetched
+/// meanwhile, since the search for its largest element has no arithmetic to hide that under.
+HWY_INLINE double exponentials_along(const float* x, const float* next, Index length, Vector largest, float* y) {
   const auto terms = [&](const auto strip, int v) HWY_ATTR {
+    if (v * lanes % line_floats == 0) __builtin_prefetch(next + strip.offset + Index{v} * lanes, 0, 2);
     const Vector value = bounded_exponential(strip.padded(hn::Sub(strip.load(x, v), largest), zero()));
     if (y) strip.store(value, y, v);
     return Terms{value, zero()};
@@ -62,7 +64,7 @@ HWY_INLINE void sum_exponentials(Groups groups, GroupRows<const float> input, fl
       const float* x = input.data + group * input.stride;
       const Vector top = largest_along(x, groups.length);
       largest[group] = hn::GetLane(top);
-      sums[group] = static_cast<float>(exponentials_along(x, groups.length, top, nullptr));
+      sums[group] = static_cast<float>(exponentials_along(x, x + input.stride, groups.length, top, nullptr));
     }
     return;
   }
@@ -137,7 +139,7 @@ HWY_FLATTEN void scaled_softmax(Groups groups, GroupRows<const float> input, con
     for (Index group = 0; group < groups.count; ++group) {
       const float* x = input.data + group * input.stride;
       float* y = output.data + group * output.stride;
-      const double sum = exponentials_along(x, groups.length, largest_along(x, groups.length), y);
+      const double sum = exponentials_along(x, x + input.stride, groups.length, largest_along(x, groups.length), y);
       const Vector factor = splat(static_cast<float>(scales[group] / sum));
       for_each_strip<1>({0, groups.length},
                         [&](const auto strip) HWY_ATTR { strip.store(hn::Mul(strip.load(y), factor), y); });
@@ -159,6 +161,16 @@ HWY_FLATTEN void scaled_softmax(Groups groups, GroupRows<const float> input, con
   });
 }
 
+HWY_FLATTEN void clear_floats(float* y, Index count) {
+  constexpr Index store_lookahead = 32 * line_floats;  // It covers the latency of memory.
+  // The compiler would call memset for a zero that it can see.
+  const Vector nothing = hn::BitCast(floats, hn::Set(hn::RebindToSigned<Floats>(), opaque(0)));
+  for_each_strip<1>({0, count}, [&](const auto strip) HWY_ATTR {
+    __builtin_prefetch(y + strip.offset + store_lookahead, 1);
+    strip.store(nothing, y);
+  });
+}
+
 HWY_FLATTEN void exp(const float* x, float* y, Index count) {
   for_each_strip<1>({0, count}, [&](const auto strip) HWY_ATTR { strip.store(exponential(strip.load(x)), y); });
 }
@@ -169,6 +181,7 @@ constexpr CrossEntropyKernels cross_entropy_table{.normaliser = normaliser,
                                                   .sum_shares = sum_shares,
                                                   .subtract_shares = subtract_shares,
                                                   .scaled_softmax = scaled_softmax,
+                                                  .clear = clear_floats,
                                                   .exp = exp};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

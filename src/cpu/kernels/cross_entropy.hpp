@@ -25,6 +25,8 @@ struct CrossEntropyKernels {
   void (*subtract_shares)(Groups groups, ClassShares shares, const float* scales, GroupRows<float> output);
   /// output = scales[group] · softmax(input).
   void (*scaled_softmax)(Groups groups, GroupRows<const float> input, const float* scales, GroupRows<float> output);
+  /// y = 0. On megabytes, memset is slower.
+  void (*clear)(float* y, Index count);
   /// y = eˣ, as the others compute it.
   void (*exp)(const float* x, float* y, Index count);
 };

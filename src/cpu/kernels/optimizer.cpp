@@ -106,6 +106,10 @@ constexpr auto step_kernels() {
   return table;
 }
 
+/// A page, at whose end the hardware stops fetching. A norm has only the one stream, which would then leave memory
+/// idle.
+constexpr Index norm_lookahead = 1024;
+
 enum class NormOrder { one, two, infinity };
 
 /// Adds a magnitude to a total, or joins two totals. A NaN stays in either.
@@ -135,7 +139,13 @@ HWY_FLATTEN void add_to_norm(const Rows& rows, const void* parameters) {
   for (Index r = 0; r < rows.rows; ++r) {
     const float* row = rows.operands[0].data + r * rows.operands[0].row_stride;
     Index at = 0;
-    for (; at + strip <= rows.columns; at += strip) add_strip(row + at);
+    for (; at + strip <= rows.columns; at += strip) {
+      RANVIER_UNROLL
+      for (Index line = 0; line < strip; line += line_floats) {
+        __builtin_prefetch(row + at + line + norm_lookahead, 0, 2);
+      }
+      add_strip(row + at);
+    }
     if (at == rows.columns) continue;
     float rest[strip] = {};
     std::copy(row + at, row + rows.columns, rest);
@@ -155,8 +165,10 @@ HWY_FLATTEN void rescale_rows(const Rows& rows, const void* parameters) {
   const double coarse = factor < 0x1p-64 ? 0x1p-64 : 1;
   const Vector first = splat(static_cast<float>(coarse));
   const Vector second = splat(static_cast<float>(factor / coarse));
-  for_each_vector<1>(rows, [&](const auto& part, float* const* at)
-                               HWY_ATTR { part.store(hn::Mul(hn::Mul(part.load(at[0]), first), second), at[0]); });
+  for_each_vector<1>(rows, [&](const auto& part, float* const* at) HWY_ATTR {
+    __builtin_prefetch(at[0] + norm_lookahead, 0, 2);
+    part.store(hn::Mul(hn::Mul(part.load(at[0]), first), second), at[0]);
+  });
 }
 
 HWY_FLATTEN void sum_gradient_rows(const float* rows, const Index* offsets, Index count, Index columns, float* total) {

@@ -265,10 +265,11 @@ class ClassLossBackward final : public ClassLossPlan {
     gradient_.write_back(gradient, arguments.output(), tile);
   }
 
-  static void clear(GroupRows<float> tile, Index rows, Index columns) {
+  void clear(GroupRows<float> tile, Index rows, Index columns) const {
     const bool joined = tile.stride == columns;
-    for (Index r = 0; r < (joined ? 1 : rows); ++r)
-      std::fill_n(tile.data + r * tile.stride, joined ? rows * columns : columns, 0.0F);
+    for (Index r = 0; r < (joined ? 1 : rows); ++r) {
+      kernels_.clear(tile.data + r * tile.stride, joined ? rows * columns : columns);
+    }
   }
 
   /// factor · (softmax · the sum of all shares − the shares that are spread).
