@@ -88,11 +88,12 @@ def dense_cases(model: str, shapes: Shapes) -> Iterator[Case]:
 
 
 def sparse_cases() -> Iterator[Case]:
+    torch.sparse.check_sparse_tensor_invariants.disable()  # As by default, but without a warning.
     # BERT's vocabulary at batch 1 and 16, and a recommender's narrow table.
     for table, width, count in ((30522, 768, 128), (30522, 768, 2048), (200000, 32, 16384)):
         p, s = torch.ones(table, width), torch.ones(table, width)
         indices, rows = torch.randint(table, (count,)), torch.randn(count, width)
-        g = torch.sparse_coo_tensor(indices[None], rows, p.shape, check_invariants=False)
+        g = torch.sparse_coo_tensor(indices[None], rows, p.shape)
         rate, operands = ranvier.full(1, RATE), [both(tensor)[0] for tensor in (p, indices, rows, s)]
         name = f"of {count} rows in [{table}, {width}]"
         our_sgd = partial(ranvier.sparse_sgd, rate, *operands[:3])

@@ -112,7 +112,51 @@ TEST(CrossEntropy, ALabelOutOfRangeIsNamedAndNothingIsWritten) {
   }
 }
 
+TEST(CrossEntropy, ASoftLabelOfZeroIgnoresAMaskedClass) {
+  in_both_layouts([](Layout layout) {
+    const Tensor logits = logits_of(3, -infinity, layout);
+    const Tensor labels = logits_of(1, 0, layout);
+    EXPECT_EQ(cross_entropy(logits, labels).item(), 0);
+    EXPECT_EQ(cross_entropy(logits, labels, {.label_smoothing = 0.1}).item(), infinity);
+    EXPECT_TRUE(std::isnan(cross_entropy(logits_of(3, not_a_number, layout), labels).item()));
+    EXPECT_EQ(cross_entropy_backward({}, logits, labels).to_vector(), std::vector<float>(classes * pixels, 0));
+  });
+}
+
+TEST(CrossEntropy, SmoothingLeavesIgnoredSamplesOut) {
+  on_every_isa([] {
+    const Tensor logits = Tensor::from_values<float>({0, 0, not_a_number, infinity}, {2, 2});
+    const Tensor labels = Tensor::from_values<std::int32_t>({0, -100}, {2});
+    const CrossEntropy options{.label_smoothing = 0.5};
+    EXPECT_FLOAT_EQ(cross_entropy(logits, labels, options).item(), std::log(2.0F));
+    EXPECT_EQ(cross_entropy_backward({}, logits, labels, options).to_vector(), (std::vector<float>{-0.25, 0.25, 0, 0}));
+  });
+}
+
+TEST(NegativeLogLikelihood, TheMeanDividesByTheWeightOfTheLabelsThatCount) {
+  on_every_isa([] {
+    const Tensor input =
+        Tensor::from_values<float>({-1, not_a_number, not_a_number, not_a_number, -infinity, -5}, {3, 2});
+    const Tensor labels = Tensor::from_values<std::int64_t>({0, -100, 1}, {3});
+    const Tensor weight = Tensor::from_values<float>({1, 3}, {2});
+    EXPECT_EQ(negative_log_likelihood(input, labels, weight).item(), 4);
+    EXPECT_EQ(negative_log_likelihood_backward({}, input, labels, weight).to_vector(),
+              (std::vector<float>{-0.25, 0, 0, 0, 0, -0.75}));
+  });
+}
+
+TEST(NegativeLogLikelihood, ALabelOutOfRangeIsNamed) {
+  const Tensor labels = Tensor::from_values<std::int32_t>({0, 3}, {2});
+  expect_error(ErrorCode::invalid_data, "negative_log_likelihood: labels[1] is 3, but must be a class from 0 to 2",
+               [&] { negative_log_likelihood(Tensor::zeros({2, 3}), labels, Tensor::zeros({3})); });
+}
+
 TEST(CrossEntropy, ManyTilesConform) {
+  expect_conforms("cross_entropy,label_smoothing=0.1/f32:3x70x20x20/f32:3x70x20x20,range=0:1/f32:70,range=0:2");
+  expect_conforms(
+      "cross_entropy_backward,label_smoothing=0.1/none/f32:5x30000/i64:5,range=0:29999/f32:30000,range=0:2");
+  expect_conforms("negative_log_likelihood,ignore_label=1/f32:3x4x100x100,range=-5:0/i32:3x100x100,range=0:3");
+  expect_conforms("negative_log_likelihood_backward,reduction=none/f32:3x50x50/f32:3x9x50x50/i32:3x50x50,range=0:8");
   expect_conforms("cross_entropy/f32:3x21x40x40/i64:3x40x40,range=0:20");
   expect_conforms("cross_entropy_backward,ignore_label=1/f32:/f32:9000x7/i32:9000,range=0:6");
   expect_conforms("cross_entropy_backward/none/f32:5x30000,range=-10:10/i64:5,range=0:29999");
@@ -129,6 +173,14 @@ TEST(CrossEntropy, ErrorsNameTheCause) {
                [&] { cross_entropy(Tensor::zeros({4}), labels); });
   expect_error(ErrorCode::invalid_argument, "logits [4,0] must have at least one class",
                [&] { cross_entropy(Tensor::zeros({4, 0}), labels); });
+  expect_error(ErrorCode::invalid_argument, "soft labels [4,2] must have the shape of logits [4,3]",
+               [&] { cross_entropy(logits, Tensor::zeros({4, 2})); });
+  expect_error(ErrorCode::invalid_argument, "ignore_label is 1, but soft labels cannot be ignored",
+               [&] { cross_entropy(logits, logits, {.ignore_label = 1}); });
+  expect_error(ErrorCode::invalid_argument, "weight has shape [4], but must have [3]",
+               [&] { cross_entropy(logits, labels, Tensor::zeros({4})); });
+  expect_error(ErrorCode::invalid_argument, "label_smoothing must be from 0 to 1, but is 1.5",
+               [&] { cross_entropy(logits, labels, {.label_smoothing = 1.5}); });
   expect_error(ErrorCode::invalid_argument, "grad_output has shape [4], but must have []",
                [&] { cross_entropy_backward(Tensor::zeros({4}), logits, labels); });
 }

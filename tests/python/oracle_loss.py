@@ -51,8 +51,6 @@ def cross_entropy(draw):
 
     loss = reduced(their_loss, options["reduction"], len(logits))
     dy = gradient_of(draw, loss)
-    if options["reduction"] == "mean" and (labels == options["ignore_label"]).all():
-        theirs.grad.zero_()  # With smoothing, PyTorch's is 0 / 0.
     # Near certainty, both results are a difference from 1.
     draw.expect_close(ranvier.cross_entropy(logits, labels, weight, **options), loss, 0.1)
     draw.expect_close(ranvier.cross_entropy_backward(dy, logits, labels, weight, **options), theirs.grad, 0.02)
