@@ -54,7 +54,9 @@ struct CellLanes {
   }
 };
 
-template <void (*step)(CellLanes)>
+/// Where one nonlinearity feeds another, the second has a loop of its own: the chain would be too long for the
+/// processor to overlap rows.
+template <void (*step)(CellLanes), void (*... later_steps)(CellLanes)>
 HWY_FLATTEN void over_block(const CellBlock& given) {
   const CellBlock block = given;  // Vector stores may alias anything whose address is known outside.
   for (Index row = 0; row < block.rows; ++row) {
@@ -62,6 +64,11 @@ HWY_FLATTEN void over_block(const CellBlock& given) {
       __builtin_prefetch(block.upcoming + row * block.projected_pitch + i, 0, 2);
     }
     for (Index unit = 0; unit < block.units; unit += lanes) step({block, row, unit});
+  }
+  if constexpr (sizeof...(later_steps) > 0) {
+    for (Index row = 0; row < block.rows; ++row) {
+      for (Index unit = 0; unit < block.units; unit += lanes) (later_steps({block, row, unit}), ...);
+    }
   }
 }
 
@@ -81,15 +88,18 @@ HWY_INLINE void rnn_step_backward(CellLanes at) {
   at.keep(0, through(at.take_gradient(), at.field(0)));
 }
 
-HWY_INLINE void lstm_step(CellLanes at) {
+HWY_INLINE void lstm_gates_step(CellLanes at) {
   const Vector before = at.of(at.block.carried);
   const Vector i = at.keep(0, sigmoid(at.peep(0, before, at.sum(0))));
   const Vector f = at.keep(1, sigmoid(at.peep(1, before, at.sum(1))));
   const Vector g = at.keep(2, hyperbolic_tangent(at.sum(2)));
   const Vector c = at.keep(4, hn::MulAdd(f, before, hn::Mul(i, g)));
-  const Vector o = at.keep(3, sigmoid(at.peep(2, c, at.sum(3))));
+  at.keep(3, at.peep(2, c, at.sum(3)));
   at.set(at.block.carried, c);
-  at.set(at.block.state, hn::Mul(o, hyperbolic_tangent(c)));
+}
+
+HWY_INLINE void lstm_output_step(CellLanes at) {
+  at.set(at.block.state, hn::Mul(at.keep(3, sigmoid(at.field(3))), hyperbolic_tangent(at.field(4))));
 }
 
 HWY_INLINE void lstm_step_backward(CellLanes at) {
@@ -131,11 +141,14 @@ HWY_INLINE Vector gru_update_backward(CellLanes at, Index attention_field) {
   return at.keep(2, through_tanh(hn::Mul(dh, hn::Sub(splat(1), u)), n));
 }
 
-HWY_INLINE void gru_step(CellLanes at) {
+HWY_INLINE void gru_gates_step(CellLanes at) {
   const Vector r = at.keep(0, sigmoid(at.sum(0)));
-  const Vector z = at.keep(1, sigmoid(at.sum(1)));
-  const Vector q = at.keep(3, at.from_hidden(2, 2));
-  gru_update(at, z, at.keep(2, hyperbolic_tangent(hn::MulAdd(r, q, at.from_input(2)))));
+  at.keep(1, sigmoid(at.sum(1)));
+  at.keep(2, hn::MulAdd(r, at.keep(3, at.from_hidden(2, 2)), at.from_input(2)));
+}
+
+HWY_INLINE void gru_output_step(CellLanes at) {
+  gru_update(at, at.field(1), at.keep(2, hyperbolic_tangent(at.field(2))));
 }
 
 HWY_INLINE void gru_step_backward(CellLanes at) {
@@ -204,8 +217,8 @@ constexpr CellKernels cell_table{
     .tanh = over_block<rnn_step<hyperbolic_tangent>>,
     .relu = over_block<rnn_step<rectified>>,
     .sigmoid = over_block<rnn_step<sigmoid>>,
-    .lstm = over_block<lstm_step>,
-    .gru = over_block<gru_step>,
+    .lstm = over_block<lstm_gates_step, lstm_output_step>,
+    .gru = over_block<gru_gates_step, gru_output_step>,
     .reset_gates = over_block<reset_gates_step>,
     .reset_candidate = over_block<reset_candidate_step>,
     .tanh_backward = over_block<rnn_step_backward<through_tanh>>,

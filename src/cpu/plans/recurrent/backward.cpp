@@ -187,7 +187,11 @@ class RecurrentBackward final : public Plan {
     }
     if (shape_.bias) {
       add({1, rows, gates}, ones, swept(0), gradient(bias_input));
-      add({1, rows, gates}, ones, swept(fields_.hidden), gradient(bias_hidden));
+      if (fields_.hidden == 0) {
+        add({1, 1, gates}, ones, gradient(bias_input), gradient(bias_hidden));
+      } else {
+        add({1, rows, gates}, ones, swept(fields_.hidden), gradient(bias_hidden));
+      }
     }
     if (shape_.projection) {
       add({shape_.state_size, rows, units}, swept(fields_.end).transposed(), place_of(inner_states_),

@@ -94,7 +94,9 @@ void SlicedWeights::pack(const float* weights, Index slice, Range steps, float* 
   for (Index panel = 0; panel < contraction_.panel_count(); ++panel) {
     const Range columns = contraction_.columns_of({panel, panel + 1});
     float* const rows = to + columns.begin * matrix_.depth + steps.begin * columns.size();
-    if (units.size() < slice_units_) std::fill_n(rows, steps.size() * columns.size(), 0.0F);
+    // Clearing also brings the panel into the cache, far sooner than the scattered stores of a transposition would.
+    if (units.size() < slice_units_ || (form_ != Form::packed_each_time && matrix_.column_stride != 1))
+      std::fill_n(rows, steps.size() * columns.size(), 0.0F);
     for (Index gate = 0; gate < matrix_.gates; ++gate) {
       const Index first = std::max(columns.begin, gate * slice_units_);
       const Index end = std::min(columns.end, gate * slice_units_ + units.size());
