@@ -139,14 +139,26 @@ TEST(Recurrent, WeightsLargerThanTheCacheAndLargeBatchesConform) {
   const std::string weights = "/f32:1200x9,range=-0.3:0.3/f32:1200x300,range=-0.05:0.05";
   expect_conforms("lstm,bias=false,training=true/f32:3x50x9/none/none/i32:50,range=0:3" + weights);
   expect_conforms("lstm,bias=false/f32:3x2x9/none/none/none" + weights);
-  expect_conforms("lstm_backward,bias=false/f32:3x50x300/none/none/f32:1x3x50x1800,range=0:1/f32:3x50x9/none/none/"
-                  "i32:50,range=0:3" +
-                  weights);
+  expect_conforms(
+      "lstm_backward,bias=false/f32:3x50x300/none/none/f32:1x3x50x1800,range=0:1/f32:3x50x9/none/none/"
+      "i32:50,range=0:3" +
+      weights);
+}
+
+TEST(Recurrent, SavedValuesTooLargeForTheCacheAreTheSameAtAnyAlignment) {
+  const std::vector<Tensor> weights = weights_for(4, 2, 32, 1);
+  const Tensor x = small_values({200, 100, 2}, 1);
+  const StreamScope scope(Stream::default_for(Engine::cpu({.threads = 2, .strict = true})));
+  const Lstm options{.bias = false, .training = true};
+  const Tensor shifted = Tensor::empty({1, 200, 100, 193}).slice(3, 1);
+  call(options, {x, {}, {}, {}, weights[0], weights[1]}, {{}, {}, {}, shifted});
+  EXPECT_TRUE(lstm(x, weights, {}, {}, {}, options).saved.to_vector() == shifted.to_vector());
 }
 
 TEST(Recurrent, ALengthOutOfRangeIsAnErrorBeforeAnythingIsWritten) {
   for (const DType dtype : {DType::f32, DType::f64}) {
-    const StreamScope scope(Stream::default_for(Engine::cpu({.strict = false, .log = [](LogLevel, std::string_view) {}})));
+    const StreamScope scope(
+        Stream::default_for(Engine::cpu({.strict = false, .log = [](LogLevel, std::string_view) {}})));
     const Tensor weight = Tensor::zeros({2, 2}, dtype);
     const Tensor y = Tensor::full({4, 3, 2}, 7, dtype);
     for (const std::int64_t length : {5, -1}) {
@@ -172,7 +184,8 @@ TEST(Recurrent, ErrorsNameTheArgument) {
   constexpr ErrorCode argument = ErrorCode::invalid_argument;
   expect_error(argument, "lstm: input [3,2] must have three axes", [&] { lstm(x.select(0, 0), weights); });
   expect_error(argument, "layers is 0, but must be at least 1", [&] { lstm(x, weights, {}, {}, {}, {.layers = 0}); });
-  expect_error(argument, "parameters has 4 tensors, but must have 8: (weight_input, weight_hidden, bias_input, bias_hidden)",
+  expect_error(argument,
+               "parameters has 4 tensors, but must have 8: (weight_input, weight_hidden, bias_input, bias_hidden)",
                [&] { lstm(x, weights, {}, {}, {}, {.layers = 2}); });
   expect_error(argument, "parameters[2], the reverse weight_input of layer 0, has shape [20,3], but must have [20,2]",
                [&] { with(2, Tensor::zeros({20, 3})); });

@@ -1,5 +1,7 @@
 #include "cpu/kernels/cells.hpp"
 
+#include <hwy/cache_control.h>
+
 #include "cpu/kernels/dispatch.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -179,28 +181,38 @@ HWY_INLINE void reset_candidate_step(CellLanes at) {
 
 HWY_INLINE void reset_candidate_step_backward(CellLanes at) { gru_update_backward(at, 3); }
 
+template <class Move>
+HWY_INLINE void for_each_field(const FieldRows& from, const FieldRows& to, Index rows, Index fields, const Move& move) {
+  for (Index row = 0; row < rows; ++row) {
+    const float* source = from.data + from.rows[row];
+    float* target = to.data + to.rows[row];
+    for (Index left = fields; left > 0; --left, source += from.field_stride, target += to.field_stride)
+      move(source, target);
+  }
+}
+
 HWY_FLATTEN void move_field_rows(FieldRows from, FieldRows to, Index rows, Index fields, Index units) {
-  const auto for_each_field = [&](const auto& move) HWY_ATTR {
-    for (Index row = 0; row < rows; ++row) {
-      const float* source = from.data + from.rows[row];
-      float* target = to.data + to.rows[row];
-      for (Index left = fields; left > 0; --left, source += from.field_stride, target += to.field_stride)
-        move(source, target);
-    }
-  };
   if (from.unit_stride != 1 || to.unit_stride != 1) {
-    for_each_field([&](const float* source, float* target) HWY_ATTR {
+    for_each_field(from, to, rows, fields, [&](const float* source, float* target) HWY_ATTR {
       for (Index j = 0; j < units; ++j) target[j * to.unit_stride] = source[j * from.unit_stride];
     });
     return;
   }
   const Index whole = units / lanes * lanes;
   const Partial rest(units - whole);
-  for_each_field([&](const float* source, float* target) HWY_ATTR {
+  for_each_field(from, to, rows, fields, [&](const float* source, float* target) HWY_ATTR {
     for (Index j = 0; j < whole; j += lanes) store(load(source + j), target + j);
     if (whole < units) rest.store(rest.load(source + whole), target + whole);
   });
 }
+
+HWY_FLATTEN void stream_field_rows(FieldRows from, FieldRows to, Index rows, Index fields, Index units) {
+  for_each_field(from, to, rows, fields, [&](const float* source, float* target) HWY_ATTR {
+    for (Index j = 0; j < units; j += lanes) hn::Stream(load(source + j), floats, target + j);
+  });
+}
+
+void finish_field_streams() { hwy::FlushStream(); }
 
 void prefetch_field_rows(FieldRows place, Index rows, Index fields, Index units) {
   for (Index row = 0; place.unit_stride == 1 && row < rows; ++row) {
@@ -230,6 +242,8 @@ constexpr CellKernels cell_table{
     .reset_candidate_backward = over_block<reset_candidate_step_backward>,
     .reset_gates_backward = over_block<reset_gates_step_backward>,
     .move_rows = move_field_rows,
+    .stream_rows = stream_field_rows,
+    .finish_streams = finish_field_streams,
     .prefetch_rows = prefetch_field_rows,
 };
 

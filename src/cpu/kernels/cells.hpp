@@ -1,7 +1,7 @@
 // The arithmetic of a recurrent step between its products, for a few samples and one slice of the hidden units.
 //
 // The kernels work on the plan's own buffers, whose rows are padded to whole slices. Lanes never mix, so what the
-// padding holds does not matter. Only `move_rows` touches the caller's tensors.
+// padding holds does not matter. Only the functions that copy rows touch the caller's tensors.
 #pragma once
 
 #include "base/math.hpp"
@@ -91,6 +91,10 @@ struct CellKernels {
 
   /// Copies exactly `units` values of each field.
   void (*move_rows)(FieldRows from, FieldRows to, Index rows, Index fields, Index units);
+  /// The same past the caches, for a target whose fields are whole, aligned lines. Other cores may not see the values
+  /// until `finish_streams`.
+  void (*stream_rows)(FieldRows from, FieldRows to, Index rows, Index fields, Index units);
+  void (*finish_streams)();
   /// Asks for all their lines at once. Stores, and a tile's loads, would wait for them nearly one by one.
   void (*prefetch_rows)(FieldRows place, Index rows, Index fields, Index units);
 };

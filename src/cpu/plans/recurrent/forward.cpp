@@ -5,7 +5,9 @@
 // that slice's gates while they are in L1.
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "cpu/plans/recurrent/sweep.hpp"
@@ -40,6 +42,7 @@ struct ForwardRun {
   Sequence input;
   Sequence output;
   Sequence saved{};
+  bool streams_saved = false;
   const float* input_weights = nullptr;
   std::array<const float*, 2> stage_weights{};
 };
@@ -145,11 +148,20 @@ class RecurrentForward final : public Plan {
            place * projected_pitch_;
   }
 
+  /// Whether `saved` would only push the weights out of the caches, and can be written in whole lines that bypass them.
+  bool worth_streaming(const Sequence& saved) const {
+    const Index bytes = element_count(shape_.saved_shape()) * Index{sizeof(float)};
+    const Index lengths = shape_.hidden_size | shape_.state_size | saved.time_stride | saved.sample_stride;
+    return bytes > 2 * layout_.machine.l2_bytes * layout_.machine.threads() && saved.unit_stride == 1 &&
+           lengths % line_floats == 0 && reinterpret_cast<std::uintptr_t>(saved.data) % cache_line_bytes == 0;
+  }
+
   void run_pass(ForwardRun run) const {
     const RecurrentCall& call = run.call;
     const ForwardPass& pass = pass_of(run);
     if (shape_.training) {
       run.saved = call.output(shape_.saved(), run.pass);
+      run.streams_saved = worth_streaming(run.saved);
       call.clear_tails(run.saved, shape_.saved_state_offset() + shape_.state_size);
     }
     call.load_vectors(run.pass);
@@ -222,50 +234,47 @@ class RecurrentForward final : public Plan {
     const ForwardStage& stage = pass_of(run).stages[number];
     const bool last = number + 1 == pass_of(run).stages.size();
     float* const inner = inner_.in(call.arguments());
-    float* const before = state(run, 0, task.step);
-    const Range units = stage.weights.units_of(task.slice);
     const Index first_row = task.places.begin * layout_.pitch;
+    float* const before = state(run, 0, task.step) + first_row;
+    const FieldRows operand{number == 0 ? before : inner + first_row, layout_.state_rows.data(), 0};
+    if (task.meets_others) layout_.kernels.prefetch_rows(operand, task.places.size(), 1, stage.weights.depth());
 
     std::array<float, most_block_rows> attention;
     CellBlock block =
         call.block(task, run.pass, last ? state(run, 0, task.step + 1) : inner, state(run, 1, 0), attention);
-    const FieldRows fields{block.fields, layout_.field_rows.data(), block.units};
-    const FieldRows result{block.state, layout_.state_rows.data(), 0};
-    const FieldRows operand{(number == 0 ? before : inner) + first_row, layout_.state_rows.data(), 0};
-    if (task.meets_others) layout_.kernels.prefetch_rows(operand, block.rows, 1, stage.weights.depth());
-
-    BlockRows output_table;
-    BlockRows saved_table;
-    FieldRows output{};
-    FieldRows saved{};
-    if (last) {
-      output = call.rows(run.output.from_unit(units.begin), run.pass, task.step, task.places, output_table);
-      layout_.kernels.prefetch_rows(output, block.rows, 1, units.size());
-    }
-    if (shape_.training) {
-      saved = call.rows(run.saved.from_unit(units.begin), run.pass, task.step, task.places, saved_table);
-      layout_.kernels.prefetch_rows(saved.from_field(stage.saved_fields.begin), block.rows,
-                                    stage.saved_fields.size() + 1, units.size());
-    }
-
-    const FieldRows& sums = stage.kernel ? fields : result;
+    float* const sums = stage.kernel ? block.fields : block.state;
+    const BlockRows& sum_rows = stage.kernel ? layout_.field_rows : layout_.state_rows;
     stage.weights.multiply(call.arguments(), run.stage_weights[number],
-                           {task.slice, task.upcoming, operand.data, operand.rows, block.rows, sums.data, sums.rows},
+                           {task.slice, task.upcoming, operand.data, operand.rows, block.rows, sums, sum_rows.data()},
                            task.worker);
     if (stage.kernel) {
-      block.previous = before + first_row + units.begin;
+      block.previous = before + task.slice * layout_.slice_units;
       block.projected = projected(run, task.step, task.slice, task.places.begin);
       block.upcoming = task.next_slice >= 0 ? block.projected + (task.next_slice - task.slice) * projected_slice_
                                             : projected(run, task.step + 1, task.slice, task.places.begin);
       block.projected_pitch = projected_pitch_;
       stage.kernel(block);
     }
+    write_results(run, stage, last, task, block);
+  }
 
-    const auto move_rows = layout_.kernels.move_rows;
-    if (last) move_rows(result, output, block.rows, 1, units.size());
+  void write_results(const ForwardRun& run, const ForwardStage& stage, bool last, const StepTask& task,
+                     const CellBlock& block) const {
+    const CellKernels& kernels = layout_.kernels;
+    const Range units = stage.weights.units_of(task.slice);
+    const FieldRows result{block.state, layout_.state_rows.data(), 0};
+    BlockRows table;
+    const auto rows_in = [&](const Sequence& sequence) {
+      return run.call.rows(sequence.from_unit(units.begin), run.pass, task.step, task.places, table);
+    };
+    if (last) kernels.move_rows(result, rows_in(run.output), block.rows, 1, units.size());
     if (!shape_.training) return;
-    move_rows(fields, saved.from_field(stage.saved_fields.begin), block.rows, stage.saved_fields.size(), units.size());
-    move_rows(result, saved.from_field(shape_.saved_fields() - (last ? 0 : 1)), block.rows, 1, units.size());
+    const FieldRows saved = rows_in(run.saved);
+    const auto save = run.streams_saved ? kernels.stream_rows : kernels.move_rows;
+    save({block.fields, layout_.field_rows.data(), block.units}, saved.from_field(stage.saved_fields.begin), block.rows,
+         stage.saved_fields.size(), units.size());
+    save(result, saved.from_field(shape_.saved_fields() - (last ? 0 : 1)), block.rows, 1, units.size());
+    if (run.streams_saved) kernels.finish_streams();
   }
 
   ScratchLayout scratch_;
