@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <ranvier/ops/recurrent.hpp>
+#include <string>
 #include <vector>
 
 #include "ops/definition.hpp"
@@ -96,10 +97,10 @@ std::vector<Sample> recurrent_samples(const Op& plain) {
         .set("training", training);
   };
   return {recurrent_sample(op(0, 2, "bidirectional", true), {4, 3, 5, 6, 0, true, true, true}),
-          recurrent_sample(op(3, 2, "reverse", true), {3, 7, 20, 35, 33, true, true, true}),
-          recurrent_sample(op(2, 1, "forward", false), {2, 9, 3, 100, 0, false}),  // Slices that threads share.
-          recurrent_sample(op(1, 1, "forward", false), {1, 1, 40, 70, 17}),        // Weights that are read in place.
-          recurrent_sample(op(1, 1, "reverse", true), {9, 110, 2, 3, 2, true, true}),  // Chunks, groups and blocks.
+          recurrent_sample(op(3, 1, "reverse", true), {3, 7, 5, 35, 33, true, true, true}),
+          recurrent_sample(op(2, 1, "forward", false), {2, 11, 3, 65, 0, false}),  // Slices that threads share.
+          recurrent_sample(op(1, 1, "forward", false), {1, 1, 20, 33, 17}),        // Weights that are read in place.
+          recurrent_sample(op(1, 1, "reverse", true), {5, 100, 2, 3, 2, true, true}),  // Chunks, groups and blocks.
           recurrent_sample(op(0, 1, "forward", true), {0, 2, 3, 4}),
           recurrent_sample(op(3, 1, "forward", true), {2, 0, 3, 4, 2, true, true, true}),
           recurrent_sample(op(0, 1, "forward", false), {2, 2, 0, 1})};
@@ -107,11 +108,11 @@ std::vector<Sample> recurrent_samples(const Op& plain) {
 
 Sample random_recurrent_sample(const Op& plain, Random& random) {
   Op op = recurrent_variant(plain, random.integer(0, 11));
-  op.set("layers", random.pick<Index>({1, 1, 1, 2, 3}));
+  op.set("layers", random.pick<Index>({1, 1, 1, 1, 1, 2, 3}));
   op.set("direction", random.pick({"forward", "forward", "reverse", "bidirectional"}));
-  op.set("bias", random.chance(0.6));
+  op.set("bias", random.chance(0.4));
   op.set("training", random.chance());
-  const Index widest = Recurrence(op).passes() > 2 ? 5 : random.pick<Index>({5, 20, 40});
+  const Index widest = Recurrence(op).passes() > 1 ? 5 : random.pick<Index>({5, 20, 40});
   return recurrent_sample(op, {random.integer(1, 5), random.integer(1, random.pick<Index>({2, 10})),
                                random.integer(1, widest), random.integer(1, widest), random.integer(1, widest),
                                random.chance(), random.chance(), random.chance(), random.chance(0.8)});

@@ -259,6 +259,20 @@ TEST_F(CInterface, RunsAFusedConvolutionAsCppDoesAndAllocatesNothingOnceWarm) {
   EXPECT_EQ(allocations_so_far(), before);
 }
 
+TEST_F(CInterface, FixesAListOfConstantsOneTensorAtATime) {
+  const Tensor x = noise({4, 2, 3}), weight_input = noise({5, 3}), weight_hidden = noise({5, 5});
+  const Tensor y = Tensor::zeros({4, 2, 5}), state = Tensor::zeros({1, 2, 5});
+  const Primitive in_cpp(Engine(), Rnn{.bias = false}, {{{}, {}, weight_input, weight_hidden}});
+  rv_op* network = op("rnn");
+  ok(rv_op_set_boolean(network, "bias", false));
+  rv_primitive_options* options = make(rv_primitive_options_destroy, rv_primitive_options_create);
+  ok(rv_primitive_options_set_constant(options, "parameters", borrow(weight_input)));
+  ok(rv_primitive_options_set_constant(options, "parameters", borrow(weight_hidden)));
+  rv_tensor *input = borrow(x), *outputs[] = {borrow(y), borrow(state)};
+  ok(rv_primitive_run(primitive(network, options), stream_, &input, 1, outputs, 2, nullptr));
+  EXPECT_EQ(y.to_vector(), in_cpp({x})[0].to_vector());
+}
+
 TEST_F(CInterface, GivesOutputShapesWithoutData) {
   rv_spec *inputs[] = {spec({RV_OPEN_DIM, 3, 8, 8}), spec({5, 3, 3, 3}), nullptr}, *output = nullptr;
   std::size_t count = 0, rank = 0;

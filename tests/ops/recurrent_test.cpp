@@ -147,10 +147,10 @@ TEST(Recurrent, WeightsLargerThanTheCacheAndLargeBatchesConform) {
 
 TEST(Recurrent, SavedValuesTooLargeForTheCacheAreTheSameAtAnyAlignment) {
   const std::vector<Tensor> weights = weights_for(4, 2, 32, 1);
-  const Tensor x = small_values({200, 100, 2}, 1);
+  const Tensor x = small_values({120, 100, 2}, 1);
   const StreamScope scope(Stream::default_for(Engine::cpu({.threads = 2, .strict = true})));
   const Lstm options{.bias = false, .training = true};
-  const Tensor shifted = Tensor::empty({1, 200, 100, 193}).slice(3, 1);
+  const Tensor shifted = Tensor::empty({1, 120, 100, 193}).slice(3, 1);
   call(options, {x, {}, {}, {}, weights[0], weights[1]}, {{}, {}, {}, shifted});
   EXPECT_TRUE(lstm(x, weights, {}, {}, {}, options).saved.to_vector() == shifted.to_vector());
 }

@@ -62,12 +62,12 @@ struct BackwardRun {
   std::array<const float*, 2> stage_weights{};
 };
 
-MatrixPlace place_of(const DenseSequence& sequence) {
+MatrixPlace matrix_in(const DenseSequence& sequence) {
   return {MatrixPlace::Memory::scratch, sequence.piece.offset, sequence.pitch, 1};
 }
 
 /// A vector is one row.
-MatrixPlace place_of(MatrixPlace::Memory memory, Specs specs, std::size_t which) {
+MatrixPlace matrix_in(MatrixPlace::Memory memory, Specs specs, std::size_t which) {
   const Dims& strides = specs[which].strides;
   return {memory, static_cast<Index>(which), strides.size() == 2 ? strides[0] : 0, strides.back()};
 }
@@ -173,17 +173,17 @@ class RecurrentBackward final : public Plan {
     const Index gates = shape_.gates() * units;
     const Index features = shape_.input_size_of(pass);
     const MatrixPlace ones;
-    const auto swept = [&](Index field) { return place_of(sweep_).from(0, field * units); };
+    const auto swept = [&](Index field) { return matrix_in(sweep_).from(0, field * units); };
     const auto gradient = [&](RecurrentParameter which) {
-      return place_of(MatrixPlace::Memory::output, problem.outputs, shape_.grad_parameter(pass, which));
+      return matrix_in(MatrixPlace::Memory::output, problem.outputs, shape_.grad_parameter(pass, which));
     };
 
-    add({gates, rows, features}, swept(0).transposed(), place_of(inputs_), gradient(weight_input));
+    add({gates, rows, features}, swept(0).transposed(), matrix_in(inputs_), gradient(weight_input));
     const Index direct = shape_.cell == RecurrentCell::reset_gru ? 2 * units : gates;
-    add({direct, rows, shape_.state_size}, swept(fields_.hidden).transposed(), place_of(earlier_states_),
+    add({direct, rows, shape_.state_size}, swept(fields_.hidden).transposed(), matrix_in(earlier_states_),
         gradient(weight_hidden));
     if (direct < gates) {
-      add({units, rows, units}, swept(2).transposed(), place_of(inner_states_),
+      add({units, rows, units}, swept(2).transposed(), matrix_in(inner_states_),
           gradient(weight_hidden).from(direct, 0));
     }
     if (shape_.bias) {
@@ -195,17 +195,17 @@ class RecurrentBackward final : public Plan {
       }
     }
     if (shape_.projection) {
-      add({shape_.state_size, rows, units}, swept(fields_.end).transposed(), place_of(inner_states_),
+      add({shape_.state_size, rows, units}, swept(fields_.end).transposed(), matrix_in(inner_states_),
           gradient(weight_projection));
     }
     if (shape_.peepholes) add({1, rows, 3 * units}, ones, swept(fields_.terms), gradient(peepholes));
     if (attends_) {
       const bool runs_first = pass == shape_.passes() - shape_.directions();
-      add({rows, units, 1}, swept(fields_.terms), ones, place_of(grad_attention_), !runs_first);
+      add({rows, units, 1}, swept(fields_.terms), ones, matrix_in(grad_attention_), !runs_first);
     }
     add({rows, gates, features}, swept(0),
-        place_of(MatrixPlace::Memory::input, problem.inputs, shape_.parameter(pass, weight_input)),
-        place_of(grad_input_of(shape_.layer_of(pass))), shape_.side_of(pass) == 1);
+        matrix_in(MatrixPlace::Memory::input, problem.inputs, shape_.parameter(pass, weight_input)),
+        matrix_in(grad_input_of(shape_.layer_of(pass))), shape_.side_of(pass) == 1);
     return products;
   }
 
