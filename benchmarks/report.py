@@ -3,38 +3,47 @@
 
 import argparse
 import html
-import json
-import os
 import re
-import subprocess
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
-from statistics import geometric_mean, median
-from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
-BEGIN = "<!-- BEGIN figures: benchmarks/report.py rewrites this section -->"
-END = "<!-- END figures -->"
+from reporting import (
+    ENOUGH_OF_CEILING,
+    FLOOR_RUNS,
+    THREADS,
+    Result,
+    Section,
+    argument_parser,
+    bench,
+    code,
+    describe_sides,
+    keep_results,
+    laggards_table,
+    lags,
+    mean,
+    measure_against_onednn,
+    median_of,
+    parse_settings,
+    problems_in,
+    provenance,
+    run,
+    table,
+    timed,
+    verdict,
+    write,
+)
+
+FIGURES = Section("figures", "benchmarks/report.py")
 MODELS = ("conv_resnet50", "conv_resnet18", "conv_mobilenet_v2", "conv_ssdlite")
-THREADS = 2
 LEAST_SPEEDUP = 0.95
-FLOOR_RUNS = 5
-# No library can be much faster than a problem that is this near its roofline.
-ENOUGH_OF_CEILING = 0.9
 LEAST_SCALING = 1.8
-MOST_LAGGARDS = 20
 COMPUTE_BOUND = (
     ("--conv", "mb16ic128oc128_ih28kh3ph1"),
     ("--conv", "mb16ic512oc256_ih28kh1"),
     ("--conv", "--dir=BWD_W", "mb16ic128oc128_ih28kh3ph1"),
     ("--matmul", "384x1024:1024x1024"),
 )
-
-# A line of `ranvier bench --json`, with the shape list that it came from under "set", and under "floor" the speed-up
-# by which it is judged alone.
-Result = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -68,55 +77,11 @@ ROWS = (
 Measured = dict[Row, list[Result]]
 
 
-def run(settings: argparse.Namespace, arguments: Sequence[str], threads: int = THREADS) -> str:
-    environment = {**os.environ, "RANVIER_NUM_THREADS": str(threads)}
-    done = subprocess.run([settings.ranvier, *arguments], env=environment, stdout=subprocess.PIPE, encoding="utf-8")
-    # With 1, each problem that failed says so in its own line.
-    if done.returncode not in (0, 1):
-        sys.exit(f"ranvier {arguments[0]} ended with status {done.returncode}, and nothing was written")
-    return done.stdout
-
-
-def bench(settings: argparse.Namespace, arguments: Sequence[str], threads: int = THREADS) -> list[Result]:
-    output = run(settings, ["bench", "--json", f"--max-ms-per-prb={settings.max_ms_per_prb:g}", *arguments], threads)
-    return [json.loads(line) for line in output.splitlines()]
-
-
-def median_of(runs: Sequence[Result]) -> Result:
-    """One problem's median figures, or its failure if any run failed."""
-    for result in runs:
-        if "error" in result:
-            return result
-    return {key: median(r[key] for r in runs) if isinstance(value, float) else value for key, value in runs[0].items()}
-
-
-def measure_problems(
-    settings: argparse.Namespace, row: Row, problems: Sequence[tuple[str, str]], runs: int
-) -> list[Result]:
-    arguments = ["--vs=onednn", *row.options]
-    for name, problem in problems:
-        arguments += ["--" + name.partition("_")[0], problem]
-    measured = [bench(settings, arguments) for _ in range(runs if problems else 0)]
-    return [{**median_of(results), "set": name} for (name, _), *results in zip(problems, *measured, strict=True)]
-
-
-def lags(result: Result) -> bool:
-    return "error" in result or (result["floor"] < LEAST_SPEEDUP and result["ceiling_share"] < ENOUGH_OF_CEILING)
-
-
 def measure_row(settings: argparse.Namespace, row: Row) -> list[Result]:
     problems = []
     for name in row.sets:
-        lines = (ROOT / "benchmarks/shapes" / name).read_text(encoding="utf-8").splitlines()
-        problems += [(name, line) for line in lines if line.strip() and not line.startswith("#")][:: settings.every]
-    results = measure_problems(settings, row, problems, settings.runs)
-    for result in timed(results):
-        result["floor"] = result["speedup"]
-    # A low figure may be noise, so it is taken again. The means keep the first, since they would otherwise only rise.
-    low = [i for i, result in enumerate(results) if lags(result) and settings.runs < FLOOR_RUNS]
-    for i, again in zip(low, measure_problems(settings, row, [problems[i] for i in low], FLOOR_RUNS), strict=True):
-        results[i] = again if "error" in again else {**results[i], "floor": again["speedup"]}
-    return results
+        problems += problems_in(settings, name, ["--" + name.partition("_")[0], *row.options])
+    return measure_against_onednn(settings, problems, LEAST_SPEEDUP)
 
 
 def measure(settings: argparse.Namespace) -> Measured:
@@ -130,29 +95,8 @@ def measure(settings: argparse.Namespace) -> Measured:
     return measured
 
 
-def timed(results: Iterable[Result]) -> list[Result]:
-    return [result for result in results if "error" not in result]
-
-
-def mean(results: Iterable[Result], key: str) -> float:
-    values = [result[key] for result in timed(results)]
-    return geometric_mean(values) if values else 0.0
-
-
 def is_met(row: Row, results: list[Result]) -> bool:
     return len(timed(results)) == len(results) and mean(results, "speedup") >= row.target
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
-
-
-def code(text: str) -> str:
-    return "`" + text.replace("`", "'").replace("|", "\\|") + "`"
-
-
-def table(heading: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
-    return "\n".join("| " + " | ".join(cells) + " |" for cells in [heading, ["---"] * len(heading), *lines])
 
 
 def distinct(measured: Measured) -> list[Result]:
@@ -173,7 +117,7 @@ def targets_table(measured: Measured) -> str:
         lines.append([row.title, str(len(results)), f"{row.target:.2f}", *figures])
     results = distinct(measured)
     lowest = min(result.get("floor", 0) for result in results)
-    met = verdict(not any(map(lags, results)))
+    met = verdict(not any(lags(result, LEAST_SPEEDUP) for result in results))
     lines.append(["Any single problem", str(len(results)), f"{LEAST_SPEEDUP:.2f}", "", f"{lowest:.2f}", "", met])
     return table(["Problems", "Count", "Target", "Speed-up", "Lowest", "Share of the ceiling", "Result"], lines)
 
@@ -213,22 +157,6 @@ def planning_table(measured: Measured) -> str:
     return table(["Problems", "Ranvier, µs", "oneDNN, µs", "Ratio"], lines)
 
 
-def laggards_table(measured: Measured) -> str:
-    lines = []
-    for result in sorted(distinct(measured), key=lambda result: result.get("floor", 0)):
-        problem = code(f"{result['options']} {result['problem']}")
-        if "error" in result:
-            lines.append([problem, "failed", code(result["error"]), ""])
-        elif lags(result):
-            lines.append([problem, f"{result['floor']:.2f}", code(result["kernel"]), code(result["peer_kernel"])])
-    if not lines:
-        return "There are none."
-    count = f"There are {len(lines)}"
-    if len(lines) > MOST_LAGGARDS:
-        count += ", of which these are the lowest; `--results=FILE` keeps them all"
-    return f"{count}.\n\n" + table(["Problem", "Speed-up", "Kernel", "oneDNN's"], lines[:MOST_LAGGARDS])
-
-
 def chart(measured: Measured) -> str:
     left, width, pitch, top = 270, 420, 28, 40
     scale = width / max(max(row.target, mean(results, "speedup")) for row, results in measured.items())
@@ -259,14 +187,9 @@ def chart(measured: Measured) -> str:
 
 
 def section(settings: argparse.Namespace, measured: Measured, sides: str) -> str:
-    command = f"benchmarks/report.py --max-ms-per-prb={settings.max_ms_per_prb:g} --runs={settings.runs}"
-    sampling = ""
-    if settings.every > 1:
-        command += f" --every={settings.every}"
-        sampling = f" **This is a sample:** one problem in {settings.every} of each list."
     return "\n\n".join(
         [
-            f"{sides}, in f32. `{command}` made these figures.{sampling}",
+            provenance(settings, sides, "benchmarks/report.py"),
             f"![Speed-up over oneDNN]({settings.page.stem}.svg)",
             targets_table(measured),
             "Speed-ups and shares are geometric means over the lists in `benchmarks/shapes`. A share is the roofline's "
@@ -276,7 +199,7 @@ def section(settings: argparse.Namespace, measured: Measured, sides: str) -> str
             totals_table(measured),
             f"### Problems under {LEAST_SPEEDUP}",
             f"By the median of {FLOOR_RUNS} runs, leaving out any at {ENOUGH_OF_CEILING:.0%} of their ceiling.",
-            laggards_table(measured),
+            laggards_table(distinct(measured), LEAST_SPEEDUP),
             "### One thread against two",
             scaling_table(settings),
             "### Planning a new shape",
@@ -288,51 +211,15 @@ def section(settings: argparse.Namespace, measured: Measured, sides: str) -> str
     )
 
 
-def around_section(page: Path) -> tuple[str, str]:
-    """What the page has before and after the figures, which go at its end if it has none yet."""
-    text = page.read_text(encoding="utf-8") if page.exists() else "# Performance\n"
-    if BEGIN not in text and END not in text:
-        return text + "\n", "\n"
-    before, _, rest = text.partition(BEGIN)
-    if END not in rest:
-        sys.exit(f"{page} needs the line {BEGIN} and, after it, {END}")
-    return before, rest.partition(END)[2]
-
-
-def write(path: Path, text: str) -> None:
-    partial = path.with_name(path.name + ".partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-    parser.add_argument("--max-ms-per-prb", type=float, default=250, metavar="MS", help="the time for each problem")
-    parser.add_argument("--runs", type=int, default=1, metavar="N", help="each problem gets the median of N runs")
-    parser.add_argument("--every", type=int, default=1, metavar="N", help="take one problem in N from each list")
-    parser.add_argument("--page", type=Path, default=ROOT / "docs/performance.md", help="the chart goes beside it")
-    parser.add_argument("--results", type=Path, metavar="FILE", help="also keep each problem's figures, as JSON lines")
-    parser.add_argument("--ranvier", type=Path, default=ROOT / "build/release/bin/ranvier", help="the command")
-    settings = parser.parse_args()
-    if min(settings.max_ms_per_prb, settings.runs, settings.every) <= 0:
-        parser.error("--max-ms-per-prb, --runs and --every must be above 0")
-    if not settings.ranvier.is_file():
-        parser.error(f"there is no {settings.ranvier}; run scripts/peers and scripts/build")
-    settings.ranvier = settings.ranvier.resolve()
-    for path in (settings.page, settings.results):
-        if path and not path.parent.is_dir():
-            parser.error(f"there is no folder {path.parent}")
-
+    settings = parse_settings(argument_parser(__doc__))
     # What can be refused is tried before the long part.
-    around_section(settings.page)
-    sides = run(settings, ["bench", "--vs=onednn", "--max-ms-per-prb=1", "--matmul", "8x8:8x8"]).partition("\n")[0]
+    FIGURES.around(settings.page)
+    sides = describe_sides(settings)
     measured = measure(settings)
-    figures = section(settings, measured, sides)
-    before, after = around_section(settings.page)
-    write(settings.page, f"{before}{BEGIN}\n{figures}\n{END}{after}")
+    FIGURES.rewrite(settings.page, section(settings, measured, sides))
     write(settings.page.with_suffix(".svg"), chart(measured))
-    if settings.results:
-        write(settings.results, "".join(json.dumps(result) + "\n" for result in distinct(measured)))
+    keep_results(settings, distinct(measured))
     print(targets_table(measured))
 
 

@@ -1,5 +1,6 @@
 #include "bench/batch.hpp"
 
+#include "drivers/driver.hpp"
 #include "tools/support.hpp"
 
 namespace ranvier::tools {
@@ -78,6 +79,15 @@ TEST(Shapes, TheProjectsOwnListsAreRead) {
   EXPECT_EQ(jobs_of("--matmul --batch=benchmarks/shapes/matmul").front().geometry.name, "bert:projection");
   for (const std::string list : {"cliffs", "mobilenet_v2", "resnet18", "resnet50", "ssdlite"}) {
     EXPECT_EQ(refusal_of("--conv --batch=benchmarks/shapes/conv_" + list), "accepted");
+  }
+}
+
+TEST(Shapes, EveryProblemOfTheOtherOpsListsMakesValidCalls) {
+  for (const std::string list :
+       {"primitives_resnet50", "primitives_mobilenet_v3", "primitives_bert_base", "primitives_lstm", "streaming"}) {
+    for (const Job& job : jobs_of("--batch=benchmarks/shapes/" + list)) {
+      EXPECT_NO_THROW(workload_of(job)) << job.options << ' ' << job.text;
+    }
   }
 }
 

@@ -3,9 +3,13 @@
 #include <cmath>
 #include <cstdio>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <sstream>
+#include <tuple>
 
 #include "bench/measure.hpp"
+#include "drivers/driver.hpp"
+#include "replay/log.hpp"
 #include "tools/support.hpp"
 
 namespace ranvier::tools {
@@ -31,19 +35,7 @@ Outcome run(std::string_view line) {
   return {status, out.str(), errors.str()};
 }
 
-/// Small problems for every driver and direction, each of which oneDNN can run too.
-constexpr std::array every_driver{
-    "--conv --dir=FWD_I,FWD_B,BWD_D,BWD_WB --stag=any,abx g2ic8oc12ih9kh3sh2ph1 ic3oc5iw12ow5kw2sw2dw1",
-    "--conv --attr-post-ops=sum+relu,mul:f32:per_oc+linear:2:1 ic3oc5id4kd2",
-    "--deconv --dir=FWD_I,FWD_B,BWD_D,BWD_WB --stag=any,abx g2ic8oc12ih5kh4sh2ph1 ic3oc5iw6ow12kw3sw2pw1",
-    "--deconv --attr-post-ops=sum+relu ic3oc5id3kd2sd2 ic4oc6ih4kh3dh1",
-    "--matmul --dir=FWD_I,FWD_B --wtag=any,ba 5x7:7x9 --reset 3x5x7:1x7x9",
-    "--ip --dir=FWD_B,BWD_D,BWD_WB mb3ic5ih2oc7",
-    "--pool --dir=FWD_I,BWD_D --alg=max,avg_np,avg_p ic5ih8kh3sh2ph1 ic3iw8kw3sw2",
-    "--lnorm --dir=FWD_I,FWD_D,BWD_D --flags=,C,CH 3x4x20 --dir=BWD_DW --flags=CH 5x33",
-    "--eltwise --dir=FWD_D,BWD_D 3x5x7 --alg=linear --alpha=2 --beta=1 3x5x7",
-    "--binary --alg=add,mul 2x3x4x5:1x3 --stag=axb:abx 2x3x4x5:2x3x4x5",
-};
+const std::string every_driver = "--batch=tests/tools/every_driver";
 
 TEST(Command, InfoNamesTheInstructionSetAndTheCeilings) {
   const Outcome outcome = run("info");
@@ -64,12 +56,38 @@ TEST(Command, BadArgumentsRunNothing) {
 }
 
 TEST(Command, EveryDriverPassesItsCheck) {
-  for (const std::string problems : every_driver) {
+  // oneDNN's own gradients of the last two are wrong, so they are not in the list.
+  for (const std::string& problems :
+       {every_driver, std::string("--lnorm --dir=BWD_DW --flags=M,CHM 3x4x20"),
+        std::string("--rnn --prop=BWD_DW --alg=vanilla_augru,lbr_augru --direction=left2right,sum l2t3sic5")}) {
     const Outcome outcome = run("bench --mode=C " + problems);
     EXPECT_EQ(outcome.status, succeeded) << outcome.errors;
     EXPECT_TRUE(contains(outcome.out, " passed\n"));
   }
   EXPECT_EQ(run("bench --mode=C --json --op sum,axes=0/f32:9x5").lines().at(0).at("passed"), true);
+}
+
+TEST(Command, EveryDriverIsInTheListAndInTheHelpWithAProblemThatItTakes) {
+  const std::string listed = run("bench --mode=L " + every_driver).out;
+  const std::string help = run("bench --help").out;
+  for (const Driver& driver : drivers()) {
+    const std::string flag = "--" + std::string(driver.name) + " ";
+    EXPECT_TRUE(contains(help, flag));
+    EXPECT_EQ(listed.find(flag) != std::string::npos, driver.is_benchdnn) << flag;
+    EXPECT_NO_THROW(workload_of(jobs_of(flag + std::string(driver.example)).at(0))) << flag;
+  }
+}
+
+TEST(Command, ModeLListsTheProblemsAndRunsNone) {
+  EXPECT_EQ(run("bench --mode=L --softmax --mb=1,4 2x99999999999").out,
+            "--softmax --mb=1 2x99999999999\n--softmax --mb=4 2x99999999999\n");
+}
+
+TEST(Command, ACopyIsAPeerForAnyOp) {
+  const auto line = run("bench --vs=copy --json --max-ms-per-prb=1 --op add/f32:1000/f32:1000,strides=0").lines().at(0);
+  EXPECT_EQ(line.at("bytes"), 4 * 2001);
+  EXPECT_GT(line.at("speedup"), 0);
+  EXPECT_FALSE(line.contains("peer_create_seconds"));
 }
 
 TEST(Command, JsonHasOneLinePerProblemWithTheFixedKeys) {
@@ -118,7 +136,7 @@ class IdlePeer final : public Peer {
   struct IdlePlan final : PeerPlan {
     std::string kernel() const override { return "idle"; }
     void run() override {}
-    std::vector<Role> run_and_store() override { return {Role::destination}; }
+    std::vector<std::string> run_and_store() override { return {"dst"}; }
     void create_again() const override {}
   };
   std::string name() const override { return "idle"; }
@@ -130,6 +148,11 @@ class IdlePeer final : public Peer {
   void rest() override {}
 };
 
+TEST(Peer, ADisagreementFailsACheck) {
+  IdlePeer peer;
+  EXPECT_TRUE(contains(Bench(Engine(), &peer).run(jobs_of("--mode=C --eltwise 4x4")[0]).failure, "disagree on dst"));
+}
+
 TEST(Peer, ADisagreementGivesNoTiming) {
   IdlePeer peer;
   const Result result = Bench(Engine(), &peer).run(jobs_of("--eltwise 4x4")[0]);
@@ -137,26 +160,59 @@ TEST(Peer, ADisagreementGivesNoTiming) {
   EXPECT_FALSE(result.timing || result.peer);
 }
 
-TEST(Peer, OneDnnAgreesOnEveryDriver) {
 #ifdef RANVIER_COMMAND_WITH_PEER
-  // Only the command itself has the search path that finds the module.
-  for (const std::string problems : every_driver) {
-    const std::string line = "'" RANVIER_COMMAND_WITH_PEER "' bench --vs=onednn --json --max-ms-per-prb=1 " + problems;
-    FILE* pipe = popen(line.c_str(), "r");
-    ASSERT_NE(pipe, nullptr);
-    Outcome outcome;
-    for (int byte = 0; (byte = std::fgetc(pipe)) != EOF;) outcome.out += static_cast<char>(byte);
-    EXPECT_EQ(pclose(pipe), 0) << line;
-    ASSERT_FALSE(outcome.lines().empty()) << line;
-    for (const nlohmann::json& result : outcome.lines()) {
-      for (const char* key : {"peer_seconds", "peer_create_seconds", "speedup"})
-        EXPECT_GT(result.value(key, 0.0), 0) << result;
+/// Only the command itself has the search path that finds the module.
+Outcome run_with_peer(const std::string& arguments, const std::string& environment = "") {
+  const std::string line = environment + " '" RANVIER_COMMAND_WITH_PEER "' bench --vs=onednn " + arguments;
+  FILE* pipe = popen(line.c_str(), "r");
+  if (pipe == nullptr) return {-1};
+  Outcome outcome;
+  for (int byte = 0; (byte = std::fgetc(pipe)) != EOF;) outcome.out += static_cast<char>(byte);
+  outcome.status = pclose(pipe);
+  return outcome;
+}
+
+TEST(Peer, OneDnnAgreesOnEveryDriver) {
+  const Outcome outcome = run_with_peer("--mode=C --json " + every_driver);
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.lines().size(), jobs_of(every_driver).size());
+}
+
+TEST(Peer, OneDnnIsTimed) {
+  const Outcome outcome =
+      run_with_peer("--json --max-ms-per-prb=1 --bnorm --flags=CHA --dir=FWD_D,BWD_DW ic5ih4 --reset --rnn t2sic4");
+  EXPECT_EQ(outcome.status, 0);
+  ASSERT_EQ(outcome.lines().size(), 3);
+  for (const nlohmann::json& result : outcome.lines()) {
+    for (const char* key : {"peer_seconds", "peer_create_seconds", "speedup"})
+      EXPECT_GT(result.value(key, 0.0), 0) << result;
+  }
+}
+
+TEST(Peer, OneDnnsOwnLogOfEveryDriverGivesItsProblemsBack) {
+  const auto essence = [](const Job& job) {
+    const auto word = [&](const char* name) {
+      return job.words.contains(name) && !job.driver.ends_with("conv") ? job.words.at(name) : "";
+    };
+    return std::tuple(job.driver, job.forward(), word("alg"), word("direction"), word("with-peephole"),
+                      job.geometry.sources, job.geometry.destination, job.post_ops.size());
+  };
+  const std::string printed = run_with_peer("--mode=C --json " + every_driver, "ONEDNN_VERBOSE=1").out;
+  const std::vector<std::string_view> lines = split(printed, '\n');
+  std::set<decltype(essence(Job{}))> logged;
+  for (const LoggedCall& call : parse_log(std::vector<std::string>(lines.begin(), lines.end())).calls) {
+    if (is_needless_reorder(call)) continue;
+    const Job job = parse_request(bench_arguments(call)).jobs.at(0);
+    if (logged.insert(essence(job)).second) {
+      EXPECT_NO_THROW(workload_of(job)) << job.options << ' ' << job.text;
     }
   }
-#else
-  GTEST_SKIP() << "oneDNN was not found; scripts/peers installs it";
-#endif
+  for (const Job& job : jobs_of(every_driver))
+    EXPECT_TRUE(logged.contains(essence(job))) << job.options << ' ' << job.text;
 }
+#else
+TEST(Peer, OneDnnAgreesOnEveryDriver) { GTEST_SKIP() << "oneDNN was not found; scripts/peers installs it"; }
+#endif
 
 TEST(Peer, AMissingModuleSaysHowToGetIt) {
   const Outcome outcome = run("bench --vs=onednn --matmul 2x2:2x2");

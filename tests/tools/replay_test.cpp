@@ -2,6 +2,7 @@
 #include <sstream>
 
 #include "command.hpp"
+#include "drivers/driver.hpp"
 #include "replay/log.hpp"
 #include "tools/support.hpp"
 
@@ -86,21 +87,35 @@ TEST(Log, RealLogsGiveTheirProblems) {
     EXPECT_EQ(job.direction, Direction::inference);
     EXPECT_TRUE(job.bias);
     EXPECT_EQ(job.post_ops.size(), 2);
-    EXPECT_EQ(parse_request(bench_arguments(log.calls[3])).jobs.at(0).driver, Driver::pool);
-    EXPECT_EQ(parse_request(bench_arguments(log.calls[5])).jobs.at(0).types.source, DType::u8);
+    EXPECT_EQ(parse_request(bench_arguments(log.calls[3])).jobs.at(0).driver, "pool");
+    EXPECT_EQ(parse_request(bench_arguments(log.calls[5])).jobs.at(0).types.source(), DType::u8);
   }
 }
 
-TEST(Log, OnlyTheMissingOpsOfAPyTorchRunAreRefused) {
-  std::map<std::string, int> refusals;
+TEST(Log, EveryCallOfAPyTorchRunIsTaken) {
+  std::map<std::string_view, int> calls;
   for (const LoggedCall& call : parse_log(read_lines("tests/tools/logs/pytorch_train_and_infer.log")).calls) {
-    try {
-      parse_request(bench_arguments(call));
-    } catch (const Error&) {
-      ++refusals[call.primitive];
-    }
+    if (is_needless_reorder(call)) continue;
+    const Job job = parse_request(bench_arguments(call)).jobs.at(0);
+    EXPECT_NO_THROW(workload_of(job)) << job.options << ' ' << job.text;
+    ++calls[job.driver];
   }
-  EXPECT_EQ(refusals, (std::map<std::string, int>{{"batch_normalization", 20}, {"eltwise", 2}, {"reorder", 200}}));
+  EXPECT_EQ(calls["bnorm"], 20);
+  EXPECT_GT(calls["reorder"], 0);
+}
+
+TEST(Log, ALineGivesItsDriversOwnOptions) {
+  const auto arguments = [](const std::string& columns) {
+    return arguments_of(only_call({"onednn_verbose,exec,cpu," + columns + ",1"}));
+  };
+  const std::string data = "data_f32::blocked:aBcd8b:f0";
+  EXPECT_EQ(arguments("batch_normalization,jit,backward," + data + ",,flags:GSR,mb1ic8ih2iw2"),
+            "--bnorm --dir=BWD_DW --sdt=f32 --ddt=f32 --stag=axb --dtag=axb --flags=GCHR mb1ic8ih2iw2");
+  EXPECT_TRUE(
+      contains(arguments("shuffle,ref,forward_training," + data + ",,axis:1 group:4,1x8x2x2"), "--axis=1 --group=4"));
+  EXPECT_TRUE(
+      contains(arguments("reduction,ref,undef," + data + ",,alg:reduction_norm_lp_sum p:2 eps:0.5,1x8x2x2:1x8x1x1"),
+               "--alg=norm_lp_sum --p=2 --eps=0.5"));
 }
 
 TEST(Log, AProblemCannotBeAnOption) {
@@ -111,14 +126,14 @@ TEST(Log, AProblemCannotBeAnOption) {
 
 const std::string mixed_log = "epoch 1\n" + product + "1\n" + product + "3\n" +
                               "onednn_verbose,exec,cpu,reorder,jit,undef,,,,4x8,0.25\n"
-                              "onednn_verbose,exec,cpu,lrn,jit,forward_training,,,,mb1\a\xe9,8\n"
+                              "onednn_verbose,exec,cpu,sdpa,jit,forward_training,,,,mb1\a\xe9,8\n"
                               "onednn_verbose,exec:check,cpu,matmul,bad\n"
                               "onednn_verbose,exec,cpu,convol";
 
 TEST(Replay, EveryCallIsAccountedFor) {
   const auto lines = json_of(replay(mixed_log));
   ASSERT_EQ(lines.size(), 4);
-  EXPECT_EQ(lines[0].at("reason"), "lrn is not supported");
+  EXPECT_EQ(lines[0].at("reason"), "sdpa is not supported");
   EXPECT_EQ(lines[1].at("problem"), "4x8:8x2");
   EXPECT_EQ(lines[1].at("calls"), 2);
   EXPECT_GT(lines[1].at("seconds"), 0);
@@ -130,9 +145,23 @@ TEST(Replay, EveryCallIsAccountedFor) {
   EXPECT_DOUBLE_EQ(lines[3].at("not_replayed").at("log_seconds"), 8e-3);
 }
 
+TEST(Replay, OnlyAReorderBetweenPlainLayoutsIsRun) {
+  const auto reorder = [](const std::string& tag) {
+    return "onednn_verbose,exec,cpu,reorder,jit,undef,src_f32::blocked:abc:f0 dst_f32::blocked:" + tag +
+           ":f0,,,2x8x3,1\n";
+  };
+  const auto lines = json_of(replay(reorder("acb") + reorder("aBc8b")));
+  ASSERT_EQ(lines.size(), 2);
+  EXPECT_EQ(lines[0].at("kind"), "reorder");
+  EXPECT_EQ(lines[0].at("calls"), 1);
+  EXPECT_EQ(lines[1].at("reorders").at("calls"), 2);
+  EXPECT_EQ(lines[1].at("reorders").at("seconds"), lines[0].at("seconds"));
+  EXPECT_EQ(lines[1].at("replayed").at("calls"), 0);
+}
+
 TEST(Replay, TheTableShowsALogsTextAsText) {
   const std::string table = replay(mixed_log, "--max-ms-per-prb=1");
-  EXPECT_TRUE(contains(table, "mb1\\x07\\xe9: lrn is not supported"));
+  EXPECT_TRUE(contains(table, "mb1\\x07\\xe9: sdpa is not supported"));
   EXPECT_TRUE(contains(table, "12.250"));
 }
 

@@ -57,7 +57,7 @@ Options of all drivers but --op:
   --mb=N                     replaces each problem's batch size
 
 Options of a run:
-  --mode=P|C                 time (the default), or check against the reference
+  --mode=P|C|L               time (the default), check against the reference, or only list the problems
   --max-ms-per-prb=MS        the time to spend on each problem (250)
   --batch=FILE               more arguments, from a file
   --engine=cpu               where to run
@@ -74,6 +74,10 @@ The exit status is 1 if a problem cannot run, fails its check or disagrees with 
 
 int run_bench(std::span<const std::string> arguments, std::ostream& out, std::ostream& errors) {
   const Request request = parse_request(arguments);
+  if (request.list) {
+    for (const Job& job : request.jobs) out << (request.json ? json_line(job) : job.options + " " + job.text) << '\n';
+    return succeeded;
+  }
   const Engine engine;
   const bool against_copy = request.peer == "copy";
   detail::require(!against_copy || !std::ranges::all_of(request.jobs, &Job::check),

@@ -30,22 +30,25 @@ Tensor filled_tensor(const check::Operand& operand, std::optional<std::uint64_t>
   Tensor tensor = memory.as_strided(spec.shape, spec.strides, -offsets.begin);
   if (!seed) {
     std::memset(memory.data(), 0xff, static_cast<std::size_t>(offsets.size() * detail::bytes_of(spec.dtype)));
-  } else if (spec.dtype == DType::f32 && !operand.sorted) {
-    auto* values = memory.data<float>();
-    const auto low = static_cast<float>(operand.low);
-    const auto width = static_cast<float>(operand.high - operand.low);
-    for (Index i = 0; i < offsets.size(); ++i) values[i] = low + width * uniform_at(i, *seed);
-  } else {
-    const bool floating = detail::is_floating(spec.dtype);
-    const double low = floating ? operand.low : std::ceil(operand.low);
-    const double width = (floating ? operand.high : std::floor(operand.high) + 1) - low;
+    return tensor;
+  }
+  const bool floating = detail::is_floating(spec.dtype);
+  const double low = floating ? operand.low : std::ceil(operand.low);
+  const double width = (floating ? operand.high : std::floor(operand.high) + 1) - low;
+  const auto value_at = [&](Index i) {
+    const double value = low + width * uniform_at(i, *seed);
+    return floating ? value : std::floor(value);
+  };
+  void* data = memory.data();
+  if (operand.sorted) {
     detail::Array values(spec);
-    for (Index i = 0; i < values.size(); ++i) {
-      const double value = low + width * uniform_at(i, *seed);
-      values[i] = floating ? value : std::floor(value);
-    }
-    if (operand.sorted) std::ranges::sort(values.values);
+    for (Index i = 0; i < values.size(); ++i) values[i] = value_at(i);
+    std::ranges::sort(values.values);
     detail::store_array(values, tensor.data(), spec);
+  } else if (spec.dtype == DType::f32) {
+    for (Index i = 0; i < offsets.size(); ++i) static_cast<float*>(data)[i] = static_cast<float>(value_at(i));
+  } else {
+    for (Index i = 0; i < offsets.size(); ++i) detail::store_element(data, spec.dtype, i, value_at(i));
   }
   return tensor;
 }

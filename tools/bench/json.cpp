@@ -27,7 +27,7 @@ std::string json_line(const Job& job, const Result& result) {
     line["speedup"] = result.peer->speedup;
   }
   if (result.relative_error) line["relative_error"] = *result.relative_error;
-  if (job.check) line["passed"] = result.failure.empty();
+  if (job.check && (result.relative_error || !result.failure.empty())) line["passed"] = result.failure.empty();
   if (!result.failure.empty()) line["error"] = result.failure;
   // A name may come from a file in a legacy encoding.
   return line.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);

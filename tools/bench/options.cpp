@@ -15,7 +15,7 @@ using detail::require;
 
 void set_mode(const Option& /*option*/, std::string_view text, Job& job) {
   job.check = lower_case(text) == "c";
-  require(job.check || lower_case(text) == "p", "the modes are C, which checks, and P, which times");
+  require(job.check || lower_case(text) == "p", "the modes are C, which checks, P, which times, and L, which lists");
 }
 
 void set_budget(const Option& /*option*/, std::string_view text, Job& job) {
@@ -67,6 +67,8 @@ class Parser {
     if (name == "vs") {
       require(value == "onednn" || value == "copy", "the peers are onednn and copy");
       request_.peer = value;
+    } else if (name == "mode" && lower_case(value) == "l") {
+      request_.list = true;
     } else if (name == "engine") {
       require(value == "cpu", "this build has only the engine cpu");
     } else {

@@ -16,6 +16,8 @@ struct Request {
   /// Empty if there is none.
   std::string peer;
   bool json = false;
+  /// Whether the problems are only listed.
+  bool list = false;
 };
 
 /// Reads everything, batch files included, so that a mistake anywhere is reported before anything runs.

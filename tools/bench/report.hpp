@@ -12,7 +12,7 @@
 namespace ranvier::tools {
 
 /// One object, on one line.
-std::string json_line(const Job& job, const Result& result);
+std::string json_line(const Job& job, const Result& result = {});
 
 /// Prints each row as it comes, and at the end a summary for each set of options.
 class Table {

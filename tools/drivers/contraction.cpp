@@ -165,6 +165,8 @@ void add_inner_product(const Job& job, Workload& work) {
   work.declare_data("abx", false);
   declare_weights_and_bias(work, spec_of(job.types.weights, weights, job.tags.weights), weights[0]);
   if (job.forward()) {
+    if (detail::is_floating(job.types.source()))
+      return call_with_post_ops(work, Op("linear"), {"src", "weights", "bias"}, {"dst"});
     return call_with_post_ops(work, product_op(job), {"src", work.transposed("weights"), "bias"}, {"dst"});
   }
   if (job.direction == Direction::backward_data) return work.call(Op("matmul"), {"diff_dst", "weights"}, {"diff_src"});
