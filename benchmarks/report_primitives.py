@@ -127,9 +127,10 @@ def streaming_part(results: Sequence[Result]) -> list[str]:
     cells += [["", "", ""]] * (rows * STREAMING_COLUMNS - len(cells))
     enough = sum(result["speedup"] >= LEAST_OF_COPY for result in timed(results))
     return [
-        f"{enough} of the {len(results)} problems of `benchmarks/shapes/streaming` reach the target of {LEAST_OF_COPY:.0%} of a copy "
-        f"({verdict(enough == len(results))}), and the\ngeometric mean is {mean(results, 'speedup'):.0%}. The copy moves as many bytes, in turns "
-        "with the op. An op that mostly reads can pass 100%.",
+        f"{enough} of the {len(results)} problems of `benchmarks/shapes/streaming` reach the target of "
+        f"{LEAST_OF_COPY:.0%} of a copy ({verdict(enough == len(results))}), and the\n"
+        f"geometric mean is {mean(results, 'speedup'):.0%}. The copy moves as many bytes, in turns with the op. "
+        "An op that mostly reads can pass 100%.",
         table(
             ["Op", "GB/s", "Of a copy"] * STREAMING_COLUMNS,
             ([text for cell in cells[row::rows] for text in cell] for row in range(rows)),
@@ -143,14 +144,15 @@ def section(opening: str, onednn: Sequence[Result], pytorch: Sequence[Result], s
         [
             opening,
             "### Against oneDNN",
-            "Geometric means over `benchmarks/shapes/primitives_*`, at batch 1 and 16, forward and backward. The floor is "
-            f"judged on\nthe median of {FLOOR_RUNS} runs, and a problem at {ENOUGH_OF_CEILING:.0%} of its roofline meets it.",
+            "Geometric means over `benchmarks/shapes/primitives_*`, at batch 1 and 16, forward and backward. "
+            f"The floor is judged on\nthe median of {FLOOR_RUNS} runs, and a problem at "
+            f"{ENOUGH_OF_CEILING:.0%} of its roofline meets it.",
             speedups_table("Model", onednn, lambda result: MODELS[result["set"]], ONEDNN_TARGET),
             speedups_table("Driver", onednn, lambda result: code("--" + result["driver"]), ONEDNN_TARGET),
             f"#### Problems under {LEAST_SPEEDUP}",
             laggards_table(onednn, LEAST_SPEEDUP),
             "### Against PyTorch",
-            "The ops that oneDNN lacks, against PyTorch eager, by `benchmarks/ops_vs_pytorch.py`. Both are called from Python.",
+            "The ops that oneDNN lacks, against PyTorch eager, by `benchmarks/ops_vs_pytorch.py`.",
             speedups_table("Family", others, lambda result: code(result["family"]), PYTORCH_TARGET),
             f"#### Calls under {LEAST_SPEEDUP}",
             calls_table([result for result in others if lags(result, LEAST_SPEEDUP)], LEAST_SPEEDUP),
