@@ -55,7 +55,7 @@ def measure_pytorch(results: Path | None) -> list[Result]:
     if results is None:
         with tempfile.TemporaryDirectory() as folder:
             results = Path(folder) / "results"
-            command = [
+            command: list[Path | str] = [
                 ROOT / "scripts/python",
                 ROOT / "benchmarks/ops_vs_pytorch.py",
                 f"--pairs={FLOOR_RUNS}",
@@ -101,7 +101,7 @@ def calls_table(results: Sequence[Result], target: float) -> str:
 
 
 def is_attention(result: Result) -> bool:
-    return bool(result["name"].startswith("attention"))
+    return bool(result["name"].startswith(("attention", "decoding")))
 
 
 def streaming_label(result: Result) -> str:

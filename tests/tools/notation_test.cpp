@@ -108,7 +108,7 @@ TEST(Notation, AMistakeIsNamed) {
            {"--eltwise --alg=add", "but not 'add'"},
            {"--eltwise --stag=abx:abx 2x3", "more tags than sources"},
            {"--binary 2x3:2x4", "cannot be broadcast"},
-           {"--binary --alg=select 2x3:2x3:4x3", "[4,3] does not fit"},
+           {"--binary --alg=select 1x3:1x3:4x3", "[4,3] does not fit"},
            {"--reduction 4x6:2x6", "some axes reduced to 1"},
            {"--resampling ic3ih4", "oh is missing"},
            {"--concat --axis=2 2x3:2x3", "has no axis 2"},

@@ -33,7 +33,7 @@ std::string bench_help() {
 Times or checks problems written as for oneDNN's benchdnn. Arguments are read from left to right. An option holds until
 it is set again or until --reset, and a comma list runs every combination.
 
-Drivers, each with a problem and its own options, whose first value is the default:
+Drivers, each with a problem and its own options, where the first of several values is the default:
 )";
   for (const Driver& driver : drivers()) {
     help += detail::format("  --{:<12}{}\n", driver.name, driver.example);
