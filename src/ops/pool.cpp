@@ -254,8 +254,8 @@ void append_pool_records(std::vector<OpRecord>& records) {
       "The largest value in each of a given number of windows, by default one. NaN counts as largest."));
   records.push_back(
       pool_backward_record<AdaptiveMaxPoolBackward>("The gradient of adaptive_max_pool, as in max_pool_backward."));
-  records.push_back(
-      pool_record<AdaptiveAvgPool, AdaptiveAvgPoolBackward>("The mean of each of a given number of windows, by default one."));
+  records.push_back(pool_record<AdaptiveAvgPool, AdaptiveAvgPoolBackward>(
+      "The mean of each of a given number of windows, by default one."));
   records.push_back(pool_backward_record<AdaptiveAvgPoolBackward>(
       "The gradient of adaptive_avg_pool: each window's is spread evenly over it."));
 }

@@ -69,6 +69,8 @@ struct Pooling {
   }
   /// Throws unless `value`, which is at `position` among the indices, is one of those.
   void check_index(const Dims& position, Index value) const;
+  /// Throws for the first in a tensor that is not.
+  void check_indices(const void* data, const TensorSpec& spec) const;
 };
 
 // These validate the options against the input's shape. An output size that depends on an `open_dim` is one too.

@@ -1,6 +1,7 @@
 // The options of the pooling ops, checked and brought into one form.
 #include <algorithm>
 
+#include "base/element.hpp"
 #include "ops/definition.hpp"
 #include "ops/pool.hpp"
 
@@ -83,6 +84,14 @@ void Pooling::check_index(const Dims& position, Index value) const {
        indices == PoolIndices::taps ? "a tap" : "-1 or a place", valid.end - 1);
 }
 
+void Pooling::check_indices(const void* data, const TensorSpec& spec) const {
+  for_each_index(spec.shape, [&](const Dims& position) {
+    const Index offset = offset_of(position, spec.strides);
+    check_index(position, spec.dtype == DType::i64 ? static_cast<const Index*>(data)[offset]
+                                                   : static_cast<Index>(load_element(data, spec.dtype, offset)));
+  });
+}
+
 Pooling pooling_of(const MaxPool& options, const Dims& input) {
   const Pooling pooling{.axes = sliding_axes(options, input),
                         .takes_max = true,
@@ -99,9 +108,8 @@ Pooling pooling_of(const AvgPool& options, const Dims& input) {
 }
 
 Pooling pooling_of(const AdaptiveMaxPool& options, const Dims& input) {
-  return {.axes = adaptive_axes(options.output_size, input),
-          .takes_max = true,
-          .returns_indices = options.return_indices};
+  return {
+      .axes = adaptive_axes(options.output_size, input), .takes_max = true, .returns_indices = options.return_indices};
 }
 
 Pooling pooling_of(const AdaptiveAvgPool& options, const Dims& input) {

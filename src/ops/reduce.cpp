@@ -250,7 +250,8 @@ std::vector<OperandSchema> reduction_outputs(ReduceKind kind) {
 
 std::vector<Sample> reduction_samples(ReduceKind kind, Sample (*make)(const ReductionProblem&, Index)) {
   std::vector<Sample> samples;
-  for (const ReductionProblem& problem : reduction_problems(kind)) samples.push_back(make(problem, std::ssize(samples)));
+  for (const ReductionProblem& problem : reduction_problems(kind))
+    samples.push_back(make(problem, std::ssize(samples)));
   return samples;
 }
 
@@ -277,11 +278,11 @@ OpRecord reduction_record(std::string_view doc) {
             const ReductionProblem problem = random_reduction_problem(Kind, random);
             return reduction_sample<Options>(problem, random.integer(0, 1000));
           }};
-  if constexpr (Kind == ReduceKind::sum || Kind == ReduceKind::mean) {
+  if constexpr (!finds_place(Kind) && !is_logical(Kind)) {
     definition.gradient = [](const Options& options, const GradientContext& context) -> std::vector<Tensor> {
       const Tensor& input = context.inputs[0];
-      return {
-          reduction_gradient(reduction_from<Kind>(options, input.rank()), input, context.outputs, context.grad_outputs)};
+      return {reduction_gradient(reduction_from<Kind>(options, input.rank()), input, context.outputs,
+                                 context.grad_outputs)};
     };
   }
   return make_record(definition);
@@ -330,7 +331,8 @@ AxisReduction axis_reduction_of(const Op& op, int rank) {
 }
 
 void append_reduction_records(std::vector<OpRecord>& records) {
-#define RANVIER_REDUCTION_RECORD(Options, kind, doc) records.push_back(reduction_record<ReduceKind::kind, Options>(doc));
+#define RANVIER_REDUCTION_RECORD(Options, kind, doc) \
+  records.push_back(reduction_record<ReduceKind::kind, Options>(doc));
   RANVIER_REDUCTIONS(RANVIER_REDUCTION_RECORD)
 }
 

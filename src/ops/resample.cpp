@@ -161,22 +161,16 @@ bool ResampleAxis::is_identity() const {
   return input == output && (input == 1 || (step == unit && (start == 0 || support() == 1)));
 }
 
-Range ResampleAxis::reach(Index position) const {
-  const Index first = floor_of_place(place(position)) - (mode == Interpolation::cubic ? 1 : 0);
-  return {std::clamp<Index>(first, 0, input - 1), std::clamp<Index>(first + support(), 1, input)};
-}
-
 ResampleTaps ResampleAxis::taps(Index position) const {
-  const double at = place(position);
-  const Index below = floor_of_place(at);
-  const double fraction = at - static_cast<double>(below);
+  const double place = (static_cast<double>(position) * step + start) / unit;
+  const Index below = floor_of_place(place);
+  const double fraction = place - static_cast<double>(below);
   const auto inside = [&](Index index) { return std::clamp<Index>(index, 0, input - 1); };
-  if (support() == 1 || fraction == 0 || input == 1) return {inside(below), 1, {1}};
-  if (mode == Interpolation::linear) {
-    if (below < 0 || below >= input - 1) return {inside(below), 1, {1}};
-    return {below, 2, {1 - fraction, fraction}};
-  }
-  ResampleTaps found{inside(below - 1), inside(below + 2) - inside(below - 1) + 1, {}};
+  const Index first = mode == Interpolation::cubic ? below - 1 : below;
+  const Range reach{inside(first), inside(first + support() - 1) + 1};
+  if (reach.size() == 1 || fraction == 0) return {inside(below), 1, {1}, reach};
+  if (mode == Interpolation::linear) return {below, 2, {1 - fraction, fraction}, reach};
+  ResampleTaps found{reach.begin, reach.size(), {}, reach};
   for (Index tap = -1; tap <= 2; ++tap) {
     found.weights[inside(below + tap) - found.first] += keys_cubic(std::abs(static_cast<double>(tap) - fraction));
   }
@@ -188,8 +182,8 @@ ResampleAxes resample_axes(const Resample& options, const Dims& input) {
   require(spatial >= 1 && spatial <= 3, "input {} must be [N,C,...] with 1, 2 or 3 spatial axes", input);
   const Index scales = std::ssize(options.scale);
   require(options.size.empty() != (scales == 0), "either size or scale must be given, and not both");
-  require(scales <= 1 || scales == spatial, "scale has {} values, but must have one, or one for each of {} spatial axes",
-          scales, spatial);
+  require(scales <= 1 || scales == spatial,
+          "scale has {} values, but must have one, or one for each of {} spatial axes", scales, spatial);
   require(options.mode >= Interpolation::nearest && options.mode <= Interpolation::cubic,
           "mode is {}, but must be an Interpolation", static_cast<int>(options.mode));
   require(!options.align_corners || options.mode >= Interpolation::linear,

@@ -13,6 +13,8 @@ struct ResampleTaps {
   Index first;
   Index count;
   std::array<double, 4> weights;
+  /// These and the inputs around them that have a weight of 0. Neither end falls as the outputs go on.
+  Range reach;
 };
 
 /// One spatial axis. The default is an axis of one pixel.
@@ -28,13 +30,7 @@ struct ResampleAxis {
   bool is_identity() const;
   /// The most taps that an output has.
   Index support() const { return mode == Interpolation::cubic ? 4 : mode == Interpolation::linear ? 2 : 1; }
-  /// The `support()` inputs around an output, less those beyond the edges. Neither end falls as the outputs go on.
-  Range reach(Index position) const;
-  /// Those of them that count.
   ResampleTaps taps(Index position) const;
-
- private:
-  double place(Index position) const { return (static_cast<double>(position) * step + start) / unit; }
 };
 
 /// Depth, height and width. An input with fewer spatial axes has the last ones.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <ranvier/ops/indexing.hpp>
 #include <ranvier/ops/reduce.hpp>
 #include <vector>
 
@@ -42,6 +43,12 @@ void top_k_reference(const TopK& options, Arrays inputs, Arrays outputs) {
   });
 }
 
+std::vector<Tensor> top_k_gradient(const TopK& options, const GradientContext& context) {
+  const Tensor& input = context.inputs[0];
+  const Tensor zeros = Tensor::zeros({}, input.dtype(), Layout::contiguous, input.engine()).broadcast_to(input.shape());
+  return {scatter_add(zeros, context.outputs[1], context.grad_outputs[0], {.axis = options.axis})};
+}
+
 std::vector<Sample> top_k_samples() {
   return {
       {TopK{.k = 0}, {{Dims{3, 0}}}},
@@ -76,6 +83,7 @@ OpRecord top_k_record() {
                   {"largest", &TopK::largest, "Whether the largest are wanted, or the smallest."}},
       .infer = infer_top_k,
       .reference = top_k_reference,
+      .gradient = top_k_gradient,
       .samples = top_k_samples,
       .random_sample = random_top_k_sample});
 }

@@ -147,7 +147,8 @@ inline TopKResult top_k(const Tensor& input, const TopK& options = {}) {
   return {outputs[0], outputs[1]};
 }
 
-/// y[i] = Σ x[j] over j ≤ i along an axis. Floats are summed in f64. Integers and booleans give i64, which wraps around.
+/// y[i] = Σ x[j] over j ≤ i along an axis. Floats are summed in f64. Integers and booleans give i64, which wraps
+/// around.
 struct CumulativeSum {
   static constexpr std::string_view op_name = "cumulative_sum";
   std::int64_t axis = -1;

@@ -1,5 +1,7 @@
 #include "cpu/kernels/pool.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "cpu/kernels/dispatch.hpp"
@@ -14,6 +16,7 @@ namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 using TapStrides = std::array<Index, 3>;
+using Numbers = hn::RebindToSigned<Floats>;
 
 struct Tap {
   Index depth;
@@ -103,6 +106,48 @@ HWY_FLATTEN void max(const WindowRow& row, const Taps<const float>& input, PerWi
   });
 }
 
+HWY_INLINE hn::Vec<Numbers> splat_number(Index number) { return hn::Set(Numbers(), static_cast<std::int32_t>(number)); }
+
+/// The largest tap of each vector of a strip, and its `number_of(tap)`, which is 0 for the first.
+template <class Window, class AnyStrip, class NumberOf>
+HWY_INLINE void find_winners(Window window, AnyStrip strip, const float* x, const TapStrides& strides,
+                             const NumberOf& number_of, Vector* best, hn::Vec<Numbers>* winners) {
+  RANVIER_UNROLL
+  for (int v = 0; v < AnyStrip::vectors; ++v) {
+    best[v] = strip.load(x, v);
+    winners[v] = hn::Zero(Numbers());
+  }
+  window.for_each_tap([&](Tap tap) HWY_ATTR {
+    if (tap.number == 0) return;
+    RANVIER_UNROLL
+    for (int v = 0; v < AnyStrip::vectors; ++v) {
+      const Vector value = strip.load(x + tap.offset(strides), v);
+      const hn::Mask<Floats> wins = displaces(value, best[v]);
+      best[v] = hn::IfThenElse(wins, value, best[v]);
+      winners[v] = hn::IfThenElse(hn::RebindMask(Numbers(), wins), number_of(tap), winners[v]);
+    }
+  });
+}
+
+HWY_FLATTEN void max_with_winners(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output,
+                                  const TapNumbers& numbers, PerWindow<float> winners) {
+  const TapStrides steps{numbers.strides[0], numbers.strides[1], numbers.strides[2]};
+  for_each_window(row, [=](const auto window, Index index, const auto strip) HWY_ATTR {
+    constexpr int vectors = decltype(strip)::vectors;
+    Vector best[vectors];
+    hn::Vec<Numbers> won[vectors];
+    find_winners(
+        window, strip, input.data + index * input.window_stride, input.strides,
+        [&](Tap tap) HWY_ATTR { return splat_number(tap.offset(steps)); }, best, won);
+    const auto first = splat_number(numbers.first + index * numbers.window_stride);
+    RANVIER_UNROLL
+    for (int v = 0; v < vectors; ++v) {
+      if (output.data) strip.store(best[v], output.data + index * output.stride, v);
+      strip.store(hn::BitCast(floats, hn::Add(won[v], first)), winners.data + index * winners.stride, v);
+    }
+  });
+}
+
 HWY_FLATTEN void average(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output) {
   const Vector divisor = splat(row.divisor);
   for_each_window(row, [input, output, &divisor](const auto window, Index index, const auto strip) HWY_ATTR {
@@ -131,57 +176,39 @@ HWY_FLATTEN void average(const WindowRow& row, const Taps<const float>& input, P
   });
 }
 
-/// Writes or adds `gradient(tap, v)` to each tap of a window.
+/// Writes `gradient(tap, v)` to each tap of a window.
 template <class Window, class AnyStrip, class Gradient>
-HWY_INLINE void scatter(Window window, AnyStrip strip, float* first_tap, const TapStrides& strides, bool accumulate,
+HWY_INLINE void scatter(Window window, AnyStrip strip, float* first_tap, const TapStrides& strides,
                         const Gradient& gradient) {
   window.for_each_tap([&](Tap tap) HWY_ATTR {
-    float* to = first_tap + tap.offset(strides);
     RANVIER_UNROLL
-    for (int v = 0; v < AnyStrip::vectors; ++v) {
-      strip.store(accumulate ? hn::Add(strip.load(to, v), gradient(tap, v)) : gradient(tap, v), to, v);
-    }
+    for (int v = 0; v < AnyStrip::vectors; ++v) strip.store(gradient(tap, v), first_tap + tap.offset(strides), v);
   });
+}
+
+HWY_INLINE Vector if_won(hn::Vec<Numbers> winners, hn::Vec<Numbers> number, Vector gradient) {
+  return hn::IfThenElseZero(hn::RebindMask(floats, hn::Eq(winners, number)), gradient);
 }
 
 HWY_FLATTEN void max_backward(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
                               const Taps<float>& grad_input) {
-  using Numbers = hn::RebindToSigned<Floats>;
-  const bool accumulate = row.accumulate;
   for_each_window(row, [=](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
-    const auto number_of = [](Tap tap) HWY_ATTR { return hn::Set(Numbers(), static_cast<std::int32_t>(tap.number)); };
-    const float* x = input.data + index * input.window_stride;
+    const auto number_of = [](Tap tap) HWY_ATTR { return splat_number(tap.number); };
     Vector best[vectors];
     Vector gradients[vectors];
     hn::Vec<Numbers> winners[vectors];
+    find_winners(window, strip, input.data + index * input.window_stride, input.strides, number_of, best, winners);
     RANVIER_UNROLL
-    for (int v = 0; v < vectors; ++v) {
-      best[v] = strip.load(x, v);
-      gradients[v] = strip.load(grad_output.data + index * grad_output.stride, v);
-      winners[v] = hn::Zero(Numbers());
-    }
-    window.for_each_tap([&](Tap tap) HWY_ATTR {
-      if (tap.number == 0) return;
-      RANVIER_UNROLL
-      for (int v = 0; v < vectors; ++v) {
-        const Vector value = strip.load(x + tap.offset(input.strides), v);
-        const hn::Mask<Floats> wins = displaces(value, best[v]);
-        best[v] = hn::IfThenElse(wins, value, best[v]);
-        winners[v] = hn::IfThenElse(hn::RebindMask(Numbers(), wins), number_of(tap), winners[v]);
-      }
-    });
-    scatter(window, strip, grad_input.data + index * grad_input.window_stride, grad_input.strides, accumulate,
-            [&](Tap tap, int v) HWY_ATTR {
-              return hn::IfThenElseZero(hn::RebindMask(floats, hn::Eq(winners[v], number_of(tap))), gradients[v]);
-            });
+    for (int v = 0; v < vectors; ++v) gradients[v] = strip.load(grad_output.data + index * grad_output.stride, v);
+    scatter(window, strip, grad_input.data + index * grad_input.window_stride, grad_input.strides,
+            [&](Tap tap, int v) HWY_ATTR { return if_won(winners[v], number_of(tap), gradients[v]); });
   });
 }
 
 HWY_FLATTEN void average_backward(const WindowRow& row, PerWindow<const float> grad_output,
                                   const Taps<float>& grad_input) {
   const float divisor = row.divisor;
-  const bool accumulate = row.accumulate;
   for_each_window(row, [=](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     Vector shares[vectors];
@@ -189,34 +216,97 @@ HWY_FLATTEN void average_backward(const WindowRow& row, PerWindow<const float> g
     for (int v = 0; v < vectors; ++v) {
       shares[v] = hn::Div(strip.load(grad_output.data + index * grad_output.stride, v), splat(divisor));
     }
-    scatter(window, strip, grad_input.data + index * grad_input.window_stride, grad_input.strides, accumulate,
+    scatter(window, strip, grad_input.data + index * grad_input.window_stride, grad_input.strides,
             [&](Tap /*tap*/, int v) HWY_ATTR { return shares[v]; });
   });
 }
 
-HWY_FLATTEN void average_planes(const float* input, float* output, Index planes, Index pixels) {
-  for (Index plane = 0; plane < planes; ++plane) {
-    const float* x = input + plane * pixels;
-    const auto terms = [x](const auto strip, int v) HWY_ATTR { return Terms{strip.load(x, v), zero()}; };
-    output[plane] = static_cast<float>(sum_along(pixels, terms).of_a / static_cast<double>(pixels));
+template <bool HasWinners>
+HWY_INLINE void gather_row(const CoveredRow row, PerWindow<const float> gradients, PerWindow<const float> winners,
+                           PerWindow<float> grad_input) {
+  for (const Cover cover : row.covers) {
+    for_each_strip({0, row.channels}, [&](const auto strip) HWY_ATTR {
+      constexpr int vectors = decltype(strip)::vectors;
+      Vector sums[vectors];
+      RANVIER_UNROLL
+      for (Vector& sum : sums) sum = zero();
+      for (const CoveredRow::Source& source : row.sources) {
+        Index window = cover.first_window;
+        std::uint32_t number = source.number + cover.first_number;
+        for (std::uint32_t i = 0; i < cover.count; ++i, window += row.window_step, number += row.number_step) {
+          RANVIER_UNROLL
+          for (int v = 0; v < vectors; ++v) {
+            Vector gradient = strip.load(gradients.data + (source.gradients + window * gradients.stride), v);
+            if constexpr (HasWinners) {
+              const Vector won = strip.load(winners.data + (source.winners + window * winners.stride), v);
+              gradient = if_won(hn::BitCast(Numbers(), won), splat_number(number), gradient);
+            }
+            sums[v] = hn::Add(sums[v], gradient);
+          }
+        }
+      }
+      RANVIER_UNROLL
+      for (int v = 0; v < vectors; ++v) strip.store(sums[v], grad_input.data, v);
+    });
+    grad_input.data += grad_input.stride;
   }
 }
 
-HWY_FLATTEN void average_planes_backward(const float* grad_output, float* grad_input, Index planes, Index pixels) {
-  for (Index plane = 0; plane < planes; ++plane) {
-    const Vector share = splat(grad_output[plane] / static_cast<float>(pixels));
-    for_each_strip<1>({0, pixels}, [&](const auto strip) HWY_ATTR { strip.store(share, grad_input + plane * pixels); });
+HWY_FLATTEN void gather(const CoveredRow& row, PerWindow<const float> gradients, PerWindow<const float> winners,
+                        PerWindow<float> grad_input) {
+  if (winners.data) return gather_row<true>(row, gradients, winners, grad_input);
+  gather_row<false>(row, gradients, winners, grad_input);
+}
+
+void write_winners(const float* winners, void* to, DType dtype, Index stride, Index count) {
+  Index i = 0;
+  if (dtype == DType::u8) {
+    const hn::Rebind<std::uint8_t, Numbers> narrow;
+    auto* bytes = static_cast<std::uint8_t*>(to);
+    for (; stride == 1 && i + lanes <= count; i += lanes) {
+      hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(Numbers(), load(winners + i))), narrow, bytes + i);
+    }
+    for (; i < count; ++i) bytes[i * stride] = static_cast<std::uint8_t>(std::bit_cast<std::int32_t>(winners[i]));
+    return;
   }
+  const hn::ScalableTag<std::int64_t> wide;
+  const hn::Rebind<float, decltype(wide)> half;
+  constexpr auto step = static_cast<Index>(hn::MaxLanes(wide));
+  auto* places = static_cast<std::int64_t*>(to);
+  for (; stride == 1 && i + step <= count; i += step) {
+    const auto numbers = hn::BitCast(hn::RebindToSigned<decltype(half)>(), hn::LoadU(half, winners + i));
+    hn::StoreU(hn::PromoteTo(wide, numbers), wide, places + i);
+  }
+  for (; i < count; ++i) places[i * stride] = std::bit_cast<std::int32_t>(winners[i]);
+}
+
+Index read_winners(const std::uint8_t* from, Index stride, float* winners, Index count) {
+  auto most = hn::Zero(Numbers());
+  Index i = 0;
+  for (; stride == 1 && i + lanes <= count; i += lanes) {
+    const auto numbers = hn::PromoteTo(Numbers(), hn::LoadU(hn::Rebind<std::uint8_t, Numbers>(), from + i));
+    most = hn::Max(most, numbers);
+    store(hn::BitCast(floats, numbers), winners + i);
+  }
+  std::int32_t largest = hn::GetLane(hn::MaxOfLanes(Numbers(), most));
+  for (; i < count; ++i) {
+    const std::int32_t number = from[i * stride];
+    largest = std::max(largest, number);
+    winners[i] = std::bit_cast<float>(number);
+  }
+  return largest;
 }
 
 }  // namespace
 
 constexpr PoolKernels pool_table{.max = max,
+                                 .max_with_winners = max_with_winners,
                                  .average = average,
                                  .max_backward = max_backward,
                                  .average_backward = average_backward,
-                                 .average_planes = average_planes,
-                                 .average_planes_backward = average_planes_backward};
+                                 .gather = gather,
+                                 .write_winners = write_winners,
+                                 .read_winners = read_winners};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

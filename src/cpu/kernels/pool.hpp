@@ -2,6 +2,9 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
+#include <ranvier/dtype.hpp>
+#include <span>
 
 #include "base/math.hpp"
 #include "cpu/runtime/isa.hpp"
@@ -33,21 +36,61 @@ struct WindowRow {
   std::array<Index, 3> taps;
   /// For averages.
   float divisor;
-  /// Whether gradients are added to what is there, as they must be if windows overlap.
-  bool accumulate;
+};
+
+/// How the taps of a row of windows are numbered, modulo 2³². A window's winner is the number of its largest tap. The
+/// bits of winners are kept in floats, so that they are staged like any tile.
+struct TapNumbers {
+  std::uint32_t first;
+  std::uint32_t window_stride;
+  std::array<std::uint32_t, 3> strides;
+};
+
+/// Along one axis, the windows that have a tap at some input. They are evenly spaced, and so are those taps' numbers.
+struct Cover {
+  Index first_window;
+  std::uint32_t count;
+  std::uint32_t first_number;
+};
+
+/// A row of inputs, and the rows of windows that reach it.
+struct CoveredRow {
+  struct Source {
+    /// Where window 0 of the row would be, in the gradients and in the winners.
+    Index gradients;
+    Index winners;
+    /// What depth and height add to the numbers.
+    std::uint32_t number;
+  };
+  std::span<const Source> sources;
+  /// One for each input.
+  std::span<const Cover> covers;
+  /// Between the windows of a cover.
+  Index window_step;
+  std::uint32_t number_step;
+  Index channels;
 };
 
 struct PoolKernels {
   void (*max)(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output);
+  /// The output may be null.
+  void (*max_with_winners)(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output,
+                           const TapNumbers& numbers, PerWindow<float> winners);
   void (*average)(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output);
-  /// A window has fewer than 2³¹ taps.
+
+  // These write every tap of windows that do not overlap. A window has fewer than 2³¹ taps.
   void (*max_backward)(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
                        const Taps<float>& grad_input);
   void (*average_backward)(const WindowRow& row, PerWindow<const float> grad_output, const Taps<float>& grad_input);
+  /// Writes to each input the sum, in order, of the gradients of the windows that it won, or without winners of all
+  /// that cover it.
+  void (*gather)(const CoveredRow& row, PerWindow<const float> gradients, PerWindow<const float> winners,
+                 PerWindow<float> grad_input);
 
-  // Global averages of `planes` adjacent planes of `pixels` adjacent floats, with pixels in the lanes.
-  void (*average_planes)(const float* input, float* output, Index planes, Index pixels);
-  void (*average_planes_backward)(const float* grad_output, float* grad_input, Index planes, Index pixels);
+  /// to[i * stride] = winners[i], as u8 or i64.
+  void (*write_winners)(const float* winners, void* to, DType dtype, Index stride, Index count);
+  /// winners[i] = from[i * stride]. Returns the largest.
+  Index (*read_winners)(const std::uint8_t* from, Index stride, float* winners, Index count);
 };
 
 const PoolKernels& pool_kernels(Isa isa);

@@ -6,18 +6,31 @@
 
 // clang-format off
 #define RANVIER_PLANNERS(ROW) \
+  ROW("abs_max", "folds", plan_reduction) \
   ROW("adagrad", "fused_step", plan_dense_step) \
   ROW("adam", "fused_step", plan_dense_step) \
   ROW("adamw", "fused_step", plan_dense_step) \
+  ROW("adaptive_avg_pool", "global", plan_global_pool) \
+  ROW("adaptive_avg_pool", "windows", plan_pool) \
+  ROW("adaptive_avg_pool_backward", "global", plan_global_average_backward) \
+  ROW("adaptive_avg_pool_backward", "windows", plan_pool_backward) \
+  ROW("adaptive_max_pool", "global", plan_global_pool) \
+  ROW("adaptive_max_pool", "windows", plan_pool) \
+  ROW("adaptive_max_pool_backward", "places", plan_unpool) \
+  ROW("adaptive_max_pool_backward", "windows", plan_pool_backward) \
   ROW("add", "elementwise", plan_elementwise) \
   ROW("advance_random_state", "counter", plan_advance_random_state) \
+  ROW("all", "folds", plan_reduction) \
+  ROW("any", "folds", plan_reduction) \
+  ROW("argmax", "folds", plan_reduction) \
+  ROW("argmin", "folds", plan_reduction) \
   ROW("attention", "tiles", plan_attention) \
   ROW("attention_backward", "tiles", plan_attention_backward) \
   ROW("attention_backward_scores", "tiles", plan_attention_backward_scores) \
-  ROW("avg_pool", "planes", plan_avg_pool_planes) \
-  ROW("avg_pool", "windows", plan_avg_pool) \
-  ROW("avg_pool_backward", "planes", plan_avg_pool_backward_planes) \
-  ROW("avg_pool_backward", "windows", plan_avg_pool_backward) \
+  ROW("avg_pool", "global", plan_global_pool) \
+  ROW("avg_pool", "windows", plan_pool) \
+  ROW("avg_pool_backward", "global", plan_global_average_backward) \
+  ROW("avg_pool_backward", "windows", plan_pool_backward) \
   ROW("channel_shuffle", "copy", plan_channel_shuffle) \
   ROW("binary_cross_entropy", "pointwise_loss", plan_pointwise_loss) \
   ROW("binary_cross_entropy_backward", "pointwise_loss", plan_pointwise_loss) \
@@ -55,6 +68,7 @@
   ROW("cross_entropy_backward", "softmax", plan_class_loss_backward) \
   ROW("ctc_loss", "ctc", plan_ctc_loss) \
   ROW("ctc_loss_backward", "ctc", plan_ctc_loss) \
+  ROW("cumulative_sum", "scan", plan_cumulative_sum) \
   ROW("dropout", "philox", plan_dropout) \
   ROW("dropout_backward", "philox", plan_dropout) \
   ROW("gru", "slices of units", plan_recurrent) \
@@ -98,18 +112,27 @@
   ROW("matmul", "outer products", plan_matmul_outer) \
   ROW("matmul", "slices", plan_matmul_slices) \
   ROW("matmul", "tiles", plan_matmul_tiles) \
-  ROW("max_pool", "windows", plan_max_pool) \
-  ROW("max_pool_backward", "windows", plan_max_pool_backward) \
+  ROW("max", "folds", plan_reduction) \
+  ROW("max_pool", "global", plan_global_pool) \
+  ROW("max_pool", "windows", plan_pool) \
+  ROW("max_pool_backward", "places", plan_unpool) \
+  ROW("max_pool_backward", "windows", plan_pool_backward) \
+  ROW("mean", "folds", plan_reduction) \
   ROW("mean_squared_error", "pointwise_loss", plan_pointwise_loss) \
   ROW("mean_squared_error_backward", "pointwise_loss", plan_pointwise_loss) \
+  ROW("min", "folds", plan_reduction) \
+  ROW("min_max", "folds", plan_reduction) \
   ROW("multiply", "elementwise", plan_elementwise) \
   ROW("normal", "philox", plan_normal) \
   ROW("pad", "pad", plan_pad) \
   ROW("pad_backward", "fold", plan_pad_backward) \
   ROW("negative_log_likelihood", "labels", plan_class_loss) \
   ROW("negative_log_likelihood_backward", "labels", plan_class_loss_backward) \
+  ROW("product", "folds", plan_reduction) \
   ROW("relu", "elementwise", plan_elementwise) \
   ROW("relu_backward", "elementwise", plan_elementwise) \
+  ROW("resample", "bands", plan_resample) \
+  ROW("resample_backward", "bands", plan_resample) \
   ROW("rmsprop", "fused_step", plan_dense_step) \
   ROW("rnn", "slices of units", plan_recurrent) \
   ROW("rnn_backward", "slices of units", plan_recurrent_backward) \
@@ -127,10 +150,13 @@
   ROW("sgd", "fused_step", plan_dense_step) \
   ROW("sparse_adagrad", "sorted_rows", plan_sparse_step) \
   ROW("sparse_sgd", "sorted_rows", plan_sparse_step) \
+  ROW("sum", "folds", plan_reduction) \
+  ROW("top_k", "threshold", plan_top_k) \
   ROW("uniform", "philox", plan_uniform) \
   ROW("softmax", "softmax", plan_softmax) \
   ROW("softmax_backward", "softmax", plan_softmax_backward) \
-  ROW("sum", "sum", plan_sum)
+  ROW("variance", "folds", plan_reduction) \
+  ROW("vector_norm", "folds", plan_reduction) \
 
 // clang-format on
 

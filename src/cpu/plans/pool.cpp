@@ -1,32 +1,38 @@
-// Max and average pooling, forward and backward.
+// Max and average pooling, forward and backward, tile by tile.
+#include <algorithm>
+#include <bit>
+#include <cstdint>
 #include <limits>
+#include <numeric>
+#include <string>
 
 #include "cpu/plans/pool_tiling.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
 
-using Role = PoolOperand::Role;
+/// Where a row of windows starts.
+struct FirstWindow {
+  Extent window;
+  /// Its first tap inside the input: which of its taps that is, and where.
+  Extent tap;
+  Extent place;
+};
 
-enum class Pooling { max, average_with_padding, average_without_padding };
-
-Pooling pooling_of(const AvgPool& options) {
-  return options.count_padding ? Pooling::average_with_padding : Pooling::average_without_padding;
-}
-
-/// Splits a tile into rows of windows that the padding clips alike, in order, and calls `visit(row, window, tap)` with
-/// the place of each row's first window and of that window's first tap.
+/// Splits a tile into rows of windows that the padding clips alike, in order, and calls `visit(row, first)`.
 template <class Visit>
-void for_each_window_row(const PoolAxes& axes, const PoolTile& tile, Pooling pooling, const Visit& visit) {
+void for_each_window_row(const Pooling& pooling, const PoolTile& tile, const Visit& visit) {
+  const PoolAxes& axes = pooling.axes;
   WindowRow row{.channels = tile.channels.size()};
-  Extent window{};
-  Extent tap{};
+  FirstWindow first{};
+  Extent& window = first.window;
   Extent counted{};
   const auto clip = [&](int i) {
     const Range taps = axes[i].taps_inside(window[i]);
     row.taps[i] = taps.size();
-    tap[i] = axes[i].start(window[i]) + taps.begin * axes[i].dilation;
-    counted[i] = pooling == Pooling::average_with_padding ? axes[i].padded_taps(window[i]) : taps.size();
+    first.tap[i] = taps.begin;
+    first.place[i] = axes[i].start(window[i]) + taps.begin * axes[i].dilation;
+    counted[i] = pooling.counts_padding ? axes[i].padded_taps(window[i]) : taps.size();
   };
   const PoolAxis& across = axes[2];
   const Index whole_end =
@@ -37,15 +43,19 @@ void for_each_window_row(const PoolAxes& axes, const PoolTile& tile, Pooling poo
       clip(1);
       for (window[2] = tile.windows[2].begin; window[2] < tile.windows[2].end; window[2] += row.windows) {
         clip(2);
-        row.windows = row.taps[2] == across.kernel ? whole_end - window[2] : 1;
+        row.windows = !across.uneven && row.taps[2] == across.kernel ? whole_end - window[2] : 1;
         row.divisor = static_cast<float>(counted[0] * counted[1] * counted[2]);
-        visit(row, window, tap);
+        visit(row, first);
       }
     }
   }
 }
 
 bool misses_input(const WindowRow& row) { return row.taps[0] == 0 || row.taps[1] == 0 || row.taps[2] == 0; }
+
+void fill_windows(const WindowRow& row, PerWindow<float> results, float value) {
+  for (Index i = 0; i < row.windows; ++i) std::fill_n(results.data + i * results.stride, row.channels, value);
+}
 
 void fill_with_zeros(const Pixels<float>& pixels, const PixelBox& box, Index channels) {
   const Index run = pixels.strides[2] == channels ? box[2].size() : 1;
@@ -58,179 +68,251 @@ void fill_with_zeros(const Pixels<float>& pixels, const PixelBox& box, Index cha
   }
 }
 
-/// Either direction, tile by tile. `input` is null if the op does not read it, and `grad_input` going forward.
-class PoolPlan : public Plan {
+class PoolPlan final : public Plan {
  public:
-  PoolPlan(const PoolTiling& tiling, Pooling pooling, const TensorSpec& per_window, const TensorSpec* input,
-           const TensorSpec* grad_input, const Machine& machine)
+  PoolPlan(const Pooling& pooling, PoolPass pass, const Problem& problem, const Machine& machine)
       : machine_(machine),
         kernels_(pool_kernels(machine.isa)),
         pooling_(pooling),
-        backward_(grad_input != nullptr),
-        tiling_(tiling),
-        per_window_(tiling_, per_window, Role::per_window, scratch_, machine) {
-    if (input) input_ = PoolOperand(tiling_, *input, Role::input, scratch_, machine);
-    if (grad_input) grad_input_ = PoolOperand(tiling_, *grad_input, Role::grad_input, scratch_, machine);
+        pass_(pass),
+        tiling_(pooling.axes, problem, pass, machine) {
+    using Role = PoolOperand::Role;
+    const auto operand = [&](const TensorSpec& spec, Role role) {
+      return PoolOperand(tiling_, spec, role, scratch_, machine);
+    };
+    if (pass == PoolPass::forward) {
+      input_ = operand(problem.inputs[0], Role::input);
+      per_window_ = operand(problem.outputs[0], Role::per_window);
+      if (pooling.returns_indices) prepared_ = operand(problem.outputs[1], Role::winners);
+      return;
+    }
+    per_window_ = operand(problem.inputs[0], Role::per_window);
+    grad_input_ = operand(problem.outputs[0], Role::grad_input);
+    if (pooling.takes_max && pass != PoolPass::gather) input_ = operand(problem.inputs[1], Role::input);
+    if (pass == PoolPass::scatter) return;
+
+    if (pooling.takes_max && pass == PoolPass::gather) {
+      indices_ = problem.inputs[2];
+      prepared_ = operand(indices_, Role::winners);
+    } else {
+      pooling_.indices = PoolIndices::places;
+      prepared_ = operand(problem.inputs[0], Role::temporary);
+    }
+    const int slots = tiling_.tasks().slots();
+    for (int i = 0; i < 3; ++i) covers_[i] = scratch_.add<Cover>(tiling_.input_extent()[i], slots);
+    sources_ = scratch_.add<CoveredRow::Source>(tiling_.window_extent()[0] * tiling_.window_extent()[1], slots);
   }
 
   void run(const Arguments& arguments) const override {
     const TileTasks& tasks = tiling_.tasks();
     machine_.pool.parallel_for(tasks.count(), [&](Index task, int worker) {
       const Range tiles = tasks.tiles_of(task);
+      const int slot = tasks.slot_of(task, worker);
       for (Index number = tiles.begin; number < tiles.end; ++number) {
-        if (backward_) {
-          run_backward(arguments, tiling_.tile(number), tasks.slot_of(task, worker));
-        } else {
-          run_forward(arguments, tiling_.tile(number), tasks.slot_of(task, worker));
+        switch (pass_) {
+          case PoolPass::forward: run_forward(arguments, tiling_.tile(number), slot); break;
+          case PoolPass::scatter: run_scatter(arguments, tiling_.tile(number), slot); break;
+          default: run_gather(arguments, tiling_.tile(number), slot);
         }
       }
     });
   }
-  std::string kernel() const override { return scratch_.bytes() > 0 ? "pool_windows_staged" : "pool_windows"; }
+  std::string kernel() const override {
+    const std::string name = pass_ == PoolPass::forward || pass_ == PoolPass::scatter ? "pool_windows" : "pool_gather";
+    return per_window_.staged() || input_.staged() || grad_input_.staged() ? name + "_staged" : name;
+  }
   Index scratch_bytes() const override { return scratch_.bytes(); }
 
  private:
+  bool numbers_taps() const { return pooling_.indices == PoolIndices::taps; }
+
+  /// What a step along each axis adds to a number.
+  Extent number_strides() const {
+    const auto size = [&](int i) { return numbers_taps() ? pooling_.axes[i].kernel : pooling_.axes[i].input; };
+    return {size(1) * size(2), size(2), 1};
+  }
+
+  void find_winners(const PoolTile& tile, const Pixels<const float>& input, const Pixels<float>* output,
+                    const Pixels<float>& winners) const {
+    const PoolAxes& axes = pooling_.axes;
+    const Extent strides = number_strides();
+    TapNumbers numbers{.window_stride = static_cast<std::uint32_t>(numbers_taps() ? 0 : axes[2].stride)};
+    for (int i = 0; i < 3; ++i) {
+      numbers.strides[i] = static_cast<std::uint32_t>(strides[i] * (numbers_taps() ? 1 : axes[i].dilation));
+    }
+    for_each_window_row(pooling_, tile, [&](const WindowRow& row, const FirstWindow& first) {
+      const PerWindow<float> results = output ? output->row(first.window) : PerWindow<float>{};
+      if (misses_input(row)) {
+        if (output) fill_windows(row, results, -std::numeric_limits<float>::infinity());
+        return fill_windows(row, winners.row(first.window), std::bit_cast<float>(numbers_taps() ? 0 : -1));
+      }
+      const Extent& at = numbers_taps() ? first.tap : first.place;
+      numbers.first = static_cast<std::uint32_t>(at[0] * strides[0] + at[1] * strides[1] + at[2]);
+      kernels_.max_with_winners(row, input.taps(first.place, axes), results, numbers, winners.row(first.window));
+    });
+  }
+
   void run_forward(const Arguments& arguments, const PoolTile& tile, int slot) const {
-    const PoolAxes& axes = tiling_.axes();
     const Pixels<const float> input = input_.read(arguments.input(0), tile, arguments, slot);
     const Pixels<float> output = per_window_.target(arguments.output(), tile, arguments, slot);
-    const auto pool = pooling_ == Pooling::max ? kernels_.max : kernels_.average;
-    const float of_nothing = pooling_ == Pooling::max ? -std::numeric_limits<float>::infinity() : 0;
-    for_each_window_row(axes, tile, pooling_, [&](const WindowRow& row, const Extent& window, const Extent& tap) {
-      const PerWindow<float> results{output.at(window), output.strides[2]};
-      if (!misses_input(row)) return pool(row, input.taps(tap, axes), results);
-      for (Index i = 0; i < row.windows; ++i) std::fill_n(results.data + i * results.stride, row.channels, of_nothing);
-    });
+    if (pooling_.returns_indices) {
+      find_winners(tile, input, &output, prepared_.target(nullptr, tile, arguments, slot));
+      prepared_.write_winners(arguments.outputs[1], tile, arguments, slot);
+    } else {
+      const auto pool = pooling_.takes_max ? kernels_.max : kernels_.average;
+      const float of_nothing = pooling_.takes_max ? -std::numeric_limits<float>::infinity() : 0;
+      for_each_window_row(pooling_, tile, [&](const WindowRow& row, const FirstWindow& first) {
+        if (misses_input(row)) return fill_windows(row, output.row(first.window), of_nothing);
+        pool(row, input.taps(first.place, pooling_.axes), output.row(first.window));
+      });
+    }
     per_window_.write_back(output, arguments.output(), tile);
   }
 
-  void run_backward(const Arguments& arguments, const PoolTile& tile, int slot) const {
-    const PoolAxes& axes = tiling_.axes();
-    const bool is_max = pooling_ == Pooling::max;
-    const bool accumulate = tiling_.windows_overlap();
+  void run_scatter(const Arguments& arguments, const PoolTile& tile, int slot) const {
+    const PoolAxes& axes = pooling_.axes;
+    const bool is_max = pooling_.takes_max;
     const Pixels<const float> grad_output = per_window_.read(arguments.input(0), tile, arguments, slot);
     const auto input = is_max ? input_.read(arguments.input(1), tile, arguments, slot) : Pixels<const float>{};
     const Pixels<float> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
-    if (!tiling_.covers_once(tile)) fill_with_zeros(grad_input, tile.inputs, tile.channels.size());
-    for_each_window_row(axes, tile, pooling_, [&](WindowRow& row, const Extent& window, const Extent& tap) {
+    if (!tiling_.covers_once(tile)) fill_with_zeros(grad_input, tile.owned, tile.channels.size());
+    for_each_window_row(pooling_, tile, [&](const WindowRow& row, const FirstWindow& first) {
       if (misses_input(row)) return;
-      row.accumulate = accumulate;
-      const PerWindow<const float> gradients{grad_output.at(window), grad_output.strides[2]};
+      const PerWindow<const float> gradients = grad_output.row(first.window);
       if (is_max) {
-        kernels_.max_backward(row, gradients, input.taps(tap, axes), grad_input.taps(tap, axes));
+        kernels_.max_backward(row, gradients, input.taps(first.place, axes), grad_input.taps(first.place, axes));
       } else {
-        kernels_.average_backward(row, gradients, grad_input.taps(tap, axes));
+        kernels_.average_backward(row, gradients, grad_input.taps(first.place, axes));
       }
     });
     grad_input_.write_back(grad_input, arguments.output(), tile);
   }
 
+  void run_gather(const Arguments& arguments, const PoolTile& tile, int slot) const {
+    const Pixels<const float> grad_output = per_window_.read(arguments.input(0), tile, arguments, slot);
+    const Pixels<float> prepared = prepared_.target(nullptr, tile, arguments, slot);
+    const Pixels<float> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
+    if (!pooling_.takes_max) {
+      for_each_window_row(pooling_, tile, [&](WindowRow row, const FirstWindow& first) {
+        if (misses_input(row)) return;
+        row.taps = {1, 1, 1};
+        kernels_.average_backward(row, grad_output.row(first.window),
+                                  {prepared.at(first.window), prepared.strides[2], {}});
+      });
+      gather(tile, prepared.read_only(), {}, grad_input, arguments, slot);
+    } else {
+      if (pass_ == PoolPass::search_and_gather) {
+        find_winners(tile, input_.read(arguments.input(1), tile, arguments, slot), nullptr, prepared);
+      } else if (const auto* taps = arguments.input<const std::uint8_t>(2);
+                 prepared_.read_winners(taps, tile, arguments, slot) >= pooling_.window_taps()) {
+        pooling_.check_indices(taps, indices_);
+      }
+      gather(tile, grad_output, prepared.read_only(), grad_input, arguments, slot);
+    }
+    grad_input_.write_back(grad_input, arguments.output(), tile);
+  }
+
+  /// Lists the cover of each input that the tile owns along an axis.
+  void find_covers(const PoolTile& tile, int i, Cover* covers) const {
+    const PoolAxis& axis = pooling_.axes[i];
+    const Range owned = tile.owned[i];
+    const Index number_stride = number_strides()[i];
+    std::fill_n(covers, owned.size(), Cover{});
+    for (Index window = tile.windows[i].begin; window < tile.windows[i].end; ++window) {
+      const Index start = axis.start(window);
+      const Index end = std::min(axis.end(window), owned.end);
+      Index tap = start < owned.begin ? ceil_div(owned.begin - start, axis.dilation) : 0;
+      for (Index place = start + tap * axis.dilation; place < end; place += axis.dilation, ++tap) {
+        Cover& cover = covers[place - owned.begin];
+        if (cover.count++ > 0) continue;
+        cover.first_window = window;
+        cover.first_number = static_cast<std::uint32_t>((numbers_taps() ? tap : place) * number_stride);
+      }
+    }
+  }
+
+  void gather(const PoolTile& tile, const Pixels<const float>& gradients, const Pixels<const float>& winners,
+              const Pixels<float>& grad_input, const Arguments& arguments, int slot) const {
+    std::array<Cover*, 3> covers{};
+    Extent window_steps{};
+    std::array<std::uint32_t, 3> number_steps{};
+    for (int i = 0; i < 3; ++i) {
+      const PoolAxis& axis = pooling_.axes[i];
+      const Index common = std::gcd(axis.stride, axis.dilation);
+      window_steps[i] = axis.dilation / common;
+      number_steps[i] = static_cast<std::uint32_t>(numbers_taps() ? -axis.stride / common * number_strides()[i] : 0);
+      covers[i] = covers_[i].in(arguments, slot);
+      find_covers(tile, i, covers[i]);
+    }
+    const PixelBox& owned = tile.owned;
+    CoveredRow::Source* sources = sources_.in(arguments, slot);
+    for (Index depth = owned[0].begin; depth < owned[0].end; ++depth) {
+      for (Index height = owned[1].begin; height < owned[1].end; ++height) {
+        const Cover& deep = covers[0][depth - owned[0].begin];
+        const Cover& high = covers[1][height - owned[1].begin];
+        CoveredRow::Source* next = sources;
+        for (std::uint32_t d = 0; d < deep.count; ++d) {
+          for (std::uint32_t h = 0; h < high.count; ++h) {
+            const Extent window{deep.first_window + d * window_steps[0], high.first_window + h * window_steps[1], 0};
+            *next++ = {gradients.offset(window), winners.offset(window),
+                       deep.first_number + d * number_steps[0] + high.first_number + h * number_steps[1]};
+          }
+        }
+        const CoveredRow row{.sources = {sources, next},
+                             .covers = {covers[2], covers[2] + owned[2].size()},
+                             .window_step = window_steps[2],
+                             .number_step = number_steps[2],
+                             .channels = tile.channels.size()};
+        kernels_.gather(row, {gradients.data, gradients.strides[2]}, {winners.data, winners.strides[2]},
+                        grad_input.row({depth, height, owned[2].begin}));
+      }
+    }
+  }
+
   const Machine& machine_;
   const PoolKernels& kernels_;
   Pooling pooling_;
-  bool backward_;
+  PoolPass pass_;
   PoolTiling tiling_;
   ScratchLayout scratch_;
   PoolOperand per_window_;
   PoolOperand input_;
   PoolOperand grad_input_;
+  /// Each window's winners, or its share of an average's gradient.
+  PoolOperand prepared_;
+  TensorSpec indices_;
+  std::array<ScratchLayout::Piece<Cover>, 3> covers_;
+  ScratchLayout::Piece<CoveredRow::Source> sources_;
 };
 
-/// A global average of contiguous planes, or its gradient, which needs no transposing.
-class PlanesPlan : public Plan {
- public:
-  PlanesPlan(Index planes, Index pixels, bool backward, const Machine& machine)
-      : machine_(machine), pixels_(pixels), backward_(backward), tasks_(planes, pixels, machine) {}
-
-  void run(const Arguments& arguments) const override {
-    const PoolKernels& kernels = pool_kernels(machine_.isa);
-    machine_.pool.parallel_for(tasks_.count(), [&](Index task, int /*worker*/) {
-      const Range planes = tasks_.tiles_of(task);
-      const float* from = arguments.input(0);
-      float* to = arguments.output();
-      if (backward_) {
-        kernels.average_planes_backward(from + planes.begin, to + planes.begin * pixels_, planes.size(), pixels_);
-      } else {
-        kernels.average_planes(from + planes.begin * pixels_, to + planes.begin, planes.size(), pixels_);
-      }
-    });
-  }
-  std::string kernel() const override { return "pool_planes"; }
-
- private:
-  const Machine& machine_;
-  Index pixels_;
-  bool backward_;
-  TileTasks tasks_;
-};
-
-constexpr const char* only_f32 = "it has kernels for f32 only";
-
-Planned plan_forward(const PoolAxes& axes, Pooling pooling, const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return only_f32;
-  const TensorSpec& input = problem.inputs[0];
-  const TensorSpec& output = problem.outputs[0];
-  const PoolTiling tiling(axes, {&input, &output}, false, machine);
-  return std::make_unique<PoolPlan>(tiling, pooling, output, &input, nullptr, machine);
-}
-
-Planned plan_planes(const AvgPool& options, const TensorSpec& image, const TensorSpec& pooled, const Problem& problem,
-                    const Machine& machine) {
-  if (!all_f32(problem)) return only_f32;
-  Index pixels = 1;
-  const PoolAxes whole_axes = detail::pooling_of(options, image.shape).axes;
-  for (const PoolAxis& axis : whole_axes) {
-    const bool whole = axis.kernel == axis.input && axis.span() == axis.input;
-    if (!whole || axis.padding != 0 || axis.padding_end != 0) return "the window is not the whole image";
-    pixels *= axis.input;
-  }
-  if (!has_layout(image, Layout::contiguous) || !has_layout(pooled, Layout::contiguous)) {
-    return "the planes are not contiguous";
-  }
-  if (pixels < line_floats) return "a plane is shorter than a vector";
-  return std::make_unique<PlanesPlan>(element_count(pooled.shape), pixels, is<AvgPoolBackward>(problem.op), machine);
-}
+constexpr const char* pool_only_f32 = "it has kernels for f32 only";
+constexpr Index most_numbers = std::numeric_limits<std::int32_t>::max();
 
 }  // namespace
 
-Planned plan_max_pool(const Problem& problem, const Machine& machine) {
-  return plan_forward(detail::pooling_of(problem.options<MaxPool>(), problem.inputs[0].shape).axes, Pooling::max, problem, machine);
-}
-
-Planned plan_avg_pool(const Problem& problem, const Machine& machine) {
-  const auto& options = problem.options<AvgPool>();
-  return plan_forward(detail::pooling_of(options, problem.inputs[0].shape).axes, pooling_of(options), problem, machine);
-}
-
-Planned plan_max_pool_backward(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return only_f32;
-  const TensorSpec& grad_output = problem.inputs[0];
-  const TensorSpec& input = problem.inputs[1];
-  const TensorSpec& grad_input = problem.outputs[0];
-  const PoolAxes axes = detail::pooling_of(problem.options<MaxPoolBackward>().forward, input.shape).axes;
-  if (axes[0].kernel * axes[1].kernel * axes[2].kernel > std::numeric_limits<std::int32_t>::max()) {
-    return "it numbers a window's taps in 32 bits";
+Planned plan_pool(const Problem& problem, const Machine& machine) {
+  if (problem.inputs[0].dtype != DType::f32) return pool_only_f32;
+  const Pooling pooling = pooling_of_op(problem.op, problem.inputs[0].shape);
+  if (pooling.returns_indices && pooling.indices == PoolIndices::places && pooling.input_pixels() > most_numbers) {
+    return "it numbers an image's pixels in 32 bits";
   }
-  const PoolTiling tiling(axes, {&grad_output, &input, &grad_input}, true, machine);
-  return std::make_unique<PoolPlan>(tiling, Pooling::max, grad_output, &input, &grad_input, machine);
+  return std::make_unique<PoolPlan>(pooling, PoolPass::forward, problem, machine);
 }
 
-Planned plan_avg_pool_backward(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return only_f32;
-  const AvgPool& options = problem.options<AvgPoolBackward>().forward;
-  const TensorSpec& grad_output = problem.inputs[0];
-  const TensorSpec& grad_input = problem.outputs[0];
-  const PoolTiling tiling(detail::pooling_of(options, grad_input.shape).axes, {&grad_output, &grad_input}, true, machine);
-  return std::make_unique<PoolPlan>(tiling, pooling_of(options), grad_output, nullptr, &grad_input, machine);
-}
-
-Planned plan_avg_pool_planes(const Problem& problem, const Machine& machine) {
-  return plan_planes(problem.options<AvgPool>(), problem.inputs[0], problem.outputs[0], problem, machine);
-}
-
-Planned plan_avg_pool_backward_planes(const Problem& problem, const Machine& machine) {
-  const AvgPool& options = problem.options<AvgPoolBackward>().forward;
-  return plan_planes(options, problem.outputs[0], problem.inputs[0], problem, machine);
+Planned plan_pool_backward(const Problem& problem, const Machine& machine) {
+  if (problem.inputs[0].dtype != DType::f32) return pool_only_f32;
+  const Pooling pooling = pooling_of_op(problem.op, problem.outputs[0].shape);
+  const bool indexed = pooling.takes_max && problem.inputs[2].defined();
+  if (indexed && pooling.indices == PoolIndices::places) return "indices of places may point outside their windows";
+  PoolPass pass = indexed || windows_overlap(pooling.axes) ? PoolPass::gather : PoolPass::scatter;
+  if (pooling.takes_max && !indexed) {
+    Index reach = 1;
+    for (const PoolAxis& axis : pooling.axes)
+      reach = reach > 1 ? reach * axis.input : std::min(axis.span(), axis.input);
+    if (reach > most_numbers) return "it numbers the pixels that a window spans in 32 bits";
+    if (pass == PoolPass::gather) pass = PoolPass::search_and_gather;
+  }
+  return std::make_unique<PoolPlan>(pooling, pass, problem, machine);
 }
 
 }  // namespace ranvier::detail::cpu

@@ -1,6 +1,9 @@
 #include "cpu/plans/pool_tiling.hpp"
 
+#include <algorithm>
 #include <utility>
+
+#include "cpu/plans/axes.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -8,21 +11,30 @@ namespace {
 /// A tile has at least this many windows of its own, along an axis, for each that it redoes or whose inputs it
 /// restages.
 constexpr Index windows_per_halo = 4;
+/// The same, where it only reads their gradients and indices.
+constexpr Index windows_per_light_halo = 2;
 /// The fewest adjacent channels worth cutting off: four cache lines, and the widest strip of the kernels.
 constexpr Index least_adjacent_channels = 4 * line_floats;
 /// Larger windows wait on each tap in turn, unless they have a whole strip of channels to work on.
 constexpr Index most_unrolled_taps = 9;
 
 Index volume(const Extent& extent) { return extent[0] * extent[1] * extent[2]; }
+Extent sizes_of(const PixelBox& box) { return {box[0].size(), box[1].size(), box[2].size()}; }
 Extent corner(const PixelBox& box) { return {box[0].begin, box[1].begin, box[2].begin}; }
 
 Index channel_stride(const TensorSpec& spec) { return spec.shape[1] == 1 ? spec.strides[0] : spec.strides[1]; }
 
 }  // namespace
 
-PoolTiling::PoolTiling(const PoolAxes& axes, std::initializer_list<const TensorSpec*> tensors, bool backward,
-                       const Machine& machine)
-    : axes_(axes), backward_(backward), images_((*tensors.begin())->shape[0]), channels_((*tensors.begin())->shape[1]) {
+PoolTiling::PoolTiling(const PoolAxes& axes, const Problem& problem, PoolPass pass, const Machine& machine)
+    : axes_(axes), pass_(pass), images_(problem.outputs[0].shape[0]), channels_(problem.outputs[0].shape[1]) {
+  // Going backward the second input is read only to search it.
+  const bool searches = pass == PoolPass::search_and_gather || (pass == PoolPass::scatter && problem.inputs.size() > 2);
+  SmallVector<const TensorSpec*, 4> tensors;
+  for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
+    if (problem.inputs[i].defined() && (i != 1 || searches)) tensors.push_back(&problem.inputs[i]);
+  }
+  for (const TensorSpec& output : problem.outputs) tensors.push_back(&output);
   for (const TensorSpec* spec : tensors) {
     if (channels_ > 1 && spec->strides[0] != channels_ * spec->strides[1]) images_are_channels_ = false;
   }
@@ -33,37 +45,54 @@ PoolTiling::PoolTiling(const PoolAxes& axes, std::initializer_list<const TensorS
 
   for (int i = 0; i < 3; ++i) tile_counts_[i] = ceil_div(axes_[i].output, tile_windows_[i]);
   channel_blocks_ = ceil_div(channels_, tile_channels_);
-  tasks_ =
-      TileTasks(images_ * channel_blocks_ * volume(tile_counts_), tile_channels_ * volume(input_extent()), machine);
+  tasks_ = TileTasks(images_ * channel_blocks_ * volume(tile_counts_), tile_channels_ * tile_pixels(), machine);
 }
 
 void PoolTiling::choose_tile(bool staged) {
-  const Index budget = floats_per_tile(images_ * channels_ * axes_[0].input * axes_[1].input * axes_[2].input);
+  Index inputs = 1;
+  Index outputs = 1;
+  Index taps = 1;
+  for (int i = 0; i < 3; ++i) {
+    tile_windows_[i] = axes_[i].output;
+    inputs *= axes_[i].input;
+    outputs *= axes_[i].output;
+    taps *= axes_[i].kernel;
+  }
+  const Index budget = floats_per_tile(images_ * channels_ * std::max(inputs, outputs));
   const auto channels_that_fit = [&](Index least) {
-    return std::min(channels_, std::max(least, budget / volume(input_extent()) / line_floats * line_floats));
+    return std::min(channels_, std::max(least, budget / tile_pixels() / line_floats * line_floats));
   };
-  for (int i = 0; i < 3; ++i) tile_windows_[i] = axes_[i].output;
 
   // Tiles that share windows cost extra unless they only read in place, so then the channels are cut before the pixels.
-  const bool halo_costs = staged || (backward_ && windows_overlap());
-  const bool wants_strips =
-      !staged || (axes_[0].kernel * axes_[1].kernel * axes_[2].kernel > most_unrolled_taps && windows_overlap());
+  const bool gathers = pass_ == PoolPass::gather || pass_ == PoolPass::search_and_gather;
+  const bool halo_costs = staged || pass_ == PoolPass::search_and_gather;
+  const bool wants_strips = !staged || gathers || (taps > most_unrolled_taps && windows_overlap(axes_));
   tile_channels_ = halo_costs ? channels_that_fit(wants_strips ? least_adjacent_channels : line_floats) : channels_;
   for (int i = 0; i < 3; ++i) {
-    const Index floats = tile_channels_ * volume(input_extent());
+    const Index floats = tile_channels_ * tile_pixels();
     if (floats <= budget) break;
-    const Index halo = (axes_[i].span() - 1) / axes_[i].stride;
-    const Index least = halo_costs ? windows_per_halo * halo : 0;
+    const Index halo = axes_[i].overlap();
+    const Index least = halo * (halo_costs ? windows_per_halo : gathers ? windows_per_light_halo : 0);
     const Index tiles = std::min(ceil_div(floats, budget), axes_[i].output / std::max<Index>(least, 1));
     if (tiles <= 1) continue;
     tile_windows_[i] = ceil_div(axes_[i].output, tiles);
-    if (backward_) halo_[i] = halo;
+    if (gathers) halo_[i] = halo;
     // Short rows are slow to stage and to stream, so a tile that is nearly small enough is left as it is.
-    if (tile_channels_ * volume(input_extent()) <= 4 * budget) break;
+    if (tile_channels_ * tile_pixels() <= 4 * budget) break;
   }
-  if (!halo_costs && tile_channels_ * volume(input_extent()) > 4 * budget) {
+  if (!halo_costs && tile_channels_ * tile_pixels() > 4 * budget) {
     tile_channels_ = channels_that_fit(least_adjacent_channels);
   }
+}
+
+Index PoolTiling::tile_pixels() const {
+  Extent inputs;
+  for (int i = 0; i < 3; ++i) {
+    const PoolAxis& axis = axes_[i];
+    const Index overhang = pass_ == PoolPass::gather ? 0 : axis.span() - 1;
+    inputs[i] = std::min(axis.input, std::max(tile_windows_[i] * axis.stride + overhang, axis.span()));
+  }
+  return std::max(volume(inputs), volume(tile_windows_));
 }
 
 Extent PoolTiling::window_extent() const {
@@ -90,23 +119,17 @@ PoolTile PoolTiling::tile(Index number) const {
     number /= tile_counts_[i];
     tile.windows[i] = {std::max<Index>(own.begin - halo_[i], 0), own.end};
     tile.owned[i] = {inside(axis.start(own.begin)), own.end == axis.output ? axis.input : inside(axis.start(own.end))};
-    tile.inputs[i] = {inside(axis.start(tile.windows[i].begin)), inside(axis.start(own.end - 1) + axis.span())};
-    if (backward_) tile.inputs[i].end = std::max(tile.inputs[i].end, tile.owned[i].end);
+    tile.inputs[i] = {inside(axis.start(tile.windows[i].begin)), inside(axis.end(own.end - 1))};
   }
   tile.image = number;
   return tile;
-}
-
-bool PoolTiling::windows_overlap() const {
-  return std::any_of(axes_.begin(), axes_.end(),
-                     [](const PoolAxis& axis) { return axis.output > 1 && axis.span() > axis.stride; });
 }
 
 bool PoolTiling::covers_once(const PoolTile& tile) const {
   for (int i = 0; i < 3; ++i) {
     const PoolAxis& axis = axes_[i];
     const bool abut = axis.span() == axis.kernel && (axis.output == 1 || axis.stride == axis.kernel);
-    if (!abut || axis.start(tile.windows[i].end - 1) + axis.kernel < tile.inputs[i].end) return false;
+    if (!abut || tile.inputs[i].end < tile.owned[i].end) return false;
   }
   return true;
 }
@@ -116,13 +139,18 @@ PoolOperand::PoolOperand(const PoolTiling& tiling, const TensorSpec& spec, Role 
     : role_(role),
       image_stride_(spec.strides[0]),
       channel_stride_(channel_stride(spec)),
+      dtype_(spec.dtype),
+      kernels_(&pool_kernels(machine.isa)),
       transpose_(&transpose_kernels(machine.isa)) {
   for (int axis = 2; axis < spec.rank(); ++axis) strides_[3 - spec.rank() + axis] = spec.strides[axis];
-  // With a halo, a tile's windows spill gradients outside what it owns.
-  staged_ = (tiling.channels_ > 1 && channel_stride_ != 1) || (role == Role::grad_input && tiling.halo_ != Extent{});
+  const bool apart = tiling.channels_ > 1 && channel_stride_ != 1;
+  staged_ = apart || role == Role::winners || role == Role::temporary;
+  transposed_ = apart && role == Role::winners;
   if (!staged_) return;
-  const Extent extent = role == Role::per_window ? tiling.window_extent() : tiling.input_extent();
-  buffer_ = scratch.add(tiling.tile_channels_ * volume(extent), tiling.tasks_.slots());
+  const bool per_input = role == Role::input || role == Role::grad_input;
+  const Index floats = tiling.tile_channels_ * volume(per_input ? tiling.input_extent() : tiling.window_extent());
+  buffer_ = scratch.add(floats, tiling.tasks_.slots());
+  if (transposed_) transposed_buffer_ = scratch.add(floats, tiling.tasks_.slots());
 }
 
 Pixels<float> PoolOperand::in_scratch(const PoolTile& tile, const Arguments& arguments, int slot) const {
@@ -151,7 +179,7 @@ Pixels<const float> PoolOperand::read(const float* tensor, const PoolTile& tile,
   const PixelBox& box = box_of(tile);
   staged_box(box, tile.channels, pixels.strides)
       .copy_in(in_place(tensor, tile).at(corner(box)), pixels.data, *transpose_);
-  return {pixels.data, pixels.strides, pixels.origin};
+  return pixels.read_only();
 }
 
 Pixels<float> PoolOperand::target(float* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const {
@@ -160,9 +188,59 @@ Pixels<float> PoolOperand::target(float* tensor, const PoolTile& tile, const Arg
 
 void PoolOperand::write_back(const Pixels<float>& pixels, float* tensor, const PoolTile& tile) const {
   if (!staged_) return;
-  const PixelBox& box = role_ == Role::per_window ? tile.windows : tile.owned;
+  const PixelBox& box = box_of(tile);
   staged_box(box, tile.channels, pixels.strides)
       .copy_out(pixels.at(corner(box)), in_place(tensor, tile).at(corner(box)), *transpose_);
+}
+
+template <class Visit>
+void PoolOperand::for_each_run(const PoolTile& tile, const Visit& visit) const {
+  Axes axes;
+  const auto add = [&](Index size, Index stride) {
+    if (size == 1) return;
+    if (!axes.empty() && stride == axes.back().size * axes.back().strides[0]) {
+      axes.back().size *= size;
+    } else {
+      axes.push_back({size, {stride}});
+    }
+  };
+  if (!transposed_) add(tile.channels.size(), channel_stride_);
+  for (int i = 2; i >= 0; --i) add(tile.windows[i].size(), strides_[i]);
+  if (transposed_) add(tile.channels.size(), channel_stride_);
+  const Axis run = take_axis(axes, 0);
+  const Index first = tile.image * image_stride_ + tile.channels.begin * channel_stride_ +
+                      Pixels<float>{nullptr, strides_, 0}.offset(corner(tile.windows));
+  for (Index i = 0, runs = position_count(axes); i < runs; ++i) {
+    visit(i * run.size, first + offsets_at(axes, i)[0], run.strides[0], run.size);
+  }
+}
+
+StagedBox PoolOperand::transposing_box(const PoolTile& tile) {
+  const Index windows = volume(sizes_of(tile.windows));
+  StagedBox box;
+  box.add_axis(windows, tile.channels.size(), 1);
+  box.add_axis(tile.channels.size(), 1, windows);
+  return box;
+}
+
+void PoolOperand::write_winners(void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const {
+  float* winners = (transposed_ ? transposed_buffer_ : buffer_).in(arguments, slot);
+  if (transposed_) transposing_box(tile).copy_in(buffer_.in(arguments, slot), winners, *transpose_);
+  const Index bytes = bytes_of(dtype_);
+  for_each_run(tile, [&](Index from, Index to, Index stride, Index count) {
+    kernels_->write_winners(winners + from, static_cast<std::byte*>(tensor) + to * bytes, dtype_, stride, count);
+  });
+}
+
+Index PoolOperand::read_winners(const std::uint8_t* tensor, const PoolTile& tile, const Arguments& arguments,
+                                int slot) const {
+  float* winners = (transposed_ ? transposed_buffer_ : buffer_).in(arguments, slot);
+  Index largest = 0;
+  for_each_run(tile, [&](Index to, Index from, Index stride, Index count) {
+    largest = std::max(largest, kernels_->read_winners(tensor + from, stride, winners + to, count));
+  });
+  if (transposed_) transposing_box(tile).copy_out(winners, buffer_.in(arguments, slot), *transpose_);
+  return largest;
 }
 
 }  // namespace ranvier::detail::cpu

@@ -1,11 +1,13 @@
 // How a pooling problem is cut into tiles, and how a tile of each tensor is brought into the kernels' layout.
 //
 // A tile is a box of windows of one image, over a block of channels. Going backward it owns the inputs from its first
-// window's start to the next tile's, and also redoes the earlier windows that reach into those. Each input's gradient
+// window's start to the next tile's, and also reads the earlier windows that reach into those. Each input's gradient
 // is therefore summed by one tile, in the order of the windows, however the problem is cut.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cstdint>
 
 #include "cpu/kernels/pool.hpp"
 #include "cpu/plans/staging.hpp"
@@ -21,7 +23,7 @@ struct PoolTile {
   Index image;
   Range channels;
   PixelBox windows;
-  /// The inputs that the windows reach, and those that the tile owns.
+  /// The inputs that the windows reach.
   PixelBox inputs;
   /// Going backward, the inputs whose gradients this tile delivers.
   PixelBox owned;
@@ -35,9 +37,12 @@ struct Pixels {
   /// The offset that the place of `data` would have.
   Index origin;
 
-  T* at(const Extent& place) const {
-    return data + (place[0] * strides[0] + place[1] * strides[1] + place[2] * strides[2] - origin);
+  Index offset(const Extent& place) const {
+    return place[0] * strides[0] + place[1] * strides[1] + place[2] * strides[2] - origin;
   }
+  T* at(const Extent& place) const { return data + offset(place); }
+  PerWindow<T> row(const Extent& first) const { return {at(first), strides[2]}; }
+  Pixels<const T> read_only() const { return {data, strides, origin}; }
   Taps<T> taps(const Extent& first, const PoolAxes& axes) const {
     return {at(first),
             axes[2].stride * strides[2],
@@ -45,33 +50,40 @@ struct Pixels {
   }
 };
 
+/// Going backward, each window's gradient is scattered over its taps, or each input gathers from its windows.
+enum class PoolPass { forward, scatter, gather, search_and_gather };
+
+inline bool windows_overlap(const PoolAxes& axes) {
+  return std::ranges::any_of(axes, [](const PoolAxis& axis) { return axis.overlap() > 0; });
+}
+
 class PoolTiling {
  public:
-  /// `tensors` are those that the plan will touch.
-  PoolTiling(const PoolAxes& axes, std::initializer_list<const TensorSpec*> tensors, bool backward,
-             const Machine& machine);
+  PoolTiling(const PoolAxes& axes, const Problem& problem, PoolPass pass, const Machine& machine);
 
   const PoolAxes& axes() const { return axes_; }
   const TileTasks& tasks() const { return tasks_; }
   PoolTile tile(Index number) const;
-  bool windows_overlap() const;
   /// Whether every one of the tile's inputs is a tap of exactly one of its windows.
   bool covers_once(const PoolTile& tile) const;
+  /// The most windows and inputs that a tile has.
+  Extent window_extent() const;
+  Extent input_extent() const;
 
  private:
   friend class PoolOperand;
-  Extent window_extent() const;
-  Extent input_extent() const;
+  /// What a tile's work and size go by, for each channel.
+  Index tile_pixels() const;
   void choose_tile(bool staged);
 
   PoolAxes axes_;
-  bool backward_;
+  PoolPass pass_;
   /// Where strides allow, all images count as the channels of one, which fills vectors when channels are few.
   bool images_are_channels_ = true;
   Index images_;
   Index channels_;
   Index tile_channels_ = 0;
-  /// A tile's own windows, and the most before those that it may have to redo.
+  /// A tile's own windows, and the most before those that it may have to read.
   Extent tile_windows_{};
   Extent halo_{};
   Extent tile_counts_{};
@@ -82,19 +94,34 @@ class PoolTiling {
 /// One tensor of a problem. Its tiles are used where they lie if its channels are adjacent, and are staged otherwise.
 class PoolOperand {
  public:
-  enum class Role { per_window, input, grad_input };
+  /// Winners, and whatever else is `temporary`, always have a tile in scratch memory, with a value per window.
+  enum class Role { per_window, input, grad_input, winners, temporary };
 
   PoolOperand() = default;
   PoolOperand(const PoolTiling& tiling, const TensorSpec& spec, Role role, ScratchLayout& scratch,
               const Machine& machine);
 
+  bool staged() const { return staged_; }
   Pixels<const float> read(const float* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
   /// Where to compute a tile, which `write_back` then delivers.
   Pixels<float> target(float* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
   void write_back(const Pixels<float>& pixels, float* tensor, const PoolTile& tile) const;
 
+  /// Delivers a tile of winners to a tensor of indices.
+  void write_winners(void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
+  /// Fills it from compact indices, and returns the largest.
+  Index read_winners(const std::uint8_t* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
+
  private:
-  const PixelBox& box_of(const PoolTile& tile) const { return role_ == Role::per_window ? tile.windows : tile.inputs; }
+  const PixelBox& box_of(const PoolTile& tile) const {
+    return role_ == Role::input ? tile.inputs : role_ == Role::grad_input ? tile.owned : tile.windows;
+  }
+  /// Calls `visit(tile_offset, tensor_offset, stride, count)` for the runs of a tile of winners without gaps, which has
+  /// its channels outermost if they are `transposed_`.
+  template <class Visit>
+  void for_each_run(const PoolTile& tile, const Visit& visit) const;
+  /// From a tile of winners, as the tensor, to its transpose.
+  static StagedBox transposing_box(const PoolTile& tile);
   template <class T>
   Pixels<T> in_place(T* tensor, const PoolTile& tile) const {
     return {tensor + tile.image * image_stride_ + tile.channels.begin * channel_stride_, strides_, 0};
@@ -107,7 +134,11 @@ class PoolOperand {
   Index channel_stride_ = 0;
   Extent strides_{};
   bool staged_ = false;
+  bool transposed_ = false;
+  DType dtype_ = DType::f32;
   ScratchLayout::Piece<float> buffer_;
+  ScratchLayout::Piece<float> transposed_buffer_;
+  const PoolKernels* kernels_ = nullptr;
   const TransposeKernels* transpose_ = nullptr;
 };
 

@@ -1,0 +1,139 @@
+#include "cpu/kernels/resample.hpp"
+
+#include "cpu/kernels/dispatch.hpp"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/resample.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/kernels/strips-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// With more pieces than this, a gather costs less than a permutation of each.
+constexpr Index most_pieces = 4;
+
+/// sums[v] = Σ weight · value over `count` taps, where `tap(k, values)` gives the values and returns the weight. One
+/// tap of weight 1 is copied exactly.
+template <int Vectors, class TapOf>
+HWY_INLINE void blend_taps(Index count, Vector (&sums)[Vectors], const TapOf& tap) {
+  Vector values[Vectors];
+  const auto add_taps = [&](Index begin, Index end) HWY_ATTR {
+    for (Index k = begin; k < end; ++k) {
+      const Vector weight = tap(k, values);
+      RANVIER_UNROLL
+      for (int v = 0; v < Vectors; ++v) sums[v] = hn::MulAdd(weight, values[v], sums[v]);
+    }
+  };
+  const auto restart = [&](Vector value) HWY_ATTR {
+    RANVIER_UNROLL
+    for (Vector& sum : sums) sum = value;
+  };
+  restart(splat(count > 0 ? -0.0F : 0.0F));  // Adding to -0 changes nothing, not even a sign.
+  if (HWY_LIKELY(count <= 2 * plain_terms)) return add_taps(0, count);
+  CompensatedSum totals[Vectors];
+  for (Index k = 0; k < count; k += plain_terms) {
+    add_taps(k, HWY_MIN(k + plain_terms, count));
+    for (int v = 0; v < Vectors; ++v) totals[v].add(sums[v]);
+    restart(zero());
+  }
+  RANVIER_UNROLL
+  for (int v = 0; v < Vectors; ++v) sums[v] = totals[v].value();
+}
+
+HWY_FLATTEN void blend_runs(const RunBlend& given, const ResampleLines& given_lines) {
+  const RunBlend blend = given;  // Vector stores may alias anything whose address is known outside.
+  const ResampleLines lines = given_lines;
+  for (Index line = 0; line < lines.count; ++line) {
+    for (Index i = 0; i < blend.results; ++i) {
+      const Index count = blend.bands[i].count;
+      const Index first = line * lines.from_stride + (blend.bands[i].first - blend.origin) * blend.from_step;
+      const float* weights = blend.weights + i * blend.width;
+      float* to = lines.to + line * lines.to_stride + i * blend.to_step;
+      for_each_strip({0, blend.run}, [&](const auto strip) HWY_ATTR {
+        constexpr int vectors = decltype(strip)::vectors;
+        Vector sums[vectors];
+        blend_taps(count, sums, [&](Index k, Vector* values) HWY_ATTR {
+          RANVIER_UNROLL
+          for (int v = 0; v < vectors; ++v) values[v] = strip.load(lines.from + (first + k * blend.from_step), v);
+          return splat(weights[k]);
+        });
+        RANVIER_UNROLL
+        for (int v = 0; v < vectors; ++v) strip.store(sums[v], to, v);
+      });
+    }
+  }
+}
+
+/// Some lines at a time, which share the loads of offsets and weights.
+template <int Lines>
+HWY_INLINE void blend_line_group(const LaneBlend& blend, const ResampleLines& lines, Index first_line) {
+  const hn::RebindToSigned<Floats> integers;
+  for (Index i = 0; i < blend.results; i += lanes) {
+    const LaneBand band = blend.bands[i / lanes];
+    const float* weights = blend.weights + i * blend.width;
+    const Index first = first_line * lines.from_stride + band.base - blend.origin;
+    const auto offsets = hn::LoadU(integers, blend.offsets + i);
+    const auto within_piece = hn::IndicesFromVec(floats, hn::And(offsets, hn::Set(integers, lanes - 1)));
+    Vector sums[Lines];
+    blend_taps(band.taps, sums, [&](Index k, Vector* values) HWY_ATTR {
+      const float* from = lines.from + (first + k * blend.step);
+      RANVIER_UNROLL
+      for (int v = 0; v < Lines; ++v)
+        values[v] = hn::TableLookupLanes(load(from + v * lines.from_stride), within_piece);
+      if (band.pieces > most_pieces) {
+        RANVIER_UNROLL
+        for (int v = 0; v < Lines; ++v) values[v] = hn::GatherIndex(floats, from + v * lines.from_stride, offsets);
+      } else {
+        for (int piece = lanes; piece < band.pieces * lanes; piece += lanes) {
+          const auto reached = hn::RebindMask(floats, hn::Gt(offsets, hn::Set(integers, piece - 1)));
+          RANVIER_UNROLL
+          for (int v = 0; v < Lines; ++v) {
+            const Vector picked = hn::TableLookupLanes(load(from + v * lines.from_stride + piece), within_piece);
+            values[v] = hn::IfThenElse(reached, picked, values[v]);
+          }
+        }
+      }
+      const Vector weight = load(weights + k * lanes);
+      const hn::Mask<Floats> counts = hn::Ne(weight, zero());
+      RANVIER_UNROLL
+      for (int v = 0; v < Lines; ++v) values[v] = hn::IfThenElseZero(counts, values[v]);
+      return weight;
+    });
+    float* to = lines.to + first_line * lines.to_stride + i;
+    const auto store_lines = [&](const auto part) HWY_ATTR {
+      RANVIER_UNROLL
+      for (int v = 0; v < Lines; ++v) part.store(sums[v], to + v * lines.to_stride);
+    };
+    if (i + lanes <= blend.results) {
+      store_lines(Whole());
+    } else {
+      store_lines(Partial(blend.results - i));
+    }
+  }
+}
+
+HWY_FLATTEN void blend_lanes(const LaneBlend& given, const ResampleLines& given_lines) {
+  const LaneBlend blend = given;
+  const ResampleLines lines = given_lines;
+  Index line = 0;
+  for (; line + strip_vectors <= lines.count; line += strip_vectors)
+    blend_line_group<strip_vectors>(blend, lines, line);
+  for (; line < lines.count; ++line) blend_line_group<1>(blend, lines, line);
+}
+
+}  // namespace
+
+constexpr ResampleKernels resample_table{.lanes = lanes, .blend_runs = blend_runs, .blend_lanes = blend_lanes};
+
+}  // namespace ranvier::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ranvier::detail::cpu {
+
+const ResampleKernels& resample_kernels(Isa isa) { return RANVIER_FOR_ISA(isa, resample_table); }
+
+}  // namespace ranvier::detail::cpu
+#endif

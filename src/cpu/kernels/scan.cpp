@@ -1,0 +1,115 @@
+#include "cpu/kernels/scan.hpp"
+
+#include <bit>
+#include <cstdint>
+
+#include "cpu/kernels/dispatch.hpp"
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/kernels/scan.cpp"
+#include <hwy/foreach_target.h>
+
+#include "cpu/kernels/doubles-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+/// The rows that a sum stays in a register for: few enough streams, read and written, for hardware prefetchers.
+constexpr Index scanned_rows = 4;
+
+void scan_columns(const ScanMatrix& given) {
+  const ScanMatrix matrix = given;  // Vector stores may alias anything whose address is known outside.
+  for (Index first = 0; first < matrix.length; first += scanned_rows) {
+    const Index end = HWY_MIN(first + scanned_rows, matrix.length);
+    Index line = 0;
+    for (; line + double_lanes <= matrix.lines; line += double_lanes) {
+      DoubleVector total = hn::LoadU(Doubles(), matrix.totals + line);
+      for (Index i = first; i < end; ++i) {
+        total = hn::Add(total, load_promoted(matrix.from + i * matrix.from_stride + line));
+        if (matrix.to) store_demoted(total, matrix.to + i * matrix.to_stride + line);
+      }
+      hn::StoreU(total, Doubles(), matrix.totals + line);
+    }
+    for (; line < matrix.lines; ++line) {
+      double total = matrix.totals[line];
+      for (Index i = first; i < end; ++i) {
+        total += matrix.from[i * matrix.from_stride + line];
+        if (matrix.to) matrix.to[i * matrix.to_stride + line] = static_cast<float>(total);
+      }
+      matrix.totals[line] = total;
+    }
+  }
+}
+
+/// The running sums of a vector, in as many steps as its lanes have bits, towards its last lane or its first.
+template <int Direction>
+class LaneScan {
+ public:
+  HWY_INLINE LaneScan() {
+    const auto lane = hn::Iota(Integers(), 0);
+    const auto last = hn::Set(Integers(), double_lanes - 1);
+    for (int step = 0; step < steps; ++step) {
+      const auto source = hn::Sub(lane, hn::Set(Integers(), Direction * (1 << step)));
+      sources_[step] = hn::IndicesFromVec(Doubles(), hn::And(source, last));
+      inside_[step] = hn::RebindMask(Doubles(), hn::Eq(hn::And(source, last), source));
+    }
+    end_ = hn::IndicesFromVec(Doubles(), Direction > 0 ? last : hn::Zero(Integers()));
+  }
+  HWY_INLINE DoubleVector sums(DoubleVector x) const {
+    RANVIER_UNROLL
+    for (int step = 0; step < steps; ++step) {
+      x = hn::Add(x, hn::IfThenElseZero(inside_[step], hn::TableLookupLanes(x, sources_[step])));
+    }
+    return x;
+  }
+  /// The last of the sums, in every lane.
+  HWY_INLINE DoubleVector total(DoubleVector sums) const { return hn::TableLookupLanes(sums, end_); }
+
+ private:
+  using Integers = hn::RebindToSigned<Doubles>;
+  using Indices = decltype(hn::IndicesFromVec(Doubles(), hn::Zero(Integers())));
+  static constexpr int steps = std::countr_zero(unsigned{double_lanes});
+
+  Indices sources_[steps + 1];
+  hn::Mask<Doubles> inside_[steps + 1];
+  Indices end_;
+};
+
+template <int Direction>
+void scan_rows(const ScanMatrix& given) {
+  const ScanMatrix matrix = given;
+  const LaneScan<Direction> scan;
+  for (Index line = 0; line < matrix.lines; ++line) {
+    const float* from = matrix.from + line * matrix.from_stride;
+    float* to = matrix.to ? matrix.to + line * matrix.to_stride : nullptr;
+    DoubleVector before = hn::Set(Doubles(), matrix.totals[line]);
+    Index i = 0;
+    for (; i + double_lanes <= matrix.length; i += double_lanes) {
+      const Index at = Direction > 0 ? i : 1 - double_lanes - i;
+      const DoubleVector sums = scan.sums(load_promoted(from + at));
+      if (to) store_demoted(hn::Add(before, sums), to + at);
+      before = hn::Add(before, scan.total(sums));
+    }
+    double total = hn::GetLane(before);
+    for (; i < matrix.length; ++i) {
+      total += from[Direction * i];
+      if (to) to[Direction * i] = static_cast<float>(total);
+    }
+    matrix.totals[line] = total;
+  }
+}
+
+}  // namespace
+
+constexpr ScanKernels scan_table{.columns = scan_columns, .rows = scan_rows<1>, .falling_rows = scan_rows<-1>};
+
+}  // namespace ranvier::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ranvier::detail::cpu {
+
+const ScanKernels& scan_kernels(Isa isa) { return RANVIER_FOR_ISA(isa, scan_table); }
+
+}  // namespace ranvier::detail::cpu
+#endif

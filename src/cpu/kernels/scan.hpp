@@ -1,0 +1,32 @@
+// Running sums of f32 values, kept in f64.
+#pragma once
+
+#include "base/math.hpp"
+#include "cpu/runtime/isa.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// Lines to sum along. The result may be the source itself, or null if only the totals are wanted.
+struct ScanMatrix {
+  const float* from;
+  float* to;
+  /// Along the axis that is not contiguous.
+  Index from_stride;
+  Index to_stride;
+  Index lines;
+  Index length;
+  /// What comes before each line, to which its terms are added.
+  double* totals;
+};
+
+struct ScanKernels {
+  /// Lines are adjacent in memory.
+  void (*columns)(const ScanMatrix& matrix);
+  /// The terms of a line are, at rising or at falling addresses.
+  void (*rows)(const ScanMatrix& matrix);
+  void (*falling_rows)(const ScanMatrix& matrix);
+};
+
+const ScanKernels& scan_kernels(Isa isa);
+
+}  // namespace ranvier::detail::cpu

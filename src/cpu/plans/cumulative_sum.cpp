@@ -1,0 +1,215 @@
+// Running sums along an axis, in blocks of lines.
+//
+// If the blocks are too few to share out, long lines of floats are cut into slices, whose totals a first pass finds.
+// That cut depends on the problem alone, so the bits do not depend on the threads.
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <ranvier/ops/reduce.hpp>
+#include <string>
+
+#include "base/element.hpp"
+#include "cpu/kernels/reduce.hpp"
+#include "cpu/kernels/scan.hpp"
+#include "cpu/plans/axis_lines.hpp"
+#include "cpu/plans/blocking.hpp"
+#include "cpu/plans/planner.hpp"
+
+namespace ranvier::detail::cpu {
+namespace {
+
+class CumulativeSumPlan final : public Plan {
+ public:
+  CumulativeSumPlan(const Problem& problem, const Machine& machine)
+      : machine_(machine),
+        options_(problem.options<CumulativeSum>()),
+        dtype_(problem.inputs[0].dtype),
+        lines_(problem, options_.axis),
+        along_(lines_.along) {
+    if (options_.reverse) {
+      advance(start_, along_, along_.size - 1);
+      for (Index& stride : along_.strides) stride = -stride;
+    }
+    // An exclusive sum is 0, followed by the inclusive sums of all terms but the last.
+    if (options_.exclusive) {
+      start_[1] += along_.strides[1];
+      --along_.size;
+    }
+    const Axis& across = lines_.across;
+    const bool long_enough = along_.size >= line_floats || across.size < line_floats;
+    if (long_enough && std::abs(along_.strides[0]) == 1 && along_.strides[0] == along_.strides[1]) {
+      method_ = Method::rows;
+    } else if (across.strides[0] == 1 && across.strides[1] == 1) {
+      method_ = Method::columns;
+    }
+    const Index length = lines_.along.size;
+    const Index least = method_ == Method::rows ? 1 : method_ == Method::columns ? least_columns : tile_side;
+    const Index most = std::clamp(streaming_task_elements / length, least, most_lines);
+    block_lines_ = ceil_div(across.size, ceil_div(across.size, most));
+    if (method_ != Method::rows) block_lines_ = std::min(round_up(block_lines_, line_floats), across.size);
+    blocks_ = lines_.block_count(block_lines_);
+    const Index wanted = streaming_tasks(blocks_ * block_lines_ * length);
+    if (dtype_ == DType::f32 && blocks_ < enough_blocks && block_lines_ < least_columns) {
+      slices_ = std::clamp<Index>(wanted / blocks_ / 2, 1, most_slices);
+    }
+    tasks_ = std::min(blocks_ * slices_, wanted);
+    if (slices_ > 1) totals_ = scratch_.add<double>(block_lines_, static_cast<int>(blocks_ * slices_));
+  }
+
+  void run(const Arguments& arguments) const override {
+    if (slices_ > 1) find_totals(arguments);
+    machine_.pool.parallel_for(tasks_, [&](Index task, int /*worker*/) {
+      const Range units = even_part(blocks_ * slices_, tasks_, task);
+      for (Index unit = units.begin; unit < units.end; ++unit) {
+        const Slice slice = slice_at(unit);
+        if (options_.exclusive && unit % slices_ == 0) write_zeros(slice, arguments);
+        if (dtype_ != DType::f32) {
+          scan_integers(slice, arguments);
+          continue;
+        }
+        alignas(cache_line_bytes) double totals[most_lines];
+        std::fill_n(totals, slice.lines, 0.0);
+        if (unit % slices_ > 0) std::copy_n(total_of(unit - 1, arguments), slice.lines, totals);
+        scan_floats(slice, arguments.input(0), arguments.output(), totals);
+      }
+    });
+  }
+  std::string kernel() const override {
+    return method_ == Method::rows ? "scan_rows" : method_ == Method::columns ? "scan_columns" : "scan_tiles";
+  }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+
+ private:
+  /// Whether the terms of a line or the lines are adjacent in both tensors, or neither.
+  enum class Method { rows, columns, tiles };
+
+  /// Their totals take 8 KB of L1.
+  static constexpr Index most_lines = 1024;
+  /// The fewest adjacent lines whose rows still stream well.
+  static constexpr Index least_columns = 256;
+  /// A tile is 16 KB.
+  static constexpr Index tile_side = 64;
+  /// Slices read the input twice, which pays only where most cores would otherwise be idle.
+  static constexpr Index enough_blocks = 4;
+  static constexpr Index most_slices = 64;
+
+  struct Slice {
+    Offsets offsets;
+    Index lines;
+    Index length;
+  };
+
+  Slice slice_at(Index unit) const {
+    const AxisLines::Block block = lines_.block(block_lines_, unit / slices_);
+    const Range range = even_part(along_.size, slices_, unit % slices_);
+    Offsets offsets{block.offsets[0] + start_[0], block.offsets[1] + start_[1]};
+    advance(offsets, along_, range.begin);
+    return {offsets, block.lines, range.size()};
+  }
+  double* total_of(Index unit, const Arguments& arguments) const {
+    return totals_.in(arguments, static_cast<int>(unit));
+  }
+
+  /// Gives each slice the sums up to its end.
+  void find_totals(const Arguments& arguments) const {
+    machine_.pool.parallel_for(blocks_ * slices_, [&](Index unit, int /*worker*/) {
+      std::fill_n(total_of(unit, arguments), block_lines_, 0.0);
+      scan_floats(slice_at(unit), arguments.input(0), nullptr, total_of(unit, arguments));
+    });
+    for (Index unit = 0; unit < blocks_ * slices_; ++unit) {
+      for (Index i = 0; unit % slices_ > 0 && i < block_lines_; ++i) {
+        total_of(unit, arguments)[i] += total_of(unit - 1, arguments)[i];
+      }
+    }
+  }
+
+  void write_zeros(const Slice& slice, const Arguments& arguments) const {
+    for (Index line = 0; line < slice.lines; ++line) {
+      const Index offset = slice.offsets[1] - along_.strides[1] + line * lines_.across.strides[1];
+      if (dtype_ == DType::f32) {
+        arguments.output()[offset] = 0;
+      } else {
+        arguments.output<std::int64_t>()[offset] = 0;
+      }
+    }
+  }
+
+  void scan_floats(const Slice& slice, const float* input, float* output, double* totals) const {
+    const ScanKernels& kernels = scan_kernels(machine_.isa);
+    const Offsets& across = lines_.across.strides;
+    const Offsets& along = along_.strides;
+    const float* from = input + slice.offsets[0];
+    float* to = output ? output + slice.offsets[1] : nullptr;
+    if (method_ == Method::rows) {
+      const auto rows = along[0] == 1 ? kernels.rows : kernels.falling_rows;
+      return rows({from, to, across[0], across[1], slice.lines, slice.length, totals});
+    }
+    if (method_ == Method::columns)
+      return kernels.columns({from, to, along[0], along[1], slice.lines, slice.length, totals});
+
+    const TransposeKernels& transposes = transpose_kernels(machine_.isa);
+    alignas(cache_line_bytes) float tile[tile_side * tile_side];
+    const Index height = tile_side * tile_side / slice.lines;
+    for (Index first = 0; first < slice.length; first += height) {
+      const Index count = std::min(height, slice.length - first);
+      transposes.copy_matrix({from + first * along[0], along[0], across[0]}, {tile, slice.lines, 1}, count,
+                             slice.lines);
+      kernels.columns({tile, tile, slice.lines, slice.lines, slice.lines, count, totals});
+      if (!to) continue;
+      transposes.copy_matrix({tile, slice.lines, 1}, {to + first * along[1], along[1], across[1]}, count, slice.lines);
+    }
+  }
+
+  /// Sums are unsigned, so that they wrap around.
+  void scan_integers(const Slice& slice, const Arguments& arguments) const {
+    const auto widen = reduce_kernels(machine_.isa).widen;
+    const Index bytes = bytes_of(dtype_);
+    const Offsets across = lines_.across.strides;
+    const Offsets along = along_.strides;
+    const std::byte* from = arguments.input<const std::byte>(0) + slice.offsets[0] * bytes;
+    std::uint64_t* to = arguments.output<std::uint64_t>() + slice.offsets[1];
+    std::int64_t terms[most_lines];
+    if (std::abs(along[1]) > std::abs(across[1]) && slice.lines >= line_floats) {
+      std::uint64_t totals[most_lines];
+      std::fill_n(totals, slice.lines, 0);
+      for (Index i = 0, lines = slice.lines; i < slice.length; ++i) {
+        widen(from + i * along[0] * bytes, dtype_, across[0], terms, lines);
+        for (Index line = 0; line < lines; ++line) to[i * along[1] + line * across[1]] = totals[line] += terms[line];
+      }
+      return;
+    }
+    for (Index line = 0; line < slice.lines; ++line) {
+      std::uint64_t total = 0;
+      for (Index first = 0; first < slice.length; first += most_lines) {
+        const Index count = std::min(most_lines, slice.length - first);
+        widen(from + (line * across[0] + first * along[0]) * bytes, dtype_, along[0], terms, count);
+        for (Index i = 0; i < count; ++i) to[line * across[1] + (first + i) * along[1]] = total += terms[i];
+      }
+    }
+  }
+
+  const Machine& machine_;
+  CumulativeSum options_;
+  DType dtype_;
+  AxisLines lines_;
+  /// The terms in the order of the sum, and where the first term and its sum are.
+  Axis along_;
+  Offsets start_{};
+  Method method_ = Method::tiles;
+  Index block_lines_;
+  Index blocks_;
+  Index slices_ = 1;
+  Index tasks_;
+  ScratchLayout scratch_;
+  ScratchLayout::Piece<double> totals_;
+};
+
+}  // namespace
+
+Planned plan_cumulative_sum(const Problem& problem, const Machine& machine) {
+  const DType dtype = problem.inputs[0].dtype;
+  if (is_floating(dtype) && dtype != DType::f32) return "of the floating-point types, it has kernels for f32 only";
+  return std::make_unique<CumulativeSumPlan>(problem, machine);
+}
+
+}  // namespace ranvier::detail::cpu

@@ -1,0 +1,267 @@
+// A reduction over any axes, as folds of matrices that have one axis of results and one of terms.
+//
+// The results are cut into blocks. If those are too few to share out, the terms are also cut into slices, whose totals
+// are merged in order afterwards. Both cuts depend on the problem alone, so the bits do not depend on the threads.
+#include "cpu/plans/reduce.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+
+#include "base/element.hpp"
+#include "cpu/plans/blocking.hpp"
+#include "cpu/plans/reducer.hpp"
+#include "cpu/plans/reduction_axes.hpp"
+
+namespace ranvier::detail::cpu {
+namespace {
+
+/// The results in a block, whose totals take 8 KB of L1 for each word.
+constexpr Index most_results = 1024;
+/// The totals of a block.
+struct BlockTotals {
+  static constexpr Index pitch = most_results + FoldTotals::padding;
+  alignas(cache_line_bytes) std::byte bytes[2 * pitch * FoldTotals::word_bytes];
+  FoldTotals view() { return {bytes, pitch}; }
+};
+
+class ReducePlan final : public Plan, ReductionAxes {
+ public:
+  ReducePlan(const AxisReduction& reduction, const Problem& problem, const Machine& machine)
+      : ReductionAxes(reduction, problem),
+        pool_(machine.pool),
+        transposes_(transpose_kernels(machine.isa)),
+        dtype_(problem.inputs[0].dtype),
+        element_bytes_(bytes_of(dtype_)),
+        in_place_(method != Method::tiles && (dtype_ == DType::f32 || dtype_ == DType::i64 ||
+                                              (dtype_ == DType::boolean && Reducer::counts_bytes(reduction.kind)))),
+        term_count_(terms.size * position_count(outer_terms)),
+        reducer_(reduction, dtype_, in_place_ && dtype_ == DType::boolean, term_count_, machine.isa) {
+    const Index outer_count = position_count(outer_results);
+    const Index wanted = streaming_tasks(outer_count * results.size * term_count_);
+
+    // A block makes about one task, unless its terms can be sliced without making it narrow.
+    Index limit = most_results;
+    if (wanted > 1 && method == Method::rows) {
+      limit = ceil_div(streaming_task_elements, terms.size);
+    } else if (wanted > 1 && term_count_ < 2 * least_slice) {
+      limit = std::max(streaming_task_elements / term_count_, least_columns);
+    }
+    block_size_ = ceil_div(results.size, ceil_div(results.size, std::min(limit, most_results)));
+    if (method != Method::rows) block_size_ = std::min(round_up(block_size_, widest_strip), results.size);
+    inner_blocks_ = ceil_div(results.size, block_size_);
+    blocks_ = inner_blocks_ * outer_count;
+    slices_ = std::max(Index{1}, std::min(std::min(wanted, enough_tasks) / blocks_, term_count_ / least_slice));
+    tasks_ = slices_ > 1 ? blocks_ * slices_ : std::min(blocks_, wanted);
+    if (slices_ == 1) return;
+    partial_pitch_ = round_up(block_size_ + FoldTotals::padding, FoldTotals::padding);
+    partials_ = scratch_.add<std::byte>(blocks_ * slices_ * partial_bytes());
+  }
+
+  void run(const Arguments& arguments) const override {
+    pool_.parallel_for(tasks_, [&](Index task, int /*worker*/) {
+      BlockTotals own;
+      const Range units = even_part(blocks_ * slices_, tasks_, task);
+      for (Index unit = units.begin; unit < units.end; ++unit) {
+        // A thread's units are adjacent in memory if the slices of a row follow each other.
+        const Index number = method == Method::rows ? unit / slices_ : unit % blocks_;
+        const Index slice = method == Method::rows ? unit % slices_ : unit / blocks_;
+        const Block block = block_at(number);
+        const FoldTotals totals = slices_ == 1 ? own.view() : partial(arguments, number, slice);
+        fold_terms(arguments.input<const std::byte>(0), block, even_part(term_count_, slices_, slice), totals);
+        if (slices_ == 1) write(totals, block, arguments);
+      }
+    });
+    if (slices_ > 1) merge_slices(arguments);
+  }
+
+  std::string kernel() const override {
+    return !in_place_ ? "reduce_tiles" : method == Method::columns ? "reduce_columns" : "reduce_rows";
+  }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+
+ private:
+  /// Slicing stops at four tasks for each of 64 cores, since every slice's totals are written and read once more.
+  static constexpr Index enough_tasks = 256;
+  /// For the same reason a slice has at least this many terms.
+  static constexpr Index least_slice = 64;
+  /// The results that kernels fold side by side, and the fewest whose rows still stream well.
+  static constexpr Index widest_strip = 4 * line_floats;
+  static constexpr Index least_columns = 256;
+  /// A matrix that kernels cannot read in place is copied in tiles of this size.
+  static constexpr Index tile_elements = 2048;
+
+  struct Block {
+    Offsets offsets;
+    Index size;
+  };
+
+  Block block_at(Index index) const {
+    const Range range = block_of(results.size, block_size_, index % inner_blocks_);
+    Offsets offsets = offsets_at(outer_results, index / inner_blocks_);
+    advance(offsets, results, range.begin);
+    return {offsets, range.size()};
+  }
+
+  Index partial_bytes() const { return reducer_.fold().words * partial_pitch_ * FoldTotals::word_bytes; }
+  FoldTotals partial(const Arguments& arguments, Index block, Index slice) const {
+    return {partials_.in(arguments) + (block * slices_ + slice) * partial_bytes(), partial_pitch_};
+  }
+
+  void fold_terms(const std::byte* data, const Block& block, Range range, FoldTotals totals) const {
+    const FoldKernels& fold = reducer_.fold();
+    fold.start(totals, block.size);
+    if (range.empty()) return;
+    data += block.offsets[input] * element_bytes_;
+    // Every slice takes its result's very first term as the origin.
+    float origins[most_results + FoldTotals::padding];
+    if (reducer_.needs_origins()) {
+      const auto* first = reinterpret_cast<const float*>(data);
+      transposes_.copy_matrix({first, 0, results.strides[input]}, {origins, 0, 1}, 1, block.size);
+      std::fill_n(origins + block.size, FoldTotals::padding, 0.0F);
+    }
+    for (Index term = range.begin; term < range.end;) {
+      const Index first = term % terms.size;
+      Offsets offsets = offsets_at(outer_terms, term / terms.size);
+      advance(offsets, terms, first);
+      const TermMatrix matrix{.data = data + offsets[input] * element_bytes_,
+                              .stride = (method == Method::rows ? results : terms).strides[input],
+                              .results = block.size,
+                              .terms = std::min(terms.size - first, range.end - term),
+                              .origins = origins,
+                              .first_place = offsets[third],
+                              .place_step = terms.strides[third],
+                              .parameter = reducer_.parameter()};
+      if (!in_place_) {
+        fold_tiles(matrix, totals);
+      } else if (method == Method::rows) {
+        fold.rows(matrix, totals);
+      } else {
+        fold_columns(matrix, totals);
+      }
+      term += matrix.terms;
+    }
+  }
+
+  /// Short rows without gaps are read several at a time, as one row of whole vectors.
+  void fold_columns(TermMatrix matrix, FoldTotals totals) const {
+    const FoldKernels& fold = reducer_.fold();
+    const Index columns = matrix.results;
+    if (matrix.stride == columns && columns < widest_strip && !reducer_.needs_origins() && !reducer_.needs_places()) {
+      TermMatrix wide = matrix;
+      wide.stride = wide.results = round_up(widest_strip, std::lcm(columns, line_floats));
+      wide.terms = matrix.terms * columns / wide.results;
+      if (wide.terms >= least_slice / 2) {
+        BlockTotals spread;
+        fold.start(spread.view(), wide.results);
+        fold.columns(wide, spread.view());
+        for (Index i = 0; i < wide.results; i += columns) fold.merge(totals, spread.view().from(i), columns);
+        matrix.data = static_cast<const std::byte*>(matrix.data) + wide.terms * wide.results * element_bytes_;
+        matrix.terms -= wide.terms * wide.results / columns;
+      }
+    }
+    fold.columns(matrix, totals);
+  }
+
+  void fold_tiles(const TermMatrix& whole, FoldTotals totals) const {
+    alignas(cache_line_bytes) std::byte buffer[tile_elements * FoldTotals::word_bytes];
+    const Index result_stride = results.strides[input];
+    const Index term_stride = terms.strides[input];
+    const Index tile_terms = std::min(
+        whole.terms, method == Method::rows ? tile_elements : std::max(short_row, tile_elements / whole.results));
+    const Index tile_results = tile_elements / tile_terms;
+    for (Index t = 0; t < whole.terms; t += tile_terms) {
+      for (Index r = 0; r < whole.results; r += tile_results) {
+        TermMatrix tile = whole;
+        tile.data = buffer;
+        tile.results = std::min(tile_results, whole.results - r);
+        tile.terms = std::min(tile_terms, whole.terms - t);
+        tile.origins += r;
+        tile.first_place += t * whole.place_step;
+        const std::byte* from =
+            static_cast<const std::byte*>(whole.data) + (t * term_stride + r * result_stride) * element_bytes_;
+        if (method != Method::rows && tile.results >= short_row) {
+          tile.stride = tile.results;
+          stage({from, term_stride, result_stride}, tile.terms, tile.results, buffer);
+          reducer_.fold().columns(tile, totals.from(r));
+        } else {
+          tile.stride = tile.terms;
+          stage({from, result_stride, term_stride}, tile.results, tile.terms, buffer);
+          reducer_.fold().rows(tile, totals.from(r));
+        }
+      }
+    }
+  }
+
+  /// Copies a matrix, whose strides count elements, into rows without gaps of f32 or i64.
+  void stage(Strided<const std::byte> from, Index rows, Index columns, std::byte* to) const {
+    if (dtype_ == DType::f32) {
+      return transposes_.copy_matrix({reinterpret_cast<const float*>(from.data), from.row_stride, from.column_stride},
+                                     {reinterpret_cast<float*>(to), columns, 1}, rows, columns);
+    }
+    for (Index r = 0; r < rows; ++r) {
+      reducer_.kernels().widen(from.data + r * from.row_stride * element_bytes_, dtype_, from.column_stride,
+                               reinterpret_cast<std::int64_t*>(to) + r * columns, columns);
+    }
+  }
+
+  void merge_slices(const Arguments& arguments) const {
+    // Cut by results, and not only by blocks, of which there may be just one.
+    const Index parts = std::max(Index{1}, streaming_tasks(blocks_ * slices_ * block_size_) / blocks_);
+    const Index tasks = std::min(blocks_ * parts, streaming_tasks(blocks_ * slices_ * block_size_));
+    pool_.parallel_for(tasks, [&](Index task, int /*worker*/) {
+      BlockTotals totals;
+      const Range units = even_part(blocks_ * parts, tasks, task);
+      for (Index unit = units.begin; unit < units.end; ++unit) {
+        const Block whole = block_at(unit / parts);
+        const Range range = even_part(whole.size, parts, unit % parts);
+        reducer_.fold().start(totals.view(), range.size());
+        for (Index slice = 0; slice < slices_; ++slice) {
+          reducer_.fold().merge(totals.view(), partial(arguments, unit / parts, slice).from(range.begin), range.size());
+        }
+        Block part{whole.offsets, range.size()};
+        advance(part.offsets, results, range.begin);
+        write(totals.view(), part, arguments);
+      }
+    });
+  }
+
+  void write(FoldTotals totals, const Block& block, const Arguments& arguments) const {
+    for (std::size_t i = 0; i < arguments.outputs.size(); ++i) {
+      reducer_.finish(totals, block.size, static_cast<int>(i), arguments.outputs[i], block.offsets[output + i],
+                      results.strides[output + i]);
+    }
+  }
+
+  const ThreadPool& pool_;
+  const TransposeKernels& transposes_;
+  DType dtype_;
+  Index element_bytes_;
+  /// Whether kernels read the input where it lies.
+  bool in_place_;
+  Index term_count_;
+  Reducer reducer_;
+  Index block_size_;
+  /// The blocks along `results`, and in all.
+  Index inner_blocks_;
+  Index blocks_;
+  Index slices_;
+  Index tasks_;
+  ScratchLayout scratch_;
+  ScratchLayout::Piece<std::byte> partials_;
+  Index partial_pitch_ = 0;
+};
+
+}  // namespace
+
+Planned plan_reduction_of(const AxisReduction& reduction, const Problem& problem, const Machine& machine) {
+  const DType dtype = problem.inputs[0].dtype;
+  if (is_floating(dtype) && dtype != DType::f32) return "of the floating-point types, it has kernels for f32 only";
+  return std::make_unique<ReducePlan>(reduction, problem, machine);
+}
+
+Planned plan_reduction(const Problem& problem, const Machine& machine) {
+  return plan_reduction_of(axis_reduction_of(problem.op, problem.inputs[0].rank()), problem, machine);
+}
+
+}  // namespace ranvier::detail::cpu
