@@ -39,7 +39,7 @@ Device::Device(const EngineOptions& options)
 std::unique_ptr<Plan> Device::plan(const Problem& problem, DeclinedList* declined) {
   if (writes_nothing(problem)) return std::make_unique<NoWork>();
   const bool alone = problem.epilogue.empty() && !problem.accumulate;
-  if (alone || record_of(problem.op).traits.fusion == Fusion::takes_epilogue) {
+  if (alone || record_of(problem.op).traits.fusion != Fusion::none) {
     if (std::unique_ptr<Plan> plan = plan_kernel(problem, declined)) return plan;
   }
   return alone ? fall_back(problem, declined != nullptr) : plan_unfused(*this, problem, declined);

@@ -71,7 +71,8 @@ OpRecord divide_record() {
   Definition<Divide> definition = pointwise<Divide, of_quotient>(
       "y = a / b. An integer divided by 0 is 0, and the least integer divided by −1 is itself.",
       [](const Divide& options, double a, double b) { return quotient(options, a, b); });
-  definition.options = {{"rounding_mode", &Divide::rounding_mode, "Toward 0, or down. Only integers have one, and must."}};
+  definition.options = {
+      {"rounding_mode", &Divide::rounding_mode, "Toward 0, or down. Only integers have one, and must."}};
   definition.infer = infer_divide;
   definition.gradient = [](const Divide&, const GradientContext& context) {
     return pointwise_gradients(

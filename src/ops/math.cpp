@@ -13,8 +13,8 @@ namespace {
 constexpr Signature of_float{Takes::floats, {{{"input", "Any shape."}}}};
 constexpr Signature of_positive_float{Takes::floats, {{{"input", "Any shape.", 0.1, 9}}}};
 constexpr Signature of_number{Takes::numbers, {{{"input", "Floats or integers, of any shape."}}}};
-constexpr Signature of_power{
-    Takes::floats, {{{"input", "Any shape."}, {"exponents", "Of the input's type, and broadcast with it."}}}};
+constexpr Signature of_power{Takes::floats,
+                             {{{"input", "Any shape."}, {"exponents", "Of the input's type, and broadcast with it."}}}};
 
 void pow_reference(const Pow& options, Arrays inputs, Arrays outputs) {
   map_elements(inputs, outputs[0], [&](double x, double exponent) {
@@ -70,9 +70,8 @@ Sample random_pow_sample(Random& random) {
 
 OpRecord pow_record() {
   return make_record(Definition<Pow>{
-      .doc =
-          "y = scale·x^e. e is the tensor exponents, or without one the option exponent. As in C, x^0 and 1^e are "
-          "always 1, and a negative x to a fraction is NaN.",
+      .doc = "y = scale·x^e. e is the tensor exponents, or without one the option exponent. As in C, x^0 and 1^e are "
+             "always 1, and a negative x to a fraction is NaN.",
       .inputs = {{"input", of_power.inputs[0].doc}, {"exponents", of_power.inputs[1].doc, true}},
       .outputs = pointwise_outputs(of_power),
       .options = {{"exponent", &Pow::exponent, "e, if there are no exponents."},
@@ -101,7 +100,8 @@ void math_records(std::vector<OpRecord>& records) {
       "y = 1 / √x.", [](double x) { return 1 / std::sqrt(x); },
       [](const Terms& t) { return t.dy * call(Pow{.exponent = 3, .scale = -0.5}, {t.y})[0]; }));
   records.push_back(pointwise_record<Square, of_number>(
-      "y = x². Integers wrap around.", [](double x) { return x * x; }, [](const Terms& t) { return t.dy * (2 * t.a); }));
+      "y = x². Integers wrap around.", [](double x) { return x * x; },
+      [](const Terms& t) { return t.dy * (2 * t.a); }));
   records.push_back(pointwise_record<Abs, of_number>(
       "y = |x|. The least integer stays as it is.", [](double x) { return std::abs(x); },
       [](const Terms& t) { return t.dy * sign(t.a); }));

@@ -65,7 +65,8 @@ struct Terms {
 
 /// The gradient of one input, before any broadcast is undone. Null stands for one that is 0 wherever it exists.
 using PartialGradient = Tensor (*)(const Terms&);
-std::vector<Tensor> pointwise_gradients(const GradientContext& context, PartialGradient of_a, PartialGradient of_b = nullptr);
+std::vector<Tensor> pointwise_gradients(const GradientContext& context, PartialGradient of_a,
+                                        PartialGradient of_b = nullptr);
 
 // The parts of `pointwise` that are the same for every op.
 

@@ -78,7 +78,8 @@ Sample random_prelu_sample(Random& random) {
 }
 
 constexpr OperandSchema prelu_weight{
-    "weight", "With one axis, a slope for each channel (axis 1) or one for all. Otherwise it is broadcast to the input."};
+    "weight",
+    "With one axis, a slope for each channel (axis 1) or one for all. Otherwise it is broadcast to the input."};
 
 }  // namespace
 

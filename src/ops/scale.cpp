@@ -18,8 +18,9 @@ void infer_scale(const Scale& /*options*/, Specs inputs, SpecList& outputs) {
 
 void scale_reference(const Scale& options, Arrays inputs, Arrays outputs) {
   const double s = inputs[1].defined() ? inputs[1][0] : options.scale;
-  map_elements(inputs.first(1), outputs[0],
-            [&](double x, double) { return options.bias_after_scale ? s * x + options.bias : s * (x + options.bias); });
+  map_elements(inputs.first(1), outputs[0], [&](double x, double) {
+    return options.bias_after_scale ? s * x + options.bias : s * (x + options.bias);
+  });
 }
 
 void scale_magnitude(const Scale& options, Arrays inputs, Arrays outputs) {
@@ -127,8 +128,10 @@ OpRecord weighted_sum_record() {
       .reference = weighted_sum_reference<false>,
       .magnitude = weighted_sum_reference<true>,
       .gradient = weighted_sum_gradient,
-      .flops = [](const WeightedSum&, Specs inputs,
-                  Specs outputs) { return 2.0 * static_cast<double>(std::ssize(inputs) * element_count(outputs[0].shape)); },
+      .flops =
+          [](const WeightedSum&, Specs inputs, Specs outputs) {
+            return 2.0 * static_cast<double>(std::ssize(inputs) * element_count(outputs[0].shape));
+          },
       .samples = weighted_sum_samples,
       .random_sample = random_weighted_sum_sample,
   });

@@ -1,6 +1,7 @@
 // The f32 kernels of the element-wise ops, which serve both the ops themselves and epilogues.
 #pragma once
 
+#include <array>
 #include <string_view>
 
 #include "cpu/kernels/rows.hpp"
@@ -10,5 +11,20 @@ namespace ranvier::detail::cpu {
 /// The kernel for an op with this many inputs present, or null. Its operands are the result and then those inputs, and
 /// its parameters are the op's options struct.
 const RowKernel* find_elementwise_kernel(Isa isa, std::string_view op, int inputs);
+
+constexpr int most_weighted_terms = 4;
+
+struct ElementwiseKernels {
+  /// The end of a residual block, which is common enough to be worth one loop.
+  RowKernel add_relu;
+  /// Number n adds up n + 1 inputs. Its parameters are their weights, as floats.
+  std::array<RowKernel, most_weighted_terms> weighted_sums;
+  /// Its operands are dx and the terms of the weight's gradient, and then dy, x and the weight.
+  RowKernel prelu_backward;
+  /// sums(r, c) += terms[r * columns + c]. Either stride may be 0.
+  void (*add_terms)(const float* terms, Strided<double> sums, Index rows, Index columns);
+};
+
+const ElementwiseKernels& elementwise_kernels(Isa isa);
 
 }  // namespace ranvier::detail::cpu

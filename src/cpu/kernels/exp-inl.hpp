@@ -56,6 +56,11 @@ HWY_INLINE Vector times_power_of_two(Vector value, Vector k) {
 /// Adding this to a float below 2²² rounds it to an integer, which is left in the low bits.
 constexpr float integer_rounder = 0x1.8p23F;
 
+/// (eʳ − 1 − r) / r², for |r| ≤ ln 2 / 2.
+HWY_INLINE Vector exponential_curve(Vector r) {
+  return polynomial(r, {0.49999997F, 0.16666542F, 0.041667428F, 0.0083668735F, 0.0013872194F});
+}
+
 /// x = k·ln 2 + r with |r| ≤ ln 2 / 2, so that eˣ = 2ᵏ·(1 + r + r²·curve).
 struct ExponentialParts {
   Vector k;
@@ -70,7 +75,7 @@ HWY_INLINE ExponentialParts exponential_parts(Vector x) {
   constexpr float ln2_low = static_cast<float>(0.693147180559945309 - ln2_high);
   const Vector k = hn::Sub(hn::MulAdd(x, splat(log2_e), splat(integer_rounder)), splat(integer_rounder));
   const Vector r = hn::NegMulAdd(k, splat(ln2_low), hn::NegMulAdd(k, splat(ln2_high), x));
-  return {k, r, polynomial(r, {0.49999997F, 0.16666542F, 0.041667428F, 0.0083668735F, 0.0013872194F})};
+  return {k, r, exponential_curve(r)};
 }
 
 /// `exponential` for an x that is at most 89, or NaN.

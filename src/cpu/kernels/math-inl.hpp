@@ -84,13 +84,16 @@ HWY_INLINE Vector error_function(Vector x) {
   return hn::CopySign(exponential_minus_one(hn::Mul(a, ratio)), x);
 }
 
-/// log(1 + eˣ), which never overflows.
-HWY_INLINE Vector softplus(Vector x) {
+/// softplus(x) − max(x, 0).
+HWY_INLINE Vector softplus_excess(Vector x) {
   const Vector e = bounded_exponential(negative_magnitude(x));
   const Vector ratio = polynomial(e, {1.0F, -0.4999993F, 0.33330476F, -0.24958247F, 0.19693746F, -0.1535085F,
                                       0.10673169F, -0.057594087F, 0.020168265F, -0.003310628F});
-  return hn::MulAdd(e, ratio, rectified(x));
+  return hn::Mul(e, ratio);
 }
+
+/// log(1 + eˣ), which never overflows.
+HWY_INLINE Vector softplus(Vector x) { return hn::Add(softplus_excess(x), rectified(x)); }
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -3,6 +3,7 @@
 #include "base/format.hpp"
 #include "cpu/kernels/elementwise.hpp"
 #include "cpu/plans/run_rows.hpp"
+#include "ops/pointwise.hpp"
 
 namespace ranvier::detail::cpu {
 
@@ -18,7 +19,8 @@ TileEpilogue::TileEpilogue(const Problem& problem, std::span<const EpilogueStep>
     // A lone element may have more axes than the output.
     const bool varies = operand && element_count(operand->shape) != 1;
     steps_.push_back({*step.op, kernel, operand ? step.operand : -1,
-                      varies ? broadcast_strides(*operand, shape) : Dims::filled(shape.size(), 0)});
+                      varies ? broadcast_strides(aligned_operand(*step.op, *operand, shape.size()), shape)
+                             : Dims::filled(shape.size(), 0)});
   }
 }
 

@@ -1,0 +1,206 @@
+#include "cpu/plans/elementwise_tiles.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdlib>
+#include <ranvier/ops/elementwise.hpp>
+
+#include "cpu/kernels/arrays.hpp"
+#include "cpu/kernels/boxes.hpp"
+#include "cpu/kernels/elementwise.hpp"
+#include "cpu/plans/blocking.hpp"
+#include "cpu/plans/row_chain.hpp"
+
+namespace ranvier::detail::cpu {
+
+Planned plan_copy(const Problem& problem, const Machine& machine);
+
+namespace {
+
+/// A tile of the widest operand. Those of all operands fit in L1 together.
+constexpr Index typed_tile_bytes = 4096;
+/// The width of a tile that is transposed, which leaves it enough rows to read whole cache lines.
+constexpr Index transposed_tile_columns = 64;
+constexpr std::size_t most_typed_operands = 4;
+
+/// What happens to a tile, from its inputs to its result.
+struct TileSteps {
+  /// For the result, and then for each input. Null where the kernel takes the operand's own type.
+  std::array<ArrayKernel, most_typed_operands> conversions{};
+  /// One of these two is set.
+  ArrayKernel on_arrays = nullptr;
+  const RowKernel* on_floats = nullptr;
+};
+
+class ElementwiseTilesPlan final : public Plan {
+ public:
+  ElementwiseTilesPlan(Op op, const TileSteps& steps, std::span<const TensorSpec* const> operands,
+                       const Machine& machine)
+      : op_(std::move(op)),
+        steps_(steps),
+        machine_(machine),
+        arrays_(array_kernels(machine.isa)),
+        blocking_(operands),
+        operands_(operands.size()),
+        streams_(is_worth_streaming(*operands[0], machine)) {
+    Index widest = 1;
+    for (std::size_t i = 0; i < operands_; ++i) {
+      widths_[i] = bytes_of(operands[i]->dtype);
+      widest = std::max({widest, widths_[i], steps.conversions[i] ? Index{sizeof(float)} : 1});
+    }
+    tile_elements_ = typed_tile_bytes / widest;
+  }
+
+  void run(const Arguments& arguments) const override {
+    const auto in_place = [&](const void* input) { return input == arguments.outputs[0]; };
+    const bool streams = streams_ && std::ranges::none_of(arguments.inputs, in_place);
+    machine_.pool.parallel_for(blocking_.tasks(), [&](Index task, int /*worker*/) {
+      Buffers buffers;
+      blocking_.for_each_block(task,
+                               [&](const Blocking::Block& block) { run_block(block, arguments, streams, buffers); });
+      if (streams) arrays_.finish_streaming();
+    });
+  }
+
+  std::string kernel() const override { return "elementwise_tiles"; }
+
+ private:
+  /// Part of an operand. Its strides count elements, although it points to bytes.
+  struct Tile {
+    Strided<std::byte> place;
+    Index rows;
+    Index columns;
+
+    bool contiguous() const { return place.column_stride == 1 && (rows == 1 || place.row_stride == columns); }
+    Strided<std::byte> packed_at(std::byte* buffer) const { return {buffer, columns, 1}; }
+  };
+
+  struct Buffers {
+    /// Each operand as the kernel has it.
+    alignas(cache_line_bytes) std::byte ready[most_typed_operands][typed_tile_bytes];
+    /// One that is contiguous, but of its own type.
+    alignas(cache_line_bytes) std::byte packed[typed_tile_bytes];
+    /// What each input's buffer was made from, so that one which is broadcast is prepared only once.
+    std::array<Tile, most_typed_operands> held{};
+  };
+
+  void run_block(const Blocking::Block& block, const Arguments& arguments, bool streams, Buffers& buffers) const {
+    std::array<Strided<std::byte>, most_typed_operands> starts;
+    bool transposed = false;
+    for (std::size_t i = 0; i < operands_; ++i) {
+      auto* data = static_cast<std::byte*>(i == 0 ? arguments.outputs[0] : arguments.inputs[i - 1]);
+      starts[i] = blocking_.locate(block, i, data);
+      starts[i].data = data + block.offsets[i] * widths_[i];
+      transposed = transposed || std::abs(starts[i].column_stride) > 1;
+    }
+    const Index widest = transposed ? std::max(transposed_tile_columns, tile_elements_ / block.rows) : tile_elements_;
+    const Index width = std::min(block.columns, widest);
+    const Index height = tile_elements_ / width;
+
+    for (Index r = 0; r < block.rows; r += height) {
+      for (Index c = 0; c < block.columns; c += width) {
+        const auto tile_of = [&](std::size_t i) {
+          Strided<std::byte> place = starts[i];
+          place.data += (r * place.row_stride + c * place.column_stride) * widths_[i];
+          return Tile{place, std::min(height, block.rows - r), std::min(width, block.columns - c)};
+        };
+        std::array<void*, most_typed_operands> inputs{};
+        for (std::size_t i = 1; i < operands_; ++i) inputs[i - 1] = prepare_input(i, tile_of(i), buffers);
+        compute(inputs.data(), tile_of(0), streams, buffers);
+      }
+    }
+  }
+
+  void* prepare_input(std::size_t i, const Tile& tile, Buffers& buffers) const {
+    const ArrayKernel convert = steps_.conversions[i];
+    if (!convert && tile.contiguous()) return tile.place.data;
+    Tile& held = buffers.held[i];
+    if (held.place.data == tile.place.data && held.rows >= tile.rows && held.columns == tile.columns) {
+      return buffers.ready[i];
+    }
+    held = tile;
+    const void* values = tile.place.data;
+    if (!tile.contiguous()) {
+      std::byte* packed = convert ? buffers.packed : buffers.ready[i];
+      copy(widths_[i], tile.place, tile.packed_at(packed), tile.rows, tile.columns);
+      values = packed;
+    }
+    if (convert) convert(buffers.ready[i], &values, tile.rows * tile.columns);
+    return buffers.ready[i];
+  }
+
+  void compute(void* const* inputs, const Tile& output, bool streams, Buffers& buffers) const {
+    const Index count = output.rows * output.columns;
+    const bool direct = output.contiguous() && !streams;
+    std::byte* finished = direct ? output.place.data : buffers.packed;
+    const ArrayKernel convert = steps_.conversions[0];
+    void* result = convert ? buffers.ready[0] : finished;
+    if (steps_.on_arrays) {
+      steps_.on_arrays(result, inputs, count);
+    } else {
+      Rows rows{.rows = 1, .columns = count};
+      for (std::size_t i = 0; i < operands_; ++i) {
+        rows.operands[i] = {static_cast<float*>(i == 0 ? result : inputs[i - 1]), count, 1};
+      }
+      steps_.on_floats->run(rows, Access::options(op_));
+    }
+    if (convert) convert(finished, &result, count);
+
+    if (direct) return;
+    if (output.contiguous()) return arrays_.stream(finished, output.place.data, count * widths_[0]);
+    copy(widths_[0], output.packed_at(finished), output.place, output.rows, output.columns);
+  }
+
+  void copy(Index width, Strided<std::byte> from, Strided<std::byte> to, Index rows, Index columns) const {
+    const CopyBox box{{{columns, from.column_stride, to.column_stride}, {rows, from.row_stride, to.row_stride}}};
+    box_kernels(machine_.isa).copy[std::countr_zero(static_cast<unsigned>(width))](from.data, to.data, box);
+  }
+
+  Op op_;
+  TileSteps steps_;
+  const Machine& machine_;
+  const ArrayKernels& arrays_;
+  Blocking blocking_;
+  std::size_t operands_;
+  std::array<Index, most_typed_operands> widths_{};
+  Index tile_elements_;
+  bool streams_;
+};
+
+}  // namespace
+
+Planned plan_elementwise_tiles(const Op& op, std::span<const TensorSpec* const> operands, const Machine& machine) {
+  const ArrayKernels& arrays = array_kernels(machine.isa);
+  const DType own = operands[1]->dtype;
+  TileSteps steps;
+  if (is<Where>(op)) {
+    steps.on_arrays = arrays.where(bytes_of(operands[0]->dtype));
+  } else if (is<Cast>(op)) {
+    const Conversion conversion = arrays.conversion(own, operands[0]->dtype);
+    steps.conversions[1] = conversion.first;
+    steps.on_arrays = conversion.last;
+  } else {
+    const bool floors = is<Divide>(op) && options_of<Divide>(op).rounding_mode == RoundingMode::floor;
+    const std::string_view name = floors ? "floor_divide" : op.name();
+    const DType wide = widened(own);
+    steps.on_arrays = arrays.find(name, own);
+    if (!steps.on_arrays && wide != own) {
+      steps.on_arrays = arrays.find(name, wide);
+      if (!steps.on_arrays && wide == DType::f32) {
+        steps.on_floats = find_elementwise_kernel(machine.isa, name, static_cast<int>(operands.size()) - 1);
+      }
+      steps.conversions.fill(arrays.conversion(own, wide).last);
+      steps.conversions[0] = operands[0]->dtype == DType::boolean ? nullptr : arrays.conversion(wide, own).last;
+    }
+  }
+  if (!steps.on_arrays && !steps.on_floats) return "f64 is not supported";
+  return std::make_unique<ElementwiseTilesPlan>(op, steps, operands, machine);
+}
+
+Planned plan_cast(const Problem& problem, const Machine& machine) {
+  if (problem.inputs[0].dtype == problem.outputs[0].dtype) return plan_copy(problem, machine);
+  return plan_elementwise_tiles(problem.op, std::array{problem.outputs.data(), problem.inputs.data()}, machine);
+}
+
+}  // namespace ranvier::detail::cpu

@@ -1,0 +1,138 @@
+// One pass gives dx and, a tile at a time, the terms of the weight's gradient, which are added up while they are in L1.
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "cpu/kernels/elementwise.hpp"
+#include "cpu/plans/blocking.hpp"
+#include "cpu/plans/planner.hpp"
+#include "cpu/plans/run_rows.hpp"
+#include "ops/pointwise.hpp"
+
+namespace ranvier::detail::cpu {
+namespace {
+
+constexpr Index slope_tile_elements = 2048;
+/// Where a column has one slope, a tile is this narrow, so that its sums run down 16 rows or more in registers.
+constexpr Index slope_tile_columns = 128;
+
+/// Slices have sums of their own, which should be few beside their terms.
+Index slope_slices(Index tasks, Index terms_per_slope) {
+  constexpr Index most = 64;
+  constexpr Index always_worth_it = 8;
+  constexpr Index terms_per_sum = 64;
+  return std::min({tasks, terms_per_slope, std::clamp(terms_per_slope / terms_per_sum, always_worth_it, most)});
+}
+
+/// With the rank of `model`, and gapless in its order.
+TensorSpec sums_like(const TensorSpec& model, const Dims& slopes) {
+  Dims shape = Dims::filled(model.rank() - slopes.size(), 1);
+  for (const Index size : slopes) shape.push_back(size);
+  return spec_like(model, DType::f64, shape);
+}
+
+class PreluBackwardPlan final : public Plan {
+ public:
+  PreluBackwardPlan(const Problem& problem, const Machine& machine) : machine_(machine) {
+    const TensorSpec& dx = problem.outputs[0];
+    const TensorSpec weight = aligned_prelu_weight(problem.inputs[2], dx.rank());
+    const TensorSpec dw = aligned_prelu_weight(problem.outputs[1], dx.rank());
+    const TensorSpec sums = sums_like(dx, weight.shape);
+    slopes_ = element_count(weight.shape);
+    totals_.emplace(std::array{&sums, &dw});
+    slice_stride_ = round_up(slopes_, cache_line_bytes / Index{sizeof(double)});
+    if (element_count(dx.shape) > 0) cut_elements(problem, sums, weight);
+    sums_ = scratch_.add<double>(std::max<Index>(slices_, 1) * slice_stride_);
+  }
+
+  void run(const Arguments& arguments) const override {
+    double* sums = sums_.in(arguments);
+    const bool shared = parts_ > slices_;
+    if (shared) std::fill_n(sums, slopes_, 0.0);
+    machine_.pool.parallel_for(parts_, [&](Index part, int /*worker*/) {
+      double* own = shared ? sums : sums + part * slice_stride_;
+      if (!shared) std::fill_n(own, slopes_, 0.0);
+      const Range tasks = even_part(elements_->tasks(), parts_, part);
+      for (Index task = tasks.begin; task < tasks.end; ++task) {
+        elements_->for_each_block(task, [&](const Blocking::Block& block) { run_block(block, arguments, own); });
+      }
+    });
+    machine_.pool.parallel_for(totals_->tasks(), [&](Index task, int /*worker*/) {
+      totals_->for_each_block(task,
+                              [&](const Blocking::Block& block) { add_slices(block, sums, arguments.output(1)); });
+    });
+  }
+
+  std::string kernel() const override { return "prelu_backward"; }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+
+ private:
+  template <class T>
+  static Strided<T> moved(Strided<T> place, Index r, Index c) {
+    place.data += r * place.row_stride + c * place.column_stride;
+    return place;
+  }
+
+  void cut_elements(const Problem& problem, const TensorSpec& sums, const TensorSpec& weight) {
+    elements_.emplace(std::array{problem.outputs.data(), &sums, problem.inputs.data(), &problem.inputs[1], &weight});
+    const Index terms_per_slope = elements_->elements() / slopes_;
+    slices_ = slope_slices(elements_->tasks(), terms_per_slope);
+    // If no slope is shared, tasks never meet, and one slice serves them all.
+    parts_ = terms_per_slope == 1 ? elements_->tasks() : slices_;
+  }
+
+  void run_block(const Blocking::Block& block, const Arguments& arguments, double* own_sums) const {
+    const ElementwiseKernels& kernels = elementwise_kernels(machine_.isa);
+    const Strided<double> sums = elements_->locate(block, 1, own_sums);
+    const Index widest =
+        sums.column_stride == 0 ? slope_tile_elements : std::max(slope_tile_columns, slope_tile_elements / block.rows);
+    const Index width = std::min(block.columns, widest);
+    const Index height = slope_tile_elements / width;
+    alignas(cache_line_bytes) float terms[slope_tile_elements];
+    for (Index r = 0; r < block.rows; r += height) {
+      for (Index c = 0; c < block.columns; c += width) {
+        Rows tile{.rows = std::min(height, block.rows - r), .columns = std::min(width, block.columns - c)};
+        tile.operands[0] = moved(elements_->locate(block, 0, arguments.output()), r, c);
+        tile.operands[1] = {terms, tile.columns, 1};
+        for (std::size_t i = 0; i < 3; ++i) {
+          tile.operands[2 + i] = moved(elements_->locate(block, 2 + i, arguments.input(i)), r, c);
+        }
+        run_rows(kernels.prelu_backward, nullptr, tile, transpose_kernels(machine_.isa));
+        kernels.add_terms(terms, moved(sums, r, c), tile.rows, tile.columns);
+      }
+    }
+  }
+
+  void add_slices(const Blocking::Block& block, const double* sums, float* grad_weight) const {
+    const Strided<float> to = totals_->locate(block, 1, grad_weight);
+    const Strided<const double> from = totals_->locate(block, 0, sums);
+    for (Index r = 0; r < block.rows; ++r) {
+      for (Index c = 0; c < block.columns; ++c) {
+        double total = 0;
+        for (Index slice = 0; slice < slices_; ++slice) total += moved(from, r, c).data[slice * slice_stride_];
+        *moved(to, r, c).data = static_cast<float>(total);
+      }
+    }
+  }
+
+  const Machine& machine_;
+  /// Over dx, the sums, dy, x and the weight; there is none if they are empty.
+  std::optional<Blocking> elements_;
+  /// Over the sums and the weight's gradient.
+  std::optional<Blocking> totals_;
+  Index slopes_;
+  Index slices_ = 0;
+  Index parts_ = 0;
+  Index slice_stride_;
+  ScratchLayout scratch_;
+  ScratchLayout::Piece<double> sums_;
+};
+
+}  // namespace
+
+Planned plan_prelu_backward(const Problem& problem, const Machine& machine) {
+  if (!all_f32(problem)) return "only f32 is supported";
+  return std::make_unique<PreluBackwardPlan>(problem, machine);
+}
+
+}  // namespace ranvier::detail::cpu

@@ -1,0 +1,26 @@
+// Several RowKernels in turn on one result, which stays in L1 between them and may then be streamed to memory.
+#pragma once
+
+#include <cstddef>
+#include <ranvier/tensor.hpp>
+#include <span>
+
+#include "cpu/kernels/rows.hpp"
+#include "cpu/runtime/machine.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// Whether the start of this output would leave the caches before its end is written. Then its reader loses nothing if
+/// it is written around them, which saves reading the lines that are overwritten.
+bool is_worth_streaming(const TensorSpec& output, const Machine& machine);
+
+struct RowStep {
+  const RowKernel* kernel;
+  const void* parameters;
+};
+
+/// Operand 0 is the result, and the inputs of each step follow. The first input of every step but the first is the
+/// result so far, which is not listed again. `may_stream` is ignored where that would not pay.
+void run_chain(std::span<const RowStep> steps, const Rows& rows, bool may_stream, Isa isa);
+
+}  // namespace ranvier::detail::cpu
