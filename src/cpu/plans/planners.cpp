@@ -7,6 +7,7 @@
 // clang-format off
 #define RANVIER_PLANNERS(ROW) \
   ROW("abs_max", "folds", plan_reduction) \
+  ROW("abs", "elementwise", plan_elementwise) \
   ROW("adagrad", "fused_step", plan_dense_step) \
   ROW("adam", "fused_step", plan_dense_step) \
   ROW("adamw", "fused_step", plan_dense_step) \
@@ -41,6 +42,10 @@
   ROW("batch_norm_inference_backward", "channel_norm", plan_batch_norm_inference_backward) \
   ROW("batch_norm_training", "channel_norm", plan_batch_norm_training) \
   ROW("batch_norm_training_backward", "channel_norm", plan_batch_norm_training_backward) \
+  ROW("cast", "elementwise", plan_cast) \
+  ROW("ceil", "elementwise", plan_elementwise) \
+  ROW("clip", "elementwise", plan_elementwise) \
+  ROW("clip_backward", "elementwise", plan_elementwise) \
   ROW("concat", "concat", plan_concat) \
   ROW("conv", "depthwise_planes", plan_conv_depthwise_planes) \
   ROW("conv", "channelwise", plan_conv_channelwise) \
@@ -64,6 +69,7 @@
   ROW("conv_transpose", "direct", plan_conv_direct) \
   ROW("conv_transpose", "scatter", plan_conv_scatter) \
   ROW("copy", "copy", plan_copy) \
+  ROW("cos", "elementwise", plan_elementwise) \
   ROW("cross_entropy", "softmax", plan_class_loss) \
   ROW("cross_entropy_backward", "softmax", plan_class_loss_backward) \
   ROW("ctc_loss", "ctc", plan_ctc_loss) \
@@ -74,14 +80,25 @@
   ROW("gru", "slices of units", plan_recurrent) \
   ROW("gru_backward", "slices of units", plan_recurrent_backward) \
   ROW("depth_to_space", "copy", plan_depth_to_space) \
+  ROW("divide", "elementwise", plan_elementwise) \
+  ROW("elu", "elementwise", plan_elementwise) \
+  ROW("elu_backward", "elementwise", plan_elementwise) \
   ROW("embedding", "gather", plan_embedding) \
   ROW("embedding_backward", "sorted_rows", plan_embedding_backward) \
   ROW("embedding_backward_sparse", "rows", plan_embedding_backward) \
   ROW("embedding_bag", "bags", plan_embedding_bag) \
   ROW("embedding_bag_backward", "sorted_rows", plan_embedding_bag_backward) \
   ROW("embedding_bag_backward_sparse", "rows", plan_embedding_bag_backward) \
+  ROW("equal", "elementwise", plan_elementwise) \
+  ROW("erf", "elementwise", plan_elementwise) \
+  ROW("exp", "elementwise", plan_elementwise) \
+  ROW("floor", "elementwise", plan_elementwise) \
   ROW("full_like", "fill", plan_full_like) \
   ROW("gather", "gather", plan_gather) \
+  ROW("gelu", "elementwise", plan_elementwise) \
+  ROW("gelu_backward", "elementwise", plan_elementwise) \
+  ROW("greater", "elementwise", plan_elementwise) \
+  ROW("greater_equal", "elementwise", plan_elementwise) \
   ROW("index_add", "scatter", plan_index_add) \
   ROW("index_select", "gather", plan_index_select) \
   ROW("huber_loss", "pointwise_loss", plan_pointwise_loss) \
@@ -100,14 +117,27 @@
   ROW("lstm_backward", "slices of units", plan_recurrent_backward) \
   ROW("group_norm", "channel_norm", plan_group_norm) \
   ROW("group_norm_backward", "channel_norm", plan_group_norm_backward) \
+  ROW("hard_sigmoid", "elementwise", plan_elementwise) \
+  ROW("hard_sigmoid_backward", "elementwise", plan_elementwise) \
+  ROW("hard_swish", "elementwise", plan_elementwise) \
+  ROW("hard_swish_backward", "elementwise", plan_elementwise) \
   ROW("instance_norm", "channel_norm", plan_instance_norm) \
   ROW("instance_norm_backward", "channel_norm", plan_instance_norm_backward) \
   ROW("layer_norm", "layer_norm", plan_layer_norm) \
   ROW("layer_norm_backward", "layer_norm", plan_layer_norm_backward) \
+  ROW("leaky_relu", "elementwise", plan_elementwise) \
+  ROW("leaky_relu_backward", "elementwise", plan_elementwise) \
+  ROW("less", "elementwise", plan_elementwise) \
+  ROW("less_equal", "elementwise", plan_elementwise) \
   ROW("local_response_norm", "local_response", plan_local_response_norm) \
   ROW("local_response_norm_backward", "local_response", plan_local_response_norm_backward) \
+  ROW("log", "elementwise", plan_elementwise) \
   ROW("log_softmax", "softmax", plan_log_softmax) \
   ROW("log_softmax_backward", "softmax", plan_log_softmax_backward) \
+  ROW("logical_and", "elementwise", plan_elementwise) \
+  ROW("logical_not", "elementwise", plan_elementwise) \
+  ROW("logical_or", "elementwise", plan_elementwise) \
+  ROW("logical_xor", "elementwise", plan_elementwise) \
   ROW("matmul", "thin", plan_matmul_thin) \
   ROW("matmul", "outer products", plan_matmul_outer) \
   ROW("matmul", "slices", plan_matmul_slices) \
@@ -122,13 +152,26 @@
   ROW("mean_squared_error_backward", "pointwise_loss", plan_pointwise_loss) \
   ROW("min", "folds", plan_reduction) \
   ROW("min_max", "folds", plan_reduction) \
+  ROW("max_pool", "windows", plan_max_pool) \
+  ROW("max_pool_backward", "windows", plan_max_pool_backward) \
+  ROW("maximum", "elementwise", plan_elementwise) \
+  ROW("mean_squared_error", "pointwise_loss", plan_pointwise_loss) \
+  ROW("mean_squared_error_backward", "pointwise_loss", plan_pointwise_loss) \
+  ROW("minimum", "elementwise", plan_elementwise) \
+  ROW("mish", "elementwise", plan_elementwise) \
+  ROW("mish_backward", "elementwise", plan_elementwise) \
   ROW("multiply", "elementwise", plan_elementwise) \
+  ROW("negate", "elementwise", plan_elementwise) \
   ROW("normal", "philox", plan_normal) \
   ROW("pad", "pad", plan_pad) \
   ROW("pad_backward", "fold", plan_pad_backward) \
   ROW("negative_log_likelihood", "labels", plan_class_loss) \
   ROW("negative_log_likelihood_backward", "labels", plan_class_loss_backward) \
   ROW("product", "folds", plan_reduction) \
+  ROW("not_equal", "elementwise", plan_elementwise) \
+  ROW("pow", "elementwise", plan_elementwise) \
+  ROW("prelu", "elementwise", plan_elementwise) \
+  ROW("prelu_backward", "prelu_backward", plan_prelu_backward) \
   ROW("relu", "elementwise", plan_elementwise) \
   ROW("relu_backward", "elementwise", plan_elementwise) \
   ROW("resample", "bands", plan_resample) \
@@ -140,6 +183,8 @@
   ROW("rotary_embedding_backward", "rotary", plan_rotary_embedding) \
   ROW("rms_norm", "layer_norm", plan_rms_norm) \
   ROW("rms_norm_backward", "layer_norm", plan_rms_norm_backward) \
+  ROW("round", "elementwise", plan_elementwise) \
+  ROW("rsqrt", "elementwise", plan_elementwise) \
   ROW("scale", "elementwise", plan_elementwise) \
   ROW("scatter_add", "scatter", plan_scatter_add) \
   ROW("slice", "window", plan_slice) \
@@ -148,6 +193,10 @@
   ROW("space_to_depth", "copy", plan_space_to_depth) \
   ROW("split", "split", plan_split) \
   ROW("sgd", "fused_step", plan_dense_step) \
+  ROW("sigmoid", "elementwise", plan_elementwise) \
+  ROW("sigmoid_backward", "elementwise", plan_elementwise) \
+  ROW("sign", "elementwise", plan_elementwise) \
+  ROW("sin", "elementwise", plan_elementwise) \
   ROW("sparse_adagrad", "sorted_rows", plan_sparse_step) \
   ROW("sparse_sgd", "sorted_rows", plan_sparse_step) \
   ROW("sum", "folds", plan_reduction) \
@@ -157,6 +206,18 @@
   ROW("softmax_backward", "softmax", plan_softmax_backward) \
   ROW("variance", "folds", plan_reduction) \
   ROW("vector_norm", "folds", plan_reduction) \
+  ROW("softplus", "elementwise", plan_elementwise) \
+  ROW("softplus_backward", "elementwise", plan_elementwise) \
+  ROW("sqrt", "elementwise", plan_elementwise) \
+  ROW("square", "elementwise", plan_elementwise) \
+  ROW("subtract", "elementwise", plan_elementwise) \
+  ROW("sum", "sum", plan_sum) \
+  ROW("swish", "elementwise", plan_elementwise) \
+  ROW("swish_backward", "elementwise", plan_elementwise) \
+  ROW("tanh", "elementwise", plan_elementwise) \
+  ROW("tanh_backward", "elementwise", plan_elementwise) \
+  ROW("weighted_sum", "weighted_sum", plan_weighted_sum) \
+  ROW("where", "elementwise", plan_elementwise) \
 
 // clang-format on
 
