@@ -10,13 +10,14 @@
 namespace ranvier::detail::cpu {
 namespace {
 
+/// A chunk is worth a task, and with its sources fits in a small L2. Between these bounds it grows with the frame, as
+/// long as there is one for each core, and with the pieces, each of which takes as long to find as a tenth of this.
 constexpr Index least_chunk_bytes = streaming_task_elements * sizeof(float);
-/// Finding a piece's part of a chunk takes as long as moving a tenth of this, so many pieces get larger chunks, for as
-/// long as a chunk and its sources fit in a small L2.
-constexpr Index chunk_bytes_per_piece = 4096;
 constexpr Index most_chunk_bytes = 4 * least_chunk_bytes;
-/// A piece in another layout than the frame's is still read in runs of several cache lines.
-constexpr Index least_run_bytes = 256;
+constexpr Index least_chunks = 64;
+constexpr Index chunk_bytes_per_piece = 4096;
+/// A piece in another layout than the frame's is read in at most so many runs, each of several cache lines.
+constexpr Index runs_per_chunk = 256;
 /// A smaller matrix fills no vector, and a shorter loop does not pay for a kernel's call.
 constexpr Index least_matrix = 16;
 constexpr Index least_repeats = 8;
@@ -129,11 +130,11 @@ void Mosaic::add_axis(Index size, Index stride, std::span<const Piece> pieces, i
 }
 
 void Mosaic::cut_chunks() {
-  const Index budget =
-      std::clamp(static_cast<Index>(pieces_.size()) * chunk_bytes_per_piece, least_chunk_bytes, most_chunk_bytes) /
-      width_;
   Index elements = 1;
   for (const FrameAxis& axis : axes_) elements *= axis.size;
+  const Index wanted = std::max(elements * width_ / least_chunks, std::ssize(pieces_) * chunk_bytes_per_piece);
+  const Index budget = std::clamp(wanted, least_chunk_bytes, most_chunk_bytes) / width_;
+  const Index least_run = budget / runs_per_chunk;
   chunks_ = 1;
   if (elements <= 2 * budget) {
     for (FrameAxis& axis : axes_) axis.chunk_size = axis.size;
@@ -153,10 +154,10 @@ void Mosaic::cut_chunks() {
     return count;
   });
   Index volume = 1;
-  for (std::size_t round = 0; round < axes_.size() && volume * width_ < least_run_bytes; ++round) {
+  for (std::size_t round = 0; round < axes_.size() && volume < least_run; ++round) {
     for (std::size_t i = 0; i < axes_.size(); ++i) {
       if (axes_[i].chunk_size > 1 || std::abs(largest.sides[i].stride) != volume) continue;
-      cut(axes_[i], axes_[i].size / ceil_div(least_run_bytes, volume * width_));
+      cut(axes_[i], axes_[i].size / ceil_div(least_run, volume));
       volume *= axes_[i].chunk_size;
       break;
     }
