@@ -152,8 +152,6 @@
   ROW("mean_squared_error_backward", "pointwise_loss", plan_pointwise_loss) \
   ROW("min", "folds", plan_reduction) \
   ROW("min_max", "folds", plan_reduction) \
-  ROW("max_pool", "windows", plan_max_pool) \
-  ROW("max_pool_backward", "windows", plan_max_pool_backward) \
   ROW("maximum", "elementwise", plan_elementwise) \
   ROW("mean_squared_error", "pointwise_loss", plan_pointwise_loss) \
   ROW("mean_squared_error_backward", "pointwise_loss", plan_pointwise_loss) \
@@ -211,7 +209,6 @@
   ROW("sqrt", "elementwise", plan_elementwise) \
   ROW("square", "elementwise", plan_elementwise) \
   ROW("subtract", "elementwise", plan_elementwise) \
-  ROW("sum", "sum", plan_sum) \
   ROW("swish", "elementwise", plan_elementwise) \
   ROW("swish_backward", "elementwise", plan_elementwise) \
   ROW("tanh", "elementwise", plan_elementwise) \
