@@ -123,8 +123,6 @@
   ROW("hard_swish_backward", "elementwise", plan_elementwise) \
   ROW("instance_norm", "channel_norm", plan_instance_norm) \
   ROW("instance_norm_backward", "channel_norm", plan_instance_norm_backward) \
-  ROW("layer_norm", "layer_norm", plan_layer_norm) \
-  ROW("layer_norm_backward", "layer_norm", plan_layer_norm_backward) \
   ROW("leaky_relu", "elementwise", plan_elementwise) \
   ROW("leaky_relu_backward", "elementwise", plan_elementwise) \
   ROW("less", "elementwise", plan_elementwise) \
@@ -153,8 +151,6 @@
   ROW("min", "folds", plan_reduction) \
   ROW("min_max", "folds", plan_reduction) \
   ROW("maximum", "elementwise", plan_elementwise) \
-  ROW("mean_squared_error", "pointwise_loss", plan_pointwise_loss) \
-  ROW("mean_squared_error_backward", "pointwise_loss", plan_pointwise_loss) \
   ROW("minimum", "elementwise", plan_elementwise) \
   ROW("mish", "elementwise", plan_elementwise) \
   ROW("mish_backward", "elementwise", plan_elementwise) \
