@@ -75,6 +75,12 @@ def indexed(batch: int) -> Iterator[Case]:
         partial(ranvier.scatter_add, scores, i, scores, axis=3),
         partial(torch.scatter_add, their_scores, 3, their_i, their_scores),
     )
+    rows, their_rows = integers(tokens, tokens, 768)
+    yield Case(
+        f"scatter_add, first axis of [{tokens},768]",
+        partial(ranvier.scatter_add, x, rows, x),
+        partial(torch.scatter_add, their_x, 0, their_rows, their_x),
+    )
     terms, their_terms = normal(tokens * 512)
     i, their_i = integers(1000, tokens * 512)
     bins, their_bins = normal(1000)

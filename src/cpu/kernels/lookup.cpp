@@ -186,6 +186,10 @@ void combine_rows(const RowRuns& given) {
       Combine::run(job, RunColumns<4, Whole>{run, column, ahead});
     for (; column + 2 * lanes <= whole; column += 2 * lanes)
       Combine::run(job, RunColumns<2, Whole>{run, column, ahead});
+    for (; column < whole; column += lanes) {
+      const Partial part(std::min<Index>(whole - column, lanes));
+      Combine::run(job, RunColumns<1, Partial>{run, column, ahead, part, part});
+    }
     for (; column < job.columns; column += lanes) {
       Combine::run(job, RunColumns<1, SpacedLanes>{run,
                                                    column,

@@ -100,6 +100,8 @@ class ScatterRowsPlan final : public ScatterPlan {
 constexpr Index least_run = 8;
 /// Up to this many terms are added straight to an f32, which keeps even equal ones within 1e-5.
 constexpr Index most_direct_terms = 256;
+/// A band's steps that take about as long as memory's latency.
+constexpr Index prefetched_terms = 8;
 
 /// Tasks take bands of neighbouring lines, and add their terms one by one. Long lines of floats are summed in doubles
 /// on the side. So are long lines that are too few to share out, in slices whose number depends on the shapes alone.
@@ -216,6 +218,11 @@ class ScatterLinesPlan final : public ScatterPlan {
 #pragma GCC unroll 4
         for (Index j = 0; j < inner.size; ++j) total[checked(indices[j])] += source[j];
       } else {
+        // Across a band, each step is a few cache lines a long way from the last, which no hardware foresees.
+        for (Index j = 0; !line_by_line_ && j < inner.size; j += cache_line_bytes / sizeof(I)) {
+          __builtin_prefetch(source + prefetched_terms * outer.strides[1] + j * inner.strides[1]);
+          __builtin_prefetch(indices + prefetched_terms * outer.strides[2] + j * inner.strides[2]);
+        }
         for (Index j = 0; j < inner.size; ++j) {
           total[j * inner.strides[0] + checked(indices[j * inner.strides[2]]) * totals.row_stride] +=
               alpha * source[j * inner.strides[1]];
