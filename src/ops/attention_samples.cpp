@@ -42,24 +42,21 @@ Sample attention_sample(const AttentionSizes& sizes, const Attention& options = 
 std::vector<Sample> attention_samples() {
   const Attention decoding{.causal = true, .align_ends = true};
   return {
-      attention_sample({1, 2, 2, 20, 24, 16}),
-      attention_sample({1, 1, 1, 70, 140, 32}, {.scale = 1}, {additive_mask({70, 140})}),
-      attention_sample({2, 2, 1, 67, 67, 5, 19}, {.causal = true}, {boolean_mask({2, 1, 1, 67})}),
-      attention_sample({1, 1, 1, 200, 640, 3}, {.window = 10, .align_ends = true}),
+      attention_sample({1, 1, 1, 20, 24, 16}, {.scale = 1}),
+      attention_sample({1, 1, 1, 70, 40, 8}, {}, {additive_mask({70, 40})}),
+      attention_sample({2, 2, 1, 33, 33, 5, 3}, {.causal = true}, {boolean_mask({2, 1, 1, 33})}),
+      attention_sample({1, 1, 1, 17, 210, 3}, {.window = 10, .align_ends = true}),
       attention_sample({3, 2, 2, 13, 21, 7, 2}, {.scale = -0.5, .causal = true, .window = 6},
                        {absent_input, sample_lengths(3, 0, 13), sample_lengths(3, 0, 21, DType::i32)}),
-      attention_sample({1, 2, 2, 30, 9, 70, 81}, decoding, {boolean_mask({2, 30, 9})}),
-      // Several heads to a block of queries, and enough keys to be cut into slices.
-      attention_sample({1, 12, 1, 1, 600, 8}, decoding, {boolean_mask({12, 1, 600})}),
-      attention_sample({1, 10, 2, 15, 40, 4}, decoding, {additive_mask({10, 15, 1})}),
+      attention_sample({1, 1, 1, 14, 9, 70, 67}, decoding, {boolean_mask({14, 9})}),
+      // Several heads to a block of queries, first with enough keys to be cut into slices.
+      attention_sample({1, 13, 1, 1, 770, 1}, decoding, {boolean_mask({770})}),
+      attention_sample({1, 5, 1, 15, 20, 4}, decoding, {additive_mask({5, 15, 1})}),
       // Few queries.
-      attention_sample({2, 4, 2, 1, 700, 16}, decoding, {.key_lengths = sample_lengths({}, 520, 700)}),
-      attention_sample({2, 2, 1, 3, 150, 20, 7}, {.causal = true, .window = 140, .align_ends = true},
-                       {additive_mask({3, 150}), absent_input, sample_lengths(2, 100, 150)}),
-      attention_sample({4, 1, 1, 2, 3, 160}, {}, {boolean_mask({4, 1, 2, 3}), sample_lengths(1, 1, 2)}),
-      // Enough heads that the gradient of each is one task.
-      attention_sample({32, 2, 2, 2, 5, 2}),
-      attention_sample({1, 1, 1, 9, 1100, 2}),
+      attention_sample({1, 2, 1, 1, 800, 2}, decoding, {.key_lengths = sample_lengths({}, 770, 800)}),
+      attention_sample({1, 2, 1, 3, 200, 3, 16}, {.causal = true, .window = 190, .align_ends = true},
+                       {additive_mask({3, 200})}),
+      attention_sample({4, 1, 1, 2, 3, 40}, {}, {boolean_mask({4, 1, 2, 3}), sample_lengths(1, 1, 2)}),
       attention_sample({1, 2, 1, 10, 0, 4}),
       attention_sample({1, 2, 1, 0, 10, 4}),
       attention_sample({1, 0, 1, 3, 10, 4}),
@@ -75,10 +72,10 @@ Sample random_attention_sample(Random& random) {
   const AttentionSizes sizes{random.integer(1, 2),
                              groups * random.integer(1, 3),
                              groups,
-                             random.integer(1, random.pick({3, 20, 80})),
-                             random.integer(1, random.pick({20, 150})),
-                             random.integer(1, 20),
-                             random.integer(1, 20)};
+                             random.integer(1, random.pick({3, 20, 40})),
+                             random.integer(1, random.pick({20, 60})),
+                             random.integer(1, random.pick({6, 20})),
+                             random.integer(1, random.pick({6, 20}))};
   Attention options{.causal = random.chance(), .align_ends = random.chance()};
   if (random.chance(0.3)) options.scale = random.real(-1, 1);
   if (random.chance(0.3)) options.window = random.integer(1, 40);

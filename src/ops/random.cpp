@@ -123,7 +123,7 @@ const SampleInput sample_random_state{2, DType::i64, -0x1p50, 0x1p50};
 constexpr std::string_view random_state_doc = "i64 [2], a seed and a counter. It gives the same numbers in any layout.";
 
 std::vector<Dims> random_op_shapes() {
-  return {{}, {0, 3}, {7}, {5, 64}, {3, 7, 83}, {2, 20, 7, 7}, {35, 301}, {3, 11111}};
+  return {{}, {0, 3}, {7}, {5, 64}, {3, 7, 83}, {2, 20, 7, 7}, {18, 301}, {2, 2099}};
 }
 
 Dims random_op_shape(Random& random) {

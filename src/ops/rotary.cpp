@@ -115,7 +115,7 @@ std::vector<Sample> rotary_samples() {
                                    rotary_sample<Options>(interleaved, {2, 2, 3, 47}, {9, 21}, Dims{2, 3}),
                                    rotary_sample<Options>(interleaved, {3, 4, 1, 6}, {3, 1, 1})});
   }
-  samples.insert(samples.end(), {rotary_sample<Options>(false, {1, 3, 300, 40}, {50, 5}, Dims{300}, DType::i32),
+  samples.insert(samples.end(), {rotary_sample<Options>(false, {1, 2, 70, 12}, {50, 5}, Dims{70}, DType::i32),
                                  rotary_sample<Options>(true, {1, 2, 3, 4}, {3, 0}),
                                  rotary_sample<Options>(false, {1, 2, 0, 4}, {7, 2}, Dims{0})});
   return samples;

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <limits>
+#include <string>
 #include <vector>
 
 #include "ops/expectations.hpp"
@@ -41,7 +43,7 @@ void with_few_and_many_queries(const std::function<void(std::int64_t queries)>& 
 TEST(Attention, AQueryWithEveryKeyMaskedGivesZerosAndHasNoGradient) {
   with_few_and_many_queries([](std::int64_t queries) {
     const Tensor q = tokens({1, 1, queries, 8}, 1);
-    const Tensor k = tokens({1, 1, 600, 8}, 2);
+    const Tensor k = tokens({1, 1, 800, 8}, 2);
     const Tensor boolean = Tensor::full({queries, 1}, 1, DType::boolean);
     const Tensor additive = Tensor::zeros({queries, 1});
     boolean.data<bool>()[1] = false;
@@ -78,7 +80,7 @@ TEST(Attention, ANanQuerySpoilsItsOwnOutputAlone) {
   with_few_and_many_queries([](std::int64_t queries) {
     const Tensor q = tokens({1, 1, queries, 8}, 1);
     q.data<float>()[8 + 5] = not_a_number;
-    for (const std::int64_t keys : {1, 600}) {
+    for (const std::int64_t keys : {1, 800}) {
       const Tensor k = tokens({1, 1, keys, 8}, 2);
       const AttentionResult result = attention_with_statistics(q, k, k);
       const Values y = result.output.to_vector();
@@ -91,8 +93,8 @@ TEST(Attention, ANanQuerySpoilsItsOwnOutputAlone) {
 
 TEST(Attention, ANanKeyIsNotLostAmongOthers) {
   with_few_and_many_queries([](std::int64_t queries) {
-    for (const std::int64_t place : {0, 300, 599}) {
-      const Tensor k = tokens({1, 1, 600, 1}, 2);
+    for (const std::int64_t place : {0, 300, 799}) {
+      const Tensor k = tokens({1, 1, 800, 1}, 2);
       k.data<float>()[place] = not_a_number;
       const Tensor y = attention(tokens({1, 1, queries, 1}, 1), k, tokens(k.shape(), 3));
       for (const float value : y.to_vector()) ASSERT_TRUE(std::isnan(value)) << place;
@@ -118,7 +120,7 @@ TEST(Attention, AHugeFiniteMaskOnEveryKeyGivesEqualWeightsInBothDirections) {
 
 TEST(Attention, HugeScoresPickOneValue) {
   with_few_and_many_queries([](std::int64_t queries) {
-    const Tensor k = tokens({1, 1, 600, 1}, 2);
+    const Tensor k = tokens({1, 1, 800, 1}, 2);
     const Values keys = k.to_vector();
     expect_all_are(attention(Tensor::full({1, 1, queries, 1}, 1e30), k, k), std::ranges::max(keys));
   });
@@ -153,11 +155,11 @@ TEST(Attention, NeverReadsTokensBeyondTheLengths) {
 
 TEST(Attention, DecodingAgainstACacheRepeatsTheRowsOfCausalAttention) {
   on_every_isa([] {
-    const Tensor q = tokens({1, 4, 600, 16}, 1);
-    const Tensor k = tokens({1, 600, 2, 16}, 2).transpose(1, 2);
-    const Tensor v = tokens({1, 2, 600, 16}, 3);
+    const Tensor q = tokens({1, 4, 800, 16}, 1);
+    const Tensor k = tokens({1, 800, 2, 16}, 2).transpose(1, 2);
+    const Tensor v = tokens({1, 2, 800, 16}, 3);
     const Tensor all = attention(q, k, v, {}, {.causal = true});
-    for (const std::int64_t filled : {2, 128, 129, 577}) {
+    for (const std::int64_t filled : {2, 192, 193, 777}) {
       for (const std::int64_t fresh : {1, 2}) {
         const Tensor y = attention(q.slice(2, filled - fresh, filled), k, v, {.key_lengths = lengths_of({filled})},
                                    {.causal = true, .align_ends = true});
@@ -177,8 +179,18 @@ TEST(Attention, BlocksThatShareATaskHaveTheBitsThatTheyHaveAlone) {
   EXPECT_TRUE(on(1) == on(9));
 }
 
-TEST(Attention, GradientsAddUpOverSeveralStretchesOfKeys) {
-  expect_conforms("attention_backward/f32:1x1x3x70/f32:1x1x3x70/f32:1x1x700x70/f32:1x1x700x70/f32:1x1x3x70/f32:1x1x3");
+TEST(Attention, LargerProblemsConformOnAnyNumberOfThreads) {
+  const auto expect_both_conform = [](const std::string& options, const std::string& queries, const std::string& keys,
+                                      const std::string& features, const std::string& masks = "") {
+    const std::string q = "/f32:" + queries + "x" + features;
+    const std::string k = "/f32:" + keys + "x" + features;
+    expect_conforms("attention" + options + q + k + k + masks);
+    expect_conforms("attention_backward" + options + q + q + k + k + q + "/f32:" + queries + ",range=3:5" + masks);
+  };
+  expect_both_conform(",causal=true", "1x2x260", "1x1x260", "32", "/f32:260x260");
+  expect_both_conform(",window=70", "2x1x300", "2x1x400", "16", "/none/i64:2,range=200:300/i32:2,range=200:400");
+  expect_both_conform("", "1x1x40", "1x1x2500", "70");
+  expect_both_conform("", "1x5x1", "1x1x900", "128");
 }
 
 TEST(Attention, ScratchGrowsNoFasterThanTheSequence) {
@@ -234,6 +246,10 @@ TEST(RotaryEmbedding, PairsHalvesOrNeighboursAndCopiesTheRest) {
     EXPECT_EQ(y.to_vector(), (Values{-2, 1, -3, -4, 5}));
     EXPECT_EQ(rotary_embedding_backward(y, cosines, sines, at, {.interleaved = true}).to_vector(), x.to_vector());
   });
+}
+
+TEST(RotaryEmbedding, SharesALargeTensorAmongThreads) {
+  expect_conforms("rotary_embedding/f32:2x3x150x64,strides=28800x9600x1x150/f32:9x24/f32:9x24/i32:2x150,range=0:8");
 }
 
 TEST(RotaryEmbedding, NamesAPositionOutsideTheTablesAndWritesNothing) {

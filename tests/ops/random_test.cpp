@@ -52,6 +52,12 @@ TEST(Random, AStateGivesTheSameBitsOnEveryInstructionSetAndInEveryLayout) {
   });
 }
 
+TEST(Random, TasksStartAnywhereInABlockOfWords) {
+  expect_conforms("dropout,probability=0.3/f32:3x21x19x31,strides=12369x1x651x21/i64:2,range=-1e15:1e15");
+  expect_conforms("dropout/f32:3x17001,strides=17005x1/i64:2,range=-1e15:1e15");
+  expect_conforms("normal,shape=40001/i64:2,range=-1e15:1e15");
+}
+
 TEST(Random, AStateAdvancesInItsTurnInTheStream) {
   const Uniform options{.shape = 8};
   const Tensor generator = random_state(5);

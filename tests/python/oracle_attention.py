@@ -32,7 +32,7 @@ def seen_keys(queries, keys, query_lengths, key_lengths, causal, window, align_e
 def attention(draw):
     batch, groups, queries, keys, size = draw.randint(1, 3), draw.randint(1, 2), draw.size(), draw.size(), draw.size()
     heads = groups * draw.choice([1, 1, 2, 5])
-    keys += draw.choice([0, 0, 0, 130, 600])
+    keys += draw.choice([0, 0, 0, 200, 800])
     q = draw.floats([batch, heads, queries, size])
     k, v = (draw.floats([batch, groups, keys, width]) for width in (size, draw.size()))
     mask, mask_shape = None, draw.broadcastable_to([batch, heads, queries, keys])

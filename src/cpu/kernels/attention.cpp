@@ -39,6 +39,71 @@ HWY_INLINE Vector weight_of(Vector score, Vector maximum) {
   return weight_of_bits(hn::Mul(hn::Sub(score, maximum), splat(bits_per_nat)));
 }
 
+/// Adds up neighbouring lanes of `Count` vectors until one holds them all, in order.
+template <int Count>
+HWY_INLINE Vector fold_vectors(Vector (&vectors)[Count]) {
+  RANVIER_UNROLL
+  for (int count = Count / 2; count > 0; count /= 2) {
+    RANVIER_UNROLL
+    for (int i = 0; i < count; ++i) vectors[i] = sums_of_pairs(vectors[2 * i], vectors[2 * i + 1]);
+  }
+  return vectors[0];
+}
+
+/// A vector of scores for each of `Rows` queries, from key `first` on. Four keys at a time meet all the queries.
+template <int Rows>
+HWY_INLINE void score_vector(const ScratchTile& queries, Strided<const float> keys, Strided<const float> values,
+                             const ScratchTile& scores, Index row, Index first) {
+  constexpr int together = std::min(lanes, 4);
+  constexpr Index rows_ahead = 16;
+  Vector folded[Rows][lanes / together];
+  RANVIER_KEEP_ROLLED
+  for (int part = 0; part < lanes / together; ++part, first += together) {
+    const float* key_rows[together];
+    Vector sums[Rows][together];
+    RANVIER_UNROLL
+    for (int j = 0; j < together; ++j) {
+      key_rows[j] = keys.data + std::min(first + j, scores.columns - 1) * keys.row_stride;
+      RANVIER_UNROLL
+      for (int r = 0; r < Rows; ++r) sums[r][j] = zero();
+    }
+    for_each_vector(queries.columns, [&](Index c, const auto& features) HWY_ATTR {
+      Vector key[together];
+      RANVIER_UNROLL
+      for (int j = 0; j < together; ++j) {
+        key[j] = features.load(key_rows[j] + c);
+        __builtin_prefetch(key_rows[j] + rows_ahead * keys.row_stride + c, 0, 2);
+        __builtin_prefetch(values.data + (first + j) * values.row_stride + c, 0, 2);
+      }
+      RANVIER_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        const Vector query = features.load(queries.row(row + r) + c);
+        RANVIER_UNROLL
+        for (int j = 0; j < together; ++j) add_product(sums[r][j], query, key[j]);
+      }
+    });
+    RANVIER_UNROLL
+    for (int r = 0; r < Rows; ++r) folded[r][part] = fold_vectors(sums[r]);
+  }
+  RANVIER_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    float* const to = scores.row(row + r) + first - lanes;
+    store(hn::Add(load(to), fold_vectors(folded[r])), to);
+  }
+}
+
+HWY_FLATTEN void score_rows(ScratchTile queries, Strided<const float> keys, Strided<const float> values,
+                            ScratchTile scores) {
+  constexpr int most_rows = vector_registers / 8;
+  for (Index first = 0; first < scores.columns; first += lanes) {
+    Index row = 0;
+    for (; row + most_rows <= scores.rows; row += most_rows) {
+      score_vector<most_rows>(queries, keys, values, scores, row, first);
+    }
+    for (; row < scores.rows; ++row) score_vector<1>(queries, keys, values, scores, row, first);
+  }
+}
+
 /// For neighbouring vectors of columns, whose chains of maxima and sums hide each other's latency.
 template <int Vectors>
 HWY_INLINE void weigh_strip(const ScratchTile& scores, const RunningSoftmax& softmax, Index column) {
@@ -181,6 +246,7 @@ HWY_FLATTEN void row_products(ScratchTile tile, const float* other, float factor
 }  // namespace
 
 constexpr AttentionKernels attention_table{
+    .score_rows = score_rows,
     .weigh_columns = weigh_columns,
     .weigh_rows = weigh_rows,
     .conclude = conclude_softmax,

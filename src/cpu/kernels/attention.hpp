@@ -1,10 +1,9 @@
-// What attention does to a tile of scores between its products.
+// What attention does beside the products of the contraction kernel.
 #pragma once
 
 #include <cstdint>
 
-#include "base/math.hpp"
-#include "cpu/runtime/isa.hpp"
+#include "cpu/kernels/transpose.hpp"
 
 namespace ranvier::detail::cpu {
 
@@ -39,6 +38,11 @@ struct SoftmaxTerms {
 };
 
 struct AttentionKernels {
+  /// Adds to the scores the dot products of a few rows of queries with the rows of `keys`, whose column stride is 1.
+  /// The time goes in waiting for memory, so the same rows of `values` are fetched meanwhile; they need not be
+  /// readable.
+  void (*score_rows)(ScratchTile queries, Strided<const float> keys, Strided<const float> values, ScratchTile scores);
+
   /// Replace scores by e^(score − maximum), and bring the softmax up to date. A query has a column, or a row.
   void (*weigh_columns)(ScratchTile scores, RunningSoftmax softmax);
   void (*weigh_rows)(ScratchTile scores, RunningSoftmax softmax);

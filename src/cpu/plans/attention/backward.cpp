@@ -1,9 +1,11 @@
 // The gradients of attention.
 //
 // Each score is worked out once, and feeds the gradients of its query, its key and its value. A task keeps a stretch of
-// keys and their gradients in L2 while blocks of queries pass by. If units are too few for many cores, the queries and
-// the keys of each are both cut into n parts, and meet in n rounds, in each of which every part has one partner. So no
-// two tasks ever add to the same gradient at once, and the order of each sum is fixed.
+// keys and their gradients in L2 while blocks of queries pass by. A query's gradient takes its terms from the first
+// step of keys to the last, and a key's from the last block to the first, however the work is cut. So if units are too
+// few for the threads, the queries and the keys of each are cut into parts, and the pairs of parts on one diagonal run
+// at once. No partial sums are kept, and a causal mask hides the later half of the diagonals.
+#include <array>
 #include <memory>
 #include <string>
 #include <utility>
@@ -14,22 +16,39 @@
 namespace ranvier::detail::cpu {
 namespace {
 
-/// A block's staging costs about as much as 8 more keys, which this many repay.
-constexpr Index least_part_keys = 256;
-/// Parts are made shorter than that only to have this many tasks.
-constexpr Index least_backward_tasks = 8;
-constexpr Index shortest_part_keys = 32;
-/// The keys and values of a stretch and their gradients, in half of a usual L2.
-constexpr Index stretch_floats = 131072;
 /// Five products instead of two.
 constexpr double backward_cost = 2.5;
 
-Index backward_parts(const AttentionLayout& layout) {
-  const auto parts_for = [&](Index tasks, Index keys) {
-    return std::min({ceil_div(tasks, layout.units()), layout.keys / keys, layout.blocks()});
+/// The keys in one product. They order the sums, so they follow from the shapes alone, and are fewer than usual only
+/// where there would be nothing to share among cores.
+Index backward_step_keys(const AttentionLayout& layout) {
+  constexpr Index least_steps = 8;
+  constexpr Index least_keys = 32;
+  const Index keys = round_up(ceil_div(layout.keys, ceil_div(least_steps, layout.units())), least_keys);
+  const Index steps = std::max<Index>(ceil_div(layout.keys, std::clamp(keys, least_keys, block_keys)), 1);
+  return std::max<Index>(ceil_div(layout.keys, steps), 1);
+}
+
+/// The most parts of a unit's queries, and of its keys, with the least estimated time.
+Index backward_parts(const AttentionLayout& layout, Index steps, int workers) {
+  // Bringing in a part of either side costs as much as meeting so many more of the other.
+  constexpr double extra_tokens = 12;
+  const auto time_for = [&](Index most) {
+    const auto query_parts = static_cast<double>(std::min(most, layout.blocks()));
+    const auto key_parts = static_cast<double>(std::min(most, steps));
+    const double diagonals = query_parts + key_parts - 1;
+    // At the end of each, the threads wait for half a task on average.
+    const double turns = static_cast<double>(layout.units()) * query_parts * key_parts / workers +
+                         diagonals * (workers - 1) / (2 * workers);
+    return std::max(turns, diagonals) *
+           (static_cast<double>(layout.blocks() * layout.most_queries()) / query_parts + extra_tokens) *
+           (static_cast<double>(layout.keys) / key_parts + extra_tokens);
   };
-  return std::max({parts_for(attention_tasks_wanted, least_part_keys),
-                   parts_for(least_backward_tasks, shortest_part_keys), Index{1}});
+  Index best = 1;
+  for (Index most = 2; layout.blocks() > 1 && steps > 1 && most < 2 * std::max(layout.blocks(), steps); most *= 2) {
+    if (time_for(most) < time_for(best)) best = most;
+  }
+  return best;
 }
 
 int backward_workers(const AttentionLayout& layout) {
@@ -45,33 +64,37 @@ class AttentionGradientsPlan final : public Plan {
         grad_query_(problem.outputs[0]),
         grad_key_(problem.outputs[1]),
         grad_value_(problem.outputs[2]),
-        parts_(backward_parts(layout_)),
         key_pitch_(attention_pitch(grad_key_.width, machine)),
-        value_pitch_(attention_pitch(grad_value_.width, machine)) {
-    // Not from the machine's own L2, since the cut orders the sums.
-    const Index width = std::max<Index>(2 * (grad_key_.width + grad_value_.width), 1);
-    stretch_keys_ = std::min(std::max(stretch_floats / width, least_part_keys), ceil_div(layout_.keys, parts_));
-    keys_ = scratch_.add(stretch_keys_ * key_pitch_, workers_);
-    grad_keys_ = scratch_.add(stretch_keys_ * key_pitch_, workers_);
-    grad_values_ = scratch_.add(stretch_keys_ * value_pitch_, workers_);
+        value_pitch_(attention_pitch(grad_value_.width, machine)),
+        step_keys_(backward_step_keys(layout_)),
+        steps_(std::max<Index>(ceil_div(layout_.keys, step_keys_), 1)) {
+    const Index parts = backward_parts(layout_, steps_, workers_);
+    query_parts_ = std::clamp<Index>(layout_.blocks(), 1, parts);
+    key_parts_ = std::min(steps_, parts);
+    // The keys and values of a stretch and their gradients take half of L2.
+    const Index step_bytes = 2 * step_keys_ * (key_pitch_ + value_pitch_) * Index{sizeof(float)};
+    stretch_steps_ = std::clamp<Index>(machine.l2_bytes / 2 / step_bytes, 1, ceil_div(steps_, key_parts_));
+    const Index rows = stretch_steps_ * step_keys_;
+    keys_ = scratch_.add(rows * key_pitch_, workers_);
+    grad_keys_ = scratch_.add(rows * key_pitch_, workers_);
+    grad_values_ = scratch_.add(rows * value_pitch_, workers_);
     grad_queries_ = scratch_.add(layout_.most_queries() * key_pitch_, workers_);
   }
 
   void run(const Arguments& arguments) const override {
     layout_.check_lengths(arguments);
-    for (Index round = 0; round < parts_; ++round) {
-      run_tasks(layout_.machine, layout_.units() * parts_, workers_ > 1, [&](Index task, int worker) {
-        const Range keys = even_part(layout_.keys, parts_, task % parts_);
-        const Index count = keys.empty() ? 1 : ceil_div(keys.size(), stretch_keys_);
-        for (Index i = 0; i < count; ++i) {
-          const Range stretch = even_part(keys.size(), count, i);
-          meet(arguments,
-               {.unit = task / parts_,
-                .query_part = (task + round) % parts_,
-                .keys = {keys.begin + stretch.begin, keys.begin + stretch.end},
-                .first_for_keys = round == 0,
-                .first_for_queries = round == 0 && i == 0},
-               worker);
+    for (Index diagonal = 0; diagonal < query_parts_ + key_parts_ - 1; ++diagonal) {
+      const Range parts = common_part({diagonal - query_parts_ + 1, diagonal + 1}, {0, key_parts_});
+      run_tasks(layout_.machine, layout_.units() * parts.size(), workers_ > 1, [&](Index task, int worker) {
+        const Index key_part = parts.begin + task % parts.size();
+        const Range blocks = even_part(layout_.blocks(), query_parts_, query_parts_ - 1 - (diagonal - key_part));
+        const Range steps = even_part(steps_, key_parts_, key_part);
+        const Index stretches = ceil_div(steps.size(), stretch_steps_);
+        for (Index i = 0; i < stretches; ++i) {
+          const Range own = even_part(steps.size(), stretches, i);
+          const Range keys{(steps.begin + own.begin) * step_keys_,
+                           std::min((steps.begin + own.end) * step_keys_, layout_.keys)};
+          meet(arguments, {task / parts.size(), blocks, keys, key_part == diagonal, keys.begin == 0}, worker);
         }
       });
     }
@@ -82,8 +105,7 @@ class AttentionGradientsPlan final : public Plan {
  private:
   struct Meeting {
     Index unit;
-    /// Blocks are dealt to the parts in turn, so that under a causal mask all rounds have the same work.
-    Index query_part;
+    Range blocks;
     Range keys;
     /// Whether their gradients start here.
     bool first_for_keys;
@@ -118,7 +140,7 @@ class AttentionGradientsPlan final : public Plan {
       clear_tile(stretch.grad_values);
     }
     bool seen = false;
-    for (Index index = meeting.query_part; index < layout_.blocks(); index += parts_) {
+    for (Index index = meeting.blocks.end - 1; index >= meeting.blocks.begin; --index) {
       const QueryBlock block = layout_.block(arguments, meeting.unit, index);
       const Range keys = common_part(block.keys(), meeting.keys);
       if (keys.empty() && !meeting.first_for_queries) continue;
@@ -130,9 +152,7 @@ class AttentionGradientsPlan final : public Plan {
           read(grad_value_, arguments.output(2), stretch.grad_values, count);
         }
       }
-      const Index number = meeting.unit * layout_.blocks() + index;
-      pass(arguments, meeting, stretch, scores_.stage(arguments, block, number, meeting.first_for_queries, worker),
-           keys, worker);
+      pass(arguments, meeting, stretch, block, index, worker);
     }
     if (!seen && !meeting.first_for_keys) return;
     write(stretch.grad_keys, grad_key_, arguments.output(1));
@@ -140,9 +160,10 @@ class AttentionGradientsPlan final : public Plan {
   }
 
   /// Takes a block past the keys of a stretch that it sees.
-  void pass(const Arguments& arguments, const Meeting& meeting, const Stretch& stretch,
-            const ScoreGradients::Staged& staged, Range keys, int worker) const {
-    const QueryBlock& block = staged.block;
+  void pass(const Arguments& arguments, const Meeting& meeting, const Stretch& stretch, const QueryBlock& block,
+            Index index, int worker) const {
+    const ScoreGradients::Staged staged =
+        scores_.stage(arguments, block, meeting.unit * layout_.blocks() + index, meeting.first_for_queries, worker);
     const ScratchTile grad_queries{grad_queries_.in(arguments, worker), block.count(), grad_query_.width, key_pitch_};
     if (meeting.first_for_queries) {
       clear_tile(grad_queries);
@@ -150,20 +171,35 @@ class AttentionGradientsPlan final : public Plan {
     } else {
       layout_.read(grad_query_, arguments.output(0), block, rows_of(grad_queries));
     }
-    const Index steps = ceil_div(keys.size(), block_keys);
-    for (Index step = 0; step < steps; ++step) {
-      const Range own = even_part(keys.size(), steps, step);
-      const Range part{keys.begin + own.begin, keys.begin + own.end};
+    std::array<Upcoming, 4> ahead = next_block_ahead(arguments, meeting, index);
+    const Range keys = common_part(block.keys(), meeting.keys);
+    for (Index step = keys.begin / step_keys_; !keys.empty() && step * step_keys_ < keys.end; ++step) {
+      const Range part = common_part(keys, block_of(layout_.keys, step_keys_, step));
       const auto part_of = [&](const ScratchTile& tile) {
         return ScratchTile{tile.row(part.begin - meeting.keys.begin), part.size(), tile.columns, tile.pitch};
       };
-      const auto tiles = scores_.compute(arguments, staged, part, rows_of<const float>(part_of(stretch.keys)), worker);
+      const ScratchTile key_rows = part_of(stretch.keys);
+      const auto tiles = scores_.compute(arguments, staged, part, rows_of<const float>(key_rows), worker, ahead[0]);
       if (!tiles) continue;
-      layout_.multiply(rows_of<const float>(tiles->weights), staged.grad_outputs, part_of(stretch.grad_values), true);
-      layout_.multiply(rows_of<const float>(tiles->gradients), staged.queries, part_of(stretch.grad_keys), true);
-      layout_.multiply(columns_of<const float>(tiles->gradients), part_of(stretch.keys), grad_queries, true);
+      const auto& [weights, gradients] = *tiles;
+      layout_.multiply(rows_of<const float>(weights), staged.grad_outputs, part_of(stretch.grad_values), true,
+                       ahead[1]);
+      layout_.multiply(rows_of<const float>(gradients), staged.queries, part_of(stretch.grad_keys), true, ahead[2]);
+      layout_.multiply(columns_of<const float>(gradients), key_rows, grad_queries, true, ahead[3]);
+      ahead = {};
     }
     layout_.write(rows_of<const float>(grad_queries), block, grad_query_, arguments.output(0));
+  }
+
+  /// The rows of the block that this thread is likely to take next.
+  std::array<Upcoming, 4> next_block_ahead(const Arguments& arguments, const Meeting& meeting, Index index) const {
+    const bool last = index == meeting.blocks.begin;
+    const Index unit = meeting.unit + (last && meeting.keys.end == layout_.keys ? 1 : 0);
+    if (unit == layout_.units()) return {};
+    const QueryBlock next = layout_.block(arguments, unit, (last ? meeting.blocks.end : index) - 1);
+    const auto [queries, grad_outputs, outputs] = scores_.ahead(arguments, next);
+    return {queries, grad_outputs, block_ahead(grad_query_, arguments.output(0), next),
+            meeting.first_for_queries ? outputs : Upcoming{}};
   }
 
   AttentionLayout layout_;
@@ -173,10 +209,13 @@ class AttentionGradientsPlan final : public Plan {
   TokenTensor grad_query_;
   TokenTensor grad_key_;
   TokenTensor grad_value_;
-  Index parts_;
   Index key_pitch_;
   Index value_pitch_;
-  Index stretch_keys_;
+  Index step_keys_;
+  Index steps_;
+  Index query_parts_;
+  Index key_parts_;
+  Index stretch_steps_;
   ScratchLayout::Piece<float> keys_;
   ScratchLayout::Piece<float> grad_keys_;
   ScratchLayout::Piece<float> grad_values_;

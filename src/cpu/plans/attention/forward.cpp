@@ -9,21 +9,25 @@
 #include <string>
 
 #include "base/small_vector.hpp"
-#include "cpu/kernels/thin.hpp"
 #include "cpu/plans/attention/layout.hpp"
 #include "cpu/plans/grid.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
 
-/// Dot products cost about twice what the contraction kernel does for each query, but leave no lanes empty.
-constexpr Index most_queries_in_rows = 6;
 /// Blocks in a task, which share each fetch of keys and values that L2 cannot hold.
 constexpr Index most_bundled_blocks = 4;
+/// Keys are sliced while there are fewer tasks than this. It is fixed, since the cut orders the sums.
+constexpr Index attention_tasks_wanted = 64;
 /// A slice has this many keys, and so many for each query, to repay its start and its merging.
-constexpr Index least_slice_keys = 256;
+constexpr Index least_slice_keys = 2 * block_keys;
 constexpr Index least_slice_keys_per_query = 16;
 constexpr float unseen_score = -std::numeric_limits<float>::infinity();
+
+/// Dot products take about a third longer for each query, but leave no lanes empty.
+bool queries_take_rows(const AttentionLayout& layout) {
+  return 4 * layout.most_queries() <= 3 * Index{tile_kernels(layout.machine.isa).lanes};
+}
 
 class AttentionForward final : public Plan {
  public:
@@ -31,7 +35,7 @@ class AttentionForward final : public Plan {
       : layout_(problem, problem.options<Attention>(), forward_attention_inputs, machine),
         output_(problem.outputs[0]),
         log_sum_exp_(problem.outputs[1]),
-        in_rows_(layout_.most_queries() <= most_queries_in_rows),
+        in_rows_(queries_take_rows(layout_)),
         slice_keys_(std::max(least_slice_keys, least_slice_keys_per_query * layout_.most_queries())) {
     const TokenTensor& key = layout_.key;
     const TokenTensor& value = layout_.value;
@@ -49,11 +53,10 @@ class AttentionForward final : public Plan {
     queries_ = scratch_.add(together * query_floats_, workers);
     states_ = scratch_.add(together * state_floats_, workers);
     if (most_slices_ > 1) slice_states_ = scratch_.add(blocks * most_slices_ * state_floats_);
-    scores_ = scratch_.add((in_rows_ ? 2 : 1) * tile_floats(block_keys), workers);
+    scores_ = scratch_.add(tile_floats(block_keys), workers);
     mask_ = scratch_.add(layout_.mask_scratch_floats(), workers);
-    stages_keys_ = key.stride != 1 && key.token_stride != 1;
     stages_values_ = value.stride != 1 || value.token_stride == 0 || value.width % tile_kernels(machine.isa).lanes != 0;
-    if (in_rows_ && (stages_keys_ || stages_values_)) {
+    if (in_rows_ && (key.stride != 1 || stages_values_)) {
       staged_ = scratch_.add(block_keys * round_up(std::max(key.width, value.width), line_floats), workers);
     }
   }
@@ -171,28 +174,18 @@ class AttentionForward final : public Plan {
   bool attend_in_rows(const Arguments& arguments, const Progress& progress, Range part, int worker) const {
     const QueryBlock& block = progress.block;
     const ScratchTile scores = tile(scores_.in(arguments, worker), block.count(), part.size());
-    const Index count = scores.rows * scores.pitch;
-    const auto mask =
-        layout_.read_mask(arguments, block, part, {scores.data + count, scores.pitch, 1}, mask_.in(arguments, worker));
+    const auto mask = layout_.read_mask(arguments, block, part, rows_of(scores), mask_.in(arguments, worker));
     if (mask == AttentionLayout::MaskEffect::hides_all) return false;
-    const auto rows_at = [&](const TokenTensor& tensor, std::size_t input, bool stage) {
-      const auto rows = tensor.at<const float>(arguments.input(input), block.sample, block.group, part.begin);
-      if (!stage) return rows;
-      const ScratchTile copy{staged_.in(arguments, worker), part.size(), tensor.width,
-                             round_up(tensor.width, line_floats)};
+    if (mask == AttentionLayout::MaskEffect::none) clear_tile(scores);
+    const auto stage = [&](Strided<const float> rows, Index width) {
+      const ScratchTile copy{staged_.in(arguments, worker), part.size(), width, round_up(width, line_floats)};
       layout_.copies.copy_matrix(rows, rows_of(copy), copy.rows, copy.columns);
       return rows_of<const float>(copy);
     };
-
-    const Strided<const float> keys = rows_at(layout_.key, 1, stages_keys_);
-    const ThinKernels& thin = thin_kernels(layout_.machine.isa);
-    const bool along = keys.column_stride == 1;
-    (along ? thin.along_sum : thin.across_sum)({progress.queries.data, scores.rows, progress.queries.pitch, keys.data,
-                                                part.size(), along ? keys.row_stride : keys.column_stride,
-                                                layout_.key.width, scores.data, scores.pitch});
-    if (mask == AttentionLayout::MaskEffect::terms) {
-      tile_kernels(layout_.machine.isa).sum_parts(scores.data, count, 2, scores.data, count);
-    }
+    auto keys = layout_.key.at<const float>(arguments.input(1), block.sample, block.group, part.begin);
+    auto values = layout_.value.at<const float>(arguments.input(2), block.sample, block.group, part.begin);
+    if (keys.column_stride != 1) keys = stage(keys, layout_.key.width);
+    layout_.kernels.score_rows(progress.queries, keys, values, scores);
     for (Index r = 0; r < scores.rows; ++r) {
       const Range seen = block.visibility.keys_of(block.queries.begin + r % block.queries.size());
       const auto place = [&](Index key) {
@@ -203,7 +196,7 @@ class AttentionForward final : public Plan {
     }
     layout_.kernels.weigh_rows(scores, progress.state.softmax);
     if (progress.started) rescale(progress.state);
-    const Strided<const float> values = rows_at(layout_.value, 2, stages_values_);
+    if (stages_values_) values = stage(values, layout_.value.width);
     layout_.multiply(rows_of<const float>(scores), part.size(), values.data, values.row_stride, progress.state.sums,
                      progress.started);
     return true;
@@ -255,7 +248,6 @@ class AttentionForward final : public Plan {
   TokenTensor output_;
   TokenTensor log_sum_exp_;
   bool in_rows_;
-  bool stages_keys_;
   bool stages_values_;
   Index slice_keys_;
   Index most_slices_;

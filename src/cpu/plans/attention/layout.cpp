@@ -106,8 +106,8 @@ Visibility AttentionLayout::visibility_of(const Arguments& arguments, Index samp
 QueryBlock AttentionLayout::block(const Arguments& arguments, Index unit, Index index) const {
   const Index sample = unit / groups;
   const Index group = unit % groups;
-  const Range heads = even_part(group_heads_, head_parts_, index / query_parts_);
-  const Range lines = even_part(ceil_div(queries_, line_floats), query_parts_, index % query_parts_);
+  const Range heads = even_part(group_heads_, head_parts_, index % head_parts_);
+  const Range lines = even_part(ceil_div(queries_, line_floats), query_parts_, index / head_parts_);
   const Range all{lines.begin * line_floats, std::min(lines.end * line_floats, queries_)};
   const Visibility visibility = visibility_of(arguments, sample);
   const Index end = std::clamp(visibility.queries(), all.begin, all.end);

@@ -17,10 +17,8 @@ namespace ranvier::detail::cpu {
 
 /// The width of the widest tile of the contraction kernel.
 constexpr Index block_queries = 64;
-/// Enough to repay the start of each product, and few enough that a tile of scores stays in L1 or near it.
-constexpr Index block_keys = 128;
-/// Sequences are cut further while there are fewer tasks than this. It is fixed, since the cut orders the sums.
-constexpr Index attention_tasks_wanted = 64;
+/// A whole number of that kernel's tiles, which repays the start of each product. More would gain nothing.
+constexpr Index block_keys = 192;
 
 constexpr Range common_part(Range a, Range b) { return {std::max(a.begin, b.begin), std::min(a.end, b.end)}; }
 
@@ -96,7 +94,7 @@ class AttentionLayout {
 
   /// A unit is one group of one sample. No key is shared between units.
   Index units() const { return samples * groups; }
-  /// The blocks of a unit, and the most queries in one.
+  /// The blocks of a unit, which are in the order of their queries, and the most queries in one.
   Index blocks() const { return head_parts_ * query_parts_; }
   Index most_queries() const { return most_queries_; }
   /// Of a tile with a column for each query.
@@ -170,6 +168,11 @@ Index attention_pitch(Index floats, const Machine& machine);
 inline Upcoming token_rows_ahead(Strided<const float> rows, Index first, Index count, Index width) {
   if (rows.row_stride != width || rows.column_stride != 1) return {};
   return {rows.data + first * width, count * width};
+}
+
+inline Upcoming block_ahead(const TokenTensor& tensor, const float* data, const QueryBlock& block) {
+  return token_rows_ahead(tensor.at(data, block.sample, block.heads.begin, block.queries.begin), 0,
+                          block.queries.size(), tensor.width);
 }
 
 void clear_tile(const ScratchTile& tile);

@@ -63,6 +63,12 @@ ScoreGradients::Staged ScoreGradients::stage(const Arguments& arguments, const Q
   return staged;
 }
 
+std::array<Upcoming, 3> ScoreGradients::ahead(const Arguments& arguments, const QueryBlock& block) const {
+  return {block_ahead(layout_.query, arguments.input(backward_attention_inputs.query), block),
+          block_ahead(grad_output_, arguments.input(0), block),
+          block_ahead(output_, arguments.input(attention_output_input), block)};
+}
+
 void ScoreGradients::find_excesses(const Arguments& arguments, const Staged& staged, float* excesses,
                                    int worker) const {
   const QueryBlock& block = staged.block;
@@ -93,8 +99,8 @@ ScoreGradients::Tiles ScoreGradients::tiles_for(const Arguments& arguments, cons
 }
 
 std::optional<ScoreGradients::Tiles> ScoreGradients::compute(const Arguments& arguments, const Staged& staged,
-                                                             Range part, Strided<const float> key_rows,
-                                                             int worker) const {
+                                                             Range part, Strided<const float> key_rows, int worker,
+                                                             Upcoming upcoming) const {
   const QueryBlock& block = staged.block;
   const Tiles tiles = tiles_for(arguments, staged, part, worker);
   const auto values = layout_.value.at<const float>(arguments.input(backward_attention_inputs.value), block.sample,
@@ -103,7 +109,7 @@ std::optional<ScoreGradients::Tiles> ScoreGradients::compute(const Arguments& ar
                      mask_.in(arguments, worker), token_rows_ahead(values, 0, part.size(), layout_.value.width))) {
     return std::nullopt;
   }
-  layout_.multiply(values, staged.scaled_grad_outputs, tiles.gradients, false);
+  layout_.multiply(values, staged.scaled_grad_outputs, tiles.gradients, false, upcoming);
   layout_.kernels.differentiate(tiles.weights, tiles.gradients.data, staged.terms);
   return tiles;
 }

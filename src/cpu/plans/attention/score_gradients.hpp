@@ -2,6 +2,7 @@
 // ops of attention start from these.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "cpu/plans/attention/layout.hpp"
@@ -26,6 +27,9 @@ class ScoreGradients {
   /// `number` counts the blocks of all units. A block's first staging works out its terms, which are kept.
   Staged stage(const Arguments& arguments, const QueryBlock& block, Index number, bool first, int worker) const;
 
+  /// What staging will read of a block: its queries, the gradients of its outputs, and the outputs.
+  std::array<Upcoming, 3> ahead(const Arguments& arguments, const QueryBlock& block) const;
+
   /// With a row for each key and a column for each query.
   struct Tiles {
     ScratchTile weights;
@@ -33,7 +37,7 @@ class ScoreGradients {
   };
   /// For a part of the keys, which starts at `key_rows`. Nothing if the mask hides it all.
   std::optional<Tiles> compute(const Arguments& arguments, const Staged& staged, Range part,
-                               Strided<const float> key_rows, int worker) const;
+                               Strided<const float> key_rows, int worker, Upcoming upcoming = {}) const;
 
  private:
   Tiles tiles_for(const Arguments& arguments, const Staged& staged, Range part, int worker) const;
