@@ -23,6 +23,8 @@ def attention_cases(batch: int, heads: int, tokens: int, kind: str = "") -> Iter
     our_mask, mask = None, None
     if bert:
         our_mask, mask = both(torch.zeros(batch, 1, 1, tokens).index_fill(3, torch.arange(100, tokens), -10000))
+    elif kind == "masked":
+        our_mask, mask = both(torch.zeros(tokens, tokens).masked_fill(torch.rand(tokens, tokens) < 0.2, -torch.inf))
     forward = partial(ranvier.attention, *ours, our_mask, causal=causal)
     their_forward = partial(functional.scaled_dot_product_attention, *theirs, mask, is_causal=causal)
     yield Case(f"attention {name}", forward, their_forward)
@@ -91,6 +93,7 @@ def cases() -> Iterator[Case]:
     for heads, tokens in ((8, 1024), (2, 4096)):
         yield from attention_cases(1, heads, tokens)
         yield from attention_cases(1, heads, tokens, "causal")
+    yield from attention_cases(1, 4, 1024, "masked")
     for sizes in ((12, 12, 128, 64), (12, 12, 1024, 64), (32, 8, 2048, 128), (16, 1, 4096, 64)):
         yield decoding_case(*sizes)
     for batch in (1, 16):
