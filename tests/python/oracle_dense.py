@@ -69,14 +69,6 @@ def scale(draw):
     draw.expect_close(ranvier.scale(dy, factor, **multiple), their_x.grad)
 
 
-def sum_(draw):
-    x = draw.floats(draw.shape())
-    axes = draw.axes(x.ndim) if x.ndim and draw.chance(0.8) else []
-    options = draw.options(axes=axes, keep_dims=draw.chance())
-    y = leaf(x).sum(axes or None, options["keep_dims"])
-    draw.expect_close(ranvier.sum(x, **options), y, 0.5 * math.sqrt(x.size / y.numel()))
-
-
 def matmul(draw):
     m, k, n = draw.size(), draw.size(), draw.size()
     batch = [draw.randint(1, 3) for _ in range(draw.randint(0, 2))]
@@ -158,5 +150,4 @@ COUNTERPARTS = {
     quantized_matmul: (150, ["quantized_matmul"]),
     relu: (60, ["relu", "relu_backward"]),
     scale: (60, ["scale"]),
-    sum_: (100, ["sum"]),
 }

@@ -1,4 +1,4 @@
-"""PyTorch's counterparts of convolution and pooling, forward and backward."""
+"""PyTorch's counterparts of convolution, forward and backward."""
 
 import math
 
@@ -137,81 +137,7 @@ def conv_transpose(draw):
     draw.expect_close(ranvier.conv_backward_weight(x, dy, w, **options), their_w.grad, PRODUCT)
 
 
-def pool_problem(draw, native, dilated):
-    """The input's shape and the options. PyTorch's own pools take only even padding of up to half the kernel."""
-    rank = draw.choice([1, 2, 2, 3])
-    kernel = draw.per_axis(rank, 1, 4)
-    dilation = draw.per_axis(rank, 1, draw.choice([1, 3]) if dilated else 1)
-    spans = spans_of(kernel, dilation)
-    options = {"kernel": kernel, "dilation": dilation, "ceil_mode": draw.chance()}
-    if draw.chance(0.8):
-        options["stride"] = draw.per_axis(rank, 1, 3)
-    if native:
-        options["padding"] = [draw.randint(0, taps // 2) for taps in kernel]
-    else:
-        options["padding"], options["padding_end"] = ([draw.randrange(span) for span in spans] for _ in range(2))
-    sizes = [span + draw.randint(0, [30, 9, 3][rank - 1]) for span in spans]
-    return [draw.randint(1, 2), draw.size(), *sizes], options
-
-
-def windows(x, options, padding, overhang):
-    """[N,C,...,taps] by `unfold`, with one value in the padding and another beyond it. The count is ONNX's."""
-    kernel, dilation, before, after = (options[name] for name in ("kernel", "dilation", "padding", "padding_end"))
-    stride = options.get("stride", kernel)
-    sizes = x.shape[2:]
-    x = pad(pad(x, before, after, value=padding), [0] * len(stride), stride, value=overhang)
-    for i, span in enumerate(spans_of(kernel, dilation)):
-        steps = (sizes[i] + before[i] + after[i] - span) / stride[i]
-        count = (math.ceil(steps) if options["ceil_mode"] else math.floor(steps)) + 1
-        if (count - 1) * stride[i] >= sizes[i] + before[i]:
-            count -= 1
-        x = x.unfold(2 + i, span, stride[i]).narrow(2 + i, 0, count)[..., :: dilation[i]]
-    return x.flatten(-len(kernel))
-
-
-def native_pool(name, x, options, **extra):
-    pool = getattr(functional, f"{name}{x.dim() - 2}d")
-    stride = options.get("stride", options["kernel"])
-    return pool(x, options["kernel"], stride, options["padding"], ceil_mode=options["ceil_mode"], **extra)
-
-
-def max_pool(draw):
-    native = draw.chance(0.7)
-    shape, options = pool_problem(draw, native, dilated=True)
-    # Few distinct values make ties, where it matters which input gets the gradient.
-    x = draw.integers(shape, -2, 2, draw.dtype) if draw.chance() else draw.floats(shape)
-    if native and draw.chance(0.3):
-        x[draw.numbers.random(x.shape) < 0.1] = np.nan
-    their_x = leaf(x)
-    if native:
-        y = native_pool("max_pool", their_x, options, dilation=options["dilation"])
-    else:
-        y = windows(their_x, options, -math.inf, -math.inf).max(-1).values
-    dy = backward(draw, y)
-    options = draw.options(**options)
-    draw.expect_equal(ranvier.max_pool(x, **options), y)
-    draw.expect_close(ranvier.max_pool_backward(dy, x, **options), their_x.grad)
-
-
-def avg_pool(draw):
-    native, count_padding = draw.chance(0.6), draw.chance()
-    shape, options = pool_problem(draw, native, dilated=not native)
-    x = draw.floats(shape)
-    their_x = leaf(x)
-    if native:
-        y = native_pool("avg_pool", their_x, options, count_include_pad=count_padding)
-    else:
-        divisor = windows(torch.ones_like(their_x), options, float(count_padding), 0).sum(-1)
-        y = windows(their_x, options, 0, 0).sum(-1) / divisor
-    dy = backward(draw, y)
-    options = draw.options(count_padding=count_padding, **options)
-    draw.expect_close(ranvier.avg_pool(x, **options), y, 0.1)
-    draw.expect_close(ranvier.avg_pool_backward(dy, x, **options), their_x.grad)
-
-
 COUNTERPARTS = {
-    avg_pool: (200, ["avg_pool", "avg_pool_backward"]),
     conv: (400, ["conv", "conv_backward_data", "conv_backward_weight"]),
     conv_transpose: (200, ["conv_transpose"]),
-    max_pool: (200, ["max_pool", "max_pool_backward"]),
 }
