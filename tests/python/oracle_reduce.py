@@ -86,8 +86,7 @@ def vector_norm(draw):
     order = draw.choice([2, 2, 1, 0, 3, 0.5, 7.5, -1, -2.5, math.inf, -math.inf])
     draw.notes.append(f"order {order}")
     y = torch.linalg.vector_norm(leaf(x), order, **theirs)
-    if not (math.isinf(order) and np.isnan(x).any()):  # PyTorch may lose that NaN.
-        draw.expect_close(ranvier.vector_norm(x, order=order, **ours), y)
+    draw.expect_close(ranvier.vector_norm(x, order=order, **ours), y)
     if 0 < order < math.inf:  # oneDNN's four variants.
         epsilon, least_sum = draw.choice([(0.5, 0), (0, 20)])
         root = draw.chance()
