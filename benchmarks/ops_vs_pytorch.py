@@ -66,7 +66,7 @@ def tensors_of(result: Any) -> list[torch.Tensor]:
 
 def require_agreement(case: torch_cases.Case) -> None:
     for ours, theirs in zip(tensors_of(case.ours()), tensors_of(case.theirs()), strict=False):
-        error = (ours.double().reshape(theirs.shape) - theirs).norm()
+        error = (ours.double().reshape(theirs.shape) - theirs.double()).norm()
         if not error <= TOLERANCE * theirs.double().norm():
             sys.exit(f"{case.name}: the two sides disagree, by {error / theirs.double().norm():.2g} of the result")
 

@@ -3,20 +3,23 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 #include "cpu/kernels/dispatch.hpp"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/pool.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/strips-inl.hpp"
+#include "cpu/kernels/pool_gather-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
+namespace pooling {
 namespace {
 
 using TapStrides = std::array<Index, 3>;
-using Numbers = hn::RebindToSigned<Floats>;
+
 
 struct Tap {
   Index depth;
@@ -34,6 +37,12 @@ template <int Size>
 struct SquareWindow {
   static constexpr int vectors = 1;
   static constexpr bool is_long() { return false; }
+  /// Fetches the taps that no earlier window has, at a stride of up to 2.
+  template <class AnyStrip>
+  HWY_INLINE static void fetch_new_taps(AnyStrip strip, const float* first, const TapStrides& strides) {
+    RANVIER_UNROLL
+    for (int tap = 0; tap < 4; ++tap) fetch(strip, first + Tap{0, Size - 1 - tap / 2, Size - 1 - tap % 2, 0}.offset(strides));
+  }
   template <class Visit>
   HWY_INLINE static void for_each_tap(const Visit& visit) {
     RANVIER_UNROLL
@@ -44,6 +53,8 @@ struct SquareWindow {
 struct AnyWindow {
   static constexpr int vectors = strip_vectors;
   std::array<Index, 3> taps;
+  template <class AnyStrip>
+  HWY_INLINE static void fetch_new_taps(AnyStrip /*strip*/, const float* /*first*/, const TapStrides& /*strides*/) {}
   /// Whether a plain sum of its taps would lose precision.
   HWY_INLINE bool is_long() const { return taps[0] * taps[1] * taps[2] > 2 * plain_terms; }
   template <class Visit>
@@ -90,9 +101,11 @@ HWY_INLINE Vector larger(Vector value, Vector best) {
 }
 
 HWY_FLATTEN void max(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output) {
-  for_each_window(row, [input, output](const auto window, Index index, const auto strip) HWY_ATTR {
+  const Index ahead = pixels_ahead(row.channels) / 2 * input.window_stride;
+  for_each_window(row, [input, output, ahead](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     const float* x = input.data + index * input.window_stride;
+    window.fetch_new_taps(strip, x + ahead, input.strides);
     Vector best[vectors];
     RANVIER_UNROLL
     for (int v = 0; v < vectors; ++v) best[v] = strip.load(x, v);
@@ -106,12 +119,27 @@ HWY_FLATTEN void max(const WindowRow& row, const Taps<const float>& input, PerWi
   });
 }
 
-HWY_INLINE hn::Vec<Numbers> splat_number(Index number) { return hn::Set(Numbers(), static_cast<std::int32_t>(number)); }
-
 /// The largest tap of each vector of a strip, and its `number_of(tap)`, which is 0 for the first.
 template <class Window, class AnyStrip, class NumberOf>
 HWY_INLINE void find_winners(Window window, AnyStrip strip, const float* x, const TapStrides& strides,
                              const NumberOf& number_of, Vector* best, hn::Vec<Numbers>* winners) {
+  if constexpr (std::is_same_v<Window, SquareWindow<3>>) {
+    // Plain comparisons will do unless a tap is NaN, and then so is a sum of the products of pairs of taps.
+    Vector probe = best[0] = strip.load(x);
+    Vector previous = probe;
+    winners[0] = hn::Zero(Numbers());
+    window.for_each_tap([&](Tap tap) HWY_ATTR {
+      if (tap.number == 0) return;
+      const Vector value = strip.load(x + tap.offset(strides));
+      const hn::Mask<Floats> wins = hn::Gt(value, best[0]);
+      best[0] = HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4 ? hn::Max(value, best[0]) : hn::IfThenElse(wins, value, best[0]);
+      winners[0] = hn::IfThenElse(hn::RebindMask(Numbers(), wins), number_of(tap), winners[0]);
+      if (tap.number % 2 == 0) probe = hn::MulAdd(previous, value, probe);
+      previous = value;
+    });
+    if (HWY_LIKELY(hn::AllFalse(floats, hn::IsNaN(probe)))) return;
+    x = opaque(x);  // Otherwise all taps would be kept for this rare case.
+  }
   RANVIER_UNROLL
   for (int v = 0; v < AnyStrip::vectors; ++v) {
     best[v] = strip.load(x, v);
@@ -130,12 +158,14 @@ HWY_INLINE void find_winners(Window window, AnyStrip strip, const float* x, cons
 }
 
 HWY_FLATTEN void max_with_winners(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output,
-                                  const TapNumbers& numbers, PerWindow<float> winners) {
+                                  const TapNumbers& numbers, const Winners& winners) {
   const TapStrides steps{numbers.strides[0], numbers.strides[1], numbers.strides[2]};
+  const Index ahead = pixels_ahead(row.channels) / 2 * input.window_stride;
   for_each_window(row, [=](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     Vector best[vectors];
     hn::Vec<Numbers> won[vectors];
+    window.fetch_new_taps(strip, input.data + index * input.window_stride + ahead, input.strides);
     find_winners(
         window, strip, input.data + index * input.window_stride, input.strides,
         [&](Tap tap) HWY_ATTR { return splat_number(tap.offset(steps)); }, best, won);
@@ -143,7 +173,12 @@ HWY_FLATTEN void max_with_winners(const WindowRow& row, const Taps<const float>&
     RANVIER_UNROLL
     for (int v = 0; v < vectors; ++v) {
       if (output.data) strip.store(best[v], output.data + index * output.stride, v);
-      strip.store(hn::BitCast(floats, hn::Add(won[v], first)), winners.data + index * winners.stride, v);
+      const hn::Vec<Numbers> number = hn::Add(won[v], first);
+      if (winners.tile) {
+        strip.store(hn::BitCast(floats, number), winners.tile + index * winners.stride, v);
+      } else {
+        store_numbers(number, strip, winners.bytes + index * winners.stride, v);
+      }
     }
   });
 }
@@ -186,10 +221,6 @@ HWY_INLINE void scatter(Window window, AnyStrip strip, float* first_tap, const T
   });
 }
 
-HWY_INLINE Vector if_won(hn::Vec<Numbers> winners, hn::Vec<Numbers> number, Vector gradient) {
-  return hn::IfThenElseZero(hn::RebindMask(floats, hn::Eq(winners, number)), gradient);
-}
-
 HWY_FLATTEN void max_backward(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
                               const Taps<float>& grad_input) {
   for_each_window(row, [=](const auto window, Index index, const auto strip) HWY_ATTR {
@@ -221,50 +252,12 @@ HWY_FLATTEN void average_backward(const WindowRow& row, PerWindow<const float> g
   });
 }
 
-template <bool HasWinners>
-HWY_INLINE void gather_row(const CoveredRow row, PerWindow<const float> gradients, PerWindow<const float> winners,
-                           PerWindow<float> grad_input) {
-  for (const Cover cover : row.covers) {
-    for_each_strip({0, row.channels}, [&](const auto strip) HWY_ATTR {
-      constexpr int vectors = decltype(strip)::vectors;
-      Vector sums[vectors];
-      RANVIER_UNROLL
-      for (Vector& sum : sums) sum = zero();
-      for (const CoveredRow::Source& source : row.sources) {
-        Index window = cover.first_window;
-        std::uint32_t number = source.number + cover.first_number;
-        for (std::uint32_t i = 0; i < cover.count; ++i, window += row.window_step, number += row.number_step) {
-          RANVIER_UNROLL
-          for (int v = 0; v < vectors; ++v) {
-            Vector gradient = strip.load(gradients.data + (source.gradients + window * gradients.stride), v);
-            if constexpr (HasWinners) {
-              const Vector won = strip.load(winners.data + (source.winners + window * winners.stride), v);
-              gradient = if_won(hn::BitCast(Numbers(), won), splat_number(number), gradient);
-            }
-            sums[v] = hn::Add(sums[v], gradient);
-          }
-        }
-      }
-      RANVIER_UNROLL
-      for (int v = 0; v < vectors; ++v) strip.store(sums[v], grad_input.data, v);
-    });
-    grad_input.data += grad_input.stride;
-  }
-}
-
-HWY_FLATTEN void gather(const CoveredRow& row, PerWindow<const float> gradients, PerWindow<const float> winners,
-                        PerWindow<float> grad_input) {
-  if (winners.data) return gather_row<true>(row, gradients, winners, grad_input);
-  gather_row<false>(row, gradients, winners, grad_input);
-}
-
 void write_winners(const float* winners, void* to, DType dtype, Index stride, Index count) {
   Index i = 0;
   if (dtype == DType::u8) {
-    const hn::Rebind<std::uint8_t, Numbers> narrow;
     auto* bytes = static_cast<std::uint8_t*>(to);
     for (; stride == 1 && i + lanes <= count; i += lanes) {
-      hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(Numbers(), load(winners + i))), narrow, bytes + i);
+      store_numbers(load_numbers(Strip<1>{i}, winners, 0), Strip<1>{i}, bytes, 0);
     }
     for (; i < count; ++i) bytes[i * stride] = static_cast<std::uint8_t>(std::bit_cast<std::int32_t>(winners[i]));
     return;
@@ -284,7 +277,7 @@ Index read_winners(const std::uint8_t* from, Index stride, float* winners, Index
   auto most = hn::Zero(Numbers());
   Index i = 0;
   for (; stride == 1 && i + lanes <= count; i += lanes) {
-    const auto numbers = hn::PromoteTo(Numbers(), hn::LoadU(hn::Rebind<std::uint8_t, Numbers>(), from + i));
+    const auto numbers = load_numbers(Strip<1>{i}, from, 0);
     most = hn::Max(most, numbers);
     store(hn::BitCast(floats, numbers), winners + i);
   }
@@ -297,16 +290,20 @@ Index read_winners(const std::uint8_t* from, Index stride, float* winners, Index
   return largest;
 }
 
-}  // namespace
-
-constexpr PoolKernels pool_table{.max = max,
+constexpr PoolKernels table{.max = max,
                                  .max_with_winners = max_with_winners,
                                  .average = average,
                                  .max_backward = max_backward,
                                  .average_backward = average_backward,
                                  .gather = gather,
+ .gather_quads = gather_quads,
                                  .write_winners = write_winners,
                                  .read_winners = read_winners};
+
+}  // namespace
+}  // namespace pooling
+
+constexpr PoolKernels pool_table = pooling::table;
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

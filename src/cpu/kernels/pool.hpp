@@ -46,6 +46,13 @@ struct TapNumbers {
   std::array<std::uint32_t, 3> strides;
 };
 
+/// Where the winners of a row of windows are: in a tile, or else in a tensor of compact indices.
+struct Winners {
+  float* tile;
+  std::uint8_t* bytes;
+  Index stride;
+};
+
 /// Along one axis, the windows that have a tap at some input. They are evenly spaced, and so are those taps' numbers.
 struct Cover {
   Index first_window;
@@ -71,11 +78,35 @@ struct CoveredRow {
   Index channels;
 };
 
+/// For windows of 3×3 taps at a stride of 2, whose winners count taps. Quad w is the 2×2 inputs at which window w of a row
+/// starts, so only windows w − 1 and w, of this row and of the one above, reach it.
+struct QuadRow {
+  Range quads;
+  /// The windows that each row has, and whether there is a row above and an own one.
+  Range windows;
+  std::array<bool, 2> has_windows;
+  /// Where the first quad starts, the inputs that may be written along the width, and whether each row may be.
+  Index first_input;
+  Range inputs;
+  std::array<bool, 2> has_inputs;
+  Index channels;
+
+  /// Element (r, c) is at `offset + r * row_stride + c * stride`, for rows from 0 and columns as numbered above.
+  struct Place {
+    Index offset;
+    Index row_stride;
+    Index stride;
+  };
+  Place gradients;
+  Place winners;
+  Place grad_input;
+};
+
 struct PoolKernels {
   void (*max)(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output);
   /// The output may be null.
   void (*max_with_winners)(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output,
-                           const TapNumbers& numbers, PerWindow<float> winners);
+                           const TapNumbers& numbers, const Winners& winners);
   void (*average)(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output);
 
   // These write every tap of windows that do not overlap. A window has fewer than 2³¹ taps.
@@ -86,6 +117,8 @@ struct PoolKernels {
   /// that cover it.
   void (*gather)(const CoveredRow& row, PerWindow<const float> gradients, PerWindow<const float> winners,
                  PerWindow<float> grad_input);
+  /// The same for a row of quads. Returns the largest of its own windows' winners, whose stride it does not use.
+  Index (*gather_quads)(const QuadRow& row, const float* gradients, const Winners& winners, float* grad_input);
 
   /// to[i * stride] = winners[i], as u8 or i64.
   void (*write_winners)(const float* winners, void* to, DType dtype, Index stride, Index count);

@@ -114,12 +114,12 @@ class Loops {
       join_wide(load_state(others.from(r)), totals.from(r), results - r);
   }
 
-  /// Some terms of `Vectors` whole vectors of results, or of one vector that has `count`.
+  /// Every `step`-th term from `begin` on, of `Vectors` whole vectors of results or of one vector that has `count`.
   template <int Vectors>
-  HWY_INLINE static void fold_strip(const TermMatrix& matrix, Range terms, Index first, Index count,
+  HWY_INLINE static void fold_strip(const TermMatrix& matrix, Index begin, Index step, Index first, Index count,
                                     FoldTotals totals) {
     const V parameter = repeated(matrix.parameter);
-    const Index place = matrix.first_place + terms.begin * matrix.place_step;
+    const Index place = matrix.first_place + begin * matrix.place_step;
     State<D> states[Vectors];
     V contexts[Vectors];
     RANVIER_UNROLL
@@ -128,14 +128,14 @@ class Loops {
       contexts[v] = repeated(place);
       if constexpr (F::context == Context::origin) contexts[v] = load_promoted(matrix.origins + first + v * width);
     }
-    const T* x = static_cast<const T*>(matrix.data) + terms.begin * matrix.stride + first;
-    for (Index t = terms.begin; t < terms.end; ++t, x += matrix.stride) {
+    const T* x = static_cast<const T*>(matrix.data) + begin * matrix.stride + first;
+    for (Index t = begin; t < matrix.terms; t += step, x += step * matrix.stride) {
       RANVIER_UNROLL
       for (int v = 0; v < Vectors; ++v) {
         const V values = Vectors > 1 ? load_terms(D(), x + v * width) : load_terms(D(), x, count);
         states[v] = F::add(states[v], values, contexts[F::context == Context::origin ? v : 0], parameter);
       }
-      if constexpr (F::context == Context::place) contexts[0] = hn::Add(contexts[0], repeated(matrix.place_step));
+      if constexpr (F::context == Context::place) contexts[0] = hn::Add(contexts[0], repeated(step * matrix.place_step));
     }
     RANVIER_UNROLL
     for (int v = 0; v < Vectors; ++v) join_totals(states[v], totals.from(first + v * width), count);
@@ -143,14 +143,15 @@ class Loops {
 
   static void columns(const TermMatrix& given, FoldTotals totals) {
     const TermMatrix matrix = given;  // Vector stores may alias anything whose address is known outside.
-    for (Index t = 0; t < matrix.terms; t += run_length) {
-      const Range terms{t, HWY_MIN(t + run_length, matrix.terms)};
+    // A run's rows are far apart, so that each is a stream of its own. Prefetchers lose track of several in one page.
+    const Index runs = (matrix.terms + run_length - 1) / run_length;
+    for (Index run = 0; run < runs; ++run) {
       Index r = 0;
       if constexpr (F::chains > 1) {
-        for (; r + strip <= matrix.results; r += strip) fold_strip<F::chains>(matrix, terms, r, width, totals);
+        for (; r + strip <= matrix.results; r += strip) fold_strip<F::chains>(matrix, run, runs, r, width, totals);
       }
       for (; r < matrix.results; r += width)
-        fold_strip<1>(matrix, terms, r, HWY_MIN(width, matrix.results - r), totals);
+        fold_strip<1>(matrix, run, runs, r, HWY_MIN(width, matrix.results - r), totals);
     }
   }
 

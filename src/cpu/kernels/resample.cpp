@@ -42,9 +42,12 @@ HWY_INLINE void blend_taps(Index count, Vector (&sums)[Vectors], const TapOf& ta
   for (int v = 0; v < Vectors; ++v) sums[v] = totals[v].value();
 }
 
-HWY_FLATTEN void blend_runs(const RunBlend& given, const ResampleLines& given_lines) {
+template <bool Paired>
+HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const ResampleLines& given_lines) {
   const RunBlend blend = given;  // Vector stores may alias anything whose address is known outside.
   const ResampleLines lines = given_lines;
+  const Vector own_weight = splat(Paired ? blend.pair_weights[0] : 1);
+  const Vector other_weight = splat(Paired ? blend.pair_weights[1] : 0);
   for (Index line = 0; line < lines.count; ++line) {
     for (Index i = 0; i < blend.results; ++i) {
       const Index count = blend.bands[i].count;
@@ -55,8 +58,14 @@ HWY_FLATTEN void blend_runs(const RunBlend& given, const ResampleLines& given_li
         constexpr int vectors = decltype(strip)::vectors;
         Vector sums[vectors];
         blend_taps(count, sums, [&](Index k, Vector* values) HWY_ATTR {
+          const float* from = lines.from + (first + k * blend.from_step);
           RANVIER_UNROLL
-          for (int v = 0; v < vectors; ++v) values[v] = strip.load(lines.from + (first + k * blend.from_step), v);
+          for (int v = 0; v < vectors; ++v) {
+            values[v] = strip.load(from, v);
+            if constexpr (Paired) {
+              values[v] = hn::MulAdd(other_weight, strip.load(from + blend.pair_step, v), hn::Mul(own_weight, values[v]));
+            }
+          }
           return splat(weights[k]);
         });
         RANVIER_UNROLL
@@ -64,6 +73,11 @@ HWY_FLATTEN void blend_runs(const RunBlend& given, const ResampleLines& given_li
       });
     }
   }
+}
+
+void blend_runs(const RunBlend& blend, const ResampleLines& lines) {
+  if (blend.pair_weights) return blend_run_lines<true>(blend, lines);
+  blend_run_lines<false>(blend, lines);
 }
 
 /// Some lines at a time, which share the loads of offsets and weights.

@@ -37,6 +37,9 @@ struct RunBlend {
   Index run;
   Index from_step;
   Index to_step;
+  /// If this is not null, each source is first blended by these two weights with the one `pair_step` floats on.
+  const float* pair_weights;
+  Index pair_step;
 };
 
 /// The sources of one vector of results.

@@ -3,9 +3,9 @@
 #include <bit>
 #include <cstdint>
 #include <limits>
-#include <numeric>
 #include <string>
 
+#include "cpu/plans/pool_gather.hpp"
 #include "cpu/plans/pool_tiling.hpp"
 
 namespace ranvier::detail::cpu {
@@ -53,7 +53,8 @@ void for_each_window_row(const Pooling& pooling, const PoolTile& tile, const Vis
 
 bool misses_input(const WindowRow& row) { return row.taps[0] == 0 || row.taps[1] == 0 || row.taps[2] == 0; }
 
-void fill_windows(const WindowRow& row, PerWindow<float> results, float value) {
+template <class T>
+void fill_windows(const WindowRow& row, PerWindow<T> results, T value) {
   for (Index i = 0; i < row.windows; ++i) std::fill_n(results.data + i * results.stride, row.channels, value);
 }
 
@@ -83,7 +84,7 @@ class PoolPlan final : public Plan {
     if (pass == PoolPass::forward) {
       input_ = operand(problem.inputs[0], Role::input);
       per_window_ = operand(problem.outputs[0], Role::per_window);
-      if (pooling.returns_indices) prepared_ = operand(problem.outputs[1], Role::winners);
+      if (pooling.returns_indices) prepared_ = operand(problem.outputs[1], numbers_taps() ? Role::compact : Role::winners);
       return;
     }
     per_window_ = operand(problem.inputs[0], Role::per_window);
@@ -91,16 +92,15 @@ class PoolPlan final : public Plan {
     if (pooling.takes_max && pass != PoolPass::gather) input_ = operand(problem.inputs[1], Role::input);
     if (pass == PoolPass::scatter) return;
 
+    const bool quads = PoolGather::takes_quads(pooling);
     if (pooling.takes_max && pass == PoolPass::gather) {
       indices_ = problem.inputs[2];
-      prepared_ = operand(indices_, Role::winners);
+      prepared_ = operand(indices_, quads ? Role::compact : Role::winners);
     } else {
-      pooling_.indices = PoolIndices::places;
+      pooling_.indices = quads ? PoolIndices::taps : PoolIndices::places;
       prepared_ = operand(problem.inputs[0], Role::temporary);
     }
-    const int slots = tiling_.tasks().slots();
-    for (int i = 0; i < 3; ++i) covers_[i] = scratch_.add<Cover>(tiling_.input_extent()[i], slots);
-    sources_ = scratch_.add<CoveredRow::Source>(tiling_.window_extent()[0] * tiling_.window_extent()[1], slots);
+    gather_ = PoolGather(pooling_, tiling_, scratch_, machine);
   }
 
   void run(const Arguments& arguments) const override {
@@ -118,7 +118,8 @@ class PoolPlan final : public Plan {
     });
   }
   std::string kernel() const override {
-    const std::string name = pass_ == PoolPass::forward || pass_ == PoolPass::scatter ? "pool_windows" : "pool_gather";
+    const bool gathers = pass_ != PoolPass::forward && pass_ != PoolPass::scatter;
+    const std::string name = !gathers ? "pool_windows" : PoolGather::takes_quads(pooling_) ? "pool_quads" : "pool_gather";
     return per_window_.staged() || input_.staged() || grad_input_.staged() ? name + "_staged" : name;
   }
   Index scratch_bytes() const override { return scratch_.bytes(); }
@@ -126,16 +127,10 @@ class PoolPlan final : public Plan {
  private:
   bool numbers_taps() const { return pooling_.indices == PoolIndices::taps; }
 
-  /// What a step along each axis adds to a number.
-  Extent number_strides() const {
-    const auto size = [&](int i) { return numbers_taps() ? pooling_.axes[i].kernel : pooling_.axes[i].input; };
-    return {size(1) * size(2), size(2), 1};
-  }
-
   void find_winners(const PoolTile& tile, const Pixels<const float>& input, const Pixels<float>* output,
-                    const Pixels<float>& winners) const {
+                    const WinnerPixels& winners) const {
     const PoolAxes& axes = pooling_.axes;
-    const Extent strides = number_strides();
+    const Extent strides = number_strides(pooling_);
     TapNumbers numbers{.window_stride = static_cast<std::uint32_t>(numbers_taps() ? 0 : axes[2].stride)};
     for (int i = 0; i < 3; ++i) {
       numbers.strides[i] = static_cast<std::uint32_t>(strides[i] * (numbers_taps() ? 1 : axes[i].dilation));
@@ -144,7 +139,8 @@ class PoolPlan final : public Plan {
       const PerWindow<float> results = output ? output->row(first.window) : PerWindow<float>{};
       if (misses_input(row)) {
         if (output) fill_windows(row, results, -std::numeric_limits<float>::infinity());
-        return fill_windows(row, winners.row(first.window), std::bit_cast<float>(numbers_taps() ? 0 : -1));
+        if (winners.bytes.data) return fill_windows(row, winners.bytes.row(first.window), std::uint8_t{0});
+        return fill_windows(row, winners.tile.row(first.window), std::bit_cast<float>(numbers_taps() ? 0 : -1));
       }
       const Extent& at = numbers_taps() ? first.tap : first.place;
       numbers.first = static_cast<std::uint32_t>(at[0] * strides[0] + at[1] * strides[1] + at[2]);
@@ -156,7 +152,7 @@ class PoolPlan final : public Plan {
     const Pixels<const float> input = input_.read(arguments.input(0), tile, arguments, slot);
     const Pixels<float> output = per_window_.target(arguments.output(), tile, arguments, slot);
     if (pooling_.returns_indices) {
-      find_winners(tile, input, &output, prepared_.target(nullptr, tile, arguments, slot));
+      find_winners(tile, input, &output, prepared_.winners(arguments.outputs[1], tile, arguments, slot));
       prepared_.write_winners(arguments.outputs[1], tile, arguments, slot);
     } else {
       const auto pool = pooling_.takes_max ? kernels_.max : kernels_.average;
@@ -189,84 +185,26 @@ class PoolPlan final : public Plan {
   }
 
   void run_gather(const Arguments& arguments, const PoolTile& tile, int slot) const {
-    const Pixels<const float> grad_output = per_window_.read(arguments.input(0), tile, arguments, slot);
-    const Pixels<float> prepared = prepared_.target(nullptr, tile, arguments, slot);
+    Pixels<const float> gradients = per_window_.read(arguments.input(0), tile, arguments, slot);
     const Pixels<float> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
+    WinnerPixels winners;
+    Index largest = 0;
     if (!pooling_.takes_max) {
+      const Pixels<float> shares = prepared_.target(nullptr, tile, arguments, slot);
       for_each_window_row(pooling_, tile, [&](WindowRow row, const FirstWindow& first) {
         if (misses_input(row)) return;
         row.taps = {1, 1, 1};
-        kernels_.average_backward(row, grad_output.row(first.window),
-                                  {prepared.at(first.window), prepared.strides[2], {}});
+        kernels_.average_backward(row, gradients.row(first.window), {shares.at(first.window), shares.strides[2], {}});
       });
-      gather(tile, prepared.read_only(), {}, grad_input, arguments, slot);
+      gradients = shares.read_only();
+    } else if (winners = prepared_.winners(arguments.inputs[2], tile, arguments, slot); indices_.defined()) {
+      largest = prepared_.read_winners(arguments.input<const std::uint8_t>(2), tile, arguments, slot);
     } else {
-      if (pass_ == PoolPass::search_and_gather) {
-        find_winners(tile, input_.read(arguments.input(1), tile, arguments, slot), nullptr, prepared);
-      } else if (const auto* taps = arguments.input<const std::uint8_t>(2);
-                 prepared_.read_winners(taps, tile, arguments, slot) >= pooling_.window_taps()) {
-        pooling_.check_indices(taps, indices_);
-      }
-      gather(tile, grad_output, prepared.read_only(), grad_input, arguments, slot);
+      find_winners(tile, input_.read(arguments.input(1), tile, arguments, slot), nullptr, winners);
     }
+    largest = std::max(largest, gather_.run(tile, gradients, winners, grad_input, arguments, slot));
+    if (largest >= pooling_.window_taps()) pooling_.check_indices(arguments.inputs[2], indices_);
     grad_input_.write_back(grad_input, arguments.output(), tile);
-  }
-
-  /// Lists the cover of each input that the tile owns along an axis.
-  void find_covers(const PoolTile& tile, int i, Cover* covers) const {
-    const PoolAxis& axis = pooling_.axes[i];
-    const Range owned = tile.owned[i];
-    const Index number_stride = number_strides()[i];
-    std::fill_n(covers, owned.size(), Cover{});
-    for (Index window = tile.windows[i].begin; window < tile.windows[i].end; ++window) {
-      const Index start = axis.start(window);
-      const Index end = std::min(axis.end(window), owned.end);
-      Index tap = start < owned.begin ? ceil_div(owned.begin - start, axis.dilation) : 0;
-      for (Index place = start + tap * axis.dilation; place < end; place += axis.dilation, ++tap) {
-        Cover& cover = covers[place - owned.begin];
-        if (cover.count++ > 0) continue;
-        cover.first_window = window;
-        cover.first_number = static_cast<std::uint32_t>((numbers_taps() ? tap : place) * number_stride);
-      }
-    }
-  }
-
-  void gather(const PoolTile& tile, const Pixels<const float>& gradients, const Pixels<const float>& winners,
-              const Pixels<float>& grad_input, const Arguments& arguments, int slot) const {
-    std::array<Cover*, 3> covers{};
-    Extent window_steps{};
-    std::array<std::uint32_t, 3> number_steps{};
-    for (int i = 0; i < 3; ++i) {
-      const PoolAxis& axis = pooling_.axes[i];
-      const Index common = std::gcd(axis.stride, axis.dilation);
-      window_steps[i] = axis.dilation / common;
-      number_steps[i] = static_cast<std::uint32_t>(numbers_taps() ? -axis.stride / common * number_strides()[i] : 0);
-      covers[i] = covers_[i].in(arguments, slot);
-      find_covers(tile, i, covers[i]);
-    }
-    const PixelBox& owned = tile.owned;
-    CoveredRow::Source* sources = sources_.in(arguments, slot);
-    for (Index depth = owned[0].begin; depth < owned[0].end; ++depth) {
-      for (Index height = owned[1].begin; height < owned[1].end; ++height) {
-        const Cover& deep = covers[0][depth - owned[0].begin];
-        const Cover& high = covers[1][height - owned[1].begin];
-        CoveredRow::Source* next = sources;
-        for (std::uint32_t d = 0; d < deep.count; ++d) {
-          for (std::uint32_t h = 0; h < high.count; ++h) {
-            const Extent window{deep.first_window + d * window_steps[0], high.first_window + h * window_steps[1], 0};
-            *next++ = {gradients.offset(window), winners.offset(window),
-                       deep.first_number + d * number_steps[0] + high.first_number + h * number_steps[1]};
-          }
-        }
-        const CoveredRow row{.sources = {sources, next},
-                             .covers = {covers[2], covers[2] + owned[2].size()},
-                             .window_step = window_steps[2],
-                             .number_step = number_steps[2],
-                             .channels = tile.channels.size()};
-        kernels_.gather(row, {gradients.data, gradients.strides[2]}, {winners.data, winners.strides[2]},
-                        grad_input.row({depth, height, owned[2].begin}));
-      }
-    }
   }
 
   const Machine& machine_;
@@ -281,8 +219,7 @@ class PoolPlan final : public Plan {
   /// Each window's winners, or its share of an average's gradient.
   PoolOperand prepared_;
   TensorSpec indices_;
-  std::array<ScratchLayout::Piece<Cover>, 3> covers_;
-  ScratchLayout::Piece<CoveredRow::Source> sources_;
+  PoolGather gather_;
 };
 
 constexpr const char* pool_only_f32 = "it has kernels for f32 only";

@@ -118,6 +118,7 @@ PoolTile PoolTiling::tile(Index number) const {
     const Range own = block_of(axis.output, tile_windows_[i], number % tile_counts_[i]);
     number /= tile_counts_[i];
     tile.windows[i] = {std::max<Index>(own.begin - halo_[i], 0), own.end};
+    tile.first_own[i] = own.begin;
     tile.owned[i] = {inside(axis.start(own.begin)), own.end == axis.output ? axis.input : inside(axis.start(own.end))};
     tile.inputs[i] = {inside(axis.start(tile.windows[i].begin)), inside(axis.end(own.end - 1))};
   }
@@ -145,7 +146,7 @@ PoolOperand::PoolOperand(const PoolTiling& tiling, const TensorSpec& spec, Role 
   for (int axis = 2; axis < spec.rank(); ++axis) strides_[3 - spec.rank() + axis] = spec.strides[axis];
   const bool apart = tiling.channels_ > 1 && channel_stride_ != 1;
   staged_ = apart || role == Role::winners || role == Role::temporary;
-  transposed_ = apart && role == Role::winners;
+  transposed_ = apart && (role == Role::winners || role == Role::compact);
   if (!staged_) return;
   const bool per_input = role == Role::input || role == Role::grad_input;
   const Index floats = tiling.tile_channels_ * volume(per_input ? tiling.input_extent() : tiling.window_extent());
@@ -223,7 +224,13 @@ StagedBox PoolOperand::transposing_box(const PoolTile& tile) {
   return box;
 }
 
+WinnerPixels PoolOperand::winners(void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const {
+  if (staged_) return {.tile = in_scratch(tile, arguments, slot)};
+  return {.bytes = in_place(static_cast<std::uint8_t*>(tensor), tile)};
+}
+
 void PoolOperand::write_winners(void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const {
+  if (!staged_) return;
   float* winners = (transposed_ ? transposed_buffer_ : buffer_).in(arguments, slot);
   if (transposed_) transposing_box(tile).copy_in(buffer_.in(arguments, slot), winners, *transpose_);
   const Index bytes = bytes_of(dtype_);
@@ -234,6 +241,7 @@ void PoolOperand::write_winners(void* tensor, const PoolTile& tile, const Argume
 
 Index PoolOperand::read_winners(const std::uint8_t* tensor, const PoolTile& tile, const Arguments& arguments,
                                 int slot) const {
+  if (!staged_) return 0;
   float* winners = (transposed_ ? transposed_buffer_ : buffer_).in(arguments, slot);
   Index largest = 0;
   for_each_run(tile, [&](Index to, Index from, Index stride, Index count) {

@@ -23,6 +23,8 @@ struct PoolTile {
   Index image;
   Range channels;
   PixelBox windows;
+  /// The first that are its own. Any before are its neighbours'.
+  Extent first_own;
   /// The inputs that the windows reach.
   PixelBox inputs;
   /// Going backward, the inputs whose gradients this tile delivers.
@@ -49,6 +51,22 @@ struct Pixels {
             {axes[0].dilation * strides[0], axes[1].dilation * strides[1], axes[2].dilation * strides[2]}};
   }
 };
+
+/// A tile's winners, which are in one of these.
+struct WinnerPixels {
+  Pixels<float> tile{};
+  Pixels<std::uint8_t> bytes{};
+
+  Winners row(const Extent& first) const {
+    return tile.data ? Winners{tile.at(first), nullptr, tile.strides[2]} : Winners{nullptr, bytes.at(first), bytes.strides[2]};
+  }
+};
+
+/// What a step along each axis adds to the number of a winner.
+inline Extent number_strides(const Pooling& pooling) {
+  const auto size = [&](int i) { return pooling.indices == PoolIndices::taps ? pooling.axes[i].kernel : pooling.axes[i].input; };
+  return {size(1) * size(2), size(2), 1};
+}
 
 /// Going backward, each window's gradient is scattered over its taps, or each input gathers from its windows.
 enum class PoolPass { forward, scatter, gather, search_and_gather };
@@ -94,8 +112,9 @@ class PoolTiling {
 /// One tensor of a problem. Its tiles are used where they lie if its channels are adjacent, and are staged otherwise.
 class PoolOperand {
  public:
-  /// Winners, and whatever else is `temporary`, always have a tile in scratch memory, with a value per window.
-  enum class Role { per_window, input, grad_input, winners, temporary };
+  /// The last three have a value per window. `compact` indices are used where they lie if they can be, and otherwise are
+  /// `winners`. Those, like whatever is `temporary`, always have a tile in scratch memory.
+  enum class Role { per_window, input, grad_input, compact, winners, temporary };
 
   PoolOperand() = default;
   PoolOperand(const PoolTiling& tiling, const TensorSpec& spec, Role role, ScratchLayout& scratch,
@@ -107,9 +126,10 @@ class PoolOperand {
   Pixels<float> target(float* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
   void write_back(const Pixels<float>& pixels, float* tensor, const PoolTile& tile) const;
 
-  /// Delivers a tile of winners to a tensor of indices.
+  WinnerPixels winners(void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
+  /// Delivers a tile of winners, if there is one, to a tensor of indices.
   void write_winners(void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
-  /// Fills it from compact indices, and returns the largest.
+  /// Fills it from compact indices, and returns the largest that it read.
   Index read_winners(const std::uint8_t* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
 
  private:

@@ -49,7 +49,7 @@ class ResamplePlan final : public Plan {
   static constexpr Index buffer_floats = 4096;
   /// Up to this many adjacent channels leave most of a vector empty, so pixels share one.
   static constexpr Index few_channels = 8;
-  /// A row this long pays for a tile of its own, which can read the source's row in place if it only copies it.
+  /// A row this long pays for a tile of its own, which can read one or two source rows in place.
   static constexpr Index long_row = 512;
   /// Narrower tiles would mostly blend their neighbours' sources.
   static constexpr Index least_columns = 8;
@@ -59,6 +59,9 @@ class ResamplePlan final : public Plan {
     float* data;
     Sizes strides;
     Box box;
+    /// As in RunBlend.
+    const float* pair_weights = nullptr;
+    Index pair_step = 0;
   };
 
   static Index volume_of(const Sizes& sizes) {
@@ -206,11 +209,18 @@ class ResamplePlan final : public Plan {
     const View last = result_staged_ ? buffer_view(result_buffer_.in(arguments, slot), results) : result;
     for (std::size_t pass = 0; pass + 1 < passes_.size(); ++pass) {
       const int i = passes_[pass];
-      const bool may_stay = results[i].size() == 1 && (!in_lanes_ || pass + 2 < passes_.size());
-      if (const Index copied = may_stay ? bands(i).copied_source(results[i].begin, arguments) : -1; copied >= 0) {
-        from.data += (copied - from.box[i].begin) * from.strides[i];
-        from.box[i] = results[i];
-        continue;
+      // A single result that copies its source needs no pass, nor does one of two sources if the next pass blends runs.
+      const bool next_is_last = pass + 2 == passes_.size();
+      if (results[i].size() == 1 && !(in_lanes_ && next_is_last)) {
+        const RunBlend only = bands(i).run_blend(results[i], 0, arguments);
+        const bool pairs = next_is_last && only.bands->count == 2;
+        if (pairs || (only.bands->count == 1 && only.weights[0] == 1)) {
+          from.data += (only.bands->first - from.box[i].begin) * from.strides[i];
+          from.box[i] = results[i];
+          from.pair_weights = pairs ? only.weights : nullptr;
+          from.pair_step = from.strides[i];
+          continue;
+        }
       }
       Box box = from.box;
       box[i] = results[i];
@@ -242,6 +252,8 @@ class ResamplePlan final : public Plan {
     runs.run = lanes ? 0 : take_axis(axes, 0).size;
     runs.from_step = from.strides[dimension];
     runs.to_step = to.strides[dimension];
+    runs.pair_weights = from.pair_weights;
+    runs.pair_step = from.pair_step;
     const Axis line = take_axis(axes, 0);
     for (Index i = 0, count = position_count(axes); i < count; ++i) {
       const Offsets at = offsets_at(axes, i);

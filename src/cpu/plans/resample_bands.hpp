@@ -35,11 +35,6 @@ class ResampleBands {
     const SourceBand* bands = bands_.in(arguments);
     return {bands[range.begin].hull.begin, bands[range.end - 1].hull.end};
   }
-  /// The one source that a result is a copy of, or -1.
-  Index copied_source(Index result, const Arguments& arguments) const {
-    const SourceBand& band = bands_.in(arguments)[result];
-    return band.count == 1 && weights_.in(arguments)[result * width_] == 1 ? band.first : -1;
-  }
   /// With the members that the tables decide. For lanes, the results start at a multiple of the widest vector.
   RunBlend run_blend(Range range, Index origin, const Arguments& arguments) const;
   LaneBlend lane_blend(Range range, Index origin, const Arguments& arguments) const;
