@@ -1,5 +1,8 @@
 // The primitives that work on elements, move them or reduce them.
+#include <algorithm>
 #include <map>
+#include <numeric>
+#include <utility>
 
 #include "onednn/counterparts.hpp"
 
@@ -107,7 +110,24 @@ void set_up_shuffle(const Job& job, Plan& plan) {
   });
 }
 
+/// oneDNN's only fast reduction is over the last axes of a row-major tensor, which may be worth a reorder.
+void put_reduced_axes_last(const Job& job, Plan& plan) {
+  std::vector<std::size_t> order(job.geometry.destination.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](std::size_t axis) { return job.geometry.destination[axis] != 1; });
+  for (PeerTensor* tensor : {&plan.tensor("src"), &plan.tensor("dst")}) {
+    const PeerTensor original = *tensor;
+    for (std::size_t i = 0; i < order.size(); ++i) {
+      tensor->shape[i] = original.shape[order[i]];
+      tensor->strides[i] = original.strides[order[i]];
+    }
+    tensor->any_layout = false;
+  }
+}
+
 void set_up_reduction(const Job& job, Plan& plan) {
+  if (plan.layouts().activations == Layouts::Choice::row_major && job.post_ops.empty())
+    put_reduced_axes_last(job, plan);
   using enum dnnl::algorithm;
   static const Algorithms algorithms{{"sum", reduction_sum},
                                      {"mean", reduction_mean},
@@ -176,7 +196,7 @@ std::vector<Counterpart> elementwise_counterparts() {
           {"concat", set_up_concat},
           {"reorder", set_up_reorder},
           {"shuffle", set_up_shuffle, image_layouts()},
-          {"reduction", set_up_reduction}};
+          {"reduction", set_up_reduction, {{}, {Layouts::Choice::row_major}}}};
 }
 
 }  // namespace ranvier::tools::onednn

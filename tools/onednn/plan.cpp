@@ -157,6 +157,7 @@ memory::desc Plan::wanted(const std::string& name) const {
     return memory::desc(plain.get_dims(), plain.get_data_type(), tag);
   };
   if (choice == Choice::preferred) return with_tag(any);
+  if (choice == Choice::row_major) return {plain.get_dims(), plain.get_data_type(), memory::dims{}};
   const int pixel_axes = plain.get_ndims() - 2;
   if (choice == Choice::given || pixel_axes < 1 || pixel_axes > 3) return plain;
   const auto by_rank = choice == Choice::channels_last ? std::array{nwc, nhwc, ndhwc}

@@ -12,7 +12,7 @@ namespace ranvier::tools::onednn {
 
 /// The layouts that a primitive is asked to work in.
 struct Layouts {
-  enum class Choice { given, preferred, channels_last, blocks_of_8, blocks_of_16 };
+  enum class Choice { given, preferred, row_major, channels_last, blocks_of_8, blocks_of_16 };
   Choice activations = Choice::given;
   Choice weights = Choice::given;
 };
@@ -42,6 +42,7 @@ class Plan final : public PeerPlan {
 
   const dnnl::engine& engine() const { return engine_; }
   const dnnl::primitive_attr& attributes() const { return attributes_; }
+  Layouts layouts() const { return layouts_; }
   bool has(const std::string& name) const { return tensors_.contains(name); }
   /// To give it the axes that oneDNN expects.
   PeerTensor& tensor(const std::string& name) { return tensors_.at(name); }
