@@ -58,7 +58,6 @@ def measure_pytorch(results: Path | None) -> list[Result]:
             command: list[Path | str] = [
                 ROOT / "scripts/python",
                 ROOT / "benchmarks/ops_vs_pytorch.py",
-                f"--pairs={FLOOR_RUNS}",
                 f"--results={results}",
             ]
             environment = {**os.environ, "RANVIER_NUM_THREADS": str(THREADS)}

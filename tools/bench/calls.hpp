@@ -4,6 +4,7 @@
 #include <map>
 #include <ranvier/primitive.hpp>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 

@@ -6,9 +6,11 @@
 #include <cstring>
 #include <limits>
 #include <set>
+#include <span>
 #include <thread>
 
 #include "base/format.hpp"
+#include "base/shape.hpp"
 #include "bench/calls.hpp"
 #include "bench/timing.hpp"
 #include "check/check.hpp"

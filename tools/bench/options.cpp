@@ -1,7 +1,9 @@
 #include "bench/options.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <span>
 
 #include "base/format.hpp"
 #include "bench/batch.hpp"

@@ -3,7 +3,7 @@
 
 #include <initializer_list>
 #include <map>
-#include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 

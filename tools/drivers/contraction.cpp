@@ -1,6 +1,7 @@
 // --conv, --deconv, --matmul and --ip.
 #include <algorithm>
 #include <ranvier/ops/conv.hpp>
+#include <span>
 
 #include "base/element.hpp"
 #include "base/format.hpp"

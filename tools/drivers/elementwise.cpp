@@ -1,5 +1,6 @@
 // --eltwise, --binary, --sum and --prelu.
 #include <algorithm>
+#include <utility>
 
 #include "base/element.hpp"
 #include "base/format.hpp"

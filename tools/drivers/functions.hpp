@@ -1,6 +1,7 @@
 // oneDNN's element-wise and binary algorithms as Ranvier's ops, for their own drivers and as post-ops.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 

@@ -1,6 +1,7 @@
 // One line of a log on its way to becoming arguments of `ranvier bench`.
 #pragma once
 
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>

@@ -1,7 +1,6 @@
 // --concat, --shuffle and --reorder.
 #include "base/element.hpp"
 #include "base/format.hpp"
-#include "base/math.hpp"
 #include "bench/notation.hpp"
 #include "drivers/driver.hpp"
 

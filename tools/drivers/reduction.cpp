@@ -1,4 +1,5 @@
 // --pool, --resampling and --reduction.
+#include <algorithm>
 #include <cmath>
 #include <ranvier/ops/pool.hpp>
 
