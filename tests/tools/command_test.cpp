@@ -1,5 +1,6 @@
 #include "command.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <nlohmann/json.hpp>
@@ -190,7 +191,12 @@ TEST(Peer, OneDnnIsTimed) {
 }
 
 TEST(Peer, OneDnnsOwnLogOfEveryDriverGivesItsProblemsBack) {
-  const auto essence = [](const Job& job) {
+  const auto essence = [](Job job) {
+    // The peer may permute a reduction's axes.
+    if (job.driver == "reduction") {
+      std::ranges::sort(job.geometry.sources[0]);
+      std::ranges::sort(job.geometry.destination);
+    }
     const auto word = [&](const char* name) {
       return job.words.contains(name) && !job.driver.ends_with("conv") ? job.words.at(name) : "";
     };
