@@ -1,9 +1,11 @@
 // attention and its gradients.
 #include "ops/attention.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <ranvier/ops/reduce.hpp>
+#include <span>
 #include <vector>
 
 #include "ops/attention_samples.hpp"

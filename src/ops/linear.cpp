@@ -1,5 +1,4 @@
 // The dense layer, which runs on the plans of matmul.
-#include <optional>
 #include <ranvier/ops/matmul.hpp>
 #include <ranvier/ops/reduce.hpp>
 #include <vector>

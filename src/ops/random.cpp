@@ -1,6 +1,7 @@
 // Random fills, dropout, and the op that advances their state.
 #include "ops/random.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>

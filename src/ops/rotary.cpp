@@ -1,7 +1,9 @@
 // rotary_embedding and its gradient.
 #include "ops/rotary.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <optional>
 #include <ranvier/ops/attention.hpp>
 #include <ranvier/ops/elementwise.hpp>
 #include <ranvier/ops/indexing.hpp>

@@ -5,6 +5,7 @@
 // step of keys to the last, and a key's from the last block to the first, however the work is cut. So if units are too
 // few for the threads, the queries and the keys of each are cut into parts, and the pairs of parts on one diagonal run
 // at once. No partial sums are kept, and a causal mask hides the later half of the diagonals.
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <string>

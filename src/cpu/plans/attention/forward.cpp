@@ -3,6 +3,7 @@
 // A task takes a few blocks of queries through their keys. If blocks are too few for many cores, as when decoding,
 // their keys are cut into slices whose results are merged. Blocks with too few queries to fill a vector give each query
 // a row of their tiles instead of a column.
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <memory>

@@ -1,5 +1,6 @@
 #include "cpu/plans/attention/layout.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 

@@ -1,7 +1,9 @@
 #include "cpu/plans/attention/score_gradients.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstddef>
 #include <limits>
 
 namespace ranvier::detail::cpu {
