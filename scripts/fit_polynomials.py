@@ -63,7 +63,8 @@ def quantile_ratio(t: Reals) -> Reals:
     """The normal quantile of (1 + x) / 2, over x, where t + 3.5 is the root of 4 - log(1 - x²)."""
     rest = np.exp(4 - (t + 3.5) ** 2)
     x = np.sqrt(1 - rest)
-    return np.array([-statistics.NormalDist().inv_cdf(tail) for tail in rest / (1 + x) / 2]) / x
+    quantiles = [-statistics.NormalDist().inv_cdf(tail) for tail in rest / (1 + x) / 2]
+    return np.asarray(quantiles / x, np.float64)
 
 
 def main() -> None:
