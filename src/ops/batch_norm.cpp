@@ -49,13 +49,14 @@ void infer_batch_inference(const BatchNormInference& options, Specs inputs, Spec
 }
 
 /// The rule of both backward ops, apart from their statistics.
-void infer_batch_gradients(double epsilon, bool relu, Specs inputs, SpecList& outputs) {
+void infer_batch_gradients(double epsilon, bool relu, const TensorSpec& bias, Specs inputs, SpecList& outputs) {
   const TensorSpec& input = inputs[1];
   const TensorSpec& residual = inputs[6];
-  const Dims channels = checked_batch_operands(epsilon, input, inputs[4], {}, residual);
+  const Dims channels = checked_batch_operands(epsilon, input, inputs[4], bias, residual);
   require_like_input("grad_output", inputs[0], input);
   require_like_input("output", inputs[5], input);
-  require(!relu || inputs[5].defined(), "output is absent, but with relu it is needed");
+  require(!relu || inputs[5].defined() || (bias.defined() && !residual.defined()),
+          "output is absent, but with relu it is needed");
   const TensorSpec parameter = parameter_gradient_spec(inputs[4], input.dtype, channels);
   outputs.push_back(spec_like(input));
   outputs.push_back(parameter);
@@ -64,13 +65,13 @@ void infer_batch_gradients(double epsilon, bool relu, Specs inputs, SpecList& ou
 }
 
 void infer_batch_training_backward(const BatchNormTrainingBackward& options, Specs inputs, SpecList& outputs) {
-  infer_batch_gradients(options.forward.epsilon, options.forward.relu, inputs, outputs);
+  infer_batch_gradients(options.forward.epsilon, options.forward.relu, inputs[7], inputs, outputs);
   require_statistic("mean", inputs[2], inputs[1], inputs[1].shape[1]);
   require_statistic("inverse_deviation", inputs[3], inputs[1], inputs[1].shape[1]);
 }
 
 void infer_batch_inference_backward(const BatchNormInferenceBackward& options, Specs inputs, SpecList& outputs) {
-  infer_batch_gradients(options.forward.epsilon, options.forward.relu, inputs, outputs);
+  infer_batch_gradients(options.forward.epsilon, options.forward.relu, {}, inputs, outputs);
   require_given_statistics(inputs[2], inputs[3], inputs[1]);
 }
 
@@ -113,11 +114,21 @@ void batch_inference_reference(const BatchNormInference& options, Arrays inputs,
   add_and_rectify(norm, inputs[5], options.relu, outputs[0]);
 }
 
+/// What ReLU was given, from a training backward op's inputs. Only its sign matters, and that is not a matter of
+/// degree, so it is rounded as on any device.
+double rectified_again(Arrays inputs, Index element) {
+  const Array& x = inputs[1];
+  const Index channel = element / x.strides[1] % x.shape[1];
+  const auto rounded = [&](double value) { return x.dtype == DType::f64 ? value : static_cast<float>(value); };
+  const double gain = rounded(inputs[3][channel] * (inputs[4].defined() ? inputs[4][channel] : 1));
+  return rounded(rounded(x[element] - inputs[2][channel]) * gain) + inputs[7][channel];
+}
+
 void batch_gradients(Evaluate what, bool relu, const GroupValues& inverse_deviation, Measured measured, Arrays inputs,
                      Arrays outputs) {
   Array dy = inputs[0];
   for (Index i = 0; relu && i < dy.size(); ++i) {
-    if (inputs[5][i] <= 0) dy[i] = 0;
+    if ((inputs[5].defined() ? inputs[5][i] : rectified_again(inputs, i)) <= 0) dy[i] = 0;
   }
   over_the_batch(dy, what).differentiate(dy, inputs[1], inputs[2].values, inverse_deviation, inputs[4], measured,
                                          outputs);
@@ -143,9 +154,11 @@ Tensor residual_to_differentiate(bool relu, const GradientContext& context) {
 std::vector<Tensor> batch_training_gradient(const BatchNormTraining& options, const GradientContext& context) {
   const Tensor& x = context.inputs[0];
   const Tensor& dy = context.grad_outputs[0];
+  const Tensor& bias = context.inputs[2];
+  const bool needs_output = !bias.defined() || context.inputs[5].defined();
   const NormGradients all = batch_norm_training_backward(
-      dy, x, context.outputs[1], context.outputs[2], weight_for_gradients(x, context.inputs[1], context.inputs[2]),
-      context.outputs[0], residual_to_differentiate(options.relu, context), options);
+      dy, x, context.outputs[1], context.outputs[2], weight_for_gradients(x, context.inputs[1], bias),
+      needs_output ? context.outputs[0] : Tensor(), residual_to_differentiate(options.relu, context), bias, options);
   return those_wanted(context, {all.input, all.weight, all.bias, {}, {}, options.relu ? all.residual : dy});
 }
 
@@ -219,20 +232,23 @@ Sample batch_inference_sample(const BatchProblem& problem) {
 Sample batch_training_backward_sample(const BatchProblem& problem) {
   Sample sample{BatchNormTrainingBackward{problem.options},
                 norm_backward_sample_inputs(problem.input, problem.input[1], problem.input[1], problem.weight)};
-  sample.inputs.push_back(problem.like_input_if(problem.options.relu || !problem.bias));
+  sample.inputs.push_back(problem.like_input_if(problem.residual || !problem.bias));
   sample.inputs.push_back(problem.like_input_if(problem.residual));
+  sample.inputs.push_back(problem.bias ? problem.mean() : absent_input);
   return sample;
 }
 
 Sample batch_inference_backward_sample(const BatchProblem& problem) {
   Sample sample = batch_training_backward_sample(problem);
   sample.op = BatchNormInferenceBackward{problem.inference_options()};
+  sample.inputs[5] = problem.like_input_if(problem.options.relu);
+  sample.inputs.pop_back();
   return sample;
 }
 
 template <Sample (*make)(const BatchProblem&)>
 std::vector<Sample> batch_samples() {
-  return {make({.input = {2, 32, 5, 7}}),
+  return {make({.input = {2, 32, 5, 7}, .options = {.relu = true}}),
           make({.input = {2, 24, 9, 11}, .options = {.relu = true}, .residual = true}),
           make({.input = {2, 3, 55, 53}, .options = {.relu = true}, .bias = false}),  // Several pieces.
           make({.input = {2, 170, 7, 7}, .weight = false, .residual = true}),         // Several blocks of channels.
@@ -302,10 +318,15 @@ OpRecord batch_norm_training_record() {
 }
 
 OpRecord batch_norm_training_backward_record() {
+  std::vector<OperandSchema> inputs =
+      batch_backward_inputs({"mean", "As the norm returned it."}, {"inverse_deviation", "As the norm returned it."});
+  inputs.push_back({"bias",
+                    "The bias of the norm. If that had no residual, this can stand in for the output, which is "
+                    "faster: ReLU's input is then computed again, and may differ by a rounding.",
+                    true});
   return make_record(Definition<BatchNormTrainingBackward>{
       .doc = "The gradients of batch_norm_training with respect to its input, weight, bias and residual.",
-      .inputs = batch_backward_inputs({"mean", "As the norm returned it."},
-                                      {"inverse_deviation", "As the norm returned it."}),
+      .inputs = std::move(inputs),
       .outputs = batch_backward_outputs(),
       .options = batch_training_options(),
       .traits = {.in_place_inputs = 1},

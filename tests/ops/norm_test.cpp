@@ -125,8 +125,16 @@ TEST(ChannelNorms, ManyPiecesInMixedLayoutsConform) {
       "f32:3x24x70x70,strides=117600x1x1680x24/f32:24/f32:24/f32:24/f32:3x24x70x70/f32:3x24x70x70");
 }
 
+TEST(BatchNorm, TheBiasStandsInForTheOutputOfRelu) {
+  expect_conforms(
+      "batch_norm_training_backward,relu=true/f32:3x24x70x70,strides=117600x1x1680x24/"
+      "f32:3x24x70x70,strides=117600x1x1680x24/f32:24/f32:24/f32:24/none/none/f32:24");
+  expect_conforms(
+      "batch_norm_training_backward,relu=true/f32:2x300x99/f32:2x300x99/f32:300/f32:300/none/none/none/f32:300");
+}
+
 TEST(Norms, ResultsThatAreStreamedToMemoryEqualThoseThatAreNot) {
-  // The whole is larger than half of most last-level caches, and a sample is not.
+  // The whole is too large for most last-level caches, and a sample is not.
   const Engine engine = Engine::cpu({.threads = 2, .strict = true});
   const StreamScope scope(Stream::default_for(engine));
   const Tensor sample = Tensor::from_values(values_about(0, 1, 64 * 4096), {1, 64, 4096});
@@ -142,7 +150,7 @@ TEST(Norms, ResultsThatAreStreamedToMemoryEqualThoseThatAreNot) {
     expect_same([&](const Tensor& input) { return batch_norm_inference(input, ones, ones); });
     expect_same([](const Tensor& input) { return rms_norm(input); });
     expect_same([](const Tensor& input) { return softmax(input, {.axis = 1}); });
-    expect_same([](const Tensor& input) { return log_softmax(input); });
+    expect_same([](const Tensor& input) { return log_softmax(input.slice(2, 1, 4090)); });  // Rows of broken lines.
   }
 }
 
@@ -191,7 +199,8 @@ TEST(Norms, ErrorsNameTheCause) {
           [&] { batch_norm_training(x, {}, {}, {}, {}, {}, {.momentum = 2}); });
   invalid("residual has shape [6], but must have [2,6,4]", [&] { batch_norm_inference(x, six, six, {}, {}, six); });
   invalid("output is absent, but with relu it is needed",
-          [&] { batch_norm_training_backward(x, x, six, six, {}, {}, {}, {.relu = true}); });
+          [&] { batch_norm_training_backward(x, x, six, six, {}, {}, {}, {}, {.relu = true}); });
+  invalid("output is absent", [&] { batch_norm_training_backward(x, x, six, six, {}, {}, x, six, {.relu = true}); });
   invalid("has 6 channels, but must have a positive multiple of groups, which is 4",
           [&] { group_norm(x, {}, {}, {.groups = 4}); });
   invalid("groups is 0, but must be at least 1", [&] { group_norm(x, {}, {}, {.groups = 0}); });

@@ -143,7 +143,10 @@ def batch_norm(draw):
         output = ranvier.batch_norm_inference(x, mean, variance, weight, bias, residual, **options)
         gradient, gain, statistics = ranvier.batch_norm_inference_backward, 1.0, (mean, variance)
     draw.expect_close(output, y, 0.1 * gain)
-    ours = gradient(dy, x, *statistics, weight, output, residual, **options)
+    if training and bias is not None and residual is None and draw.chance():
+        ours = gradient(dy, x, *statistics, weight, None, None, bias, **options)
+    else:
+        ours = gradient(dy, x, *statistics, weight, output, residual, **options)
     expect_gradients(draw, ours, (their_x, their_weight, their_bias), gain, x.size / channels)
     if residual is not None:
         draw.expect_close(ours[3], their_residual.grad)

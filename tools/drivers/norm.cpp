@@ -67,10 +67,16 @@ void add_batch_norm(const Job& job, Workload& work) {
   }
   Bindings gradients = norm_gradients(job);
   gradients.emplace_back("diff_src_1");
-  work.call(backward_of(op),
-            {"diff_dst", "src", is_given ? "mean" : "saved_mean", is_given ? "variance" : "inverse_deviation", "scale",
-             has_relu ? "dst" : "", "src_1"},
-            gradients);
+  const bool needs_output = has_relu && (is_given || job.has_flag('A') || !job.has_flag('H'));
+  Bindings saved{"diff_dst",
+                 "src",
+                 is_given ? "mean" : "saved_mean",
+                 is_given ? "variance" : "inverse_deviation",
+                 "scale",
+                 needs_output ? "dst" : "",
+                 "src_1"};
+  if (!is_given) saved.emplace_back("shift");
+  work.call(backward_of(op), saved, gradients);
 }
 
 /// Layer and group norm take the same tensors.

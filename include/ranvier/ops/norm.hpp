@@ -155,7 +155,8 @@ inline NormResult batch_norm_training(const Tensor& input, const Tensor& weight 
 }
 
 /// The gradients of `forward` with respect to its input, weight, bias and, if it is given, residual, of which only the
-/// layout matters. `output` is that of `forward`, and is needed only with `relu`. The first may be `grad_output`.
+/// layout matters. The first may be `grad_output`. With `relu` it needs the `output` of `forward` or, if that had no
+/// residual, its `bias`, which is faster: ReLU's input is then computed again, and may differ by a rounding.
 struct BatchNormTrainingBackward {
   static constexpr std::string_view op_name = "batch_norm_training_backward";
   BatchNormTraining forward{};
@@ -163,9 +164,10 @@ struct BatchNormTrainingBackward {
 inline NormGradients batch_norm_training_backward(const Tensor& grad_output, const Tensor& input, const Tensor& mean,
                                                   const Tensor& inverse_deviation, const Tensor& weight = {},
                                                   const Tensor& output = {}, const Tensor& residual = {},
-                                                  const BatchNormTraining& forward = {}) {
+                                                  const Tensor& bias = {}, const BatchNormTraining& forward = {}) {
   const std::vector<Tensor> outputs =
-      call(BatchNormTrainingBackward{forward}, {grad_output, input, mean, inverse_deviation, weight, output, residual});
+      call(BatchNormTrainingBackward{forward},
+           {grad_output, input, mean, inverse_deviation, weight, output, residual, bias});
   return {outputs[0], outputs[1], outputs[2], residual.defined() ? outputs[3] : Tensor()};
 }
 
@@ -182,7 +184,7 @@ inline Tensor batch_norm_inference(const Tensor& input, const Tensor& mean, cons
   return call(options, {input, mean, variance, weight, bias, residual})[0];
 }
 
-/// As BatchNormTrainingBackward, for statistics that do not depend on the input.
+/// As BatchNormTrainingBackward, for statistics that do not depend on the input. With `relu` it needs the `output`.
 struct BatchNormInferenceBackward {
   static constexpr std::string_view op_name = "batch_norm_inference_backward";
   BatchNormInference forward{};

@@ -24,8 +24,10 @@ namespace {
 /// Long enough to hide the start of a row, and short enough for four rows of coefficients to stay in L1.
 constexpr Index least_folded_floats = 128;
 constexpr Index most_folded_floats = 1024;
-/// The rows that are summed in registers. They are far apart, since more pages in flight give more bandwidth.
-constexpr Index rows_at_once = 8;
+/// The rows that go by while a strip's coefficients and sums are in registers. They are far apart, since more pages in
+/// flight give more bandwidth, up to as many streams as a hardware prefetcher follows.
+constexpr Index rows_summed_at_once = 8;
+constexpr Index rows_mapped_at_once = 4;
 /// A centre within two deviations of the mean magnifies the variance's rounding error five times at most.
 constexpr float most_squared_deviations = 4;
 
@@ -47,54 +49,131 @@ HWY_NOINLINE const float* repeated(const float* values, Index channels, Index fo
   return buffer;
 }
 
-// The two things that are summed. `terms` is given a row, and the centres of a vector of it.
+/// A few arrays with a value per channel, at the channels of a strip.
+template <int Arrays, int Vectors>
+struct Coefficients {
+  Vector of[Arrays][Vectors];
+
+  HWY_INLINE Coefficients(const float* const (&arrays)[Arrays], Index channel) {
+    RANVIER_UNROLL
+    for (int i = 0; i < Arrays * Vectors; ++i) of[i / Vectors][i % Vectors] = splat(arrays[i / Vectors][channel]);
+  }
+  template <class AnyStrip>
+  HWY_INLINE Coefficients(AnyStrip strip, const float* const (&arrays)[Arrays]) {
+    RANVIER_UNROLL
+    for (int i = 0; i < Arrays * Vectors; ++i)
+      of[i / Vectors][i % Vectors] = strip.load(arrays[i / Vectors], i % Vectors);
+  }
+};
+
+/// How a plane is walked across channels. Sweep i takes whole rows at even steps from row i on, and a last one takes
+/// the pixels that are left over.
+template <int Arrays>
+class Sweeps {
+ public:
+  HWY_INLINE Sweeps(const PieceShape& shape, Index fold, Index rows_at_once, const float* const (&arrays)[Arrays],
+                    float (&buffers)[Arrays][most_folded_floats])
+      : shape_(shape),
+        fold_(fold),
+        whole_pixels_(shape.pixels / fold * fold),
+        whole_sweeps_(ceil_div(whole_pixels_, fold * rows_at_once)) {
+    RANVIER_UNROLL
+    for (int i = 0; i < Arrays; ++i) {
+      folded[i] = i > 0 && arrays[i] == arrays[0] ? folded[0] : repeated(arrays[i], shape.channels, fold, buffers[i]);
+    }
+  }
+  HWY_INLINE Index count() const { return whole_sweeps_ + (whole_pixels_ < shape_.pixels ? 1 : 0); }
+  HWY_INLINE Index step() const { return whole_sweeps_ * fold_; }
+  HWY_INLINE Range pixels(Index sweep) const {
+    return sweep < whole_sweeps_ ? Range{sweep * fold_, whole_pixels_} : Range{whole_pixels_, whole_pixels_ + 1};
+  }
+  HWY_INLINE Range columns(Index sweep) const {
+    return {0, (sweep < whole_sweeps_ ? fold_ : shape_.pixels - whole_pixels_) * shape_.channels};
+  }
+
+  const float* folded[Arrays];
+
+ private:
+  PieceShape shape_;
+  Index fold_;
+  Index whole_pixels_;
+  Index whole_sweeps_;
+};
+
+// The two things that are summed. `terms` gives those of a strip of a row.
 
 struct Deviations {
+  /// The centre.
+  static constexpr int arrays = 1;
   PieceRows<const float> x;
 
   HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row(shape, x); }
-  template <class AnyStrip>
-  HWY_INLINE Terms terms(Index plane, Index row, AnyStrip strip, int v, Vector centre) const {
-    const Vector deviation = hn::Sub(strip.load(x.row(plane, row), v), centre);
-    return {deviation, deviation};
+  template <class AnyStrip, class AnyCoefficients>
+  HWY_INLINE void terms(Index plane, Index row, AnyStrip strip, const AnyCoefficients& c, Vector* a, Vector* b) const {
+    RANVIER_UNROLL
+    for (int v = 0; v < strip.vectors; ++v) a[v] = b[v] = hn::Sub(strip.load(x.row(plane, row), v), c.of[0][v]);
   }
   HWY_INLINE Deviations from_channel(Index channel) const { return {x.from_channel(channel, true)}; }
 };
 
-HWY_INLINE Vector unless_rectified(Vector gradient, Vector output) {
-  return hn::IfThenZeroElse(hn::Le(output, zero()), gradient);
-}
-
+/// The gradient as it counts, and the input's deviation.
 struct Correlations {
+  /// The centre, the gain and the bias. Without `has_bias`, the centre stands in for those that are not needed.
+  static constexpr int arrays = 3;
   PieceRows<const float> dy;
   PieceRows<const float> x;
   PieceRows<const float> y;
+  bool has_bias;
 
   HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row(shape, dy, x, y); }
-  template <class AnyStrip>
-  HWY_INLINE Terms terms(Index plane, Index row, AnyStrip strip, int v, Vector centre) const {
-    Vector gradient = strip.load(dy.row(plane, row), v);
-    if (y.data) gradient = unless_rectified(gradient, strip.load(y.row(plane, row), v));
-    return {gradient, hn::Sub(strip.load(x.row(plane, row), v), centre)};
+  template <class AnyStrip, class AnyCoefficients>
+  HWY_INLINE void terms(Index plane, Index row, AnyStrip strip, const AnyCoefficients& c, Vector* a, Vector* b) const {
+    RANVIER_UNROLL
+    for (int v = 0; v < strip.vectors; ++v) {
+      a[v] = strip.load(dy.row(plane, row), v);
+      b[v] = hn::Sub(strip.load(x.row(plane, row), v), c.of[0][v]);
+    }
+    if (y.data) {
+      RANVIER_UNROLL
+      for (int v = 0; v < strip.vectors; ++v) a[v] = unless_rectified(a[v], strip.load(y.row(plane, row), v));
+    } else if (has_bias) {
+      RANVIER_UNROLL
+      for (int v = 0; v < strip.vectors; ++v)
+        a[v] = unless_rectified(a[v], hn::Add(hn::Mul(b[v], c.of[1][v]), c.of[2][v]));
+    }
+  }
+  HWY_INLINE static Vector unless_rectified(Vector gradient, Vector output) {
+    return hn::IfThenZeroElse(hn::Le(output, zero()), gradient);
   }
   HWY_INLINE Correlations from_channel(Index channel) const {
-    return {dy.from_channel(channel, true), x.from_channel(channel, true), y.from_channel(channel, true)};
+    return {dy.from_channel(channel, true), x.from_channel(channel, true), y.from_channel(channel, true), has_bias};
   }
 };
 
-HWY_INLINE void accumulate(Sums<Vector>& sums, Vector a, Vector b) {
-  sums = {hn::Add(sums.of_a, a), hn::MulAdd(a, b, sums.of_products)};
+/// Adds a strip's terms to its sums. Lanes past the end of the row are `padded` only where they would be counted.
+template <class Source, class AnyStrip, class AnyCoefficients>
+HWY_INLINE void add_terms(const Source& source, Index plane, Index row, AnyStrip strip, const AnyCoefficients& c,
+                          bool padded, Sums<Vector>* sums) {
+  Vector as[AnyStrip::vectors];
+  Vector bs[AnyStrip::vectors];
+  source.terms(plane, row, strip, c, as, bs);
+  RANVIER_UNROLL
+  for (int v = 0; v < strip.vectors; ++v) {
+    const Vector a = padded ? strip.padded(as[v], zero()) : as[v];
+    const Vector b = padded ? strip.padded(bs[v], zero()) : bs[v];
+    sums[v] = {hn::Add(sums[v].of_a, a), hn::MulAdd(a, b, sums[v].of_products)};
+  }
 }
 
 template <class Source>
-HWY_FLATTEN void sum_channels_along(const PieceShape shape, const Source source, const float* centres,
-                                    const Sums<float*> results) {
+HWY_FLATTEN void sum_channels_along(const PieceShape shape, const Source source,
+                                    const float* const (&arrays)[Source::arrays], const Sums<float*> results) {
   constexpr Index strip_floats = Index{strip_vectors} * lanes;
   constexpr Index run = plain_terms * strip_floats;
   const Index terms_per_plane = shape.pixels / strip_floats + ceil_div(shape.pixels % strip_floats, lanes);
   const Index planes_at_once = HWY_MAX(2 * plain_terms / terms_per_plane, 1);
   for (Index channel = 0; channel < shape.channels; ++channel) {
-    const Vector centre = splat(centres[channel]);
+    const Coefficients<Source::arrays, strip_vectors> coefficients(arrays, channel);
     Sums<double> total{};
     for (Index first = 0; first < shape.planes; first += planes_at_once) {
       for (Index begin = 0; begin < shape.pixels; begin += run) {
@@ -103,11 +182,7 @@ HWY_FLATTEN void sum_channels_along(const PieceShape shape, const Source source,
         for (Sums<Vector>& sum : sums) sum = {zero(), zero()};
         for (Index plane = first; plane < HWY_MIN(first + planes_at_once, shape.planes); ++plane) {
           for_each_strip({begin, HWY_MIN(begin + run, shape.pixels)}, [&](const auto strip) HWY_ATTR {
-            RANVIER_UNROLL
-            for (int v = 0; v < strip.vectors; ++v) {
-              const Terms terms = source.terms(plane, channel, strip, v, centre);
-              accumulate(sums[v], strip.padded(terms.a, zero()), strip.padded(terms.b, zero()));
-            }
+            add_terms(source, plane, channel, strip, coefficients, true, sums);
           });
         }
         RANVIER_UNROLL
@@ -123,74 +198,65 @@ HWY_FLATTEN void sum_channels_along(const PieceShape shape, const Source source,
   }
 }
 
-/// Adds each of the `fold` runs of `folded` to `totals`, and clears it.
-HWY_NOINLINE void unfold(float* folded, Index channels, Index fold, float* totals) {
+/// Adds each of the `fold` runs of `folded` to `totals`, or with `first` puts their sum there.
+HWY_NOINLINE void unfold(const float* folded, Index channels, Index fold, bool first, float* totals) {
   for_each_strip<1>({0, channels}, [&](const auto strip) HWY_ATTR {
-    Vector sum = zero();
-    for (Index i = 0; i < fold; ++i) sum = hn::Add(sum, strip.load(folded + i * channels));
-    strip.store(hn::Add(strip.load(totals), sum), totals);
+    Vector sum = strip.load(folded);
+    for (Index i = 1; i < fold; ++i) sum = hn::Add(sum, strip.load(folded + i * channels));
+    strip.store(first ? sum : hn::Add(strip.load(totals), sum), totals);
   });
-  std::fill_n(folded, fold * channels, 0.0F);
 }
 
 /// For at most `most_folded_floats` channels.
 template <class Source>
-HWY_FLATTEN void sum_channels_across(const PieceShape shape, const Source source, const float* channel_centres,
-                                     const Sums<float*> results) {
+HWY_FLATTEN void sum_channels_across(const PieceShape shape, const Source source,
+                                     const float* const (&arrays)[Source::arrays], const Sums<float*> results) {
   const Index fold = source.fold(shape);
-  const Index width = fold * shape.channels;
-  HWY_ALIGN float buffers[3][most_folded_floats];
-  const float* centres = repeated(channel_centres, shape.channels, fold, buffers[2]);
-  std::fill_n(results.of_a, shape.channels, 0.0F);
-  std::fill_n(results.of_products, shape.channels, 0.0F);
-  std::fill_n(buffers[0], width, 0.0F);
-  std::fill_n(buffers[1], width, 0.0F);
-
-  // Sweep i takes every `sweeps`th whole row from row i on. One more takes the pixels that are left over.
-  const Index whole_pixels = shape.pixels / fold * fold;
-  const Index sweeps = ceil_div(whole_pixels, fold * rows_at_once);
-  const Index all_sweeps = sweeps + (whole_pixels < shape.pixels ? 1 : 0);
+  HWY_ALIGN float buffers[Source::arrays][most_folded_floats];
+  HWY_ALIGN float recent[2][most_folded_floats];
+  const Sweeps sweeps(shape, fold, rows_summed_at_once, arrays, buffers);
+  Index left = shape.planes * sweeps.count();
   Index pending = 0;
+  bool first = true;
   for (Index plane = 0; plane < shape.planes; ++plane) {
-    for (Index sweep = 0; sweep < all_sweeps; ++sweep) {
-      const Range pixels = sweep < sweeps ? Range{sweep * fold, whole_pixels} : Range{whole_pixels, whole_pixels + 1};
-      const Index columns = sweep < sweeps ? width : (shape.pixels - whole_pixels) * shape.channels;
-      for_each_strip({0, columns}, [&](const auto strip) HWY_ATTR {
-        Vector centre[decltype(strip)::vectors];
+    for (Index sweep = 0; sweep < sweeps.count(); ++sweep) {
+      if (pending == 0) {
+        for (float* row : recent) std::fill_n(row, fold * shape.channels, 0.0F);
+      }
+      const Range pixels = sweeps.pixels(sweep);
+      for_each_strip(sweeps.columns(sweep), [&](const auto strip) HWY_ATTR {
+        const Coefficients<Source::arrays, decltype(strip)::vectors> coefficients(strip, sweeps.folded);
         Sums<Vector> sums[decltype(strip)::vectors];
         RANVIER_UNROLL
-        for (int v = 0; v < strip.vectors; ++v) {
-          centre[v] = strip.load(centres, v);
-          sums[v] = {zero(), zero()};
-        }
-        for (Index pixel = pixels.begin; pixel < pixels.end; pixel += sweeps * fold) {
-          RANVIER_UNROLL
-          for (int v = 0; v < strip.vectors; ++v) {
-            const Terms terms = source.terms(plane, pixel, strip, v, centre[v]);
-            accumulate(sums[v], terms.a, terms.b);
-          }
+        for (Sums<Vector>& sum : sums) sum = {zero(), zero()};
+        for (Index pixel = pixels.begin; pixel < pixels.end; pixel += sweeps.step()) {
+          add_terms(source, plane, pixel, strip, coefficients, false, sums);
         }
         RANVIER_UNROLL
         for (int v = 0; v < strip.vectors; ++v) {
-          strip.store(hn::Add(strip.load(buffers[0], v), sums[v].of_a), buffers[0], v);
-          strip.store(hn::Add(strip.load(buffers[1], v), sums[v].of_products), buffers[1], v);
+          strip.store(hn::Add(strip.load(recent[0], v), sums[v].of_a), recent[0], v);
+          strip.store(hn::Add(strip.load(recent[1], v), sums[v].of_products), recent[1], v);
         }
       });
-      if (++pending < plain_terms && (plane + 1 < shape.planes || sweep + 1 < all_sweeps)) continue;
-      unfold(buffers[0], shape.channels, fold, results.of_a);
-      unfold(buffers[1], shape.channels, fold, results.of_products);
+      if (--left > 0 && ++pending < plain_terms) continue;
+      unfold(recent[0], shape.channels, fold, first, results.of_a);
+      unfold(recent[1], shape.channels, fold, first, results.of_products);
       pending = 0;
+      first = false;
     }
   }
 }
 
 template <class Source>
-HWY_NOINLINE void sum_channels(PieceShape shape, const Source& source, const float* centres, Sums<float*> results) {
-  if (!shape.across) return sum_channels_along(shape, source, centres, results);
+HWY_NOINLINE void sum_channels(PieceShape shape, const Source& source, const float* const (&arrays)[Source::arrays],
+                               Sums<float*> results) {
+  if (!shape.across) return sum_channels_along(shape, source, arrays, results);
   const Index channels = shape.channels;
   for (Index first = 0; first < channels; first += most_folded_floats) {
+    const float* from_first[Source::arrays];
+    for (int i = 0; i < Source::arrays; ++i) from_first[i] = arrays[i] + first;
     shape.channels = HWY_MIN(channels - first, most_folded_floats);
-    sum_channels_across(shape, source.from_channel(first), centres + first,
+    sum_channels_across(shape, source.from_channel(first), from_first,
                         {results.of_a + first, results.of_products + first});
   }
 }
@@ -215,7 +281,7 @@ HWY_INLINE void guess_centres(const PieceShape& shape, const PieceRows<const flo
 
 void measure_channels(const PieceShape& shape, const PieceRows<const float>& input, const ChannelMoments& moments) {
   guess_centres(shape, input, moments.centre);
-  sum_channels(shape, Deviations{input}, moments.centre, {moments.remainder, moments.variance});
+  sum_channels(shape, Deviations{input}, {moments.centre}, {moments.remainder, moments.variance});
   const float inverse_length = 1 / static_cast<float>(shape.planes * shape.pixels);
   for_each_strip<1>({0, shape.channels}, [&](const auto strip) HWY_ATTR {
     for (bool again = false;; again = true) {
@@ -231,7 +297,7 @@ void measure_channels(const PieceShape& shape, const PieceRows<const float>& inp
       strip.store(hn::Add(strip.load(moments.centre), hn::IfThenElseZero(inaccurate, remainder)), moments.centre);
       const Index first = strip.offset;
       sum_channels({shape.planes, HWY_MIN(shape.channels - first, lanes), shape.pixels, shape.across},
-                   Deviations{input.from_channel(first, shape.across)}, moments.centre + first,
+                   Deviations{input.from_channel(first, shape.across)}, {moments.centre + first},
                    {moments.remainder + first, moments.variance + first});
     }
   });
@@ -300,102 +366,93 @@ HWY_FLATTEN void backward_map(const float* sums, float* products, const float* i
   });
 }
 
-/// Calls `body(strip, coefficient)` for each strip of each row, where `body = start_row(plane, row, columns)` and
-/// `coefficient(i, v)` is `arrays[i]` for the channels of the strip's vector v.
-template <int Arrays, class StartRow>
-HWY_INLINE void map_rows(const PieceShape shape, Index fold, const float* const (&arrays)[Arrays],
-                         const StartRow& start_row) {
+/// Calls `body(plane, row, strip, coefficients)` for each strip of each row.
+template <int Arrays, class Body>
+HWY_INLINE void map_rows(const PieceShape shape, Index fold, const float* const (&arrays)[Arrays], const Body& body) {
   if (!shape.across) {
     for (Index plane = 0; plane < shape.planes; ++plane) {
       for (Index channel = 0; channel < shape.channels; ++channel) {
-        Vector values[Arrays];
-        RANVIER_UNROLL
-        for (int i = 0; i < Arrays; ++i) values[i] = splat(arrays[i][channel]);
-        const auto body = start_row(plane, channel, shape.pixels);
-        for_each_strip({0, shape.pixels}, [&](const auto strip) HWY_ATTR {
-          body(strip, [&](int i, int /*v*/) HWY_ATTR { return values[i]; });
-        });
+        const Coefficients<Arrays, strip_vectors> coefficients(arrays, channel);
+        for_each_strip({0, shape.pixels},
+                       [&](const auto strip) HWY_ATTR { body(plane, channel, strip, coefficients); });
       }
     }
     return;
   }
   HWY_ALIGN float buffers[Arrays][most_folded_floats];
-  const float* rows[Arrays];
-  RANVIER_UNROLL
-  for (int i = 0; i < Arrays; ++i) rows[i] = repeated(arrays[i], shape.channels, fold, buffers[i]);
+  const Sweeps sweeps(shape, fold, rows_mapped_at_once, arrays, buffers);
   for (Index plane = 0; plane < shape.planes; ++plane) {
-    for (Index pixel = 0; pixel < shape.pixels; pixel += fold) {
-      const Index columns = HWY_MIN(fold, shape.pixels - pixel) * shape.channels;
-      const auto body = start_row(plane, pixel, columns);
-      for_each_strip({0, columns}, [&](const auto strip) HWY_ATTR {
-        body(strip, [&](int i, int v) HWY_ATTR { return strip.load(rows[i], v); });
+    for (Index sweep = 0; sweep < sweeps.count(); ++sweep) {
+      const Range pixels = sweeps.pixels(sweep);
+      for_each_strip(sweeps.columns(sweep), [&](const auto strip) HWY_ATTR {
+        const Coefficients<Arrays, decltype(strip)::vectors> coefficients(strip, sweeps.folded);
+        for (Index pixel = pixels.begin; pixel < pixels.end; pixel += sweeps.step())
+          body(plane, pixel, strip, coefficients);
       });
     }
   }
 }
 
+HWY_INLINE StoreMode mode_of(const PieceShape& shape, Index fold, const PieceRows<float>& rows, StoreMode mode) {
+  return mode_of_rows(rows, fold * rows.row_stride, shape.across ? fold * shape.channels : shape.pixels, mode);
+}
+
 HWY_FLATTEN void normalise_channels(const ChannelNormPiece& given, const ChannelMap& map) {
   const ChannelNormPiece piece = given;  // Vector stores may alias anything whose address is known outside.
   const Index fold = pixels_per_row(piece.shape, piece.input, piece.residual, piece.output);
-  map_rows(piece.shape, fold, {map.centre, map.slope, map.offset}, [&](Index plane, Index row, Index columns) HWY_ATTR {
-    return [x = piece.input.row(plane, row), residual = piece.residual.row(plane, row), relu = piece.relu,
-            output = ResultRow(piece.output.row(plane, row), columns, piece.mode)](const auto strip,
-                                                                                   const auto& coefficient) HWY_ATTR {
-      Vector y[decltype(strip)::vectors];
+  const StoreMode mode = mode_of(piece.shape, fold, piece.output, piece.mode);
+  const auto body = [&](Index plane, Index row, const auto strip, const auto& c) HWY_ATTR {
+    Vector y[decltype(strip)::vectors];
+    RANVIER_UNROLL
+    for (int v = 0; v < strip.vectors; ++v) {
+      y[v] = hn::MulAdd(hn::Sub(strip.load(piece.input.row(plane, row), v), c.of[0][v]), c.of[1][v], c.of[2][v]);
+    }
+    if (piece.residual.data) {
       RANVIER_UNROLL
-      for (int v = 0; v < strip.vectors; ++v) {
-        y[v] = hn::MulAdd(hn::Sub(strip.load(x, v), coefficient(0, v)), coefficient(1, v), coefficient(2, v));
-      }
-      if (residual) {
-        RANVIER_UNROLL
-        for (int v = 0; v < strip.vectors; ++v) y[v] = hn::Add(y[v], strip.load(residual, v));
-      }
-      if (relu) {
-        RANVIER_UNROLL
-        for (Vector& value : y) value = rectified(value);
-      }
-      output.store(strip, y);
-    };
-  });
-  complete_stores(piece.mode);
+      for (int v = 0; v < strip.vectors; ++v) y[v] = hn::Add(y[v], strip.load(piece.residual.row(plane, row), v));
+    }
+    if (piece.relu) {
+      RANVIER_UNROLL
+      for (Vector& value : y) value = rectified(value);
+    }
+    store_strip(strip, y, piece.output.row(plane, row), mode);
+  };
+  map_rows(piece.shape, fold, {map.centre, map.slope, map.offset}, body);
+  complete_stores(mode);
 }
 
-void correlate_channels(const ChannelGradientPiece& piece, const float* mean, float* sums, float* products) {
-  sum_channels(piece.shape, Correlations{piece.grad_output, piece.input, piece.rectified}, mean, {sums, products});
+void correlate_channels(const ChannelGradientPiece& piece, const ChannelMap& map, float* sums, float* products) {
+  sum_channels(piece.shape, Correlations{piece.grad_output, piece.input, piece.rectified, map.bias != nullptr},
+               {map.centre, map.bias ? map.gain : map.centre, map.bias ? map.bias : map.centre}, {sums, products});
 }
 
 HWY_FLATTEN void differentiate_channels(const ChannelGradientPiece& given, const ChannelMap& map) {
   const ChannelGradientPiece piece = given;
   const Index fold = pixels_per_row(piece.shape, piece.grad_output, piece.input, piece.rectified, piece.grad_input,
                                     piece.grad_residual);
-  const auto start_row = [&](Index plane, Index row, Index columns) HWY_ATTR {
-    return [dy = piece.grad_output.row(plane, row), x = piece.input.row(plane, row),
-            y = piece.rectified.row(plane, row), dx = ResultRow(piece.grad_input.row(plane, row), columns, piece.mode),
-            has_residual = piece.grad_residual.data != nullptr,
-            grad_residual = ResultRow(piece.grad_residual.row(plane, row), columns, piece.mode)](
-               const auto strip, const auto& coefficient) HWY_ATTR {
-      Vector gradients[decltype(strip)::vectors];
+  const StoreMode mode =
+      mode_of(piece.shape, fold, piece.grad_residual, mode_of(piece.shape, fold, piece.grad_input, piece.mode));
+  // An absent input's deviations are taken from dy, which is at hand, and ignored.
+  const Correlations source{piece.grad_output, piece.input.data ? piece.input : piece.grad_output, piece.rectified,
+                            map.bias != nullptr};
+  const auto body = [&](Index plane, Index row, const auto strip, const auto& c) HWY_ATTR {
+    Vector gradients[decltype(strip)::vectors];
+    Vector deviations[decltype(strip)::vectors];
+    source.terms(plane, row, strip, c, gradients, deviations);
+    if (piece.grad_residual.data) store_strip(strip, gradients, piece.grad_residual.row(plane, row), mode);
+    if (piece.input.data) {
       RANVIER_UNROLL
-      for (int v = 0; v < strip.vectors; ++v) gradients[v] = strip.load(dy, v);
-      if (y) {
-        RANVIER_UNROLL
-        for (int v = 0; v < strip.vectors; ++v) gradients[v] = unless_rectified(gradients[v], strip.load(y, v));
+      for (int v = 0; v < strip.vectors; ++v) {
+        gradients[v] = hn::MulAdd(gradients[v], c.of[1][v], hn::MulAdd(deviations[v], c.of[3][v], c.of[4][v]));
       }
-      if (has_residual) grad_residual.store(strip, gradients);
+    } else {
       RANVIER_UNROLL
-      for (int v = 0; v < strip.vectors; ++v) gradients[v] = hn::Mul(gradients[v], coefficient(3, v));
-      if (x) {
-        RANVIER_UNROLL
-        for (int v = 0; v < strip.vectors; ++v) {
-          gradients[v] = hn::MulAdd(hn::Sub(strip.load(x, v), coefficient(0, v)), coefficient(1, v),
-                                    hn::Add(gradients[v], coefficient(2, v)));
-        }
-      }
-      dx.store(strip, gradients);
-    };
+      for (int v = 0; v < strip.vectors; ++v) gradients[v] = hn::Mul(gradients[v], c.of[1][v]);
+    }
+    store_strip(strip, gradients, piece.grad_input.row(plane, row), mode);
   };
-  map_rows(piece.shape, fold, {map.centre, map.slope, map.offset, map.gain}, start_row);
-  complete_stores(piece.mode);
+  map_rows(piece.shape, fold, {map.centre, map.gain, map.bias ? map.bias : map.centre, map.slope, map.offset}, body);
+  complete_stores(mode);
 }
 
 }  // namespace

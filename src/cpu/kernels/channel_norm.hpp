@@ -29,6 +29,8 @@ struct ChannelMap {
   float* slope;
   float* offset;
   float* gain;
+  /// Null, unless dy counts as 0 where (x − centre) · gain + bias is at most 0.
+  const float* bias;
 };
 
 struct ChannelNormPiece {
@@ -69,8 +71,8 @@ struct ChannelNormKernels {
   void (*blend)(float* running, float keep, const float* latest, float share, Index channels);
   void (*normalise)(const ChannelNormPiece& piece, const ChannelMap& map);
 
-  /// Σ dy and Σ dy · (x − mean).
-  void (*correlate)(const ChannelGradientPiece& piece, const float* mean, float* sums, float* products);
+  /// Σ dy and Σ dy · (x − centre). It uses the map's gain only with its bias, and never its slope and offset.
+  void (*correlate)(const ChannelGradientPiece& piece, const ChannelMap& map, float* sums, float* products);
   /// From those sums over channels of 1 / `inverse_length` elements. It turns `products` into the weight's gradient.
   void (*backward_map)(const float* sums, float* products, const float* inverse_deviation, const float* weight,
                        float inverse_length, Index channels, const ChannelMap& map);

@@ -79,26 +79,24 @@ HWY_FLATTEN void forward_along(const LayerNormTile tile) {
     }
     for (Index group = first; group < end; ++group) {
       const float* x = tile.input.data + group * tile.input.stride;
-      const ResultRow output(tile.output.data + group * tile.output.stride, length, tile.mode);
       const Vector shift = splat(batch_moments[group - first].shift);
       const Vector mean = splat(batch_moments[group - first].mean);
       const Vector inverse_deviation = splat(tile.inverse_deviation[group]);
       const Vector offset = hn::Neg(hn::Mul(mean, inverse_deviation));
-      for_each_strip({0, length}, [&](const auto strip) HWY_ATTR {
-        Vector y[decltype(strip)::vectors];
-        RANVIER_UNROLL
-        for (int v = 0; v < strip.vectors; ++v)
-          y[v] = hn::MulAdd(hn::Sub(strip.load(x, v), shift), inverse_deviation, offset);
-        if (tile.weight) {
-          RANVIER_UNROLL
-          for (int v = 0; v < strip.vectors; ++v) y[v] = hn::Mul(y[v], strip.load(tile.weight, v));
-        }
-        if (tile.bias) {
-          RANVIER_UNROLL
-          for (int v = 0; v < strip.vectors; ++v) y[v] = hn::Add(y[v], strip.load(tile.bias, v));
-        }
-        output.store(strip, y);
-      });
+      store_row(tile.output.data + group * tile.output.stride, length, tile.mode,
+                [&](const auto strip, Vector* y) HWY_ATTR {
+                  RANVIER_UNROLL
+                  for (int v = 0; v < strip.vectors; ++v)
+                    y[v] = hn::MulAdd(hn::Sub(strip.load(x, v), shift), inverse_deviation, offset);
+                  if (tile.weight) {
+                    RANVIER_UNROLL
+                    for (int v = 0; v < strip.vectors; ++v) y[v] = hn::Mul(y[v], strip.load(tile.weight, v));
+                  }
+                  if (tile.bias) {
+                    RANVIER_UNROLL
+                    for (int v = 0; v < strip.vectors; ++v) y[v] = hn::Add(y[v], strip.load(tile.bias, v));
+                  }
+                });
     }
   }
   complete_stores(tile.mode);
@@ -189,12 +187,10 @@ HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
           splat(static_cast<float>(sums[group - first].of_products * inverse_length))};
       const Vector inverse_deviation = splat(tile.inverse_deviation[group]);
       const auto terms = terms_of(group);
-      const ResultRow grad_input(tile.grad_input.data + group * tile.grad_input.stride, length, tile.mode);
-      for_each_strip({0, length}, [&](const auto strip) HWY_ATTR {
-        Vector dx[decltype(strip)::vectors];
+      float* row = tile.grad_input.data + group * tile.grad_input.stride;
+      store_row(row, length, tile.mode, [&](const auto strip, Vector* dx) HWY_ATTR {
         RANVIER_UNROLL
         for (int v = 0; v < strip.vectors; ++v) dx[v] = input_gradient(terms(strip, v), means, inverse_deviation);
-        grad_input.store(strip, dx);
       });
     }
   }

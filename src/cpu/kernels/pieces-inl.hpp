@@ -24,37 +24,51 @@ HWY_INLINE void prefetch_strip(AnyStrip strip, const float* row) {
   for (int at = 0; at < strip.vectors * lanes; at += line_floats) __builtin_prefetch(row + strip.offset + at);
 }
 
-/// Where one row of results goes.
-class ResultRow {
- public:
-  /// A line that is both streamed and stored plainly is very slow, so only a row of whole lines is streamed.
-  HWY_INLINE ResultRow(float* row, Index columns, StoreMode mode) : row_(row), mode_(mode) {
-    if (mode != StoreMode::streamed) return;
-    const bool whole_lines =
-        reinterpret_cast<std::uintptr_t>(row) % cache_line_bytes == 0 && columns % line_floats == 0;
-    if (!can_stream || !whole_lines) mode_ = StoreMode::prefetched;
-  }
-
-  template <class AnyStrip>
-  HWY_INLINE void store(AnyStrip strip, const Vector (&values)[AnyStrip::vectors]) const {
-    // The latency of L3, at the rate of a loop that it feeds.
-    constexpr Index floats_ahead = 16 * line_floats;
-    if constexpr (!std::is_same_v<AnyStrip, TailStrip>) {
-      if (mode_ == StoreMode::streamed) {
-        RANVIER_UNROLL
-        for (int v = 0; v < strip.vectors; ++v) hn::Stream(values[v], floats, row_ + strip.offset + Index{v} * lanes);
-        return;
-      }
-      if (mode_ == StoreMode::prefetched) prefetch_strip(strip, row_ + floats_ahead);
+/// `row` must be aligned to be streamed.
+template <class AnyStrip>
+HWY_INLINE void store_strip(AnyStrip strip, const Vector (&values)[AnyStrip::vectors], float* row, StoreMode mode) {
+  // The latency of L3, at the rate of a loop that it feeds.
+  constexpr Index floats_ahead = 16 * line_floats;
+  if constexpr (!std::is_same_v<AnyStrip, TailStrip>) {
+    if (can_stream && mode == StoreMode::streamed) {
+      RANVIER_UNROLL
+      for (int v = 0; v < strip.vectors; ++v) hn::Stream(values[v], floats, row + strip.offset + Index{v} * lanes);
+      return;
     }
-    RANVIER_UNROLL
-    for (int v = 0; v < strip.vectors; ++v) strip.store(values[v], row_, v);
+    if (mode != StoreMode::plain) prefetch_strip(strip, row + floats_ahead);
   }
+  RANVIER_UNROLL
+  for (int v = 0; v < strip.vectors; ++v) strip.store(values[v], row, v);
+}
 
- private:
-  float* row_;
-  StoreMode mode_;
-};
+/// The mode for rows of `columns` that start `step` floats apart. A line that is both streamed and stored plainly is
+/// very slow, so only whole lines are streamed.
+HWY_INLINE StoreMode mode_of_rows(const PieceRows<float>& rows, Index step, Index columns, StoreMode mode) {
+  const bool whole_lines = reinterpret_cast<std::uintptr_t>(rows.data) % cache_line_bytes == 0 &&
+                           (rows.plane_stride | step | columns) % line_floats == 0;
+  return mode == StoreMode::streamed && !whole_lines ? StoreMode::prefetched : mode;
+}
+
+/// Stores one row, at any alignment, from the vectors that `compute(strip, values)` gives.
+template <class Compute>
+HWY_INLINE void store_row(float* row, Index columns, StoreMode mode, const Compute& compute) {
+  for (Range part{}; part.end < columns;) {
+    part = {part.end, columns};
+    StoreMode part_mode = mode;
+    if (mode == StoreMode::streamed) {
+      const auto to_line =
+          static_cast<Index>(-reinterpret_cast<std::uintptr_t>(row + part.begin) % cache_line_bytes / sizeof(float));
+      const Index lines = to_line > 0 ? 0 : part.size() / line_floats;
+      if (lines == 0) part_mode = StoreMode::plain;
+      if (lines > 0 || to_line > 0) part.end = HWY_MIN(part.begin + to_line + lines * line_floats, columns);
+    }
+    for_each_strip(part, [&](const auto strip) HWY_ATTR {
+      Vector values[decltype(strip)::vectors];
+      compute(strip, values);
+      store_strip(strip, values, row, part_mode);
+    });
+  }
+}
 
 /// Streamed stores are not ordered with the one that tells another thread that a task is done, unless this comes
 /// between.

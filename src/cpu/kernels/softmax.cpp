@@ -86,13 +86,27 @@ HWY_FLATTEN void find_largest(const PieceShape shape, const PieceRows<const floa
   }
 }
 
-/// `ahead` is the distance to the elements that come next, which are fetched under the arithmetic; or 0.
+/// The rows that come next, which are fetched under the arithmetic. Either may be absent.
+struct Upcoming {
+  PieceRows<const float> input;
+  PieceRows<float> output;
+};
+
+HWY_INLINE Upcoming upcoming_after(const SoftmaxPiece& piece, Index channels) {
+  if (piece.mode == StoreMode::plain) return {};
+  const bool across = piece.shape.across;
+  return {piece.input.from_channel(channels, across),
+          piece.mode == StoreMode::streamed ? PieceRows<float>{} : piece.output.from_channel(channels, across)};
+}
+
 HWY_FLATTEN void sum_exponentials(const PieceShape shape, const PieceRows<const float> x, const PieceRows<float> kept,
-                                  Index ahead, const SoftmaxSums results) {
+                                  const Upcoming upcoming, const SoftmaxSums results) {
   sum_softmax_channels(
       shape, results, true,
       [&](Index row, const auto strip) HWY_ATTR {
-        if (ahead != 0) prefetch_strip(strip, x.row(0, row) + ahead);
+        if (!upcoming.input.data) return;
+        prefetch_strip(strip, upcoming.input.row(0, row));
+        if (upcoming.output.data) prefetch_strip(strip, upcoming.output.row(0, row));
       },
       [&](Index row, const auto strip, int v, Vector largest) HWY_ATTR {
         const Vector value = bounded_exponential(strip.padded(hn::Sub(strip.load(x.row(0, row), v), largest), zero()));
@@ -112,18 +126,17 @@ HWY_FLATTEN void sum_gradients(const PieceShape shape, const PieceRows<const flo
       });
 }
 
-HWY_NOINLINE void measure_ahead(const SoftmaxPiece& piece, SoftmaxSums sums, Index ahead) {
+HWY_NOINLINE void measure_ahead(const SoftmaxPiece& piece, SoftmaxSums sums, const Upcoming& upcoming) {
   if (piece.grad_output.data) {
     return sum_gradients(piece.shape, piece.grad_output, piece.logarithmic ? PieceRows<const float>{} : piece.input,
                          sums);
   }
   find_largest(piece.shape, piece.input, sums.largest);
-  sum_exponentials(piece.shape, piece.input, piece.exponentials, ahead, sums);
+  sum_exponentials(piece.shape, piece.input, piece.exponentials, upcoming, sums);
 }
 
 void measure_softmax(const SoftmaxPiece& piece, SoftmaxSums sums) {
-  const bool far = piece.mode != StoreMode::plain;
-  measure_ahead(piece, sums, far && piece.shape.across ? most_softmax_channels : 0);
+  measure_ahead(piece, sums, piece.shape.across ? upcoming_after(piece, most_softmax_channels) : Upcoming{});
 }
 
 HWY_NOINLINE HWY_FLATTEN void settle_softmax(bool logarithmic, bool gradient, SoftmaxSums first, Index pieces,
@@ -156,18 +169,14 @@ HWY_INLINE void map_softmax_rows(const SoftmaxPiece& piece, const SoftmaxSums su
   const PieceShape shape = piece.shape;
   const Index columns = shape.across ? shape.channels : shape.pixels;
   for (Index row = 0; row < (shape.across ? shape.pixels : shape.channels); ++row) {
-    const ResultRow output(piece.output.row(0, row), columns, piece.mode);
     const Vector largest = shape.across ? zero() : splat(sums.largest[row]);
     const Vector sum = shape.across ? zero() : splat(sums.sums[row]);
-    for_each_strip({0, columns}, [&](const auto strip) HWY_ATTR {
-      Vector values[decltype(strip)::vectors];
+    store_row(piece.output.row(0, row), columns, piece.mode, [&](const auto strip, Vector* values) HWY_ATTR {
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
-        const Vector value = result(row, strip, v, shape.across ? strip.load(sums.largest, v) : largest,
-                                    shape.across ? strip.load(sums.sums, v) : sum);
-        values[v] = value;
+        values[v] = result(row, strip, v, shape.across ? strip.load(sums.largest, v) : largest,
+                           shape.across ? strip.load(sums.sums, v) : sum);
       }
-      output.store(strip, values);
     });
   }
 }
@@ -205,11 +214,11 @@ void whole_softmax(const SoftmaxPiece& piece) {
   const bool across = shape.across;
   const Index fitting = most_softmax_floats / shape.pixels;
   const Index batch = across ? most_softmax_channels : HWY_MAX(HWY_MIN(fitting, most_softmax_channels), 1);
-  const Index ahead = batch * (across ? 1 : piece.input.row_stride);
   HWY_ALIGN float numbers[2][most_softmax_channels];
   HWY_ALIGN float waiting[most_waiting_floats];
   const SoftmaxSums sums{numbers[0], numbers[1]};
-  const bool waits = piece.exponentials.data && batch * shape.pixels <= most_waiting_floats;
+  const bool waits =
+      piece.mode == StoreMode::streamed && piece.exponentials.data && batch * shape.pixels <= most_waiting_floats;
   for (Index first = 0; first < shape.channels; first += batch) {
     const SoftmaxPiece part{{1, HWY_MIN(batch, shape.channels - first), shape.pixels, across},
                             piece.logarithmic,
@@ -219,7 +228,7 @@ void whole_softmax(const SoftmaxPiece& piece) {
                                   : piece.exponentials.from_channel(first, across),
                             piece.output.from_channel(first, across),
                             piece.exponentials.data && !waits ? StoreMode::plain : piece.mode};
-    measure_ahead(part, sums, piece.mode == StoreMode::plain ? 0 : ahead);
+    measure_ahead(part, sums, upcoming_after(piece, first + batch));
     settle_softmax(piece.logarithmic, piece.grad_output.data != nullptr, sums, 1, 0, part.shape.channels);
     write_softmax(part, sums);
   }

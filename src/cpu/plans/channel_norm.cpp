@@ -280,28 +280,26 @@ class NormGradientPlan : public ChannelNormPlan {
         mean_(problem.inputs[2], scratch_, machine),
         spread_(problem.inputs[3], scratch_, machine),
         weight_(problem.inputs[4], scratch_, machine),
+        bias_(spec_if_any(problem.inputs, 7), scratch_, machine),
         grad_weight_(problem.outputs[1], scratch_, machine),
         grad_bias_(problem.outputs[2], scratch_, machine),
         samples_(kind.over_batch ? 1 : problem.inputs[1].shape[0]),
         tables_(scratch_.add(row_floats_ * (first_piece_row + 2 * tiling_.pieces_per_block()), tiling_.table_count())),
-        means_(scratch_.add(row_floats_, tiling_.slots())),
+        piece_rows_(scratch_.add(2 * row_floats_, tiling_.slots())),
         shares_(scratch_.add(samples_ == 1 ? 0 : samples_ * channels_, 2)) {}
 
   void run(const Arguments& arguments) const override {
     float* grad_weight = grad_weight_.target(arguments.output(1), arguments);
     float* grad_bias = grad_bias_.target(arguments.output(2), arguments);
-    const Arrays arrays{mean_.read(arguments.input(2), arguments), spread_.read(arguments.input(3), arguments),
+    const Arrays arrays{mean_.read(arguments.input(2), arguments),
+                        spread_.read(arguments.input(3), arguments),
                         weight_.read(arguments.input(4), arguments),
+                        kind_.relu && !arguments.input(5) ? bias_.read(arguments.input(7), arguments) : nullptr,
                         samples_ == 1 ? grad_weight : shares_.in(arguments, 0),
                         samples_ == 1 ? grad_bias : shares_.in(arguments, 1)};
-    tiling_.run(
-        [&](const NormPiece& piece) {
-          float* sums = row_of(piece.block, first_piece_row + 2 * piece.number, arguments);
-          kernels_.correlate(inputs_of(piece, true, arguments), means_of(piece, arrays, arguments), sums,
-                             sums + row_floats_);
-        },
-        [&](const NormBlock& block, Range channels) { settle(block, channels, arrays, arguments); },
-        [&](const NormPiece& piece) { differentiate(piece, arrays, arguments); });
+    tiling_.run([&](const NormPiece& piece) { correlate(piece, arrays, arguments); },
+                [&](const NormBlock& block, Range channels) { settle(block, channels, arrays, arguments); },
+                [&](const NormPiece& piece) { differentiate(piece, arrays, arguments); });
     if (samples_ != 1) {
       machine_.pool.parallel_for(1, [&](Index /*task*/, int /*worker*/) {
         sum_rows({arrays.weight_shares, channels_}, samples_, channels_, grad_weight);
@@ -318,6 +316,8 @@ class NormGradientPlan : public ChannelNormPlan {
     /// The inverse deviation or, if frozen, the variance.
     const float* spread;
     const float* weight;
+    /// Null unless ReLU's input is computed again.
+    const float* bias;
     /// [samples, channels], or the gradients themselves if there is one row.
     float* weight_shares;
     float* bias_shares;
@@ -328,8 +328,8 @@ class NormGradientPlan : public ChannelNormPlan {
   float* row_of(const NormBlock& block, Index row, const Arguments& arguments) const {
     return tables_.in(arguments, block.table) + row * row_floats_;
   }
-  ChannelMap map_in(float* rows, const float* mean) const {
-    return {mean, rows, rows + row_floats_, rows + 2 * row_floats_};
+  ChannelMap map_in(float* rows, const float* mean, const float* bias) const {
+    return {mean, rows, rows + row_floats_, rows + 2 * row_floats_, bias};
   }
   void sum_rows(GroupRows<const float> rows, Index count, Index channels, float* sums) const {
     layer_norm_kernels(machine_.isa).sum_shares(rows, count, {0, channels}, sums);
@@ -342,13 +342,28 @@ class NormGradientPlan : public ChannelNormPlan {
   }
   const float* means_of(const NormPiece& piece, const Arrays& arrays, const Arguments& arguments) const {
     return for_channels(arrays.mean + statistic_of(piece.block, 0), piece.shape.channels,
-                        means_.in(arguments, piece.slot));
+                        piece_rows_.in(arguments, piece.slot));
   }
   ChannelGradientPiece inputs_of(const NormPiece& piece, bool with_input, const Arguments& arguments) const {
     return {.shape = piece.shape,
             .grad_output = tiling_.read(1, arguments.input(0), piece, arguments),
             .input = tiling_.read(0, with_input ? arguments.input(1) : nullptr, piece, arguments),
             .rectified = tiling_.read(2, kind_.relu ? arguments.input(5) : nullptr, piece, arguments)};
+  }
+
+  void correlate(const NormPiece& piece, const Arrays& arrays, const Arguments& arguments) const {
+    const Index first = piece.block.channels.begin;
+    float* rows = piece_rows_.in(arguments, piece.slot);
+    // A bias comes only with batch norm, whose means need no row. The forward slope is the gradient's gain.
+    if (arrays.bias) {
+      kernels_.forward_map(nullptr, arrays.spread + first, from_channel(arrays.weight, first), nullptr,
+                           piece.shape.channels, {.slope = rows + row_floats_, .offset = rows});
+    }
+    const ChannelMap map{.centre = means_of(piece, arrays, arguments),
+                         .gain = rows + row_floats_,
+                         .bias = from_channel(arrays.bias, first)};
+    float* sums = row_of(piece.block, first_piece_row + 2 * piece.number, arguments);
+    kernels_.correlate(inputs_of(piece, true, arguments), map, sums, sums + row_floats_);
   }
 
   void settle(const NormBlock& block, Range channels, const Arrays& arrays, const Arguments& arguments) const {
@@ -361,7 +376,7 @@ class NormGradientPlan : public ChannelNormPlan {
     sum_rows({sums + row_floats_, 2 * row_floats_}, tiling_.pieces_per_block(), count, grad_weight);
     if (tiling_.length() == 0) return;
 
-    const ChannelMap map = map_in(row_of(block, 0, arguments) + channels.begin, nullptr);
+    const ChannelMap map = map_in(row_of(block, 0, arguments) + channels.begin, nullptr, nullptr);
     const float* spread = for_channels(arrays.spread + statistic_of(block, channels.begin), count, map.gain);
     if (kind_.frozen) invert(spread, count, map.gain);
     kernels_.backward_map(grad_bias, grad_weight, kind_.frozen ? map.gain : spread, from_channel(arrays.weight, first),
@@ -381,7 +396,8 @@ class NormGradientPlan : public ChannelNormPlan {
     operands.grad_input = tiling_.target(3, grad_input, piece, arguments);
     operands.grad_residual = tiling_.target(4, grad_residual, piece, arguments);
     operands.mode = std::min(tiling_.store_mode(3, grad_input == arguments.input(0)), tiling_.store_mode(4, false));
-    kernels_.differentiate(operands, map_in(row_of(piece.block, 0, arguments), means_of(piece, arrays, arguments)));
+    kernels_.differentiate(operands, map_in(row_of(piece.block, 0, arguments), means_of(piece, arrays, arguments),
+                                            from_channel(arrays.bias, piece.block.channels.begin)));
     tiling_.write_back(3, operands.grad_input, grad_input, piece);
     tiling_.write_back(4, operands.grad_residual, grad_residual, piece);
   }
@@ -389,12 +405,14 @@ class NormGradientPlan : public ChannelNormPlan {
   ChannelArray mean_;
   ChannelArray spread_;
   ChannelArray weight_;
+  ChannelArray bias_;
   ChannelArray grad_weight_;
   ChannelArray grad_bias_;
   /// How many samples have a share of their own in the parameters' gradients.
   Index samples_;
   ScratchLayout::Piece<float> tables_;
-  ScratchLayout::Piece<float> means_;
+  /// Two rows for a piece's own use.
+  ScratchLayout::Piece<float> piece_rows_;
   ScratchLayout::Piece<float> shares_;
 };
 

@@ -1,5 +1,7 @@
 #include "cpu/plans/group_tiling.hpp"
 
+#include <bit>
+#include <cstddef>
 #include <cstdlib>
 
 namespace ranvier::detail::cpu {
@@ -53,11 +55,11 @@ GroupTiling::GroupTiling(const TensorSpec& input, unsigned axes, std::initialize
   }
 
   const Index fit = floats_per_tile(groups * length_) / std::max<Index>(length_, 1);
-  Index unit = fit >= line_floats ? line_floats : 1;
+  Index unit = fit >= line_floats ? line_floats : static_cast<Index>(std::bit_floor(static_cast<std::size_t>(fit | 1)));
   if (across_) unit = length_ <= most_strip_length ? strip_groups : line_floats;
   tile_groups_ = std::max<Index>(std::min(std::max(fit / unit * unit, unit), run_), 1);
   const Index tiles = groups == 0 ? 0 : groups / run_ * ceil_div(run_, tile_groups_);
-  tasks_ = TileTasks(tiles, tile_groups_ * length_, machine, ceil_div(least_groups, tile_groups_));
+  tasks_ = TileTasks(tiles, tile_groups_ * length_, machine, least_groups / tile_groups_);
 }
 
 GroupTile GroupTiling::tile(Index number) const {

@@ -18,7 +18,7 @@ struct GroupTile {
 class GroupTiling {
  public:
   /// `axes` has a bit for each normalised axis of `input`. `others` are the strides, with the same rank, of all other
-  /// tensors that differ from group to group. A task takes at least `least_groups`.
+  /// tensors that differ from group to group. A task takes about `least_groups` or more.
   GroupTiling(const TensorSpec& input, unsigned axes, std::initializer_list<const Dims*> others, const Machine& machine,
               Index least_groups = 1);
 

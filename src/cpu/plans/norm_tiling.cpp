@@ -72,11 +72,15 @@ bool lanes_go_across(const Axis& channel, const Axis& pixel, bool folded) {
 }  // namespace
 
 StoreMode store_mode_for(Index floats, const Machine& machine) {
-  // The other half is left to the rest of the model, and to whatever else shares that cache.
-  static const Index most_cached_bytes = cache_bytes(3) / 2;
+  // The other third is left to the rest of the model, and to whatever else shares that cache.
+  static const Index most_cached_bytes = cache_bytes(3) * 2 / 3;
   const Index bytes = floats * Index{sizeof(float)};
   if (bytes <= machine.l2_bytes * machine.threads()) return StoreMode::plain;
   return bytes <= most_cached_bytes ? StoreMode::prefetched : StoreMode::streamed;
+}
+
+Index least_per_task(Index items, StoreMode mode, const Machine& machine) {
+  return mode == StoreMode::plain ? std::max<Index>(items / machine.threads(), 1) : 1;
 }
 
 NormTiling::NormTiling(std::initializer_list<const TensorSpec*> operands, unsigned measured_axes,
@@ -108,9 +112,10 @@ NormTiling::NormTiling(std::initializer_list<const TensorSpec*> operands, unsign
   const Index threads = machine.threads();
   const Index piece_floats = most_.planes * most_.channels * most_.pixels;
   block_by_block_ = pieces_per_block_ <= 1 || blocks_ % threads == 0 || blocks_ >= blocks_per_thread * threads;
-  tasks_ = block_by_block_ ? TileTasks(blocks_, length_ * most_.channels, machine)
-                           : TileTasks(blocks_ * pieces_per_block_, piece_floats, machine);
   store_mode_ = store_mode_for(present * element_count((*operands.begin())->shape), machine);
+  const Index tiles = block_by_block_ ? blocks_ : blocks_ * pieces_per_block_;
+  tasks_ = TileTasks(tiles, block_by_block_ ? length_ * most_.channels : piece_floats, machine,
+                     least_per_task(tiles, store_mode_, machine));
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (staged_[i]) buffers_[i] = scratch.add(piece_floats, slots());
   }
@@ -217,7 +222,8 @@ PieceRows<float> NormTiling::target(std::size_t operand, float* tensor, const No
                                     const Arguments& arguments) const {
   if (!tensor) return {};
   if (!staged_[operand]) {
-    return {tensor + piece.offsets[operand], plane_.strides[operand], (across_ ? pixel_ : channel_).strides[operand]};
+    return {tensor + piece.offsets[operand], plane_.size > 1 ? plane_.strides[operand] : 0,
+            (across_ ? pixel_ : channel_).strides[operand]};
   }
   const PieceShape& shape = piece.shape;
   return {buffers_[operand].in(arguments, piece.slot), shape.channels * shape.pixels,

@@ -19,6 +19,9 @@ namespace ranvier::detail::cpu {
 
 /// For an op that reads and writes this many floats in all.
 StoreMode store_mode_for(Index floats, const Machine& machine);
+/// An op that fits in L2 has one task for each thread, since moving a stolen task's data costs more than waiting for
+/// it.
+Index least_per_task(Index items, StoreMode mode, const Machine& machine);
 
 struct NormBlock {
   /// Which position it has on the axes that are neither measured over nor the channels, such as the sample.
