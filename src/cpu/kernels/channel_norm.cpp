@@ -135,15 +135,15 @@ struct Correlations {
     }
     if (y.data) {
       RANVIER_UNROLL
-      for (int v = 0; v < strip.vectors; ++v) a[v] = unless_rectified(a[v], strip.load(y.row(plane, row), v));
+      for (int v = 0; v < strip.vectors; ++v) {
+        a[v] = hn::IfThenZeroElse(hn::Le(strip.load(y.row(plane, row), v), zero()), a[v]);
+      }
     } else if (has_bias) {
       RANVIER_UNROLL
-      for (int v = 0; v < strip.vectors; ++v)
-        a[v] = unless_rectified(a[v], hn::Add(hn::Mul(b[v], c.of[1][v]), c.of[2][v]));
+      for (int v = 0; v < strip.vectors; ++v) {
+        a[v] = hn::IfThenZeroElse(hn::Le(hn::Mul(b[v], c.of[1][v]), hn::Neg(c.of[2][v])), a[v]);
+      }
     }
-  }
-  HWY_INLINE static Vector unless_rectified(Vector gradient, Vector output) {
-    return hn::IfThenZeroElse(hn::Le(output, zero()), gradient);
   }
   HWY_INLINE Correlations from_channel(Index channel) const {
     return {dy.from_channel(channel, true), x.from_channel(channel, true), y.from_channel(channel, true), has_bias};

@@ -23,8 +23,6 @@ constexpr float lowest_float = std::numeric_limits<float>::lowest();
 /// The channels that go through each step together, so that their chains of latency overlap while they stay in L1.
 constexpr Index most_softmax_channels = 64;
 constexpr Index most_softmax_floats = 2048;
-/// The longest channel whose exponentials can wait on the stack, so that its results can be streamed.
-constexpr Index most_waiting_floats = 8192;
 
 /// Sums `make_term(row, strip, v, largest)` over each channel.
 /// `before(row, strip)` is called once for each strip.
@@ -95,8 +93,9 @@ struct Upcoming {
 HWY_INLINE Upcoming upcoming_after(const SoftmaxPiece& piece, Index channels) {
   if (piece.mode == StoreMode::plain) return {};
   const bool across = piece.shape.across;
+  const bool streams = piece.logarithmic && piece.mode == StoreMode::streamed;
   return {piece.input.from_channel(channels, across),
-          piece.mode == StoreMode::streamed ? PieceRows<float>{} : piece.output.from_channel(channels, across)};
+          streams ? PieceRows<float>{} : piece.output.from_channel(channels, across)};
 }
 
 HWY_FLATTEN void sum_exponentials(const PieceShape shape, const PieceRows<const float> x, const PieceRows<float> kept,
@@ -132,7 +131,7 @@ HWY_NOINLINE void measure_ahead(const SoftmaxPiece& piece, SoftmaxSums sums, con
                          sums);
   }
   find_largest(piece.shape, piece.input, sums.largest);
-  sum_exponentials(piece.shape, piece.input, piece.exponentials, upcoming, sums);
+  sum_exponentials(piece.shape, piece.input, piece.logarithmic ? PieceRows<float>{} : piece.output, upcoming, sums);
 }
 
 void measure_softmax(const SoftmaxPiece& piece, SoftmaxSums sums) {
@@ -182,12 +181,13 @@ HWY_INLINE void map_softmax_rows(const SoftmaxPiece& piece, const SoftmaxSums su
 }
 
 HWY_NOINLINE HWY_FLATTEN void write_softmax(const SoftmaxPiece& given, const SoftmaxSums sums) {
-  const SoftmaxPiece piece = given;  // Vector stores may alias anything whose address is known outside.
+  SoftmaxPiece piece = given;  // Vector stores may alias anything whose address is known outside.
   const auto input = [&](Index row, const auto strip, int v)
                          HWY_ATTR { return strip.load(piece.input.row(0, row), v); };
   if (!piece.grad_output.data && !piece.logarithmic) {
+    piece.mode = StoreMode::plain;  // The lines are at hand.
     map_softmax_rows(piece, sums, [&](Index row, const auto strip, int v, Vector /*largest*/, Vector factor) HWY_ATTR {
-      return hn::Mul(strip.load(piece.exponentials.row(0, row), v), factor);
+      return hn::Mul(strip.load(piece.output.row(0, row), v), factor);
     });
   } else if (!piece.grad_output.data) {
     map_softmax_rows(piece, sums, [&](Index row, const auto strip, int v, Vector largest, Vector log_sum) HWY_ATTR {
@@ -215,19 +215,14 @@ void whole_softmax(const SoftmaxPiece& piece) {
   const Index fitting = most_softmax_floats / shape.pixels;
   const Index batch = across ? most_softmax_channels : HWY_MAX(HWY_MIN(fitting, most_softmax_channels), 1);
   HWY_ALIGN float numbers[2][most_softmax_channels];
-  HWY_ALIGN float waiting[most_waiting_floats];
   const SoftmaxSums sums{numbers[0], numbers[1]};
-  const bool waits =
-      piece.mode == StoreMode::streamed && piece.exponentials.data && batch * shape.pixels <= most_waiting_floats;
   for (Index first = 0; first < shape.channels; first += batch) {
     const SoftmaxPiece part{{1, HWY_MIN(batch, shape.channels - first), shape.pixels, across},
                             piece.logarithmic,
                             piece.input.from_channel(first, across),
                             piece.grad_output.from_channel(first, across),
-                            waits ? PieceRows<float>{waiting, 0, across ? batch : shape.pixels}
-                                  : piece.exponentials.from_channel(first, across),
                             piece.output.from_channel(first, across),
-                            piece.exponentials.data && !waits ? StoreMode::plain : piece.mode};
+                            piece.mode};
     measure_ahead(part, sums, upcoming_after(piece, first + batch));
     settle_softmax(piece.logarithmic, piece.grad_output.data != nullptr, sums, 1, 0, part.shape.channels);
     write_softmax(part, sums);

@@ -13,9 +13,7 @@ struct SoftmaxPiece {
   PieceRows<const float> input;
   /// Present only for a gradient.
   PieceRows<const float> grad_output;
-  /// Where softmax keeps its exponentials from `measure` to `finish`. It may be the output.
-  PieceRows<float> exponentials;
-  /// May be either input.
+  /// May be either input. Softmax itself keeps its exponentials here, from `measure` to `finish`.
   PieceRows<float> output;
   StoreMode mode;
 };

@@ -72,8 +72,8 @@ bool lanes_go_across(const Axis& channel, const Axis& pixel, bool folded) {
 }  // namespace
 
 StoreMode store_mode_for(Index floats, const Machine& machine) {
-  // The other third is left to the rest of the model, and to whatever else shares that cache.
-  static const Index most_cached_bytes = cache_bytes(3) * 2 / 3;
+  // The other half is left to the rest of the model, and to whatever else shares that cache.
+  static const Index most_cached_bytes = cache_bytes(3) / 2;
   const Index bytes = floats * Index{sizeof(float)};
   if (bytes <= machine.l2_bytes * machine.threads()) return StoreMode::plain;
   return bytes <= most_cached_bytes ? StoreMode::prefetched : StoreMode::streamed;

@@ -39,11 +39,8 @@ class SoftmaxPlan : public Plan {
                           tiling_.pieces_per_block(), 2 * row_floats_, channels.size());
         },
         [&](const NormPiece& piece) {
-          SoftmaxPiece operands = operands_of(piece, !keeps_exponentials(), arguments);
-          if (keeps_exponentials()) {
-            tiling_.read(output_operand, output, piece, arguments);
-            operands.mode = StoreMode::plain;
-          }
+          const SoftmaxPiece operands = operands_of(piece, !keeps_exponentials(), arguments);
+          if (keeps_exponentials()) tiling_.read(output_operand, output, piece, arguments);
           kernels_.finish(operands, sums_of(piece.block, piece.number, 0, arguments));
           tiling_.write_back(output_operand, operands.output, output, piece);
         },
@@ -76,13 +73,11 @@ class SoftmaxPlan : public Plan {
     const float* input = arguments.input(gradient_ ? 1 : 0);
     const float* grad_output = gradient_ ? arguments.input(0) : nullptr;
     float* output = arguments.output();
-    const PieceRows<float> results = tiling_.target(output_operand, output, piece, arguments);
     return {.shape = piece.shape,
             .logarithmic = logarithmic_,
             .input = tiling_.read(0, with_input ? input : nullptr, piece, arguments),
             .grad_output = tiling_.read(1, grad_output, piece, arguments),
-            .exponentials = keeps_exponentials() ? results : PieceRows<float>{},
-            .output = results,
+            .output = tiling_.target(output_operand, output, piece, arguments),
             .mode = tiling_.store_mode(output_operand, output == input || output == grad_output)};
   }
 
