@@ -30,9 +30,10 @@ struct Deviations {
 
   HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row(shape, x); }
   template <class AnyStrip, class AnyCoefficients>
-  HWY_INLINE void terms(Index plane, Index row, AnyStrip strip, const AnyCoefficients& c, Vector* a, Vector* b) const {
+  HWY_INLINE void terms(Index plane, Index row, AnyStrip strip, const AnyCoefficients& c, Terms* terms) const {
     RANVIER_UNROLL
-    for (int v = 0; v < strip.vectors; ++v) a[v] = b[v] = hn::Sub(strip.load(x.row(plane, row), v), c.of[0][v]);
+    for (int v = 0; v < strip.vectors; ++v)
+      terms[v].a = terms[v].b = hn::Sub(strip.load(x.row(plane, row), v), c.of[0][v]);
   }
   HWY_INLINE Deviations from_channel(Index channel) const { return {x.from_channel(channel, true)}; }
 };
@@ -48,21 +49,21 @@ struct Correlations {
 
   HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row(shape, dy, x, y); }
   template <class AnyStrip, class AnyCoefficients>
-  HWY_INLINE void terms(Index plane, Index row, AnyStrip strip, const AnyCoefficients& c, Vector* a, Vector* b) const {
+  HWY_INLINE void terms(Index plane, Index row, AnyStrip strip, const AnyCoefficients& c, Terms* terms) const {
     RANVIER_UNROLL
     for (int v = 0; v < strip.vectors; ++v) {
-      a[v] = strip.load(dy.row(plane, row), v);
-      b[v] = hn::Sub(strip.load(x.row(plane, row), v), c.of[0][v]);
+      terms[v].a = strip.load(dy.row(plane, row), v);
+      terms[v].b = hn::Sub(strip.load(x.row(plane, row), v), c.of[0][v]);
     }
     if (y.data) {
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
-        a[v] = hn::IfThenZeroElse(hn::Le(strip.load(y.row(plane, row), v), zero()), a[v]);
+        terms[v].a = hn::IfThenZeroElse(hn::Le(strip.load(y.row(plane, row), v), zero()), terms[v].a);
       }
     } else if (has_bias) {
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
-        a[v] = hn::IfThenZeroElse(hn::Le(hn::Mul(b[v], c.of[1][v]), hn::Neg(c.of[2][v])), a[v]);
+        terms[v].a = hn::IfThenZeroElse(hn::Le(hn::Mul(terms[v].b, c.of[1][v]), hn::Neg(c.of[2][v])), terms[v].a);
       }
     }
   }
@@ -216,13 +217,15 @@ HWY_FLATTEN void differentiate_channels(const ChannelGradientPiece& given, const
                             map.bias != nullptr};
   const auto body = [&](Index plane, Index row, const auto strip, const auto& c) HWY_ATTR {
     Vector gradients[decltype(strip)::vectors];
-    Vector deviations[decltype(strip)::vectors];
-    source.terms(plane, row, strip, c, gradients, deviations);
+    Terms terms[decltype(strip)::vectors];
+    source.terms(plane, row, strip, c, terms);
+    RANVIER_UNROLL
+    for (int v = 0; v < strip.vectors; ++v) gradients[v] = terms[v].a;
     if (piece.grad_residual.data) store_strip(strip, gradients, piece.grad_residual.row(plane, row), mode);
     if (piece.input.data) {
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
-        gradients[v] = hn::MulAdd(gradients[v], c.of[1][v], hn::MulAdd(deviations[v], c.of[3][v], c.of[4][v]));
+        gradients[v] = hn::MulAdd(gradients[v], c.of[1][v], hn::MulAdd(terms[v].b, c.of[3][v], c.of[4][v]));
       }
     } else {
       RANVIER_UNROLL

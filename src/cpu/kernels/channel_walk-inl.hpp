@@ -95,51 +95,19 @@ class Sweeps {
   Index whole_sweeps_;
 };
 
-/// Adds a strip's terms to its sums. Lanes past the end of the row are `padded` only where they would be counted.
-template <class Source, class AnyStrip, class AnyCoefficients>
-HWY_INLINE void add_terms(const Source& source, Index plane, Index row, AnyStrip strip, const AnyCoefficients& c,
-                          bool padded, Sums<Vector>* sums) {
-  Vector as[AnyStrip::vectors];
-  Vector bs[AnyStrip::vectors];
-  source.terms(plane, row, strip, c, as, bs);
-  RANVIER_UNROLL
-  for (int v = 0; v < strip.vectors; ++v) {
-    const Vector a = padded ? strip.padded(as[v], zero()) : as[v];
-    const Vector b = padded ? strip.padded(bs[v], zero()) : bs[v];
-    sums[v] = {hn::Add(sums[v].of_a, a), hn::MulAdd(a, b, sums[v].of_products)};
-  }
-}
-
 template <class Source>
 HWY_FLATTEN void sum_channels_along(const PieceShape shape, const Source source,
                                     const float* const (&arrays)[Source::arrays], const Sums<float*> results) {
-  constexpr Index strip_floats = Index{strip_vectors} * lanes;
-  constexpr Index run = plain_terms * strip_floats;
-  const Index terms_per_plane = shape.pixels / strip_floats + ceil_div(shape.pixels % strip_floats, lanes);
-  const Index planes_at_once = HWY_MAX(2 * plain_terms / terms_per_plane, 1);
-  for (Index channel = 0; channel < shape.channels; ++channel) {
-    const Coefficients<Source::arrays, strip_vectors> coefficients(arrays, channel);
-    Sums<double> total{};
-    for (Index first = 0; first < shape.planes; first += planes_at_once) {
-      for (Index begin = 0; begin < shape.pixels; begin += run) {
-        Sums<Vector> sums[strip_vectors];
-        RANVIER_UNROLL
-        for (Sums<Vector>& sum : sums) sum = {zero(), zero()};
-        for (Index plane = first; plane < HWY_MIN(first + planes_at_once, shape.planes); ++plane) {
-          for_each_strip({begin, HWY_MIN(begin + run, shape.pixels)}, [&](const auto strip) HWY_ATTR {
-            add_terms(source, plane, channel, strip, coefficients, true, sums);
-          });
-        }
-        RANVIER_UNROLL
-        for (int v = 1; v < strip_vectors; ++v) {
-          sums[0] = {hn::Add(sums[0].of_a, sums[v].of_a), hn::Add(sums[0].of_products, sums[v].of_products)};
-        }
-        total.of_a += sum_of_lanes(sums[0].of_a);
-        total.of_products += sum_of_lanes(sums[0].of_products);
-      }
-    }
-    results.of_a[channel] = static_cast<float>(total.of_a);
-    results.of_products[channel] = static_cast<float>(total.of_products);
+  for (Index first = 0; first < shape.channels; first += lanes) {
+    const TailStrip channels(first, HWY_MIN(first + lanes, shape.channels));
+    const Sums<Vector> sums = sum_rows(channels.count, shape.planes, shape.pixels, [&](Index row) HWY_ATTR {
+      return [&source, channel = first + row,
+              coefficients = Coefficients<Source::arrays, strip_vectors>(arrays, first + row)](
+                 Index plane, const auto strip, Terms* terms)
+                 HWY_ATTR { source.terms(plane, channel, strip, coefficients, terms); };
+    });
+    channels.store(sums.of_a, results.of_a);
+    channels.store(sums.of_products, results.of_products);
   }
 }
 
@@ -175,7 +143,12 @@ HWY_FLATTEN void sum_channels_across(const PieceShape shape, const Source source
         RANVIER_UNROLL
         for (Sums<Vector>& sum : sums) sum = {zero(), zero()};
         for (Index pixel = pixels.begin; pixel < pixels.end; pixel += sweeps.step()) {
-          add_terms(source, plane, pixel, strip, coefficients, false, sums);
+          Terms terms[decltype(strip)::vectors];
+          source.terms(plane, pixel, strip, coefficients, terms);
+          RANVIER_UNROLL
+          for (int v = 0; v < strip.vectors; ++v) {
+            sums[v] = {hn::Add(sums[v].of_a, terms[v].a), hn::MulAdd(terms[v].a, terms[v].b, sums[v].of_products)};
+          }
         }
         RANVIER_UNROLL
         for (int v = 0; v < strip.vectors; ++v) {

@@ -3,7 +3,6 @@
 // the small mean that is left are subtracted one after the other, so that rounding the mean to f32 costs nothing.
 #include "cpu/kernels/layer_norm.hpp"
 
-#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
@@ -18,24 +17,35 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Statistics end in a long chain of scalar steps, so those of several short groups are started before any is used.
-constexpr Index most_batch_groups = 8;
-/// A batch stays in L1.
-constexpr Index most_batch_floats = 2048;
-
+/// Along groups, each lane has the statistics of one of a batch, which stays in L1.
 HWY_INLINE Index batch_of(Index length) {
-  return HWY_MAX(HWY_MIN(most_batch_floats / HWY_MAX(length, 1), most_batch_groups), 1);
+  constexpr Index most_batch_floats = 4096;
+  return HWY_MAX(HWY_MIN(most_batch_floats / HWY_MAX(length, 1), lanes), 1);
 }
 
 /// The statistics of an empty group are 0.
-HWY_INLINE double inverse_of(Index length) { return length > 0 ? 1 / static_cast<double>(length) : 0; }
+HWY_INLINE Vector inverse_of(Index length) { return splat(length > 0 ? 1 / static_cast<float>(length) : 0); }
 
-template <class T>
-struct Moments {
-  T shift;
+struct ShiftedMoments {
+  Vector shift;
   /// Of the shifted values.
-  T mean;
-  T variance;
+  Vector mean;
+  Vector variance;
+
+  HWY_INLINE void take(Sums<Vector> sums, Vector inverse_length, bool centred) {
+    mean = centred ? hn::Mul(sums.of_a, inverse_length) : zero();
+    variance = rectified(hn::NegMulAdd(mean, mean, hn::Mul(sums.of_products, inverse_length)));
+  }
+  /// Whether any lane needs a second pass, for which it then has a shift.
+  HWY_INLINE bool shift_where_inaccurate() {
+    const auto accurate = hn::And(hn::Le(hn::Mul(mean, mean), variance), hn::IsFinite(variance));
+    const auto needs_shift = hn::AndNot(accurate, hn::IsFinite(mean));
+    shift = hn::IfThenElseZero(needs_shift, mean);
+    return !hn::AllFalse(floats, needs_shift);
+  }
+  HWY_INLINE Vector inverse_deviation(float epsilon) const {
+    return hn::Div(splat(1), hn::Sqrt(hn::Add(variance, splat(epsilon))));
+  }
 };
 
 HWY_INLINE Vector normalise(Vector x, Vector mean, Vector inverse_deviation) {
@@ -47,43 +57,41 @@ HWY_INLINE Vector input_gradient(Terms terms, Sums<Vector> means, Vector inverse
   return hn::Mul(hn::NegMulAdd(terms.b, means.of_products, hn::Sub(terms.a, means.of_a)), inverse_deviation);
 }
 
-HWY_INLINE Moments<float> moments_along(const float* x, Index length, double inverse_length, float shift,
-                                        bool centred) {
-  const Sums<double> sums = sum_along(length, [&](const auto strip, int v) HWY_ATTR {
-    const Vector shifted = hn::Sub(strip.load(x, v), splat(shift));
-    return Terms{shifted, shifted};
-  });
-  const double mean = centred ? sums.of_a * inverse_length : 0;
-  const double variance = sums.of_products * inverse_length - mean * mean;
-  return {shift, static_cast<float>(mean), static_cast<float>(variance < 0 ? 0 : variance)};
-}
-
 HWY_FLATTEN void forward_along(const LayerNormTile tile) {
   const Index length = tile.groups.length;
-  const double inverse_length = inverse_of(length);
+  const Vector inverse_length = inverse_of(length);
   const Index batch = batch_of(length);
   for (Index first = 0; first < tile.groups.count; first += batch) {
-    const Index end = HWY_MIN(first + batch, tile.groups.count);
-    Moments<float> batch_moments[most_batch_groups];
-    for (Index group = first; group < end; ++group) {
-      const float* x = tile.input.data + group * tile.input.stride;
-      Moments<float> moments = moments_along(x, length, inverse_length, 0, tile.mean != nullptr);
-      const bool accurate = moments.mean * moments.mean <= moments.variance && std::isfinite(moments.variance);
-      if (tile.mean) {
-        if (!accurate && std::isfinite(moments.mean))
-          moments = moments_along(x, length, inverse_length, moments.mean, true);
-        tile.mean[group] = moments.shift + moments.mean;
-      }
-      tile.inverse_deviation[group] = 1 / std::sqrt(moments.variance + tile.epsilon);
-      batch_moments[group - first] = moments;
+    const TailStrip groups(first, HWY_MIN(first + batch, tile.groups.count));
+    const float* rows = tile.input.data + first * tile.input.stride;
+    HWY_ALIGN float shifts[lanes];
+    const auto start_row = [&](Index row) HWY_ATTR {
+      return [x = rows + row * tile.input.stride, shift = splat(shifts[row])](Index /*plane*/, const auto strip,
+                                                                              Terms* terms) HWY_ATTR {
+        RANVIER_UNROLL
+        for (int v = 0; v < strip.vectors; ++v) terms[v].a = terms[v].b = hn::Sub(strip.load(x, v), shift);
+      };
+    };
+    ShiftedMoments moments{zero(), zero(), zero()};
+    for (bool shifted = false;; shifted = true) {
+      store(moments.shift, shifts);
+      moments.take(sum_rows(groups.count, 1, length, start_row), inverse_length, tile.mean != nullptr);
+      if (shifted || !tile.mean || !moments.shift_where_inaccurate()) break;
     }
-    for (Index group = first; group < end; ++group) {
-      const float* x = tile.input.data + group * tile.input.stride;
-      const Vector shift = splat(batch_moments[group - first].shift);
-      const Vector mean = splat(batch_moments[group - first].mean);
-      const Vector inverse_deviation = splat(tile.inverse_deviation[group]);
-      const Vector offset = hn::Neg(hn::Mul(mean, inverse_deviation));
-      store_row(tile.output.data + group * tile.output.stride, length, tile.mode,
+    const Vector inverses = moments.inverse_deviation(tile.epsilon);
+    HWY_ALIGN float slopes[lanes];
+    HWY_ALIGN float offsets[lanes];
+    store(inverses, slopes);
+    store(hn::Neg(hn::Mul(moments.mean, inverses)), offsets);
+    groups.store(inverses, tile.inverse_deviation);
+    if (tile.mean) groups.store(hn::Add(moments.shift, moments.mean), tile.mean);
+
+    for (Index row = 0; row < groups.count; ++row) {
+      const float* x = rows + row * tile.input.stride;
+      const Vector shift = splat(shifts[row]);
+      const Vector inverse_deviation = splat(slopes[row]);
+      const Vector offset = splat(offsets[row]);
+      store_row(tile.output.data + (first + row) * tile.output.stride, length, tile.mode,
                 [&](const auto strip, Vector* y) HWY_ATTR {
                   RANVIER_UNROLL
                   for (int v = 0; v < strip.vectors; ++v)
@@ -105,7 +113,7 @@ HWY_FLATTEN void forward_along(const LayerNormTile tile) {
 /// Fills in the means and variances of a strip of groups, about their shifts.
 template <class AnyStrip>
 HWY_INLINE void moments_across(const LayerNormTile& tile, AnyStrip strip,
-                               Moments<Vector> (&moments)[AnyStrip::vectors]) {
+                               ShiftedMoments (&moments)[AnyStrip::vectors]) {
   Sums<Vector> sums[AnyStrip::vectors];
   sum_down(tile.groups.length, sums, [&](Index row, Terms* terms) HWY_ATTR {
     RANVIER_UNROLL
@@ -114,40 +122,30 @@ HWY_INLINE void moments_across(const LayerNormTile& tile, AnyStrip strip,
       terms[v] = {shifted, shifted};
     }
   });
-  const Vector inverse_length = splat(static_cast<float>(inverse_of(tile.groups.length)));
+  const Vector inverse_length = inverse_of(tile.groups.length);
   RANVIER_UNROLL
-  for (int v = 0; v < strip.vectors; ++v) {
-    moments[v].mean = tile.mean ? hn::Mul(sums[v].of_a, inverse_length) : zero();
-    const Vector variance =
-        hn::NegMulAdd(moments[v].mean, moments[v].mean, hn::Mul(sums[v].of_products, inverse_length));
-    moments[v].variance = hn::IfThenZeroElse(hn::Lt(variance, zero()), variance);
-  }
+  for (int v = 0; v < strip.vectors; ++v) moments[v].take(sums[v], inverse_length, tile.mean != nullptr);
 }
 
 HWY_FLATTEN void forward_across(const LayerNormTile tile) {
   for_each_strip({0, tile.groups.count}, [&](const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
-    Moments<Vector> moments[vectors];
+    ShiftedMoments moments[vectors];
     RANVIER_UNROLL
-    for (Moments<Vector>& of_vector : moments) of_vector.shift = zero();
+    for (ShiftedMoments& of_vector : moments) of_vector.shift = zero();
     for (bool shifted = false;; shifted = true) {
       moments_across(tile, strip, moments);
       if (shifted || !tile.mean) break;
       bool again = false;
       RANVIER_UNROLL
-      for (Moments<Vector>& m : moments) {
-        const auto accurate = hn::And(hn::Le(hn::Mul(m.mean, m.mean), m.variance), hn::IsFinite(m.variance));
-        const auto needs_shift = hn::AndNot(accurate, hn::IsFinite(m.mean));
-        m.shift = hn::IfThenElseZero(needs_shift, m.mean);
-        again = again || !hn::AllFalse(floats, needs_shift);
-      }
+      for (ShiftedMoments& of_vector : moments) again = of_vector.shift_where_inaccurate() || again;
       if (!again) break;
     }
 
     Vector inverse_deviations[vectors];
     RANVIER_UNROLL
     for (int v = 0; v < vectors; ++v) {
-      inverse_deviations[v] = hn::Div(splat(1), hn::Sqrt(hn::Add(moments[v].variance, splat(tile.epsilon))));
+      inverse_deviations[v] = moments[v].inverse_deviation(tile.epsilon);
       if (tile.mean) strip.store(hn::Add(moments[v].shift, moments[v].mean), tile.mean, v);
       strip.store(inverse_deviations[v], tile.inverse_deviation, v);
     }
@@ -166,31 +164,39 @@ HWY_FLATTEN void forward_across(const LayerNormTile tile) {
 
 HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
   const Index length = tile.groups.length;
-  const double inverse_length = inverse_of(length);
+  const Vector inverse_length = inverse_of(length);
   const Index batch = batch_of(2 * length);
   const auto mean_of = [&](Index group) HWY_ATTR { return tile.mean ? tile.mean[group] : 0.0F; };
-  const auto terms_of = [&](Index group) HWY_ATTR {
-    return [weight = tile.weight, dy = tile.grad_output.data + group * tile.grad_output.stride,
-            x = tile.input.data + group * tile.input.stride, mean = mean_of(group),
-            inverse_deviation = tile.inverse_deviation[group]](const auto strip, int v) HWY_ATTR {
-      return Terms{weight ? hn::Mul(strip.load(dy, v), strip.load(weight, v)) : strip.load(dy, v),
-                   normalise(strip.load(x, v), splat(mean), splat(inverse_deviation))};
-    };
-  };
   for (Index first = 0; first < tile.groups.count; first += batch) {
-    const Index end = HWY_MIN(first + batch, tile.groups.count);
-    Sums<double> sums[most_batch_groups];
-    for (Index group = first; group < end; ++group) sums[group - first] = sum_along(length, terms_of(group));
-    for (Index group = first; group < end; ++group) {
-      const Sums<Vector> means{
-          tile.mean ? splat(static_cast<float>(sums[group - first].of_a * inverse_length)) : zero(),
-          splat(static_cast<float>(sums[group - first].of_products * inverse_length))};
-      const Vector inverse_deviation = splat(tile.inverse_deviation[group]);
-      const auto terms = terms_of(group);
-      float* row = tile.grad_input.data + group * tile.grad_input.stride;
-      store_row(row, length, tile.mode, [&](const auto strip, Vector* dx) HWY_ATTR {
+    const Index count = HWY_MIN(batch, tile.groups.count - first);
+    const auto start_row = [&](Index row) HWY_ATTR {
+      const Index group = first + row;
+      return [weight = tile.weight, dy = tile.grad_output.data + group * tile.grad_output.stride,
+              x = tile.input.data + group * tile.input.stride, mean = splat(mean_of(group)),
+              inverse_deviation = splat(tile.inverse_deviation[group])](Index /*plane*/, const auto strip, Terms* terms)
+                 HWY_ATTR {
+                   RANVIER_UNROLL
+                   for (int v = 0; v < strip.vectors; ++v)
+                     terms[v] = {strip.load(dy, v), normalise(strip.load(x, v), mean, inverse_deviation)};
+                   if (!weight) return;
+                   RANVIER_UNROLL
+                   for (int v = 0; v < strip.vectors; ++v) terms[v].a = hn::Mul(terms[v].a, strip.load(weight, v));
+                 };
+    };
+    const Sums<Vector> sums = sum_rows(count, 1, length, start_row);
+    HWY_ALIGN float batch_means[2][lanes];
+    store(tile.mean ? hn::Mul(sums.of_a, inverse_length) : zero(), batch_means[0]);
+    store(hn::Mul(sums.of_products, inverse_length), batch_means[1]);
+    for (Index row = 0; row < count; ++row) {
+      const Sums<Vector> means{splat(batch_means[0][row]), splat(batch_means[1][row])};
+      const Vector inverse_deviation = splat(tile.inverse_deviation[first + row]);
+      const auto make_terms = start_row(row);
+      float* results = tile.grad_input.data + (first + row) * tile.grad_input.stride;
+      store_row(results, length, tile.mode, [&](const auto strip, Vector* dx) HWY_ATTR {
+        Terms terms[decltype(strip)::vectors];
+        make_terms(0, strip, terms);
         RANVIER_UNROLL
-        for (int v = 0; v < strip.vectors; ++v) dx[v] = input_gradient(terms(strip, v), means, inverse_deviation);
+        for (int v = 0; v < strip.vectors; ++v) dx[v] = input_gradient(terms[v], means, inverse_deviation);
       });
     }
   }
@@ -233,7 +239,7 @@ HWY_FLATTEN void backward_across(const LayerNormBackwardTile tile) {
     tile.grad_weight[row] += static_cast<float>(sums.of_products);
   }
 
-  const Vector inverse_length = splat(static_cast<float>(inverse_of(tile.groups.length)));
+  const Vector inverse_length = inverse_of(tile.groups.length);
   for_each_strip({0, tile.groups.count}, [&](const auto strip) HWY_ATTR {
     Sums<Vector> means[decltype(strip)::vectors];
     sum_down(tile.groups.length, means, [&](Index row, Terms* terms) HWY_ATTR {

@@ -18,34 +18,46 @@ namespace {
 constexpr int response_vectors = 4;
 static_assert(response_vectors * lanes <= response_spare_floats);
 
-template <bool Squares>
-void sum_response_axis(const float* from, float* to, Index count, const ResponseAxis axis) {
+/// Calls `finish(i, sums)` for each vector of sums along one axis, of `from` or of its squares.
+template <class Finish>
+HWY_INLINE void sum_response_axis(const float* from, bool squares, Index count, const ResponseAxis axis,
+                                  const Finish& finish) {
   for (Index i = 0; i < count; i += Index{response_vectors} * lanes) {
     Vector sums[response_vectors];
     RANVIER_UNROLL
     for (Vector& sum : sums) sum = zero();
-    const float* tap = from + i;
-    for (Index left = axis.before + axis.after; left >= 0; --left, tap += axis.step) {
-      RANVIER_UNROLL
-      for (int v = 0; v < response_vectors; ++v) {
-        const Vector value = load(tap + Index{v} * lanes);
-        sums[v] = Squares ? hn::MulAdd(value, value, sums[v]) : hn::Add(value, sums[v]);
+    const auto add_taps = [&](const auto& factor_of) HWY_ATTR {
+      const float* tap = from + i;
+      for (Index left = axis.before + axis.after; left >= 0; --left, tap += axis.step) {
+        RANVIER_UNROLL
+        for (int v = 0; v < response_vectors; ++v) {
+          const Vector value = load(tap + Index{v} * lanes);
+          add_product(sums[v], value, factor_of(value));
+        }
       }
+    };
+    if (squares) {
+      add_taps([](Vector value) HWY_ATTR { return value; });
+    } else {
+      add_taps([](Vector /*value*/) HWY_ATTR { return splat(1); });
     }
     RANVIER_UNROLL
-    for (int v = 0; v < response_vectors; ++v) store(sums[v], to + i + Index{v} * lanes);
+    for (int v = 0; v < response_vectors; ++v) finish(i + Index{v} * lanes, sums[v]);
   }
 }
 
-/// Sums windows of `from`, or of its squares, into `to`, and returns how many of the `count` floats that leaves.
-Index sum_response_windows(const float* from, bool squares, float* to, Index count,
-                           std::span<const ResponseAxis> axes) {
-  for (const ResponseAxis& axis : axes) {
+/// The same for whole windows, by way of the tile's result. It returns how many of the `count` floats that leaves.
+template <class Finish>
+HWY_INLINE Index sum_response_windows(const ResponseTile& tile, const float* from, bool squares, Index count,
+                                      const Finish& finish) {
+  for (const ResponseAxis& axis : tile.axes) {
     count -= (axis.before + axis.after) * axis.step;
-    (squares ? sum_response_axis<true> : sum_response_axis<false>)(from, to, count, axis);
-    from = to;
+    if (&axis == &tile.axes.back()) break;
+    sum_response_axis(from, squares, count, axis, [&](Index i, Vector sum) HWY_ATTR { store(sum, tile.result + i); });
+    from = tile.result;
     squares = false;
   }
+  sum_response_axis(from, squares, count, tile.axes.back(), finish);
   return count;
 }
 
@@ -65,14 +77,25 @@ HWY_INLINE Vector inverse_three_quarter_power(Vector base) {
 #endif
 }
 
-/// Turns sums of squares into results or, for a gradient, into what each passes to its window. `lead` is the distance
-/// from a window's first element to its own.
-template <class Power>
-HWY_INLINE void scale_responses(const ResponseTile tile, Index count, Index lead, const Power& power) {
-  for (Index i = 0; i < count; i += lanes) {
-    const Vector base = hn::MulAdd(load(tile.result + i), splat(tile.scale), splat(tile.k));
+HWY_FLATTEN void run_local_response(const ResponseTile& given) {
+  const ResponseTile tile = given;  // Vector stores may alias anything whose address is known outside.
+  // The distances from a window's first element to its own, and from that to its last.
+  Index lead = 0;
+  Index lag = 0;
+  for (const ResponseAxis& axis : tile.axes) {
+    lead += axis.before * axis.step;
+    lag += axis.after * axis.step;
+  }
+  // For a gradient, this leaves what each element passes to its window.
+  const auto scale = [&](Index i, Vector squares) HWY_ATTR {
+    if (i < tile.upcoming_floats) {
+      RANVIER_UNROLL
+      for (const float* run : tile.upcoming) __builtin_prefetch(run + i, 0, 2);
+    }
+    const Vector base = hn::MulAdd(squares, splat(tile.scale), splat(tile.k));
     const Vector x = load(tile.input + lead + i);
-    const Vector factor = power(base);
+    const Vector factor = tile.beta == 0.75F ? inverse_three_quarter_power(base)
+                                             : exponential(hn::Mul(logarithm(base), splat(-tile.beta)));
     if (tile.grad_output) {
       const Vector direct = hn::Mul(load(tile.grad_output + lead + i), factor);
       store(direct, tile.grad_output + i);
@@ -80,32 +103,15 @@ HWY_INLINE void scale_responses(const ResponseTile tile, Index count, Index lead
     } else {
       store(hn::Mul(x, factor), tile.result + i);
     }
-  }
-}
-
-HWY_FLATTEN void run_local_response(const ResponseTile& given) {
-  const ResponseTile tile = given;  // Vector stores may alias anything whose address is known outside.
-  Index lead = 0;
-  Index lag = 0;
-  for (const ResponseAxis& axis : tile.axes) {
-    lead += axis.before * axis.step;
-    lag += axis.after * axis.step;
-  }
-  Index count = sum_response_windows(tile.input, true, tile.result, tile.floats, tile.axes);
-  if (tile.beta == 0.75F) {
-    scale_responses(tile, count, lead, [](Vector base) HWY_ATTR { return inverse_three_quarter_power(base); });
-  } else {
-    scale_responses(tile, count, lead,
-                    [&](Vector base) HWY_ATTR { return exponential(hn::Mul(logarithm(base), splat(-tile.beta))); });
-  }
+  };
+  const Index count = sum_response_windows(tile, tile.input, true, tile.floats, scale);
   if (!tile.grad_output) return;
 
-  count = sum_response_windows(tile.result, false, tile.result, count, tile.axes);
   const Vector slope = splat(-2 * tile.scale * tile.beta);
-  for (Index i = 0; i < count; i += lanes) {
-    const Vector through_windows = hn::Mul(load(tile.result + i), load(tile.input + lead + lag + i));
+  sum_response_windows(tile, tile.result, false, count, [&](Index i, Vector passed) HWY_ATTR {
+    const Vector through_windows = hn::Mul(passed, load(tile.input + lead + lag + i));
     store(hn::MulAdd(through_windows, slope, load(tile.grad_output + lag + i)), tile.result + i);
-  }
+  });
 }
 
 }  // namespace

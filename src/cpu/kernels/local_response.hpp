@@ -1,6 +1,7 @@
 // Local response norm of a tile that has been staged with a border, so that each step is one flat loop.
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "base/math.hpp"
@@ -33,6 +34,9 @@ struct ResponseTile {
   float k;
   float scale;
   float beta;
+  /// Runs of memory that will soon be needed, and are fetched under the arithmetic. They need not exist.
+  std::array<const float*, 3> upcoming;
+  Index upcoming_floats;
 };
 
 struct LocalResponseKernels {

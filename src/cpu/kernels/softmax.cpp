@@ -30,13 +30,17 @@ template <class Before, class MakeTerms>
 HWY_INLINE void sum_softmax_channels(const PieceShape shape, const SoftmaxSums results, bool with_largest,
                                      const Before& before, const MakeTerms& make_term) {
   if (!shape.across) {
-    for (Index channel = 0; channel < shape.channels; ++channel) {
-      const Vector largest = with_largest ? splat(results.largest[channel]) : zero();
-      const auto terms = [&](const auto strip, int v) HWY_ATTR {
-        if (v == 0) before(channel, strip);
-        return Terms{make_term(channel, strip, v, largest), zero()};
+    for (Index first = 0; first < shape.channels; first += lanes) {
+      const TailStrip channels(first, HWY_MIN(first + lanes, shape.channels));
+      const auto start_row = [&](Index row) HWY_ATTR {
+        return [&, channel = first + row, largest = with_largest ? splat(results.largest[first + row]) : zero()](
+                   Index /*plane*/, const auto strip, Terms* terms) HWY_ATTR {
+          before(channel, strip);
+          RANVIER_UNROLL
+          for (int v = 0; v < strip.vectors; ++v) terms[v] = {make_term(channel, strip, v, largest), zero()};
+        };
       };
-      results.sums[channel] = static_cast<float>(sum_along(shape.pixels, terms).of_a);
+      channels.store(sum_rows<false>(channels.count, 1, shape.pixels, start_row).of_a, results.sums);
     }
     return;
   }
@@ -75,12 +79,19 @@ HWY_FLATTEN void find_largest(const PieceShape shape, const PieceRows<const floa
     });
     return;
   }
-  for (Index channel = 0; channel < shape.channels; ++channel) {
-    start();
-    for_each_strip({0, shape.pixels}, [&](const auto strip) HWY_ATTR { take(channel, strip); });
+  for (Index first = 0; first < shape.channels; first += lanes) {
+    const TailStrip channels(first, HWY_MIN(first + lanes, shape.channels));
+    Vector of_rows[lanes];
     RANVIER_UNROLL
-    for (int v = 1; v < strip_vectors; ++v) largest[0] = hn::Max(largest[0], largest[v]);
-    results[channel] = hn::GetLane(hn::MaxOfLanes(floats, largest[0]));
+    for (Vector& of_row : of_rows) of_row = zero();
+    for (Index row = 0; row < channels.count; ++row) {
+      start();
+      for_each_strip({0, shape.pixels}, [&](const auto strip) HWY_ATTR { take(first + row, strip); });
+      RANVIER_UNROLL
+      for (int v = 1; v < strip_vectors; ++v) largest[0] = hn::Max(largest[0], largest[v]);
+      of_rows[row] = largest[0];
+    }
+    channels.store(combine_lanes_of_rows(of_rows, [](Vector a, Vector b) HWY_ATTR { return hn::Max(a, b); }), results);
   }
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 /// The buffers of a tile of this size stay in L1. Windows of several axes need more room than that to dwarf the border.
 constexpr Index response_tile_floats = 4096;
-constexpr Index response_box_floats = 32768;
+constexpr Index response_box_floats = 49152;
 /// A tile is at least this many times as long as its border, shared among the window's axes.
 constexpr Index least_borders_per_tile = 8;
 /// The shortest run of adjacent floats that is worth fetching.
@@ -58,7 +58,8 @@ class LocalResponsePlan : public Plan {
              .floats = floats,
              .k = static_cast<float>(options.k),
              .scale = static_cast<float>(options.alpha / std::pow(static_cast<double>(options.size), window_axes)),
-             .beta = static_cast<float>(options.beta)};
+             .beta = static_cast<float>(options.beta),
+             .upcoming_floats = run_floats()};
     tasks_ = TileTasks(element_count(tile_counts_), floats, machine);
     for (std::size_t i = 0; i < (gradient_ ? 3 : 2); ++i) {
       buffers_[i] = scratch_.add(floats + response_spare_floats, tasks_.slots());
@@ -78,6 +79,18 @@ class LocalResponsePlan : public Plan {
  private:
   int axis_at(int place) const { return static_cast<int>(order_[place]); }
   Index bordered(int axis) const { return before_[axis] + extents_[axis] + after_[axis]; }
+
+  /// The size of a tile if it is one run of memory in every tensor, so that the next one follows it; else 0.
+  Index run_floats() const {
+    const Dims gapless = strides_in_order(extents_, order_);
+    for (int axis = 0; axis < shape_.size(); ++axis) {
+      if (extents_[axis] == 1) continue;
+      for (const Dims* strides : {&input_strides_, &grad_output_strides_, &output_strides_}) {
+        if ((*strides)[axis] != gapless[axis]) return 0;
+      }
+    }
+    return element_count(extents_);
+  }
 
   /// Shortens the axes from the outermost inwards until the tile fits, but none below what it needs.
   void choose_extents(int window_axes) {
@@ -136,8 +149,11 @@ class LocalResponsePlan : public Plan {
       tile.grad_output = buffers_[2].in(arguments, slot);
       stage(arguments.input(0), grad_output_strides_, first, tile.grad_output);
     }
+    float* output = arguments.output() + offset_of(first, output_strides_);
+    const Index ahead = offset_of(first, input_strides_) + tile.upcoming_floats;
+    tile.upcoming = {output, arguments.input(0) + ahead, arguments.input(gradient_ ? 1 : 0) + ahead};
     local_response_kernels(machine_.isa).run(tile);
-    box.copy_out(tile.result, arguments.output() + offset_of(first, output_strides_), transpose_kernels(machine_.isa));
+    box.copy_out(tile.result, output, transpose_kernels(machine_.isa));
   }
 
   const Machine& machine_;
