@@ -248,10 +248,10 @@ Sample batch_inference_backward_sample(const BatchProblem& problem) {
 
 template <Sample (*make)(const BatchProblem&)>
 std::vector<Sample> batch_samples() {
-  return {make({.input = {2, 32, 5, 7}, .options = {.relu = true}}),
-          make({.input = {2, 24, 9, 11}, .options = {.relu = true}, .residual = true}),
-          make({.input = {2, 3, 55, 53}, .options = {.relu = true}, .bias = false}),  // Several pieces.
-          make({.input = {2, 170, 7, 7}, .weight = false, .residual = true}),         // Several blocks of channels.
+  return {make({.input = {2, 32, 3, 3}, .options = {.relu = true}}),
+          make({.input = {2, 24, 5, 7}, .options = {.relu = true}, .residual = true}),
+          make({.input = {2, 3, 39, 37}, .options = {.relu = true}, .bias = false}),  // Several pieces.
+          make({.input = {2, 85, 7, 7}, .weight = false, .residual = true}),          // Several blocks of channels.
           make({.input = {37, 19}, .options = {.epsilon = 0.1, .momentum = 1}, .weight = false, .bias = false}),
           make({.input = {9, 1, 2, 2}, .running = false}),
           make({.input = {1, 5, 1}, .running = false}),

@@ -104,9 +104,9 @@ Sample instance_norm_backward_sample(const GroupNorm& options, const Dims& input
 
 template <MakeGroupSample make>
 std::vector<Sample> group_samples() {
-  return {make({.groups = 4}, {2, 32, 5, 7}, true, true),
-          make({.groups = 2}, {1, 6, 55, 53}, false, true),     // Several pieces.
-          make({.groups = 15}, {1, 150, 11, 11}, true, false),  // Several blocks of channels.
+  return {make({.groups = 4}, {2, 32, 3, 3}, true, true),
+          make({.groups = 2}, {1, 6, 39, 37}, false, true),    // Several pieces.
+          make({.groups = 14}, {1, 70, 11, 11}, true, false),  // Several blocks of channels.
           make({.groups = 1, .epsilon = 0.1}, {3, 5, 4}, false, false),
           make({.groups = 1, .epsilon = 0.1}, {2, 1, 3, 4, 5}, true, true),
           make({.groups = 3, .epsilon = 0.1}, {5, 21}, true, true),

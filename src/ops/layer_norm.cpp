@@ -160,12 +160,12 @@ template <MakeLayerSample make>
 std::vector<Sample> layer_samples() {
   return {make({}, {5, 64}, true, true),
           make({}, {3, 7, 83}, false, false),
-          make({}, {50, 700}, true, true),  // Several tasks.
-          make({}, {2, 2500}, true, false),
+          make({}, {25, 700}, true, true),  // Several tasks.
+          make({}, {1, 2500}, true, false),
           make({}, {150, 3}, true, true),
           make({}, {4, 1}, true, true),
           make({}, {37}, false, true),
-          make({.axes = 1}, {2, 40, 9, 11}, true, true),
+          make({.axes = 1}, {1, 40, 9, 11}, true, true),
           make({.axes = 1, .epsilon = 0.1}, {3, 5, 4, 5}, false, true),
           make({.axes = {1, 2, 3}}, {3, 6, 5, 7}, true, true),
           make({.axes = {3, 0}}, {4, 3, 5, 6}, true, true),

@@ -136,6 +136,7 @@ def batch_norm(draw):
     if training:
         options["momentum"] = momentum
         output, *statistics = ranvier.batch_norm_training(x, weight, bias, mean, variance, residual, **options)
+        ranvier.Stream.current().wait()  # NumPy does not know that its arrays are being written.
         draw.expect_close(mean, their_mean, 1.0)
         draw.expect_close(variance, their_variance)
         gradient, gain = ranvier.batch_norm_training_backward, max(statistics[1].numpy().max(), 1.0)
