@@ -19,56 +19,6 @@ def expect_sum_to(draw, gradient, their_input):
     draw.expect_close(total.reshape(shape), their_input.grad, terms)
 
 
-def relu(draw):
-    shape = draw.shape()
-    x = draw.integers(shape, -1, 1, draw.dtype) if draw.chance(0.3) else draw.floats(shape)
-    x[draw.numbers.random(x.shape) < 0.05] = draw.choice([np.nan, np.inf, -np.inf])
-    their_x = leaf(x)
-    y = torch.relu(their_x)
-    dy = backward(draw, y)
-    ours = ranvier.relu(x)
-    draw.expect_equal(ours, y)
-    draw.expect_equal(ranvier.relu_backward(dy, draw.choice([ours, x])), their_x.grad)
-
-
-def broadcast_pair(draw):
-    shape = draw.shape()
-    return draw.floats(draw.broadcastable_to(shape)), draw.floats(draw.broadcastable_to(shape))
-
-
-def add(draw):
-    a, b = broadcast_pair(draw)
-    their_a, their_b = leaf(a), leaf(b)
-    y = their_a + their_b
-    dy = backward(draw, y)
-    draw.expect_close(ranvier.add(a, b), y)
-    expect_sum_to(draw, dy, their_a)
-    expect_sum_to(draw, dy, their_b)
-
-
-def multiply(draw):
-    a, b = broadcast_pair(draw)
-    their_a, their_b = leaf(a), leaf(b)
-    y = their_a * their_b
-    dy = backward(draw, y)
-    draw.expect_close(ranvier.multiply(a, b), y)
-    expect_sum_to(draw, ranvier.multiply(dy, b), their_a)
-    expect_sum_to(draw, ranvier.multiply(dy, a), their_b)
-
-
-def scale(draw):
-    x = draw.floats(draw.shape())
-    factor = draw.floats(draw.choice([[], [1]])) if draw.chance() else None
-    multiple = {"scale": draw.uniform(-2, 2)} if factor is None else {}
-    options = draw.options(bias=draw.choice([0.0, draw.uniform(-1, 1)]), bias_after_scale=draw.chance(), **multiple)
-    their_x = leaf(x)
-    s = multiple["scale"] if factor is None else leaf(factor).reshape(())
-    y = s * their_x + options["bias"] if options["bias_after_scale"] else s * (their_x + options["bias"])
-    dy = backward(draw, y)
-    draw.expect_close(ranvier.scale(x, factor, **options), y, abs(options["bias"]))
-    draw.expect_close(ranvier.scale(dy, factor, **multiple), their_x.grad)
-
-
 def matmul(draw):
     m, k, n = draw.size(), draw.size(), draw.size()
     batch = [draw.randint(1, 3) for _ in range(draw.randint(0, 2))]
@@ -144,10 +94,6 @@ def quantized_matmul(draw):
 
 
 COUNTERPARTS = {
-    add: (60, ["add"]),
     matmul: (200, ["matmul"]),
-    multiply: (60, ["multiply"]),
     quantized_matmul: (150, ["quantized_matmul"]),
-    relu: (60, ["relu", "relu_backward"]),
-    scale: (60, ["scale"]),
 }

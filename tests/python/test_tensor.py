@@ -72,7 +72,7 @@ def test_assignment_may_overlap_its_source():
     assert_same(tensor, expected)
 
 
-@pytest.mark.parametrize("apply", [operator.add, operator.sub, operator.mul])
+@pytest.mark.parametrize("apply", [operator.add, operator.sub, operator.mul, operator.lt, operator.ge, operator.eq])
 @pytest.mark.parametrize("other", [3, -0.3, np.float32(2), np.float32([1, -2, 3, 0.1])], ids=repr)
 def test_arithmetic_matches_numpys_on_either_side(apply, other):
     tensor = rv.asarray(numbers())
@@ -97,9 +97,35 @@ def test_products_negation_and_division():
     assert_same(tensor @ array[0].T, array @ array[0].T)
     assert_same(array[0] @ tensor[1].T, array[0] @ array[1].T)
     assert (-tensor).numpy().tobytes() == (-array).tobytes()
-    np.testing.assert_array_max_ulp((tensor / 7).numpy(), array / 7, 1)
+    assert_same(tensor / 7, array / 7)
+    assert_same(7 / (tensor + 100), 7 / (array + 100))
+    assert_same(tensor / (array + 100), array / (array + 100))
+    assert_same(tensor**2, array**2)
+    np.testing.assert_array_max_ulp((2 ** abs(tensor)).numpy(), 2 ** abs(array), 4)
     np.testing.assert_allclose((rv.full(1, 1e-30) / -1e-50).numpy(), -1e20, rtol=1e-6)
     np.testing.assert_array_equal((rv.asarray([1.0, 0, -1]) / 0).numpy(), [np.inf, np.nan, -np.inf])
+
+
+@pytest.mark.parametrize("apply", [operator.add, operator.sub, operator.mul, operator.floordiv, operator.ne])
+@pytest.mark.parametrize("other", [-3, 2**62 + 1, np.int64([1, -2, 3])], ids=repr)
+def test_integer_arithmetic_matches_numpys_on_either_side(apply, other):
+    array = np.int64([7, -7, 2**62])
+    assert_same(apply(rv.asarray(array), other), apply(array, other))
+    assert_same(apply(other, rv.asarray(array)), apply(other, array))
+
+
+@pytest.mark.parametrize("number", [0.5, 128, 2**70])
+def test_a_number_must_be_a_value_of_an_integer_tensors_type(number):
+    with pytest.raises(TypeError, match="is not a value of i8"):
+        rv.zeros(2, "i8") + number
+
+
+def test_comparisons_combine_into_masks_and_leave_tensors_hashable():
+    tensor = rv.asarray([1.0, 2, 3, 4])
+    assert ((tensor > 1) & ~(tensor == 3)).tolist() == [False, True, False, True]
+    assert (((tensor <= 1) | (tensor > 3)) ^ True).tolist() == [False, True, True, False]
+    assert {tensor: 1}[tensor] == 1
+    assert tensor not in [None, "text"]
 
 
 def test_a_tensor_converts_to_pythons_values():
@@ -132,8 +158,8 @@ def test_copies_and_pickles_own_their_memory(duplicate):
         (lambda t: t.T.view(-1), ValueError, "reshape makes a copy"),
         (lambda t: t.as_strided(25, 1), ValueError, "leaves the memory"),
         (lambda t: t + "1", TypeError, "unsupported operand"),
-        (lambda t: t / t, TypeError, "only by a number"),
-        (lambda t: 1 / t, TypeError, "unsupported operand"),
+        (lambda t: t // t, TypeError, "must be of an integer type"),
+        (lambda t: 2 @ t, TypeError, "unsupported operand"),
         (bool, ValueError, "24 elements"),
         (lambda t: list(t[0, 0, 0]), TypeError, "without axes"),
         (lambda t: rv.zeros(-2), ValueError, "negative"),

@@ -82,13 +82,14 @@ struct SimplePow {
 
 struct Pow {
   HWY_INLINE explicit Pow(const ranvier::Pow& options) : scale(splat(static_cast<float>(options.scale))) {
-    // An exponent that is not 0 must not round to it.
-    const float least = std::numeric_limits<float>::min();
-    const float rounded = std::abs(options.exponent) < least ? least : static_cast<float>(options.exponent);
+    // All exponents too small for a float give the same results, but not those of 0.
+    constexpr double least = std::numeric_limits<float>::min();
+    const double e = std::abs(options.exponent) < least ? std::copysign(least, options.exponent) : options.exponent;
+    const auto rounded = static_cast<float>(e);
     const bool finite = std::isfinite(rounded);
-    const double remainder = std::abs(std::fmod(options.exponent, 2));
+    const double remainder = std::abs(std::fmod(e, 2));
     exponent = splat(rounded);
-    rest = finite ? options.exponent - rounded : 0;
+    rest = finite ? e - rounded : 0;
     parity = splat(!finite ? rounded : remainder == 0 || remainder == 1 ? static_cast<float>(remainder) : 0.5F);
   }
   HWY_INLINE Vector operator()(Vector x) const { return hn::Mul(scale, power(x, exponent, rest, parity)); }

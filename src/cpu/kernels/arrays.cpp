@@ -191,7 +191,7 @@ HWY_INLINE To convert(From x) {
   if constexpr (std::is_same_v<To, Boolean>) {
     return Boolean{x != 0};
   } else if constexpr (std::is_same_v<From, Boolean>) {
-    return truth(x);
+    return std::min<int32_t>(static_cast<uint8_t>(x), 1);  // As a condition, GCC would not vectorise it for floats.
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     return saturated<To>(x);
   } else {
