@@ -54,17 +54,20 @@ TEST(Elementwise, IsRightAcrossManyBlocksAndTiles) {
 }
 
 TEST(Elementwise, StreamsAnOutputLargerThanTheCachesToAnyAddress) {
-  const StreamScope scope(Stream::default_for(Engine::cpu({.threads = 2, .strict = true})));
+  const Engine engine = Engine::cpu({.threads = 2, .strict = true});
+  const StreamScope scope(Stream::default_for(engine));
   constexpr std::int64_t count = 4'300'800;
-  std::vector<float> memory(count + 2, -1);
-  const auto expect_throughout = [&](const Op& op, TensorList inputs, const std::vector<Op>& epilogue, float offset) {
-    const Dims& shape = inputs[0].shape();
-    std::ranges::fill(memory, -1.0F);
-    Primitive(Stream::current().engine(), op, {.epilogue = epilogue})(inputs, {Tensor::borrow(&memory[1], shape)});
-    std::int64_t wrong = 0;
-    for (std::int64_t i = 0; i < count; ++i) wrong += memory[1 + i] != static_cast<float>(i) + offset;
-    EXPECT_EQ(wrong, 0) << to_string(op) << " of " << to_string(shape);
-    EXPECT_TRUE(memory.front() == -1 && memory.back() == -1);
+  const Tensor memory = Tensor::empty({count + 32});
+  const std::span<float> all(memory.data<float>(), count + 32);
+  const auto expect_throughout = [&](const Op& op, TensorList inputs, const std::vector<Op>& epilogue, float added) {
+    for (const std::size_t start : {1, 16}) {
+      std::ranges::fill(all, -1.0F);
+      Primitive(engine, op, {.epilogue = epilogue})(inputs, {Tensor::borrow(&all[start], inputs[0].shape())});
+      std::int64_t wrong = 0;
+      for (std::int64_t i = 0; i < count; ++i) wrong += all[start + i] != static_cast<float>(i) + added;
+      EXPECT_EQ(wrong, 0) << to_string(op) << " of " << to_string(inputs[0].shape()) << " from element " << start;
+      EXPECT_TRUE(all[start - 1] == -1 && all[start + count] == -1);
+    }
   };
   std::vector<std::int32_t> integers(count);
   std::iota(integers.begin(), integers.end(), 0);
@@ -72,7 +75,7 @@ TEST(Elementwise, StreamsAnOutputLargerThanTheCachesToAnyAddress) {
   const Tensor x = cast(n, DType::f32);
   expect_throughout(Cast{}, {n}, {}, 0);
   expect_throughout(WeightedSum{{2, -1}}, {x, x}, {}, 0);
-  for (const std::int64_t columns : {count, std::int64_t{21}, std::int64_t{700}}) {
+  for (const std::int64_t columns : {count, std::int64_t{21}, std::int64_t{64}}) {
     expect_throughout(Add{}, {x.view({-1, columns}), Tensor::full({columns}, 3)}, {Scale{.bias = 1}}, 4);
   }
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <limits>
 #include <ranvier/ops/activation.hpp>
 #include <ranvier/ops/elementwise.hpp>
@@ -23,51 +24,81 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Asks for the result's cache line before it is written, which hardware does not do far enough ahead. This distance
-/// gains 6 to 20% beyond L2. In place the line is being read anyway, and what follows may be another thread's.
-class ResultPrefetcher {
+/// Stores results, and asks early for the cache lines that hardware would ask for late.
+template <int Inputs>
+class ResultWriter {
  public:
-  HWY_INLINE explicit ResultPrefetcher(const Rows& rows)
-      : ahead_(rows.operands[0].data == rows.operands[1].data ? 0 : 256) {}
-  HWY_INLINE void operator()(const float* result) const {
-    if (lanes >= 8) __builtin_prefetch(result + ahead_, 1);
+  HWY_INLINE ResultWriter(const Rows& rows, const void* parameters) {
+    const Strided<float>& result = rows.operands[0];
+    streams_ = static_cast<const MapParameters*>(parameters)->streams &&
+               reinterpret_cast<std::uintptr_t>(result.data) % cache_line_bytes == 0 &&
+               (rows.rows == 1 || result.row_stride % line_floats == 0);
+    // In place the line is being read anyway, and what follows may be another thread's.
+    results_ahead_ = result.data == rows.operands[1].data ? 0 : results_ahead;
+  }
+
+  HWY_INLINE void store(const Partial& part, Vector value, float* const* at) const { part.store(value, at[0]); }
+  HWY_INLINE void store(Whole whole, Vector value, float* const* at) const {
+    if (lanes == 1) return whole.store(value, at[0]);
+    if (HWY_UNLIKELY(streams_)) {
+      RANVIER_UNROLL
+      for (int i = 1; i <= Inputs; ++i) __builtin_prefetch(at[i] + inputs_ahead);
+      hn::Stream(value, floats, at[0]);
+    } else {
+      __builtin_prefetch(at[0] + results_ahead_, 1);
+      whole.store(value, at[0]);
+    }
   }
 
  private:
-  Index ahead_;
+  // In floats. The first gains 6 to 20% beyond L2, and the second covers the latency of memory.
+  static constexpr Index results_ahead = 256;
+  static constexpr Index inputs_ahead = 512;
+
+  bool streams_;
+  Index results_ahead_;
 };
+
+template <class Options>
+HWY_INLINE const Options& options_in(const void* parameters) {
+  return *static_cast<const Options*>(static_cast<const MapParameters*>(parameters)->options);
+}
 
 /// A backward op's options begin with its forward op's, so `Options` may be those.
 template <class Options, class Function, int Inputs>
-void map_rows(const Rows& rows, const void* options) {
+void map_rows(const Rows& rows, const void* parameters) {
   const Function function = [&]() HWY_ATTR {
     if constexpr (std::is_empty_v<Function>) {
       return Function{};
     } else {
-      return Function(*static_cast<const Options*>(options));
+      return Function(options_in<Options>(parameters));
     }
   }();
-  const ResultPrefetcher prefetch(rows);
+  const ResultWriter<Inputs> writer(rows, parameters);
   for_each_vector<1 + Inputs>(rows, [&](const auto& part, float* const* at) HWY_ATTR {
-    prefetch(at[0]);
     if constexpr (Inputs == 1) {
-      part.store(function(part.load(at[1])), at[0]);
+      writer.store(part, function(part.load(at[1])), at);
     } else {
-      part.store(function(part.load(at[1]), part.load(at[2])), at[0]);
+      writer.store(part, function(part.load(at[1]), part.load(at[2])), at);
     }
   });
 }
 
 template <int Inputs>
-void gelu_rows(const Rows& rows, const void* options) {
-  const bool exact = static_cast<const Gelu*>(options)->approximate == GeluApproximation::none;
-  (exact ? map_rows<Gelu, activations::ExactGelu, Inputs> : map_rows<Gelu, activations::TanhGelu, Inputs>)(rows,
-                                                                                                           options);
+void gelu_rows(const Rows& rows, const void* parameters) {
+  if (options_in<Gelu>(parameters).approximate == GeluApproximation::none) {
+    map_rows<Gelu, activations::ExactGelu, Inputs>(rows, parameters);
+  } else {
+    map_rows<Gelu, activations::TanhGelu, Inputs>(rows, parameters);
+  }
 }
 
-void constant_power_rows(const Rows& rows, const void* options) {
-  const bool simple = arithmetic::SimplePow::takes(static_cast<const Pow*>(options)->exponent);
-  (simple ? map_rows<Pow, arithmetic::SimplePow, 1> : map_rows<Pow, arithmetic::Pow, 1>)(rows, options);
+void constant_power_rows(const Rows& rows, const void* parameters) {
+  if (arithmetic::SimplePow::takes(options_in<Pow>(parameters).exponent)) {
+    map_rows<Pow, arithmetic::SimplePow, 1>(rows, parameters);
+  } else {
+    map_rows<Pow, arithmetic::Pow, 1>(rows, parameters);
+  }
 }
 
 struct ElementwiseEntry {
@@ -142,25 +173,23 @@ template <int Terms>
 void weighted_sum_rows(const Rows& rows, const void* parameters) {
   Vector weights[Terms];
   RANVIER_UNROLL
-  for (int i = 0; i < Terms; ++i) weights[i] = splat(static_cast<const float*>(parameters)[i]);
-  const ResultPrefetcher prefetch(rows);
+  for (int i = 0; i < Terms; ++i) weights[i] = splat((&options_in<float>(parameters))[i]);
+  const ResultWriter<Terms> writer(rows, parameters);
   for_each_vector<1 + Terms>(rows, [&](const auto& part, float* const* at) HWY_ATTR {
-    prefetch(at[0]);
     Vector sum = hn::Mul(weights[0], part.load(at[1]));
     RANVIER_UNROLL
     for (int i = 1; i < Terms; ++i) sum = hn::MulAdd(weights[i], part.load(at[1 + i]), sum);
-    part.store(sum, at[0]);
+    writer.store(part, sum, at);
   });
 }
 
-void prelu_backward_rows(const Rows& rows, const void* /*parameters*/) {
-  const ResultPrefetcher prefetch(rows);
+void prelu_backward_rows(const Rows& rows, const void* parameters) {
+  const ResultWriter<0> writer(rows, parameters);
   for_each_vector<5>(rows, [&](const auto& part, float* const* at) HWY_ATTR {
-    prefetch(at[0]);
     const Vector dy = part.load(at[2]);
     const Vector x = part.load(at[3]);
     const hn::Mask<Floats> positive = hn::Gt(x, zero());
-    part.store(hn::IfThenElse(positive, dy, hn::Mul(dy, part.load(at[4]))), at[0]);
+    writer.store(part, hn::IfThenElse(positive, dy, hn::Mul(dy, part.load(at[4]))), at);
     part.store(hn::IfThenZeroElse(positive, hn::Mul(dy, x)), at[1]);
   });
 }

@@ -8,8 +8,15 @@
 
 namespace ranvier::detail::cpu {
 
-/// The kernel for an op with this many inputs present, or null. Its operands are the result and then those inputs, and
-/// its parameters are the op's options struct.
+/// The parameters of these kernels.
+struct MapParameters {
+  /// The op's options struct.
+  const void* options;
+  /// Whether rows of results that start on a cache line are written around the caches. See `ArrayKernels::stream`.
+  bool streams = false;
+};
+
+/// The kernel for an op with this many inputs present, or null. Its operands are the result and then those inputs.
 const RowKernel* find_elementwise_kernel(Isa isa, std::string_view op, int inputs);
 
 constexpr int most_weighted_terms = 4;
@@ -17,9 +24,9 @@ constexpr int most_weighted_terms = 4;
 struct ElementwiseKernels {
   /// The end of a residual block, which is common enough to be worth one loop.
   RowKernel add_relu;
-  /// Number n adds up n + 1 inputs. Its parameters are their weights, as floats.
+  /// Number n adds up n + 1 inputs. Its options are their weights, as floats.
   std::array<RowKernel, most_weighted_terms> weighted_sums;
-  /// Its operands are dx and the terms of the weight's gradient, and then dy, x and the weight.
+  /// Its operands are dx and the terms of the weight's gradient, and then dy, x and the weight. It has no options.
   RowKernel prelu_backward;
   /// sums(r, c) += terms[r * columns + c]. Either stride may be 0.
   void (*add_terms)(const float* terms, Strided<double> sums, Index rows, Index columns);

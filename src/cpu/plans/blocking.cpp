@@ -23,10 +23,10 @@ std::size_t transposed_axis(const Axes& axes, const Axis& columns) {
   return axes.size();
 }
 
-/// The size of equal blocks, none much longer than `limit`.
+/// The size of equal blocks, none much longer than `limit`. Their number is even, like that of most machines' cores.
 Index block_size(Index total, Index limit) {
   if (total <= limit) return total;
-  const Index size = ceil_div(total, ceil_div(total, limit));
+  const Index size = ceil_div(total, round_up(ceil_div(total, limit), 2));
   return size < block_multiple ? size : round_up(size, block_multiple);
 }
 

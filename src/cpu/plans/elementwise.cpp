@@ -85,7 +85,7 @@ class ElementwisePlan final : public Plan {
     steps_.push_back({kernel, Access::options(op)});
   }
 
-  // The ops keep the steps' parameters alive.
+  // The ops keep the steps' options alive.
   Op op_;
   std::vector<Op> epilogue_;
   SmallVector<RowStep, 4> steps_;

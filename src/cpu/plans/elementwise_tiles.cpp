@@ -143,7 +143,8 @@ class ElementwiseTilesPlan final : public Plan {
       for (std::size_t i = 0; i < operands_; ++i) {
         rows.operands[i] = {static_cast<float*>(i == 0 ? result : inputs[i - 1]), count, 1};
       }
-      steps_.on_floats->run(rows, Access::options(op_));
+      const MapParameters parameters{Access::options(op_)};
+      steps_.on_floats->run(rows, &parameters);
     }
     if (convert) convert(finished, &result, count);
 

@@ -88,6 +88,7 @@ class PreluBackwardPlan final : public Plan {
         sums.column_stride == 0 ? slope_tile_elements : std::max(slope_tile_columns, slope_tile_elements / block.rows);
     const Index width = std::min(block.columns, widest);
     const Index height = slope_tile_elements / width;
+    const MapParameters parameters{};
     alignas(cache_line_bytes) float terms[slope_tile_elements];
     for (Index r = 0; r < block.rows; r += height) {
       for (Index c = 0; c < block.columns; c += width) {
@@ -97,7 +98,7 @@ class PreluBackwardPlan final : public Plan {
         for (std::size_t i = 0; i < 3; ++i) {
           tile.operands[2 + i] = moved(elements_->locate(block, 2 + i, arguments.input(i)), r, c);
         }
-        run_rows(kernels.prelu_backward, nullptr, tile, transpose_kernels(machine_.isa));
+        run_rows(kernels.prelu_backward, &parameters, tile, transpose_kernels(machine_.isa));
         kernels.add_terms(terms, moved(sums, r, c), tile.rows, tile.columns);
       }
     }

@@ -1,7 +1,6 @@
-// Several RowKernels in turn on one result, which stays in L1 between them and may then be streamed to memory.
+// Element-wise kernels in turn on one result, which stays in L1 between them and may then be streamed to memory.
 #pragma once
 
-#include <cstddef>
 #include <ranvier/tensor.hpp>
 #include <span>
 
@@ -16,11 +15,11 @@ bool is_worth_streaming(const TensorSpec& output, const Machine& machine);
 
 struct RowStep {
   const RowKernel* kernel;
-  const void* parameters;
+  const void* options;
 };
 
 /// Operand 0 is the result, and the inputs of each step follow. The first input of every step but the first is the
-/// result so far, which is not listed again. `may_stream` is ignored where that would not pay.
+/// result so far, which is not listed again, and unused operands are null. `may_stream` is ignored where that would not pay.
 void run_chain(std::span<const RowStep> steps, const Rows& rows, bool may_stream, Isa isa);
 
 }  // namespace ranvier::detail::cpu

@@ -34,7 +34,8 @@ void TileEpilogue::run(const Arguments& arguments, const ResultBlock& block) con
           arguments.input(static_cast<std::size_t>(step.operand)) + offset_of(block.origin, step.strides),
           block.rows > 1 ? step.strides[block.row_axis] : 0, block.columns > 1 ? step.strides[block.column_axis] : 1};
     }
-    run_rows(*step.kernel, Access::options(step.op), rows, *transposes_);
+    const MapParameters parameters{Access::options(step.op)};
+    run_rows(*step.kernel, &parameters, rows, *transposes_);
   }
 }
 
