@@ -19,10 +19,15 @@
 #include "cpu/kernels/activation-inl.hpp"
 #include "cpu/kernels/arithmetic-inl.hpp"
 #include "cpu/kernels/rows-inl.hpp"
+#include "cpu/kernels/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
+
+// How many floats ahead to prefetch. The first gains 6 to 20% beyond L2, and the second covers the latency of memory.
+constexpr Index results_ahead = 256;
+constexpr Index inputs_ahead = 512;
 
 /// Stores results, and asks early for the cache lines that hardware would ask for late.
 template <int Inputs>
@@ -51,10 +56,6 @@ class ResultWriter {
   }
 
  private:
-  // In floats. The first gains 6 to 20% beyond L2, and the second covers the latency of memory.
-  static constexpr Index results_ahead = 256;
-  static constexpr Index inputs_ahead = 512;
-
   bool streams_;
   Index results_ahead_;
 };
@@ -183,48 +184,53 @@ void weighted_sum_rows(const Rows& rows, const void* parameters) {
   });
 }
 
-void prelu_backward_rows(const Rows& rows, const void* parameters) {
-  const ResultWriter<0> writer(rows, parameters);
-  for_each_vector<5>(rows, [&](const auto& part, float* const* at) HWY_ATTR {
-    const Vector dy = part.load(at[2]);
-    const Vector x = part.load(at[3]);
-    const hn::Mask<Floats> positive = hn::Gt(x, zero());
-    writer.store(part, hn::IfThenElse(positive, dy, hn::Mul(dy, part.load(at[4]))), at);
-    part.store(hn::IfThenZeroElse(positive, hn::Mul(dy, x)), at[1]);
-  });
-}
-
-/// The sum of `count` vectors that are `step` apart, in two chains.
-template <class Part>
-HWY_INLINE Vector sum_of_terms(const Part& part, const float* first, Index step, Index count) {
-  Vector even = zero();
-  Vector odd = count % 2 == 0 ? zero() : part.load(first + (count - 1) * step);
-  for (Index i = 0; i + 1 < count; i += 2) {
-    even = hn::Add(even, part.load(first + i * step));
-    odd = hn::Add(odd, part.load(first + (i + 1) * step));
+/// One row of PReLU's backward pass.
+class PreluRow {
+ public:
+  HWY_INLINE PreluRow(const Rows& rows, Index r) {
+    RANVIER_UNROLL
+    for (int i = 0; i < 4; ++i) at_[i] = rows.operands[i].data + r * rows.operands[i].row_stride;
   }
-  return hn::Add(even, odd);
-}
+  HWY_INLINE const float* weights() const { return at_[3]; }
 
-void add_terms(const float* terms, Strided<double> sums, Index rows, Index columns) {
+  /// Writes a vector of dx, and returns `sum` plus its terms of the weight's gradient.
+  template <class Part>
+  HWY_INLINE Vector step(const Part& part, Index c, Vector weight, Vector sum) const {
+    const Vector dy = part.load(at_[1] + c);
+    const Vector x = part.load(at_[2] + c);
+    __builtin_prefetch(at_[0] + c + results_ahead, 1);
+    part.store(activations::if_positive(x, dy, hn::Mul(dy, weight)), at_[0] + c);
+    return activations::if_positive(x, sum, hn::MulAdd(dy, x, sum));
+  }
+
+ private:
+  float* at_[4];
+};
+
+void prelu_backward_rows(const Rows& given, Strided<double> sums) {
+  const Rows rows = given;
   if (sums.column_stride == 0) {
-    const Partial tail(columns % lanes);
-    for (Index r = 0; r < rows; ++r, terms += columns) {
-      const Vector whole = sum_of_terms(Whole{}, terms, lanes, columns / lanes);
-      const Vector rest = lanes > 1 ? tail.load(terms + columns / lanes * lanes) : zero();
-      sums.data[r * sums.row_stride] += sum_of_lanes(hn::Add(whole, rest));
+    for (Index r = 0; r < rows.rows; ++r) {
+      const PreluRow row(rows, r);
+      const Vector weight = splat(*row.weights());
+      Vector sum = zero();
+      for_each_vector(rows.columns, [&](Index c, const auto& part) HWY_ATTR { sum = row.step(part, c, weight, sum); });
+      sums.data[r * sums.row_stride] += sum_of_lanes(sum);
     }
-  } else if (sums.row_stride == 0) {
-    for (Index c = 0; c < columns; c += lanes) {
-      const Index count = std::min<Index>(lanes, columns - c);
-      HWY_ALIGN float totals[lanes];
-      store(sum_of_terms(Partial(count), terms + c, columns, rows), totals);
-      for (Index i = 0; i < count; ++i) sums.data[(c + i) * sums.column_stride] += totals[i];
+    return;
+  }
+  // As many terms as a lane adds up along the longest row of the widest vectors.
+  const Index band = sums.row_stride == 0 ? most_prelu_columns / line_floats : 1;
+  HWY_ALIGN float totals[most_prelu_columns];
+  for (Index first = 0; first < rows.rows; first += band) {
+    for (Index c = 0; c < rows.columns; c += lanes) store(zero(), totals + c);
+    for (Index r = first; r < std::min(first + band, rows.rows); ++r) {
+      const PreluRow row(rows, r);
+      for_each_vector(rows.columns, [&](Index c, const auto& part) HWY_ATTR {
+        store(row.step(part, c, part.load(row.weights() + c), load(totals + c)), totals + c);
+      });
     }
-  } else {
-    for (Index r = 0; r < rows; ++r) {
-      for (Index c = 0; c < columns; ++c) sums.data[r * sums.row_stride + c * sums.column_stride] += *terms++;
-    }
+    for (Index c = 0; c < rows.columns; ++c) sums.data[first * sums.row_stride + c * sums.column_stride] += totals[c];
   }
 }
 
@@ -241,8 +247,7 @@ constexpr ElementwiseKernels elementwise_table{
     .add_relu = plain<Add, rectified_sum, 2>.kernel,
     .weighted_sums =
         {{{weighted_sum_rows<1>, 2}, {weighted_sum_rows<2>, 3}, {weighted_sum_rows<3>, 4}, {weighted_sum_rows<4>, 5}}},
-    .prelu_backward = {.run = prelu_backward_rows, .operands = 5, .written = 2},
-    .add_terms = add_terms,
+    .prelu_backward = prelu_backward_rows,
 };
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

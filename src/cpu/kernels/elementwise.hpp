@@ -20,16 +20,16 @@ struct MapParameters {
 const RowKernel* find_elementwise_kernel(Isa isa, std::string_view op, int inputs);
 
 constexpr int most_weighted_terms = 4;
+constexpr Index most_prelu_columns = 2048;
 
 struct ElementwiseKernels {
   /// The end of a residual block, which is common enough to be worth one loop.
   RowKernel add_relu;
   /// Number n adds up n + 1 inputs. Its options are their weights, as floats.
   std::array<RowKernel, most_weighted_terms> weighted_sums;
-  /// Its operands are dx and the terms of the weight's gradient, and then dy, x and the weight. It has no options.
-  RowKernel prelu_backward;
-  /// sums(r, c) += terms[r * columns + c]. Either stride may be 0.
-  void (*add_terms)(const float* terms, Strided<double> sums, Index rows, Index columns);
+  /// The operands are dx, dy, x and the weight, with up to `most_prelu_columns`. Their column strides are 1, but the
+  /// weight's is 0 if that of `sums` is. The terms of the weight's gradient are added to `sums`, whose strides may be 0.
+  void (*prelu_backward)(const Rows& rows, Strided<double> sums);
 };
 
 const ElementwiseKernels& elementwise_kernels(Isa isa);

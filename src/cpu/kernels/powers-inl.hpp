@@ -14,16 +14,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 
-/// Correctly rounded.
-HWY_INLINE Vector square_root(Vector x) {
-#if HWY_TARGET == HWY_AVX3
-  // Intel's divider takes 12 cycles for two halves, but 19 for a whole vector.
-  const hn::Half<Floats> half;
-  return hn::Combine(floats, hn::Sqrt(hn::UpperHalf(half, x)), hn::Sqrt(hn::LowerHalf(half, x)));
-#else
-  return hn::Sqrt(x);
-#endif
-}
+HWY_INLINE Vector square_root(Vector x) { return hn::Sqrt(x); }
 
 HWY_INLINE Vector inverse_square_root(Vector x) {
 #if HWY_TARGET == HWY_AVX3

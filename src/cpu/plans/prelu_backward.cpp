@@ -1,4 +1,4 @@
-// One pass gives dx and, a tile at a time, the terms of the weight's gradient, which are added up while they are in L1.
+// One pass gives dx and the weight's gradient, which is summed in slices that depend on the shapes alone.
 #include <algorithm>
 #include <array>
 #include <optional>
@@ -6,15 +6,14 @@
 #include "cpu/kernels/elementwise.hpp"
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/planner.hpp"
-#include "cpu/plans/run_rows.hpp"
 #include "ops/pointwise.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
 
-constexpr Index slope_tile_elements = 2048;
-/// Where a column has one slope, a tile is this narrow, so that its sums run down 16 rows or more in registers.
-constexpr Index slope_tile_columns = 128;
+/// Operands with other strides are gathered in tiles that fit in L1 together, and move whole cache lines on both sides.
+constexpr Index gathered_elements = 2048;
+constexpr Index gathered_columns = 64;
 
 /// Slices have sums of their own, which should be few beside their terms.
 Index slope_slices(Index tasks, Index terms_per_slope) {
@@ -74,7 +73,7 @@ class PreluBackwardPlan final : public Plan {
   }
 
   void cut_elements(const Problem& problem, const TensorSpec& sums, const TensorSpec& weight) {
-    elements_.emplace(std::array{problem.outputs.data(), &sums, problem.inputs.data(), &problem.inputs[1], &weight});
+    elements_.emplace(std::array{problem.outputs.data(), problem.inputs.data(), &problem.inputs[1], &weight, &sums});
     const Index terms_per_slope = elements_->elements() / slopes_;
     slices_ = slope_slices(elements_->tasks(), terms_per_slope);
     // If no slope is shared, tasks never meet, and one slice serves them all.
@@ -82,24 +81,32 @@ class PreluBackwardPlan final : public Plan {
   }
 
   void run_block(const Blocking::Block& block, const Arguments& arguments, double* own_sums) const {
-    const ElementwiseKernels& kernels = elementwise_kernels(machine_.isa);
-    const Strided<double> sums = elements_->locate(block, 1, own_sums);
-    const Index widest =
-        sums.column_stride == 0 ? slope_tile_elements : std::max(slope_tile_columns, slope_tile_elements / block.rows);
-    const Index width = std::min(block.columns, widest);
-    const Index height = slope_tile_elements / width;
-    const MapParameters parameters{};
-    alignas(cache_line_bytes) float terms[slope_tile_elements];
+    const Strided<double> sums = elements_->locate(block, 4, own_sums);
+    std::array<Strided<float>, 4> starts;
+    std::array<bool, 4> gathered{};
+    for (std::size_t i = 0; i < starts.size(); ++i) {
+      starts[i] = elements_->locate(block, i, i == 0 ? arguments.output() : arguments.input(i - 1));
+      gathered[i] = starts[i].column_stride != (i == 3 && sums.column_stride == 0 ? 0 : 1);
+    }
+    const bool tiled = std::ranges::count(gathered, true) > 0;
+    const Index width = std::min(
+        block.columns, tiled ? std::max(gathered_columns, gathered_elements / block.rows) : most_prelu_columns);
+    const Index height = tiled ? gathered_elements / width : block.rows;
+
+    const auto copy = [&](Strided<float> from, Strided<float> to, const Rows& tile) {
+      transpose_kernels(machine_.isa)
+          .copy_matrix({from.data, from.row_stride, from.column_stride}, to, tile.rows, tile.columns);
+    };
+    alignas(cache_line_bytes) float tiles[4][gathered_elements];
     for (Index r = 0; r < block.rows; r += height) {
       for (Index c = 0; c < block.columns; c += width) {
         Rows tile{.rows = std::min(height, block.rows - r), .columns = std::min(width, block.columns - c)};
-        tile.operands[0] = moved(elements_->locate(block, 0, arguments.output()), r, c);
-        tile.operands[1] = {terms, tile.columns, 1};
-        for (std::size_t i = 0; i < 3; ++i) {
-          tile.operands[2 + i] = moved(elements_->locate(block, 2 + i, arguments.input(i)), r, c);
+        for (std::size_t i = 0; i < starts.size(); ++i) {
+          tile.operands[i] = gathered[i] ? Strided<float>{tiles[i], width, 1} : moved(starts[i], r, c);
+          if (gathered[i] && i > 0) copy(moved(starts[i], r, c), tile.operands[i], tile);
         }
-        run_rows(kernels.prelu_backward, &parameters, tile, transpose_kernels(machine_.isa));
-        kernels.add_terms(terms, moved(sums, r, c), tile.rows, tile.columns);
+        elementwise_kernels(machine_.isa).prelu_backward(tile, moved(sums, r, c));
+        if (gathered[0]) copy(tile.operands[0], moved(starts[0], r, c), tile);
       }
     }
   }
@@ -117,7 +124,7 @@ class PreluBackwardPlan final : public Plan {
   }
 
   const Machine& machine_;
-  /// Over dx, the sums, dy, x and the weight; there is none if they are empty.
+  /// Over dx, dy, x, the weight and the sums; there is none if they are empty.
   std::optional<Blocking> elements_;
   /// Over the sums and the weight's gradient.
   std::optional<Blocking> totals_;

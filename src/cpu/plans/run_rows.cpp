@@ -59,16 +59,20 @@ void run_rows(const RowKernel& kernel, const void* parameters, const Rows& rows,
   if (rows.rows <= 0 || rows.columns <= 0) return;
   unsigned strided = 0;
   unsigned apart = 0;
+  unsigned repeated = 0;
   for (int i = 0; i < kernel.operands; ++i) {
     const Strided<float>& operand = rows.operands[i];
     if (operand.column_stride != 1 && (operand.column_stride != 0 || i < kernel.written)) strided |= 1U << i;
     if (!joins(operand, rows.columns)) apart |= 1U << i;
+    if (operand.row_stride == 0) repeated |= 1U << i;
   }
   if (strided == 0 && (apart == 0 || rows.rows == 1)) {
     return kernel.run({rows.operands, 1, rows.rows * rows.columns}, parameters);
   }
   // Short ragged rows waste lanes, and in place each row's load would wait for the partial store before it.
-  const bool join = rows.columns < tile_columns && rows.columns % widest_vector != 0 && (apart & 1) == 0;
+  // Short whole rows are worth joining too if one copy of a tile serves throughout.
+  const bool pays = rows.columns % widest_vector != 0 || ((apart & ~repeated) == 0 && rows.rows * rows.columns > 2 * tile_elements);
+  const bool join = rows.columns < tile_columns && pays && (apart & 1) == 0;
   if (!join && strided == 0) return kernel.run(rows, parameters);
   run_tiles(kernel, parameters, rows, join ? strided | apart : strided, join, transposes);
 }
