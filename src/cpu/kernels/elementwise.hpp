@@ -28,7 +28,8 @@ struct ElementwiseKernels {
   /// Number n adds up n + 1 inputs. Its options are their weights, as floats.
   std::array<RowKernel, most_weighted_terms> weighted_sums;
   /// The operands are dx, dy, x and the weight, with up to `most_prelu_columns`. Their column strides are 1, but the
-  /// weight's is 0 if that of `sums` is. The terms of the weight's gradient are added to `sums`, whose strides may be 0.
+  /// weight's is 0 if that of `sums` is. The terms of the weight's gradient are added to `sums`, whose strides may be
+  /// 0.
   void (*prelu_backward)(const Rows& rows, Strided<double> sums);
 };
 

@@ -19,7 +19,8 @@ struct RowStep {
 };
 
 /// Operand 0 is the result, and the inputs of each step follow. The first input of every step but the first is the
-/// result so far, which is not listed again, and unused operands are null. `may_stream` is ignored where that would not pay.
+/// result so far, which is not listed again, and unused operands are null. `may_stream` is ignored where that would not
+/// pay.
 void run_chain(std::span<const RowStep> steps, const Rows& rows, bool may_stream, Isa isa);
 
 }  // namespace ranvier::detail::cpu

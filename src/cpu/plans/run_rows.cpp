@@ -71,7 +71,8 @@ void run_rows(const RowKernel& kernel, const void* parameters, const Rows& rows,
   }
   // Short ragged rows waste lanes, and in place each row's load would wait for the partial store before it.
   // Short whole rows are worth joining too if one copy of a tile serves throughout.
-  const bool pays = rows.columns % widest_vector != 0 || ((apart & ~repeated) == 0 && rows.rows * rows.columns > 2 * tile_elements);
+  const bool pays =
+      rows.columns % widest_vector != 0 || ((apart & ~repeated) == 0 && rows.rows * rows.columns > 2 * tile_elements);
   const bool join = rows.columns < tile_columns && pays && (apart & 1) == 0;
   if (!join && strided == 0) return kernel.run(rows, parameters);
   run_tiles(kernel, parameters, rows, join ? strided | apart : strided, join, transposes);
