@@ -45,7 +45,8 @@ def normal_tail(a: Reals) -> Reals:
 
 
 def normal_slope(a: Reals) -> Reals:
-    return normal_tail(a) - a * np.exp(-a * a / 2) / math.sqrt(2 * math.pi)
+    density: Reals = np.exp(-a * a / 2) / math.sqrt(2 * math.pi)
+    return normal_tail(a) - a * density
 
 
 def fit_gelu() -> None:
