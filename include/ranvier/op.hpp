@@ -69,7 +69,7 @@ class RANVIER_API Op {
   /// The op of this name, with its default options.
   explicit Op(std::string_view name);
   template <OpOptions Options>
-  Op(const Options& options) : record_(find(Options::op_name)), options_(std::make_shared<Options>(options)) {}
+  Op(const Options& options) : Op(Options::op_name, &options) {}
 
   const OpSchema& schema() const noexcept;
   std::string_view name() const noexcept { return schema().name; }
@@ -79,7 +79,8 @@ class RANVIER_API Op {
 
  private:
   friend struct detail::Access;
-  static const detail::OpRecord* find(std::string_view name);
+  /// Not a template, so that the hundreds of inline functions that make an Op cost nothing to include.
+  Op(std::string_view name, const void* options);
   const detail::OpRecord* record_;
   std::shared_ptr<const void> options_;
 };

@@ -20,7 +20,8 @@ class PrimitiveState;
 
 struct PrimitiveOptions {
   /// Values for the op's inputs from the second on, such as `{weight, bias}`; an absent tensor skips an input. They are
-  /// copied now, packed at most once per algorithm, and left out of the inputs of each run.
+  /// copied now, packed at most once per algorithm, and left out of the inputs of each run. If the op has one list,
+  /// such as an LSTM's parameters, its tensors may follow.
   std::vector<Tensor> constants{};
   /// Element-wise ops applied in turn to the op's first output. One that takes a second tensor, such as `Add`, takes it
   /// from the end of each run's inputs, broadcast to the output; that tensor may be the output itself.

@@ -21,8 +21,8 @@
 #include <ranvier/ops/random.hpp>
 #include <ranvier/ops/recurrent.hpp>
 #include <ranvier/ops/reduce.hpp>
-#include <ranvier/ops/softmax.hpp>
 #include <ranvier/ops/resample.hpp>
+#include <ranvier/ops/softmax.hpp>
 #include <ranvier/primitive.hpp>
 #include <ranvier/stream.hpp>
 #include <ranvier/tensor.hpp>

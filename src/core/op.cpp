@@ -84,6 +84,15 @@ OptionValue converted(std::string_view op, const OptionSchema& option, const Opt
   fail(ErrorCode::invalid_type, "{}: {} is '{}', but must be {}", op, option.name, text_of(value), expected);
 }
 
+const detail::OpRecord* find_record(std::string_view name) {
+  const std::span<const std::string_view> names = op_names();
+  const auto found = std::ranges::lower_bound(names, name);
+  if (found == names.end() || *found != name) {
+    fail(ErrorCode::invalid_argument, "there is no op '{}'; the ops are {}", name, joined(names));
+  }
+  return &detail::op_records()[static_cast<std::size_t>(found - names.begin())];
+}
+
 }  // namespace
 
 std::span<const std::string_view> op_names() {
@@ -95,16 +104,10 @@ std::span<const std::string_view> op_names() {
   return *names;
 }
 
-const detail::OpRecord* Op::find(std::string_view name) {
-  const std::span<const std::string_view> names = op_names();
-  const auto found = std::ranges::lower_bound(names, name);
-  if (found == names.end() || *found != name) {
-    fail(ErrorCode::invalid_argument, "there is no op '{}'; the ops are {}", name, joined(names));
-  }
-  return &detail::op_records()[static_cast<std::size_t>(found - names.begin())];
-}
+Op::Op(std::string_view name) : Op(name, nullptr) {}
 
-Op::Op(std::string_view name) : record_(find(name)), options_(record_->clone_options(nullptr)) {}
+Op::Op(std::string_view name, const void* options)
+    : record_(find_record(name)), options_(record_->clone_options(options)) {}
 
 const OpSchema& Op::schema() const noexcept { return record_->schema; }
 

@@ -239,7 +239,7 @@ OpRecord pool_backward_record(std::string_view doc) {
 
 }  // namespace
 
-void append_pool_records(std::vector<OpRecord>& records) {
+void pool_records(std::vector<OpRecord>& records) {
   records.push_back(pool_record<MaxPool, MaxPoolBackward>(
       "The largest value in each window. NaN counts as largest, and padding never does: a dilated window that misses "
       "the input gives minus infinity."));

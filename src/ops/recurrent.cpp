@@ -211,7 +211,7 @@ void append_recurrent_pair(std::vector<OpRecord>& records, RecurrentCell cell, s
 
 }  // namespace
 
-void append_recurrent_records(std::vector<OpRecord>& records) {
+void recurrent_records(std::vector<OpRecord>& records) {
   append_recurrent_pair<Rnn, RnnBackward>(
       records, RecurrentCell::tanh,
       "A recurrent network of one gate: h′ = nonlinearity(Wᵢx + bᵢ + Wₕh + bₕ). A step saves h′.",

@@ -330,7 +330,7 @@ AxisReduction axis_reduction_of(const Op& op, int rank) {
   fail(ErrorCode::internal, "{} is not a reduction", op.name());
 }
 
-void append_reduction_records(std::vector<OpRecord>& records) {
+void reduction_records(std::vector<OpRecord>& records) {
 #define RANVIER_REDUCTION_RECORD(Options, kind, doc) \
   records.push_back(reduction_record<ReduceKind::kind, Options>(doc));
   RANVIER_REDUCTIONS(RANVIER_REDUCTION_RECORD)

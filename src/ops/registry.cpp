@@ -23,13 +23,9 @@
   OP(conv_transpose_record) \
   OP(copy_record) \
   OP(cumulative_sum_record) \
+  OP(depth_to_space_record) \
   OP(dropout_record) \
   OP(dropout_backward_record) \
-  OP(group_norm_record) \
-  OP(group_norm_backward_record) \
-  OP(instance_norm_record) \
-  OP(instance_norm_backward_record) \
-  OP(depth_to_space_record) \
   OP(embedding_record) \
   OP(embedding_backward_record) \
   OP(embedding_backward_sparse_record) \
@@ -38,8 +34,12 @@
   OP(embedding_bag_backward_sparse_record) \
   OP(full_like_record) \
   OP(gather_record) \
+  OP(group_norm_record) \
+  OP(group_norm_backward_record) \
   OP(index_add_record) \
   OP(index_select_record) \
+  OP(instance_norm_record) \
+  OP(instance_norm_backward_record) \
   OP(layer_norm_record) \
   OP(layer_norm_backward_record) \
   OP(linear_record) \
@@ -49,10 +49,10 @@
   OP(log_softmax_backward_record) \
   OP(matmul_record) \
   OP(normal_record) \
-  OP(prelu_record) \
-  OP(prelu_backward_record) \
   OP(pad_record) \
   OP(pad_backward_record) \
+  OP(prelu_record) \
+  OP(prelu_backward_record) \
   OP(quantized_matmul_record) \
   OP(resample_record) \
   OP(resample_backward_record) \
@@ -62,29 +62,29 @@
   OP(rotary_embedding_backward_record) \
   OP(scale_record) \
   OP(scatter_add_record) \
-  OP(softmax_record) \
-  OP(softmax_backward_record) \
-  OP(top_k_record) \
-  OP(uniform_record) \
-  OP(weighted_sum_record) \
-  OP(where_record) \
   OP(slice_record) \
   OP(slice_assign_record) \
   OP(slice_scatter_record) \
+  OP(softmax_record) \
+  OP(softmax_backward_record) \
   OP(space_to_depth_record) \
   OP(split_record) \
+  OP(top_k_record) \
+  OP(uniform_record) \
+  OP(weighted_sum_record) \
+  OP(where_record)
 
 #define RANVIER_FAMILIES(FAMILY) \
   FAMILY(activation_records) \
-  FAMILY(append_pool_records) \
-  FAMILY(append_recurrent_records) \
-  FAMILY(append_reduction_records) \
   FAMILY(class_loss_records) \
   FAMILY(ctc_records) \
   FAMILY(elementwise_records) \
   FAMILY(math_records) \
   FAMILY(optimizer_records) \
   FAMILY(pointwise_loss_records) \
+  FAMILY(pool_records) \
+  FAMILY(recurrent_records) \
+  FAMILY(reduction_records)
 
 // clang-format on
 

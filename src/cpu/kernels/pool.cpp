@@ -20,7 +20,6 @@ namespace {
 
 using TapStrides = std::array<Index, 3>;
 
-
 struct Tap {
   Index depth;
   Index height;
@@ -41,7 +40,8 @@ struct SquareWindow {
   template <class AnyStrip>
   HWY_INLINE static void fetch_new_taps(AnyStrip strip, const float* first, const TapStrides& strides) {
     RANVIER_UNROLL
-    for (int tap = 0; tap < 4; ++tap) fetch(strip, first + Tap{0, Size - 1 - tap / 2, Size - 1 - tap % 2, 0}.offset(strides));
+    for (int tap = 0; tap < 4; ++tap)
+      fetch(strip, first + Tap{0, Size - 1 - tap / 2, Size - 1 - tap % 2, 0}.offset(strides));
   }
   template <class Visit>
   HWY_INLINE static void for_each_tap(const Visit& visit) {
@@ -291,14 +291,14 @@ Index read_winners(const std::uint8_t* from, Index stride, float* winners, Index
 }
 
 constexpr PoolKernels table{.max = max,
-                                 .max_with_winners = max_with_winners,
-                                 .average = average,
-                                 .max_backward = max_backward,
-                                 .average_backward = average_backward,
-                                 .gather = gather,
- .gather_quads = gather_quads,
-                                 .write_winners = write_winners,
-                                 .read_winners = read_winners};
+                            .max_with_winners = max_with_winners,
+                            .average = average,
+                            .max_backward = max_backward,
+                            .average_backward = average_backward,
+                            .gather = gather,
+                            .gather_quads = gather_quads,
+                            .write_winners = write_winners,
+                            .read_winners = read_winners};
 
 }  // namespace
 }  // namespace pooling

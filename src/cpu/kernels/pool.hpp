@@ -78,8 +78,8 @@ struct CoveredRow {
   Index channels;
 };
 
-/// For windows of 3×3 taps at a stride of 2, whose winners count taps. Quad w is the 2×2 inputs at which window w of a row
-/// starts, so only windows w − 1 and w, of this row and of the one above, reach it.
+/// For windows of 3×3 taps at a stride of 2, whose winners count taps. Quad w is the 2×2 inputs at which window w of a
+/// row starts, so only windows w − 1 and w, of this row and of the one above, reach it.
 struct QuadRow {
   Range quads;
   /// The windows that each row has, and whether there is a row above and an own one.

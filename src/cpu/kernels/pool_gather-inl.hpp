@@ -1,5 +1,5 @@
-// The pooling kernels in which each input gathers its gradient, and what they share with the others in pool.cpp. Compiled
-// once per target, hence the toggling guard.
+// The pooling kernels in which each input gathers its gradient, and what they share with the others in pool.cpp.
+// Compiled once per target, hence the toggling guard.
 #if defined(RANVIER_POOL_GATHER_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef RANVIER_POOL_GATHER_INL
 #undef RANVIER_POOL_GATHER_INL
@@ -93,7 +93,7 @@ HWY_INLINE void gather_row(const CoveredRow row, PerWindow<const float> gradient
 }
 
 inline HWY_FLATTEN void gather(const CoveredRow& row, PerWindow<const float> gradients, PerWindow<const float> winners,
-                        PerWindow<float> grad_input) {
+                               PerWindow<float> grad_input) {
   if (winners.data) return gather_row<true>(row, gradients, winners, grad_input);
   gather_row<false>(row, gradients, winners, grad_input);
 }
@@ -102,7 +102,9 @@ inline HWY_FLATTEN void gather(const CoveredRow& row, PerWindow<const float> gra
 template <bool Interior, class T>
 HWY_INLINE void gather_quad(const QuadRow& row, Index quad, const float* gradients, const T* winners, float* grad_input,
                             hn::Vec<Numbers>& largest) {
-  const auto at = [](const QuadRow::Place& place, int r, Index c) { return place.offset + r * place.row_stride + c * place.stride; };
+  const auto at = [](const QuadRow::Place& place, int r, Index c) {
+    return place.offset + r * place.row_stride + c * place.stride;
+  };
   const auto within = [](Range range, Index i) { return i >= range.begin && i < range.end; };
   const Index input = row.first_input + 2 * (quad - row.quads.begin);
   const Index ahead = pixels_ahead(row.channels) * row.grad_input.stride;
@@ -122,7 +124,8 @@ HWY_INLINE void gather_quad(const QuadRow& row, Index quad, const float* gradien
         const int across = pixel % 2 + 2 * (1 - window % 2);
         if (down > 2 || across > 2) continue;
         Vector& sum = sums[pixel / 2][pixel % 2];
-        sum = hn::IfThenElse(hn::RebindMask(floats, hn::Eq(won, splat_number(3 * down + across))), hn::Add(sum, gradient), sum);
+        sum = hn::IfThenElse(hn::RebindMask(floats, hn::Eq(won, splat_number(3 * down + across))),
+                             hn::Add(sum, gradient), sum);
       }
     }
     RANVIER_UNROLL
@@ -136,7 +139,8 @@ HWY_INLINE void gather_quad(const QuadRow& row, Index quad, const float* gradien
 }
 
 template <class T>
-HWY_NOINLINE HWY_FLATTEN Index gather_quad_row(const QuadRow& given, const float* gradients, const T* winners, float* grad_input) {
+HWY_NOINLINE HWY_FLATTEN Index gather_quad_row(const QuadRow& given, const float* gradients, const T* winners,
+                                               float* grad_input) {
   const QuadRow row = given;
   const bool whole = row.has_windows[0] && row.has_windows[1] && row.has_inputs[0] && row.has_inputs[1];
   const Index interior_end = HWY_MIN(row.windows.end, row.quads.begin + (row.inputs.end - row.first_input) / 2);

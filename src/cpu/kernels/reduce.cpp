@@ -135,7 +135,8 @@ class Loops {
         const V values = Vectors > 1 ? load_terms(D(), x + v * width) : load_terms(D(), x, count);
         states[v] = F::add(states[v], values, contexts[F::context == Context::origin ? v : 0], parameter);
       }
-      if constexpr (F::context == Context::place) contexts[0] = hn::Add(contexts[0], repeated(step * matrix.place_step));
+      if constexpr (F::context == Context::place)
+        contexts[0] = hn::Add(contexts[0], repeated(step * matrix.place_step));
     }
     RANVIER_UNROLL
     for (int v = 0; v < Vectors; ++v) join_totals(states[v], totals.from(first + v * width), count);

@@ -20,8 +20,8 @@ struct Planned {
   const char* reason = nullptr;
 };
 
-/// A planner is never given a problem that writes nothing, though inputs may be empty. Unless its op has the trait
-/// `takes_epilogue`, it never sees an epilogue or accumulation: the engine adds those around its plan.
+/// A planner is never given a problem that writes nothing, though inputs may be empty. If its op's fusion trait is
+/// `none`, it never sees an epilogue or accumulation: the engine adds those around its plan, as it does if all decline.
 struct Planner {
   std::string_view op;
   std::string_view kernel;

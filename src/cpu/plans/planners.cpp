@@ -6,8 +6,8 @@
 
 // clang-format off
 #define RANVIER_PLANNERS(ROW) \
-  ROW("abs_max", "folds", plan_reduction) \
   ROW("abs", "elementwise", plan_elementwise) \
+  ROW("abs_max", "folds", plan_reduction) \
   ROW("adagrad", "fused_step", plan_dense_step) \
   ROW("adam", "fused_step", plan_dense_step) \
   ROW("adamw", "fused_step", plan_dense_step) \
@@ -32,20 +32,20 @@
   ROW("avg_pool", "windows", plan_pool) \
   ROW("avg_pool_backward", "global", plan_global_average_backward) \
   ROW("avg_pool_backward", "windows", plan_pool_backward) \
-  ROW("channel_shuffle", "copy", plan_channel_shuffle) \
-  ROW("binary_cross_entropy", "pointwise_loss", plan_pointwise_loss) \
-  ROW("binary_cross_entropy_backward", "pointwise_loss", plan_pointwise_loss) \
-  ROW("binary_cross_entropy_with_logits", "pointwise_loss", plan_pointwise_loss) \
-  ROW("binary_cross_entropy_with_logits_backward", "pointwise_loss", plan_pointwise_loss) \
-  ROW("clip_by_global_norm", "global_norm", plan_clipping) \
   ROW("batch_norm_inference", "channel_norm", plan_batch_norm_inference) \
   ROW("batch_norm_inference_backward", "channel_norm", plan_batch_norm_inference_backward) \
   ROW("batch_norm_training", "channel_norm", plan_batch_norm_training) \
   ROW("batch_norm_training_backward", "channel_norm", plan_batch_norm_training_backward) \
+  ROW("binary_cross_entropy", "pointwise_loss", plan_pointwise_loss) \
+  ROW("binary_cross_entropy_backward", "pointwise_loss", plan_pointwise_loss) \
+  ROW("binary_cross_entropy_with_logits", "pointwise_loss", plan_pointwise_loss) \
+  ROW("binary_cross_entropy_with_logits_backward", "pointwise_loss", plan_pointwise_loss) \
   ROW("cast", "elementwise", plan_cast) \
   ROW("ceil", "elementwise", plan_elementwise) \
+  ROW("channel_shuffle", "copy", plan_channel_shuffle) \
   ROW("clip", "elementwise", plan_elementwise) \
   ROW("clip_backward", "elementwise", plan_elementwise) \
+  ROW("clip_by_global_norm", "global_norm", plan_clipping) \
   ROW("concat", "concat", plan_concat) \
   ROW("conv", "depthwise_planes", plan_conv_depthwise_planes) \
   ROW("conv", "channelwise", plan_conv_channelwise) \
@@ -75,12 +75,10 @@
   ROW("ctc_loss", "ctc", plan_ctc_loss) \
   ROW("ctc_loss_backward", "ctc", plan_ctc_loss) \
   ROW("cumulative_sum", "scan", plan_cumulative_sum) \
-  ROW("dropout", "philox", plan_dropout) \
-  ROW("dropout_backward", "philox", plan_dropout) \
-  ROW("gru", "slices of units", plan_recurrent) \
-  ROW("gru_backward", "slices of units", plan_recurrent_backward) \
   ROW("depth_to_space", "copy", plan_depth_to_space) \
   ROW("divide", "elementwise", plan_elementwise) \
+  ROW("dropout", "philox", plan_dropout) \
+  ROW("dropout_backward", "philox", plan_dropout) \
   ROW("elu", "elementwise", plan_elementwise) \
   ROW("elu_backward", "elementwise", plan_elementwise) \
   ROW("embedding", "gather", plan_embedding) \
@@ -99,34 +97,34 @@
   ROW("gelu_backward", "elementwise", plan_elementwise) \
   ROW("greater", "elementwise", plan_elementwise) \
   ROW("greater_equal", "elementwise", plan_elementwise) \
-  ROW("index_add", "scatter", plan_index_add) \
-  ROW("index_select", "gather", plan_index_select) \
+  ROW("group_norm", "channel_norm", plan_group_norm) \
+  ROW("group_norm_backward", "channel_norm", plan_group_norm_backward) \
+  ROW("gru", "slices of units", plan_recurrent) \
+  ROW("gru_backward", "slices of units", plan_recurrent_backward) \
+  ROW("hard_sigmoid", "elementwise", plan_elementwise) \
+  ROW("hard_sigmoid_backward", "elementwise", plan_elementwise) \
+  ROW("hard_swish", "elementwise", plan_elementwise) \
+  ROW("hard_swish_backward", "elementwise", plan_elementwise) \
   ROW("huber_loss", "pointwise_loss", plan_pointwise_loss) \
   ROW("huber_loss_backward", "pointwise_loss", plan_pointwise_loss) \
+  ROW("index_add", "scatter", plan_index_add) \
+  ROW("index_select", "gather", plan_index_select) \
+  ROW("instance_norm", "channel_norm", plan_instance_norm) \
+  ROW("instance_norm_backward", "channel_norm", plan_instance_norm_backward) \
   ROW("kl_divergence", "pointwise_loss", plan_pointwise_loss) \
   ROW("kl_divergence_backward", "pointwise_loss", plan_pointwise_loss) \
   ROW("l1_loss", "pointwise_loss", plan_pointwise_loss) \
   ROW("l1_loss_backward", "pointwise_loss", plan_pointwise_loss) \
   ROW("layer_norm", "layer_norm", plan_layer_norm) \
   ROW("layer_norm_backward", "layer_norm", plan_layer_norm_backward) \
-  ROW("linear", "thin", plan_matmul_thin) \
-  ROW("linear", "outer products", plan_matmul_outer) \
-  ROW("linear", "slices", plan_matmul_slices) \
-  ROW("linear", "tiles", plan_matmul_tiles) \
-  ROW("lstm", "slices of units", plan_recurrent) \
-  ROW("lstm_backward", "slices of units", plan_recurrent_backward) \
-  ROW("group_norm", "channel_norm", plan_group_norm) \
-  ROW("group_norm_backward", "channel_norm", plan_group_norm_backward) \
-  ROW("hard_sigmoid", "elementwise", plan_elementwise) \
-  ROW("hard_sigmoid_backward", "elementwise", plan_elementwise) \
-  ROW("hard_swish", "elementwise", plan_elementwise) \
-  ROW("hard_swish_backward", "elementwise", plan_elementwise) \
-  ROW("instance_norm", "channel_norm", plan_instance_norm) \
-  ROW("instance_norm_backward", "channel_norm", plan_instance_norm_backward) \
   ROW("leaky_relu", "elementwise", plan_elementwise) \
   ROW("leaky_relu_backward", "elementwise", plan_elementwise) \
   ROW("less", "elementwise", plan_elementwise) \
   ROW("less_equal", "elementwise", plan_elementwise) \
+  ROW("linear", "thin", plan_matmul_thin) \
+  ROW("linear", "outer products", plan_matmul_outer) \
+  ROW("linear", "slices", plan_matmul_slices) \
+  ROW("linear", "tiles", plan_matmul_tiles) \
   ROW("local_response_norm", "local_response", plan_local_response_norm) \
   ROW("local_response_norm_backward", "local_response", plan_local_response_norm_backward) \
   ROW("log", "elementwise", plan_elementwise) \
@@ -136,6 +134,8 @@
   ROW("logical_not", "elementwise", plan_elementwise) \
   ROW("logical_or", "elementwise", plan_elementwise) \
   ROW("logical_xor", "elementwise", plan_elementwise) \
+  ROW("lstm", "slices of units", plan_recurrent) \
+  ROW("lstm_backward", "slices of units", plan_recurrent_backward) \
   ROW("matmul", "thin", plan_matmul_thin) \
   ROW("matmul", "outer products", plan_matmul_outer) \
   ROW("matmul", "slices", plan_matmul_slices) \
@@ -145,72 +145,72 @@
   ROW("max_pool", "windows", plan_pool) \
   ROW("max_pool_backward", "places", plan_unpool) \
   ROW("max_pool_backward", "windows", plan_pool_backward) \
+  ROW("maximum", "elementwise", plan_elementwise) \
   ROW("mean", "folds", plan_reduction) \
   ROW("mean_squared_error", "pointwise_loss", plan_pointwise_loss) \
   ROW("mean_squared_error_backward", "pointwise_loss", plan_pointwise_loss) \
   ROW("min", "folds", plan_reduction) \
   ROW("min_max", "folds", plan_reduction) \
-  ROW("maximum", "elementwise", plan_elementwise) \
   ROW("minimum", "elementwise", plan_elementwise) \
   ROW("mish", "elementwise", plan_elementwise) \
   ROW("mish_backward", "elementwise", plan_elementwise) \
   ROW("multiply", "elementwise", plan_elementwise) \
   ROW("negate", "elementwise", plan_elementwise) \
-  ROW("normal", "philox", plan_normal) \
-  ROW("pad", "pad", plan_pad) \
-  ROW("pad_backward", "fold", plan_pad_backward) \
   ROW("negative_log_likelihood", "labels", plan_class_loss) \
   ROW("negative_log_likelihood_backward", "labels", plan_class_loss_backward) \
-  ROW("product", "folds", plan_reduction) \
+  ROW("normal", "philox", plan_normal) \
   ROW("not_equal", "elementwise", plan_elementwise) \
+  ROW("pad", "pad", plan_pad) \
+  ROW("pad_backward", "fold", plan_pad_backward) \
   ROW("pow", "elementwise", plan_elementwise) \
   ROW("prelu", "elementwise", plan_elementwise) \
   ROW("prelu_backward", "prelu_backward", plan_prelu_backward) \
+  ROW("product", "folds", plan_reduction) \
   ROW("relu", "elementwise", plan_elementwise) \
   ROW("relu_backward", "elementwise", plan_elementwise) \
   ROW("resample", "bands", plan_resample) \
   ROW("resample_backward", "bands", plan_resample) \
+  ROW("rms_norm", "layer_norm", plan_rms_norm) \
+  ROW("rms_norm_backward", "layer_norm", plan_rms_norm_backward) \
   ROW("rmsprop", "fused_step", plan_dense_step) \
   ROW("rnn", "slices of units", plan_recurrent) \
   ROW("rnn_backward", "slices of units", plan_recurrent_backward) \
   ROW("rotary_embedding", "rotary", plan_rotary_embedding) \
   ROW("rotary_embedding_backward", "rotary", plan_rotary_embedding) \
-  ROW("rms_norm", "layer_norm", plan_rms_norm) \
-  ROW("rms_norm_backward", "layer_norm", plan_rms_norm_backward) \
   ROW("round", "elementwise", plan_elementwise) \
   ROW("rsqrt", "elementwise", plan_elementwise) \
   ROW("scale", "elementwise", plan_elementwise) \
   ROW("scatter_add", "scatter", plan_scatter_add) \
-  ROW("slice", "window", plan_slice) \
-  ROW("slice_assign", "window", plan_slice_assign) \
-  ROW("slice_scatter", "window", plan_slice_scatter) \
-  ROW("space_to_depth", "copy", plan_space_to_depth) \
-  ROW("split", "split", plan_split) \
   ROW("sgd", "fused_step", plan_dense_step) \
   ROW("sigmoid", "elementwise", plan_elementwise) \
   ROW("sigmoid_backward", "elementwise", plan_elementwise) \
   ROW("sign", "elementwise", plan_elementwise) \
   ROW("sin", "elementwise", plan_elementwise) \
-  ROW("sparse_adagrad", "sorted_rows", plan_sparse_step) \
-  ROW("sparse_sgd", "sorted_rows", plan_sparse_step) \
-  ROW("sum", "folds", plan_reduction) \
-  ROW("top_k", "threshold", plan_top_k) \
-  ROW("uniform", "philox", plan_uniform) \
+  ROW("slice", "window", plan_slice) \
+  ROW("slice_assign", "window", plan_slice_assign) \
+  ROW("slice_scatter", "window", plan_slice_scatter) \
   ROW("softmax", "softmax", plan_softmax) \
   ROW("softmax_backward", "softmax", plan_softmax_backward) \
-  ROW("variance", "folds", plan_reduction) \
-  ROW("vector_norm", "folds", plan_reduction) \
   ROW("softplus", "elementwise", plan_elementwise) \
   ROW("softplus_backward", "elementwise", plan_elementwise) \
+  ROW("space_to_depth", "copy", plan_space_to_depth) \
+  ROW("sparse_adagrad", "sorted_rows", plan_sparse_step) \
+  ROW("sparse_sgd", "sorted_rows", plan_sparse_step) \
+  ROW("split", "split", plan_split) \
   ROW("sqrt", "elementwise", plan_elementwise) \
   ROW("square", "elementwise", plan_elementwise) \
   ROW("subtract", "elementwise", plan_elementwise) \
+  ROW("sum", "folds", plan_reduction) \
   ROW("swish", "elementwise", plan_elementwise) \
   ROW("swish_backward", "elementwise", plan_elementwise) \
   ROW("tanh", "elementwise", plan_elementwise) \
   ROW("tanh_backward", "elementwise", plan_elementwise) \
+  ROW("top_k", "threshold", plan_top_k) \
+  ROW("uniform", "philox", plan_uniform) \
+  ROW("variance", "folds", plan_reduction) \
+  ROW("vector_norm", "folds", plan_reduction) \
   ROW("weighted_sum", "weighted_sum", plan_weighted_sum) \
-  ROW("where", "elementwise", plan_elementwise) \
+  ROW("where", "elementwise", plan_elementwise)
 
 // clang-format on
 

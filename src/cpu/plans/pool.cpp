@@ -84,7 +84,8 @@ class PoolPlan final : public Plan {
     if (pass == PoolPass::forward) {
       input_ = operand(problem.inputs[0], Role::input);
       per_window_ = operand(problem.outputs[0], Role::per_window);
-      if (pooling.returns_indices) prepared_ = operand(problem.outputs[1], numbers_taps() ? Role::compact : Role::winners);
+      if (pooling.returns_indices)
+        prepared_ = operand(problem.outputs[1], numbers_taps() ? Role::compact : Role::winners);
       return;
     }
     per_window_ = operand(problem.inputs[0], Role::per_window);
@@ -119,7 +120,9 @@ class PoolPlan final : public Plan {
   }
   std::string kernel() const override {
     const bool gathers = pass_ != PoolPass::forward && pass_ != PoolPass::scatter;
-    const std::string name = !gathers ? "pool_windows" : PoolGather::takes_quads(pooling_) ? "pool_quads" : "pool_gather";
+    const std::string name = !gathers                            ? "pool_windows"
+                             : PoolGather::takes_quads(pooling_) ? "pool_quads"
+                                                                 : "pool_gather";
     return per_window_.staged() || input_.staged() || grad_input_.staged() ? name + "_staged" : name;
   }
   Index scratch_bytes() const override { return scratch_.bytes(); }
