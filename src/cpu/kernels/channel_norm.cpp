@@ -29,8 +29,8 @@ struct Deviations {
   PieceRows<const float> x;
 
   HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row(shape, x); }
-  template <class AnyStrip, class AnyCoefficients>
-  HWY_INLINE void terms(Index plane, Index row, AnyStrip strip, const AnyCoefficients& c, Terms* terms) const {
+  template <class AnyStrip, class AnyValues>
+  HWY_INLINE void terms(Index plane, Index row, AnyStrip strip, const AnyValues& c, Terms* terms) const {
     RANVIER_UNROLL
     for (int v = 0; v < strip.vectors; ++v)
       terms[v].a = terms[v].b = hn::Sub(strip.load(x.row(plane, row), v), c.of[0][v]);
@@ -48,8 +48,8 @@ struct Correlations {
   bool has_bias;
 
   HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row(shape, dy, x, y); }
-  template <class AnyStrip, class AnyCoefficients>
-  HWY_INLINE void terms(Index plane, Index row, AnyStrip strip, const AnyCoefficients& c, Terms* terms) const {
+  template <class AnyStrip, class AnyValues>
+  HWY_INLINE void terms(Index plane, Index row, AnyStrip strip, const AnyValues& c, Terms* terms) const {
     RANVIER_UNROLL
     for (int v = 0; v < strip.vectors; ++v) {
       terms[v].a = strip.load(dy.row(plane, row), v);
@@ -180,7 +180,7 @@ HWY_FLATTEN void backward_map(const float* sums, float* products, const float* i
 HWY_FLATTEN void normalise_channels(const ChannelNormPiece& given, const ChannelMap& map) {
   const ChannelNormPiece piece = given;  // Vector stores may alias anything whose address is known outside.
   const Index fold = pixels_per_row(piece.shape, piece.input, piece.residual, piece.output);
-  const StoreMode mode = mode_of(piece.shape, fold, piece.output, piece.mode);
+  const StoreMode mode = mode_of_piece(piece.shape, fold, piece.output, piece.mode);
   const auto body = [&](Index plane, Index row, const auto strip, const auto& c) HWY_ATTR {
     Vector y[decltype(strip)::vectors];
     RANVIER_UNROLL
@@ -197,7 +197,7 @@ HWY_FLATTEN void normalise_channels(const ChannelNormPiece& given, const Channel
     }
     store_strip(strip, y, piece.output.row(plane, row), mode);
   };
-  map_rows(piece.shape, fold, {map.centre, map.slope, map.offset}, body);
+  map_channels(piece.shape, fold, mode, {map.centre, map.slope, map.offset}, body);
   complete_stores(mode);
 }
 
@@ -210,8 +210,8 @@ HWY_FLATTEN void differentiate_channels(const ChannelGradientPiece& given, const
   const ChannelGradientPiece piece = given;
   const Index fold = pixels_per_row(piece.shape, piece.grad_output, piece.input, piece.rectified, piece.grad_input,
                                     piece.grad_residual);
-  const StoreMode mode =
-      mode_of(piece.shape, fold, piece.grad_residual, mode_of(piece.shape, fold, piece.grad_input, piece.mode));
+  const StoreMode mode = mode_of_piece(piece.shape, fold, piece.grad_residual,
+                                       mode_of_piece(piece.shape, fold, piece.grad_input, piece.mode));
   // An absent input's deviations are taken from dy, which is at hand, and ignored.
   const Correlations source{piece.grad_output, piece.input.data ? piece.input : piece.grad_output, piece.rectified,
                             map.bias != nullptr};
@@ -233,7 +233,8 @@ HWY_FLATTEN void differentiate_channels(const ChannelGradientPiece& given, const
     }
     store_strip(strip, gradients, piece.grad_input.row(plane, row), mode);
   };
-  map_rows(piece.shape, fold, {map.centre, map.gain, map.bias ? map.bias : map.centre, map.slope, map.offset}, body);
+  map_channels(piece.shape, fold, mode, {map.centre, map.gain, map.bias ? map.bias : map.centre, map.slope, map.offset},
+               body);
   complete_stores(mode);
 }
 

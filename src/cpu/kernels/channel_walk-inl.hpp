@@ -23,8 +23,8 @@ constexpr Index least_folded_floats = 128;
 constexpr Index most_folded_floats = 1024;
 /// The rows that go by while a strip's coefficients and sums are in registers. They are far apart, since more pages in
 /// flight give more bandwidth, up to as many streams as a hardware prefetcher follows.
-constexpr Index rows_summed_at_once = 8;
-constexpr Index rows_mapped_at_once = 4;
+constexpr Index most_rows_at_once = 8;
+constexpr Index far_results_at_once = 4;
 
 template <class... Rows>
 HWY_INLINE Index pixels_per_row(const PieceShape& shape, const Rows&... operands) {
@@ -35,7 +35,7 @@ HWY_INLINE Index pixels_per_row(const PieceShape& shape, const Rows&... operands
 }
 
 /// `values`, `fold` times over: in `buffer`, unless once is enough.
-HWY_NOINLINE inline const float* repeated(const float* values, Index channels, Index fold, float* buffer) {
+HWY_NOINLINE inline const float* repeated_per_pixel(const float* values, Index channels, Index fold, float* buffer) {
   if (fold == 1) return values;
   for (Index i = 0; i < fold; ++i) {
     for_each_strip<1>({0, channels},
@@ -46,15 +46,15 @@ HWY_NOINLINE inline const float* repeated(const float* values, Index channels, I
 
 /// A few arrays with a value per channel, at the channels of a strip.
 template <int Arrays, int Vectors>
-struct Coefficients {
+struct ChannelValues {
   Vector of[Arrays][Vectors];
 
-  HWY_INLINE Coefficients(const float* const (&arrays)[Arrays], Index channel) {
+  HWY_INLINE ChannelValues(const float* const (&arrays)[Arrays], Index channel) {
     RANVIER_UNROLL
     for (int i = 0; i < Arrays * Vectors; ++i) of[i / Vectors][i % Vectors] = splat(arrays[i / Vectors][channel]);
   }
   template <class AnyStrip>
-  HWY_INLINE Coefficients(AnyStrip strip, const float* const (&arrays)[Arrays]) {
+  HWY_INLINE ChannelValues(AnyStrip strip, const float* const (&arrays)[Arrays]) {
     RANVIER_UNROLL
     for (int i = 0; i < Arrays * Vectors; ++i)
       of[i / Vectors][i % Vectors] = strip.load(arrays[i / Vectors], i % Vectors);
@@ -64,17 +64,18 @@ struct Coefficients {
 /// How a plane is walked across channels. Sweep i takes whole rows at even steps from row i on, and a last one takes
 /// the pixels that are left over. A step is an odd number of rows, so that they seldom share their place in a page.
 template <int Arrays>
-class Sweeps {
+class PixelSweeps {
  public:
-  HWY_INLINE Sweeps(const PieceShape& shape, Index fold, Index rows_at_once, const float* const (&arrays)[Arrays],
-                    float (&buffers)[Arrays][most_folded_floats])
+  HWY_INLINE PixelSweeps(const PieceShape& shape, Index fold, Index rows_at_once, const float* const (&arrays)[Arrays],
+                         float (&buffers)[Arrays][most_folded_floats])
       : shape_(shape),
         fold_(fold),
         whole_pixels_(shape.pixels / fold * fold),
         whole_sweeps_(ceil_div(whole_pixels_, fold * rows_at_once) | 1) {
     RANVIER_UNROLL
     for (int i = 0; i < Arrays; ++i) {
-      folded[i] = i > 0 && arrays[i] == arrays[0] ? folded[0] : repeated(arrays[i], shape.channels, fold, buffers[i]);
+      folded[i] =
+          i > 0 && arrays[i] == arrays[0] ? folded[0] : repeated_per_pixel(arrays[i], shape.channels, fold, buffers[i]);
     }
   }
   HWY_INLINE Index count() const { return whole_sweeps_ + (whole_pixels_ < shape_.pixels ? 1 : 0); }
@@ -100,9 +101,9 @@ HWY_FLATTEN void sum_channels_along(const PieceShape shape, const Source source,
                                     const float* const (&arrays)[Source::arrays], const Sums<float*> results) {
   for (Index first = 0; first < shape.channels; first += lanes) {
     const TailStrip channels(first, HWY_MIN(first + lanes, shape.channels));
-    const Sums<Vector> sums = sum_rows(channels.count, shape.planes, shape.pixels, [&](Index row) HWY_ATTR {
+    const Sums<Vector> sums = sum_along_rows(channels.count, shape.planes, shape.pixels, [&](Index row) HWY_ATTR {
       return [&source, channel = first + row,
-              coefficients = Coefficients<Source::arrays, strip_vectors>(arrays, first + row)](
+              coefficients = ChannelValues<Source::arrays, strip_vectors>(arrays, first + row)](
                  Index plane, const auto strip, Terms* terms)
                  HWY_ATTR { source.terms(plane, channel, strip, coefficients, terms); };
     });
@@ -112,7 +113,7 @@ HWY_FLATTEN void sum_channels_along(const PieceShape shape, const Source source,
 }
 
 /// Adds each of the `fold` runs of `folded` to `totals`, or with `first` puts their sum there.
-HWY_NOINLINE inline void unfold(const float* folded, Index channels, Index fold, bool first, float* totals) {
+HWY_NOINLINE inline void sum_folds(const float* folded, Index channels, Index fold, bool first, float* totals) {
   for_each_strip<1>({0, channels}, [&](const auto strip) HWY_ATTR {
     Vector sum = strip.load(folded);
     for (Index i = 1; i < fold; ++i) sum = hn::Add(sum, strip.load(folded + i * channels));
@@ -127,7 +128,7 @@ HWY_FLATTEN void sum_channels_across(const PieceShape shape, const Source source
   const Index fold = source.fold(shape);
   HWY_ALIGN float buffers[Source::arrays][most_folded_floats];
   HWY_ALIGN float recent[2][most_folded_floats];
-  const Sweeps sweeps(shape, fold, rows_summed_at_once, arrays, buffers);
+  const PixelSweeps sweeps(shape, fold, most_rows_at_once, arrays, buffers);
   Index left = shape.planes * sweeps.count();
   Index pending = 0;
   bool first = true;
@@ -138,7 +139,7 @@ HWY_FLATTEN void sum_channels_across(const PieceShape shape, const Source source
       }
       const Range pixels = sweeps.pixels(sweep);
       for_each_strip(sweeps.columns(sweep), [&](const auto strip) HWY_ATTR {
-        const Coefficients<Source::arrays, decltype(strip)::vectors> coefficients(strip, sweeps.folded);
+        const ChannelValues<Source::arrays, decltype(strip)::vectors> coefficients(strip, sweeps.folded);
         Sums<Vector> sums[decltype(strip)::vectors];
         RANVIER_UNROLL
         for (Sums<Vector>& sum : sums) sum = {zero(), zero()};
@@ -157,15 +158,15 @@ HWY_FLATTEN void sum_channels_across(const PieceShape shape, const Source source
         }
       });
       if (--left > 0 && ++pending < plain_terms) continue;
-      unfold(recent[0], shape.channels, fold, first, results.of_a);
-      unfold(recent[1], shape.channels, fold, first, results.of_products);
+      sum_folds(recent[0], shape.channels, fold, first, results.of_a);
+      sum_folds(recent[1], shape.channels, fold, first, results.of_products);
       pending = 0;
       first = false;
     }
   }
 }
 
-/// Σ a and Σ a·b for each channel, where `source.terms` gives a and b for a strip of a row from the Coefficients of
+/// Σ a and Σ a·b for each channel, where `source.terms` gives a and b for a strip of a row from the ChannelValues of
 /// `arrays`.
 template <class Source>
 HWY_NOINLINE void sum_channels(PieceShape shape, const Source& source, const float* const (&arrays)[Source::arrays],
@@ -183,11 +184,12 @@ HWY_NOINLINE void sum_channels(PieceShape shape, const Source& source, const flo
 
 /// Calls `body(plane, row, strip, coefficients)` for each strip of each row.
 template <int Arrays, class Body>
-HWY_INLINE void map_rows(const PieceShape shape, Index fold, const float* const (&arrays)[Arrays], const Body& body) {
+HWY_INLINE void map_channels(const PieceShape shape, Index fold, StoreMode mode, const float* const (&arrays)[Arrays],
+                             const Body& body) {
   if (!shape.across) {
     for (Index plane = 0; plane < shape.planes; ++plane) {
       for (Index channel = 0; channel < shape.channels; ++channel) {
-        const Coefficients<Arrays, strip_vectors> coefficients(arrays, channel);
+        const ChannelValues<Arrays, strip_vectors> coefficients(arrays, channel);
         for_each_strip({0, shape.pixels},
                        [&](const auto strip) HWY_ATTR { body(plane, channel, strip, coefficients); });
       }
@@ -195,12 +197,13 @@ HWY_INLINE void map_rows(const PieceShape shape, Index fold, const float* const 
     return;
   }
   HWY_ALIGN float buffers[Arrays][most_folded_floats];
-  const Sweeps sweeps(shape, fold, rows_mapped_at_once, arrays, buffers);
+  const PixelSweeps sweeps(shape, fold, mode == StoreMode::plain ? most_rows_at_once : far_results_at_once, arrays,
+                           buffers);
   for (Index plane = 0; plane < shape.planes; ++plane) {
     for (Index sweep = 0; sweep < sweeps.count(); ++sweep) {
       const Range pixels = sweeps.pixels(sweep);
       for_each_strip(sweeps.columns(sweep), [&](const auto strip) HWY_ATTR {
-        const Coefficients<Arrays, decltype(strip)::vectors> coefficients(strip, sweeps.folded);
+        const ChannelValues<Arrays, decltype(strip)::vectors> coefficients(strip, sweeps.folded);
         for (Index pixel = pixels.begin; pixel < pixels.end; pixel += sweeps.step())
           body(plane, pixel, strip, coefficients);
       });
@@ -208,7 +211,7 @@ HWY_INLINE void map_rows(const PieceShape shape, Index fold, const float* const 
   }
 }
 
-HWY_INLINE StoreMode mode_of(const PieceShape& shape, Index fold, const PieceRows<float>& rows, StoreMode mode) {
+HWY_INLINE StoreMode mode_of_piece(const PieceShape& shape, Index fold, const PieceRows<float>& rows, StoreMode mode) {
   return mode_of_rows(rows, fold * rows.row_stride, shape.across ? fold * shape.channels : shape.pixels, mode);
 }
 

@@ -75,7 +75,7 @@ HWY_FLATTEN void forward_along(const LayerNormTile tile) {
     ShiftedMoments moments{zero(), zero(), zero()};
     for (bool shifted = false;; shifted = true) {
       store(moments.shift, shifts);
-      moments.take(sum_rows(groups.count, 1, length, start_row), inverse_length, tile.mean != nullptr);
+      moments.take(sum_along_rows(groups.count, 1, length, start_row), inverse_length, tile.mean != nullptr);
       if (shifted || !tile.mean || !moments.shift_where_inaccurate()) break;
     }
     const Vector inverses = moments.inverse_deviation(tile.epsilon);
@@ -183,7 +183,7 @@ HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
                    for (int v = 0; v < strip.vectors; ++v) terms[v].a = hn::Mul(terms[v].a, strip.load(weight, v));
                  };
     };
-    const Sums<Vector> sums = sum_rows(count, 1, length, start_row);
+    const Sums<Vector> sums = sum_along_rows(count, 1, length, start_row);
     HWY_ALIGN float batch_means[2][lanes];
     store(tile.mean ? hn::Mul(sums.of_a, inverse_length) : zero(), batch_means[0]);
     store(hn::Mul(sums.of_products, inverse_length), batch_means[1]);

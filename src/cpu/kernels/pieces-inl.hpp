@@ -34,7 +34,7 @@ HWY_INLINE Vector combine_lanes_of_rows(Vector (&rows)[lanes], [[maybe_unused]] 
 
 /// The lane-wise sums of `count` floats in each of `planes`, in strips of `Vectors`. Without `Products`, only Σ a.
 template <int Vectors, bool Products, class MakeTerms>
-HWY_INLINE Sums<Vector> sum_row(Index planes, Index planes_at_once, Index count, const MakeTerms& make_terms) {
+HWY_INLINE Sums<Vector> sum_along_row(Index planes, Index planes_at_once, Index count, const MakeTerms& make_terms) {
   constexpr Index run = plain_terms * Vectors * lanes;
   CompensatedSum of_a;
   CompensatedSum of_products;
@@ -72,7 +72,7 @@ HWY_INLINE Sums<Vector> sum_row(Index planes, Index planes_at_once, Index count,
 /// Lane i has the sums along row i of up to `lanes` rows, each of `count` floats in each of `planes`. With
 /// `make_terms = start_row(i)`, `make_terms(plane, strip, terms)` gives the Terms of a strip's vectors.
 template <bool Products = true, class StartRow>
-HWY_INLINE Sums<Vector> sum_rows(Index rows, Index planes, Index count, const StartRow& start_row) {
+HWY_INLINE Sums<Vector> sum_along_rows(Index rows, Index planes, Index count, const StartRow& start_row) {
   // Rows overlap each other in time, so a short one gains nothing from several sums.
   const bool is_short = count < Index{2} * strip_vectors * lanes;
   const Index vectors = ceil_div(count, lanes);
@@ -83,7 +83,7 @@ HWY_INLINE Sums<Vector> sum_rows(Index rows, Index planes, Index count, const St
   const auto sum_all = [&](const auto strip_width) HWY_ATTR {
     for (Index row = 0; row < rows; ++row) {
       const Sums<Vector> sums =
-          sum_row<decltype(strip_width)::value, Products>(planes, planes_at_once, count, start_row(row));
+          sum_along_row<decltype(strip_width)::value, Products>(planes, planes_at_once, count, start_row(row));
       of_a[row] = sums.of_a;
       if constexpr (Products) of_products[row] = sums.of_products;
     }

@@ -40,7 +40,7 @@ HWY_INLINE void sum_softmax_channels(const PieceShape shape, const SoftmaxSums r
           for (int v = 0; v < strip.vectors; ++v) terms[v] = {make_term(channel, strip, v, largest), zero()};
         };
       };
-      channels.store(sum_rows<false>(channels.count, 1, shape.pixels, start_row).of_a, results.sums);
+      channels.store(sum_along_rows<false>(channels.count, 1, shape.pixels, start_row).of_a, results.sums);
     }
     return;
   }

@@ -129,7 +129,13 @@ void NormTiling::choose_sizes(Index group, bool transposes) {
   const bool narrow = length_ <= most_narrow_block_pixels && total <= most_narrow_block_tensor_floats;
 
   Index channels = fitting_channels;
-  if (across_) channels = narrow ? std::max(fitting_channels, least_narrow_block_channels) : most_across_channels;
+  if (across_ && narrow) {
+    // Such a block's few rows have to pay for the work on each channel and for the ends of each row, so it is larger.
+    const Index wide = std::min(2 * fitting_channels, ceil_div(channel_.size * outer, 2));
+    channels = std::max({fitting_channels, wide, least_narrow_block_channels});
+  } else if (across_) {
+    channels = most_across_channels;
+  }
   channel_unit_ = across_ || transposes ? std::lcm(group, line_floats) : group;
   most_.channels = balanced_size(channel_.size, channels, channel_unit_);
 
@@ -173,7 +179,9 @@ void NormTiling::run_pieces(PieceStep step, bool reversed, Denormals denormals) 
     const int slot = tasks_.slot_of(task, worker);
     const Range tiles = tasks_.tiles_of(reversed ? mirrored_in_share(task, tasks_.count(), machine_.threads()) : task);
     const Index pieces_per_tile = block_by_block_ ? pieces_per_block_ : 1;
-    for (Index i = tiles.begin * pieces_per_tile; i < tiles.end * pieces_per_tile; ++i) {
+    const Range pieces{tiles.begin * pieces_per_tile, tiles.end * pieces_per_tile};
+    for (Index done = 0; done < pieces.size(); ++done) {
+      const Index i = reversed ? pieces.end - 1 - done : pieces.begin + done;
       step(piece_at(block_at(i / pieces_per_block_, slot), i % pieces_per_block_, slot));
     }
   };
