@@ -96,12 +96,12 @@ HWY_FLATTEN void find_largest(const PieceShape shape, const PieceRows<const floa
 }
 
 /// The rows that come next, which are fetched under the arithmetic. Either may be absent.
-struct Upcoming {
+struct UpcomingRows {
   PieceRows<const float> input;
   PieceRows<float> output;
 };
 
-HWY_INLINE Upcoming upcoming_after(const SoftmaxPiece& piece, Index channels) {
+HWY_INLINE UpcomingRows upcoming_after(const SoftmaxPiece& piece, Index channels) {
   if (piece.mode == StoreMode::plain) return {};
   const bool across = piece.shape.across;
   const bool streams = piece.logarithmic && piece.mode == StoreMode::streamed;
@@ -109,8 +109,9 @@ HWY_INLINE Upcoming upcoming_after(const SoftmaxPiece& piece, Index channels) {
           streams ? PieceRows<float>{} : piece.output.from_channel(channels, across)};
 }
 
-HWY_FLATTEN void sum_exponentials(const PieceShape shape, const PieceRows<const float> x, const PieceRows<float> kept,
-                                  const Upcoming upcoming, const SoftmaxSums results) {
+HWY_FLATTEN void exponentiate_channels(const PieceShape shape, const PieceRows<const float> x,
+                                       const PieceRows<float> kept, const UpcomingRows upcoming,
+                                       const SoftmaxSums results) {
   sum_softmax_channels(
       shape, results, true,
       [&](Index row, const auto strip) HWY_ATTR {
@@ -136,17 +137,18 @@ HWY_FLATTEN void sum_gradients(const PieceShape shape, const PieceRows<const flo
       });
 }
 
-HWY_NOINLINE void measure_ahead(const SoftmaxPiece& piece, SoftmaxSums sums, const Upcoming& upcoming) {
+HWY_NOINLINE void measure_ahead(const SoftmaxPiece& piece, SoftmaxSums sums, const UpcomingRows& upcoming) {
   if (piece.grad_output.data) {
     return sum_gradients(piece.shape, piece.grad_output, piece.logarithmic ? PieceRows<const float>{} : piece.input,
                          sums);
   }
   find_largest(piece.shape, piece.input, sums.largest);
-  sum_exponentials(piece.shape, piece.input, piece.logarithmic ? PieceRows<float>{} : piece.output, upcoming, sums);
+  exponentiate_channels(piece.shape, piece.input, piece.logarithmic ? PieceRows<float>{} : piece.output, upcoming,
+                        sums);
 }
 
 void measure_softmax(const SoftmaxPiece& piece, SoftmaxSums sums) {
-  measure_ahead(piece, sums, piece.shape.across ? upcoming_after(piece, most_softmax_channels) : Upcoming{});
+  measure_ahead(piece, sums, piece.shape.across ? upcoming_after(piece, most_softmax_channels) : UpcomingRows{});
 }
 
 HWY_NOINLINE HWY_FLATTEN void settle_softmax(bool logarithmic, bool gradient, SoftmaxSums first, Index pieces,
