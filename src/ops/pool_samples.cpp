@@ -66,7 +66,13 @@ std::vector<Sample> pool_samples(const Op& op) {
   add(AvgPool{.kernel = 3, .stride = 2}, {19, 1, 7, 7});
   add(AvgPool{.kernel = 1, .stride = 3}, {2, 4, 8, 7});
   add(AvgPool{.kernel = 3, .stride = 2, .padding = 1, .ceil_mode = true, .count_padding = false}, {2, 18, 6, 7});
+  add(AvgPool{.kernel = 2, .padding = 1}, {2, 19, 5, 9});
   add(AvgPool{.kernel = 2}, {0, 3, 4, 4});
+  // Wide rows, for the kernels of channels-first planes.
+  for (int i = 0; i < 3; ++i) {
+    add(AvgPool{.kernel = {3 - i % 2, 3}, .stride = 2, .padding = {1, i}, .ceil_mode = i == 1, .count_padding = i > 0},
+        {1, 2, 6, 37 - i});
+  }
   return samples;
 }
 

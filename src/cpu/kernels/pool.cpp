@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "cpu/kernels/dispatch.hpp"
+#include "cpu/kernels/pieces.hpp"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/pool.cpp"
 #include <hwy/foreach_target.h>
@@ -35,14 +36,9 @@ struct Tap {
 /// The commonest windows, unrolled. They are so short that neighbours overlap in the pipeline, so one vector will do.
 template <int Size>
 struct SquareWindow {
+  static constexpr int size = Size;
   static constexpr int vectors = 1;
   static constexpr bool is_long() { return false; }
-  /// Fetches the taps that no earlier window has, at a stride of up to 2.
-  template <class AnyStrip>
-  HWY_INLINE static void fetch_new_taps(AnyStrip strip, const float* first, const TapStrides& strides) {
-    RANVIER_UNROLL
-    for (int tap = 0; tap < 4; ++tap) fetch(strip, first + Tap{0, Size - 1 - tap / 2, Size - 1 - tap % 2, 0}.offset(strides));
-  }
   template <class Visit>
   HWY_INLINE static void for_each_tap(const Visit& visit) {
     RANVIER_UNROLL
@@ -53,8 +49,6 @@ struct SquareWindow {
 struct AnyWindow {
   static constexpr int vectors = strip_vectors;
   std::array<Index, 3> taps;
-  template <class AnyStrip>
-  HWY_INLINE static void fetch_new_taps(AnyStrip /*strip*/, const float* /*first*/, const TapStrides& /*strides*/) {}
   /// Whether a plain sum of its taps would lose precision.
   HWY_INLINE bool is_long() const { return taps[0] * taps[1] * taps[2] > 2 * plain_terms; }
   template <class Visit>
@@ -88,6 +82,14 @@ HWY_INLINE void for_each_window(const WindowRow& row, const Body& body) {
   }
 }
 
+/// Keeps a value in a register, where GCC would load it again for each use.
+HWY_INLINE Vector held(Vector value) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  asm("" : "+v"(value.raw));
+#endif
+  return value;
+}
+
 HWY_INLINE hn::Mask<Floats> displaces(Vector value, Vector best) {
   return hn::Or(hn::Gt(value, best), hn::IsNaN(value));
 }
@@ -100,46 +102,10 @@ HWY_INLINE Vector larger(Vector value, Vector best) {
 #endif
 }
 
-HWY_FLATTEN void max(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output) {
-  const Index ahead = pixels_ahead(row.channels) / 2 * input.window_stride;
-  for_each_window(row, [input, output, ahead](const auto window, Index index, const auto strip) HWY_ATTR {
-    constexpr int vectors = decltype(strip)::vectors;
-    const float* x = input.data + index * input.window_stride;
-    window.fetch_new_taps(strip, x + ahead, input.strides);
-    Vector best[vectors];
-    RANVIER_UNROLL
-    for (int v = 0; v < vectors; ++v) best[v] = strip.load(x, v);
-    window.for_each_tap([&](Tap tap) HWY_ATTR {
-      if (tap.number == 0) return;
-      RANVIER_UNROLL
-      for (int v = 0; v < vectors; ++v) best[v] = larger(strip.load(x + tap.offset(input.strides), v), best[v]);
-    });
-    RANVIER_UNROLL
-    for (int v = 0; v < vectors; ++v) strip.store(best[v], output.data + index * output.stride, v);
-  });
-}
-
-/// The largest tap of each vector of a strip, and its `number_of(tap)`, which is 0 for the first.
-template <class Window, class AnyStrip, class NumberOf>
-HWY_INLINE void find_winners(Window window, AnyStrip strip, const float* x, const TapStrides& strides,
-                             const NumberOf& number_of, Vector* best, hn::Vec<Numbers>* winners) {
-  if constexpr (std::is_same_v<Window, SquareWindow<3>>) {
-    // Plain comparisons will do unless a tap is NaN, and then so is a sum of the products of pairs of taps.
-    Vector probe = best[0] = strip.load(x);
-    Vector previous = probe;
-    winners[0] = hn::Zero(Numbers());
-    window.for_each_tap([&](Tap tap) HWY_ATTR {
-      if (tap.number == 0) return;
-      const Vector value = strip.load(x + tap.offset(strides));
-      const hn::Mask<Floats> wins = hn::Gt(value, best[0]);
-      best[0] = HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4 ? hn::Max(value, best[0]) : hn::IfThenElse(wins, value, best[0]);
-      winners[0] = hn::IfThenElse(hn::RebindMask(Numbers(), wins), number_of(tap), winners[0]);
-      if (tap.number % 2 == 0) probe = hn::MulAdd(previous, value, probe);
-      previous = value;
-    });
-    if (HWY_LIKELY(hn::AllFalse(floats, hn::IsNaN(probe)))) return;
-    x = opaque(x);  // Otherwise all taps would be kept for this rare case.
-  }
+/// The largest tap of each vector of a strip and, if it is `Numbered`, its `number_of(tap)`, which is 0 for the first.
+template <bool Numbered, class Window, class AnyStrip, class NumberOf>
+HWY_INLINE void search(Window window, AnyStrip strip, const float* x, const TapStrides& strides, const NumberOf& number_of,
+                       Vector* best, hn::Vec<Numbers>* winners) {
   RANVIER_UNROLL
   for (int v = 0; v < AnyStrip::vectors; ++v) {
     best[v] = strip.load(x, v);
@@ -150,25 +116,94 @@ HWY_INLINE void find_winners(Window window, AnyStrip strip, const float* x, cons
     RANVIER_UNROLL
     for (int v = 0; v < AnyStrip::vectors; ++v) {
       const Vector value = strip.load(x + tap.offset(strides), v);
-      const hn::Mask<Floats> wins = displaces(value, best[v]);
-      best[v] = hn::IfThenElse(wins, value, best[v]);
-      winners[v] = hn::IfThenElse(hn::RebindMask(Numbers(), wins), number_of(tap), winners[v]);
+      if constexpr (Numbered) {
+        const hn::Mask<Floats> wins = displaces(value, best[v]);
+        best[v] = hn::IfThenElse(wins, value, best[v]);
+        winners[v] = hn::IfThenElse(hn::RebindMask(Numbers(), wins), number_of(tap), winners[v]);
+      } else {
+        best[v] = larger(value, best[v]);
+      }
     }
+  });
+}
+
+/// The same by plain comparisons, which will do unless a tap is NaN. Then so is a sum of products of pairs of taps, which
+/// costs less to find than a test of each.
+template <bool Numbered, int Size, class AnyStrip, class NumberOf>
+HWY_INLINE void search(SquareWindow<Size> /*window*/, AnyStrip strip, const float* x, const TapStrides& strides,
+                       const NumberOf& number_of, Vector* best, hn::Vec<Numbers>* winners) {
+  constexpr int taps = Size * Size;
+  // One pointer and the taps' offsets, in place of a pointer for each that must all be moved on.
+  const float* first = opaque(x + strip.offset);
+  AnyStrip here = strip;
+  here.offset = 0;
+  Vector values[taps];
+  Vector rows[Size];
+  Vector probe = zero();
+  RANVIER_UNROLL
+  for (int tap = 0; tap < taps; ++tap) {
+    values[tap] = held(here.load(first + Tap{0, tap / Size, tap % Size, tap}.offset(strides)));
+    rows[tap / Size] = tap % Size == 0 ? values[tap] : hn::Max(values[tap], rows[tap / Size]);
+    if (tap == 0 && taps % 2 == 1) probe = values[0];
+    if (tap > 0 && (taps - tap) % 2 == 1) probe = hn::MulAdd(values[tap - 1], values[tap], probe);
+  }
+  if (HWY_UNLIKELY(!hn::AllFalse(floats, hn::IsNaN(probe)))) {
+    return search<Numbered>(AnyWindow{{1, Size, Size}}, here, opaque(first), strides, number_of, best, winners);
+  }
+  best[0] = rows[0];
+  RANVIER_UNROLL
+  for (int row = 1; row < Size; ++row) best[0] = hn::Max(rows[row], best[0]);
+  if constexpr (Numbered) {
+    winners[0] = number_of(Tap{0, Size - 1, Size - 1, taps - 1});
+    RANVIER_UNROLL
+    for (int tap = taps - 2; tap >= 0; --tap) {
+      winners[0] = hn::IfThenElse(hn::RebindMask(Numbers(), hn::Eq(values[tap], best[0])),
+                                  number_of(Tap{0, tap / Size, tap % Size, tap}), winners[0]);
+    }
+  }
+}
+
+/// Fetches the taps of a later window that no earlier one has, if it is square and at a stride of up to 2.
+template <class Window, class AnyStrip>
+HWY_INLINE void fetch_window(Window window, AnyStrip strip, const float* x, Index ahead, const TapStrides& strides) {
+  if constexpr (Window::vectors == 1) {
+    if (ahead == 0) return;
+    const float* last = opaque(x + ahead + (window.size - 1) * (strides[1] + strides[2]));
+    RANVIER_UNROLL
+    for (int tap = 0; tap < 4; ++tap) prefetch_strip(strip, last - Tap{0, tap / 2, tap % 2, tap}.offset(strides));
+  }
+}
+
+HWY_INLINE Index lookahead_of(const WindowRow& row, Index window_stride) {
+  return row.fetches ? pixels_ahead(row.channels) / 2 * window_stride : 0;
+}
+
+HWY_FLATTEN void max(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output) {
+  const Index ahead = lookahead_of(row, input.window_stride);
+  for_each_window(row, [input, output, ahead](const auto window, Index index, const auto strip) HWY_ATTR {
+    constexpr int vectors = decltype(strip)::vectors;
+    const float* x = input.data + index * input.window_stride;
+    fetch_window(window, strip, x, ahead, input.strides);
+    Vector best[vectors];
+    hn::Vec<Numbers> unused[vectors];
+    search<false>(window, strip, x, input.strides, nullptr, best, unused);
+    RANVIER_UNROLL
+    for (int v = 0; v < vectors; ++v) strip.store(best[v], output.data + index * output.stride, v);
   });
 }
 
 HWY_FLATTEN void max_with_winners(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output,
                                   const TapNumbers& numbers, const Winners& winners) {
   const TapStrides steps{numbers.strides[0], numbers.strides[1], numbers.strides[2]};
-  const Index ahead = pixels_ahead(row.channels) / 2 * input.window_stride;
+  const Index ahead = lookahead_of(row, input.window_stride);
   for_each_window(row, [=](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
+    const float* x = input.data + index * input.window_stride;
+    fetch_window(window, strip, x, ahead, input.strides);
     Vector best[vectors];
     hn::Vec<Numbers> won[vectors];
-    window.fetch_new_taps(strip, input.data + index * input.window_stride + ahead, input.strides);
-    find_winners(
-        window, strip, input.data + index * input.window_stride, input.strides,
-        [&](Tap tap) HWY_ATTR { return splat_number(tap.offset(steps)); }, best, won);
+    search<true>(
+        window, strip, x, input.strides, [&](Tap tap) HWY_ATTR { return splat_number(tap.offset(steps)); }, best, won);
     const auto first = splat_number(numbers.first + index * numbers.window_stride);
     RANVIER_UNROLL
     for (int v = 0; v < vectors; ++v) {
@@ -213,33 +248,47 @@ HWY_FLATTEN void average(const WindowRow& row, const Taps<const float>& input, P
 
 /// Writes `gradient(tap, v)` to each tap of a window.
 template <class Window, class AnyStrip, class Gradient>
-HWY_INLINE void scatter(Window window, AnyStrip strip, float* first_tap, const TapStrides& strides,
+HWY_INLINE void scatter(Window window, AnyStrip strip, float* first_tap, Index ahead, const TapStrides& strides,
                         const Gradient& gradient) {
+  fetch_window(window, strip, first_tap, ahead, strides);
   window.for_each_tap([&](Tap tap) HWY_ATTR {
     RANVIER_UNROLL
     for (int v = 0; v < AnyStrip::vectors; ++v) strip.store(gradient(tap, v), first_tap + tap.offset(strides), v);
   });
 }
 
-HWY_FLATTEN void max_backward(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
-                              const Taps<float>& grad_input) {
-  for_each_window(row, [=](const auto window, Index index, const auto strip) HWY_ATTR {
+HWY_FLATTEN Index max_backward(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
+                               const TapNumbers& numbers, const Winners& given, const Taps<float>& grad_input) {
+  const TapStrides steps{numbers.strides[0], numbers.strides[1], numbers.strides[2]};
+  const Index ahead = lookahead_of(row, grad_input.window_stride);
+  auto largest = hn::Zero(Numbers());
+  for_each_window(row, [=, &largest](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
-    const auto number_of = [](Tap tap) HWY_ATTR { return splat_number(tap.number); };
-    Vector best[vectors];
+    const auto number_of = [&](Tap tap) HWY_ATTR { return splat_number(tap.offset(steps)); };
     Vector gradients[vectors];
     hn::Vec<Numbers> winners[vectors];
-    find_winners(window, strip, input.data + index * input.window_stride, input.strides, number_of, best, winners);
+    if (input.data) {
+      Vector best[vectors];
+      search<true>(window, strip, input.data + index * input.window_stride, input.strides, number_of, best, winners);
+    }
     RANVIER_UNROLL
-    for (int v = 0; v < vectors; ++v) gradients[v] = strip.load(grad_output.data + index * grad_output.stride, v);
-    scatter(window, strip, grad_input.data + index * grad_input.window_stride, grad_input.strides,
+    for (int v = 0; v < vectors; ++v) {
+      gradients[v] = strip.load(grad_output.data + index * grad_output.stride, v);
+      if (input.data) continue;
+      const hn::Vec<Numbers> number = load_numbers(strip, given.bytes + index * given.stride, v);
+      largest = hn::Max(largest, number);
+      winners[v] = hn::Sub(number, splat_number(numbers.first));
+    }
+    scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides,
             [&](Tap tap, int v) HWY_ATTR { return if_won(winners[v], number_of(tap), gradients[v]); });
   });
+  return hn::GetLane(hn::MaxOfLanes(Numbers(), largest));
 }
 
 HWY_FLATTEN void average_backward(const WindowRow& row, PerWindow<const float> grad_output,
                                   const Taps<float>& grad_input) {
   const float divisor = row.divisor;
+  const Index ahead = lookahead_of(row, grad_input.window_stride);
   for_each_window(row, [=](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     Vector shares[vectors];
@@ -247,7 +296,7 @@ HWY_FLATTEN void average_backward(const WindowRow& row, PerWindow<const float> g
     for (int v = 0; v < vectors; ++v) {
       shares[v] = hn::Div(strip.load(grad_output.data + index * grad_output.stride, v), splat(divisor));
     }
-    scatter(window, strip, grad_input.data + index * grad_input.window_stride, grad_input.strides,
+    scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides,
             [&](Tap /*tap*/, int v) HWY_ATTR { return shares[v]; });
   });
 }

@@ -36,6 +36,8 @@ struct WindowRow {
   std::array<Index, 3> taps;
   /// For averages.
   float divisor;
+  /// Whether the image overflows L2, and is fetched ahead.
+  bool fetches;
 };
 
 /// How the taps of a row of windows are numbered, modulo 2³². A window's winner is the number of its largest tap. The
@@ -110,8 +112,9 @@ struct PoolKernels {
   void (*average)(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output);
 
   // These write every tap of windows that do not overlap. A window has fewer than 2³¹ taps.
-  void (*max_backward)(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
-                       const Taps<float>& grad_input);
+  /// It searches the input, or if that is null reads compact indices, and returns the largest of those.
+  Index (*max_backward)(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
+                        const TapNumbers& numbers, const Winners& winners, const Taps<float>& grad_input);
   void (*average_backward)(const WindowRow& row, PerWindow<const float> grad_output, const Taps<float>& grad_input);
   /// Writes to each input the sum, in order, of the gradients of the windows that it won, or without winners of all
   /// that cover it.

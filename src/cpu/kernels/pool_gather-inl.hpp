@@ -7,8 +7,8 @@
 #define RANVIER_POOL_GATHER_INL
 #endif
 
+#include "cpu/kernels/pieces-inl.hpp"
 #include "cpu/kernels/pool.hpp"
-#include "cpu/kernels/strips-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE::pooling {
@@ -24,20 +24,18 @@ HWY_INLINE Vector if_won(hn::Vec<Numbers> winners, hn::Vec<Numbers> number, Vect
 /// The pixels by which memory is fetched ahead: about 2 KB, so that a page's end does not stall the arithmetic.
 HWY_INLINE Index pixels_ahead(Index channels) { return channels >= 256 ? 2 : channels >= 64 ? 8 : 16; }
 
-template <class AnyStrip>
-HWY_INLINE void fetch(AnyStrip strip, const float* pixel) {
-  RANVIER_UNROLL
-  for (int i = 0; i < AnyStrip::vectors * lanes; i += line_floats) __builtin_prefetch(pixel + strip.offset + i);
-}
-
 /// A vector of a strip of compact indices.
 template <class AnyStrip>
 HWY_INLINE hn::Vec<Numbers> load_numbers(AnyStrip strip, const std::uint8_t* pixel, int v) {
   const hn::Rebind<std::uint8_t, Numbers> narrow;
   if constexpr (std::is_same_v<AnyStrip, TailStrip>) {
+#if HWY_TARGET == HWY_AVX3
+    return hn::PromoteTo(Numbers(), hn::MaskedLoad(hn::FirstN(narrow, static_cast<std::size_t>(strip.count)), narrow, pixel + strip.offset));
+#else
     std::uint8_t bytes[lanes] = {};
     std::memcpy(bytes, pixel + strip.offset, static_cast<std::size_t>(strip.count));
     return hn::PromoteTo(Numbers(), hn::LoadU(narrow, bytes));
+#endif
   }
   return hn::PromoteTo(Numbers(), hn::LoadU(narrow, pixel + strip.offset + v * lanes));
 }
@@ -51,9 +49,13 @@ HWY_INLINE void store_numbers(hn::Vec<Numbers> numbers, AnyStrip strip, std::uin
   const hn::Rebind<std::uint8_t, Numbers> narrow;
   const auto truncated = hn::TruncateTo(narrow, hn::BitCast(hn::RebindToUnsigned<Numbers>(), numbers));
   if constexpr (std::is_same_v<AnyStrip, TailStrip>) {
+#if HWY_TARGET == HWY_AVX3
+    hn::BlendedStore(truncated, hn::FirstN(narrow, static_cast<std::size_t>(strip.count)), narrow, pixel + strip.offset);
+#else
     std::uint8_t bytes[lanes];
     hn::StoreU(truncated, narrow, bytes);
     std::memcpy(pixel + strip.offset, bytes, static_cast<std::size_t>(strip.count));
+#endif
   } else {
     hn::StoreU(truncated, narrow, pixel + strip.offset + v * lanes);
   }
@@ -66,7 +68,7 @@ HWY_INLINE void gather_row(const CoveredRow row, PerWindow<const float> gradient
   for (const Cover cover : row.covers) {
     for_each_strip({0, row.channels}, [&](const auto strip) HWY_ATTR {
       constexpr int vectors = decltype(strip)::vectors;
-      fetch(strip, grad_input.data + ahead);
+      prefetch_strip(strip, grad_input.data + ahead);
       Vector sums[vectors];
       RANVIER_UNROLL
       for (Vector& sum : sums) sum = zero();
@@ -129,7 +131,7 @@ HWY_INLINE void gather_quad(const QuadRow& row, Index quad, const float* gradien
     for (int pixel = 0; pixel < 4; ++pixel) {
       if (!Interior && !(row.has_inputs[pixel / 2] && within(row.inputs, input + pixel % 2))) continue;
       float* to = grad_input + at(row.grad_input, pixel / 2, input + pixel % 2);
-      if (Interior) fetch(strip, to + ahead);
+      if (Interior) prefetch_strip(strip, to + ahead);
       strip.store(sums[pixel / 2][pixel % 2], to);
     }
   });

@@ -20,6 +20,8 @@ namespace {
 
 /// The most terms that one f32 accumulator takes, which keeps its relative error below 5e-7.
 constexpr Index run_length = 16;
+/// A page of floats, at whose end hardware prefetchers stop.
+constexpr Index terms_ahead = 1024;
 
 template <class D>
 using Wide = std::conditional_t<is_real<D>, Doubles, Integers>;
@@ -156,7 +158,7 @@ class Loops {
   }
 
   /// The state of `count` adjacent terms, spread over the lanes.
-  HWY_INLINE static State<D> fold_run(const T* x, Index count, State<D> empty, V context, V step, V parameter) {
+  HWY_INLINE static State<D> fold_run(const T* x, Index count, State<D> empty, V context, V step, V parameter, bool fetches) {
     const auto next_context = [&]() HWY_ATTR {
       const V current = context;
       if constexpr (F::context == Context::place) context = hn::Add(context, step);
@@ -169,6 +171,10 @@ class Loops {
       RANVIER_UNROLL
       for (State<D>& chain : states) chain = empty;
       for (; i + strip <= count; i += strip) {
+        RANVIER_UNROLL
+        for (Index at = 0; at < strip; at += line_floats) {
+          if (fetches) __builtin_prefetch(x + i + at + terms_ahead, 0, 2);
+        }
         RANVIER_UNROLL
         for (int v = 0; v < F::chains; ++v) {
           states[v] = F::add(states[v], load_terms(D(), x + i + v * width), next_context(), parameter);
@@ -222,7 +228,7 @@ class Loops {
         for (Index r = 0; r < count; ++r) {
           if constexpr (F::context == Context::origin) context = repeated(matrix.origins[first + r]);
           const T* x = static_cast<const T*>(matrix.data) + (first + r) * matrix.stride + t;
-          keep(fold_run(x, HWY_MIN(run, matrix.terms - t), empty_at(place), context, step, parameter), states[r]);
+          keep(fold_run(x, HWY_MIN(run, matrix.terms - t), empty_at(place), context, step, parameter, matrix.fetches), states[r]);
         }
         join_lanes(states, count);
         join_totals(states[0], totals.from(first), count);

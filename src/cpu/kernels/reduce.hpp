@@ -42,6 +42,8 @@ struct TermMatrix {
   Index place_step;
   /// The exponent of powers. For places, 1 to find the largest term and -1 for the smallest.
   double parameter;
+  /// Whether the input overflows L2, so that rows are fetched ahead.
+  bool fetches;
 };
 
 struct FoldKernels {

@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/resample.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/strips-inl.hpp"
+#include "cpu/kernels/pieces-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -54,6 +54,7 @@ HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const Resam
       const Index first = line * lines.from_stride + (blend.bands[i].first - blend.origin) * blend.from_step;
       const float* weights = blend.weights + i * blend.width;
       float* to = lines.to + line * lines.to_stride + i * blend.to_step;
+      const ResultRow row(to, blend.run, lines.mode);
       for_each_strip({0, blend.run}, [&](const auto strip) HWY_ATTR {
         constexpr int vectors = decltype(strip)::vectors;
         Vector sums[vectors];
@@ -68,24 +69,54 @@ HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const Resam
           }
           return splat(weights[k]);
         });
-        RANVIER_UNROLL
-        for (int v = 0; v < vectors; ++v) strip.store(sums[v], to, v);
+        row.store(strip, sums);
       });
     }
   }
 }
 
+/// Runs of a few vectors from one or two sources, where any more bookkeeping would take longer than the blend.
+HWY_NOINLINE HWY_FLATTEN void blend_short_runs(const RunBlend& given, const ResampleLines& given_lines) {
+  const RunBlend blend = given;
+  const ResampleLines lines = given_lines;
+  const Index whole = blend.run / lanes * lanes;
+  const Partial tail(blend.run - whole);
+  for (Index i = 0; i < blend.results; ++i) {
+    const Index count = blend.bands[i].count;
+    const Vector own_weight = splat(blend.weights[i * blend.width]);
+    const Vector other_weight = splat(blend.weights[i * blend.width + count - 1]);
+    const float* from = lines.from + (blend.bands[i].first - blend.origin) * blend.from_step;
+    float* to = lines.to + i * blend.to_step;
+    for (Index line = 0; line < lines.count; ++line, from += lines.from_stride, to += lines.to_stride) {
+      const auto blend_vector = [&](Index at, const auto part) HWY_ATTR {
+        const Vector own = hn::Mul(own_weight, part.load(from + at));
+        part.store(count == 1 ? own : hn::MulAdd(other_weight, part.load(from + blend.from_step + at), own), to + at);
+      };
+      for (Index at = 0; at < whole; at += lanes) blend_vector(at, Whole());
+      if (whole < blend.run) blend_vector(whole, tail);
+    }
+  }
+}
+
 void blend_runs(const RunBlend& blend, const ResampleLines& lines) {
-  if (blend.pair_weights) return blend_run_lines<true>(blend, lines);
-  blend_run_lines<false>(blend, lines);
+  if (blend.pair_weights) {
+    blend_run_lines<true>(blend, lines);
+  } else if (blend.one_or_two && lines.mode == StoreMode::plain && blend.run < 2 * strip_vectors * lanes) {
+    blend_short_runs(blend, lines);
+  } else {
+    blend_run_lines<false>(blend, lines);
+  }
+  complete_stores(lines.mode);
 }
 
 /// Some lines at a time, which share the loads of offsets and weights.
 template <int Lines>
 HWY_INLINE void blend_line_group(const LaneBlend& blend, const ResampleLines& lines, Index first_line) {
   const hn::RebindToSigned<Floats> integers;
+  constexpr int lines_ahead = 2 * strip_vectors;
+  const LaneBand* bands = blend.bands;
   for (Index i = 0; i < blend.results; i += lanes) {
-    const LaneBand band = blend.bands[i / lanes];
+    const LaneBand band = *bands++;
     const float* weights = blend.weights + i * blend.width;
     const Index first = first_line * lines.from_stride + band.base - blend.origin;
     const auto offsets = hn::LoadU(integers, blend.offsets + i);
@@ -116,6 +147,10 @@ HWY_INLINE void blend_line_group(const LaneBlend& blend, const ResampleLines& li
       return weight;
     });
     float* to = lines.to + first_line * lines.to_stride + i;
+    if (lines.mode != StoreMode::plain) {
+      RANVIER_UNROLL
+      for (int v = 0; v < Lines; ++v) __builtin_prefetch(to + (v + lines_ahead) * lines.to_stride);
+    }
     const auto store_lines = [&](const auto part) HWY_ATTR {
       RANVIER_UNROLL
       for (int v = 0; v < Lines; ++v) part.store(sums[v], to + v * lines.to_stride);

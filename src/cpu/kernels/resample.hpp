@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/math.hpp"
+#include "cpu/kernels/pieces.hpp"
 #include "cpu/runtime/isa.hpp"
 
 namespace ranvier::detail::cpu {
@@ -23,6 +24,7 @@ struct ResampleLines {
   Index count;
   Index from_stride;
   Index to_stride;
+  StoreMode mode;
 };
 
 /// Results and sources that are each a run of adjacent floats.
@@ -31,6 +33,8 @@ struct RunBlend {
   /// `width` for each band.
   const float* weights;
   Index width;
+  /// Whether every band has one or two sources.
+  bool one_or_two;
   Index results;
   /// The source that a line starts with.
   Index origin;

@@ -12,10 +12,12 @@
   ROW("adam", "fused_step", plan_dense_step) \
   ROW("adamw", "fused_step", plan_dense_step) \
   ROW("adaptive_avg_pool", "global", plan_global_pool) \
+  ROW("adaptive_avg_pool", "planes", plan_pool_planes) \
   ROW("adaptive_avg_pool", "windows", plan_pool) \
   ROW("adaptive_avg_pool_backward", "global", plan_global_average_backward) \
   ROW("adaptive_avg_pool_backward", "windows", plan_pool_backward) \
   ROW("adaptive_max_pool", "global", plan_global_pool) \
+  ROW("adaptive_max_pool", "planes", plan_pool_planes) \
   ROW("adaptive_max_pool", "windows", plan_pool) \
   ROW("adaptive_max_pool_backward", "places", plan_unpool) \
   ROW("adaptive_max_pool_backward", "windows", plan_pool_backward) \
@@ -29,6 +31,7 @@
   ROW("attention_backward", "tiles", plan_attention_backward) \
   ROW("attention_backward_scores", "tiles", plan_attention_backward_scores) \
   ROW("avg_pool", "global", plan_global_pool) \
+  ROW("avg_pool", "planes", plan_pool_planes) \
   ROW("avg_pool", "windows", plan_pool) \
   ROW("avg_pool_backward", "global", plan_global_average_backward) \
   ROW("avg_pool_backward", "windows", plan_pool_backward) \
@@ -142,8 +145,10 @@
   ROW("matmul", "tiles", plan_matmul_tiles) \
   ROW("max", "folds", plan_reduction) \
   ROW("max_pool", "global", plan_global_pool) \
+  ROW("max_pool", "planes", plan_pool_planes) \
   ROW("max_pool", "windows", plan_pool) \
   ROW("max_pool_backward", "places", plan_unpool) \
+  ROW("max_pool_backward", "planes", plan_pool_planes) \
   ROW("max_pool_backward", "windows", plan_pool_backward) \
   ROW("mean", "folds", plan_reduction) \
   ROW("mean_squared_error", "pointwise_loss", plan_pointwise_loss) \

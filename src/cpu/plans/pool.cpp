@@ -21,9 +21,9 @@ struct FirstWindow {
 
 /// Splits a tile into rows of windows that the padding clips alike, in order, and calls `visit(row, first)`.
 template <class Visit>
-void for_each_window_row(const Pooling& pooling, const PoolTile& tile, const Visit& visit) {
+void for_each_window_row(const Pooling& pooling, const PoolTile& tile, bool fetches, const Visit& visit) {
   const PoolAxes& axes = pooling.axes;
-  WindowRow row{.channels = tile.channels.size()};
+  WindowRow row{.channels = tile.channels.size(), .fetches = fetches};
   FirstWindow first{};
   Extent& window = first.window;
   Extent counted{};
@@ -77,6 +77,8 @@ class PoolPlan final : public Plan {
         pooling_(pooling),
         pass_(pass),
         tiling_(pooling.axes, problem, pass, machine) {
+    const TensorSpec& image = (pass == PoolPass::forward ? problem.inputs : problem.outputs)[0];
+    fetches_ = !is_channels_first(image) && element_count(image.shape) * Index{sizeof(float)} > machine.l2_bytes * machine.threads();
     using Role = PoolOperand::Role;
     const auto operand = [&](const TensorSpec& spec, Role role) {
       return PoolOperand(tiling_, spec, role, scratch_, machine);
@@ -89,18 +91,17 @@ class PoolPlan final : public Plan {
     }
     per_window_ = operand(problem.inputs[0], Role::per_window);
     grad_input_ = operand(problem.outputs[0], Role::grad_input);
-    if (pooling.takes_max && pass != PoolPass::gather) input_ = operand(problem.inputs[1], Role::input);
-    if (pass == PoolPass::scatter) return;
-
+    const bool gathers = pass != PoolPass::scatter;
     const bool quads = PoolGather::takes_quads(pooling);
-    if (pooling.takes_max && pass == PoolPass::gather) {
+    if (pooling.takes_max && problem.inputs[2].defined()) {
       indices_ = problem.inputs[2];
-      prepared_ = operand(indices_, quads ? Role::compact : Role::winners);
+      prepared_ = operand(indices_, quads || !gathers ? Role::compact : Role::winners);
     } else {
+      if (pooling.takes_max) input_ = operand(problem.inputs[1], Role::input);
       pooling_.indices = quads ? PoolIndices::taps : PoolIndices::places;
-      prepared_ = operand(problem.inputs[0], Role::temporary);
+      if (gathers) prepared_ = operand(problem.inputs[0], Role::temporary);
     }
-    gather_ = PoolGather(pooling_, tiling_, scratch_, machine);
+    if (gathers) gather_ = PoolGather(pooling_, tiling_, scratch_, machine);
   }
 
   void run(const Arguments& arguments) const override {
@@ -127,24 +128,27 @@ class PoolPlan final : public Plan {
  private:
   bool numbers_taps() const { return pooling_.indices == PoolIndices::taps; }
 
-  void find_winners(const PoolTile& tile, const Pixels<const float>& input, const Pixels<float>* output,
-                    const WinnerPixels& winners) const {
+  TapNumbers numbers_from(const FirstWindow& first) const {
     const PoolAxes& axes = pooling_.axes;
     const Extent strides = number_strides(pooling_);
     TapNumbers numbers{.window_stride = static_cast<std::uint32_t>(numbers_taps() ? 0 : axes[2].stride)};
     for (int i = 0; i < 3; ++i) {
+      numbers.first += static_cast<std::uint32_t>(strides[i] * (numbers_taps() ? first.tap : first.place)[i]);
       numbers.strides[i] = static_cast<std::uint32_t>(strides[i] * (numbers_taps() ? 1 : axes[i].dilation));
     }
-    for_each_window_row(pooling_, tile, [&](const WindowRow& row, const FirstWindow& first) {
+    return numbers;
+  }
+
+  void find_winners(const PoolTile& tile, const Pixels<const float>& input, const Pixels<float>* output,
+                    const WinnerPixels& winners) const {
+    for_each_window_row(pooling_, tile, fetches_, [&](const WindowRow& row, const FirstWindow& first) {
       const PerWindow<float> results = output ? output->row(first.window) : PerWindow<float>{};
       if (misses_input(row)) {
         if (output) fill_windows(row, results, -std::numeric_limits<float>::infinity());
         if (winners.bytes.data) return fill_windows(row, winners.bytes.row(first.window), std::uint8_t{0});
         return fill_windows(row, winners.tile.row(first.window), std::bit_cast<float>(numbers_taps() ? 0 : -1));
       }
-      const Extent& at = numbers_taps() ? first.tap : first.place;
-      numbers.first = static_cast<std::uint32_t>(at[0] * strides[0] + at[1] * strides[1] + at[2]);
-      kernels_.max_with_winners(row, input.taps(first.place, axes), results, numbers, winners.row(first.window));
+      kernels_.max_with_winners(row, input.taps(first.place, pooling_.axes), results, numbers_from(first), winners.row(first.window));
     });
   }
 
@@ -157,7 +161,7 @@ class PoolPlan final : public Plan {
     } else {
       const auto pool = pooling_.takes_max ? kernels_.max : kernels_.average;
       const float of_nothing = pooling_.takes_max ? -std::numeric_limits<float>::infinity() : 0;
-      for_each_window_row(pooling_, tile, [&](const WindowRow& row, const FirstWindow& first) {
+      for_each_window_row(pooling_, tile, fetches_, [&](const WindowRow& row, const FirstWindow& first) {
         if (misses_input(row)) return fill_windows(row, output.row(first.window), of_nothing);
         pool(row, input.taps(first.place, pooling_.axes), output.row(first.window));
       });
@@ -167,19 +171,20 @@ class PoolPlan final : public Plan {
 
   void run_scatter(const Arguments& arguments, const PoolTile& tile, int slot) const {
     const PoolAxes& axes = pooling_.axes;
-    const bool is_max = pooling_.takes_max;
+    const bool searches = pooling_.takes_max && !indices_.defined();
     const Pixels<const float> grad_output = per_window_.read(arguments.input(0), tile, arguments, slot);
-    const auto input = is_max ? input_.read(arguments.input(1), tile, arguments, slot) : Pixels<const float>{};
+    const auto input = searches ? input_.read(arguments.input(1), tile, arguments, slot) : Pixels<const float>{};
+    const auto winners = indices_.defined() ? prepared_.winners(arguments.inputs[2], tile, arguments, slot) : WinnerPixels{};
     const Pixels<float> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
     if (!tiling_.covers_once(tile)) fill_with_zeros(grad_input, tile.owned, tile.channels.size());
-    for_each_window_row(pooling_, tile, [&](const WindowRow& row, const FirstWindow& first) {
+    for_each_window_row(pooling_, tile, fetches_, [&](const WindowRow& row, const FirstWindow& first) {
       if (misses_input(row)) return;
       const PerWindow<const float> gradients = grad_output.row(first.window);
-      if (is_max) {
-        kernels_.max_backward(row, gradients, input.taps(first.place, axes), grad_input.taps(first.place, axes));
-      } else {
-        kernels_.average_backward(row, gradients, grad_input.taps(first.place, axes));
-      }
+      const Taps<float> taps = grad_input.taps(first.place, axes);
+      if (!pooling_.takes_max) return kernels_.average_backward(row, gradients, taps);
+      const Index largest = kernels_.max_backward(row, gradients, input.taps(first.place, axes), numbers_from(first),
+                                                  winners.row(first.window), taps);
+      if (largest >= pooling_.window_taps()) pooling_.check_indices(arguments.inputs[2], indices_);
     });
     grad_input_.write_back(grad_input, arguments.output(), tile);
   }
@@ -191,9 +196,10 @@ class PoolPlan final : public Plan {
     Index largest = 0;
     if (!pooling_.takes_max) {
       const Pixels<float> shares = prepared_.target(nullptr, tile, arguments, slot);
-      for_each_window_row(pooling_, tile, [&](WindowRow row, const FirstWindow& first) {
+      for_each_window_row(pooling_, tile, fetches_, [&](WindowRow row, const FirstWindow& first) {
         if (misses_input(row)) return;
         row.taps = {1, 1, 1};
+        row.fetches = false;
         kernels_.average_backward(row, gradients.row(first.window), {shares.at(first.window), shares.strides[2], {}});
       });
       gradients = shares.read_only();
@@ -211,6 +217,7 @@ class PoolPlan final : public Plan {
   const PoolKernels& kernels_;
   Pooling pooling_;
   PoolPass pass_;
+  bool fetches_;
   PoolTiling tiling_;
   ScratchLayout scratch_;
   PoolOperand per_window_;
@@ -241,7 +248,10 @@ Planned plan_pool_backward(const Problem& problem, const Machine& machine) {
   const Pooling pooling = pooling_of_op(problem.op, problem.outputs[0].shape);
   const bool indexed = pooling.takes_max && problem.inputs[2].defined();
   if (indexed && pooling.indices == PoolIndices::places) return "indices of places may point outside their windows";
-  PoolPass pass = indexed || windows_overlap(pooling.axes) ? PoolPass::gather : PoolPass::scatter;
+  // Scattering reads indices where they lie, and only those of windows that touch the input.
+  const bool dilated = std::ranges::any_of(pooling.axes, [](const PoolAxis& axis) { return axis.dilation > 1; });
+  const bool awkward_indices = indexed && (dilated || problem.inputs[2].shape[1] == 1 || problem.inputs[2].strides[1] != 1);
+  PoolPass pass = awkward_indices || windows_overlap(pooling.axes) ? PoolPass::gather : PoolPass::scatter;
   if (pooling.takes_max && !indexed) {
     Index reach = 1;
     for (const PoolAxis& axis : pooling.axes)

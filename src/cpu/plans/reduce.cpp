@@ -53,6 +53,7 @@ class ReducePlan final : public Plan, ReductionAxes {
     blocks_ = inner_blocks_ * outer_count;
     slices_ = std::max(Index{1}, std::min(std::min(wanted, enough_tasks) / blocks_, term_count_ / least_slice));
     tasks_ = slices_ > 1 ? blocks_ * slices_ : std::min(blocks_, wanted);
+    fetches_ = in_place_ && element_count(problem.inputs[0].shape) * element_bytes_ > machine.l2_bytes * machine.threads();
     if (slices_ == 1) return;
     partial_pitch_ = round_up(block_size_ + FoldTotals::padding, FoldTotals::padding);
     partials_ = scratch_.add<std::byte>(blocks_ * slices_ * partial_bytes());
@@ -131,7 +132,8 @@ class ReducePlan final : public Plan, ReductionAxes {
                               .origins = origins,
                               .first_place = offsets[third],
                               .place_step = terms.strides[third],
-                              .parameter = reducer_.parameter()};
+                              .parameter = reducer_.parameter(),
+ .fetches = fetches_};
       if (!in_place_) {
         fold_tiles(matrix, totals);
       } else if (method == Method::rows) {
@@ -247,6 +249,7 @@ class ReducePlan final : public Plan, ReductionAxes {
   Index blocks_;
   Index slices_;
   Index tasks_;
+  bool fetches_;
   ScratchLayout scratch_;
   ScratchLayout::Piece<std::byte> partials_;
   Index partial_pitch_ = 0;

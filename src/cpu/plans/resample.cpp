@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "cpu/plans/axes.hpp"
+#include "cpu/plans/norm_tiling.hpp"
 #include "cpu/plans/resample_bands.hpp"
 #include "cpu/plans/staging.hpp"
 
@@ -24,6 +25,7 @@ class ResamplePlan final : public Plan {
     arrange(axes, backward, problem.inputs[0], problem.outputs[0]);
     choose_passes();
     choose_tile();
+    if (!result_staged_) mode_ = store_mode_for(element_count(problem.outputs[0].shape), machine);
   }
 
   void run(const Arguments& arguments) const override {
@@ -225,14 +227,14 @@ class ResamplePlan final : public Plan {
       Box box = from.box;
       box[i] = results[i];
       const View to = buffer_view(buffers_[pass].in(arguments, slot), box);
-      run_pass(i, from, to, arguments);
+      run_pass(i, from, to, StoreMode::plain, arguments);
       from = to;
     }
-    run_pass(passes_[passes_.size() - 1], from, last, arguments);
+    run_pass(passes_[passes_.size() - 1], from, last, mode_, arguments);
     if (result_staged_) staging(result, last).copy_out(last.data, result.data, transpose_kernels(machine_.isa));
   }
 
-  void run_pass(int dimension, const View& from, const View& to, const Arguments& arguments) const {
+  void run_pass(int dimension, const View& from, const View& to, StoreMode mode, const Arguments& arguments) const {
     const bool lanes = in_lanes_ && dimension == width;
     // The other axes from the inside out, of which the first is the run.
     Axes axes;
@@ -257,7 +259,7 @@ class ResamplePlan final : public Plan {
     const Axis line = take_axis(axes, 0);
     for (Index i = 0, count = position_count(axes); i < count; ++i) {
       const Offsets at = offsets_at(axes, i);
-      const ResampleLines lines{from.data + at[0], to.data + at[1], line.size, line.strides[0], line.strides[1]};
+      const ResampleLines lines{from.data + at[0], to.data + at[1], line.size, line.strides[0], line.strides[1], mode};
       if (lanes) {
         kernels_.blend_lanes(tables.lane_blend(to.box[width], from.box[width].begin, arguments), lines);
       } else {
@@ -281,6 +283,7 @@ class ResamplePlan final : public Plan {
   bool in_lanes_ = false;
   bool source_staged_ = false;
   bool result_staged_ = false;
+  StoreMode mode_ = StoreMode::plain;
   TileTasks tasks_;
   ScratchLayout::Piece<float> source_buffer_;
   ScratchLayout::Piece<float> result_buffer_;

@@ -1,0 +1,123 @@
+// The commonest pools on contiguous channels-first planes, without transposing them.
+#include "cpu/kernels/pool_planes.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <string>
+
+#include "cpu/kernels/pool.hpp"
+#include "cpu/plans/staging.hpp"
+
+namespace ranvier::detail::cpu {
+namespace {
+
+class PoolPlanesPlan final : public Plan {
+ public:
+  PoolPlanesPlan(const Pooling& pooling, bool backward, const Problem& problem, const Machine& machine)
+      : machine_(machine),
+        pooling_(pooling),
+        backward_(backward),
+        planes_(problem.outputs[0].shape[0] * problem.outputs[0].shape[1]) {
+    const PoolAxis& down = pooling.axes[1];
+    const Index row_floats = down.stride * pooling.axes[2].input;
+    bands_ = ceil_div(down.output, std::max(tile_floats / row_floats, least_band_rows));
+    const Index band_floats = ceil_div(pooling.input_pixels(), bands_);
+    tile_planes_ = bands_ > 1 ? 1 : std::max<Index>(tile_floats / band_floats, 1);
+    tasks_ = TileTasks(ceil_div(planes_, tile_planes_) * bands_, tile_planes_ * band_floats, machine);
+    const Index bytes = planes_ * pooling.input_pixels() * Index{sizeof(float)};
+    if (bytes > machine.l2_bytes * machine.threads()) lookahead_ = tile_planes_ * band_floats;
+    if (backward && problem.inputs[2].defined()) indices_ = problem.inputs[2];
+    if (!backward && !pooling.returns_indices) return;
+    winners_ = scratch_.add(tile_planes_ * (ceil_div(down.output, bands_) + 1) * pooling.axes[2].output, tasks_.slots());
+  }
+
+  void run(const Arguments& arguments) const override {
+    machine_.pool.parallel_for(tasks_.count(), [&](Index task, int worker) {
+      const Range tiles = tasks_.tiles_of(task);
+      for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
+        run_tile(block_of(planes_, tile_planes_, tile / bands_), even_part(pooling_.axes[1].output, bands_, tile % bands_),
+                 winners_.in(arguments, tasks_.slot_of(task, worker)), arguments);
+      }
+    });
+  }
+  std::string kernel() const override { return "pool_planes"; }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+
+ private:
+  /// The inputs of a tile, which kernels cross strip by strip, fit in L1.
+  static constexpr Index tile_floats = 4096;
+  /// A band shares a row with its neighbour.
+  static constexpr Index least_band_rows = 8;
+
+  void run_tile(Range planes, Range own_rows, float* winners, const Arguments& arguments) const {
+    const PoolPlaneKernels& kernels = pool_planes_kernels(machine_.isa);
+    const PoolKernels& converters = pool_kernels(machine_.isa);
+    const auto& [depth, down, across] = pooling_.axes;
+    const Range rows{std::max<Index>(own_rows.begin - (backward_ ? down.overlap() : 0), 0), own_rows.end};
+    const bool compact = backward_ || pooling_.indices == PoolIndices::taps;
+    const PlaneWindows windows{down, across, planes.size(), rows, pooling_.counts_padding, compact, lookahead_};
+    const Index image = planes.begin * pooling_.input_pixels();
+    const Index first = (planes.begin * down.output + rows.begin) * across.output;
+    const Index count = planes.size() * rows.size() * across.output;
+    if (backward_) {
+      if (!indices_.defined()) {
+        kernels.max(windows, arguments.input(1) + image, nullptr, winners);
+      } else if (const auto* taps = arguments.input<const std::uint8_t>(2);
+                 converters.read_winners(taps + first, 1, winners, count) >= pooling_.window_taps()) {
+        pooling_.check_indices(taps, indices_);
+      }
+      return kernels.max_backward(windows, own_rows.begin, arguments.input(0) + first, winners, arguments.output() + image);
+    }
+    if (!pooling_.takes_max) return kernels.average(windows, arguments.input(0) + image, arguments.output() + first);
+    kernels.max(windows, arguments.input(0) + image, arguments.output() + first, pooling_.returns_indices ? winners : nullptr);
+    if (!pooling_.returns_indices) return;
+    const DType dtype = compact ? DType::u8 : DType::i64;
+    converters.write_winners(winners, arguments.output<std::byte>(1) + first * bytes_of(dtype), dtype, 1, count);
+  }
+
+  const Machine& machine_;
+  Pooling pooling_;
+  bool backward_;
+  TensorSpec indices_;
+  Index planes_;
+  Index bands_;
+  Index tile_planes_;
+  Index lookahead_ = 0;
+  TileTasks tasks_;
+  ScratchLayout scratch_;
+  ScratchLayout::Piece<float> winners_;
+};
+
+}  // namespace
+
+Planned plan_pool_planes(const Problem& problem, const Machine& machine) {
+  // With fewer windows in a row, transposing fills the lanes better.
+  constexpr Index least_windows = 5;
+  // Taller windows would need their sums kept short.
+  constexpr Index most_rows = 32;
+  if (problem.inputs[0].dtype != DType::f32) return "it has kernels for f32 only";
+  if (!pool_planes_kernels(machine.isa).max) return "it needs AVX2 or AVX-512";
+  const auto contiguous = [](const TensorSpec& spec) { return !spec.defined() || has_layout(spec, Layout::contiguous); };
+  const bool backward = problem.op.name().ends_with("backward");
+  const bool indexed = backward && problem.inputs[2].defined();
+  const bool inputs_fit = indexed ? contiguous(problem.inputs[0]) && contiguous(problem.inputs[2])
+                                  : std::ranges::all_of(problem.inputs, contiguous);
+  if (!inputs_fit || !std::ranges::all_of(problem.outputs, contiguous)) return "the planes are not contiguous";
+
+  const Pooling pooling = pooling_of_op(problem.op, (backward ? problem.outputs : problem.inputs)[0].shape);
+  const auto& [depth, down, across] = pooling.axes;
+  const auto dense = [](const PoolAxis& axis) { return axis.dilation == 1 && !axis.uneven; };
+  const auto halves = [](const PoolAxis& axis) { return axis.stride == 2 && (axis.kernel == 2 || axis.kernel == 3); };
+  const bool fits = backward ? halves(down) && halves(across)
+                             : down.kernel <= most_rows && (halves(across) || (across.kernel == 3 && across.stride == 1));
+  if (!fits || !dense(down) || !dense(across) || depth.input * depth.output * depth.kernel != 1) {
+    return "it has no kernel for these windows";
+  }
+  if (indexed && pooling.indices == PoolIndices::places) return "indices of places may point outside their windows";
+  if (across.output < least_windows) return "the rows are too short";
+  if (pooling.input_pixels() > std::numeric_limits<std::int32_t>::max() / 2) return "it numbers pixels in 32 bits";
+  return std::make_unique<PoolPlanesPlan>(pooling, backward, problem, machine);
+}
+
+}  // namespace ranvier::detail::cpu
