@@ -1,3 +1,7 @@
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
 #include "ops/expectations.hpp"
 
 namespace ranvier {
@@ -5,6 +9,21 @@ namespace {
 
 using namespace expectations;
 using Floats = std::vector<float>;
+using Integers = std::vector<std::int64_t>;
+
+/// Runs `test(x)` on [19, n] in which every row is `row`, with either axis contiguous.
+void with_rows_of(const Floats& row, const std::function<void(const Tensor&)>& test) {
+  on_every_isa([&] {
+    const Tensor rows = Tensor::from_values(row, {1, std::ssize(row)}).broadcast_to({19, std::ssize(row)});
+    test(copy(rows, {Layout::contiguous}));
+    test(copy(rows.transpose(), {Layout::contiguous}).transpose());
+  });
+}
+
+template <class T = float>
+T last_of(const Tensor& tensor) {
+  return tensor.to_vector<T>().back();
+}
 
 TEST(Sum, DoesNotDriftOverFiftyMillionRows) {
   on_every_isa([] {
@@ -32,6 +51,137 @@ TEST(Sum, HasTheSameBitsOnAnyThreadsHoweverItIsCut) {
   expect_conforms("sum,axes=1/f32:9000x2x3");
   expect_conforms("sum,axes=1/f32:700x90,strides=-180x2");
   expect_conforms("sum/f32:30001x3,strides=4x1");
+}
+
+TEST(Mean, DoesNotDriftOverFiftyMillionRows) {
+  on_every_isa([] {
+    const Tensor x = Tensor::full({100'000, 3}, 0.48).broadcast_to({500, 100'000, 3});
+    for (const float value : mean(x, {.axes = {0, 1}}).to_vector()) EXPECT_NEAR(value, 0.48, 1e-6);
+  });
+}
+
+TEST(Reductions, OfNothingHaveTheirDocumentedValues) {
+  on_every_isa([] {
+    const Tensor x = Tensor::empty({3, 0});
+    EXPECT_TRUE(std::isnan(mean(x).item()));
+    EXPECT_TRUE(std::isnan(variance(x, {.correction = 0}).item()));
+    EXPECT_EQ(product(x, {.axes = 1}).to_vector(), Floats(3, 1));
+    EXPECT_EQ(abs_max(x).item(), 0);
+    EXPECT_EQ(vector_norm(x).item(), 0);
+    EXPECT_EQ(any(x).item(), 0);
+    EXPECT_EQ(all(x).item(), 1);
+  });
+}
+
+TEST(Reductions, KeepANanWhereverItIsAndFindTheFirst) {
+  for (const std::int64_t place : {0, 1, 17, 63, 64, 81, 82}) {
+    Floats row(83, infinity);
+    row[2] = -infinity;
+    row[place] = row[82] = not_a_number;
+    with_rows_of(row, [&](const Tensor& x) {
+      const MinMaxResult both = min_max(x, {.axes = 1});
+      for (const Tensor& result : {min(x, {.axes = 1}), max(x), both.min, both.max, abs_max(x, {.axes = 1}),
+                                   vector_norm(x, {.order = -infinity}), vector_norm(x, {.order = 3, .least_sum = 1})}) {
+        for (const float value : result.to_vector()) EXPECT_TRUE(std::isnan(value)) << place;
+      }
+      EXPECT_EQ(argmin(x, {.axes = 1}).to_vector<std::int64_t>(), Integers(19, place));
+      EXPECT_EQ(argmax(x).item<std::int64_t>(), place);
+    });
+  }
+}
+
+TEST(Argmax, FindsTheFirstOfEqualsInTheTensorsOwnOrder) {
+  with_rows_of(Floats(70, -infinity), [](const Tensor& x) { EXPECT_EQ(argmax(x).item(), 0); });
+  on_every_isa([] {
+    // [2][0] comes first in memory, and [0][1] in the tensor.
+    EXPECT_EQ(argmax(Tensor::from_values<float>({0, 0, 7, 7, 0, 0}, {2, 3}).transpose()).item(), 1);
+  });
+}
+
+TEST(Variance, LosesNothingToALargeMean) {
+  Floats row(32768);
+  for (std::size_t i = 0; i < row.size(); ++i) row[i] = i % 2 == 0 ? 1e6F : 1e6F + 0.125F;
+  with_rows_of(row, [](const Tensor& x) { EXPECT_EQ(last_of(variance(x, {.axes = 1, .correction = 0})), 0x1p-8F); });
+  with_rows_of(Floats(100, 0.1F), [](const Tensor& x) { EXPECT_EQ(variance(x).item(), 0); });
+}
+
+TEST(VectorNorm, NeitherOverflowsNorUnderflowsOnTheWay) {
+  for (const float size : {1e30F, 1e-30F}) {
+    with_rows_of(Floats(64, -size), [&](const Tensor& x) {
+      EXPECT_FLOAT_EQ(last_of(vector_norm(x, {.axes = 1})), 8 * size);
+      EXPECT_FLOAT_EQ(last_of(vector_norm(x, {.axes = 1, .order = 6})), 2 * size);
+    });
+  }
+}
+
+TEST(Reductions, AreExactOnAllOf64Bits) {
+  on_every_isa([] {
+    constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
+    constexpr std::int64_t least = std::numeric_limits<std::int64_t>::min();
+    const auto exact = [](const Tensor& tensor) { return tensor.data<std::int64_t>()[tensor.element_count() - 1]; };
+    const Tensor x = Tensor::from_values<std::int64_t>({most - 1, least + 1, most, least, 5}, {5});
+    EXPECT_EQ(exact(max(x)), most);
+    EXPECT_EQ(exact(min(x)), least);
+    EXPECT_EQ(exact(argmax(x)), 2);
+    EXPECT_EQ(exact(argmin(x)), 3);
+    EXPECT_EQ(exact(sum(x)), 3);
+    EXPECT_EQ(exact(cumulative_sum(x)), 3);
+  });
+}
+
+TEST(Reductions, HaveTheSameBitsOnAnyThreadsHoweverTheyAreCut) {
+  expect_conforms("argmax/f32:70001");
+  expect_conforms("argmin,axes=0x2/i32:40x3x900,range=0:9");
+  expect_conforms("argmax,axes=0/f32:3000x30,strides=0x1");
+  expect_conforms("min_max,axes=0/f32:30001x3/out:1,strides=2");
+  expect_conforms("variance,axes=0x2x3/f32:8x20x24x24,strides=11520x1x480x20,range=100:101");
+  expect_conforms("variance,axes=1/f32:700x90,strides=-180x2");
+  expect_conforms("sum,axes=0/boolean:30001x3,range=0:1");
+  expect_conforms("mean,axes=0/f32:49x2048");
+}
+
+TEST(TopK, PutsNanFirstAndKeepsTheOrderOfEquals) {
+  Floats row(200, 0);
+  row[3] = -0.0F;
+  row[150] = -not_a_number;
+  row[170] = not_a_number;
+  row[20] = infinity;
+  row[199] = -infinity;
+  with_rows_of(row, [](const Tensor& x) {
+    EXPECT_EQ(top_k(x, {.k = 7}).indices.select(0, -1).to_vector<std::int64_t>(), (Integers{150, 170, 20, 0, 1, 2, 3}));
+    EXPECT_EQ(top_k(x, {.k = 3, .largest = false}).indices.select(0, -1).to_vector<std::int64_t>(), (Integers{199, 0, 1}));
+  });
+}
+
+TEST(TopK, IsTheSameHoweverALineIsCut) {
+  expect_conforms("top_k,k=9/f32:70001");
+  expect_conforms("top_k,k=3,axis=0/f32:40000x2,range=1:1.000001");
+  expect_conforms("top_k,k=900/f32:5000");
+}
+
+TEST(CumulativeSum, DoesNotDriftOverALongLine) {
+  on_every_isa([] {
+    const Tensor sums = cumulative_sum(Tensor::full({1'000'000}, 0.48F));
+    EXPECT_FLOAT_EQ(sums.select(0, -1).item(), static_cast<float>(1e6 * 0.48F));
+    EXPECT_EQ(cumulative_sum(Tensor::full({32}, infinity)).to_vector(), Floats(32, infinity));
+  });
+  expect_conforms("cumulative_sum,exclusive=true,reverse=true/f32:100001");
+  expect_conforms("cumulative_sum,axis=0/f32:30001x3");
+  expect_conforms("cumulative_sum,axis=0/f32:30001x3,strides=8x2");
+  expect_conforms("cumulative_sum,axis=0/f32:30x2100");
+}
+
+TEST(Reductions, ErrorsNameTheCause) {
+  const Tensor x = Tensor::zeros({2, 3});
+  const auto invalid = [](const std::string& words, const std::function<void()>& action) {
+    expect_error(ErrorCode::invalid_argument, words, action);
+  };
+  invalid("max: input [2,0] is empty along axis 1", [] { max(Tensor::zeros({2, 0})); });
+  invalid("vector_norm: order is NaN", [&] { vector_norm(x, {.order = not_a_number}); });
+  invalid("epsilon is -1, but must be at least 0", [&] { vector_norm(x, {.epsilon = -1}); });
+  invalid("top_k: k is 4, but must be from 0 to the size of axis 1 of input [2,3]", [&] { top_k(x, {.k = 4}); });
+  invalid("cumulative_sum: axis 2 is out of range", [&] { cumulative_sum(x, {.axis = 2}); });
+  expect_error(ErrorCode::invalid_type, "mean: input [2] is i32", [] { mean(Tensor::zeros({2}, DType::i32)); });
 }
 
 TEST(SumTo, UndoesABroadcast) {
