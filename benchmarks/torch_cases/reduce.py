@@ -50,7 +50,9 @@ def images(batch: int, last: bool) -> Iterator[Case]:
 
     name, x, t = named(2048, 7, 7)
     yield Case(
-        f"global average of {name}", partial(ranvier.adaptive_avg_pool, x), partial(functional.adaptive_avg_pool2d, t, 1)
+        f"global average of {name}",
+        partial(ranvier.adaptive_avg_pool, x),
+        partial(functional.adaptive_avg_pool2d, t, 1),
     )
     name, x, t = named(256, 13, 13)
     yield Case(

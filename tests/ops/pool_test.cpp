@@ -1,5 +1,6 @@
 #include <cmath>
 #include <cstdint>
+#include <string>
 
 #include "ops/expectations.hpp"
 
@@ -68,7 +69,8 @@ TEST(MaxPool, AnIndexOutOfRangeIsAnErrorThatGivesItsPosition) {
       const Tensor dy = max_pool(x, options);
       const Tensor indices = Tensor::zeros(dy.shape(), dtype, layout);
       copy_into(indices.select(3, 4).select(2, 1).select(1, 18), Tensor::full({}, value, dtype));
-      expect_error(ErrorCode::invalid_data, "indices[0,18,1,4] is " + words, [&] { max_pool_backward(dy, x, indices, options); });
+      expect_error(ErrorCode::invalid_data, "indices[0,18,1,4] is " + words,
+                   [&] { max_pool_backward(dy, x, indices, options); });
     };
     expect_refused({.kernel = 2}, DType::i64, 0x1p32, "4294967296, but must be -1 or a place from 0 to 90");
     expect_refused({.kernel = 2}, DType::i32, -2, "-2, but");
@@ -82,7 +84,8 @@ TEST(AdaptivePool, HasUnevenWindows) {
   in_both_layouts([](Layout layout) {
     const Tensor x = image({0, 1, 2, 3, 4, 5, 6, 7, 8, 9}, 1, 10, layout);
     EXPECT_EQ(last_channel(adaptive_avg_pool(x, {{1, 6}})), (std::vector<float>{0.5, 2, 3.5, 5.5, 7, 8.5}));
-    EXPECT_EQ(last_channel(adaptive_max_pool_with_indices(x, {{1, 6}}).indices), (std::vector<float>{1, 3, 4, 6, 8, 9}));
+    EXPECT_EQ(last_channel(adaptive_max_pool_with_indices(x, {{1, 6}}).indices),
+              (std::vector<float>{1, 3, 4, 6, 8, 9}));
   });
 }
 
@@ -146,10 +149,15 @@ TEST(Pool, TilesAgreeAtTheirEdges) {
     expect_conforms("max_pool" + options + "/f32:1x20x101x90" + layout);
     expect_conforms("max_pool" + options + ",compact_indices=true/f32:1x20x101x90" + layout);
   }
-  expect_conforms("max_pool_backward,kernel=3,stride=2,padding=2,compact_indices=true/f32:1x16x10x502,strides=0x1x8032x16/"
-                  "f32:1x16x17x1001,strides=0x1x16016x16/u8:1x16x10x502,strides=0x1x8032x16,range=0:8");
-  expect_conforms("max_pool_backward,kernel=3,stride=2,padding=1,compact_indices=true/f32:1x3x51x45/f32:1x3x101x90/u8:1x3x51x45,range=0:8");
-  expect_conforms("max_pool_backward,kernel=2/f32:1x40x30x30,strides=0x1x1200x40/f32:1x40x60x60,strides=0x1x2400x40/i64:1x40x30x30,range=-1:3599");
+  expect_conforms(
+      "max_pool_backward,kernel=3,stride=2,padding=2,compact_indices=true/f32:1x16x10x502,strides=0x1x8032x16/"
+      "f32:1x16x17x1001,strides=0x1x16016x16/u8:1x16x10x502,strides=0x1x8032x16,range=0:8");
+  expect_conforms(
+      "max_pool_backward,kernel=3,stride=2,padding=1,compact_indices=true/f32:1x3x51x45/f32:1x3x101x90/"
+      "u8:1x3x51x45,range=0:8");
+  expect_conforms(
+      "max_pool_backward,kernel=2/f32:1x40x30x30,strides=0x1x1200x40/f32:1x40x60x60,strides=0x1x2400x40/"
+      "i64:1x40x30x30,range=-1:3599");
   expect_conforms("adaptive_avg_pool_backward,output_size=37x300/f32:1x16x37x300/f32:1x16x90x70");
   expect_conforms("adaptive_max_pool_backward,output_size=300x37/f32:1x16x300x37/f32:1x16x90x70");
   expect_conforms("adaptive_avg_pool_backward/f32:1x2100x1x1/f32:1x2100x7x7,strides=0x1x14700x2100");

@@ -80,8 +80,9 @@ TEST(Reductions, KeepANanWhereverItIsAndFindTheFirst) {
     row[place] = row[82] = not_a_number;
     with_rows_of(row, [&](const Tensor& x) {
       const MinMaxResult both = min_max(x, {.axes = 1});
-      for (const Tensor& result : {min(x, {.axes = 1}), max(x), both.min, both.max, abs_max(x, {.axes = 1}),
-                                   vector_norm(x, {.order = -infinity}), vector_norm(x, {.order = 3, .least_sum = 1})}) {
+      for (const Tensor& result :
+           {min(x, {.axes = 1}), max(x), both.min, both.max, abs_max(x, {.axes = 1}),
+            vector_norm(x, {.order = -infinity}), vector_norm(x, {.order = 3, .least_sum = 1})}) {
         for (const float value : result.to_vector()) EXPECT_TRUE(std::isnan(value)) << place;
       }
       EXPECT_EQ(argmin(x, {.axes = 1}).to_vector<std::int64_t>(), Integers(19, place));
@@ -140,6 +141,20 @@ TEST(Reductions, HaveTheSameBitsOnAnyThreadsHoweverTheyAreCut) {
   expect_conforms("mean,axes=0/f32:49x2048");
 }
 
+TEST(Reductions, MissNoTermOfRowsThatOverflowTheCaches) {
+  constexpr std::int64_t count = 9 * 250'007;
+  std::vector<float> values(count);
+  for (std::int64_t i = 0; i < count; ++i) values[i] = static_cast<float>(i % 3);
+  values[count - 2] = 7;
+  on_every_isa([&] {
+    const Tensor x = Tensor::from_values(values, {9, count / 9});
+    EXPECT_EQ(sum(x).item(), count + 6);
+    EXPECT_EQ(sum(sum(x, {.axes = 1})).item(), count + 6);
+    EXPECT_EQ(max(x).item(), 7);
+    EXPECT_EQ(last_of(argmax(x, {.axes = 1})), count / 9 - 2);
+  });
+}
+
 TEST(TopK, PutsNanFirstAndKeepsTheOrderOfEquals) {
   Floats row(200, 0);
   row[3] = -0.0F;
@@ -149,7 +164,8 @@ TEST(TopK, PutsNanFirstAndKeepsTheOrderOfEquals) {
   row[199] = -infinity;
   with_rows_of(row, [](const Tensor& x) {
     EXPECT_EQ(top_k(x, {.k = 7}).indices.select(0, -1).to_vector<std::int64_t>(), (Integers{150, 170, 20, 0, 1, 2, 3}));
-    EXPECT_EQ(top_k(x, {.k = 3, .largest = false}).indices.select(0, -1).to_vector<std::int64_t>(), (Integers{199, 0, 1}));
+    EXPECT_EQ(top_k(x, {.k = 3, .largest = false}).indices.select(0, -1).to_vector<std::int64_t>(),
+              (Integers{199, 0, 1}));
   });
 }
 

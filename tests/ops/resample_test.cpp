@@ -20,7 +20,8 @@ TEST(Resample, PlacesOutputsByItsMode) {
     EXPECT_EQ(resampled({0, 1, 2, 3, 4}, {.size = 3, .mode = nearest_exact}, layout), (Row{0, 2, 4}));
     EXPECT_EQ(resampled({0, 4}, {.size = 4, .mode = linear}, layout), (Row{0, 1, 3, 4}));
     EXPECT_EQ(resampled({0, 4}, {.size = 5, .mode = linear, .align_corners = true}, layout), (Row{0, 1, 2, 3, 4}));
-    EXPECT_EQ(resampled({0, 32, 0}, {.size = 5, .mode = cubic, .align_corners = true}, layout), (Row{0, 19, 32, 19, 0}));
+    EXPECT_EQ(resampled({0, 32, 0}, {.size = 5, .mode = cubic, .align_corners = true}, layout),
+              (Row{0, 19, 32, 19, 0}));
   });
 }
 

@@ -115,7 +115,9 @@ def adaptive_pool(draw):
     draw.expect_equal(ours, y)
     draw.expect_equal(indices, places)
     draw.expect_equal(ranvier.adaptive_max_pool(x, **options), y)
-    draw.expect_close(ranvier.adaptive_max_pool_backward(dy, x, draw.choice([indices, None]), **options), their_x.grad, 1)
+    draw.expect_close(
+        ranvier.adaptive_max_pool_backward(dy, x, draw.choice([indices, None]), **options), their_x.grad, 1
+    )
 
 
 def interpolate(x, mode, **options):
@@ -146,7 +148,9 @@ def resample(draw):
         if not smooth:  # Only the first place is then whole, unless all are.
             sizes = [size | 1 for size in sizes]
             sizes = [to if math.gcd(size, to) == 1 else size for size, to in zip(shape[2:], sizes, strict=True)]
-            shape[2:] = [size if size % 2 or mode == "nearest" else to for size, to in zip(shape[2:], sizes, strict=True)]
+            shape[2:] = [
+                size if size % 2 or mode == "nearest" else to for size, to in zip(shape[2:], sizes, strict=True)
+            ]
         ours, theirs = {"size": sizes}, {"size": sizes}
     x = draw.floats(shape)
     their_x = leaf(x)

@@ -21,7 +21,6 @@ namespace {
 
 using TapStrides = std::array<Index, 3>;
 
-
 struct Tap {
   Index depth;
   Index height;
@@ -62,24 +61,24 @@ struct AnyWindow {
   }
 };
 
+/// Not inlined, so that a short row does not wait for what the other shapes of window would prepare.
+template <class Window, class Body>
+HWY_NOINLINE HWY_FLATTEN void walk_windows(const WindowRow& row, const Window window, const Body& given) {
+  const Body body = given;
+  const Index channels = row.channels;
+  for (Index index = 0, windows = row.windows; index < windows; ++index) {
+    for_each_strip<Window::vectors>({0, channels}, [&](const auto strip) HWY_ATTR { body(window, index, strip); });
+  }
+}
+
 /// Calls `body(window, index, strip)` for each window of the row and each strip of its channels. Bodies copy the
 /// operands that they use, since a vector store might otherwise have changed them for all that the compiler knows.
 template <class Body>
 HWY_INLINE void for_each_window(const WindowRow& row, const Body& body) {
-  const auto walk = [&body, windows = row.windows, channels = row.channels](const auto window) HWY_ATTR {
-    for (Index index = 0; index < windows; ++index) {
-      for_each_strip<decltype(window)::vectors>({0, channels},
-                                                [&](const auto strip) HWY_ATTR { body(window, index, strip); });
-    }
-  };
   const Index square = row.taps[0] == 1 && row.taps[1] == row.taps[2] ? row.taps[1] : 0;
-  if (square == 2) {
-    walk(SquareWindow<2>{});
-  } else if (square == 3) {
-    walk(SquareWindow<3>{});
-  } else {
-    walk(AnyWindow{row.taps});
-  }
+  if (square == 2) return walk_windows(row, SquareWindow<2>{}, body);
+  if (square == 3) return walk_windows(row, SquareWindow<3>{}, body);
+  walk_windows(row, AnyWindow{row.taps}, body);
 }
 
 /// Keeps a value in a register, where GCC would load it again for each use.
@@ -104,8 +103,8 @@ HWY_INLINE Vector larger(Vector value, Vector best) {
 
 /// The largest tap of each vector of a strip and, if it is `Numbered`, its `number_of(tap)`, which is 0 for the first.
 template <bool Numbered, class Window, class AnyStrip, class NumberOf>
-HWY_INLINE void search(Window window, AnyStrip strip, const float* x, const TapStrides& strides, const NumberOf& number_of,
-                       Vector* best, hn::Vec<Numbers>* winners) {
+HWY_INLINE void search(Window window, AnyStrip strip, const float* x, const TapStrides& strides,
+                       const NumberOf& number_of, Vector* best, hn::Vec<Numbers>* winners) {
   RANVIER_UNROLL
   for (int v = 0; v < AnyStrip::vectors; ++v) {
     best[v] = strip.load(x, v);
@@ -127,8 +126,8 @@ HWY_INLINE void search(Window window, AnyStrip strip, const float* x, const TapS
   });
 }
 
-/// The same by plain comparisons, which will do unless a tap is NaN. Then so is a sum of products of pairs of taps, which
-/// costs less to find than a test of each.
+/// The same by plain comparisons, which will do unless a tap is NaN. Then so is a sum of products of pairs of taps,
+/// which costs less to find than a test of each.
 template <bool Numbered, int Size, class AnyStrip, class NumberOf>
 HWY_INLINE void search(SquareWindow<Size> /*window*/, AnyStrip strip, const float* x, const TapStrides& strides,
                        const NumberOf& number_of, Vector* best, hn::Vec<Numbers>* winners) {
@@ -178,7 +177,7 @@ HWY_INLINE Index lookahead_of(const WindowRow& row, Index window_stride) {
   return row.fetches ? pixels_ahead(row.channels) / 2 * window_stride : 0;
 }
 
-HWY_FLATTEN void max(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output) {
+void max(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output) {
   const Index ahead = lookahead_of(row, input.window_stride);
   for_each_window(row, [input, output, ahead](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
@@ -192,8 +191,8 @@ HWY_FLATTEN void max(const WindowRow& row, const Taps<const float>& input, PerWi
   });
 }
 
-HWY_FLATTEN void max_with_winners(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output,
-                                  const TapNumbers& numbers, const Winners& winners) {
+void max_with_winners(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output,
+                      const TapNumbers& numbers, const Winners& winners) {
   const TapStrides steps{numbers.strides[0], numbers.strides[1], numbers.strides[2]};
   const Index ahead = lookahead_of(row, input.window_stride);
   for_each_window(row, [=](const auto window, Index index, const auto strip) HWY_ATTR {
@@ -218,9 +217,9 @@ HWY_FLATTEN void max_with_winners(const WindowRow& row, const Taps<const float>&
   });
 }
 
-HWY_FLATTEN void average(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output) {
-  const Vector divisor = splat(row.divisor);
-  for_each_window(row, [input, output, &divisor](const auto window, Index index, const auto strip) HWY_ATTR {
+void average(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output) {
+  const float divisor = row.divisor;
+  for_each_window(row, [input, output, divisor](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     const float* x = input.data + index * input.window_stride;
     const bool is_long = window.is_long();
@@ -241,7 +240,7 @@ HWY_FLATTEN void average(const WindowRow& row, const Taps<const float>& input, P
     RANVIER_UNROLL
     for (int v = 0; v < vectors; ++v) {
       const Vector sum = is_long ? hn::Add(totals[v].value(), sums[v]) : sums[v];
-      strip.store(hn::Div(sum, divisor), output.data + index * output.stride, v);
+      strip.store(hn::Div(sum, splat(divisor)), output.data + index * output.stride, v);
     }
   });
 }
@@ -257,36 +256,47 @@ HWY_INLINE void scatter(Window window, AnyStrip strip, float* first_tap, Index a
   });
 }
 
-HWY_FLATTEN Index max_backward(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
-                               const TapNumbers& numbers, const Winners& given, const Taps<float>& grad_input) {
+void max_backward(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
+                  const Taps<float>& grad_input) {
+  const Index ahead = lookahead_of(row, grad_input.window_stride);
+  for_each_window(row, [=](const auto window, Index index, const auto strip) HWY_ATTR {
+    constexpr int vectors = decltype(strip)::vectors;
+    const auto number_of = [](Tap tap) HWY_ATTR { return splat_number(tap.number); };
+    Vector best[vectors];
+    Vector gradients[vectors];
+    hn::Vec<Numbers> winners[vectors];
+    search<true>(window, strip, input.data + index * input.window_stride, input.strides, number_of, best, winners);
+    RANVIER_UNROLL
+    for (int v = 0; v < vectors; ++v) gradients[v] = strip.load(grad_output.data + index * grad_output.stride, v);
+    scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides,
+            [&](Tap tap, int v) HWY_ATTR { return if_won(winners[v], number_of(tap), gradients[v]); });
+  });
+}
+
+Index compact_backward(const WindowRow& row, PerWindow<const float> grad_output, const TapNumbers& numbers,
+                       PerWindow<const std::uint8_t> indices, const Taps<float>& grad_input) {
   const TapStrides steps{numbers.strides[0], numbers.strides[1], numbers.strides[2]};
+  const Index first = numbers.first;
   const Index ahead = lookahead_of(row, grad_input.window_stride);
   auto largest = hn::Zero(Numbers());
   for_each_window(row, [=, &largest](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
-    const auto number_of = [&](Tap tap) HWY_ATTR { return splat_number(tap.offset(steps)); };
     Vector gradients[vectors];
     hn::Vec<Numbers> winners[vectors];
-    if (input.data) {
-      Vector best[vectors];
-      search<true>(window, strip, input.data + index * input.window_stride, input.strides, number_of, best, winners);
-    }
     RANVIER_UNROLL
     for (int v = 0; v < vectors; ++v) {
       gradients[v] = strip.load(grad_output.data + index * grad_output.stride, v);
-      if (input.data) continue;
-      const hn::Vec<Numbers> number = load_numbers(strip, given.bytes + index * given.stride, v);
-      largest = hn::Max(largest, number);
-      winners[v] = hn::Sub(number, splat_number(numbers.first));
+      winners[v] = load_numbers(strip, indices.data + index * indices.stride, v);
+      largest = hn::Max(largest, winners[v]);
     }
     scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides,
-            [&](Tap tap, int v) HWY_ATTR { return if_won(winners[v], number_of(tap), gradients[v]); });
+            [&](Tap tap, int v)
+                HWY_ATTR { return if_won(winners[v], splat_number(first + tap.offset(steps)), gradients[v]); });
   });
   return hn::GetLane(hn::MaxOfLanes(Numbers(), largest));
 }
 
-HWY_FLATTEN void average_backward(const WindowRow& row, PerWindow<const float> grad_output,
-                                  const Taps<float>& grad_input) {
+void average_backward(const WindowRow& row, PerWindow<const float> grad_output, const Taps<float>& grad_input) {
   const float divisor = row.divisor;
   const Index ahead = lookahead_of(row, grad_input.window_stride);
   for_each_window(row, [=](const auto window, Index index, const auto strip) HWY_ATTR {
@@ -340,14 +350,15 @@ Index read_winners(const std::uint8_t* from, Index stride, float* winners, Index
 }
 
 constexpr PoolKernels table{.max = max,
-                                 .max_with_winners = max_with_winners,
-                                 .average = average,
-                                 .max_backward = max_backward,
-                                 .average_backward = average_backward,
-                                 .gather = gather,
- .gather_quads = gather_quads,
-                                 .write_winners = write_winners,
-                                 .read_winners = read_winners};
+                            .max_with_winners = max_with_winners,
+                            .average = average,
+                            .max_backward = max_backward,
+                            .compact_backward = compact_backward,
+                            .average_backward = average_backward,
+                            .gather = gather,
+                            .gather_quads = gather_quads,
+                            .write_winners = write_winners,
+                            .read_winners = read_winners};
 
 }  // namespace
 }  // namespace pooling

@@ -80,8 +80,8 @@ struct CoveredRow {
   Index channels;
 };
 
-/// For windows of 3×3 taps at a stride of 2, whose winners count taps. Quad w is the 2×2 inputs at which window w of a row
-/// starts, so only windows w − 1 and w, of this row and of the one above, reach it.
+/// For windows of 3×3 taps at a stride of 2, whose winners count taps. Quad w is the 2×2 inputs at which window w of a
+/// row starts, so only windows w − 1 and w, of this row and of the one above, reach it.
 struct QuadRow {
   Range quads;
   /// The windows that each row has, and whether there is a row above and an own one.
@@ -112,9 +112,11 @@ struct PoolKernels {
   void (*average)(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output);
 
   // These write every tap of windows that do not overlap. A window has fewer than 2³¹ taps.
-  /// It searches the input, or if that is null reads compact indices, and returns the largest of those.
-  Index (*max_backward)(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
-                        const TapNumbers& numbers, const Winners& winners, const Taps<float>& grad_input);
+  void (*max_backward)(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
+                       const Taps<float>& grad_input);
+  /// Returns the largest of the indices.
+  Index (*compact_backward)(const WindowRow& row, PerWindow<const float> grad_output, const TapNumbers& numbers,
+                            PerWindow<const std::uint8_t> indices, const Taps<float>& grad_input);
   void (*average_backward)(const WindowRow& row, PerWindow<const float> grad_output, const Taps<float>& grad_input);
   /// Writes to each input the sum, in order, of the gradients of the windows that it won, or without winners of all
   /// that cover it.

@@ -1,5 +1,5 @@
-// The pooling kernels in which each input gathers its gradient, and what they share with the others in pool.cpp. Compiled
-// once per target, hence the toggling guard.
+// The pooling kernels in which each input gathers its gradient, and what they share with the others in pool.cpp.
+// Compiled once per target, hence the toggling guard.
 #if defined(RANVIER_POOL_GATHER_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef RANVIER_POOL_GATHER_INL
 #undef RANVIER_POOL_GATHER_INL
@@ -30,7 +30,8 @@ HWY_INLINE hn::Vec<Numbers> load_numbers(AnyStrip strip, const std::uint8_t* pix
   const hn::Rebind<std::uint8_t, Numbers> narrow;
   if constexpr (std::is_same_v<AnyStrip, TailStrip>) {
 #if HWY_TARGET == HWY_AVX3
-    return hn::PromoteTo(Numbers(), hn::MaskedLoad(hn::FirstN(narrow, static_cast<std::size_t>(strip.count)), narrow, pixel + strip.offset));
+    return hn::PromoteTo(Numbers(), hn::MaskedLoad(hn::FirstN(narrow, static_cast<std::size_t>(strip.count)), narrow,
+                                                   pixel + strip.offset));
 #else
     std::uint8_t bytes[lanes] = {};
     std::memcpy(bytes, pixel + strip.offset, static_cast<std::size_t>(strip.count));
@@ -50,7 +51,8 @@ HWY_INLINE void store_numbers(hn::Vec<Numbers> numbers, AnyStrip strip, std::uin
   const auto truncated = hn::TruncateTo(narrow, hn::BitCast(hn::RebindToUnsigned<Numbers>(), numbers));
   if constexpr (std::is_same_v<AnyStrip, TailStrip>) {
 #if HWY_TARGET == HWY_AVX3
-    hn::BlendedStore(truncated, hn::FirstN(narrow, static_cast<std::size_t>(strip.count)), narrow, pixel + strip.offset);
+    hn::BlendedStore(truncated, hn::FirstN(narrow, static_cast<std::size_t>(strip.count)), narrow,
+                     pixel + strip.offset);
 #else
     std::uint8_t bytes[lanes];
     hn::StoreU(truncated, narrow, bytes);
@@ -95,7 +97,7 @@ HWY_INLINE void gather_row(const CoveredRow row, PerWindow<const float> gradient
 }
 
 inline HWY_FLATTEN void gather(const CoveredRow& row, PerWindow<const float> gradients, PerWindow<const float> winners,
-                        PerWindow<float> grad_input) {
+                               PerWindow<float> grad_input) {
   if (winners.data) return gather_row<true>(row, gradients, winners, grad_input);
   gather_row<false>(row, gradients, winners, grad_input);
 }
@@ -104,7 +106,9 @@ inline HWY_FLATTEN void gather(const CoveredRow& row, PerWindow<const float> gra
 template <bool Interior, class T>
 HWY_INLINE void gather_quad(const QuadRow& row, Index quad, const float* gradients, const T* winners, float* grad_input,
                             hn::Vec<Numbers>& largest) {
-  const auto at = [](const QuadRow::Place& place, int r, Index c) { return place.offset + r * place.row_stride + c * place.stride; };
+  const auto at = [](const QuadRow::Place& place, int r, Index c) {
+    return place.offset + r * place.row_stride + c * place.stride;
+  };
   const auto within = [](Range range, Index i) { return i >= range.begin && i < range.end; };
   const Index input = row.first_input + 2 * (quad - row.quads.begin);
   const Index ahead = pixels_ahead(row.channels) * row.grad_input.stride;
@@ -124,7 +128,8 @@ HWY_INLINE void gather_quad(const QuadRow& row, Index quad, const float* gradien
         const int across = pixel % 2 + 2 * (1 - window % 2);
         if (down > 2 || across > 2) continue;
         Vector& sum = sums[pixel / 2][pixel % 2];
-        sum = hn::IfThenElse(hn::RebindMask(floats, hn::Eq(won, splat_number(3 * down + across))), hn::Add(sum, gradient), sum);
+        sum = hn::IfThenElse(hn::RebindMask(floats, hn::Eq(won, splat_number(3 * down + across))),
+                             hn::Add(sum, gradient), sum);
       }
     }
     RANVIER_UNROLL
@@ -138,7 +143,8 @@ HWY_INLINE void gather_quad(const QuadRow& row, Index quad, const float* gradien
 }
 
 template <class T>
-HWY_NOINLINE HWY_FLATTEN Index gather_quad_row(const QuadRow& given, const float* gradients, const T* winners, float* grad_input) {
+HWY_NOINLINE HWY_FLATTEN Index gather_quad_row(const QuadRow& given, const float* gradients, const T* winners,
+                                               float* grad_input) {
   const QuadRow row = given;
   const bool whole = row.has_windows[0] && row.has_windows[1] && row.has_inputs[0] && row.has_inputs[1];
   const Index interior_end = HWY_MIN(row.windows.end, row.quads.begin + (row.inputs.end - row.first_input) / 2);

@@ -30,7 +30,8 @@ enum class Result { average, max, max_and_winners };
 
 /// One vector of windows of every row.
 template <int Taps, int Stride, Result Wanted>
-HWY_INLINE void pool_strip(const PlaneWindows& windows, Index first, const float* input, float* output, float* winners) {
+HWY_INLINE void pool_strip(const PlaneWindows& windows, Index first, const float* input, float* output,
+                           float* winners) {
   constexpr float nothing = Wanted == Result::average ? 0 : -std::numeric_limits<float>::infinity();
   const PoolAxis& down = windows.down;
   const PoolAxis& across = windows.across;
@@ -41,7 +42,8 @@ HWY_INLINE void pool_strip(const PlaneWindows& windows, Index first, const float
   hn::Mask<Floats> inside[Taps];
   RANVIER_UNROLL
   for (int x = 0; x < Taps; ++x) {
-    inside[x] = hn::RebindMask(floats, hn::And(hn::Gt(starts, number(-1 - x)), hn::Lt(starts, number(across.input - x))));
+    inside[x] =
+        hn::RebindMask(floats, hn::And(hn::Gt(starts, number(-1 - x)), hn::Lt(starts, number(across.input - x))));
   }
   const NumberVector skipped = hn::Max(hn::Neg(starts), number(0));
   const Index counted_end = across.input + (windows.counts_padding ? across.padding_end : 0);
@@ -88,7 +90,8 @@ HWY_INLINE void pool_strip(const PlaneWindows& windows, Index first, const float
         }
       }
       if constexpr (Wanted == Result::average) {
-        const Index height = windows.counts_padding ? HWY_MIN(down.kernel, down.input + down.padding_end - top) : rows.size();
+        const Index height =
+            windows.counts_padding ? HWY_MIN(down.kernel, down.input + down.padding_end - top) : rows.size();
         result = hn::Div(result, hn::Mul(columns, splat(static_cast<float>(height))));
       }
       if (output) results.store(result, output + at);

@@ -20,8 +20,6 @@ namespace {
 
 /// The most terms that one f32 accumulator takes, which keeps its relative error below 5e-7.
 constexpr Index run_length = 16;
-/// A page of floats, at whose end hardware prefetchers stop.
-constexpr Index terms_ahead = 1024;
 
 template <class D>
 using Wide = std::conditional_t<is_real<D>, Doubles, Integers>;
@@ -137,7 +135,8 @@ class Loops {
         const V values = Vectors > 1 ? load_terms(D(), x + v * width) : load_terms(D(), x, count);
         states[v] = F::add(states[v], values, contexts[F::context == Context::origin ? v : 0], parameter);
       }
-      if constexpr (F::context == Context::place) contexts[0] = hn::Add(contexts[0], repeated(step * matrix.place_step));
+      if constexpr (F::context == Context::place)
+        contexts[0] = hn::Add(contexts[0], repeated(step * matrix.place_step));
     }
     RANVIER_UNROLL
     for (int v = 0; v < Vectors; ++v) join_totals(states[v], totals.from(first + v * width), count);
@@ -158,7 +157,7 @@ class Loops {
   }
 
   /// The state of `count` adjacent terms, spread over the lanes.
-  HWY_INLINE static State<D> fold_run(const T* x, Index count, State<D> empty, V context, V step, V parameter, bool fetches) {
+  HWY_INLINE static State<D> fold_run(const T* x, Index count, State<D> empty, V context, V step, V parameter) {
     const auto next_context = [&]() HWY_ATTR {
       const V current = context;
       if constexpr (F::context == Context::place) context = hn::Add(context, step);
@@ -171,10 +170,6 @@ class Loops {
       RANVIER_UNROLL
       for (State<D>& chain : states) chain = empty;
       for (; i + strip <= count; i += strip) {
-        RANVIER_UNROLL
-        for (Index at = 0; at < strip; at += line_floats) {
-          if (fetches) __builtin_prefetch(x + i + at + terms_ahead, 0, 2);
-        }
         RANVIER_UNROLL
         for (int v = 0; v < F::chains; ++v) {
           states[v] = F::add(states[v], load_terms(D(), x + i + v * width), next_context(), parameter);
@@ -212,9 +207,9 @@ class Loops {
   }
 
   static void rows(const TermMatrix& given, FoldTotals totals) {
-    // Only sums of f32 need short runs. The others' end so that a group of rows moves through memory together.
-    constexpr Index run = F::words == 1 && std::is_same_v<D, Floats> ? run_length * strip : 4096;
     const TermMatrix matrix = given;
+    constexpr bool rounds = F::words == 1 && std::is_same_v<D, Floats>;
+    const Index run = rounds ? HWY_MIN(matrix.turn, run_length * strip) : matrix.turn;
     const V parameter = repeated(matrix.parameter);
     const V step = repeated(width * matrix.place_step);
     HWY_ALIGN Lane lane_places[width];
@@ -228,7 +223,7 @@ class Loops {
         for (Index r = 0; r < count; ++r) {
           if constexpr (F::context == Context::origin) context = repeated(matrix.origins[first + r]);
           const T* x = static_cast<const T*>(matrix.data) + (first + r) * matrix.stride + t;
-          keep(fold_run(x, HWY_MIN(run, matrix.terms - t), empty_at(place), context, step, parameter, matrix.fetches), states[r]);
+          keep(fold_run(x, HWY_MIN(run, matrix.terms - t), empty_at(place), context, step, parameter), states[r]);
         }
         join_lanes(states, count);
         join_totals(states[0], totals.from(first), count);

@@ -42,8 +42,8 @@ struct TermMatrix {
   Index place_step;
   /// The exponent of powers. For places, 1 to find the largest term and -1 for the smallest.
   double parameter;
-  /// Whether the input overflows L2, so that rows are fetched ahead.
-  bool fetches;
+  /// Where terms are adjacent: the most that are read of one result before it is the next one's turn.
+  Index turn;
 };
 
 struct FoldKernels {

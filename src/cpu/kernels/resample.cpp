@@ -64,7 +64,8 @@ HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const Resam
           for (int v = 0; v < vectors; ++v) {
             values[v] = strip.load(from, v);
             if constexpr (Paired) {
-              values[v] = hn::MulAdd(other_weight, strip.load(from + blend.pair_step, v), hn::Mul(own_weight, values[v]));
+              values[v] =
+                  hn::MulAdd(other_weight, strip.load(from + blend.pair_step, v), hn::Mul(own_weight, values[v]));
             }
           }
           return splat(weights[k]);

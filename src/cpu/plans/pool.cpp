@@ -78,7 +78,8 @@ class PoolPlan final : public Plan {
         pass_(pass),
         tiling_(pooling.axes, problem, pass, machine) {
     const TensorSpec& image = (pass == PoolPass::forward ? problem.inputs : problem.outputs)[0];
-    fetches_ = !is_channels_first(image) && element_count(image.shape) * Index{sizeof(float)} > machine.l2_bytes * machine.threads();
+    fetches_ = !is_channels_first(image) &&
+               element_count(image.shape) * Index{sizeof(float)} > machine.l2_bytes * machine.threads();
     using Role = PoolOperand::Role;
     const auto operand = [&](const TensorSpec& spec, Role role) {
       return PoolOperand(tiling_, spec, role, scratch_, machine);
@@ -86,7 +87,8 @@ class PoolPlan final : public Plan {
     if (pass == PoolPass::forward) {
       input_ = operand(problem.inputs[0], Role::input);
       per_window_ = operand(problem.outputs[0], Role::per_window);
-      if (pooling.returns_indices) prepared_ = operand(problem.outputs[1], numbers_taps() ? Role::compact : Role::winners);
+      if (pooling.returns_indices)
+        prepared_ = operand(problem.outputs[1], numbers_taps() ? Role::compact : Role::winners);
       return;
     }
     per_window_ = operand(problem.inputs[0], Role::per_window);
@@ -120,7 +122,9 @@ class PoolPlan final : public Plan {
   }
   std::string kernel() const override {
     const bool gathers = pass_ != PoolPass::forward && pass_ != PoolPass::scatter;
-    const std::string name = !gathers ? "pool_windows" : PoolGather::takes_quads(pooling_) ? "pool_quads" : "pool_gather";
+    const std::string name = !gathers                            ? "pool_windows"
+                             : PoolGather::takes_quads(pooling_) ? "pool_quads"
+                                                                 : "pool_gather";
     return per_window_.staged() || input_.staged() || grad_input_.staged() ? name + "_staged" : name;
   }
   Index scratch_bytes() const override { return scratch_.bytes(); }
@@ -148,7 +152,8 @@ class PoolPlan final : public Plan {
         if (winners.bytes.data) return fill_windows(row, winners.bytes.row(first.window), std::uint8_t{0});
         return fill_windows(row, winners.tile.row(first.window), std::bit_cast<float>(numbers_taps() ? 0 : -1));
       }
-      kernels_.max_with_winners(row, input.taps(first.place, pooling_.axes), results, numbers_from(first), winners.row(first.window));
+      kernels_.max_with_winners(row, input.taps(first.place, pooling_.axes), results, numbers_from(first),
+                                winners.row(first.window));
     });
   }
 
@@ -174,7 +179,8 @@ class PoolPlan final : public Plan {
     const bool searches = pooling_.takes_max && !indices_.defined();
     const Pixels<const float> grad_output = per_window_.read(arguments.input(0), tile, arguments, slot);
     const auto input = searches ? input_.read(arguments.input(1), tile, arguments, slot) : Pixels<const float>{};
-    const auto winners = indices_.defined() ? prepared_.winners(arguments.inputs[2], tile, arguments, slot) : WinnerPixels{};
+    const auto winners =
+        indices_.defined() ? prepared_.winners(arguments.inputs[2], tile, arguments, slot) : WinnerPixels{};
     const Pixels<float> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
     if (!tiling_.covers_once(tile)) fill_with_zeros(grad_input, tile.owned, tile.channels.size());
     for_each_window_row(pooling_, tile, fetches_, [&](const WindowRow& row, const FirstWindow& first) {
@@ -182,8 +188,9 @@ class PoolPlan final : public Plan {
       const PerWindow<const float> gradients = grad_output.row(first.window);
       const Taps<float> taps = grad_input.taps(first.place, axes);
       if (!pooling_.takes_max) return kernels_.average_backward(row, gradients, taps);
-      const Index largest = kernels_.max_backward(row, gradients, input.taps(first.place, axes), numbers_from(first),
-                                                  winners.row(first.window), taps);
+      if (searches) return kernels_.max_backward(row, gradients, input.taps(first.place, axes), taps);
+      const Index largest = kernels_.compact_backward(row, gradients, numbers_from(first),
+                                                      winners.bytes.read_only().row(first.window), taps);
       if (largest >= pooling_.window_taps()) pooling_.check_indices(arguments.inputs[2], indices_);
     });
     grad_input_.write_back(grad_input, arguments.output(), tile);
@@ -250,7 +257,8 @@ Planned plan_pool_backward(const Problem& problem, const Machine& machine) {
   if (indexed && pooling.indices == PoolIndices::places) return "indices of places may point outside their windows";
   // Scattering reads indices where they lie, and only those of windows that touch the input.
   const bool dilated = std::ranges::any_of(pooling.axes, [](const PoolAxis& axis) { return axis.dilation > 1; });
-  const bool awkward_indices = indexed && (dilated || problem.inputs[2].shape[1] == 1 || problem.inputs[2].strides[1] != 1);
+  const bool awkward_indices =
+      indexed && (dilated || problem.inputs[2].shape[1] == 1 || problem.inputs[2].strides[1] != 1);
   PoolPass pass = awkward_indices || windows_overlap(pooling.axes) ? PoolPass::gather : PoolPass::scatter;
   if (pooling.takes_max && !indexed) {
     Index reach = 1;

@@ -7,7 +7,9 @@
 namespace ranvier::detail::cpu {
 
 bool PoolGather::takes_quads(const Pooling& pooling) {
-  const auto fits = [](const PoolAxis& axis) { return axis.kernel == 3 && axis.stride == 2 && axis.dilation == 1 && !axis.uneven; };
+  const auto fits = [](const PoolAxis& axis) {
+    return axis.kernel == 3 && axis.stride == 2 && axis.dilation == 1 && !axis.uneven;
+  };
   const PoolAxes& axes = pooling.axes;
   return pooling.takes_max && axes[0].input * axes[0].output * axes[0].kernel == 1 && fits(axes[1]) && fits(axes[2]);
 }
@@ -40,13 +42,15 @@ void PoolGather::find_covers(const PoolTile& tile, int i, Cover* covers) const {
       Cover& cover = covers[place - owned.begin];
       if (cover.count++ > 0) continue;
       cover.first_window = window;
-      cover.first_number = static_cast<std::uint32_t>((pooling_.indices == PoolIndices::taps ? tap : place) * number_stride);
+      cover.first_number =
+          static_cast<std::uint32_t>((pooling_.indices == PoolIndices::taps ? tap : place) * number_stride);
     }
   }
 }
 
-void PoolGather::run_covers(const PoolTile& tile, const Pixels<const float>& gradients, const Pixels<const float>& winners,
-            const Pixels<float>& grad_input, const Arguments& arguments, int slot) const {
+void PoolGather::run_covers(const PoolTile& tile, const Pixels<const float>& gradients,
+                            const Pixels<const float>& winners, const Pixels<float>& grad_input,
+                            const Arguments& arguments, int slot) const {
   std::array<Cover*, 3> covers{};
   Extent window_steps{};
   std::array<std::uint32_t, 3> number_steps{};
@@ -54,7 +58,8 @@ void PoolGather::run_covers(const PoolTile& tile, const Pixels<const float>& gra
     const PoolAxis& axis = pooling_.axes[i];
     const Index common = std::gcd(axis.stride, axis.dilation);
     window_steps[i] = axis.dilation / common;
-    number_steps[i] = static_cast<std::uint32_t>(pooling_.indices == PoolIndices::taps ? -axis.stride / common * number_strides(pooling_)[i] : 0);
+    number_steps[i] = static_cast<std::uint32_t>(
+        pooling_.indices == PoolIndices::taps ? -axis.stride / common * number_strides(pooling_)[i] : 0);
     covers[i] = covers_[i].in(arguments, slot);
     find_covers(tile, i, covers[i]);
   }
@@ -78,7 +83,7 @@ void PoolGather::run_covers(const PoolTile& tile, const Pixels<const float>& gra
                            .number_step = number_steps[2],
                            .channels = tile.channels.size()};
       kernels_->gather(row, {gradients.data, gradients.strides[2]}, {winners.data, winners.strides[2]},
-                      grad_input.row({depth, height, owned[2].begin}));
+                       grad_input.row({depth, height, owned[2].begin}));
     }
   }
 }
@@ -96,17 +101,19 @@ Index PoolGather::run_quads(const PoolTile& tile, const Pixels<const float>& gra
   Index largest = 0;
   for (Index quad = quads_along(1).begin; quad < quads_along(1).end; ++quad) {
     const Index top = pooling_.axes[1].start(quad);
-    const QuadRow row{.quads = quads_along(2),
-                      .windows = tile.windows[2],
-                      .has_windows = {quad > tile.windows[1].begin, quad < tile.windows[1].end},
-                      .first_input = pooling_.axes[2].start(tile.first_own[2]),
-                      .inputs = tile.owned[2],
-                      .has_inputs = {owns(top), owns(top + 1)},
-                      .channels = tile.channels.size(),
-                      .gradients = place_in(gradients, quad - 1),
-                      .winners = winners.tile.data ? place_in(winners.tile, quad - 1) : place_in(winners.bytes, quad - 1),
-                      .grad_input = place_in(grad_input, top)};
-    largest = std::max(largest, kernels_->gather_quads(row, gradients.data, {winners.tile.data, winners.bytes.data, 0}, grad_input.data));
+    const QuadRow row{
+        .quads = quads_along(2),
+        .windows = tile.windows[2],
+        .has_windows = {quad > tile.windows[1].begin, quad < tile.windows[1].end},
+        .first_input = pooling_.axes[2].start(tile.first_own[2]),
+        .inputs = tile.owned[2],
+        .has_inputs = {owns(top), owns(top + 1)},
+        .channels = tile.channels.size(),
+        .gradients = place_in(gradients, quad - 1),
+        .winners = winners.tile.data ? place_in(winners.tile, quad - 1) : place_in(winners.bytes, quad - 1),
+        .grad_input = place_in(grad_input, top)};
+    largest = std::max(largest, kernels_->gather_quads(row, gradients.data, {winners.tile.data, winners.bytes.data, 0},
+                                                       grad_input.data));
   }
   return largest;
 }

@@ -1,5 +1,5 @@
-// The gradient of pooling where windows overlap. Each input sums what its windows send it and is written once, so nothing
-// is cleared first and no sum passes through memory.
+// The gradient of pooling where windows overlap. Each input sums what its windows send it and is written once, so
+// nothing is cleared first and no sum passes through memory.
 #pragma once
 
 #include <array>

@@ -29,14 +29,16 @@ class PoolPlanesPlan final : public Plan {
     if (bytes > machine.l2_bytes * machine.threads()) lookahead_ = tile_planes_ * band_floats;
     if (backward && problem.inputs[2].defined()) indices_ = problem.inputs[2];
     if (!backward && !pooling.returns_indices) return;
-    winners_ = scratch_.add(tile_planes_ * (ceil_div(down.output, bands_) + 1) * pooling.axes[2].output, tasks_.slots());
+    winners_ =
+        scratch_.add(tile_planes_ * (ceil_div(down.output, bands_) + 1) * pooling.axes[2].output, tasks_.slots());
   }
 
   void run(const Arguments& arguments) const override {
     machine_.pool.parallel_for(tasks_.count(), [&](Index task, int worker) {
       const Range tiles = tasks_.tiles_of(task);
       for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
-        run_tile(block_of(planes_, tile_planes_, tile / bands_), even_part(pooling_.axes[1].output, bands_, tile % bands_),
+        run_tile(block_of(planes_, tile_planes_, tile / bands_),
+                 even_part(pooling_.axes[1].output, bands_, tile % bands_),
                  winners_.in(arguments, tasks_.slot_of(task, worker)), arguments);
       }
     });
@@ -67,10 +69,12 @@ class PoolPlanesPlan final : public Plan {
                  converters.read_winners(taps + first, 1, winners, count) >= pooling_.window_taps()) {
         pooling_.check_indices(taps, indices_);
       }
-      return kernels.max_backward(windows, own_rows.begin, arguments.input(0) + first, winners, arguments.output() + image);
+      return kernels.max_backward(windows, own_rows.begin, arguments.input(0) + first, winners,
+                                  arguments.output() + image);
     }
     if (!pooling_.takes_max) return kernels.average(windows, arguments.input(0) + image, arguments.output() + first);
-    kernels.max(windows, arguments.input(0) + image, arguments.output() + first, pooling_.returns_indices ? winners : nullptr);
+    kernels.max(windows, arguments.input(0) + image, arguments.output() + first,
+                pooling_.returns_indices ? winners : nullptr);
     if (!pooling_.returns_indices) return;
     const DType dtype = compact ? DType::u8 : DType::i64;
     converters.write_winners(winners, arguments.output<std::byte>(1) + first * bytes_of(dtype), dtype, 1, count);
@@ -98,7 +102,9 @@ Planned plan_pool_planes(const Problem& problem, const Machine& machine) {
   constexpr Index most_rows = 32;
   if (problem.inputs[0].dtype != DType::f32) return "it has kernels for f32 only";
   if (!pool_planes_kernels(machine.isa).max) return "it needs AVX2 or AVX-512";
-  const auto contiguous = [](const TensorSpec& spec) { return !spec.defined() || has_layout(spec, Layout::contiguous); };
+  const auto contiguous = [](const TensorSpec& spec) {
+    return !spec.defined() || has_layout(spec, Layout::contiguous);
+  };
   const bool backward = problem.op.name().ends_with("backward");
   const bool indexed = backward && problem.inputs[2].defined();
   const bool inputs_fit = indexed ? contiguous(problem.inputs[0]) && contiguous(problem.inputs[2])
@@ -109,8 +115,9 @@ Planned plan_pool_planes(const Problem& problem, const Machine& machine) {
   const auto& [depth, down, across] = pooling.axes;
   const auto dense = [](const PoolAxis& axis) { return axis.dilation == 1 && !axis.uneven; };
   const auto halves = [](const PoolAxis& axis) { return axis.stride == 2 && (axis.kernel == 2 || axis.kernel == 3); };
-  const bool fits = backward ? halves(down) && halves(across)
-                             : down.kernel <= most_rows && (halves(across) || (across.kernel == 3 && across.stride == 1));
+  const bool fits = backward
+                        ? halves(down) && halves(across)
+                        : down.kernel <= most_rows && (halves(across) || (across.kernel == 3 && across.stride == 1));
   if (!fits || !dense(down) || !dense(across) || depth.input * depth.output * depth.kernel != 1) {
     return "it has no kernel for these windows";
   }

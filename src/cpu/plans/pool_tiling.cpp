@@ -29,7 +29,8 @@ Index channel_stride(const TensorSpec& spec) { return spec.shape[1] == 1 ? spec.
 PoolTiling::PoolTiling(const PoolAxes& axes, const Problem& problem, PoolPass pass, const Machine& machine)
     : axes_(axes), pass_(pass), images_(problem.outputs[0].shape[0]), channels_(problem.outputs[0].shape[1]) {
   // Going backward the second input is read only to search it.
-  const bool searches = pass == PoolPass::search_and_gather || (pass == PoolPass::scatter && problem.inputs.size() > 2 && !problem.inputs[2].defined());
+  const bool searches = pass == PoolPass::search_and_gather ||
+                        (pass == PoolPass::scatter && problem.inputs.size() > 2 && !problem.inputs[2].defined());
   SmallVector<const TensorSpec*, 4> tensors;
   for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
     if (problem.inputs[i].defined() && (i != 1 || searches)) tensors.push_back(&problem.inputs[i]);

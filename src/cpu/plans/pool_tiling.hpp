@@ -58,13 +58,16 @@ struct WinnerPixels {
   Pixels<std::uint8_t> bytes{};
 
   Winners row(const Extent& first) const {
-    return tile.data ? Winners{tile.at(first), nullptr, tile.strides[2]} : Winners{nullptr, bytes.at(first), bytes.strides[2]};
+    return tile.data ? Winners{tile.at(first), nullptr, tile.strides[2]}
+                     : Winners{nullptr, bytes.at(first), bytes.strides[2]};
   }
 };
 
 /// What a step along each axis adds to the number of a winner.
 inline Extent number_strides(const Pooling& pooling) {
-  const auto size = [&](int i) { return pooling.indices == PoolIndices::taps ? pooling.axes[i].kernel : pooling.axes[i].input; };
+  const auto size = [&](int i) {
+    return pooling.indices == PoolIndices::taps ? pooling.axes[i].kernel : pooling.axes[i].input;
+  };
   return {size(1) * size(2), size(2), 1};
 }
 
@@ -112,8 +115,8 @@ class PoolTiling {
 /// One tensor of a problem. Its tiles are used where they lie if its channels are adjacent, and are staged otherwise.
 class PoolOperand {
  public:
-  /// The last three have a value per window. `compact` indices are used where they lie if they can be, and otherwise are
-  /// `winners`. Those, like whatever is `temporary`, always have a tile in scratch memory.
+  /// The last three have a value per window. `compact` indices are used where they lie if they can be, and otherwise
+  /// are `winners`. Those, like whatever is `temporary`, always have a tile in scratch memory.
   enum class Role { per_window, input, grad_input, compact, winners, temporary };
 
   PoolOperand() = default;

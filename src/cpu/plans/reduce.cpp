@@ -40,10 +40,12 @@ class ReducePlan final : public Plan, ReductionAxes {
     const Index outer_count = position_count(outer_results);
     const Index wanted = streaming_tasks(outer_count * results.size * term_count_);
 
+    streams_ = wanted * streaming_task_elements >= least_streamed && terms.size >= page_floats;
+
     // A block makes about one task, unless its terms can be sliced without making it narrow.
     Index limit = most_results;
     if (wanted > 1 && method == Method::rows) {
-      limit = ceil_div(streaming_task_elements, terms.size);
+      limit = std::max(ceil_div(streaming_task_elements, terms.size), streams_ ? stream_count : 1);
     } else if (wanted > 1 && term_count_ < 2 * least_slice) {
       limit = std::max(streaming_task_elements / term_count_, least_columns);
     }
@@ -53,7 +55,6 @@ class ReducePlan final : public Plan, ReductionAxes {
     blocks_ = inner_blocks_ * outer_count;
     slices_ = std::max(Index{1}, std::min(std::min(wanted, enough_tasks) / blocks_, term_count_ / least_slice));
     tasks_ = slices_ > 1 ? blocks_ * slices_ : std::min(blocks_, wanted);
-    fetches_ = in_place_ && element_count(problem.inputs[0].shape) * element_bytes_ > machine.l2_bytes * machine.threads();
     if (slices_ == 1) return;
     partial_pitch_ = round_up(block_size_ + FoldTotals::padding, FoldTotals::padding);
     partials_ = scratch_.add<std::byte>(blocks_ * slices_ * partial_bytes());
@@ -89,6 +90,11 @@ class ReducePlan final : public Plan, ReductionAxes {
   /// The results that kernels fold side by side, and the fewest whose rows still stream well.
   static constexpr Index widest_strip = 4 * line_floats;
   static constexpr Index least_columns = 256;
+  /// Memory delivers several streams, each in a page of its own, faster than one. Caches do not, and 8 MB may be in
+  /// one.
+  static constexpr Index stream_count = 8;
+  static constexpr Index page_floats = 1024;
+  static constexpr Index least_streamed = Index{1} << 21;
   /// A matrix that kernels cannot read in place is copied in tiles of this size.
   static constexpr Index tile_elements = 2048;
 
@@ -133,11 +139,11 @@ class ReducePlan final : public Plan, ReductionAxes {
                               .first_place = offsets[third],
                               .place_step = terms.strides[third],
                               .parameter = reducer_.parameter(),
- .fetches = fetches_};
+                              .turn = streams_ ? page_floats / 4 : terms.size};
       if (!in_place_) {
         fold_tiles(matrix, totals);
       } else if (method == Method::rows) {
-        fold.rows(matrix, totals);
+        fold_rows(matrix, totals);
       } else {
         fold_columns(matrix, totals);
       }
@@ -145,11 +151,30 @@ class ReducePlan final : public Plan, ReductionAxes {
     }
   }
 
+  bool folds_values_alone() const { return !reducer_.needs_origins() && !reducer_.needs_places(); }
+
+  /// A single long row is read as several.
+  void fold_rows(TermMatrix matrix, FoldTotals totals) const {
+    const FoldKernels& fold = reducer_.fold();
+    if (streams_ && matrix.results == 1 && matrix.terms >= stream_count * page_floats && folds_values_alone()) {
+      TermMatrix parts = matrix;
+      parts.results = stream_count;
+      parts.stride = parts.terms = matrix.terms / stream_count;
+      BlockTotals spread;
+      fold.start(spread.view(), stream_count);
+      fold.rows(parts, spread.view());
+      for (Index i = 0; i < stream_count; ++i) fold.merge(totals, spread.view().from(i), 1);
+      matrix.data = static_cast<const std::byte*>(matrix.data) + stream_count * parts.terms * element_bytes_;
+      matrix.terms %= stream_count;
+    }
+    fold.rows(matrix, totals);
+  }
+
   /// Short rows without gaps are read several at a time, as one row of whole vectors.
   void fold_columns(TermMatrix matrix, FoldTotals totals) const {
     const FoldKernels& fold = reducer_.fold();
     const Index columns = matrix.results;
-    if (matrix.stride == columns && columns < widest_strip && !reducer_.needs_origins() && !reducer_.needs_places()) {
+    if (matrix.stride == columns && columns < widest_strip && folds_values_alone()) {
       TermMatrix wide = matrix;
       wide.stride = wide.results = round_up(widest_strip, std::lcm(columns, line_floats));
       wide.terms = matrix.terms * columns / wide.results;
@@ -249,7 +274,8 @@ class ReducePlan final : public Plan, ReductionAxes {
   Index blocks_;
   Index slices_;
   Index tasks_;
-  bool fetches_;
+  /// Whether long rows take short turns.
+  bool streams_;
   ScratchLayout scratch_;
   ScratchLayout::Piece<std::byte> partials_;
   Index partial_pitch_ = 0;
