@@ -54,7 +54,7 @@ HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const Resam
       const Index first = line * lines.from_stride + (blend.bands[i].first - blend.origin) * blend.from_step;
       const float* weights = blend.weights + i * blend.width;
       float* to = lines.to + line * lines.to_stride + i * blend.to_step;
-      const ResultRow row(to, blend.run, lines.mode);
+      const StoreMode mode = mode_of_rows({to}, 0, blend.run, lines.mode);
       for_each_strip({0, blend.run}, [&](const auto strip) HWY_ATTR {
         constexpr int vectors = decltype(strip)::vectors;
         Vector sums[vectors];
@@ -70,7 +70,7 @@ HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const Resam
           }
           return splat(weights[k]);
         });
-        row.store(strip, sums);
+        store_strip(strip, sums, to, mode);
       });
     }
   }
