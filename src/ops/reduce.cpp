@@ -223,7 +223,7 @@ Sample reduction_sample(const ReductionProblem& problem, Index variant) {
     options.least_sum = variant % 5 == 0 && variant > 0 ? 6 : 0;
     options.root = variant % 7 != 6;
   }
-  if constexpr (std::is_same_v<Options, Variance>) options.correction = variant < 3 || variant % 2 == 0 ? 0 : 1;
+  if constexpr (std::is_same_v<Options, Variance>) options.correction = variant % 2 == 0 ? 0 : 0.5;
   return {options, {problem.input}};
 }
 
