@@ -42,12 +42,35 @@ HWY_INLINE void blend_taps(Index count, Vector (&sums)[Vectors], const TapOf& ta
   for (int v = 0; v < Vectors; ++v) sums[v] = totals[v].value();
 }
 
+/// Loads a strip of a source, blended with its partner if it is `Paired`.
+template <bool Paired>
+class SourceRuns {
+ public:
+  HWY_INLINE explicit SourceRuns(const RunBlend& blend)
+      : own_(splat(Paired ? blend.pair_weights[0] : 1)),
+        other_(splat(Paired ? blend.pair_weights[1] : 0)),
+        step_(blend.pair_step) {}
+
+  template <class AnyStrip>
+  HWY_INLINE void load(AnyStrip strip, const float* from, Vector* values) const {
+    RANVIER_UNROLL
+    for (int v = 0; v < AnyStrip::vectors; ++v) {
+      values[v] = strip.load(from, v);
+      if constexpr (Paired) values[v] = hn::MulAdd(other_, strip.load(from + step_, v), hn::Mul(own_, values[v]));
+    }
+  }
+
+ private:
+  Vector own_;
+  Vector other_;
+  Index step_;
+};
+
 template <bool Paired>
 HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const ResampleLines& given_lines) {
   const RunBlend blend = given;  // Vector stores may alias anything whose address is known outside.
   const ResampleLines lines = given_lines;
-  const Vector own_weight = splat(Paired ? blend.pair_weights[0] : 1);
-  const Vector other_weight = splat(Paired ? blend.pair_weights[1] : 0);
+  const SourceRuns<Paired> sources(blend);
   for (Index line = 0; line < lines.count; ++line) {
     for (Index i = 0; i < blend.results; ++i) {
       const Index count = blend.bands[i].count;
@@ -59,15 +82,7 @@ HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const Resam
         constexpr int vectors = decltype(strip)::vectors;
         Vector sums[vectors];
         blend_taps(count, sums, [&](Index k, Vector* values) HWY_ATTR {
-          const float* from = lines.from + (first + k * blend.from_step);
-          RANVIER_UNROLL
-          for (int v = 0; v < vectors; ++v) {
-            values[v] = strip.load(from, v);
-            if constexpr (Paired) {
-              values[v] =
-                  hn::MulAdd(other_weight, strip.load(from + blend.pair_step, v), hn::Mul(own_weight, values[v]));
-            }
-          }
+          sources.load(strip, lines.from + (first + k * blend.from_step), values);
           return splat(weights[k]);
         });
         store_strip(strip, sums, to, mode);
@@ -76,36 +91,50 @@ HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const Resam
   }
 }
 
-/// Runs of a few vectors from one or two sources, where any more bookkeeping would take longer than the blend.
-HWY_NOINLINE HWY_FLATTEN void blend_short_runs(const RunBlend& given, const ResampleLines& given_lines) {
+/// For bands of one or two sources, which stay in registers for all the adjacent results that have them.
+template <bool Paired>
+HWY_NOINLINE HWY_FLATTEN void blend_shared_sources(const RunBlend& given, const ResampleLines& given_lines) {
   const RunBlend blend = given;
   const ResampleLines lines = given_lines;
-  const Index whole = blend.run / lanes * lanes;
-  const Partial tail(blend.run - whole);
-  for (Index i = 0; i < blend.results; ++i) {
-    const Index count = blend.bands[i].count;
-    const Vector own_weight = splat(blend.weights[i * blend.width]);
-    const Vector other_weight = splat(blend.weights[i * blend.width + count - 1]);
-    const float* from = lines.from + (blend.bands[i].first - blend.origin) * blend.from_step;
-    float* to = lines.to + i * blend.to_step;
-    for (Index line = 0; line < lines.count; ++line, from += lines.from_stride, to += lines.to_stride) {
-      const auto blend_vector = [&](Index at, const auto part) HWY_ATTR {
-        const Vector own = hn::Mul(own_weight, part.load(from + at));
-        part.store(count == 1 ? own : hn::MulAdd(other_weight, part.load(from + blend.from_step + at), own), to + at);
-      };
-      for (Index at = 0; at < whole; at += lanes) blend_vector(at, Whole());
-      if (whole < blend.run) blend_vector(whole, tail);
+  const SourceRuns<Paired> sources(blend);
+  const StoreMode mode =
+      mode_of_rows({lines.to, lines.count > 1 ? lines.to_stride : 0}, blend.to_step, blend.run, lines.mode);
+  for (Index line = 0; line < lines.count; ++line) {
+    for (Index begin = 0, end = 0; begin < blend.results; begin = end) {
+      const Index first = blend.bands[begin].first;
+      const Index count = blend.bands[begin].count;
+      while (++end < blend.results && blend.bands[end].first == first && blend.bands[end].count == count) {
+      }
+      const float* from = lines.from + line * lines.from_stride + (first - blend.origin) * blend.from_step;
+      for_each_strip({0, blend.run}, [&](const auto strip) HWY_ATTR {
+        constexpr int vectors = decltype(strip)::vectors;
+        Vector own[vectors];
+        Vector other[vectors];
+        sources.load(strip, from, own);
+        float* to = lines.to + line * lines.to_stride + begin * blend.to_step;
+        if (count == 1) {
+          for (Index i = begin; i < end; ++i, to += blend.to_step) store_strip(strip, own, to, mode);
+          return;
+        }
+        sources.load(strip, from + blend.from_step, other);
+        for (Index i = begin; i < end; ++i, to += blend.to_step) {
+          const Vector own_weight = splat(blend.weights[2 * i]);
+          const Vector other_weight = splat(blend.weights[2 * i + 1]);
+          Vector sums[vectors];
+          RANVIER_UNROLL
+          for (int v = 0; v < vectors; ++v) sums[v] = hn::MulAdd(other_weight, other[v], hn::Mul(own_weight, own[v]));
+          store_strip(strip, sums, to, mode);
+        }
+      });
     }
   }
 }
 
 void blend_runs(const RunBlend& blend, const ResampleLines& lines) {
-  if (blend.pair_weights) {
-    blend_run_lines<true>(blend, lines);
-  } else if (blend.one_or_two && lines.mode == StoreMode::plain && blend.run < 2 * strip_vectors * lanes) {
-    blend_short_runs(blend, lines);
+  if (blend.interpolates) {
+    (blend.pair_weights ? blend_shared_sources<true> : blend_shared_sources<false>)(blend, lines);
   } else {
-    blend_run_lines<false>(blend, lines);
+    (blend.pair_weights ? blend_run_lines<true> : blend_run_lines<false>)(blend, lines);
   }
   complete_stores(lines.mode);
 }

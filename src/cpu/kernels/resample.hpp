@@ -33,8 +33,8 @@ struct RunBlend {
   /// `width` for each band.
   const float* weights;
   Index width;
-  /// Whether every band has one or two sources.
-  bool one_or_two;
+  /// Whether every band is either one source of weight 1, or two with a `width` of 2.
+  bool interpolates;
   Index results;
   /// The source that a line starts with.
   Index origin;

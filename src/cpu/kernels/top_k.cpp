@@ -16,33 +16,33 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-using Keys = hn::RebindToSigned<Floats>;
-using KeyVector = hn::Vec<Keys>;
+using KeyLanes = hn::RebindToSigned<Floats>;
+using KeyVector = hn::Vec<KeyLanes>;
 
 /// Below every float's key.
 constexpr std::int32_t no_key = std::numeric_limits<std::int32_t>::min();
 /// Up to here, comparing all pairs without a branch is faster than a sort.
 constexpr Index most_counted = Index{48} * lanes;
 
-HWY_INLINE KeyVector splat_key(Index key) { return hn::Set(Keys(), static_cast<std::int32_t>(key)); }
-HWY_INLINE KeyVector load_keys(const std::int32_t* from) { return hn::LoadU(Keys(), from); }
+HWY_INLINE KeyVector splat_key(Index key) { return hn::Set(KeyLanes(), static_cast<std::int32_t>(key)); }
+HWY_INLINE KeyVector load_keys(const std::int32_t* from) { return hn::LoadU(KeyLanes(), from); }
 
 /// Integers in the order of the floats, or in the opposite one if `flip` is all ones. Zeros are equal, and so are NaNs.
 HWY_INLINE KeyVector keys_of(Vector x, KeyVector flip) {
-  const KeyVector bits = hn::BitCast(Keys(), hn::Add(x, zero()));
+  const KeyVector bits = hn::BitCast(KeyLanes(), hn::Add(x, zero()));
   const KeyVector ordered = hn::Xor(bits, hn::AndNot(splat_key(no_key), hn::BroadcastSignBit(bits)));
   const KeyVector of_nan = splat_key(std::numeric_limits<std::int32_t>::max() - 1);
-  return hn::Xor(hn::IfThenElse(hn::RebindMask(Keys(), hn::IsNaN(x)), of_nan, ordered), flip);
+  return hn::Xor(hn::IfThenElse(hn::RebindMask(KeyLanes(), hn::IsNaN(x)), of_nan, ordered), flip);
 }
 
 void make_keys(const float* row, Index count, bool largest, std::int32_t* keys) {
   const KeyVector flip = splat_key(largest ? 0 : -1);
   Index i = 0;
-  for (; i + lanes <= count; i += lanes) hn::StoreU(keys_of(load(row + i), flip), Keys(), keys + i);
+  for (; i + lanes <= count; i += lanes) hn::StoreU(keys_of(load(row + i), flip), KeyLanes(), keys + i);
   if (i == count) return;
   const KeyVector rest = keys_of(Partial(count - i).load(row + i), flip);
-  hn::StoreU(hn::IfThenElse(hn::FirstN(Keys(), static_cast<std::size_t>(count - i)), rest, splat_key(no_key)), Keys(),
-             keys + i);
+  hn::StoreU(hn::IfThenElse(hn::FirstN(KeyLanes(), static_cast<std::size_t>(count - i)), rest, splat_key(no_key)),
+             KeyLanes(), keys + i);
 }
 
 /// Lists the positions of the `k` largest keys in `order`, which has room for one more. Equal keys keep their order.
@@ -50,18 +50,18 @@ void order_by_counting(const std::int32_t* keys, Index count, Index k, std::int3
   for (Index first = 0; first < count; first += lanes) {
     const Index end = HWY_MIN(first + lanes, count);
     const KeyVector own = load_keys(keys + first);
-    KeyVector ranks = hn::Zero(Keys());
+    KeyVector ranks = hn::Zero(KeyLanes());
     const auto count_if_above = [&](Index j, KeyVector bar) HWY_ATTR {
       ranks = hn::IfThenElse(hn::Gt(splat_key(keys[j]), bar), hn::Add(ranks, splat_key(1)), ranks);
     };
     const KeyVector lowered = hn::Sub(own, splat_key(1));  // An equal key wins if it comes earlier.
     for (Index j = 0; j < first; ++j) count_if_above(j, lowered);
     for (Index j = first; j < end; ++j) {
-      count_if_above(j, hn::IfThenElse(hn::FirstN(Keys(), static_cast<std::size_t>(j - first + 1)), own, lowered));
+      count_if_above(j, hn::IfThenElse(hn::FirstN(KeyLanes(), static_cast<std::size_t>(j - first + 1)), own, lowered));
     }
     for (Index j = end; j < count; ++j) count_if_above(j, own);
     HWY_ALIGN std::int32_t places[lanes];
-    hn::Store(hn::Min(ranks, splat_key(k)), Keys(), places);
+    hn::Store(hn::Min(ranks, splat_key(k)), KeyLanes(), places);
     for (Index j = first; j < end; ++j) order[places[j - first]] = static_cast<std::int32_t>(j);
   }
 }
@@ -71,7 +71,7 @@ std::int32_t threshold_of(const std::int32_t* keys, Index count, Index k, Index 
   for (Index group = 0; group < groups; group += lanes) {
     KeyVector most = load_keys(keys + group);
     for (Index i = group + groups; i < count; i += groups) most = hn::Max(most, load_keys(keys + i));
-    hn::StoreU(most, Keys(), best + group);
+    hn::StoreU(most, KeyLanes(), best + group);
   }
   if (groups > most_counted) {
     std::nth_element(best, best + k - 1, best + groups, std::greater());
@@ -87,7 +87,7 @@ Index keep_from(std::int32_t threshold, std::int32_t* keys, Index count, std::in
   Index kept = 0;
   for (Index first = 0; first < count; first += lanes) {
     std::uint8_t bytes[8] = {};
-    hn::StoreMaskBits(Keys(), hn::Gt(load_keys(keys + first), bar), bytes);
+    hn::StoreMaskBits(KeyLanes(), hn::Gt(load_keys(keys + first), bar), bytes);
     for (unsigned bits = bytes[0] | bytes[1] << 8U; bits != 0; bits &= bits - 1) {
       const Index place = first + std::countr_zero(bits);
       keys[kept] = keys[place];

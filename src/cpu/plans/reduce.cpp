@@ -17,10 +17,10 @@ namespace ranvier::detail::cpu {
 namespace {
 
 /// The results in a block, whose totals take 8 KB of L1 for each word.
-constexpr Index most_results = 1024;
+constexpr Index most_block_results = 1024;
 /// The totals of a block.
 struct BlockTotals {
-  static constexpr Index pitch = most_results + FoldTotals::padding;
+  static constexpr Index pitch = most_block_results + FoldTotals::padding;
   alignas(cache_line_bytes) std::byte bytes[2 * pitch * FoldTotals::word_bytes];
   FoldTotals view() { return {bytes, pitch}; }
 };
@@ -43,13 +43,13 @@ class ReducePlan final : public Plan, ReductionAxes {
     streams_ = wanted * streaming_task_elements >= least_streamed && terms.size >= page_floats;
 
     // A block makes about one task, unless its terms can be sliced without making it narrow.
-    Index limit = most_results;
+    Index limit = most_block_results;
     if (wanted > 1 && method == Method::rows) {
       limit = std::max(ceil_div(streaming_task_elements, terms.size), streams_ ? stream_count : 1);
     } else if (wanted > 1 && term_count_ < 2 * least_slice) {
       limit = std::max(streaming_task_elements / term_count_, least_columns);
     }
-    block_size_ = ceil_div(results.size, ceil_div(results.size, std::min(limit, most_results)));
+    block_size_ = ceil_div(results.size, ceil_div(results.size, std::min(limit, most_block_results)));
     if (method != Method::rows) block_size_ = std::min(round_up(block_size_, widest_strip), results.size);
     inner_blocks_ = ceil_div(results.size, block_size_);
     blocks_ = inner_blocks_ * outer_count;
@@ -121,7 +121,7 @@ class ReducePlan final : public Plan, ReductionAxes {
     if (range.empty()) return;
     data += block.offsets[input] * element_bytes_;
     // Every slice takes its result's very first term as the origin.
-    float origins[most_results + FoldTotals::padding];
+    float origins[most_block_results + FoldTotals::padding];
     if (reducer_.needs_origins()) {
       const auto* first = reinterpret_cast<const float*>(data);
       transposes_.copy_matrix({first, 0, results.strides[input]}, {origins, 0, 1}, 1, block.size);

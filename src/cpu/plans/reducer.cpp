@@ -8,7 +8,7 @@ namespace ranvier::detail::cpu {
 namespace {
 
 /// Where some results go.
-struct ResultRow {
+struct ReducedRow {
   void* data;
   Index offset;
   Index stride;
@@ -23,7 +23,7 @@ struct ResultRow {
 
 /// Finishes the reductions whose results are of one type whatever the input's, and says whether this is one.
 template <class Word>
-bool finish_counts_and_places(ReduceKind kind, FoldTotals totals, Index terms, const ResultRow& row) {
+bool finish_counts_and_places(ReduceKind kind, FoldTotals totals, Index terms, const ReducedRow& row) {
   const Word* counts = totals.word<Word>(0);
   const Word* places = totals.word<Word>(1);
   if (kind == ReduceKind::any || kind == ReduceKind::all) {
@@ -37,7 +37,7 @@ bool finish_counts_and_places(ReduceKind kind, FoldTotals totals, Index terms, c
   return true;
 }
 
-void finish_integers(const std::int64_t* values, DType dtype, const ResultRow& row) {
+void finish_integers(const std::int64_t* values, DType dtype, const ReducedRow& row) {
   const auto value = [&](Index i) { return values[i]; };
   switch (bits_of(dtype)) {
     case 8: return row.fill<std::uint8_t>(value);
@@ -90,7 +90,7 @@ double Reducer::parameter() const {
 }
 
 void Reducer::finish(FoldTotals totals, Index count, int number, void* output, Index offset, Index stride) const {
-  const ResultRow row{output, offset, stride, count};
+  const ReducedRow row{output, offset, stride, count};
   const ReduceKind kind = reduction_.kind;
   const bool largest_size = fold_ == &kernels_.absolute_extremes && reduction_.norm.order > 0;
   const int word = kind == ReduceKind::max || largest_size ? 1 : number;

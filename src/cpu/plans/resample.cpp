@@ -111,12 +111,10 @@ class ResamplePlan final : public Plan {
     const bool across = !bands(width).is_identity();
     in_lanes_ = in_lanes_ && across;
     if (in_lanes_) bands_[width - depth].add_lane_tables(sizes_[inner], kernels_.lanes, scratch_);
-    const bool width_first = across && !in_lanes_ && bands(width).skips_sources();
-    if (width_first) passes_.push_back(width);
     if (!bands(depth).is_identity()) passes_.push_back(depth);
     // Lanes are loaded beyond a row's end, so they must come from a buffer.
     if (!bands(height).is_identity() || (passes_.empty() && (in_lanes_ || !across))) passes_.push_back(height);
-    if (across && !width_first) passes_.push_back(width);
+    if (across) passes_.push_back(width);
   }
 
   void choose_tile() {
@@ -128,16 +126,14 @@ class ResamplePlan final : public Plan {
           std::min(sizes_[inner], std::max(strip, 2 * buffer_floats / bands(width).extent(1) / strip * strip));
     }
     // From the inside out, an axis is cut if it does not fit. Results only stream, so they may be four times as many.
-    const bool width_first = passes_[0] == width;
-    Index floats =
-        tile_[inner] * std::max(width_first ? 0 : bands(width).sources(), ceil_div(sizes_[width], width_first ? 1 : 4));
+    Index floats = tile_[inner] * std::max(bands(width).sources(), ceil_div(sizes_[width], 4));
     const auto part = [&](int i, Index most) {
       return ceil_div(sizes_[i], ceil_div(sizes_[i], std::max<Index>(most, 1)));
     };
     tile_[width] = part(width, std::max(least_columns, sizes_[width] / ceil_div(floats, 2 * buffer_floats)));
     if (in_lanes_) tile_[width] = std::min(round_up(tile_[width], line_floats), sizes_[width]);
     floats = ceil_div(floats, ceil_div(sizes_[width], tile_[width]));
-    bool full = !in_lanes_ && tile_[width] * tile_[inner] >= long_row;
+    bool full = !in_lanes_ && (tile_[width] * tile_[inner] >= long_row || bands(width).skips_sources());
     for (int i = height; i >= plane; --i) {
       tile_[i] = full ? 1 : part(i, buffer_floats / floats);
       // Kernels take lanes four rows at a time.
