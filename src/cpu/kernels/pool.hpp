@@ -36,6 +36,8 @@ struct WindowRow {
   std::array<Index, 3> taps;
   /// For averages.
   float divisor;
+  /// Whether the image overflows L2, and is fetched ahead.
+  bool fetches;
 };
 
 /// How the taps of a row of windows are numbered, modulo 2³². A window's winner is the number of its largest tap. The
@@ -112,6 +114,9 @@ struct PoolKernels {
   // These write every tap of windows that do not overlap. A window has fewer than 2³¹ taps.
   void (*max_backward)(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
                        const Taps<float>& grad_input);
+  /// Returns the largest of the indices.
+  Index (*compact_backward)(const WindowRow& row, PerWindow<const float> grad_output, const TapNumbers& numbers,
+                            PerWindow<const std::uint8_t> indices, const Taps<float>& grad_input);
   void (*average_backward)(const WindowRow& row, PerWindow<const float> grad_output, const Taps<float>& grad_input);
   /// Writes to each input the sum, in order, of the gradients of the windows that it won, or without winners of all
   /// that cover it.

@@ -207,9 +207,9 @@ class Loops {
   }
 
   static void rows(const TermMatrix& given, FoldTotals totals) {
-    // Only sums of f32 need short runs. The others' end so that a group of rows moves through memory together.
-    constexpr Index run = F::words == 1 && std::is_same_v<D, Floats> ? run_length * strip : 4096;
     const TermMatrix matrix = given;
+    constexpr bool rounds = F::words == 1 && std::is_same_v<D, Floats>;
+    const Index run = rounds ? HWY_MIN(matrix.turn, run_length * strip) : matrix.turn;
     const V parameter = repeated(matrix.parameter);
     const V step = repeated(width * matrix.place_step);
     HWY_ALIGN Lane lane_places[width];

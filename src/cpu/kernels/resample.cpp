@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/resample.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/strips-inl.hpp"
+#include "cpu/kernels/pieces-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -42,51 +42,111 @@ HWY_INLINE void blend_taps(Index count, Vector (&sums)[Vectors], const TapOf& ta
   for (int v = 0; v < Vectors; ++v) sums[v] = totals[v].value();
 }
 
+/// Loads a strip of a source, blended with its partner if it is `Paired`.
+template <bool Paired>
+class SourceRuns {
+ public:
+  HWY_INLINE explicit SourceRuns(const RunBlend& blend)
+      : own_(splat(Paired ? blend.pair_weights[0] : 1)),
+        other_(splat(Paired ? blend.pair_weights[1] : 0)),
+        step_(blend.pair_step) {}
+
+  template <class AnyStrip>
+  HWY_INLINE void load(AnyStrip strip, const float* from, Vector* values) const {
+    RANVIER_UNROLL
+    for (int v = 0; v < AnyStrip::vectors; ++v) {
+      values[v] = strip.load(from, v);
+      if constexpr (Paired) values[v] = hn::MulAdd(other_, strip.load(from + step_, v), hn::Mul(own_, values[v]));
+    }
+  }
+
+ private:
+  Vector own_;
+  Vector other_;
+  Index step_;
+};
+
 template <bool Paired>
 HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const ResampleLines& given_lines) {
   const RunBlend blend = given;  // Vector stores may alias anything whose address is known outside.
   const ResampleLines lines = given_lines;
-  const Vector own_weight = splat(Paired ? blend.pair_weights[0] : 1);
-  const Vector other_weight = splat(Paired ? blend.pair_weights[1] : 0);
+  const SourceRuns<Paired> sources(blend);
   for (Index line = 0; line < lines.count; ++line) {
     for (Index i = 0; i < blend.results; ++i) {
       const Index count = blend.bands[i].count;
       const Index first = line * lines.from_stride + (blend.bands[i].first - blend.origin) * blend.from_step;
       const float* weights = blend.weights + i * blend.width;
       float* to = lines.to + line * lines.to_stride + i * blend.to_step;
+      const StoreMode mode = mode_of_rows({to}, 0, blend.run, lines.mode);
       for_each_strip({0, blend.run}, [&](const auto strip) HWY_ATTR {
         constexpr int vectors = decltype(strip)::vectors;
         Vector sums[vectors];
         blend_taps(count, sums, [&](Index k, Vector* values) HWY_ATTR {
-          const float* from = lines.from + (first + k * blend.from_step);
-          RANVIER_UNROLL
-          for (int v = 0; v < vectors; ++v) {
-            values[v] = strip.load(from, v);
-            if constexpr (Paired) {
-              values[v] =
-                  hn::MulAdd(other_weight, strip.load(from + blend.pair_step, v), hn::Mul(own_weight, values[v]));
-            }
-          }
+          sources.load(strip, lines.from + (first + k * blend.from_step), values);
           return splat(weights[k]);
         });
-        RANVIER_UNROLL
-        for (int v = 0; v < vectors; ++v) strip.store(sums[v], to, v);
+        store_strip(strip, sums, to, mode);
+      });
+    }
+  }
+}
+
+/// For bands of one or two sources, which stay in registers for all the adjacent results that have them.
+template <bool Paired>
+HWY_NOINLINE HWY_FLATTEN void blend_shared_sources(const RunBlend& given, const ResampleLines& given_lines) {
+  const RunBlend blend = given;
+  const ResampleLines lines = given_lines;
+  const SourceRuns<Paired> sources(blend);
+  const StoreMode mode =
+      mode_of_rows({lines.to, lines.count > 1 ? lines.to_stride : 0}, blend.to_step, blend.run, lines.mode);
+  for (Index line = 0; line < lines.count; ++line) {
+    for (Index begin = 0, end = 0; begin < blend.results; begin = end) {
+      const Index first = blend.bands[begin].first;
+      const Index count = blend.bands[begin].count;
+      while (++end < blend.results && blend.bands[end].first == first && blend.bands[end].count == count) {
+      }
+      const float* from = lines.from + line * lines.from_stride + (first - blend.origin) * blend.from_step;
+      for_each_strip({0, blend.run}, [&](const auto strip) HWY_ATTR {
+        constexpr int vectors = decltype(strip)::vectors;
+        Vector own[vectors];
+        Vector other[vectors];
+        sources.load(strip, from, own);
+        float* to = lines.to + line * lines.to_stride + begin * blend.to_step;
+        if (count == 1) {
+          for (Index i = begin; i < end; ++i, to += blend.to_step) store_strip(strip, own, to, mode);
+          return;
+        }
+        sources.load(strip, from + blend.from_step, other);
+        for (Index i = begin; i < end; ++i, to += blend.to_step) {
+          const Vector own_weight = splat(blend.weights[2 * i]);
+          const Vector other_weight = splat(blend.weights[2 * i + 1]);
+          Vector sums[vectors];
+          RANVIER_UNROLL
+          for (int v = 0; v < vectors; ++v) sums[v] = hn::MulAdd(other_weight, other[v], hn::Mul(own_weight, own[v]));
+          store_strip(strip, sums, to, mode);
+        }
       });
     }
   }
 }
 
 void blend_runs(const RunBlend& blend, const ResampleLines& lines) {
-  if (blend.pair_weights) return blend_run_lines<true>(blend, lines);
-  blend_run_lines<false>(blend, lines);
+  if (blend.interpolates) {
+    (blend.pair_weights ? blend_shared_sources<true> : blend_shared_sources<false>)(blend, lines);
+  } else {
+    (blend.pair_weights ? blend_run_lines<true> : blend_run_lines<false>)(blend, lines);
+  }
+  complete_stores(lines.mode);
 }
 
 /// Some lines at a time, which share the loads of offsets and weights.
 template <int Lines>
 HWY_INLINE void blend_line_group(const LaneBlend& blend, const ResampleLines& lines, Index first_line) {
   const hn::RebindToSigned<Floats> integers;
+  constexpr int lines_ahead = 2 * strip_vectors;
+  const LaneBand* bands = blend.bands;
   for (Index i = 0; i < blend.results; i += lanes) {
-    const LaneBand band = blend.bands[i / lanes];
+    const LaneBand band = *bands++;
     const float* weights = blend.weights + i * blend.width;
     const Index first = first_line * lines.from_stride + band.base - blend.origin;
     const auto offsets = hn::LoadU(integers, blend.offsets + i);
@@ -117,6 +177,10 @@ HWY_INLINE void blend_line_group(const LaneBlend& blend, const ResampleLines& li
       return weight;
     });
     float* to = lines.to + first_line * lines.to_stride + i;
+    if (lines.mode != StoreMode::plain) {
+      RANVIER_UNROLL
+      for (int v = 0; v < Lines; ++v) __builtin_prefetch(to + (v + lines_ahead) * lines.to_stride);
+    }
     const auto store_lines = [&](const auto part) HWY_ATTR {
       RANVIER_UNROLL
       for (int v = 0; v < Lines; ++v) part.store(sums[v], to + v * lines.to_stride);

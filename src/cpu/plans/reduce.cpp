@@ -17,10 +17,10 @@ namespace ranvier::detail::cpu {
 namespace {
 
 /// The results in a block, whose totals take 8 KB of L1 for each word.
-constexpr Index most_results = 1024;
+constexpr Index most_block_results = 1024;
 /// The totals of a block.
 struct BlockTotals {
-  static constexpr Index pitch = most_results + FoldTotals::padding;
+  static constexpr Index pitch = most_block_results + FoldTotals::padding;
   alignas(cache_line_bytes) std::byte bytes[2 * pitch * FoldTotals::word_bytes];
   FoldTotals view() { return {bytes, pitch}; }
 };
@@ -40,14 +40,16 @@ class ReducePlan final : public Plan, ReductionAxes {
     const Index outer_count = position_count(outer_results);
     const Index wanted = streaming_tasks(outer_count * results.size * term_count_);
 
+    streams_ = wanted * streaming_task_elements >= least_streamed && terms.size >= page_floats;
+
     // A block makes about one task, unless its terms can be sliced without making it narrow.
-    Index limit = most_results;
+    Index limit = most_block_results;
     if (wanted > 1 && method == Method::rows) {
-      limit = ceil_div(streaming_task_elements, terms.size);
+      limit = std::max(ceil_div(streaming_task_elements, terms.size), streams_ ? stream_count : 1);
     } else if (wanted > 1 && term_count_ < 2 * least_slice) {
       limit = std::max(streaming_task_elements / term_count_, least_columns);
     }
-    block_size_ = ceil_div(results.size, ceil_div(results.size, std::min(limit, most_results)));
+    block_size_ = ceil_div(results.size, ceil_div(results.size, std::min(limit, most_block_results)));
     if (method != Method::rows) block_size_ = std::min(round_up(block_size_, widest_strip), results.size);
     inner_blocks_ = ceil_div(results.size, block_size_);
     blocks_ = inner_blocks_ * outer_count;
@@ -88,6 +90,11 @@ class ReducePlan final : public Plan, ReductionAxes {
   /// The results that kernels fold side by side, and the fewest whose rows still stream well.
   static constexpr Index widest_strip = 4 * line_floats;
   static constexpr Index least_columns = 256;
+  /// Memory delivers several streams, each in a page of its own, faster than one. Caches do not, and 8 MB may be in
+  /// one.
+  static constexpr Index stream_count = 8;
+  static constexpr Index page_floats = 1024;
+  static constexpr Index least_streamed = Index{1} << 21;
   /// A matrix that kernels cannot read in place is copied in tiles of this size.
   static constexpr Index tile_elements = 2048;
 
@@ -114,7 +121,7 @@ class ReducePlan final : public Plan, ReductionAxes {
     if (range.empty()) return;
     data += block.offsets[input] * element_bytes_;
     // Every slice takes its result's very first term as the origin.
-    float origins[most_results + FoldTotals::padding];
+    float origins[most_block_results + FoldTotals::padding];
     if (reducer_.needs_origins()) {
       const auto* first = reinterpret_cast<const float*>(data);
       transposes_.copy_matrix({first, 0, results.strides[input]}, {origins, 0, 1}, 1, block.size);
@@ -131,11 +138,12 @@ class ReducePlan final : public Plan, ReductionAxes {
                               .origins = origins,
                               .first_place = offsets[third],
                               .place_step = terms.strides[third],
-                              .parameter = reducer_.parameter()};
+                              .parameter = reducer_.parameter(),
+                              .turn = streams_ ? page_floats / 4 : terms.size};
       if (!in_place_) {
         fold_tiles(matrix, totals);
       } else if (method == Method::rows) {
-        fold.rows(matrix, totals);
+        fold_rows(matrix, totals);
       } else {
         fold_columns(matrix, totals);
       }
@@ -143,11 +151,30 @@ class ReducePlan final : public Plan, ReductionAxes {
     }
   }
 
+  bool folds_values_alone() const { return !reducer_.needs_origins() && !reducer_.needs_places(); }
+
+  /// A single long row is read as several.
+  void fold_rows(TermMatrix matrix, FoldTotals totals) const {
+    const FoldKernels& fold = reducer_.fold();
+    if (streams_ && matrix.results == 1 && matrix.terms >= stream_count * page_floats && folds_values_alone()) {
+      TermMatrix parts = matrix;
+      parts.results = stream_count;
+      parts.stride = parts.terms = matrix.terms / stream_count;
+      BlockTotals spread;
+      fold.start(spread.view(), stream_count);
+      fold.rows(parts, spread.view());
+      for (Index i = 0; i < stream_count; ++i) fold.merge(totals, spread.view().from(i), 1);
+      matrix.data = static_cast<const std::byte*>(matrix.data) + stream_count * parts.terms * element_bytes_;
+      matrix.terms %= stream_count;
+    }
+    fold.rows(matrix, totals);
+  }
+
   /// Short rows without gaps are read several at a time, as one row of whole vectors.
   void fold_columns(TermMatrix matrix, FoldTotals totals) const {
     const FoldKernels& fold = reducer_.fold();
     const Index columns = matrix.results;
-    if (matrix.stride == columns && columns < widest_strip && !reducer_.needs_origins() && !reducer_.needs_places()) {
+    if (matrix.stride == columns && columns < widest_strip && folds_values_alone()) {
       TermMatrix wide = matrix;
       wide.stride = wide.results = round_up(widest_strip, std::lcm(columns, line_floats));
       wide.terms = matrix.terms * columns / wide.results;
@@ -247,6 +274,8 @@ class ReducePlan final : public Plan, ReductionAxes {
   Index blocks_;
   Index slices_;
   Index tasks_;
+  /// Whether long rows take short turns.
+  bool streams_;
   ScratchLayout scratch_;
   ScratchLayout::Piece<std::byte> partials_;
   Index partial_pitch_ = 0;

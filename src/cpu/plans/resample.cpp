@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "cpu/plans/axes.hpp"
+#include "cpu/plans/norm_tiling.hpp"
 #include "cpu/plans/resample_bands.hpp"
 #include "cpu/plans/staging.hpp"
 
@@ -24,6 +25,7 @@ class ResamplePlan final : public Plan {
     arrange(axes, backward, problem.inputs[0], problem.outputs[0]);
     choose_passes();
     choose_tile();
+    if (!result_staged_) mode_ = store_mode_for(element_count(problem.outputs[0].shape), machine);
   }
 
   void run(const Arguments& arguments) const override {
@@ -109,12 +111,10 @@ class ResamplePlan final : public Plan {
     const bool across = !bands(width).is_identity();
     in_lanes_ = in_lanes_ && across;
     if (in_lanes_) bands_[width - depth].add_lane_tables(sizes_[inner], kernels_.lanes, scratch_);
-    const bool width_first = across && !in_lanes_ && bands(width).skips_sources();
-    if (width_first) passes_.push_back(width);
     if (!bands(depth).is_identity()) passes_.push_back(depth);
     // Lanes are loaded beyond a row's end, so they must come from a buffer.
     if (!bands(height).is_identity() || (passes_.empty() && (in_lanes_ || !across))) passes_.push_back(height);
-    if (across && !width_first) passes_.push_back(width);
+    if (across) passes_.push_back(width);
   }
 
   void choose_tile() {
@@ -126,16 +126,14 @@ class ResamplePlan final : public Plan {
           std::min(sizes_[inner], std::max(strip, 2 * buffer_floats / bands(width).extent(1) / strip * strip));
     }
     // From the inside out, an axis is cut if it does not fit. Results only stream, so they may be four times as many.
-    const bool width_first = passes_[0] == width;
-    Index floats =
-        tile_[inner] * std::max(width_first ? 0 : bands(width).sources(), ceil_div(sizes_[width], width_first ? 1 : 4));
+    Index floats = tile_[inner] * std::max(bands(width).sources(), ceil_div(sizes_[width], 4));
     const auto part = [&](int i, Index most) {
       return ceil_div(sizes_[i], ceil_div(sizes_[i], std::max<Index>(most, 1)));
     };
     tile_[width] = part(width, std::max(least_columns, sizes_[width] / ceil_div(floats, 2 * buffer_floats)));
     if (in_lanes_) tile_[width] = std::min(round_up(tile_[width], line_floats), sizes_[width]);
     floats = ceil_div(floats, ceil_div(sizes_[width], tile_[width]));
-    bool full = !in_lanes_ && tile_[width] * tile_[inner] >= long_row;
+    bool full = !in_lanes_ && (tile_[width] * tile_[inner] >= long_row || bands(width).skips_sources());
     for (int i = height; i >= plane; --i) {
       tile_[i] = full ? 1 : part(i, buffer_floats / floats);
       // Kernels take lanes four rows at a time.
@@ -225,14 +223,14 @@ class ResamplePlan final : public Plan {
       Box box = from.box;
       box[i] = results[i];
       const View to = buffer_view(buffers_[pass].in(arguments, slot), box);
-      run_pass(i, from, to, arguments);
+      run_pass(i, from, to, StoreMode::plain, arguments);
       from = to;
     }
-    run_pass(passes_[passes_.size() - 1], from, last, arguments);
+    run_pass(passes_[passes_.size() - 1], from, last, mode_, arguments);
     if (result_staged_) staging(result, last).copy_out(last.data, result.data, transpose_kernels(machine_.isa));
   }
 
-  void run_pass(int dimension, const View& from, const View& to, const Arguments& arguments) const {
+  void run_pass(int dimension, const View& from, const View& to, StoreMode mode, const Arguments& arguments) const {
     const bool lanes = in_lanes_ && dimension == width;
     // The other axes from the inside out, of which the first is the run.
     Axes axes;
@@ -257,7 +255,7 @@ class ResamplePlan final : public Plan {
     const Axis line = take_axis(axes, 0);
     for (Index i = 0, count = position_count(axes); i < count; ++i) {
       const Offsets at = offsets_at(axes, i);
-      const ResampleLines lines{from.data + at[0], to.data + at[1], line.size, line.strides[0], line.strides[1]};
+      const ResampleLines lines{from.data + at[0], to.data + at[1], line.size, line.strides[0], line.strides[1], mode};
       if (lanes) {
         kernels_.blend_lanes(tables.lane_blend(to.box[width], from.box[width].begin, arguments), lines);
       } else {
@@ -281,6 +279,7 @@ class ResamplePlan final : public Plan {
   bool in_lanes_ = false;
   bool source_staged_ = false;
   bool result_staged_ = false;
+  StoreMode mode_ = StoreMode::plain;
   TileTasks tasks_;
   ScratchLayout::Piece<float> source_buffer_;
   ScratchLayout::Piece<float> result_buffer_;
