@@ -1,5 +1,4 @@
-// What the norms and softmax share: summing along rows, and storing results in a StoreMode. Compiled once per target,
-// hence the toggling guard.
+// What the norms and softmax share: summing along rows. Compiled once per target, hence the toggling guard.
 #if defined(RANVIER_PIECES_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef RANVIER_PIECES_INL
 #undef RANVIER_PIECES_INL
@@ -11,7 +10,7 @@
 #include <type_traits>
 
 #include "cpu/kernels/pieces.hpp"
-#include "cpu/kernels/strips-inl.hpp"
+#include "cpu/kernels/stores-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -63,9 +62,11 @@ HWY_INLINE Sums<Vector> sum_along_row(Index planes, Index planes_at_once, Index 
     if (planes <= planes_at_once && count <= run) return sums[0];
     of_a.add(sums[0].of_a);
     if constexpr (Products) of_products.add(sums[0].of_products);
-    if ((begin += run) < count) continue;
+    begin += run;
+    if (begin < count) continue;
     begin = 0;
-    if ((first += planes_at_once) >= planes) return {of_a.value(), of_products.value()};
+    first += planes_at_once;
+    if (first >= planes) return {of_a.value(), of_products.value()};
   }
 }
 
@@ -99,67 +100,12 @@ HWY_INLINE Sums<Vector> sum_along_rows(Index rows, Index planes, Index count, co
   return {combine_lanes_of_rows(of_a, add), Products ? combine_lanes_of_rows(of_products, add) : zero()};
 }
 
-constexpr bool can_stream = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2;
-
-/// A hint for each line of a strip. It cannot fault, wherever `row` points.
-template <class AnyStrip>
-HWY_INLINE void prefetch_strip(AnyStrip strip, const float* row) {
-  RANVIER_UNROLL
-  for (int at = 0; at < strip.vectors * lanes; at += line_floats) __builtin_prefetch(row + strip.offset + at);
-}
-
-/// `row` must be aligned to be streamed.
-template <class AnyStrip>
-HWY_INLINE void store_strip(AnyStrip strip, const Vector (&values)[AnyStrip::vectors], float* row, StoreMode mode) {
-  // The latency of L3, at the rate of a loop that it feeds.
-  constexpr Index floats_ahead = 16 * line_floats;
-  if constexpr (!std::is_same_v<AnyStrip, TailStrip>) {
-    if (can_stream && mode == StoreMode::streamed) {
-      RANVIER_UNROLL
-      for (int v = 0; v < strip.vectors; ++v) hn::Stream(values[v], floats, row + strip.offset + Index{v} * lanes);
-      return;
-    }
-    if (mode != StoreMode::plain) prefetch_strip(strip, row + floats_ahead);
-  }
-  RANVIER_UNROLL
-  for (int v = 0; v < strip.vectors; ++v) strip.store(values[v], row, v);
-}
-
 /// The mode for rows of `columns` that start `step` floats apart. A line that is both streamed and stored plainly is
 /// very slow, so only whole lines are streamed.
 HWY_INLINE StoreMode mode_of_rows(const PieceRows<float>& rows, Index step, Index columns, StoreMode mode) {
   const bool whole_lines = reinterpret_cast<std::uintptr_t>(rows.data) % cache_line_bytes == 0 &&
                            (rows.plane_stride | step | columns) % line_floats == 0;
   return mode == StoreMode::streamed && !whole_lines ? StoreMode::prefetched : mode;
-}
-
-/// Stores one row, at any alignment, from the vectors that `compute(strip, values)` gives.
-template <class Compute>
-HWY_INLINE void store_row(float* row, Index columns, StoreMode mode, const Compute& compute) {
-  for (Range part{}; part.end < columns;) {
-    part = {part.end, columns};
-    StoreMode part_mode = mode;
-    if (mode == StoreMode::streamed) {
-      const auto to_line =
-          static_cast<Index>(-reinterpret_cast<std::uintptr_t>(row + part.begin) % cache_line_bytes / sizeof(float));
-      const Index lines = to_line > 0 ? 0 : part.size() / line_floats;
-      if (lines == 0) part_mode = StoreMode::plain;
-      if (lines > 0 || to_line > 0) part.end = HWY_MIN(part.begin + to_line + lines * line_floats, columns);
-    }
-    for_each_strip(part, [&](const auto strip) HWY_ATTR {
-      Vector values[decltype(strip)::vectors];
-      compute(strip, values);
-      store_strip(strip, values, row, part_mode);
-    });
-  }
-}
-
-/// Streamed stores are not ordered with the one that tells another thread that a task is done, unless this comes
-/// between.
-HWY_INLINE void complete_stores([[maybe_unused]] StoreMode mode) {
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-  if (mode == StoreMode::streamed) _mm_sfence();
-#endif
 }
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/math.hpp"
+#include "cpu/kernels/stores.hpp"
 
 namespace ranvier::detail::cpu {
 
@@ -26,15 +27,6 @@ struct PieceRows {
   PieceRows from_channel(Index channel, bool across) const {
     return {data ? data + channel * (across ? 1 : row_stride) : nullptr, plane_stride, row_stride};
   }
-};
-
-/// How results are stored, which never changes their bits.
-enum class StoreMode {
-  plain,
-  /// For an op that overflows L2: lines are fetched ahead of the stores.
-  prefetched,
-  /// For one that overflows all caches: aligned rows go straight to memory, and are not read from it first.
-  streamed,
 };
 
 }  // namespace ranvier::detail::cpu

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "base/math.hpp"
-#include "cpu/kernels/pieces.hpp"
+#include "cpu/kernels/stores.hpp"
 #include "cpu/runtime/isa.hpp"
 
 namespace ranvier::detail::cpu {

@@ -12,6 +12,7 @@
 #include "cpu/plans/elementwise_tiles.hpp"
 #include "cpu/plans/planner.hpp"
 #include "cpu/plans/row_chain.hpp"
+#include "cpu/plans/store_mode.hpp"
 #include "ops/pointwise.hpp"
 
 namespace ranvier::detail::cpu {

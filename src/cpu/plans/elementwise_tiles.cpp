@@ -10,7 +10,7 @@
 #include "cpu/kernels/boxes.hpp"
 #include "cpu/kernels/elementwise.hpp"
 #include "cpu/plans/blocking.hpp"
-#include "cpu/plans/row_chain.hpp"
+#include "cpu/plans/store_mode.hpp"
 
 namespace ranvier::detail::cpu {
 

@@ -6,7 +6,7 @@
 #include <ranvier/ops/norm.hpp>
 
 #include "cpu/plans/group_tiling.hpp"
-#include "cpu/plans/norm_tiling.hpp"
+#include "cpu/plans/store_mode.hpp"
 #include "ops/norm.hpp"
 
 namespace ranvier::detail::cpu {

@@ -4,8 +4,6 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "base/platform.hpp"
-
 namespace ranvier::detail::cpu {
 namespace {
 
@@ -70,18 +68,6 @@ bool lanes_go_across(const Axis& channel, const Axis& pixel, bool folded) {
 }
 
 }  // namespace
-
-StoreMode store_mode_for(Index floats, const Machine& machine) {
-  // The other half is left to the rest of the model, and to whatever else shares that cache.
-  static const Index most_cached_bytes = cache_bytes(3) / 2;
-  const Index bytes = floats * Index{sizeof(float)};
-  if (bytes <= machine.l2_bytes * machine.threads()) return StoreMode::plain;
-  return bytes <= most_cached_bytes ? StoreMode::prefetched : StoreMode::streamed;
-}
-
-Index least_per_task(Index items, StoreMode mode, const Machine& machine) {
-  return mode == StoreMode::plain ? std::max<Index>(items / machine.threads(), 1) : 1;
-}
 
 NormTiling::NormTiling(std::initializer_list<const TensorSpec*> operands, unsigned measured_axes,
                        const Channels& channels, ScratchLayout& scratch, const Machine& machine)

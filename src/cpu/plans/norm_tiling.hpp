@@ -14,14 +14,9 @@
 #include "cpu/kernels/pieces.hpp"
 #include "cpu/plans/axes.hpp"
 #include "cpu/plans/staging.hpp"
+#include "cpu/plans/store_mode.hpp"
 
 namespace ranvier::detail::cpu {
-
-/// For an op that reads and writes this many floats in all.
-StoreMode store_mode_for(Index floats, const Machine& machine);
-/// An op that fits in L2 has one task for each thread, since moving a stolen task's data costs more than waiting for
-/// it.
-Index least_per_task(Index items, StoreMode mode, const Machine& machine);
 
 struct NormBlock {
   /// Which position it has on the axes that are neither measured over nor the channels, such as the sample.

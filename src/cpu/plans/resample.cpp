@@ -11,9 +11,9 @@
 #include <utility>
 
 #include "cpu/plans/axes.hpp"
-#include "cpu/plans/norm_tiling.hpp"
 #include "cpu/plans/resample_bands.hpp"
 #include "cpu/plans/staging.hpp"
+#include "cpu/plans/store_mode.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {

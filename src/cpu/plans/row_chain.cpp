@@ -11,9 +11,6 @@
 namespace ranvier::detail::cpu {
 namespace {
 
-/// With an input as large, this fills the last-level cache of most processors. Larger ones come with more cores.
-constexpr Index least_streamed_bytes = Index{16} << 20;
-constexpr Index last_level_per_l2 = 4;
 /// A piece of the result stays in L1 beside those of the inputs.
 constexpr Index chained_piece = 1024;
 
@@ -54,11 +51,6 @@ void run_pieces(std::span<const RowStep> steps, const Rows& rows, bool streams, 
 }
 
 }  // namespace
-
-bool is_worth_streaming(const TensorSpec& output, const Machine& machine) {
-  return element_count(output.shape) * bytes_of(output.dtype) >=
-         std::max(least_streamed_bytes, last_level_per_l2 * machine.l2_bytes * machine.threads());
-}
 
 void run_chain(std::span<const RowStep> steps, const Rows& rows, bool may_stream, Isa isa) {
   const Strided<float>& result = rows.operands[0];

@@ -1,17 +1,12 @@
 // Element-wise kernels in turn on one result, which stays in L1 between them and may then be streamed to memory.
 #pragma once
 
-#include <ranvier/tensor.hpp>
 #include <span>
 
 #include "cpu/kernels/rows.hpp"
 #include "cpu/runtime/machine.hpp"
 
 namespace ranvier::detail::cpu {
-
-/// Whether the start of this output would leave the caches before its end is written. Then its reader loses nothing if
-/// it is written around them, which saves reading the lines that are overwritten.
-bool is_worth_streaming(const TensorSpec& output, const Machine& machine);
 
 struct RowStep {
   const RowKernel* kernel;
