@@ -19,37 +19,36 @@ def attention_cases(batch: int, heads: int, tokens: int, kind: str = "") -> Iter
     name = f"[{batch},{heads},{tokens},{HEAD_SIZE}]{', ' * bool(kind)}{kind}"
     shape = (batch, tokens, heads, HEAD_SIZE) if bert else (batch, heads, tokens, HEAD_SIZE)
     tensors = [torch.randn(shape).transpose(1, 2) if bert else torch.randn(shape) for _ in range(4)]
-    (our_gradient, *ours), (gradient, *theirs) = zip(*map(both, tensors), strict=True)
+    (dy, q, k, v), (gradient, *theirs) = zip(*map(both, tensors), strict=True)
     our_mask, mask = None, None
     if bert:
         our_mask, mask = both(torch.zeros(batch, 1, 1, tokens).index_fill(3, torch.arange(100, tokens), -10000))
     elif kind == "masked":
         our_mask, mask = both(torch.zeros(tokens, tokens).masked_fill(torch.rand(tokens, tokens) < 0.2, -torch.inf))
-    forward = partial(ranvier.attention, *ours, our_mask, causal=causal)
+    forward = partial(ranvier.attention, q, k, v, our_mask, causal=causal)
     their_forward = partial(functional.scaled_dot_product_attention, *theirs, mask, is_causal=causal)
     yield Case(f"attention {name}", forward, their_forward)
 
     # PyTorch's backward kernel is called directly, without autograd's overhead.
-    results = [torch.from_dlpack(result) for result in forward()]
+    y, log_sum_exp = forward()
+    results = [torch.from_dlpack(y), torch.from_dlpack(log_sum_exp)]
     kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
     yield Case(
         f"attention_backward {name}",
-        partial(
-            ranvier.attention_backward, our_gradient, *ours, *map(ranvier.asarray, results), our_mask, causal=causal
-        ),
+        partial(ranvier.attention_backward, dy, q, k, v, y, log_sum_exp, our_mask, causal=causal),
         partial(kernel, gradient, *theirs, *results, 0.0, causal, attn_mask=mask),
     )
 
 
 def decoding_case(heads: int, groups: int, length: int, head_size: int) -> Case:
     our_query, query = normal(1, heads, 1, head_size)
-    ours, theirs = zip(*(normal(1, groups, 2 * length, head_size) for _ in range(2)), strict=True)
+    (k, v), theirs = zip(*(normal(1, groups, 2 * length, head_size) for _ in range(2)), strict=True)
     lengths = ranvier.asarray(torch.tensor(length))
     # PyTorch is fastest with a group's heads as the queries of one head.
     grouped = query.reshape(1, groups, heads // groups, head_size)
     return Case(
         f"decoding {heads} heads of {head_size} in {groups} groups, {length} keys",
-        partial(ranvier.attention, our_query, *ours, key_lengths=lengths, causal=True, align_ends=True),
+        partial(ranvier.attention, our_query, k, v, key_lengths=lengths, causal=True, align_ends=True),
         partial(functional.scaled_dot_product_attention, grouped, *(cache[:, :, :length] for cache in theirs)),
     )
 

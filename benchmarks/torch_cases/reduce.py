@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Literal
 
 import torch
 from torch.nn import functional
@@ -73,11 +74,12 @@ def images(batch: int, last: bool) -> Iterator[Case]:
         partial(aten.max_pool2d_with_indices_backward.default, y, t, [3, 3], [2, 2], [1, 1], [1, 1], False, places),
     )
     name, x, t = named(64, 28, 28)
-    for mode, their_mode in (("linear", "bilinear"), ("cubic", "bicubic")):
+    modes: tuple[Literal["linear", "cubic"], ...] = ("linear", "cubic")
+    for mode in modes:
         yield Case(
             f"resample {mode} by 2, corners aligned, of {name}",
             partial(ranvier.resample, x, size=56, mode=mode, align_corners=True),
-            partial(functional.interpolate, t, 56, mode=their_mode, align_corners=True),
+            partial(functional.interpolate, t, 56, mode=f"bi{mode}", align_corners=True),
         )
 
 

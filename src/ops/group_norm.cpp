@@ -123,7 +123,8 @@ Sample random_group_sample(Random& random) {
 }
 
 template <class Backward, MakeGroupSample make>
-OpRecord group_forward_record(std::string_view doc, std::string_view statistics_doc, std::vector<Option> options) {
+OpRecord group_forward_record(std::string_view doc, std::string_view statistics_doc,
+                              const std::vector<Option>& options) {
   using Options = decltype(Backward::forward);
   return make_record(
       Definition<Options>{.doc = doc,
@@ -133,7 +134,7 @@ OpRecord group_forward_record(std::string_view doc, std::string_view statistics_
                           .outputs = {{"output", "In the input's shape and layout. It may be the input."},
                                       {"mean", statistics_doc},
                                       {"inverse_deviation", "Like the mean."}},
-                          .options = std::move(options),
+                          .options = options,
                           .traits = {.in_place_inputs = 1},
                           .infer = infer_group_norm<Options>,
                           .reference = group_norm_reference<Evaluate::values, Options>,
@@ -145,7 +146,7 @@ OpRecord group_forward_record(std::string_view doc, std::string_view statistics_
 }
 
 template <class Backward, MakeGroupSample make>
-OpRecord group_backward_record(std::string_view doc, std::vector<Option> options) {
+OpRecord group_backward_record(std::string_view doc, const std::vector<Option>& options) {
   return make_record(
       Definition<Backward>{.doc = doc,
                            .inputs = {{"grad_output", "The gradient of the norm's output."},
@@ -156,7 +157,7 @@ OpRecord group_backward_record(std::string_view doc, std::vector<Option> options
                            .outputs = {{"grad_input", "In the input's shape and layout. It may be grad_output."},
                                        {"grad_weight", "[C], in the type of the weight or else of the input."},
                                        {"grad_bias", "Like grad_weight."}},
-                           .options = std::move(options),
+                           .options = options,
                            .traits = {.in_place_inputs = 1},
                            .infer = infer_group_norm_backward<Backward>,
                            .reference = group_norm_backward_reference<Evaluate::values, Backward>,

@@ -275,15 +275,16 @@ TEST(Elementwise, ErrorsNameTheOperands) {
   expect_error(ErrorCode::invalid_type, "multiply: b [3] is f64, but must be f32 like a",
                [&] { multiply(x, Tensor::zeros({3}, DType::f64)); });
   const Tensor n = Tensor::zeros({3}, DType::i32);
+  const Tensor m = Tensor::zeros({3}, DType::i32);
   expect_error(ErrorCode::invalid_type, "divide: a [3] is i32, so rounding_mode must be trunc or floor",
-               [&] { n / n; });
+               [&] { n / m; });
   expect_error(ErrorCode::invalid_type, "divide: a [2,3] is f32, but must be of an integer type",
                [&] { divide(x, x, {RoundingMode::floor}); });
   expect_error(ErrorCode::invalid_type, "logical_and: a [3] is i32, but must be boolean", [&] { logical_and(n, n); });
-  expect_error(ErrorCode::invalid_type, "negate: input [3] is boolean", [&] { negate(n == n); });
+  expect_error(ErrorCode::invalid_type, "negate: input [3] is boolean", [&] { negate(n == m); });
   expect_error(ErrorCode::invalid_type, "where: condition [3] is i32, but must be boolean", [&] { where(n, x, x); });
   expect_error(ErrorCode::invalid_argument, "where: condition [3] and b [2] do not broadcast",
-               [&] { where(n == n, Tensor::zeros({1}), Tensor::zeros({2})); });
+               [&] { where(n == m, Tensor::zeros({1}), Tensor::zeros({2})); });
   expect_error(ErrorCode::invalid_argument, "cast: dtype is none", [&] { cast(x, DType::none); });
   expect_error(ErrorCode::invalid_argument,
                "weighted_sum: there are 2 weights, but there must be none, or one for each",

@@ -177,7 +177,7 @@ HWY_INLINE To saturated(From x) {
   using Bits = std::conditional_t<sizeof(From) == 8, uint64_t, uint32_t>;
   // Both are exact, as the greatest integer itself may not be.
   constexpr auto least = static_cast<From>(Limits::min());
-  constexpr From beyond = static_cast<From>(Limits::max() / 2 + 1) * 2;
+  constexpr From beyond = static_cast<From>(uint64_t{1} << (Limits::digits - 1)) * 2;
   const bool low = x < least;
   const bool high = x >= beyond;
   const bool inside = (x >= least) & (x < beyond);

@@ -103,8 +103,7 @@ HWY_NOINLINE HWY_FLATTEN void blend_shared_sources(const RunBlend& given, const 
     for (Index begin = 0, end = 0; begin < blend.results; begin = end) {
       const Index first = blend.bands[begin].first;
       const Index count = blend.bands[begin].count;
-      while (++end < blend.results && blend.bands[end].first == first && blend.bands[end].count == count) {
-      }
+      while (end < blend.results && blend.bands[end].first == first && blend.bands[end].count == count) ++end;
       const float* from = lines.from + line * lines.from_stride + (first - blend.origin) * blend.from_step;
       for_each_strip({0, blend.run}, [&](const auto strip) HWY_ATTR {
         constexpr int vectors = decltype(strip)::vectors;

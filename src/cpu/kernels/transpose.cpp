@@ -145,7 +145,7 @@ HWY_INLINE void copy_typed_box(const T* from, T* to, CopyBox box) {
         constexpr std::array<std::byte, sizeof(T)> zeros{};
         if (columns.from == 1) {
           std::memcpy(target, source, bytes);
-        } else if (std::memcmp(source, zeros.data(), sizeof(T)) == 0) {
+        } else if (std::memcmp(static_cast<const void*>(source), zeros.data(), sizeof(T)) == 0) {
           std::memset(target, 0, bytes);  // It need not read the lines that it overwrites.
         } else {
           copy_rows(source, target, columns, {});
