@@ -348,7 +348,9 @@ ArrayKernel where_kernel(Index width) {
   }
 }
 
-void stream(const void* from, void* to, Index bytes) {
+/// Calls `before_line` with the offset of each whole line.
+template <class BeforeLine>
+HWY_INLINE void stream_lines(const void* from, void* to, Index bytes, const BeforeLine& before_line) {
   const hn::ScalableTag<uint8_t> tag;
   const auto* source = static_cast<const uint8_t*>(from);
   auto* target = static_cast<uint8_t*>(to);
@@ -357,10 +359,30 @@ void stream(const void* from, void* to, Index bytes) {
   const Index head = HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4 ? std::min(to_line, bytes) : bytes;
   const Index end = head + ((bytes - head) & -cache_line_bytes);
   if (head > 0) std::memcpy(target, source, static_cast<std::size_t>(head));
-  for (Index i = head; i < end; i += static_cast<Index>(hn::MaxLanes(tag))) {
-    hn::Stream(hn::LoadU(tag, source + i), tag, target + i);
+  for (Index line = head; line < end; line += cache_line_bytes) {
+    before_line(line);
+    RANVIER_UNROLL
+    for (Index i = 0; i < cache_line_bytes; i += static_cast<Index>(hn::MaxLanes(tag))) {
+      hn::Stream(hn::LoadU(tag, source + line + i), tag, target + line + i);
+    }
   }
   if (end < bytes) std::memcpy(target + end, source + end, static_cast<std::size_t>(bytes - end));
+}
+
+void stream(const void* from, void* to, Index bytes) {
+  stream_lines(from, to, bytes, [](Index /*line*/) {});
+}
+
+void stream_uncached(const void* from, void* to, Index bytes, const void* next) {
+  // A line that is only partly written must be read, and would hold up the stores behind it.
+  std::byte* end = static_cast<std::byte*>(to) + bytes;
+  if (reinterpret_cast<std::uintptr_t>(end) % cache_line_bytes != 0) __builtin_prefetch(end, 1);
+  const Index ahead = std::min(bytes, bytes_fetched_ahead);
+  stream_lines(from, to, bytes, [&](Index line) HWY_ATTR {
+    const Index later = line + ahead;
+    __builtin_prefetch(later < bytes ? static_cast<const std::byte*>(from) + later
+                                     : static_cast<const std::byte*>(next) + (later - bytes));
+  });
 }
 
 void finish_streaming() {
@@ -376,6 +398,7 @@ constexpr ArrayKernels array_table{.find = arrays::find,
                                    .where = arrays::where_kernel,
                                    .conversion = arrays::conversion,
                                    .stream = arrays::stream,
+                                   .stream_uncached = arrays::stream_uncached,
                                    .finish_streaming = arrays::finish_streaming};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

@@ -25,6 +25,11 @@ struct Conversion {
   ArrayKernel last;
 };
 
+/// What a core is sent during the latency of memory, with a margin.
+constexpr Index bytes_fetched_ahead = 2048;
+/// A shorter row that starts or ends within a cache line has too few whole ones to gain by streaming them.
+constexpr Index least_streamed_bytes = 1024;
+
 struct ArrayKernels {
   /// The kernel of an op on inputs of this type, or null. Comparisons take f32, i32 and i64, arithmetic those integers,
   /// and logic booleans. Division is "divide", toward 0, or "floor_divide".
@@ -36,6 +41,9 @@ struct ArrayKernels {
   /// Copies around the caches, which saves reading the lines that are overwritten. Other threads may not see the bytes
   /// until this one has called `finish_streaming`.
   void (*stream)(const void* from, void* to, Index bytes);
+  /// The same from a source that is not in cache, which is fetched ahead, on into the one at `next`. That may be any
+  /// address.
+  void (*stream_uncached)(const void* from, void* to, Index bytes, const void* next);
   void (*finish_streaming)();
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 
 #include "base/math.hpp"
 #include "cpu/runtime/isa.hpp"
@@ -18,12 +19,27 @@ struct CopyAxis {
 /// The first two axes are a matrix, as for `copy_matrix`, and the others repeat it. No size is 0.
 using CopyBox = std::array<CopyAxis, 4>;
 
+/// Some columns of a matrix, which are contiguous in their source or repeat one element of it.
+struct RowPart {
+  const void* from;
+  Index row_stride;
+  Index size;
+  bool repeats;
+};
+
 struct BoxKernels {
   using Kernel = void (*)(const void* from, void* to, const CopyBox& box);
   /// For elements of 1, 2, 4 and 8 bytes.
   std::array<Kernel, 4> copy;
   /// to += from, for f32. A stride of 0 in `to` sums along that axis.
   Kernel add;
+
+  // These write 32-bit elements around the caches, as `ArrayKernels::stream` does. They are null on some targets.
+
+  /// Does nothing and returns false, unless the box is a transposition whose results are whole cache lines.
+  bool (*stream_transposed)(const void* from, void* to, const CopyBox& box);
+  /// Writes a contiguous matrix, at any alignment, each of whose rows is these parts in turn.
+  void (*stream_joined)(std::span<const RowPart> parts, Index rows, void* to);
 };
 
 const BoxKernels& box_kernels(Isa isa);

@@ -171,10 +171,20 @@ struct LargestOfRun {
   }
 };
 
+/// A wide row is read in strips, each of which goes down a whole run before the next begins.
+HWY_INLINE Index rows_to_look_ahead(const RowRuns& job) {
+  constexpr Index widest_strip = 8 * line_floats;
+  const Index terms = first_term(job, job.runs.end) - first_term(job, job.runs.begin);
+  const bool long_runs = terms >= floats_ahead / widest_strip * job.runs.size();
+  const Index columns = long_runs ? std::min(job.columns, widest_strip) : job.columns;
+  return std::min(ceil_div(floats_ahead, std::max<Index>(columns, 1)), most_rows_ahead);
+}
+
 template <class Combine>
 void combine_rows(const RowRuns& given) {
   const RowRuns job = given;  // Vector stores may alias anything whose address is known outside.
-  const Index ahead = std::min(ceil_div(floats_ahead, std::max<Index>(job.columns, 1)), most_rows_ahead);
+  if (job.runs.empty()) return;
+  const Index ahead = rows_to_look_ahead(job);
   const Index whole = job.source.column_stride == 1 && job.target.column_stride == 1 ? job.columns : 0;
   for (Index run = job.runs.begin; run < job.runs.end; ++run) {
     Index column = 0;

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <array>
 
+#include "cpu/kernels/boxes.hpp"
 #include "cpu/kernels/simd-inl.hpp"
 #include "cpu/kernels/transpose.hpp"
 
@@ -28,6 +29,14 @@ constexpr int short_lanes = std::min<int>(lanes_of<T>, 16 / sizeof(T));
 /// to write a whole cache line.
 template <class T>
 constexpr Index transposed_band = std::max<Index>(32, cache_line_bytes / sizeof(T));
+
+template <class T, class Visit>
+HWY_INLINE void for_each_matrix(const T* from, T* to, CopyAxis inner, CopyAxis outer, const Visit& visit) {
+  for (Index i = 0; i < outer.size; ++i) {
+    for (Index j = 0; j < inner.size; ++j)
+      visit(from + i * outer.from + j * inner.from, to + i * outer.to + j * inner.to);
+  }
+}
 
 template <class T>
 void copy_elements(Strided<const T> from, Strided<T> to, Index rows, Index columns) {
@@ -69,7 +78,7 @@ void transpose_squares(const T* from, Index from_stride, T* to, Index to_stride,
 
 #else
 
-template <class T, int Width>
+template <class T, int Width, bool InBands = true>
 HWY_INLINE void transpose_square(const T* from, Index from_stride, T* to, Index to_stride) {
   const hn::CappedTag<T, Width> tag;
   hn::Vec<decltype(tag)> v[Width];
@@ -116,7 +125,7 @@ HWY_INLINE void transpose_square(const T* from, Index from_stride, T* to, Index 
   for (int i = 0; i < Width; ++i) {
     hn::StoreU(v[i], tag, to + i * to_stride);
     // The next band's line: no hardware prefetcher follows this many streams of stores. A hint cannot fault.
-    __builtin_prefetch(to + i * to_stride + transposed_band<T>);
+    if constexpr (InBands) __builtin_prefetch(to + i * to_stride + transposed_band<T>);
   }
 }
 

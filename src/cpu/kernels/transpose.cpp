@@ -8,12 +8,14 @@
 #include <cstring>
 #include <utility>
 
+#include "cpu/kernels/arrays.hpp"
 #include "cpu/kernels/boxes.hpp"
 #include "cpu/kernels/dispatch.hpp"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/transpose.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/kernels/streamed_boxes-inl.hpp"
 #include "cpu/kernels/transpose-inl.hpp"
 #include "cpu/kernels/vectors-inl.hpp"
 
@@ -25,14 +27,6 @@ namespace {
 constexpr Index long_row_bytes = 2048;
 /// A scalar loop over fewer elements than this spends more on itself than on them.
 constexpr Index short_loop = 8;
-
-template <class T, class Visit>
-HWY_INLINE void for_each_matrix(const T* from, T* to, CopyAxis inner, CopyAxis outer, const Visit& visit) {
-  for (Index i = 0; i < outer.size; ++i) {
-    for (Index j = 0; j < inner.size; ++j)
-      visit(from + i * outer.from + j * inner.from, to + i * outer.to + j * inner.to);
-  }
-}
 
 /// Whether `copy_rows` can load a vector from a row with this stride.
 template <class T>
@@ -192,7 +186,9 @@ void add_box(const void* from_data, void* to_data, const CopyBox& box) {
 constexpr TransposeKernels transpose_table{.copy_matrix = copy_matrix};
 constexpr BoxKernels box_table{
     .copy = {copy_box<std::uint8_t>, copy_box<std::uint16_t>, copy_box<float>, copy_box<std::uint64_t>},
-    .add = add_box};
+    .add = add_box,
+    .stream_transposed = stream_transposed_box,
+    .stream_joined = stream_joined_rows};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

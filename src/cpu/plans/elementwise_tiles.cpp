@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdint>
 #include <cstdlib>
 #include <ranvier/ops/elementwise.hpp>
 
@@ -23,6 +24,12 @@ constexpr Index typed_tile_bytes = 4096;
 /// The width of a tile that is transposed, which leaves it enough rows to read whole cache lines.
 constexpr Index transposed_tile_columns = 64;
 constexpr std::size_t most_typed_operands = 4;
+/// With two inputs these make eight streams, beyond which memory is no faster.
+constexpr Index streamed_sections = 4;
+/// Of the widest operand: enough for a whole line of the narrowest. The sections' next pieces cover memory's latency.
+constexpr Index streamed_piece_bytes = 512;
+/// A task that streams ends by waiting for memory, so it is this many times as long.
+constexpr Index streamed_task_factor = 4;
 
 /// What happens to a tile, from its inputs to its result.
 struct TileSteps {
@@ -55,10 +62,14 @@ class ElementwiseTilesPlan final : public Plan {
   void run(const Arguments& arguments) const override {
     const auto in_place = [&](const void* input) { return input == arguments.outputs[0]; };
     const bool streams = streams_ && std::ranges::none_of(arguments.inputs, in_place);
-    machine_.pool.parallel_for(blocking_.tasks(), [&](Index task, int /*worker*/) {
+    const Index per_task = streams ? streamed_task_factor : 1;
+    machine_.pool.parallel_for(ceil_div(blocking_.tasks(), per_task), [&](Index task, int /*worker*/) {
       Buffers buffers;
-      blocking_.for_each_block(task,
-                               [&](const Blocking::Block& block) { run_block(block, arguments, streams, buffers); });
+      const Range own = block_of(blocking_.tasks(), per_task, task);
+      for (Index i = own.begin; i < own.end; ++i) {
+        blocking_.for_each_block(i,
+                                 [&](const Blocking::Block& block) { run_block(block, arguments, streams, buffers); });
+      }
       if (streams) arrays_.finish_streaming();
     });
   }
@@ -94,6 +105,11 @@ class ElementwiseTilesPlan final : public Plan {
       starts[i].data = data + block.offsets[i] * widths_[i];
       transposed = transposed || std::abs(starts[i].column_stride) > 1;
     }
+    const auto contiguous = [](const Strided<std::byte>& start) { return start.column_stride == 1; };
+    if (streams && is_one_step() && block.rows == 1 &&
+        std::ranges::all_of(std::span(starts).first(operands_), contiguous)) {
+      return stream_row(starts, block.columns, buffers);
+    }
     const Index widest = transposed ? std::max(transposed_tile_columns, tile_elements_ / block.rows) : tile_elements_;
     const Index width = std::min(block.columns, widest);
     const Index height = tile_elements_ / width;
@@ -109,6 +125,36 @@ class ElementwiseTilesPlan final : public Plan {
         for (std::size_t i = 1; i < operands_; ++i) inputs[i - 1] = prepare_input(i, tile_of(i), buffers);
         compute(inputs.data(), tile_of(0), streams, buffers);
       }
+    }
+  }
+
+  bool is_one_step() const {
+    return steps_.on_arrays && std::ranges::count(steps_.conversions, nullptr) == std::ssize(steps_.conversions);
+  }
+
+  /// Goes through sections of a long row in turns, a few lines at a time, since memory serves several streams faster
+  /// than one, and reading then never pauses for long.
+  void stream_row(const std::array<Strided<std::byte>, most_typed_operands>& starts, Index columns,
+                  Buffers& buffers) const {
+    const Index piece = tile_elements_ * streamed_piece_bytes / typed_tile_bytes;
+    const auto run_piece = [&](Index first, Index count) {
+      std::array<const void*, most_typed_operands> inputs;
+      for (std::size_t i = 1; i < operands_; ++i) {
+        const std::byte* values = starts[i].data + first * widths_[i];
+        for (Index b = 0; b < count * widths_[i]; b += cache_line_bytes) {
+          __builtin_prefetch(values + streamed_piece_bytes + b);
+        }
+        inputs[i - 1] = values;
+      }
+      steps_.on_arrays(buffers.packed, inputs.data(), count);
+      arrays_.stream(buffers.packed, starts[0].data + first * widths_[0], count * widths_[0]);
+    };
+    const auto to_line = static_cast<Index>(-reinterpret_cast<std::uintptr_t>(starts[0].data) % cache_line_bytes);
+    const Index head = std::min(to_line / widths_[0], columns);
+    if (head > 0) run_piece(0, head);
+    const Index section = round_up(ceil_div(columns - head, streamed_sections), piece);
+    for (Index turn = head; turn < head + section; turn += piece) {
+      for (Index first = turn; first < columns; first += section) run_piece(first, std::min(piece, columns - first));
     }
   }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cpu/plans/blocking.hpp"
+#include "cpu/plans/store_mode.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -23,6 +24,11 @@ constexpr Index least_matrix = 16;
 constexpr Index least_repeats = 8;
 /// Up to this many terms are added straight to an f32, which keeps even equal ones within 1e-5.
 constexpr Index most_folded_terms = 256;
+/// Rows are joined in registers if their parts are on average this long, and are looked for among this few pieces.
+constexpr Index least_joined_part = 8;
+constexpr std::size_t most_joined_pieces = 32;
+/// The lines at both ends of such a matrix go through the caches, so it must have many others.
+constexpr Index least_joined_matrix = 1024;
 
 using CopyAxes = SmallVector<CopyAxis, max_rank>;
 
@@ -69,6 +75,32 @@ void for_each_position(const CopyAxes& axes, const Visit& visit) {
   }
 }
 
+Index volume_of(const Mosaic::Piece& piece, std::size_t rank) {
+  Index count = 1;
+  for (std::size_t i = 0; i < rank; ++i) count *= piece.sides[i].size;
+  return count;
+}
+
+bool holds(const Mosaic::Piece& piece, const std::array<Index, max_rank>& place, std::size_t rank) {
+  for (std::size_t i = 0; i < rank; ++i) {
+    if (place[i] < piece.sides[i].start || place[i] >= piece.sides[i].start + piece.sides[i].size) return false;
+  }
+  return true;
+}
+
+/// The first axis is contiguous on both sides. Each row is copied once the next is known, which it starts to fetch.
+void stream_box_rows(const std::byte* from, std::byte* to, CopyAxes axes, Index width, const ArrayKernels& arrays) {
+  const Index bytes = std::exchange(axes[0].size, 1) * width;
+  const std::byte* source = from;
+  std::byte* target = nullptr;
+  for_each_position(axes, [&](Index next_from, Index next_to) {
+    if (target) arrays.stream_uncached(source, target, bytes, from + next_from * width);
+    source = from + next_from * width;
+    target = to + next_to * width;
+  });
+  arrays.stream_uncached(source, target, bytes, source + bytes);
+}
+
 /// Sums in doubles along the axes on which `to` has stride 0.
 void add_long_fold(const float* from, float* to, const CopyAxes& axes) {
   CopyAxes kept;
@@ -90,7 +122,11 @@ Mosaic::Piece Mosaic::piece_of(const TensorSpec& spec, std::size_t operand) {
 }
 
 Mosaic::Mosaic(const TensorSpec& frame, std::span<const Piece> pieces, const Machine& machine, int ordered_axis)
-    : pool_(machine.pool), kernels_(box_kernels(machine.isa)), width_(bytes_of(frame.dtype)), pieces_(pieces) {
+    : pool_(machine.pool),
+      kernels_(box_kernels(machine.isa)),
+      arrays_(array_kernels(machine.isa)),
+      width_(bytes_of(frame.dtype)),
+      pieces_(pieces) {
   if (element_count(frame.shape) == 0) return;
   const Dims order = memory_order(frame);
   for (int place = frame.rank() - 1; place >= 0; --place) {
@@ -101,6 +137,7 @@ Mosaic::Mosaic(const TensorSpec& frame, std::span<const Piece> pieces, const Mac
     if (axis == ordered_axis) ordered_axis_ = static_cast<int>(axes_.size()) - 1;
   }
   cut_chunks();
+  if (chunks_ > 1) route_ = choose_route(element_count(frame.shape), machine);
 }
 
 /// The axis joins the one inside it if every piece spans that one, and steps through both evenly.
@@ -148,11 +185,8 @@ void Mosaic::cut_chunks() {
   };
 
   // A chunk first grows along the memory of the largest piece, and then along that of the frame.
-  const Piece& largest = *std::ranges::max_element(pieces_, {}, [&](const Piece& piece) {
-    Index count = 1;
-    for (std::size_t i = 0; i < axes_.size(); ++i) count *= piece.sides[i].size;
-    return count;
-  });
+  const Piece& largest =
+      *std::ranges::max_element(pieces_, {}, [&](const Piece& piece) { return volume_of(piece, axes_.size()); });
   Index volume = 1;
   for (std::size_t round = 0; round < axes_.size() && volume < least_run; ++round) {
     for (std::size_t i = 0; i < axes_.size(); ++i) {
@@ -171,6 +205,34 @@ void Mosaic::cut_chunks() {
   }
 }
 
+Mosaic::Route Mosaic::choose_route(Index elements, const Machine& machine) const {
+  const bool fills =
+      pieces_.size() == 1 && std::ranges::all_of(pieces_[0].sides, [](const Side& side) { return side.stride == 0; });
+  const Index floats = (fills ? 1 : 2) * elements * width_ / Index{sizeof(float)};
+  if (store_mode_for(floats, machine) != StoreMode::streamed) return Route::cached;
+
+  Index written = 0;
+  Index parts_of_rows = 0;
+  bool all_long = true;
+  bool all_joinable = kernels_.stream_joined && width_ == sizeof(float) && pieces_.size() <= most_joined_pieces;
+  for (const Piece& piece : pieces_) {
+    if (piece.action == Action::add_in) return Route::cached;
+    const Side& row = piece.sides[0];
+    written += volume_of(piece, axes_.size());
+    parts_of_rows += volume_of(piece, axes_.size()) / row.size;
+    all_long = all_long && row.stride == 1 && row.size * width_ >= least_streamed_bytes;
+    all_joinable =
+        all_joinable && piece.action == Action::copy_in && (row.size == 1 || row.stride == 0 || row.stride == 1);
+  }
+  // Pieces that overlap would be written to memory twice.
+  if (written > elements) return Route::cached;
+  const bool rows_meet = axes_.size() > 1 && axes_[1].stride == axes_[0].chunk_size;
+  const Index matrix = axes_[0].chunk_size * (rows_meet ? axes_[1].chunk_size : 1);
+  const bool joins = all_joinable && axes_[0].stride == 1 && matrix >= least_joined_matrix &&
+                     elements >= least_joined_part * parts_of_rows;
+  return joins && !all_long ? Route::streamed_rows : Route::streamed_pieces;
+}
+
 void Mosaic::run(void* frame, std::span<void* const> operands) const {
   pool_.parallel_for(chunks_, [&](Index chunk, int /*worker*/) { run_chunk(chunk, frame, operands); });
 }
@@ -184,6 +246,7 @@ void Mosaic::run_chunk(Index chunk, void* frame, std::span<void* const> operands
     ranges[i] = block_of(axis.size, axis.chunk_size, chunk % axis.chunks);
     chunk /= axis.chunks;
   }
+  if (route_ == Route::streamed_rows) return stream_rows(ranges, static_cast<std::byte*>(frame), operands);
   std::span<const Piece> pieces = pieces_;
   if (ordered_axis_ >= 0) {
     const auto start = [&](const Piece& piece) { return piece.sides[ordered_axis_].start; };
@@ -193,6 +256,39 @@ void Mosaic::run_chunk(Index chunk, void* frame, std::span<void* const> operands
   for (const Piece& piece : pieces) {
     move_piece(piece, ranges, static_cast<std::byte*>(frame), static_cast<std::byte*>(operands[piece.operand]));
   }
+  if (route_ != Route::cached) arrays_.finish_streaming();
+}
+
+/// In bands of rows that cross the same pieces.
+void Mosaic::stream_rows(const Chunk& chunk, std::byte* frame, std::span<void* const> operands) const {
+  const std::size_t rank = axes_.size();
+  const bool rows_meet = rank > 1 && axes_[1].stride == chunk[0].size();
+  std::array<Index, max_rank> place{};
+  for (std::size_t i = 0; i < rank; ++i) place[i] = chunk[i].begin;
+  for (bool more = true; more;) {
+    SmallVector<RowPart, most_joined_pieces> parts;
+    Index rows = rows_meet ? chunk[1].end - place[1] : 1;
+    for (place[0] = chunk[0].begin; place[0] < chunk[0].end; place[0] += parts.back().size) {
+      const Piece& piece = *std::ranges::find_if(pieces_, [&](const Piece& any) { return holds(any, place, rank); });
+      const auto left = [&](std::size_t i) { return piece.sides[i].start + piece.sides[i].size - place[i]; };
+      Index offset = piece.offset;
+      for (std::size_t i = 0; i < rank; ++i) offset += (place[i] - piece.sides[i].start) * piece.sides[i].stride;
+      if (rows_meet) rows = std::min(rows, left(1));
+      parts.push_back({static_cast<const std::byte*>(operands[piece.operand]) + offset * width_, piece.sides[1].stride,
+                       std::min(left(0), chunk[0].end - place[0]), piece.sides[0].stride != 1});
+    }
+    Index offset = chunk[0].begin;
+    for (std::size_t i = 1; i < rank; ++i) offset += place[i] * axes_[i].stride;
+    kernels_.stream_joined(parts, rows, frame + offset * width_);
+
+    more = false;
+    for (std::size_t i = 1; i < rank && !more; ++i) {
+      place[i] += i == 1 ? rows : 1;
+      more = place[i] < chunk[i].end;
+      if (!more) place[i] = chunk[i].begin;
+    }
+  }
+  arrays_.finish_streaming();
 }
 
 void Mosaic::move_piece(const Piece& piece, const Chunk& chunk, std::byte* frame, std::byte* operand) const {
@@ -218,11 +314,20 @@ void Mosaic::move_piece(const Piece& piece, const Chunk& chunk, std::byte* frame
   if (folded_terms > most_folded_terms) {
     return add_long_fold(reinterpret_cast<const float*>(operand), reinterpret_cast<float*>(frame), axes);
   }
+  const std::byte* source = out ? frame : operand;
+  std::byte* target = out ? operand : frame;
+  const bool streams = route_ == Route::streamed_pieces;
+  if (streams && !axes.empty() && axes[0].from == 1 && axes[0].to == 1 &&
+      axes[0].size * width_ >= least_streamed_bytes) {
+    return stream_box_rows(source, target, axes, width_, arrays_);
+  }
+  const auto stream = streams && width_ == sizeof(float) ? kernels_.stream_transposed : nullptr;
   const CopyBox box = take_box(axes);
   const BoxKernels::Kernel kernel =
       piece.action == Action::add_in ? kernels_.add : kernels_.copy[std::countr_zero(static_cast<unsigned>(width_))];
   for_each_position(axes, [&](Index from, Index to) {
-    kernel((out ? frame : operand) + from * width_, (out ? operand : frame) + to * width_, box);
+    if (stream && stream(source + from * width_, target + to * width_, box)) return;
+    kernel(source + from * width_, target + to * width_, box);
   });
 }
 

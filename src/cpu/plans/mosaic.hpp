@@ -3,6 +3,7 @@
 // One tensor, the frame, is covered with pieces: boxes that are copied from other tensors or to them. A copy has one
 // piece, a concat one for each input, and a padded image nine. The frame is cut into chunks that stay in cache, and a
 // task does every piece's part of its chunk, so that memory is passed over once however thin the pieces are.
+// Results that overflow the caches are written around them, wherever that can be done in whole lines.
 #pragma once
 
 #include <array>
@@ -10,6 +11,7 @@
 #include <span>
 
 #include "base/small_vector.hpp"
+#include "cpu/kernels/arrays.hpp"
 #include "cpu/kernels/boxes.hpp"
 #include "cpu/plans/planner.hpp"
 
@@ -40,7 +42,8 @@ class Mosaic {
   /// All of a tensor, at the frame's origin.
   static Piece piece_of(const TensorSpec& spec, std::size_t operand = 0);
 
-  /// The pieces are not empty, and are done in order. If they follow each other along an axis, `ordered_axis` is that.
+  /// The pieces are not empty, cover the frame, and are done in order. If they follow each other along an axis,
+  /// `ordered_axis` is that.
   Mosaic(const TensorSpec& frame, std::span<const Piece> pieces, const Machine& machine, int ordered_axis = -1);
   /// A copy into the frame from operand 0, which has its shape.
   Mosaic(const TensorSpec& frame, const TensorSpec& from, const Machine& machine)
@@ -60,18 +63,24 @@ class Mosaic {
     Index chunks = 1;
   };
   using Chunk = std::array<Range, max_rank>;
+  /// How a chunk is written: through the caches, or around them piece by piece, or else row by row of the frame.
+  enum class Route { cached, streamed_pieces, streamed_rows };
 
   void add_axis(Index size, Index stride, std::span<const Piece> pieces, int axis);
   void cut_chunks();
+  Route choose_route(Index elements, const Machine& machine) const;
+  void stream_rows(const Chunk& chunk, std::byte* frame, std::span<void* const> operands) const;
   void move_piece(const Piece& piece, const Chunk& chunk, std::byte* frame, std::byte* operand) const;
 
   const ThreadPool& pool_;
   const BoxKernels& kernels_;
+  const ArrayKernels& arrays_;
   Index width_;
   SmallVector<FrameAxis, max_rank> axes_;
   Pieces pieces_;
   int ordered_axis_ = -1;
   Index chunks_ = 0;
+  Route route_ = Route::cached;
 };
 
 /// `spec` with strides of 0, to read one element throughout.

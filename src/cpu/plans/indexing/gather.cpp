@@ -5,7 +5,9 @@
 #include <ranvier/ops/indexing.hpp>
 #include <utility>
 
+#include "cpu/kernels/arrays.hpp"
 #include "cpu/plans/indexing/operands.hpp"
+#include "cpu/plans/store_mode.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -17,15 +19,26 @@ constexpr Index least_columns = 8;
 constexpr Index prefetched_rows = 8;
 constexpr Index prefetched_bytes = 256;
 
-/// to(r, c) = from(r, c) moved by indices(r, c) steps of `stride`. Indices that repeat have been checked.
+/// to(r, c) = from(r, c) moved by indices(r, c) steps of `stride`. Indices that repeat have been checked. Whole rows
+/// are written around the caches if there is a `streamer`.
 template <class T, class I>
 void gather_block(Strided<T> to, Strided<const T> from, Strided<const I> indices, Index stride, Index rows,
-                  Index columns, const IndexCheck::Guard checked) {
+                  Index columns, const IndexCheck::Guard checked, const ArrayKernels* streamer) {
   const Index row_bytes = columns * Index{sizeof(T)};
   if (indices.column_stride == 0 && from.column_stride == 1 && to.column_stride == 1 && row_bytes >= least_row_bytes) {
     const auto row = [&](Index r) {
       return from.data + r * from.row_stride + indices.data[r * indices.row_stride] * stride;
     };
+    const auto in_lines = [](auto bytes) { return bytes % cache_line_bytes == 0; };
+    if (streamer &&
+        (row_bytes >= least_streamed_bytes || (in_lines(row_bytes) && in_lines(to.row_stride * Index{sizeof(T)}) &&
+                                               in_lines(reinterpret_cast<std::uintptr_t>(to.data))))) {
+      const Index ahead = ceil_div(bytes_fetched_ahead, row_bytes);
+      for (Index r = 0; r < rows; ++r) {
+        streamer->stream_uncached(row(r), to.data + r * to.row_stride, row_bytes, row(std::min(r + ahead, rows - 1)));
+      }
+      return streamer->finish_streaming();
+    }
     for (Index r = 0; r < rows; ++r) {
       const auto* later = reinterpret_cast<const std::byte*>(row(std::min(r + prefetched_rows, rows - 1)));
       for (Index i = 0; i < std::min(row_bytes, prefetched_bytes); i += cache_line_bytes) __builtin_prefetch(later + i);
@@ -64,6 +77,7 @@ class GatherPlan final : public Plan {
   GatherPlan(const Problem& problem, std::size_t table, int axis, const TensorSpec& source, const TensorSpec& indices,
              const Machine& machine)
       : pool_(machine.pool),
+        streamer_(is_worth_streaming(problem.outputs[0], machine) ? &array_kernels(machine.isa) : nullptr),
         table_(table),
         stride_(problem.inputs[table].strides[axis]),
         check_(problem.inputs[1 - table], problem.inputs[table].shape[axis], machine),
@@ -87,7 +101,7 @@ class GatherPlan final : public Plan {
       gather_block(blocking_.locate(block, 0, arguments.output<T>()),
                    blocking_.locate(block, 1, arguments.input<const T>(table_)),
                    blocking_.locate(block, 2, arguments.input<const I>(1 - table_)), stride_, block.rows, block.columns,
-                   check_.guard(arguments.inputs[1 - table_]));
+                   check_.guard(arguments.inputs[1 - table_]), streamer_);
     });
   }
 
@@ -102,6 +116,7 @@ class GatherPlan final : public Plan {
   }
 
   const ThreadPool& pool_;
+  const ArrayKernels* streamer_;
   std::size_t table_;
   Index stride_;
   IndexCheck check_;
