@@ -81,6 +81,17 @@ TEST(ReluBackward, BlocksEvenNanWhereTheOutputIsZero) {
   });
 }
 
+TEST(Activation, HasNoSlopeAtNanIfItIsAProductWithAGate) {
+  on_every_isa([] {
+    const Tensor dy = Tensor::full({19}, 1);
+    const Tensor x = Tensor::full({19}, not_a_number);
+    for (const Op& op : std::vector<Op>{GeluBackward{}, GeluBackward{tanh_gelu}, SwishBackward{}, HardSwishBackward{},
+                                        MishBackward{}}) {
+      for (const float dx : call(op, {dy, x})[0].to_vector()) EXPECT_TRUE(std::isnan(dx)) << to_string(op);
+    }
+  });
+}
+
 TEST(Activation, CanEndAConvolutionAProductOrAnotherElementwiseOp) {
   // Sums of products of these are exact, whichever kernel is chosen.
   std::vector<float> values;

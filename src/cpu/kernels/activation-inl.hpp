@@ -159,7 +159,8 @@ struct HardSwish {
   HWY_INLINE Vector operator()(Vector dy, Vector x) const {
     const Vector rise = hn::MulAdd(gate.alpha, x, gate.beta);
     const Vector level = hn::IfThenZeroElse(hn::Lt(rise, splat(0.5F)), dy);
-    return hn::IfThenElse(gate.on_ramp(x), hn::Mul(dy, hn::MulAdd(gate.alpha, x, rise)), level);
+    const Vector sloped = hn::Mul(dy, hn::MulAdd(gate.alpha, x, rise));
+    return hn::IfThenElse(hn::Or(gate.on_ramp(x), hn::IsNaN(x)), sloped, level);
   }
   HardSigmoid gate;
 };
