@@ -29,6 +29,8 @@ struct Conversion {
 constexpr Index bytes_fetched_ahead = 2048;
 /// A shorter row that starts or ends within a cache line has too few whole ones to gain by streaming them.
 constexpr Index least_streamed_bytes = 1024;
+/// A task that streams ends by waiting for memory, so it is this many times as long.
+constexpr Index streamed_task_factor = 4;
 
 struct ArrayKernels {
   /// The kernel of an op on inputs of this type, or null. Comparisons take f32, i32 and i64, arithmetic those integers,

@@ -28,8 +28,6 @@ constexpr std::size_t most_typed_operands = 4;
 constexpr Index streamed_sections = 4;
 /// Of the widest operand: enough for a whole line of the narrowest. The sections' next pieces cover memory's latency.
 constexpr Index streamed_piece_bytes = 512;
-/// A task that streams ends by waiting for memory, so it is this many times as long.
-constexpr Index streamed_task_factor = 4;
 
 /// What happens to a tile, from its inputs to its result.
 struct TileSteps {

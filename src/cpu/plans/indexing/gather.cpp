@@ -30,19 +30,18 @@ void gather_block(Strided<T> to, Strided<const T> from, Strided<const I> indices
       return from.data + r * from.row_stride + indices.data[r * indices.row_stride] * stride;
     };
     const auto in_lines = [](auto bytes) { return bytes % cache_line_bytes == 0; };
-    if (streamer &&
-        (row_bytes >= least_streamed_bytes || (in_lines(row_bytes) && in_lines(to.row_stride * Index{sizeof(T)}) &&
-                                               in_lines(reinterpret_cast<std::uintptr_t>(to.data))))) {
-      const Index ahead = ceil_div(bytes_fetched_ahead, row_bytes);
-      for (Index r = 0; r < rows; ++r) {
-        streamer->stream_uncached(row(r), to.data + r * to.row_stride, row_bytes, row(std::min(r + ahead, rows - 1)));
-      }
-      return streamer->finish_streaming();
-    }
+    const bool whole_lines = in_lines(row_bytes) && in_lines(to.row_stride * Index{sizeof(T)}) &&
+                             in_lines(reinterpret_cast<std::uintptr_t>(to.data));
+    const bool streams = streamer && (whole_lines || row_bytes >= least_streamed_bytes);
+    const Index ahead = streams ? ceil_div(bytes_fetched_ahead, row_bytes) : 0;
     for (Index r = 0; r < rows; ++r) {
       const auto* later = reinterpret_cast<const std::byte*>(row(std::min(r + prefetched_rows, rows - 1)));
       for (Index i = 0; i < std::min(row_bytes, prefetched_bytes); i += cache_line_bytes) __builtin_prefetch(later + i);
-      std::memcpy(to.data + r * to.row_stride, row(r), static_cast<std::size_t>(row_bytes));
+      if (streams) {
+        streamer->stream_uncached(row(r), to.data + r * to.row_stride, row_bytes, row(std::min(r + ahead, rows - 1)));
+      } else {
+        std::memcpy(to.data + r * to.row_stride, row(r), static_cast<std::size_t>(row_bytes));
+      }
     }
     return;
   }
@@ -87,7 +86,12 @@ class GatherPlan final : public Plan {
 
   void run(const Arguments& arguments) const override {
     if (check_.distinct() < blocking_.elements()) check_(arguments.inputs[1 - table_]);
-    pool_.parallel_for(blocking_.tasks(), [&](Index task, int /*worker*/) { (this->*task_)(arguments, task); });
+    const Index per_task = streamer_ ? streamed_task_factor : 1;
+    pool_.parallel_for(ceil_div(blocking_.tasks(), per_task), [&](Index task, int /*worker*/) {
+      const Range own = block_of(blocking_.tasks(), per_task, task);
+      for (Index i = own.begin; i < own.end; ++i) (this->*task_)(arguments, i);
+      if (streamer_) streamer_->finish_streaming();
+    });
   }
 
   std::string kernel() const override { return "gather"; }
