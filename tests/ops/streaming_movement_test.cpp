@@ -86,11 +86,11 @@ TEST(StreamedMovement, CopiesLongRows) {
 
 TEST(StreamedMovement, JoinsShortPartsOfRows) {
   expect_same_in_slices(FullLike{1.5}, {noise({2 * samples, sample_floats + 1})});
-  expect_same_in_slices(Pad{.padding = {1, 2}, .value = -3}, {noise({samples, 67, 63})});
+  expect_same_in_slices(Pad{.padding = {1, 2}, .value = -3}, {noise({samples, 35, 123})});
   expect_same_in_slices(Pad{.padding = {2, 19}, .mode = PadMode::replicate}, {noise({8, 2, 500, 515})});
   expect_same_in_slices(Pad{.padding = {1, 1}, .mode = PadMode::reflect},
                         {noise({64, 24, 55, 55}, DType::f32, 0, Layout::channels_last)});
-  expect_same_in_slices(Concat{1}, {noise({100 * samples, 3}), noise({100 * samples, 40}, DType::f32, 7)});
+  expect_same_in_slices(Concat{1}, {noise({66 * samples, 3}), noise({66 * samples, 64}, DType::f32, 7)});
 }
 
 TEST(StreamedMovement, Transposes) {

@@ -25,7 +25,7 @@ constexpr Index least_repeats = 8;
 /// Up to this many terms are added straight to an f32, which keeps even equal ones within 1e-5.
 constexpr Index most_folded_terms = 256;
 /// Rows are joined in registers if their parts are on average this long, and are looked for among this few pieces.
-constexpr Index least_joined_part = 8;
+constexpr Index least_joined_part = 32;
 constexpr std::size_t most_joined_pieces = 32;
 /// The lines at both ends of such a matrix go through the caches, so it must have many others.
 constexpr Index least_joined_matrix = 1024;
