@@ -169,6 +169,15 @@ TEST(TopK, PutsNanFirstAndKeepsTheOrderOfEquals) {
   });
 }
 
+TEST(TopK, FindsTheFewLiveValuesAtTheEndOfAMaskedRow) {
+  Floats row(5003, -infinity);
+  row[4000] = -2;
+  row[5002] = -1;
+  with_rows_of(row, [](const Tensor& x) {
+    EXPECT_EQ(top_k(x, {.k = 5}).indices.select(0, -1).to_vector<std::int64_t>(), (Integers{5002, 4000, 0, 1, 2}));
+  });
+}
+
 TEST(TopK, IsTheSameHoweverALineIsCut) {
   expect_conforms("top_k,k=9/f32:70001");
   expect_conforms("top_k,k=3,axis=0/f32:40000x2,range=1:1.000001");

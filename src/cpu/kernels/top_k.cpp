@@ -81,18 +81,22 @@ std::int32_t threshold_of(const std::int32_t* keys, Index count, Index k, Index 
   return best[best[groups + k - 1]];
 }
 
-/// Moves the keys that reach the threshold to the front, lists their places, and returns how many they are.
-Index keep_from(std::int32_t threshold, std::int32_t* keys, Index count, std::int32_t* places) {
-  const KeyVector bar = splat_key(threshold - 1);
+/// Moves the keys that reach the threshold to the front, lists their places, and returns how many they are. Of
+/// those that only equal it, as most of a masked row may, none after the first `k` can be chosen.
+Index keep_from(std::int32_t threshold, std::int32_t* keys, Index count, Index k, std::int32_t* places) {
+  KeyVector bar = splat_key(threshold - 1);
   Index kept = 0;
+  Index ties = 0;
   for (Index first = 0; first < count; first += lanes) {
     std::uint8_t bytes[8] = {};
     hn::StoreMaskBits(KeyLanes(), hn::Gt(load_keys(keys + first), bar), bytes);
     for (unsigned bits = bytes[0] | bytes[1] << 8U; bits != 0; bits &= bits - 1) {
       const Index place = first + std::countr_zero(bits);
+      ties += keys[place] == threshold ? 1 : 0;
       keys[kept] = keys[place];
       places[kept++] = static_cast<std::int32_t>(place);
     }
+    if (ties >= k) bar = splat_key(threshold);
   }
   return kept;
 }
@@ -102,7 +106,7 @@ const std::int32_t* select_best(const float* row, Index count, Index k, bool lar
   make_keys(row, count, largest, keys);
   const Index groups = round_up(2 * k, lanes);
   const bool filters = count >= 2 * groups;
-  if (filters) count = keep_from(threshold_of(keys, count, k, groups, places), keys, count, places);
+  if (filters) count = keep_from(threshold_of(keys, count, k, groups, places), keys, count, k, places);
 
   if (count <= most_counted) {
     std::int32_t order[most_counted + 1];
