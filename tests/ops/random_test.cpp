@@ -102,7 +102,7 @@ TEST(Normal, IsAccurateOutToTheLastWordOfEachTail) {
   for (const cpu::Isa isa : cpu::available_isas()) {
     std::memcpy(values.data(), words.data(), words.size() * sizeof(float));
     const cpu::Strided<float> row{values.data(), 0, 1};
-    cpu::random_kernels(isa).normal.run({{row, row}, 1, std::ssize(values)}, &standard);
+    cpu::random_kernels(isa).normal.from_words.run({{row, row}, 1, std::ssize(values)}, &standard);
     for (std::size_t i = 0; i < words.size(); ++i) {
       const auto chance_below = [&](double error) { return std::erfc(-(values[i] + error) / std::sqrt(2.0)) / 2; };
       const double error = 1e-6 * std::abs(values[i]);

@@ -18,6 +18,7 @@
 
 #include "cpu/kernels/activation-inl.hpp"
 #include "cpu/kernels/arithmetic-inl.hpp"
+#include "cpu/kernels/interleave-inl.hpp"
 #include "cpu/kernels/rows-inl.hpp"
 #include "cpu/kernels/vectors-inl.hpp"
 
@@ -25,9 +26,8 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-// How many floats ahead to prefetch. The first gains 6 to 20% beyond L2, and the second covers the latency of memory.
+/// How many floats ahead to prefetch results, which gains 6 to 20% beyond L2.
 constexpr Index results_ahead = 256;
-constexpr Index inputs_ahead = 512;
 
 /// Stores results, and asks early for the cache lines that hardware would ask for late.
 template <int Inputs>
@@ -54,6 +54,15 @@ class ResultWriter {
       whole.store(value, at[0]);
     }
   }
+  HWY_INLINE void store(InterleavedStrip strip, const Vector (&values)[interleaved_vectors], float* const* rows) const {
+    if (streams_) {
+      RANVIER_UNROLL
+      for (int i = 1; i <= Inputs; ++i) prefetch_strip(strip, rows[i] + inputs_ahead);
+    } else {
+      prefetch_strip(strip, rows[0] + results_ahead_);
+    }
+    store_strip(strip, values, rows[0], streams_ ? StoreMode::streamed : StoreMode::plain);
+  }
 
  private:
   bool streams_;
@@ -66,15 +75,18 @@ HWY_INLINE const Options& options_in(const void* parameters) {
 }
 
 /// A backward op's options begin with its forward op's, so `Options` may be those.
+template <class Options, class Function>
+HWY_INLINE Function function_for(const void* parameters) {
+  if constexpr (std::is_empty_v<Function>) {
+    return Function{};
+  } else {
+    return Function(options_in<Options>(parameters));
+  }
+}
+
 template <class Options, class Function, int Inputs>
-void map_rows(const Rows& rows, const void* parameters) {
-  const Function function = [&]() HWY_ATTR {
-    if constexpr (std::is_empty_v<Function>) {
-      return Function{};
-    } else {
-      return Function(options_in<Options>(parameters));
-    }
-  }();
+HWY_NOINLINE void map_rows(const Rows& rows, const void* parameters) {
+  const auto function = function_for<Options, Function>(parameters);
   const ResultWriter<Inputs> writer(rows, parameters);
   for_each_vector<1 + Inputs>(rows, [&](const auto& part, float* const* at) HWY_ATTR {
     if constexpr (Inputs == 1) {
@@ -85,10 +97,41 @@ void map_rows(const Rows& rows, const void* parameters) {
   });
 }
 
+/// For a function with a long chain of instructions. The columns that do not fill a strip are left to `map_rows`.
+template <class Options, class Function, int Inputs>
+RANVIER_INTERLEAVED void map_interleaved_rows(const Rows& given, const void* parameters) {
+  Rows rows = given;
+  const bool repeats = rows.operands[1].column_stride == 0 || rows.operands[Inputs].column_stride == 0;
+  const Index whole = interleaved_vectors == 1 || repeats ? 0 : rows.columns / interleaved_floats * interleaved_floats;
+  const auto function = function_for<Options, Function>(parameters);
+  const ResultWriter<Inputs> writer(rows, parameters);
+  for (Index r = 0; r < rows.rows && whole > 0; ++r) {
+    float* at[1 + Inputs];
+    RANVIER_UNROLL
+    for (int i = 0; i <= Inputs; ++i) at[i] = rows.operands[i].data + r * rows.operands[i].row_stride;
+    for (InterleavedStrip strip{0}; strip.offset < whole; strip.offset += interleaved_floats) {
+      Vector values[interleaved_vectors];
+      RANVIER_UNROLL
+      for (int v = 0; v < interleaved_vectors; ++v) {
+        if constexpr (Inputs == 1) {
+          values[v] = function(strip.load(at[1], v));
+        } else {
+          values[v] = function(strip.load(at[1], v), strip.load(at[2], v));
+        }
+      }
+      writer.store(strip, values, at);
+    }
+  }
+  if (whole == rows.columns) return;
+  rows.columns -= whole;
+  for (int i = 0; i <= Inputs; ++i) rows.operands[i].data += whole;
+  map_rows<Options, Function, Inputs>(rows, parameters);
+}
+
 template <int Inputs>
 void gelu_rows(const Rows& rows, const void* parameters) {
   if (options_in<Gelu>(parameters).approximate == GeluApproximation::none) {
-    map_rows<Gelu, activations::ExactGelu, Inputs>(rows, parameters);
+    map_interleaved_rows<Gelu, activations::ExactGelu, Inputs>(rows, parameters);
   } else {
     map_rows<Gelu, activations::TanhGelu, Inputs>(rows, parameters);
   }
@@ -111,6 +154,8 @@ template <class Options, class Function, int Inputs = 1>
 constexpr ElementwiseEntry mapped{Options::op_name, {map_rows<Options, Function, Inputs>, 1 + Inputs}};
 template <class Options, auto Function, int Inputs = 1>
 constexpr ElementwiseEntry plain = mapped<Options, arithmetic::Plain<Function>, Inputs>;
+template <class Options, class Function>
+constexpr ElementwiseEntry interleaved{Options::op_name, {map_interleaved_rows<Options, Function, 1>, 2}};
 template <class Backward, class Forward, class Function>
 constexpr ElementwiseEntry backward{Backward::op_name, {map_rows<Forward, Function, 2>, 3}};
 
@@ -137,15 +182,15 @@ constexpr ElementwiseEntry elementwise_entries[] = {
     backward<SigmoidBackward, Sigmoid, activations::Sigmoid>,
     mapped<HardSigmoid, activations::HardSigmoid>,
     backward<HardSigmoidBackward, HardSigmoid, activations::HardSigmoid>,
-    mapped<Swish, activations::Swish>,
+    interleaved<Swish, activations::Swish>,
     backward<SwishBackward, Swish, activations::Swish>,
     mapped<HardSwish, activations::HardSwish>,
     backward<HardSwishBackward, HardSwish, activations::HardSwish>,
     mapped<Mish, activations::Mish>,
     backward<MishBackward, Mish, activations::Mish>,
-    mapped<Softplus, activations::Softplus>,
+    interleaved<Softplus, activations::Softplus>,
     backward<SoftplusBackward, Softplus, activations::Softplus>,
-    mapped<Tanh, activations::Tanh>,
+    interleaved<Tanh, activations::Tanh>,
     backward<TanhBackward, Tanh, activations::Tanh>,
     mapped<Clip, activations::Clip>,
     backward<ClipBackward, Clip, activations::Clip>,
@@ -165,7 +210,7 @@ constexpr ElementwiseEntry elementwise_entries[] = {
     plain<Ceil, arithmetic::ceil>,
     plain<Sin, sinusoid<false>>,
     plain<Cos, sinusoid<true>>,
-    plain<Erf, error_function>,
+    interleaved<Erf, arithmetic::Plain<error_function>>,
 };
 
 HWY_INLINE Vector rectified_sum(Vector a, Vector b) { return rectified(hn::Add(a, b)); }
@@ -187,9 +232,11 @@ void weighted_sum_rows(const Rows& rows, const void* parameters) {
 /// One row of PReLU's backward pass.
 class PreluRow {
  public:
-  HWY_INLINE PreluRow(const Rows& rows, Index r) {
+  HWY_INLINE PreluRow(const Rows& rows, Index r, bool streams) {
     RANVIER_UNROLL
     for (int i = 0; i < 4; ++i) at_[i] = rows.operands[i].data + r * rows.operands[i].row_stride;
+    const bool aligned = reinterpret_cast<std::uintptr_t>(at_[0]) % cache_line_bytes == 0;
+    streamed_ = can_stream && streams && aligned ? rows.columns & -Index{line_floats} : 0;
   }
   HWY_INLINE const float* weights() const { return at_[3]; }
 
@@ -198,20 +245,29 @@ class PreluRow {
   HWY_INLINE Vector step(const Part& part, Index c, Vector weight, Vector sum) const {
     const Vector dy = part.load(at_[1] + c);
     const Vector x = part.load(at_[2] + c);
-    __builtin_prefetch(at_[0] + c + results_ahead, 1);
-    part.store(activations::if_positive(x, dy, hn::Mul(dy, weight)), at_[0] + c);
+    const Vector dx = activations::if_positive(x, dy, hn::Mul(dy, weight));
+    if (HWY_UNLIKELY(c < streamed_)) {
+      __builtin_prefetch(at_[1] + c + inputs_ahead);
+      __builtin_prefetch(at_[2] + c + inputs_ahead);
+      hn::Stream(dx, floats, at_[0] + c);
+    } else {
+      __builtin_prefetch(at_[0] + c + results_ahead, 1);
+      part.store(dx, at_[0] + c);
+    }
     return activations::if_positive(x, sum, hn::MulAdd(dy, x, sum));
   }
 
  private:
   float* at_[4];
+  /// How many columns are written around the caches.
+  Index streamed_;
 };
 
-void prelu_backward_rows(const Rows& given, Strided<double> sums) {
+void prelu_backward_rows(const Rows& given, Strided<double> sums, bool streams) {
   const Rows rows = given;
   if (sums.column_stride == 0) {
     for (Index r = 0; r < rows.rows; ++r) {
-      const PreluRow row(rows, r);
+      const PreluRow row(rows, r, streams);
       const Vector weight = splat(*row.weights());
       Vector sum = zero();
       for_each_vector(rows.columns, [&](Index c, const auto& part) HWY_ATTR { sum = row.step(part, c, weight, sum); });
@@ -225,7 +281,7 @@ void prelu_backward_rows(const Rows& given, Strided<double> sums) {
   for (Index first = 0; first < rows.rows; first += band) {
     for (Index c = 0; c < rows.columns; c += lanes) store(zero(), totals + c);
     for (Index r = first; r < std::min(first + band, rows.rows); ++r) {
-      const PreluRow row(rows, r);
+      const PreluRow row(rows, r, streams);
       for_each_vector(rows.columns, [&](Index c, const auto& part) HWY_ATTR {
         store(row.step(part, c, part.load(row.weights() + c), load(totals + c)), totals + c);
       });

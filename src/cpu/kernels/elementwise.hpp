@@ -29,8 +29,8 @@ struct ElementwiseKernels {
   std::array<RowKernel, most_weighted_terms> weighted_sums;
   /// The operands are dx, dy, x and the weight, with up to `most_prelu_columns`. Their column strides are 1, but the
   /// weight's is 0 if that of `sums` is. The terms of the weight's gradient are added to `sums`, whose strides may be
-  /// 0.
-  void (*prelu_backward)(const Rows& rows, Strided<double> sums);
+  /// 0. `streams` is as in MapParameters.
+  void (*prelu_backward)(const Rows& rows, Strided<double> sums, bool streams);
 };
 
 const ElementwiseKernels& elementwise_kernels(Isa isa);

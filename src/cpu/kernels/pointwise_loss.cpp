@@ -1,5 +1,6 @@
 #include "cpu/kernels/pointwise_loss.hpp"
 
+#include <cstdint>
 #include <limits>
 
 #include "cpu/kernels/dispatch.hpp"
@@ -7,8 +8,8 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/pointwise_loss.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/kernels/interleave-inl.hpp"
 #include "cpu/kernels/math-inl.hpp"
-#include "cpu/kernels/strips-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -18,6 +19,14 @@ namespace {
 HWY_INLINE Vector weighted_term(Vector weight, Vector value) {
   const hn::Mask<Floats> infinite = hn::Eq(hn::Abs(value), splat(std::numeric_limits<float>::infinity()));
   return hn::IfThenZeroElse(hn::And(hn::Eq(weight, zero()), infinite), hn::Mul(weight, value));
+}
+
+/// log(1 − x) for a probability, which takes less than `log_one_plus`: the difference is exact unless k is 0 or −1.
+HWY_INLINE Vector log_of_complement(Vector x) {
+  const Vector rest = hn::Sub(splat(1), x);
+  const auto [k, f] = logarithm_parts(rest);
+  const Vector lost = hn::Sub(hn::Sub(splat(1), rest), x);
+  return logarithm_from(k, hn::MulAdd(lost, hn::Sub(splat(1), at_least(k, splat(-1))), f));
 }
 
 /// A vector of each of a loss's operands. Those that it does not have are 0.
@@ -60,7 +69,7 @@ struct BinaryFormula {
   HWY_INLINE static Vector loss(const LossOperands& in) {
     const Vector rest = hn::Sub(splat(1), in.t);
     const Vector of_positive = at_least(logarithm(in.x), splat(least_logarithm));
-    const Vector of_negative = at_least(log_one_plus(hn::Neg(in.x)), splat(least_logarithm));
+    const Vector of_negative = at_least(log_of_complement(in.x), splat(least_logarithm));
     const Vector loss = hn::NegMulAdd(in.t, of_positive, hn::NegMulAdd(rest, of_negative, zero()));
     // An input out of range has already made a logarithm NaN.
     return hn::IfThenElse(hn::Lt(hn::Min(in.t, rest), zero()), splat(std::numeric_limits<float>::quiet_NaN()),
@@ -79,8 +88,7 @@ struct BinaryLogitsFormula {
     const Vector negative = hn::Sub(splat(1), in.t);
     const Vector positive = hn::Mul(in.positive_weight, in.t);
     const Vector linear = weighted_term(hn::IfThenElse(hn::Lt(in.x, zero()), positive, negative), hn::Abs(in.x));
-    return weighted_term(in.weight,
-                         hn::MulAdd(hn::Add(negative, positive), softplus(negative_magnitude(in.x)), linear));
+    return weighted_term(in.weight, hn::MulAdd(hn::Add(negative, positive), softplus_excess(in.x), linear));
   }
   HWY_INLINE static Vector slope(const LossOperands& in) {
     const Vector negative = hn::Sub(splat(1), in.t);
@@ -103,55 +111,113 @@ struct DivergenceFormula {
   HWY_INLINE static Vector slope(const LossOperands& in) { return hn::Neg(OfLogs ? exponential(in.t) : in.t); }
 };
 
-/// The loop of every loss and gradient. An operand that repeats along a row is read from a vector on the stack, with a
-/// step of 0.
+/// One row of a loss or of its gradient. An operand that repeats along it is read from a vector on the stack, with a
+/// stride of 0.
 template <class Formula, bool Gradient>
-HWY_FLATTEN void pointwise_rows(const Rows& rows, const void* erased) {
+class LossRow {
+ public:
+  static constexpr int first = Gradient ? 1 : 0;
+  static constexpr int read = first + Formula::operands;
+
+  HWY_INLINE LossRow(const Strided<float>* inputs, Index r, const LossParameters& parameters,
+                     float (&repeated)[read][lanes])
+      : delta_(splat(parameters.delta)), scale_(splat(parameters.scale)) {
+    RANVIER_UNROLL
+    for (int i = 0; i < read; ++i) {
+      at_[i] = inputs[i].data + r * inputs[i].row_stride;
+      strides_[i] = inputs[i].column_stride;
+      if (strides_[i] != 0) continue;
+      store(splat(*at_[i]), repeated[i]);
+      at_[i] = repeated[i];
+    }
+  }
+
+  /// The results that are `offset` columns on.
+  template <class Part>
+  HWY_INLINE Vector results(const Part& part, Index offset) const {
+    const auto operand = [&](int i) HWY_ATTR { return part.load(at_[i] + offset * strides_[i]); };
+    LossOperands in{operand(first), operand(first + 1), zero(), zero(), delta_};
+    if constexpr (Formula::operands > 2) in.weight = operand(first + 2);
+    if constexpr (Formula::operands > 3) in.positive_weight = operand(first + 3);
+    return Gradient ? hn::Mul(Formula::slope(in), hn::Mul(operand(0), scale_)) : Formula::loss(in);
+  }
+
+  /// Weights seldom have the input's size, and are left to the hardware.
+  HWY_INLINE void prefetch(Index offset) const {
+    RANVIER_UNROLL
+    for (int i = 0; i < first + 2; ++i) __builtin_prefetch(at_[i] + offset * strides_[i]);
+  }
+
+  HWY_INLINE void advance(Index columns) {
+    RANVIER_UNROLL
+    for (int i = 0; i < read; ++i) at_[i] += columns * strides_[i];
+  }
+
+ private:
+  Vector delta_;
+  Vector scale_;
+  const float* at_[read];
+  Index strides_[read];
+};
+
+/// How many floats ahead to prefetch each part of a row that is read in several.
+constexpr Index parts_ahead = 256;
+
+/// The loop of every loss and gradient. Vectors that are computed together are neighbours if they are stored. If they
+/// are only summed they come from equal parts of the row, since a core reads memory faster in several streams.
+template <class Formula, bool Gradient>
+RANVIER_INTERLEAVED void pointwise_rows(const Rows& rows, const void* erased) {
+  using Row = LossRow<Formula, Gradient>;
   const LossParameters parameters = *static_cast<const LossParameters*>(erased);
-  constexpr int first = Gradient ? 1 : 0;
-  constexpr int read = first + Formula::operands;
   const bool stores = Gradient || parameters.stores;
   const Index columns = rows.columns;
-  const Vector delta = splat(parameters.delta);
-  HWY_ALIGN float repeated[read][lanes];
+  HWY_ALIGN float repeated[Row::read][lanes];
   CompensatedSum total;
   for (Index r = 0; r < rows.rows; ++r) {
     float* const results = rows.operands[0].data + r * rows.operands[0].row_stride;
-    const float* at[read];
-    Index steps[read];
-    RANVIER_UNROLL
-    for (int i = 0; i < read; ++i) {
-      const Strided<float>& operand = rows.operands[stores ? i + 1 : i];
-      at[i] = operand.data + r * operand.row_stride;
-      steps[i] = lanes * operand.column_stride;
-      if (steps[i] != 0) continue;
-      store(splat(*at[i]), repeated[i]);
-      at[i] = repeated[i];
-    }
-    const auto result_at = [&](const auto& part, Index column) HWY_ATTR {
-      LossOperands in{part.load(at[first]), part.load(at[first + 1]), zero(), zero(), delta};
-      if constexpr (Formula::operands > 2) in.weight = part.load(at[first + 2]);
-      if constexpr (Formula::operands > 3) in.positive_weight = part.load(at[first + 3]);
-      const Vector result = Gradient ? hn::Mul(Formula::slope(in), hn::Mul(part.load(at[0]), splat(parameters.scale)))
-                                     : Formula::loss(in);
-      if (stores) part.store(result, results + column);
-      return result;
-    };
+    Row row(&rows.operands[stores ? 1 : 0], r, parameters, repeated);
+    const auto to_line =
+        static_cast<Index>(-reinterpret_cast<std::uintptr_t>(results) % cache_line_bytes / sizeof(float));
+    const Index head = stores && parameters.mode == StoreMode::streamed ? HWY_MIN(to_line, columns) : 0;
+    const Index groups = (columns - head) / interleaved_floats;
+    const Index spacing = stores ? lanes : groups * lanes;
+    const Index step = stores ? interleaved_floats : lanes;
+
+    Vector sum = zero();
     for (Index column = 0; column < columns;) {
-      const Index end = Gradient ? columns : HWY_MIN(columns, column + plain_terms * lanes);
-      Vector sum = zero();
-      for (; column + lanes <= end; column += lanes) {
-        sum = hn::Add(sum, result_at(Whole(), column));
+      if (column != head || groups == 0) {
+        const TailStrip edge(column, HWY_MIN(column + lanes, column < head ? head : columns));
+        const Vector values = row.results(edge.partial, 0);
+        if (stores) edge.store(values, results);
+        sum = hn::Add(sum, edge.padded(values, zero()));
+        row.advance(edge.count);
+        column += edge.count;
+        continue;
+      }
+      for (Index group = 0; group < groups; ++group) {
+        if (parameters.mode == StoreMode::streamed) {
+          // At the end of its part, a stream goes on to the same part of the next block.
+          const Index ahead = stores                                  ? inputs_ahead
+                              : group * lanes + parts_ahead < spacing ? parts_ahead
+                                                                      : parts_ahead + columns - spacing;
+          RANVIER_UNROLL
+          for (int v = 0; v < interleaved_vectors; ++v) row.prefetch(ahead + v * spacing);
+        }
+        Vector values[interleaved_vectors];
         RANVIER_UNROLL
-        for (int i = 0; i < read; ++i) at[i] += steps[i];
+        for (int v = 0; v < interleaved_vectors; ++v) values[v] = row.results(Whole(), v * spacing);
+        RANVIER_UNROLL
+        for (const Vector& value : values) sum = hn::Add(sum, value);
+        if (stores) store_strip(InterleavedStrip{head + group * step}, values, results, parameters.mode);
+        row.advance(step);
+        if (Gradient || (group + 1) % (plain_terms / interleaved_vectors) != 0) continue;
+        total.add(sum);
+        sum = zero();
       }
-      if (lanes > 1 && column < end) {
-        const TailStrip tail(column, end);
-        sum = hn::Add(sum, tail.padded(result_at(tail.partial, column), zero()));
-        column = end;
-      }
-      total.add(sum);
+      row.advance(groups * (interleaved_floats - step));
+      column += groups * interleaved_floats;
     }
+    total.add(sum);
   }
   if constexpr (!Gradient) *parameters.total += sum_of_lanes(total.value());
 }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "cpu/kernels/rows.hpp"
+#include "cpu/kernels/stores.hpp"
 #include "ops/pointwise_loss.hpp"
 
 namespace ranvier::detail::cpu {
@@ -16,6 +17,8 @@ struct LossParameters {
   /// a loss's domain makes that NaN.
   bool stores;
   double* total;
+  /// If it is `streamed`, inputs are prefetched too, and the caller completes any stores.
+  StoreMode mode;
 };
 
 struct PointwiseLossKernel {

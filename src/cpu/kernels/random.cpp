@@ -6,6 +6,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/random.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/kernels/interleave-inl.hpp"
 #include "cpu/kernels/math-inl.hpp"
 #include "cpu/kernels/rows-inl.hpp"
 
@@ -16,43 +17,46 @@ namespace {
 // A block's words are the low halves of 64-bit lanes, so that a product is one instruction and its low half needs none.
 // The high halves hold whatever comes.
 constexpr hn::ScalableTag<std::uint64_t> wide_words;
+constexpr hn::RebindToUnsigned<Floats> narrow_words;
 using WideWords = hn::Vec<decltype(wide_words)>;
 constexpr int vector_blocks = static_cast<int>(hn::MaxLanes(wide_words));
 static_assert(4 * vector_blocks <= generated_slack);
 
-HWY_INLINE WideWords low_words(WideWords value) { return hn::And(value, hn::Set(wide_words, 0xFFFFFFFF)); }
-
 HWY_INLINE WideWords product_of_words(WideWords value, std::uint32_t multiplier) {
 #if HWY_TARGET == HWY_SCALAR
-  return hn::Set(wide_words, hn::GetLane(low_words(value)) * multiplier);
+  return hn::Set(wide_words, (hn::GetLane(value) & 0xFFFFFFFF) * multiplier);
 #else
-  const hn::ScalableTag<std::uint32_t> words;
-  return hn::MulEven(hn::BitCast(words, value), hn::Set(words, multiplier));
+  return hn::MulEven(hn::BitCast(narrow_words, value), hn::Set(narrow_words, multiplier));
 #endif
 }
 
-void generate_words(RandomState state, std::uint64_t block, Index count, float* words, const float* first_ahead,
-                    const float* second_ahead) {
-  WideWords keys[philox_rounds][2];
-  RANVIER_UNROLL
-  for (int round = 0; round < philox_rounds; ++round) {
-    const auto steps = static_cast<std::uint64_t>(round);
-    keys[round][0] = hn::Set(wide_words, state.seed + steps * philox_key_steps[0]);
-    keys[round][1] = hn::Set(wide_words, (state.seed >> 32) + steps * philox_key_steps[1]);
-  }
-  WideWords blocks = hn::Iota(wide_words, block);
-  for (Index i = 0; i < count; i += 4 * vector_blocks) {
+/// The vectors of words that a vector of blocks gives.
+constexpr int word_vectors = 4 * vector_blocks / lanes;
+
+/// The words of successive blocks.
+class PhiloxWords {
+ public:
+  HWY_INLINE PhiloxWords(RandomState state, std::uint64_t block) : counter_(state.counter) {
     RANVIER_UNROLL
-    for (int line = 0; line < 4 * vector_blocks; line += line_floats) {
-      __builtin_prefetch(first_ahead + i + line);
-      __builtin_prefetch(second_ahead + i + line);
+    for (int round = 0; round < philox_rounds; ++round) {
+      const auto steps = static_cast<std::uint64_t>(round);
+      keys_[round][0] = hn::Set(wide_words, state.seed + steps * philox_key_steps[0]);
+      keys_[round][1] = hn::Set(wide_words, (state.seed >> 32) + steps * philox_key_steps[1]);
     }
-    WideWords a = blocks;
-    WideWords b = hn::ShiftRight<32>(blocks);
-    WideWords c = hn::Set(wide_words, state.counter);
-    WideWords d = hn::Set(wide_words, state.counter >> 32);
+    // Even lanes take the first half of the blocks, so that no word has to leave its 128 bits to get into order.
+    HWY_ALIGN std::uint64_t order[vector_blocks];
+    for (int i = 0; i < vector_blocks; ++i) order[i] = static_cast<std::uint64_t>(i / 2 + i % 2 * vector_blocks / 2);
+    blocks_ = hn::Add(hn::Set(wide_words, block), hn::Load(wide_words, order));
+  }
+
+  /// Gives `word_vectors` vectors.
+  HWY_INLINE void next(Vector* words) {
+    WideWords a = blocks_;
+    WideWords b = hn::ShiftRight<32>(blocks_);
+    WideWords c = hn::Set(wide_words, counter_);
+    WideWords d = hn::Set(wide_words, counter_ >> 32);
     RANVIER_UNROLL
-    for (const auto& key : keys) {
+    for (const auto& key : keys_) {
       const WideWords first = product_of_words(a, philox_multipliers[0]);
       const WideWords second = product_of_words(c, philox_multipliers[1]);
       a = hn::Xor3(hn::ShiftRight<32>(second), b, key[0]);
@@ -60,28 +64,52 @@ void generate_words(RandomState state, std::uint64_t block, Index count, float* 
       b = second;
       d = first;
     }
-    hn::StoreInterleaved2(hn::Or(low_words(a), hn::ShiftLeft<32>(b)), hn::Or(low_words(c), hn::ShiftLeft<32>(d)),
-                          wide_words, reinterpret_cast<std::uint64_t*>(words + i));
-    blocks = hn::Add(blocks, hn::Set(wide_words, vector_blocks));
+    blocks_ = hn::Add(blocks_, hn::Set(wide_words, vector_blocks));
+#if HWY_TARGET == HWY_SCALAR
+    for (const WideWords& word : {a, b, c, d}) {
+      *words++ = hn::BitCast(floats, hn::Set(narrow_words, static_cast<std::uint32_t>(hn::GetLane(word))));
+    }
+#else
+    const auto narrow = [](WideWords value) HWY_ATTR { return hn::BitCast(narrow_words, value); };
+    const auto joined = [](auto front, auto back) HWY_ATTR {
+      return hn::BitCast(
+          floats, hn::InterleaveLower(wide_words, hn::BitCast(wide_words, front), hn::BitCast(wide_words, back)));
+    };
+    words[0] = joined(hn::InterleaveLower(narrow_words, narrow(a), narrow(b)),
+                      hn::InterleaveLower(narrow_words, narrow(c), narrow(d)));
+    words[1] = joined(hn::InterleaveUpper(narrow_words, narrow(a), narrow(b)),
+                      hn::InterleaveUpper(narrow_words, narrow(c), narrow(d)));
+#endif
+  }
+
+ private:
+  WideWords keys_[philox_rounds][2];
+  WideWords blocks_;
+  std::uint64_t counter_;
+};
+
+HWY_FLATTEN void generate_words(RandomState state, std::uint64_t block, Index count, float* words,
+                                const float* first_ahead, const float* second_ahead) {
+  PhiloxWords philox(state, block);
+  for (Strip<word_vectors> strip{0}; strip.offset < count; strip.offset += Index{word_vectors} * lanes) {
+    prefetch_strip(strip, first_ahead);
+    prefetch_strip(strip, second_ahead);
+    Vector values[word_vectors];
+    philox.next(values);
+    store_strip(strip, values, words, StoreMode::plain);
   }
 }
 
 constexpr hn::RebindToSigned<Floats> signed_words;
 
 HWY_INLINE hn::Vec<decltype(signed_words)> upper_bits(Vector words) {
-  return hn::BitCast(signed_words,
-                     hn::ShiftRight<32 - fraction_bits>(hn::BitCast(hn::RebindToUnsigned<Floats>(), words)));
+  return hn::BitCast(signed_words, hn::ShiftRight<32 - fraction_bits>(hn::BitCast(narrow_words, words)));
 }
 
 /// No multiply and add are fused, so that every CPU gives the same bits.
-void uniform_rows(const Rows& rows, const void* parameters) {
-  const auto transform = *static_cast<const RandomTransform*>(parameters);
-  for_each_vector<2>(rows, [&](const auto& part, float* const* at) HWY_ATTR {
-    const Vector fraction =
-        hn::Mul(hn::ConvertTo(floats, upper_bits(part.load(at[1]))), splat(1.0F / (1 << fraction_bits)));
-    const Vector value = hn::Add(hn::Mul(fraction, splat(transform.factor)), splat(transform.offset));
-    part.store(hn::Min(value, splat(transform.top)), at[0]);
-  });
+HWY_INLINE Vector uniform_values(const RandomTransform& transform, Vector words, Vector /*input*/) {
+  const Vector fraction = hn::Mul(hn::ConvertTo(floats, upper_bits(words)), splat(1.0F / (1 << fraction_bits)));
+  return hn::Min(hn::Add(hn::Mul(fraction, splat(transform.factor)), splat(transform.offset)), splat(transform.top));
 }
 
 /// With x = 2·(word + ½) / 2³² − 1, the quantile is x times a slow, smooth function of √(4 − log(1 − x²)). Both |x| and
@@ -100,29 +128,52 @@ HWY_INLINE Vector normal_quantile(Vector words) {
   return hn::Xor(hn::Mul(x, ratio), hn::AndNot(words, splat(-0.0F)));
 }
 
-void normal_rows(const Rows& rows, const void* parameters) {
+HWY_INLINE Vector normal_values(const RandomTransform& transform, Vector words, Vector /*input*/) {
+  return hn::MulAdd(normal_quantile(words), splat(transform.factor), splat(transform.offset));
+}
+
+HWY_INLINE Vector dropout_values(const RandomTransform& transform, Vector words, Vector input) {
+  const auto dropped = hn::Lt(upper_bits(words), hn::Set(signed_words, transform.threshold));
+  return hn::Mul(input, hn::IfThenZeroElse(hn::RebindMask(floats, dropped), splat(transform.factor)));
+}
+
+template <auto Values, bool Reads>
+void random_rows(const Rows& rows, const void* parameters) {
   const auto transform = *static_cast<const RandomTransform*>(parameters);
-  for_each_vector<2>(rows, [&](const auto& part, float* const* at) HWY_ATTR {
-    part.store(hn::MulAdd(normal_quantile(part.load(at[1])), splat(transform.factor), splat(transform.offset)), at[0]);
+  for_each_vector<Reads ? 3 : 2>(rows, [&](const auto& part, float* const* at) HWY_ATTR {
+    part.store(Values(transform, part.load(at[1]), Reads ? part.load(at[2]) : zero()), at[0]);
   });
 }
 
-void dropout_rows(const Rows& rows, const void* parameters) {
-  const auto transform = *static_cast<const RandomTransform*>(parameters);
-  for_each_vector<3>(rows, [&](const auto& part, float* const* at) HWY_ATTR {
-    const auto dropped = hn::Lt(upper_bits(part.load(at[1])), hn::Set(signed_words, transform.threshold));
-    const Vector factor = hn::IfThenZeroElse(hn::RebindMask(floats, dropped), splat(transform.factor));
-    part.store(hn::Mul(part.load(at[2]), factor), at[0]);
-  });
+template <auto Values, bool Reads>
+RANVIER_INTERLEAVED void random_run(const RandomRun& given, const RandomTransform& given_transform) {
+  constexpr int vectors = HWY_MAX(interleaved_vectors, word_vectors);
+  static_assert(random_run_multiple % (Index{vectors} * lanes) == 0);
+  const RandomRun run = given;
+  const RandomTransform transform = given_transform;
+  PhiloxWords philox(run.state, run.block);
+  for (Strip<vectors> strip{0}; strip.offset < run.count; strip.offset += Index{vectors} * lanes) {
+    if constexpr (Reads) prefetch_strip(strip, run.input + inputs_ahead);
+    Vector values[vectors];
+    RANVIER_UNROLL
+    for (int v = 0; v < vectors; v += word_vectors) philox.next(values + v);
+    RANVIER_UNROLL
+    for (int v = 0; v < vectors; ++v)
+      values[v] = Values(transform, values[v], Reads ? strip.load(run.input, v) : zero());
+    store_strip(strip, values, run.output, run.mode);
+  }
 }
+
+template <auto Values, bool Reads = false>
+constexpr RandomKernel random_kernel{{random_rows<Values, Reads>, Reads ? 3 : 2}, random_run<Values, Reads>};
 
 }  // namespace
 
 constexpr RandomKernels random_table{
     .generate = generate_words,
-    .uniform = {uniform_rows, 2},
-    .normal = {normal_rows, 2},
-    .dropout = {dropout_rows, 3},
+    .uniform = random_kernel<uniform_values>,
+    .normal = random_kernel<normal_values>,
+    .dropout = random_kernel<dropout_values, true>,
 };
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cpu/kernels/rows.hpp"
+#include "cpu/kernels/stores.hpp"
 #include "ops/random.hpp"
 
 namespace ranvier::detail::cpu {
@@ -21,15 +22,36 @@ struct RandomTransform {
   std::int32_t threshold = 0;
 };
 
+/// The length of a RandomRun is a multiple of this.
+constexpr Index random_run_multiple = 64;
+
+/// Elements that follow each other both in memory and in contiguous order, from the start of a block on.
+struct RandomRun {
+  RandomState state;
+  std::uint64_t block;
+  Index count;
+  /// Only dropout reads it.
+  const float* input;
+  /// It starts on a cache line if it is streamed. The caller completes the stores.
+  float* output;
+  StoreMode mode;
+};
+
+struct RandomKernel {
+  /// The operands are the result, the words, and dropout's input.
+  RowKernel from_words;
+  /// The same results, from words that never leave the registers, so that memory is busy while they are generated.
+  void (*run)(const RandomRun& run, const RandomTransform& transform);
+};
+
 struct RandomKernels {
   /// `count` words, from the start of a block on. It takes long enough to fetch as many floats of two other arrays
   /// meanwhile, which need not be readable.
   void (*generate)(RandomState state, std::uint64_t block, Index count, float* words, const float* first_ahead,
                    const float* second_ahead);
-  /// Their operands are the result, the words, and dropout's input.
-  RowKernel uniform;
-  RowKernel normal;
-  RowKernel dropout;
+  RandomKernel uniform;
+  RandomKernel normal;
+  RandomKernel dropout;
 };
 
 const RandomKernels& random_kernels(Isa isa);

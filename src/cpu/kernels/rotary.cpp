@@ -1,42 +1,65 @@
 #include "cpu/kernels/rotary.hpp"
 
+#include <type_traits>
+
 #include "cpu/kernels/dispatch.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/rotary.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/kernels/interleave-inl.hpp"
 #include "cpu/kernels/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Calls `turn(x, y, cosines, sines)` for each row, and copies the rest of it.
+/// A row of the input and of the output.
+struct RotatedRow {
+  const float* x;
+  float* y;
+  /// The row of the input to fetch while this one is streamed, or null.
+  const float* later;
+
+  template <class Part>
+  HWY_INLINE void store(const Part& part, Vector value, Index i) const {
+    if (can_stream && std::is_same_v<Part, Whole> && later) {
+      __builtin_prefetch(later + i);
+      hn::Stream(value, floats, y + i);
+    } else {
+      part.store(value, y + i);
+    }
+  }
+};
+
+/// Calls `turn(row, cosines, sines)` for each row, and copies the rest of it.
 template <class Turn>
 HWY_INLINE void for_each_rotated_row(const Rotation& rotation, const Turn& turn) {
+  const Index first = 2 * rotation.pairs;
+  const Index ahead = rotation.streams ? ceil_div(inputs_ahead, first + rotation.rest) * rotation.input.row_stride : 0;
   for (Index r = 0; r < rotation.rows; ++r) {
     const float* const x = rotation.input.data + r * rotation.input.row_stride;
-    float* const y = rotation.output.data + r * rotation.output.row_stride;
-    turn(x, y, rotation.cosines.data + rotation.positions[r] * rotation.cosines.row_stride,
+    const RotatedRow row{x, rotation.output.data + r * rotation.output.row_stride,
+                         rotation.streams ? x + ahead : nullptr};
+    turn(row, rotation.cosines.data + rotation.positions[r] * rotation.cosines.row_stride,
          rotation.sines.data + rotation.positions[r] * rotation.sines.row_stride);
-    const Index first = 2 * rotation.pairs;
     for_each_vector(rotation.rest,
-                    [&](Index i, const auto& part) HWY_ATTR { part.store(part.load(x + first + i), y + first + i); });
+                    [&](Index i, const auto& part) HWY_ATTR { row.store(part, part.load(x + first + i), first + i); });
   }
 }
 
 HWY_FLATTEN void rotate_halves(const Rotation& given) {
   const Rotation rotation = given;
   const Index pairs = rotation.pairs;
-  for_each_rotated_row(rotation, [&](const float* x, float* y, const float* cosines, const float* sines) HWY_ATTR {
+  for_each_rotated_row(rotation, [&](const RotatedRow& row, const float* cosines, const float* sines) HWY_ATTR {
     for_each_vector(pairs, [&](Index i, const auto& part) HWY_ATTR {
-      const Vector a = part.load(x + i);
-      const Vector b = part.load(x + pairs + i);
+      const Vector a = part.load(row.x + i);
+      const Vector b = part.load(row.x + pairs + i);
       const Vector cosine = part.load(cosines + i);
       const Vector sine = hn::Mul(part.load(sines + i), splat(rotation.direction));
-      part.store(hn::NegMulAdd(b, sine, hn::Mul(a, cosine)), y + i);
-      part.store(hn::MulAdd(a, sine, hn::Mul(b, cosine)), y + pairs + i);
+      row.store(part, hn::NegMulAdd(b, sine, hn::Mul(a, cosine)), i);
+      row.store(part, hn::MulAdd(a, sine, hn::Mul(b, cosine)), pairs + i);
     });
   });
 }
@@ -44,13 +67,13 @@ HWY_FLATTEN void rotate_halves(const Rotation& given) {
 HWY_FLATTEN void rotate_interleaved(const Rotation& given) {
   const Rotation rotation = given;
 #if HWY_TARGET == HWY_SCALAR
-  for_each_rotated_row(rotation, [&](const float* x, float* y, const float* cosines, const float* sines) {
+  for_each_rotated_row(rotation, [&](const RotatedRow& row, const float* cosines, const float* sines) {
     for (Index i = 0; i < rotation.pairs; ++i) {
-      const float a = x[2 * i];
-      const float b = x[2 * i + 1];
+      const float a = row.x[2 * i];
+      const float b = row.x[2 * i + 1];
       const float sine = sines[i] * rotation.direction;
-      y[2 * i] = a * cosines[i] - b * sine;
-      y[2 * i + 1] = b * cosines[i] + a * sine;
+      row.y[2 * i] = a * cosines[i] - b * sine;
+      row.y[2 * i + 1] = b * cosines[i] + a * sine;
     }
   });
 #else
@@ -62,12 +85,12 @@ HWY_FLATTEN void rotate_interleaved(const Rotation& given) {
   const Partial half(lanes / 2);
   const Partial last_angles(rotation.pairs - whole);
   const Partial last(2 * (rotation.pairs - whole));
-  for_each_rotated_row(rotation, [&](const float* x, float* y, const float* cosines, const float* sines) HWY_ATTR {
+  for_each_rotated_row(rotation, [&](const RotatedRow& row, const float* cosines, const float* sines) HWY_ATTR {
     const auto turn = [&](Index i, const Partial& angles, const auto& part) HWY_ATTR {
-      const Vector values = part.load(x + 2 * i);
+      const Vector values = part.load(row.x + 2 * i);
       const Vector cosine = hn::TableLookupLanes(angles.load(cosines + i), twice);
       const Vector sine = hn::Mul(hn::TableLookupLanes(angles.load(sines + i), twice), signs);
-      part.store(hn::MulAdd(hn::Reverse2(floats, values), sine, hn::Mul(values, cosine)), y + 2 * i);
+      row.store(part, hn::MulAdd(hn::Reverse2(floats, values), sine, hn::Mul(values, cosine)), 2 * i);
     };
     for (Index i = 0; i < whole; i += lanes / 2) turn(i, half, Whole());
     if (whole < rotation.pairs) turn(whole, last_angles, last);

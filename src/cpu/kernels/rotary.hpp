@@ -19,6 +19,9 @@ struct Rotation {
   Index rest;
   /// 1, or −1 for the opposite turn.
   float direction;
+  /// Whether to write around the caches. Then each row of the output, and each part of it, is whole cache lines, and
+  /// the caller completes the stores.
+  bool streams = false;
 };
 
 struct RotaryKernels {

@@ -1,13 +1,16 @@
 // The plan of every pointwise loss and of its gradient: one pass, in which each task keeps a sum of its own.
 #include "cpu/kernels/pointwise_loss.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <optional>
 
+#include "cpu/kernels/arrays.hpp"
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/planner.hpp"
 #include "cpu/plans/run_rows.hpp"
+#include "cpu/plans/store_mode.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -29,6 +32,7 @@ class PointwiseLossPlan final : public Plan {
     if (written > 0) operands.push_back(problem.outputs.data());
     for (const TensorSpec& input : problem.inputs) operands.push_back(&input);
     blocking_.emplace(operands);
+    mode_ = store_mode_for((2 + written) * blocking_->elements(), machine);
     totals_ = scratch_.add<double>(backward ? 0 : blocking_->tasks());
   }
 
@@ -60,16 +64,23 @@ class PointwiseLossPlan final : public Plan {
   double run_task(const Arguments& arguments, Index task) const {
     float one = 1;
     double total = 0;
-    const LossParameters parameters{static_cast<float>(loss_.delta), static_cast<float>(1 / divisor()),
-                                    kernel_.written > 0, &total};
+    LossParameters parameters{static_cast<float>(loss_.delta), static_cast<float>(1 / divisor()), kernel_.written > 0,
+                              &total, mode_};
     blocking_->for_each_block(task, [&](const Blocking::Block& block) {
       Rows rows{.rows = block.rows, .columns = block.columns};
       for (int i = 0; i < kernel_.operands; ++i) {
         float* data = i < kernel_.written ? arguments.output() : arguments.input(i - kernel_.written);
         rows.operands[i] = data ? blocking_->locate(block, i, data) : Strided<float>{&one, 0, 0};
       }
+      // Results that go through a tile, or replace an input, are in the cache already.
+      const auto is_result = [&](const Strided<float>& input) { return input.data == rows.operands[0].data; };
+      if (kernel_.written > 0 &&
+          (rows.operands[0].column_stride != 1 || std::ranges::count_if(rows.operands, is_result) > 1)) {
+        parameters.mode = StoreMode::plain;
+      }
       run_rows(kernel_, &parameters, rows, transpose_kernels(machine_.isa));
     });
+    if (kernel_.written > 0 && mode_ == StoreMode::streamed) array_kernels(machine_.isa).finish_streaming();
     return total;
   }
 
@@ -79,6 +90,7 @@ class PointwiseLossPlan final : public Plan {
   TensorSpec input_;
   TensorSpec target_;
   RowKernel kernel_{};
+  StoreMode mode_ = StoreMode::plain;
   /// None if there are no elements.
   std::optional<Blocking> blocking_;
   ScratchLayout scratch_;

@@ -3,9 +3,11 @@
 #include <array>
 #include <optional>
 
+#include "cpu/kernels/arrays.hpp"
 #include "cpu/kernels/elementwise.hpp"
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/planner.hpp"
+#include "cpu/plans/store_mode.hpp"
 #include "ops/pointwise.hpp"
 
 namespace ranvier::detail::cpu {
@@ -32,7 +34,8 @@ TensorSpec sums_like(const TensorSpec& model, const Dims& slopes) {
 
 class PreluBackwardPlan final : public Plan {
  public:
-  PreluBackwardPlan(const Problem& problem, const Machine& machine) : machine_(machine) {
+  PreluBackwardPlan(const Problem& problem, const Machine& machine)
+      : machine_(machine), streams_(is_worth_streaming(problem.outputs[0], machine)) {
     const TensorSpec& dx = problem.outputs[0];
     const TensorSpec weight = aligned_prelu_weight(problem.inputs[2], dx.rank());
     const TensorSpec dw = aligned_prelu_weight(problem.outputs[1], dx.rank());
@@ -55,6 +58,7 @@ class PreluBackwardPlan final : public Plan {
       for (Index task = tasks.begin; task < tasks.end; ++task) {
         elements_->for_each_block(task, [&](const Blocking::Block& block) { run_block(block, arguments, own); });
       }
+      if (streams_) array_kernels(machine_.isa).finish_streaming();
     });
     machine_.pool.parallel_for(totals_->tasks(), [&](Index task, int /*worker*/) {
       totals_->for_each_block(task,
@@ -88,6 +92,8 @@ class PreluBackwardPlan final : public Plan {
       starts[i] = elements_->locate(block, i, i == 0 ? arguments.output() : arguments.input(i - 1));
       gathered[i] = starts[i].column_stride != (i == 3 && sums.column_stride == 0 ? 0 : 1);
     }
+    const bool streams =
+        streams_ && !gathered[0] && starts[0].data != starts[1].data && starts[0].data != starts[2].data;
     const bool tiled = std::ranges::count(gathered, true) > 0;
     const Index width = std::min(
         block.columns, tiled ? std::max(gathered_columns, gathered_elements / block.rows) : most_prelu_columns);
@@ -105,7 +111,7 @@ class PreluBackwardPlan final : public Plan {
           tile.operands[i] = gathered[i] ? Strided<float>{tiles[i], width, 1} : moved(starts[i], r, c);
           if (gathered[i] && i > 0) copy(moved(starts[i], r, c), tile.operands[i], tile);
         }
-        elementwise_kernels(machine_.isa).prelu_backward(tile, moved(sums, r, c));
+        elementwise_kernels(machine_.isa).prelu_backward(tile, moved(sums, r, c), streams);
         if (gathered[0]) copy(tile.operands[0], moved(starts[0], r, c), tile);
       }
     }
@@ -124,6 +130,7 @@ class PreluBackwardPlan final : public Plan {
   }
 
   const Machine& machine_;
+  bool streams_;
   /// Over dx, dy, x, the weight and the sums; there is none if they are empty.
   std::optional<Blocking> elements_;
   /// Over the sums and the weight's gradient.

@@ -1,5 +1,5 @@
-// The random ops. An element's word follows from its place in contiguous order, so words are generated in that order,
-// a tile at a time, and meet the tensors as one more strided operand.
+// The random ops. An element's word follows from its place in contiguous order, so words are generated in that order.
+// Long rows that lie along memory use them at once. Otherwise a tile of them is one more strided operand.
 #include "cpu/kernels/random.hpp"
 
 #include <algorithm>
@@ -11,9 +11,11 @@
 #include <string>
 #include <utility>
 
+#include "cpu/kernels/arrays.hpp"
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/planner.hpp"
 #include "cpu/plans/run_rows.hpp"
+#include "cpu/plans/store_mode.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -24,35 +26,84 @@ constexpr Index run_words = 2048;
 constexpr Index word_tile_rows = 16;
 constexpr Index word_tile_columns = 256;
 constexpr Index word_tile_pitch = word_tile_columns + line_floats;
+/// A shorter row does not pay for the tiles that its two ends may need.
+constexpr Index least_run_columns = 512;
 
 class RandomPlan final : public Plan {
  public:
-  RandomPlan(const Problem& problem, const Machine& machine, const RowKernel& kernel, const RandomTransform& transform,
-             std::span<const TensorSpec* const> operands)
+  RandomPlan(const Problem& problem, const Machine& machine, const RandomKernel& kernel,
+             const RandomTransform& transform, std::span<const TensorSpec* const> operands)
       : machine_(machine),
         kernel_(kernel),
         transform_(transform),
         state_stride_(problem.inputs.back().strides[0]),
-        blocking_(operands) {}
+        blocking_(operands),
+        mode_(store_mode_for(2 * blocking_.elements(), machine)) {}
 
   void run(const Arguments& arguments) const override {
     const auto* const given = static_cast<const std::uint64_t*>(arguments.inputs.back());
     const RandomState state{given[0], given[state_stride_]};
     machine_.pool.parallel_for(blocking_.tasks(), [&](Index task, int /*worker*/) {
       blocking_.for_each_block(task, [&](const Blocking::Block& block) { run_block(arguments, state, block); });
+      if (mode_ == StoreMode::streamed) array_kernels(machine_.isa).finish_streaming();
     });
   }
   std::string kernel() const override { return "philox"; }
 
  private:
+  /// A rectangle of elements. Without an input, the output stands in for it.
+  struct Elements {
+    Index place;
+    Index place_stride;
+    Strided<float> output;
+    Strided<float> input;
+    Index rows;
+    Index columns;
+
+    Elements part_of_row(Index row, Range along) const {
+      const auto moved = [&](Strided<float> operand) {
+        operand.data += row * operand.row_stride + along.begin * operand.column_stride;
+        return operand;
+      };
+      return {place + row * place_stride + along.begin, place_stride, moved(output), moved(input), 1, along.size()};
+    }
+  };
+
+  bool reads() const { return kernel_.from_words.operands > 2; }
+
   void run_block(const Arguments& arguments, RandomState state, const Blocking::Block& block) const {
+    const Strided<float> output = blocking_.locate(block, 1, arguments.output());
+    const Strided<float> input = reads() ? blocking_.locate(block, 2, arguments.input(0)) : output;
+    const Index place_stride = blocking_.locate({}, 0, output.data).row_stride;
+    const Elements all{block.offsets[0], place_stride, output, input, block.rows, block.columns};
+    if (output.column_stride != 1 || input.column_stride != 1 || all.columns < least_run_columns) {
+      return run_tiles(state, all);
+    }
+    for (Index r = 0; r < all.rows; ++r) run_row(state, all.part_of_row(r, {0, all.columns}));
+  }
+
+  /// A run starts with a block of words, and can be streamed only if a cache line does too.
+  void run_row(RandomState state, const Elements& row) const {
+    const auto to_line =
+        static_cast<Index>(-reinterpret_cast<std::uintptr_t>(row.output.data) % cache_line_bytes / sizeof(float));
+    StoreMode mode = reads() && row.input.data == row.output.data ? StoreMode::plain : mode_;
+    if (mode == StoreMode::streamed && (row.place + to_line) % 4 != 0) mode = StoreMode::prefetched;
+    const Index begin = mode == StoreMode::streamed ? to_line : -row.place & 3;
+    const Index end = row.columns - (row.columns - begin) % random_run_multiple;
+    if (begin > 0) run_tiles(state, row.part_of_row(0, {0, begin}));
+    kernel_.run({state, static_cast<std::uint64_t>((row.place + begin) / 4), end - begin, row.input.data + begin,
+                 row.output.data + begin, mode},
+                transform_);
+    if (end < row.columns) run_tiles(state, row.part_of_row(0, {end, row.columns}));
+  }
+
+  void run_tiles(RandomState state, const Elements& block) const {
     alignas(cache_line_bytes) float tile[line_floats + word_tile_rows * word_tile_pitch + generated_slack];
     float* const words = tile + line_floats;
-    const Index place_stride = blocking_.locate({}, 0, words).row_stride;
-    const Strided<float> output = blocking_.locate(block, 1, arguments.output());
-    const Strided<float> input = kernel_.operands > 2 ? blocking_.locate(block, 2, arguments.input(0)) : output;
+    const Strided<float> output = block.output;
+    const Strided<float> input = block.input;
     const bool along_memory = output.column_stride == 1 || block.rows == 1;
-    const bool joined = place_stride == block.columns && block.columns <= word_tile_columns;
+    const bool joined = block.place_stride == block.columns && block.columns <= word_tile_columns;
     const Index width = std::min(block.columns, along_memory ? run_words : word_tile_columns);
     const Index height = joined ? std::max(run_words / width / word_tile_rows, Index{1}) * word_tile_rows
                          : width > word_tile_columns ? 1
@@ -65,7 +116,7 @@ class RandomPlan final : public Plan {
           return operand;
         };
         const auto generate = [&](Index row, Index count, float* to) {
-          const Index place = block.offsets[0] + row * place_stride + c;
+          const Index place = block.place + row * block.place_stride + c;
           const auto ahead = [&](Strided<float> operand) {
             return operand.column_stride == 1 ? at(operand, row).data : to;
           };
@@ -85,26 +136,27 @@ class RandomPlan final : public Plan {
           for (Strided<float>& operand : rows.operands) std::swap(operand.row_stride, operand.column_stride);
           std::swap(rows.rows, rows.columns);
         }
-        run_rows(kernel_, &transform_, rows, transpose_kernels(machine_.isa));
+        run_rows(kernel_.from_words, &transform_, rows, transpose_kernels(machine_.isa));
       }
     }
   }
 
   const Machine& machine_;
-  const RowKernel& kernel_;
+  const RandomKernel& kernel_;
   RandomTransform transform_;
   Index state_stride_;
   Blocking blocking_;
+  StoreMode mode_;
 };
 
-Planned plan_random(const Problem& problem, const Machine& machine, const RowKernel& kernel,
+Planned plan_random(const Problem& problem, const Machine& machine, const RandomKernel& kernel,
                     const RandomTransform& transform) {
   const TensorSpec& output = problem.outputs[0];
   if (output.dtype != DType::f32) return "it is for f32";
   const TensorSpec places = spec_in(Layout::contiguous, DType::f32, output.shape);
   const std::array operands{&places, &output, problem.inputs.data()};
   return std::make_unique<RandomPlan>(problem, machine, kernel, transform,
-                                      std::span(operands).first(static_cast<std::size_t>(kernel.operands)));
+                                      std::span(operands).first(static_cast<std::size_t>(kernel.from_words.operands)));
 }
 
 class AdvancePlan final : public Plan {

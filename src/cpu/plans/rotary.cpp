@@ -12,8 +12,10 @@
 #include <string>
 #include <utility>
 
+#include "cpu/kernels/arrays.hpp"
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/planner.hpp"
+#include "cpu/plans/store_mode.hpp"
 #include "ops/rotary.hpp"
 
 namespace ranvier::detail::cpu {
@@ -47,6 +49,9 @@ class RotaryPlan final : public Plan {
     if (input_[3] != 1 || output_[3] != 1) features_ = scratch_.add(rows * shape_[3], workers);
     stages_tables_ = pairs_ > 1 && (tables_[0][2] != 1 || tables_[1][2] != 1);
     if (stages_tables_) angles_ = scratch_.add(2 * rows * pairs_, workers);
+    const auto in_lines = [](Index floats) { return floats % line_floats == 0; };
+    streams_ = output_[3] == 1 && in_lines(output_[inner_]) && in_lines(shape_[3]) &&
+               in_lines(options.interleaved ? 2 * pairs_ : pairs_) && is_worth_streaming(problem.outputs[0], machine);
   }
 
   void run(const Arguments& arguments) const override {
@@ -54,6 +59,7 @@ class RotaryPlan final : public Plan {
     machine_.pool.parallel_for(tasks_, [&](Index task, int worker) {
       const Range runs = even_part(run_count(), tasks_, task);
       for (Index i = runs.begin; i < runs.end; ++i) rotate(arguments, i, tasks_ > 1 ? worker : 0);
+      if (streams_) array_kernels(machine_.isa).finish_streaming();
     });
   }
   std::string kernel() const override { return "rotary"; }
@@ -110,6 +116,8 @@ class RotaryPlan final : public Plan {
                       .pairs = pairs_,
                       .rest = shape_[3] - 2 * pairs_,
                       .direction = direction_};
+    rotation.streams = streams_ && rotation.input.data != output.data &&
+                       reinterpret_cast<std::uintptr_t>(output.data) % cache_line_bytes == 0;
 
     const auto copy_matrix = transpose_kernels(machine_.isa).copy_matrix;
     if (stages_tables_) {
@@ -151,6 +159,7 @@ class RotaryPlan final : public Plan {
   Index runs_;
   Index tasks_;
   bool stages_tables_;
+  bool streams_;
   ScratchLayout scratch_;
   ScratchLayout::Piece<float> features_;
   ScratchLayout::Piece<float> angles_;
