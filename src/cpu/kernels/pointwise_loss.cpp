@@ -40,12 +40,14 @@ struct LossOperands {
 
 struct SquaredFormula {
   static constexpr int operands = 2;
+  static constexpr bool long_chain = false;
   HWY_INLINE static Vector loss(const LossOperands& in) { return hn::Mul(hn::Sub(in.x, in.t), hn::Sub(in.x, in.t)); }
   HWY_INLINE static Vector slope(const LossOperands& in) { return hn::Mul(splat(2), hn::Sub(in.x, in.t)); }
 };
 
 struct AbsoluteFormula {
   static constexpr int operands = 2;
+  static constexpr bool long_chain = false;
   HWY_INLINE static Vector loss(const LossOperands& in) { return hn::Abs(hn::Sub(in.x, in.t)); }
   HWY_INLINE static Vector slope(const LossOperands& in) {
     const Vector difference = hn::Sub(in.x, in.t);
@@ -55,6 +57,7 @@ struct AbsoluteFormula {
 
 struct HuberFormula {
   static constexpr int operands = 2;
+  static constexpr bool long_chain = false;
   HWY_INLINE static Vector loss(const LossOperands& in) {
     const Vector limited = slope(in);
     return hn::Mul(limited, hn::NegMulAdd(splat(0.5F), limited, hn::Sub(in.x, in.t)));
@@ -66,6 +69,7 @@ struct HuberFormula {
 
 struct BinaryFormula {
   static constexpr int operands = 3;
+  static constexpr bool long_chain = true;
   HWY_INLINE static Vector loss(const LossOperands& in) {
     const Vector rest = hn::Sub(splat(1), in.t);
     const Vector of_positive = at_least(logarithm(in.x), splat(least_logarithm));
@@ -84,6 +88,7 @@ struct BinaryFormula {
 /// Both terms are made from e^−|x|, and neither is a difference of large numbers.
 struct BinaryLogitsFormula {
   static constexpr int operands = 4;
+  static constexpr bool long_chain = true;
   HWY_INLINE static Vector loss(const LossOperands& in) {
     const Vector negative = hn::Sub(splat(1), in.t);
     const Vector positive = hn::Mul(in.positive_weight, in.t);
@@ -103,6 +108,7 @@ struct BinaryLogitsFormula {
 template <bool OfLogs>
 struct DivergenceFormula {
   static constexpr int operands = 2;
+  static constexpr bool long_chain = true;
   HWY_INLINE static Vector loss(const LossOperands& in) {
     const Vector p = OfLogs ? exponential(in.t) : in.t;
     const Vector log_p = hn::IfThenZeroElse(hn::Eq(p, zero()), OfLogs ? in.t : logarithm(in.t));
@@ -111,20 +117,20 @@ struct DivergenceFormula {
   HWY_INLINE static Vector slope(const LossOperands& in) { return hn::Neg(OfLogs ? exponential(in.t) : in.t); }
 };
 
-/// One row of a loss or of its gradient. An operand that repeats along it is read from a vector on the stack, with a
-/// stride of 0.
+/// A place in a row of a loss or of its gradient. An operand that repeats along the row is read from a vector on the
+/// stack, with a stride of 0.
 template <class Formula, bool Gradient>
 class LossRow {
  public:
   static constexpr int first = Gradient ? 1 : 0;
   static constexpr int read = first + Formula::operands;
 
-  HWY_INLINE LossRow(const Strided<float>* inputs, Index r, const LossParameters& parameters,
+  HWY_INLINE LossRow(const Strided<float>* inputs, Index r, Index column, const LossParameters& parameters,
                      float (&repeated)[read][lanes])
       : delta_(splat(parameters.delta)), scale_(splat(parameters.scale)) {
     RANVIER_UNROLL
     for (int i = 0; i < read; ++i) {
-      at_[i] = inputs[i].data + r * inputs[i].row_stride;
+      at_[i] = inputs[i].data + r * inputs[i].row_stride + column * inputs[i].column_stride;
       strides_[i] = inputs[i].column_stride;
       if (strides_[i] != 0) continue;
       store(splat(*at_[i]), repeated[i]);
@@ -160,66 +166,105 @@ class LossRow {
   Index strides_[read];
 };
 
-/// How many floats ahead to prefetch each part of a row that is read in several.
-constexpr Index parts_ahead = 256;
-
-/// The loop of every loss and gradient. Vectors that are computed together are neighbours if they are stored. If they
-/// are only summed they come from equal parts of the row, since a core reads memory faster in several streams.
+/// Some columns of some rows, a vector at a time.
 template <class Formula, bool Gradient>
-RANVIER_INTERLEAVED void pointwise_rows(const Rows& rows, const void* erased) {
+HWY_NOINLINE HWY_FLATTEN void loss_vectors(const Rows& rows, Range down, Range along, const LossParameters& given) {
   using Row = LossRow<Formula, Gradient>;
-  const LossParameters parameters = *static_cast<const LossParameters*>(erased);
+  const LossParameters parameters = given;
   const bool stores = Gradient || parameters.stores;
-  const Index columns = rows.columns;
   HWY_ALIGN float repeated[Row::read][lanes];
   CompensatedSum total;
-  for (Index r = 0; r < rows.rows; ++r) {
+  for (Index r = down.begin; r < down.end; ++r) {
     float* const results = rows.operands[0].data + r * rows.operands[0].row_stride;
-    Row row(&rows.operands[stores ? 1 : 0], r, parameters, repeated);
-    const auto to_line =
-        static_cast<Index>(-reinterpret_cast<std::uintptr_t>(results) % cache_line_bytes / sizeof(float));
-    const Index head = stores && parameters.mode == StoreMode::streamed ? HWY_MIN(to_line, columns) : 0;
-    const Index groups = (columns - head) / interleaved_floats;
-    const Index spacing = stores ? lanes : groups * lanes;
-    const Index step = stores ? interleaved_floats : lanes;
+    Row row(&rows.operands[stores ? 1 : 0], r, along.begin, parameters, repeated);
+    for (Index column = along.begin; column < along.end;) {
+      const Index end = Gradient ? along.end : HWY_MIN(along.end, column + plain_terms * lanes);
+      Vector sum = zero();
+      for (; column + lanes <= end; column += lanes) {
+        const Vector values = row.results(Whole(), 0);
+        if (stores) store(values, results + column);
+        sum = hn::Add(sum, values);
+        row.advance(lanes);
+      }
+      if (lanes > 1 && column < end) {
+        const TailStrip tail(column, end);
+        const Vector values = row.results(tail.partial, 0);
+        if (stores) tail.store(values, results);
+        sum = hn::Add(sum, tail.padded(values, zero()));
+        column = end;
+      }
+      total.add(sum);
+    }
+  }
+  if constexpr (!Gradient) *parameters.total += sum_of_lanes(total.value());
+}
 
+/// The same for a multiple of `interleaved_floats` columns. Vectors that are computed together are neighbours if they
+/// are stored. If they are only summed they come from equal parts of the row, since a core reads memory faster in
+/// several streams.
+template <class Formula, bool Gradient>
+HWY_NOINLINE RANVIER_INTERLEAVED void loss_groups(const Rows& rows, Range down, Range along,
+                                                  const LossParameters& given) {
+  using Row = LossRow<Formula, Gradient>;
+  constexpr Index parts_ahead = inputs_ahead / 2;  // So that eight streams ask for no more than L1 holds.
+  const LossParameters parameters = given;
+  const bool stores = Gradient || parameters.stores;
+  const Index groups = along.size() / interleaved_floats;
+  const Index spacing = stores ? lanes : groups * lanes;
+  const Index step = stores ? interleaved_floats : lanes;
+  HWY_ALIGN float repeated[Row::read][lanes];
+  CompensatedSum total;
+  for (Index r = down.begin; r < down.end; ++r) {
+    float* const results = rows.operands[0].data + r * rows.operands[0].row_stride;
+    Row row(&rows.operands[stores ? 1 : 0], r, along.begin, parameters, repeated);
     Vector sum = zero();
-    for (Index column = 0; column < columns;) {
-      if (column != head || groups == 0) {
-        const TailStrip edge(column, HWY_MIN(column + lanes, column < head ? head : columns));
-        const Vector values = row.results(edge.partial, 0);
-        if (stores) edge.store(values, results);
-        sum = hn::Add(sum, edge.padded(values, zero()));
-        row.advance(edge.count);
-        column += edge.count;
-        continue;
-      }
-      for (Index group = 0; group < groups; ++group) {
-        if (parameters.mode == StoreMode::streamed) {
-          // At the end of its part, a stream goes on to the same part of the next block.
-          const Index ahead = stores                                  ? inputs_ahead
-                              : group * lanes + parts_ahead < spacing ? parts_ahead
-                                                                      : parts_ahead + columns - spacing;
-          RANVIER_UNROLL
-          for (int v = 0; v < interleaved_vectors; ++v) row.prefetch(ahead + v * spacing);
-        }
-        Vector values[interleaved_vectors];
+    for (Index group = 0; group < groups; ++group) {
+      if (parameters.mode == StoreMode::streamed) {
+        // At the end of its part, a stream goes on to the same part of the next block.
+        const Index skipped = group * lanes + parts_ahead < spacing ? 0 : rows.columns - spacing;
+        const Index ahead = stores ? inputs_ahead : parts_ahead + skipped;
         RANVIER_UNROLL
-        for (int v = 0; v < interleaved_vectors; ++v) values[v] = row.results(Whole(), v * spacing);
-        RANVIER_UNROLL
-        for (const Vector& value : values) sum = hn::Add(sum, value);
-        if (stores) store_strip(InterleavedStrip{head + group * step}, values, results, parameters.mode);
-        row.advance(step);
-        if (Gradient || (group + 1) % (plain_terms / interleaved_vectors) != 0) continue;
-        total.add(sum);
-        sum = zero();
+        for (int v = 0; v < interleaved_vectors; ++v) row.prefetch(ahead + v * spacing);
       }
-      row.advance(groups * (interleaved_floats - step));
-      column += groups * interleaved_floats;
+      Vector values[interleaved_vectors];
+      RANVIER_UNROLL
+      for (int v = 0; v < interleaved_vectors; ++v) values[v] = row.results(Whole(), v * spacing);
+      RANVIER_UNROLL
+      for (const Vector& value : values) sum = hn::Add(sum, value);
+      if (stores) store_strip(InterleavedStrip{along.begin + group * step}, values, results, parameters.mode);
+      row.advance(step);
+      if (Gradient || (group + 1) % (plain_terms / interleaved_vectors) != 0) continue;
+      total.add(sum);
+      sum = zero();
     }
     total.add(sum);
   }
   if constexpr (!Gradient) *parameters.total += sum_of_lanes(total.value());
+}
+
+/// The kernel of every loss and gradient. The order of a sum that is a result depends on the number of columns alone.
+template <class Formula, bool Gradient>
+void pointwise_rows(const Rows& rows, const void* erased) {
+  // Shorter rows do not pay for a second visit to their ends.
+  constexpr Index least_grouped_columns = 256;
+  const auto& parameters = *static_cast<const LossParameters*>(erased);
+  const bool stores = Gradient || parameters.stores;
+  const bool streams = stores && parameters.mode == StoreMode::streamed;
+  const bool pays = Formula::long_chain || !stores || parameters.mode != StoreMode::plain;
+  if (interleaved_vectors == 1 || !pays || rows.columns < least_grouped_columns) {
+    return loss_vectors<Formula, Gradient>(rows, {0, rows.rows}, {0, rows.columns}, parameters);
+  }
+  // Each streamed row finds its own first cache line.
+  for (Range down{}; down.end < rows.rows;) {
+    down = {down.end, streams ? down.end + 1 : rows.rows};
+    const auto start =
+        reinterpret_cast<std::uintptr_t>(rows.operands[0].data + down.begin * rows.operands[0].row_stride);
+    const Index begin = streams ? static_cast<Index>(-start % cache_line_bytes / sizeof(float)) : 0;
+    const Index end = rows.columns - (rows.columns - begin) % interleaved_floats;
+    if (begin > 0) loss_vectors<Formula, Gradient>(rows, down, {0, begin}, parameters);
+    loss_groups<Formula, Gradient>(rows, down, {begin, end}, parameters);
+    if (end < rows.columns) loss_vectors<Formula, Gradient>(rows, down, {end, rows.columns}, parameters);
+  }
 }
 
 template <class Formula>

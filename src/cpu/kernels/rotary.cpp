@@ -16,16 +16,17 @@ namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 /// A row of the input and of the output.
+template <bool Streams>
 struct RotatedRow {
   const float* x;
   float* y;
-  /// The row of the input to fetch while this one is streamed, or null.
-  const float* later;
+  /// From here to the row of the input that is fetched while this one is streamed.
+  Index ahead;
 
   template <class Part>
   HWY_INLINE void store(const Part& part, Vector value, Index i) const {
-    if (can_stream && std::is_same_v<Part, Whole> && later) {
-      __builtin_prefetch(later + i);
+    if constexpr (Streams && std::is_same_v<Part, Whole>) {
+      __builtin_prefetch(x + ahead + i);
       hn::Stream(value, floats, y + i);
     } else {
       part.store(value, y + i);
@@ -33,26 +34,31 @@ struct RotatedRow {
   }
 };
 
+template <bool Streams, class Turn>
+HWY_INLINE void turn_rows(const Rotation& rotation, Index ahead, const Turn& turn) {
+  for (Index r = 0; r < rotation.rows; ++r) {
+    const RotatedRow<Streams> row{rotation.input.data + r * rotation.input.row_stride,
+                                  rotation.output.data + r * rotation.output.row_stride, ahead};
+    turn(row, rotation.cosines.data + rotation.positions[r] * rotation.cosines.row_stride,
+         rotation.sines.data + rotation.positions[r] * rotation.sines.row_stride);
+    const Index first = 2 * rotation.pairs;
+    for_each_vector(rotation.rest, [&](Index i, const auto& part)
+                                       HWY_ATTR { row.store(part, part.load(row.x + first + i), first + i); });
+  }
+}
+
 /// Calls `turn(row, cosines, sines)` for each row, and copies the rest of it.
 template <class Turn>
 HWY_INLINE void for_each_rotated_row(const Rotation& rotation, const Turn& turn) {
-  const Index first = 2 * rotation.pairs;
-  const Index ahead = rotation.streams ? ceil_div(inputs_ahead, first + rotation.rest) * rotation.input.row_stride : 0;
-  for (Index r = 0; r < rotation.rows; ++r) {
-    const float* const x = rotation.input.data + r * rotation.input.row_stride;
-    const RotatedRow row{x, rotation.output.data + r * rotation.output.row_stride,
-                         rotation.streams ? x + ahead : nullptr};
-    turn(row, rotation.cosines.data + rotation.positions[r] * rotation.cosines.row_stride,
-         rotation.sines.data + rotation.positions[r] * rotation.sines.row_stride);
-    for_each_vector(rotation.rest,
-                    [&](Index i, const auto& part) HWY_ATTR { row.store(part, part.load(x + first + i), first + i); });
-  }
+  if (!can_stream || !rotation.streams) return turn_rows<false>(rotation, 0, turn);
+  const Index rows_ahead = ceil_div(inputs_ahead, 2 * rotation.pairs + rotation.rest);
+  turn_rows<true>(rotation, rows_ahead * rotation.input.row_stride, turn);
 }
 
 HWY_FLATTEN void rotate_halves(const Rotation& given) {
   const Rotation rotation = given;
   const Index pairs = rotation.pairs;
-  for_each_rotated_row(rotation, [&](const RotatedRow& row, const float* cosines, const float* sines) HWY_ATTR {
+  for_each_rotated_row(rotation, [&](const auto& row, const float* cosines, const float* sines) HWY_ATTR {
     for_each_vector(pairs, [&](Index i, const auto& part) HWY_ATTR {
       const Vector a = part.load(row.x + i);
       const Vector b = part.load(row.x + pairs + i);
@@ -67,7 +73,7 @@ HWY_FLATTEN void rotate_halves(const Rotation& given) {
 HWY_FLATTEN void rotate_interleaved(const Rotation& given) {
   const Rotation rotation = given;
 #if HWY_TARGET == HWY_SCALAR
-  for_each_rotated_row(rotation, [&](const RotatedRow& row, const float* cosines, const float* sines) {
+  for_each_rotated_row(rotation, [&](const auto& row, const float* cosines, const float* sines) {
     for (Index i = 0; i < rotation.pairs; ++i) {
       const float a = row.x[2 * i];
       const float b = row.x[2 * i + 1];
@@ -85,7 +91,7 @@ HWY_FLATTEN void rotate_interleaved(const Rotation& given) {
   const Partial half(lanes / 2);
   const Partial last_angles(rotation.pairs - whole);
   const Partial last(2 * (rotation.pairs - whole));
-  for_each_rotated_row(rotation, [&](const RotatedRow& row, const float* cosines, const float* sines) HWY_ATTR {
+  for_each_rotated_row(rotation, [&](const auto& row, const float* cosines, const float* sines) HWY_ATTR {
     const auto turn = [&](Index i, const Partial& angles, const auto& part) HWY_ATTR {
       const Vector values = part.load(row.x + 2 * i);
       const Vector cosine = hn::TableLookupLanes(angles.load(cosines + i), twice);

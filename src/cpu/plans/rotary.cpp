@@ -50,7 +50,7 @@ class RotaryPlan final : public Plan {
     stages_tables_ = pairs_ > 1 && (tables_[0][2] != 1 || tables_[1][2] != 1);
     if (stages_tables_) angles_ = scratch_.add(2 * rows * pairs_, workers);
     const auto in_lines = [](Index floats) { return floats % line_floats == 0; };
-    streams_ = output_[3] == 1 && in_lines(output_[inner_]) && in_lines(shape_[3]) &&
+    streams_ = pairs_ > 0 && output_[3] == 1 && in_lines(output_[inner_]) && in_lines(shape_[3]) &&
                in_lines(options.interleaved ? 2 * pairs_ : pairs_) && is_worth_streaming(problem.outputs[0], machine);
   }
 
