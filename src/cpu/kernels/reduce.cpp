@@ -55,7 +55,11 @@ HWY_INLINE hn::Vec<D> load_terms(D tag, const T* from, Index count) {
 template <class F>
 class Loops {
  public:
-  static constexpr FoldKernels kernels() { return {F::words, start, columns, rows, merge}; }
+  static constexpr FoldKernels kernels() {
+    FoldKernels all{.words = F::words, .start = start, .columns = columns, .rows = rows, .merge = merge};
+    if constexpr (F::chains > 1) all.streams = streams;
+    return all;
+  }
 
  private:
   using T = typename F::Element;
@@ -66,6 +70,8 @@ class Loops {
   using Word = hn::TFromD<W>;
   static constexpr Index width = static_cast<Index>(hn::MaxLanes(D()));
   static constexpr Index strip = F::chains * width;
+  /// Whether a state loses precision with each term that it takes.
+  static constexpr bool rounds = F::words == 1 && std::is_same_v<D, Floats>;
 
   template <class Number>
   HWY_INLINE static V repeated(Number value) {
@@ -206,20 +212,24 @@ class Loops {
     if constexpr (F::words > 1) to.second = state.second;
   }
 
+  HWY_INLINE static V places_of_lanes(Index place_step) {
+    HWY_ALIGN Lane places[width];
+    for (Index i = 0; i < width; ++i) places[i] = static_cast<Lane>(i * place_step);
+    return hn::Load(D(), places);
+  }
+
   static void rows(const TermMatrix& given, FoldTotals totals) {
     const TermMatrix matrix = given;
-    constexpr bool rounds = F::words == 1 && std::is_same_v<D, Floats>;
-    const Index run = rounds ? HWY_MIN(matrix.turn, run_length * strip) : matrix.turn;
+    const Index run = rounds ? run_length * strip : matrix.terms;
     const V parameter = repeated(matrix.parameter);
     const V step = repeated(width * matrix.place_step);
-    HWY_ALIGN Lane lane_places[width];
-    for (Index i = 0; i < width; ++i) lane_places[i] = static_cast<Lane>(i * matrix.place_step);
+    const V lane_places = places_of_lanes(matrix.place_step);
     State<D> states[width];
     for (Index first = 0; first < matrix.results; first += width) {
       const Index count = HWY_MIN(width, matrix.results - first);
       for (Index t = 0; t < matrix.terms; t += run) {
         const Index place = matrix.first_place + t * matrix.place_step;
-        V context = hn::Add(hn::Load(D(), lane_places), repeated(place));
+        V context = hn::Add(lane_places, repeated(place));
         for (Index r = 0; r < count; ++r) {
           if constexpr (F::context == Context::origin) context = repeated(matrix.origins[first + r]);
           const T* x = static_cast<const T*>(matrix.data) + (first + r) * matrix.stride + t;
@@ -227,6 +237,50 @@ class Loops {
         }
         join_lanes(states, count);
         join_totals(states[0], totals.from(first), count);
+      }
+    }
+  }
+
+  static void streams(const TermMatrix& given, FoldTotals totals) {
+    const TermMatrix matrix = given;
+    const Index run = rounds ? run_length * width : matrix.terms;
+    const V parameter = repeated(matrix.parameter);
+    const V step = repeated(width * matrix.place_step);
+    V places = hn::Add(places_of_lanes(matrix.place_step), repeated(matrix.first_place));
+    const Index to_next_rows = read_streams * matrix.stride - matrix.terms;
+    const T* x[read_streams];
+    V origins[read_streams];
+    RANVIER_UNROLL
+    for (int r = 0; r < read_streams; ++r) {
+      const Index result = HWY_MIN(r, matrix.results - 1);  // Spare streams repeat the last.
+      x[r] = static_cast<const T*>(matrix.data) + result * matrix.stride;
+      origins[r] = repeated(F::context == Context::origin ? matrix.origins[result] : 0);
+    }
+    for (Index t = 0; t < matrix.terms;) {
+      State<D> states[read_streams];
+      RANVIER_UNROLL
+      for (State<D>& state : states) state = empty_at(matrix.first_place);
+      for (const Index end = HWY_MIN(t + run, matrix.terms); t < end;) {
+        // The rows after these are likely to be next.
+        const Index ahead = t + stream_lookahead + (t + stream_lookahead < matrix.terms ? 0 : to_next_rows);
+        RANVIER_UNROLL
+        for (const T* row : x) __builtin_prefetch(row + ahead);
+        RANVIER_KEEP_ROLLED
+        for (Index i = 0; i < line_floats; i += width, t += width, places = hn::Add(places, step)) {
+          RANVIER_UNROLL
+          for (int r = 0; r < read_streams; ++r) {
+            const V context = F::context == Context::origin ? origins[r] : places;
+            states[r] = F::add(states[r], load_terms(D(), x[r] + t), context, parameter);
+          }
+        }
+      }
+      State<D> spread[read_streams];
+      RANVIER_UNROLL
+      for (int r = 0; r < read_streams; ++r) spread[r] = states[r];
+      for (Index first = 0; first < matrix.results; first += width) {
+        const Index count = HWY_MIN(width, matrix.results - first);
+        join_lanes(spread + first, count);
+        join_totals(spread[first], totals.from(first), count);
       }
     }
   }

@@ -10,6 +10,7 @@
 #include <ranvier/dtype.hpp>
 
 #include "base/math.hpp"
+#include "cpu/kernels/read_ahead.hpp"
 #include "cpu/runtime/isa.hpp"
 
 namespace ranvier::detail::cpu {
@@ -42,8 +43,6 @@ struct TermMatrix {
   Index place_step;
   /// The exponent of powers. For places, 1 to find the largest term and -1 for the smallest.
   double parameter;
-  /// Where terms are adjacent: the most that are read of one result before it is the next one's turn.
-  Index turn;
 };
 
 struct FoldKernels {
@@ -54,6 +53,8 @@ struct FoldKernels {
   void (*columns)(const TermMatrix& matrix, FoldTotals totals);
   /// The same, where terms are.
   void (*rows)(const TermMatrix& matrix, FoldTotals totals);
+  /// The same for up to `read_streams` results with whole lines of terms, which are read side by side. It may be null.
+  void (*streams)(const TermMatrix& matrix, FoldTotals totals);
   void (*merge)(FoldTotals totals, FoldTotals others, Index results);
 };
 

@@ -40,17 +40,20 @@ class ReducePlan final : public Plan, ReductionAxes {
     const Index outer_count = position_count(outer_results);
     const Index wanted = streaming_tasks(outer_count * results.size * term_count_);
 
-    streams_ = wanted * streaming_task_elements >= least_streamed && terms.size >= page_floats;
+    streams_ = method == Method::rows && reducer_.fold().streams && terms.size >= page_floats &&
+               wanted * streaming_task_elements >= least_streamed;
+    const bool side_by_side = streams_ && results.size >= read_streams;
 
     // A block makes about one task, unless its terms can be sliced without making it narrow.
     Index limit = most_block_results;
     if (wanted > 1 && method == Method::rows) {
-      limit = std::max(ceil_div(streaming_task_elements, terms.size), streams_ ? stream_count : 1);
+      limit = ceil_div(streaming_task_elements, terms.size);
     } else if (wanted > 1 && term_count_ < 2 * least_slice) {
       limit = std::max(streaming_task_elements / term_count_, least_columns);
     }
     block_size_ = ceil_div(results.size, ceil_div(results.size, std::min(limit, most_block_results)));
     if (method != Method::rows) block_size_ = std::min(round_up(block_size_, widest_strip), results.size);
+    if (side_by_side) block_size_ = read_streams;
     inner_blocks_ = ceil_div(results.size, block_size_);
     blocks_ = inner_blocks_ * outer_count;
     slices_ = std::max(Index{1}, std::min(std::min(wanted, enough_tasks) / blocks_, term_count_ / least_slice));
@@ -90,9 +93,7 @@ class ReducePlan final : public Plan, ReductionAxes {
   /// The results that kernels fold side by side, and the fewest whose rows still stream well.
   static constexpr Index widest_strip = 4 * line_floats;
   static constexpr Index least_columns = 256;
-  /// Memory delivers several streams, each in a page of its own, faster than one. Caches do not, and 8 MB may be in
-  /// one.
-  static constexpr Index stream_count = 8;
+  /// Rows are read side by side if each has a page of its own, and if there are more than the 8 MB that may be cached.
   static constexpr Index page_floats = 1024;
   static constexpr Index least_streamed = Index{1} << 21;
   /// A matrix that kernels cannot read in place is copied in tiles of this size.
@@ -138,8 +139,7 @@ class ReducePlan final : public Plan, ReductionAxes {
                               .origins = origins,
                               .first_place = offsets[third],
                               .place_step = terms.strides[third],
-                              .parameter = reducer_.parameter(),
-                              .turn = streams_ ? page_floats / 4 : terms.size};
+                              .parameter = reducer_.parameter()};
       if (!in_place_) {
         fold_tiles(matrix, totals);
       } else if (method == Method::rows) {
@@ -153,21 +153,42 @@ class ReducePlan final : public Plan, ReductionAxes {
 
   bool folds_values_alone() const { return !reducer_.needs_origins() && !reducer_.needs_places(); }
 
-  /// A single long row is read as several.
   void fold_rows(TermMatrix matrix, FoldTotals totals) const {
     const FoldKernels& fold = reducer_.fold();
-    if (streams_ && matrix.results == 1 && matrix.terms >= stream_count * page_floats && folds_values_alone()) {
-      TermMatrix parts = matrix;
-      parts.results = stream_count;
-      parts.stride = parts.terms = matrix.terms / stream_count;
-      BlockTotals spread;
-      fold.start(spread.view(), stream_count);
-      fold.rows(parts, spread.view());
-      for (Index i = 0; i < stream_count; ++i) fold.merge(totals, spread.view().from(i), 1);
-      matrix.data = static_cast<const std::byte*>(matrix.data) + stream_count * parts.terms * element_bytes_;
-      matrix.terms %= stream_count;
+    TermMatrix lines = matrix;
+    if (streams_ && results.size >= read_streams) {
+      lines.terms -= matrix.terms % line_floats;
+      fold.streams(lines, totals);
+    } else if (streams_ && matrix.terms >= read_streams * page_floats) {
+      lines.terms -= matrix.terms % (read_streams * line_floats);
+      for (Index r = 0; r < matrix.results; ++r) fold_in_parts(lines, r, totals.from(r));
+    } else {
+      return fold.rows(matrix, totals);
     }
+    matrix.data = static_cast<const float*>(matrix.data) + lines.terms;
+    matrix.first_place += lines.terms * matrix.place_step;
+    matrix.terms -= lines.terms;
     fold.rows(matrix, totals);
+  }
+
+  /// Reads one long row as several.
+  void fold_in_parts(const TermMatrix& matrix, Index row, FoldTotals total) const {
+    const FoldKernels& fold = reducer_.fold();
+    float origins[read_streams];
+    std::fill_n(origins, read_streams, reducer_.needs_origins() ? matrix.origins[row] : 0);
+    TermMatrix parts = matrix;
+    parts.data = static_cast<const float*>(matrix.data) + row * matrix.stride;
+    parts.results = read_streams;
+    parts.stride = parts.terms = matrix.terms / read_streams;
+    parts.origins = origins;
+    BlockTotals spread;
+    fold.start(spread.view(), read_streams);
+    fold.streams(parts, spread.view());
+    for (Index i = 0; i < read_streams; ++i) {
+      const FoldTotals part = spread.view().from(i);
+      if (reducer_.needs_places()) *part.word<double>(1) += static_cast<double>(i * parts.terms * parts.place_step);
+      fold.merge(total, part, 1);
+    }
   }
 
   /// Short rows without gaps are read several at a time, as one row of whole vectors.
@@ -274,7 +295,7 @@ class ReducePlan final : public Plan, ReductionAxes {
   Index blocks_;
   Index slices_;
   Index tasks_;
-  /// Whether long rows take short turns.
+  /// Whether long rows are read as several streams.
   bool streams_;
   ScratchLayout scratch_;
   ScratchLayout::Piece<std::byte> partials_;
