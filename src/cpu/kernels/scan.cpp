@@ -9,6 +9,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/kernels/doubles-inl.hpp"
+#include "cpu/kernels/stores-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -16,9 +17,24 @@ namespace {
 
 /// The rows that a sum stays in a register for: few enough streams, read and written, for hardware prefetchers.
 constexpr Index scanned_rows = 4;
+/// How far a row is fetched ahead: the latency of memory, at its rate.
+constexpr Index scan_lookahead = 32 * line_floats;
+
+/// How many of `count` sums that run up or down from `edge` are streamed: all whole lines, if it starts one.
+HWY_INLINE Index streamed_sums(const float* edge, Index count, StoreMode mode) {
+  const bool starts_line = reinterpret_cast<std::uintptr_t>(edge) % cache_line_bytes == 0;
+  return can_stream && mode == StoreMode::streamed && starts_line ? count - count % line_floats : 0;
+}
+
+HWY_INLINE void store_sums(DoubleVector sums, float* to, bool streamed) {
+  const hn::Rebind<float, Doubles> narrow;
+  if (can_stream && streamed) return hn::Stream(hn::DemoteTo(narrow, sums), narrow, to);
+  store_demoted(sums, to);
+}
 
 void scan_columns(const ScanMatrix& given) {
   const ScanMatrix matrix = given;  // Vector stores may alias anything whose address is known outside.
+  const Index streamed = matrix.to_stride % line_floats == 0 ? streamed_sums(matrix.to, matrix.lines, matrix.mode) : 0;
   for (Index first = 0; first < matrix.length; first += scanned_rows) {
     const Index end = HWY_MIN(first + scanned_rows, matrix.length);
     Index line = 0;
@@ -26,7 +42,8 @@ void scan_columns(const ScanMatrix& given) {
       DoubleVector total = hn::LoadU(Doubles(), matrix.totals + line);
       for (Index i = first; i < end; ++i) {
         total = hn::Add(total, load_promoted(matrix.from + i * matrix.from_stride + line));
-        if (matrix.to) store_demoted(total, matrix.to + i * matrix.to_stride + line);
+        if (line < streamed) __builtin_prefetch(matrix.from + (i + scanned_rows) * matrix.from_stride + line, 0, 2);
+        if (matrix.to) store_sums(total, matrix.to + i * matrix.to_stride + line, line < streamed);
       }
       hn::StoreU(total, Doubles(), matrix.totals + line);
     }
@@ -39,6 +56,7 @@ void scan_columns(const ScanMatrix& given) {
       matrix.totals[line] = total;
     }
   }
+  complete_stores(matrix.mode);
 }
 
 /// The running sums of a vector, in as many steps as its lanes have bits, towards its last lane or its first.
@@ -84,12 +102,25 @@ void scan_rows(const ScanMatrix& given) {
     float* to = matrix.to ? matrix.to + line * matrix.to_stride : nullptr;
     DoubleVector before = hn::Set(Doubles(), matrix.totals[line]);
     Index i = 0;
-    for (; i + double_lanes <= matrix.length; i += double_lanes) {
+    const auto scan_vector = [&](bool streamed) HWY_ATTR {
       const Index at = Direction > 0 ? i : 1 - double_lanes - i;
       const DoubleVector sums = scan.sums(load_promoted(from + at));
-      if (to) store_demoted(hn::Add(before, sums), to + at);
+      if (to) store_sums(hn::Add(before, sums), to + at, streamed);
       before = hn::Add(before, scan.total(sums));
+    };
+    if (to && matrix.mode != StoreMode::plain) {
+      for (const Index end = streamed_sums(Direction > 0 ? to : to + 1, matrix.length, matrix.mode); i < end;
+           i += double_lanes) {
+        __builtin_prefetch(from + Direction * (i + scan_lookahead));
+        scan_vector(true);
+      }
+      for (; i + double_lanes <= matrix.length; i += double_lanes) {
+        __builtin_prefetch(from + Direction * (i + scan_lookahead));
+        __builtin_prefetch(to + Direction * HWY_MIN(i + scan_lookahead, matrix.length - 1));
+        scan_vector(false);
+      }
     }
+    for (; i + double_lanes <= matrix.length; i += double_lanes) scan_vector(false);
     double total = hn::GetLane(before);
     for (; i < matrix.length; ++i) {
       total += from[Direction * i];
@@ -97,6 +128,7 @@ void scan_rows(const ScanMatrix& given) {
     }
     matrix.totals[line] = total;
   }
+  complete_stores(matrix.mode);
 }
 
 }  // namespace

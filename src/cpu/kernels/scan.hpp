@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/math.hpp"
+#include "cpu/kernels/stores.hpp"
 #include "cpu/runtime/isa.hpp"
 
 namespace ranvier::detail::cpu {
@@ -17,6 +18,8 @@ struct ScanMatrix {
   Index length;
   /// What comes before each line, to which its terms are added.
   double* totals;
+  /// Not `streamed` in place.
+  StoreMode mode = StoreMode::plain;
 };
 
 struct ScanKernels {

@@ -14,6 +14,7 @@
 #include "cpu/plans/axis_lines.hpp"
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/planner.hpp"
+#include "cpu/plans/store_mode.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -24,6 +25,7 @@ class CumulativeSumPlan final : public Plan {
       : machine_(machine),
         options_(problem.options<CumulativeSum>()),
         dtype_(problem.inputs[0].dtype),
+        streams_(is_worth_streaming(problem.outputs[0], machine)),
         lines_(problem, options_.axis),
         along_(lines_.along) {
     if (options_.reverse) {
@@ -140,12 +142,13 @@ class CumulativeSumPlan final : public Plan {
     const Offsets& along = along_.strides;
     const float* from = input + slice.offsets[0];
     float* to = output ? output + slice.offsets[1] : nullptr;
+    const StoreMode mode = streams_ && output && output != input ? StoreMode::streamed : StoreMode::plain;
     if (method_ == Method::rows) {
       const auto rows = along[0] == 1 ? kernels.rows : kernels.falling_rows;
-      return rows({from, to, across[0], across[1], slice.lines, slice.length, totals});
+      return rows({from, to, across[0], across[1], slice.lines, slice.length, totals, mode});
     }
     if (method_ == Method::columns)
-      return kernels.columns({from, to, along[0], along[1], slice.lines, slice.length, totals});
+      return kernels.columns({from, to, along[0], along[1], slice.lines, slice.length, totals, mode});
 
     const TransposeKernels& transposes = transpose_kernels(machine_.isa);
     alignas(cache_line_bytes) float tile[tile_side * tile_side];
@@ -191,6 +194,7 @@ class CumulativeSumPlan final : public Plan {
   const Machine& machine_;
   CumulativeSum options_;
   DType dtype_;
+  bool streams_;
   AxisLines lines_;
   /// The terms in the order of the sum, and where the first term and its sum are.
   Axis along_;
