@@ -49,6 +49,7 @@ std::vector<Sample> pool_samples(const Op& op) {
     add(AdaptiveAvgPool{{7, 9}}, {2, 3, 2, 5});  // More windows than inputs.
     add(AdaptiveAvgPool{{2, 3, 1}}, {1, 5, 5, 4, 3});
     add(AdaptiveAvgPool{2}, {0, 3, 4, 4});
+    add(AdaptiveAvgPool{{2, 5}}, {1, 19, 9, 33});  // Tall windows of wide rows.
     return samples;
   }
   add(AvgPool{.kernel = 2}, {2, 20, 6, 8});

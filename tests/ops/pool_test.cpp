@@ -30,6 +30,34 @@ TEST(MaxPool, KeepsANanWhereverItIsAndSendsItTheGradient) {
   });
 }
 
+TEST(MaxPool, SendsTheGradientToItsIndexInsideOrOutsideTheWindow) {
+  on_every_isa([] {
+    std::vector<float> values(std::size_t{2} * 83 * 13 * 17);
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i * 7919 % 1009) / 7;
+    const Tensor planes = Tensor::from_values(values, {2, 83, 13, 17});
+    const Tensor x = planes.to(Layout::channels_last);
+    for (MaxPool options : {MaxPool{.kernel = 3, .stride = 2, .padding = 1}, MaxPool{.kernel = 2},
+                            MaxPool{.kernel = {2, 3}, .stride = 1, .padding = 1, .dilation = {3, 2}}}) {
+      options.return_indices = true;
+      const std::vector<Tensor> results = call(options, {x});
+      const Tensor& gradient = results[0];
+      const Tensor& places = results[1];
+      std::int64_t& last = places.data<std::int64_t>()[places.element_count() - 1];
+      for (const std::int64_t place : {last, std::int64_t{0}, std::int64_t{-1}}) {
+        last = place;
+        const std::vector<float> expected =
+            max_pool_backward(gradient.to(Layout::contiguous), planes, places.to(Layout::contiguous), options)
+                .to_vector();
+        EXPECT_EQ(max_pool_backward(gradient, x, places, options).to_vector(), expected);
+        EXPECT_EQ(max_pool_backward(gradient, x, cast(places, DType::i32), options).to_vector(), expected);
+      }
+      last = call(options, {x})[1].to_vector<std::int64_t>().back() + (std::int64_t{1} << 32);
+      expect_error(ErrorCode::invalid_data, std::to_string(last),
+                   [&] { max_pool_backward(gradient, x, places, options); });
+    }
+  });
+}
+
 TEST(MaxPool, SendsTheGradientToTheFirstOfEqualsAndTheLastOfNans) {
   in_both_layouts([](Layout layout) {
     const Tensor x = image({1, 7, not_a_number, 0, -infinity, -infinity,  //

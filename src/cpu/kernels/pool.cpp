@@ -8,6 +8,7 @@
 
 #include "cpu/kernels/dispatch.hpp"
 #include "cpu/kernels/pieces.hpp"
+#include "cpu/kernels/read_ahead.hpp"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/pool.cpp"
 #include <hwy/foreach_target.h>
@@ -66,8 +67,12 @@ template <class Window, class Body>
 HWY_NOINLINE HWY_FLATTEN void walk_windows(const WindowRow& row, const Window window, const Body& given) {
   const Body body = given;
   const Index channels = row.channels;
-  for (Index index = 0, windows = row.windows; index < windows; ++index) {
-    for_each_strip<Window::vectors>({0, channels}, [&](const auto strip) HWY_ATTR { body(window, index, strip); });
+  const Index windows = row.windows;
+  const Index leap = row.leap;
+  for (Index first = 0; first < leap; ++first) {
+    for (Index index = first; index < windows; index += leap) {
+      for_each_strip<Window::vectors>({0, channels}, [&](const auto strip) HWY_ATTR { body(window, index, strip); });
+    }
   }
 }
 
@@ -174,12 +179,13 @@ HWY_INLINE void fetch_window(Window window, AnyStrip strip, const float* x, Inde
 }
 
 HWY_INLINE Index lookahead_of(const WindowRow& row, Index window_stride) {
+  if (row.leap > 1) return ceil_div(pixels_ahead(row.channels), 8) * window_stride;
   return row.fetches ? pixels_ahead(row.channels) / 2 * window_stride : 0;
 }
 
 void max(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output) {
   const Index ahead = lookahead_of(row, input.window_stride);
-  for_each_window(row, [input, output, ahead](const auto window, Index index, const auto strip) HWY_ATTR {
+  for_each_window(row, [=, mode = row.mode](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     const float* x = input.data + index * input.window_stride;
     fetch_window(window, strip, x, ahead, input.strides);
@@ -187,7 +193,7 @@ void max(const WindowRow& row, const Taps<const float>& input, PerWindow<float> 
     hn::Vec<Numbers> unused[vectors];
     search<false>(window, strip, x, input.strides, nullptr, best, unused);
     RANVIER_UNROLL
-    for (int v = 0; v < vectors; ++v) strip.store(best[v], output.data + index * output.stride, v);
+    for (int v = 0; v < vectors; ++v) store_result(strip, best[v], output.data + index * output.stride, v, mode);
   });
 }
 
@@ -195,7 +201,7 @@ void max_with_winners(const WindowRow& row, const Taps<const float>& input, PerW
                       const TapNumbers& numbers, const Winners& winners) {
   const TapStrides steps{numbers.strides[0], numbers.strides[1], numbers.strides[2]};
   const Index ahead = lookahead_of(row, input.window_stride);
-  for_each_window(row, [=](const auto window, Index index, const auto strip) HWY_ATTR {
+  for_each_window(row, [=, mode = row.mode](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     const float* x = input.data + index * input.window_stride;
     fetch_window(window, strip, x, ahead, input.strides);
@@ -206,7 +212,7 @@ void max_with_winners(const WindowRow& row, const Taps<const float>& input, PerW
     const auto first = splat_number(numbers.first + index * numbers.window_stride);
     RANVIER_UNROLL
     for (int v = 0; v < vectors; ++v) {
-      if (output.data) strip.store(best[v], output.data + index * output.stride, v);
+      if (output.data) store_result(strip, best[v], output.data + index * output.stride, v, mode);
       const hn::Vec<Numbers> number = hn::Add(won[v], first);
       if (winners.tile) {
         strip.store(hn::BitCast(floats, number), winners.tile + index * winners.stride, v);
@@ -219,9 +225,11 @@ void max_with_winners(const WindowRow& row, const Taps<const float>& input, PerW
 
 void average(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output) {
   const float divisor = row.divisor;
-  for_each_window(row, [input, output, divisor](const auto window, Index index, const auto strip) HWY_ATTR {
+  const Index ahead = lookahead_of(row, input.window_stride);
+  for_each_window(row, [=, mode = row.mode](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     const float* x = input.data + index * input.window_stride;
+    fetch_window(window, strip, x, ahead, input.strides);
     const bool is_long = window.is_long();
     Vector sums[vectors];
     CompensatedSum totals[vectors];
@@ -240,7 +248,7 @@ void average(const WindowRow& row, const Taps<const float>& input, PerWindow<flo
     RANVIER_UNROLL
     for (int v = 0; v < vectors; ++v) {
       const Vector sum = is_long ? hn::Add(totals[v].value(), sums[v]) : sums[v];
-      strip.store(hn::Div(sum, splat(divisor)), output.data + index * output.stride, v);
+      store_result(strip, hn::Div(sum, splat(divisor)), output.data + index * output.stride, v, mode);
     }
   });
 }
@@ -248,27 +256,37 @@ void average(const WindowRow& row, const Taps<const float>& input, PerWindow<flo
 /// Writes `gradient(tap, v)` to each tap of a window.
 template <class Window, class AnyStrip, class Gradient>
 HWY_INLINE void scatter(Window window, AnyStrip strip, float* first_tap, Index ahead, const TapStrides& strides,
-                        const Gradient& gradient) {
-  fetch_window(window, strip, first_tap, ahead, strides);
+                        StoreMode mode, const Gradient& gradient) {
+  if (mode != StoreMode::streamed) fetch_window(window, strip, first_tap, ahead, strides);
   window.for_each_tap([&](Tap tap) HWY_ATTR {
     RANVIER_UNROLL
-    for (int v = 0; v < AnyStrip::vectors; ++v) strip.store(gradient(tap, v), first_tap + tap.offset(strides), v);
+    for (int v = 0; v < AnyStrip::vectors; ++v) {
+      store_result(strip, gradient(tap, v), first_tap + tap.offset(strides), v, mode);
+    }
   });
+}
+
+/// Loads a strip of a window's gradients. Streamed stores leave memory idle unless later ones are fetched.
+template <class AnyStrip>
+HWY_INLINE void load_gradients(AnyStrip strip, const float* from, StoreMode mode, Vector* gradients) {
+  constexpr Index floats_ahead = 32 * line_floats;
+  if (mode == StoreMode::streamed) prefetch_strip(strip, from + floats_ahead);
+  RANVIER_UNROLL
+  for (int v = 0; v < AnyStrip::vectors; ++v) gradients[v] = strip.load(from, v);
 }
 
 void max_backward(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
                   const Taps<float>& grad_input) {
   const Index ahead = lookahead_of(row, grad_input.window_stride);
-  for_each_window(row, [=](const auto window, Index index, const auto strip) HWY_ATTR {
+  for_each_window(row, [=, mode = row.mode](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     const auto number_of = [](Tap tap) HWY_ATTR { return splat_number(tap.number); };
     Vector best[vectors];
     Vector gradients[vectors];
     hn::Vec<Numbers> winners[vectors];
     search<true>(window, strip, input.data + index * input.window_stride, input.strides, number_of, best, winners);
-    RANVIER_UNROLL
-    for (int v = 0; v < vectors; ++v) gradients[v] = strip.load(grad_output.data + index * grad_output.stride, v);
-    scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides,
+    load_gradients(strip, grad_output.data + index * grad_output.stride, mode, gradients);
+    scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides, mode,
             [&](Tap tap, int v) HWY_ATTR { return if_won(winners[v], number_of(tap), gradients[v]); });
   });
 }
@@ -279,17 +297,17 @@ Index compact_backward(const WindowRow& row, PerWindow<const float> grad_output,
   const Index first = numbers.first;
   const Index ahead = lookahead_of(row, grad_input.window_stride);
   auto largest = hn::Zero(Numbers());
-  for_each_window(row, [=, &largest](const auto window, Index index, const auto strip) HWY_ATTR {
+  for_each_window(row, [=, mode = row.mode, &largest](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     Vector gradients[vectors];
     hn::Vec<Numbers> winners[vectors];
+    load_gradients(strip, grad_output.data + index * grad_output.stride, mode, gradients);
     RANVIER_UNROLL
     for (int v = 0; v < vectors; ++v) {
-      gradients[v] = strip.load(grad_output.data + index * grad_output.stride, v);
       winners[v] = load_numbers(strip, indices.data + index * indices.stride, v);
       largest = hn::Max(largest, winners[v]);
     }
-    scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides,
+    scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides, mode,
             [&](Tap tap, int v)
                 HWY_ATTR { return if_won(winners[v], splat_number(first + tap.offset(steps)), gradients[v]); });
   });
@@ -299,14 +317,13 @@ Index compact_backward(const WindowRow& row, PerWindow<const float> grad_output,
 void average_backward(const WindowRow& row, PerWindow<const float> grad_output, const Taps<float>& grad_input) {
   const float divisor = row.divisor;
   const Index ahead = lookahead_of(row, grad_input.window_stride);
-  for_each_window(row, [=](const auto window, Index index, const auto strip) HWY_ATTR {
+  for_each_window(row, [=, mode = row.mode](const auto window, Index index, const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     Vector shares[vectors];
+    load_gradients(strip, grad_output.data + index * grad_output.stride, mode, shares);
     RANVIER_UNROLL
-    for (int v = 0; v < vectors; ++v) {
-      shares[v] = hn::Div(strip.load(grad_output.data + index * grad_output.stride, v), splat(divisor));
-    }
-    scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides,
+    for (Vector& share : shares) share = hn::Div(share, splat(divisor));
+    scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides, mode,
             [&](Tap /*tap*/, int v) HWY_ATTR { return shares[v]; });
   });
 }
@@ -349,6 +366,56 @@ Index read_winners(const std::uint8_t* from, Index stride, float* winners, Index
   return largest;
 }
 
+bool number_places(const WindowRow& row, const WindowPlaces& places, const TapNumbers& numbers,
+                   PerWindow<float> winners) {
+  const TapStrides place_steps{places.of_taps.strides[0], places.of_taps.strides[1], places.of_taps.strides[2]};
+  const TapStrides steps{numbers.strides[0], numbers.strides[1], numbers.strides[2]};
+  const bool wide = places.dtype == DType::i64;
+  const Index words_per_window = places.stride * (wide ? 2 : 1);
+  Vector signs = zero();
+  walk_windows(row, AnyWindow{row.taps}, [=, &signs](const auto window, Index index, const auto strip) HWY_ATTR {
+    constexpr int vectors = decltype(strip)::vectors;
+    const float* words = static_cast<const float*>(places.indices) + index * words_per_window;
+    const Index first_place = places.of_taps.first + index * places.of_taps.window_stride;
+    const Index first = numbers.first + index * numbers.window_stride;
+    hn::Vec<Numbers> given[vectors];
+    hn::Vec<Numbers> won[vectors];
+    RANVIER_UNROLL
+    for (int v = 0; v < vectors; ++v) {
+      given[v] = load_places(strip, words, wide, v);
+      won[v] = splat_number(-1);
+    }
+    window.for_each_tap([&](Tap tap) HWY_ATTR {
+      const auto place = splat_number(first_place + tap.offset(place_steps));
+      const auto number = splat_number(first + tap.offset(steps));
+      RANVIER_UNROLL
+      for (int v = 0; v < vectors; ++v) won[v] = hn::IfThenElse(hn::Eq(given[v], place), number, won[v]);
+    });
+    RANVIER_UNROLL
+    for (int v = 0; v < vectors; ++v) {
+      signs = hn::Or(signs, strip.padded(hn::BitCast(floats, won[v]), zero()));
+      strip.store(hn::BitCast(floats, won[v]), winners.data + index * winners.stride, v);
+    }
+  });
+  return hn::AllFalse(Numbers(), hn::Lt(hn::BitCast(Numbers(), signs), splat_number(0)));
+}
+
+void add_plane_rows(const float* input, Index plane_stride, Index planes, Index rows, Index width, float* sums) {
+  std::fill_n(sums, planes * width, 0.0F);
+  for (Index first = 0; first < planes; first += read_streams) {
+    const Index end = HWY_MIN(first + read_streams, planes);
+    for (Index row = 0; row < rows; ++row) {
+      for_each_strip<1>({0, width}, [&](const auto strip) HWY_ATTR {
+        for (Index plane = first; plane < end; ++plane) {
+          const float* from = input + plane * plane_stride + row * width;
+          prefetch_strip(strip, from + stream_lookahead);
+          strip.store(hn::Add(strip.load(sums + plane * width), strip.load(from)), sums + plane * width);
+        }
+      });
+    }
+  }
+}
+
 constexpr PoolKernels table{.max = max,
                             .max_with_winners = max_with_winners,
                             .average = average,
@@ -358,7 +425,9 @@ constexpr PoolKernels table{.max = max,
                             .gather = gather,
                             .gather_quads = gather_quads,
                             .write_winners = write_winners,
-                            .read_winners = read_winners};
+                            .read_winners = read_winners,
+                            .number_places = number_places,
+                            .add_plane_rows = add_plane_rows};
 
 }  // namespace
 }  // namespace pooling

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/math.hpp"
+#include "cpu/kernels/stores.hpp"
 #include "cpu/runtime/isa.hpp"
 
 namespace ranvier::detail::cpu {
@@ -38,6 +39,10 @@ struct WindowRow {
   float divisor;
   /// Whether the image overflows L2, and is fetched ahead.
   bool fetches;
+  /// For results but winners. If they are streamed, they are whole lines, and the caller completes the stores.
+  StoreMode mode = StoreMode::plain;
+  /// Windows are visited this far apart, so that a long row is read as several streams.
+  Index leap = 1;
 };
 
 /// How the taps of a row of windows are numbered, modulo 2³². A window's winner is the number of its largest tap. The
@@ -53,6 +58,14 @@ struct Winners {
   float* tile;
   std::uint8_t* bytes;
   Index stride;
+};
+
+/// The i32 or i64 indices of a row of windows, and the places of its taps.
+struct WindowPlaces {
+  const void* indices;
+  DType dtype;
+  Index stride;
+  TapNumbers of_taps;
 };
 
 /// Along one axis, the windows that have a tap at some input. They are evenly spaced, and so are those taps' numbers.
@@ -78,6 +91,7 @@ struct CoveredRow {
   Index window_step;
   std::uint32_t number_step;
   Index channels;
+  StoreMode mode;
 };
 
 /// For windows of 3×3 taps at a stride of 2, whose winners count taps. Quad w is the 2×2 inputs at which window w of a
@@ -92,6 +106,7 @@ struct QuadRow {
   Range inputs;
   std::array<bool, 2> has_inputs;
   Index channels;
+  StoreMode mode;
 
   /// Element (r, c) is at `offset + r * row_stride + c * stride`, for rows from 0 and columns as numbered above.
   struct Place {
@@ -129,6 +144,11 @@ struct PoolKernels {
   void (*write_winners)(const float* winners, void* to, DType dtype, Index stride, Index count);
   /// winners[i] = from[i * stride]. Returns the largest.
   Index (*read_winners)(const std::uint8_t* from, Index stride, float* winners, Index count);
+  /// Makes each winner the number of the tap at its index's place. Returns whether all have such a tap.
+  bool (*number_places)(const WindowRow& row, const WindowPlaces& places, const TapNumbers& numbers,
+                        PerWindow<float> winners);
+  /// Row p of `sums` is the sum of the first `rows` rows of plane p. Rows of `width` floats have no gaps between them.
+  void (*add_plane_rows)(const float* input, Index plane_stride, Index planes, Index rows, Index width, float* sums);
 };
 
 const PoolKernels& pool_kernels(Isa isa);

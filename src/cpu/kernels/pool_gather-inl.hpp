@@ -24,6 +24,15 @@ HWY_INLINE Vector if_won(hn::Vec<Numbers> winners, hn::Vec<Numbers> number, Vect
 /// The pixels by which memory is fetched ahead: about 2 KB, so that a page's end does not stall the arithmetic.
 HWY_INLINE Index pixels_ahead(Index channels) { return channels >= 256 ? 2 : channels >= 64 ? 8 : 16; }
 
+/// A vector of a strip. Unlike `store_strip` it fetches nothing, since these kernels know better where they store next.
+template <class AnyStrip>
+HWY_INLINE void store_result(AnyStrip strip, Vector value, float* pixel, int v, StoreMode mode) {
+  if (can_stream && !std::is_same_v<AnyStrip, TailStrip> && mode == StoreMode::streamed) {
+    return hn::Stream(value, floats, pixel + strip.offset + Index{v} * lanes);
+  }
+  strip.store(value, pixel, v);
+}
+
 /// A vector of a strip of compact indices.
 template <class AnyStrip>
 HWY_INLINE hn::Vec<Numbers> load_numbers(AnyStrip strip, const std::uint8_t* pixel, int v) {
@@ -63,6 +72,25 @@ HWY_INLINE void store_numbers(hn::Vec<Numbers> numbers, AnyStrip strip, std::uin
   }
 }
 
+/// A vector of a strip of i32 indices, or of `wide` ones, which become negative if they do not fit.
+template <class AnyStrip>
+HWY_INLINE hn::Vec<Numbers> load_places(AnyStrip strip, const float* words, bool wide, int v) {
+  if (!wide) return load_numbers(strip, words, v);
+  Index count = 2 * Index{lanes};
+  if constexpr (std::is_same_v<AnyStrip, TailStrip>) count = 2 * strip.count;
+  words += 2 * (strip.offset + Index{v} * lanes);
+  const auto first = hn::BitCast(Numbers(), Partial(HWY_MIN(count, lanes)).load(words));
+  const auto second = hn::BitCast(Numbers(), Partial(HWY_MAX(count - lanes, 0)).load(words + lanes));
+#if HWY_TARGET == HWY_SCALAR
+  const auto low = first;
+  const auto high = second;
+#else
+  const auto low = hn::ConcatEven(Numbers(), second, first);
+  const auto high = hn::ConcatOdd(Numbers(), second, first);
+#endif
+  return hn::IfThenElse(hn::Eq(high, splat_number(0)), low, splat_number(-1));
+}
+
 template <bool HasWinners>
 HWY_INLINE void gather_row(const CoveredRow row, PerWindow<const float> gradients, PerWindow<const float> winners,
                            PerWindow<float> grad_input) {
@@ -70,7 +98,7 @@ HWY_INLINE void gather_row(const CoveredRow row, PerWindow<const float> gradient
   for (const Cover cover : row.covers) {
     for_each_strip({0, row.channels}, [&](const auto strip) HWY_ATTR {
       constexpr int vectors = decltype(strip)::vectors;
-      prefetch_strip(strip, grad_input.data + ahead);
+      if (row.mode != StoreMode::streamed) prefetch_strip(strip, grad_input.data + ahead);
       Vector sums[vectors];
       RANVIER_UNROLL
       for (Vector& sum : sums) sum = zero();
@@ -90,7 +118,7 @@ HWY_INLINE void gather_row(const CoveredRow row, PerWindow<const float> gradient
         }
       }
       RANVIER_UNROLL
-      for (int v = 0; v < vectors; ++v) strip.store(sums[v], grad_input.data, v);
+      for (int v = 0; v < vectors; ++v) store_result(strip, sums[v], grad_input.data, v, row.mode);
     });
     grad_input.data += grad_input.stride;
   }
@@ -136,8 +164,8 @@ HWY_INLINE void gather_quad(const QuadRow& row, Index quad, const float* gradien
     for (int pixel = 0; pixel < 4; ++pixel) {
       if (!Interior && !(row.has_inputs[pixel / 2] && within(row.inputs, input + pixel % 2))) continue;
       float* to = grad_input + at(row.grad_input, pixel / 2, input + pixel % 2);
-      if (Interior) prefetch_strip(strip, to + ahead);
-      strip.store(sums[pixel / 2][pixel % 2], to);
+      if (Interior && row.mode != StoreMode::streamed) prefetch_strip(strip, to + ahead);
+      store_result(strip, sums[pixel / 2][pixel % 2], to, 0, row.mode);
     }
   });
 }

@@ -13,6 +13,7 @@
   ROW("adamw", "fused_step", plan_dense_step) \
   ROW("adaptive_avg_pool", "global", plan_global_pool) \
   ROW("adaptive_avg_pool", "planes", plan_pool_planes) \
+  ROW("adaptive_avg_pool", "bands", plan_pool_bands) \
   ROW("adaptive_avg_pool", "windows", plan_pool) \
   ROW("adaptive_avg_pool_backward", "global", plan_global_average_backward) \
   ROW("adaptive_avg_pool_backward", "windows", plan_pool_backward) \
@@ -32,6 +33,7 @@
   ROW("attention_backward_scores", "tiles", plan_attention_backward_scores) \
   ROW("avg_pool", "global", plan_global_pool) \
   ROW("avg_pool", "planes", plan_pool_planes) \
+  ROW("avg_pool", "bands", plan_pool_bands) \
   ROW("avg_pool", "windows", plan_pool) \
   ROW("avg_pool_backward", "global", plan_global_average_backward) \
   ROW("avg_pool_backward", "windows", plan_pool_backward) \
@@ -147,9 +149,9 @@
   ROW("max_pool", "global", plan_global_pool) \
   ROW("max_pool", "planes", plan_pool_planes) \
   ROW("max_pool", "windows", plan_pool) \
-  ROW("max_pool_backward", "places", plan_unpool) \
   ROW("max_pool_backward", "planes", plan_pool_planes) \
   ROW("max_pool_backward", "windows", plan_pool_backward) \
+  ROW("max_pool_backward", "places", plan_unpool) \
   ROW("maximum", "elementwise", plan_elementwise) \
   ROW("mean", "folds", plan_reduction) \
   ROW("mean_squared_error", "pointwise_loss", plan_pointwise_loss) \

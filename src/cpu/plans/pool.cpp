@@ -1,12 +1,18 @@
 // Max and average pooling, forward and backward, tile by tile.
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <string>
 
+#include "cpu/kernels/arrays.hpp"
+#include "cpu/kernels/read_ahead.hpp"
 #include "cpu/plans/pool_gather.hpp"
 #include "cpu/plans/pool_tiling.hpp"
+#include "cpu/plans/store_mode.hpp"
+#include "cpu/plans/unpool.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -21,9 +27,10 @@ struct FirstWindow {
 
 /// Splits a tile into rows of windows that the padding clips alike, in order, and calls `visit(row, first)`.
 template <class Visit>
-void for_each_window_row(const Pooling& pooling, const PoolTile& tile, bool fetches, const Visit& visit) {
+void for_each_window_row(const Pooling& pooling, const PoolTile& tile, bool fetches, StoreMode mode,
+                         const Visit& visit) {
   const PoolAxes& axes = pooling.axes;
-  WindowRow row{.channels = tile.channels.size(), .fetches = fetches};
+  WindowRow row{.channels = tile.channels.size(), .fetches = fetches, .mode = mode};
   FirstWindow first{};
   Extent& window = first.window;
   Extent counted{};
@@ -80,6 +87,8 @@ class PoolPlan final : public Plan {
     const TensorSpec& image = (pass == PoolPass::forward ? problem.inputs : problem.outputs)[0];
     fetches_ = !is_channels_first(image) &&
                element_count(image.shape) * Index{sizeof(float)} > machine.l2_bytes * machine.threads();
+    const Index floats = element_count(problem.inputs[0].shape) + element_count(problem.outputs[0].shape);
+    streams_ = store_mode_for(floats, machine) == StoreMode::streamed;
     using Role = PoolOperand::Role;
     const auto operand = [&](const TensorSpec& spec, Role role) {
       return PoolOperand(tiling_, spec, role, scratch_, machine);
@@ -97,7 +106,9 @@ class PoolPlan final : public Plan {
     const bool quads = PoolGather::takes_quads(pooling);
     if (pooling.takes_max && problem.inputs[2].defined()) {
       indices_ = problem.inputs[2];
-      prepared_ = operand(indices_, quads || !gathers ? Role::compact : Role::winners);
+      if (!numbers_taps()) unpool_ = make_unpool_plan(pooling, problem, machine);
+      prepared_ = operand(indices_, numbers_taps() && (quads || !gathers) ? Role::compact : Role::winners);
+      if (quads) pooling_.indices = PoolIndices::taps;
     } else {
       if (pooling.takes_max) input_ = operand(problem.inputs[1], Role::input);
       pooling_.indices = quads ? PoolIndices::taps : PoolIndices::places;
@@ -108,17 +119,21 @@ class PoolPlan final : public Plan {
 
   void run(const Arguments& arguments) const override {
     const TileTasks& tasks = tiling_.tasks();
+    std::atomic<bool> strays = false;
     machine_.pool.parallel_for(tasks.count(), [&](Index task, int worker) {
       const Range tiles = tasks.tiles_of(task);
       const int slot = tasks.slot_of(task, worker);
-      for (Index number = tiles.begin; number < tiles.end; ++number) {
+      for (Index number = tiles.begin; number < tiles.end && !strays; ++number) {
         switch (pass_) {
           case PoolPass::forward: run_forward(arguments, tiling_.tile(number), slot); break;
           case PoolPass::scatter: run_scatter(arguments, tiling_.tile(number), slot); break;
-          default: run_gather(arguments, tiling_.tile(number), slot);
+          default:
+            if (!run_gather(arguments, tiling_.tile(number), slot)) strays = true;
         }
       }
+      if (streams_) array_kernels(machine_.isa).finish_streaming();
     });
+    if (strays) unpool_->run(arguments);
   }
   std::string kernel() const override {
     const bool gathers = pass_ != PoolPass::forward && pass_ != PoolPass::scatter;
@@ -132,27 +147,65 @@ class PoolPlan final : public Plan {
  private:
   bool numbers_taps() const { return pooling_.indices == PoolIndices::taps; }
 
-  TapNumbers numbers_from(const FirstWindow& first) const {
+  TapNumbers numbers_from(const FirstWindow& first) const { return numbers_from(first, pooling_.indices); }
+  TapNumbers numbers_from(const FirstWindow& first, PoolIndices indices) const {
     const PoolAxes& axes = pooling_.axes;
-    const Extent strides = number_strides(pooling_);
-    TapNumbers numbers{.window_stride = static_cast<std::uint32_t>(numbers_taps() ? 0 : axes[2].stride)};
+    const bool taps = indices == PoolIndices::taps;
+    const Extent strides = number_strides(axes, indices);
+    TapNumbers numbers{.window_stride = static_cast<std::uint32_t>(taps ? 0 : axes[2].stride)};
     for (int i = 0; i < 3; ++i) {
-      numbers.first += static_cast<std::uint32_t>(strides[i] * (numbers_taps() ? first.tap : first.place)[i]);
-      numbers.strides[i] = static_cast<std::uint32_t>(strides[i] * (numbers_taps() ? 1 : axes[i].dilation));
+      numbers.first += static_cast<std::uint32_t>(strides[i] * (taps ? first.tap : first.place)[i]);
+      numbers.strides[i] = static_cast<std::uint32_t>(strides[i] * (taps ? 1 : axes[i].dilation));
     }
     return numbers;
   }
 
+  /// Results are streamed where each pixel's are whole lines of the tensor itself.
+  StoreMode mode_of(const PoolOperand& operand, const Pixels<float>& pixels, const PoolTile& tile) const {
+    const Extent& strides = pixels.strides;
+    const bool streamed = streams_ && !operand.staged() &&
+                          reinterpret_cast<std::uintptr_t>(pixels.data) % cache_line_bytes == 0 &&
+                          (strides[0] | strides[1] | strides[2] | tile.channels.size()) % line_floats == 0;
+    return streamed ? StoreMode::streamed : StoreMode::plain;
+  }
+
+  /// Cuts a row into parts of a page or more, which are read side by side. Each has a stream for each new row of
+  /// inputs.
+  WindowRow in_streams(WindowRow row) const {
+    constexpr Index page_floats = 1024;
+    if (!streams_ || input_.staged()) return row;
+    const Index parts = std::min(read_streams / std::min(row.taps[1], pooling_.axes[1].stride),
+                                 row.windows * pooling_.axes[2].stride * row.channels / page_floats);
+    if (parts > 1) row.leap = ceil_div(row.windows, parts);
+    return row;
+  }
+
+  /// Fills a tile of winners from indices of places, and says whether each of those is in its own window.
+  bool number_places(const Arguments& arguments, const PoolTile& tile, const Pixels<float>& winners) const {
+    bool inside = true;
+    for_each_window_row(pooling_, tile, false, StoreMode::plain, [&](const WindowRow& row, const FirstWindow& first) {
+      const auto places_in = [&](const auto* tensor) {
+        const auto indices = prepared_.in_place(tensor, tile).row(first.window);
+        return WindowPlaces{indices.data, indices_.dtype, indices.stride, numbers_from(first, PoolIndices::places)};
+      };
+      const WindowPlaces places = indices_.dtype == DType::i64 ? places_in(arguments.input<const std::int64_t>(2))
+                                                               : places_in(arguments.input<const std::int32_t>(2));
+      inside = inside && kernels_.number_places(row, places, numbers_from(first), winners.row(first.window));
+    });
+    return inside;
+  }
+
   void find_winners(const PoolTile& tile, const Pixels<const float>& input, const Pixels<float>* output,
                     const WinnerPixels& winners) const {
-    for_each_window_row(pooling_, tile, fetches_, [&](const WindowRow& row, const FirstWindow& first) {
+    const StoreMode mode = output ? mode_of(per_window_, *output, tile) : StoreMode::plain;
+    for_each_window_row(pooling_, tile, fetches_, mode, [&](const WindowRow& row, const FirstWindow& first) {
       const PerWindow<float> results = output ? output->row(first.window) : PerWindow<float>{};
       if (misses_input(row)) {
         if (output) fill_windows(row, results, -std::numeric_limits<float>::infinity());
         if (winners.bytes.data) return fill_windows(row, winners.bytes.row(first.window), std::uint8_t{0});
         return fill_windows(row, winners.tile.row(first.window), std::bit_cast<float>(numbers_taps() ? 0 : -1));
       }
-      kernels_.max_with_winners(row, input.taps(first.place, pooling_.axes), results, numbers_from(first),
+      kernels_.max_with_winners(in_streams(row), input.taps(first.place, pooling_.axes), results, numbers_from(first),
                                 winners.row(first.window));
     });
   }
@@ -166,9 +219,10 @@ class PoolPlan final : public Plan {
     } else {
       const auto pool = pooling_.takes_max ? kernels_.max : kernels_.average;
       const float of_nothing = pooling_.takes_max ? -std::numeric_limits<float>::infinity() : 0;
-      for_each_window_row(pooling_, tile, fetches_, [&](const WindowRow& row, const FirstWindow& first) {
+      const StoreMode mode = mode_of(per_window_, output, tile);
+      for_each_window_row(pooling_, tile, fetches_, mode, [&](const WindowRow& row, const FirstWindow& first) {
         if (misses_input(row)) return fill_windows(row, output.row(first.window), of_nothing);
-        pool(row, input.taps(first.place, pooling_.axes), output.row(first.window));
+        pool(in_streams(row), input.taps(first.place, pooling_.axes), output.row(first.window));
       });
     }
     per_window_.write_back(output, arguments.output(), tile);
@@ -182,8 +236,10 @@ class PoolPlan final : public Plan {
     const auto winners =
         indices_.defined() ? prepared_.winners(arguments.inputs[2], tile, arguments, slot) : WinnerPixels{};
     const Pixels<float> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
-    if (!tiling_.covers_once(tile)) fill_with_zeros(grad_input, tile.owned, tile.channels.size());
-    for_each_window_row(pooling_, tile, fetches_, [&](const WindowRow& row, const FirstWindow& first) {
+    const bool covered = tiling_.covers_once(tile);
+    const StoreMode mode = covered ? mode_of(grad_input_, grad_input, tile) : StoreMode::plain;
+    if (!covered) fill_with_zeros(grad_input, tile.owned, tile.channels.size());
+    for_each_window_row(pooling_, tile, fetches_, mode, [&](const WindowRow& row, const FirstWindow& first) {
       if (misses_input(row)) return;
       const PerWindow<const float> gradients = grad_output.row(first.window);
       const Taps<float> taps = grad_input.taps(first.place, axes);
@@ -196,28 +252,32 @@ class PoolPlan final : public Plan {
     grad_input_.write_back(grad_input, arguments.output(), tile);
   }
 
-  void run_gather(const Arguments& arguments, const PoolTile& tile, int slot) const {
+  /// Gives up, and returns false, if an index of a place is outside its window.
+  bool run_gather(const Arguments& arguments, const PoolTile& tile, int slot) const {
     Pixels<const float> gradients = per_window_.read(arguments.input(0), tile, arguments, slot);
     const Pixels<float> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
     WinnerPixels winners;
     Index largest = 0;
     if (!pooling_.takes_max) {
       const Pixels<float> shares = prepared_.target(nullptr, tile, arguments, slot);
-      for_each_window_row(pooling_, tile, fetches_, [&](WindowRow row, const FirstWindow& first) {
+      for_each_window_row(pooling_, tile, false, StoreMode::plain, [&](WindowRow row, const FirstWindow& first) {
         if (misses_input(row)) return;
         row.taps = {1, 1, 1};
-        row.fetches = false;
         kernels_.average_backward(row, gradients.row(first.window), {shares.at(first.window), shares.strides[2], {}});
       });
       gradients = shares.read_only();
-    } else if (winners = prepared_.winners(arguments.inputs[2], tile, arguments, slot); indices_.defined()) {
+    } else if (winners = prepared_.winners(arguments.inputs[2], tile, arguments, slot); unpool_) {
+      if (!number_places(arguments, tile, winners.tile)) return false;
+    } else if (indices_.defined()) {
       largest = prepared_.read_winners(arguments.input<const std::uint8_t>(2), tile, arguments, slot);
     } else {
       find_winners(tile, input_.read(arguments.input(1), tile, arguments, slot), nullptr, winners);
     }
-    largest = std::max(largest, gather_.run(tile, gradients, winners, grad_input, arguments, slot));
+    const StoreMode mode = mode_of(grad_input_, grad_input, tile);
+    largest = std::max(largest, gather_.run(tile, gradients, winners, grad_input, mode, arguments, slot));
     if (largest >= pooling_.window_taps()) pooling_.check_indices(arguments.inputs[2], indices_);
     grad_input_.write_back(grad_input, arguments.output(), tile);
+    return true;
   }
 
   const Machine& machine_;
@@ -225,6 +285,7 @@ class PoolPlan final : public Plan {
   Pooling pooling_;
   PoolPass pass_;
   bool fetches_;
+  bool streams_;
   PoolTiling tiling_;
   ScratchLayout scratch_;
   PoolOperand per_window_;
@@ -234,6 +295,8 @@ class PoolPlan final : public Plan {
   PoolOperand prepared_;
   TensorSpec indices_;
   PoolGather gather_;
+  /// For indices of places: what starts over if one is not where the forward op would have put it.
+  std::unique_ptr<Plan> unpool_;
 };
 
 constexpr const char* pool_only_f32 = "it has kernels for f32 only";
@@ -254,7 +317,15 @@ Planned plan_pool_backward(const Problem& problem, const Machine& machine) {
   if (problem.inputs[0].dtype != DType::f32) return pool_only_f32;
   const Pooling pooling = pooling_of_op(problem.op, problem.outputs[0].shape);
   const bool indexed = pooling.takes_max && problem.inputs[2].defined();
-  if (indexed && pooling.indices == PoolIndices::places) return "indices of places may point outside their windows";
+  if (indexed && pooling.indices == PoolIndices::places) {
+    // Each tap costs a step for a vector of channels, where scattering costs one for each channel.
+    const TensorSpec& indices = problem.inputs[2];
+    if (indices.shape[1] < line_floats || pooling.window_taps() > line_floats || indices.strides[1] != 1 ||
+        problem.outputs[0].strides[1] != 1 || pooling.input_pixels() > most_numbers) {
+      return "it takes indices of places only for small windows over many adjacent channels";
+    }
+    return std::make_unique<PoolPlan>(pooling, PoolPass::gather, problem, machine);
+  }
   // Scattering reads indices where they lie, and only those of windows that touch the input.
   const bool dilated = std::ranges::any_of(pooling.axes, [](const PoolAxis& axis) { return axis.dilation > 1; });
   const bool awkward_indices =

@@ -23,16 +23,16 @@ PoolGather::PoolGather(const Pooling& pooling, const PoolTiling& tiling, Scratch
 }
 
 Index PoolGather::run(const PoolTile& tile, const Pixels<const float>& gradients, const WinnerPixels& winners,
-                      const Pixels<float>& grad_input, const Arguments& arguments, int slot) const {
-  if (takes_quads(pooling_)) return run_quads(tile, gradients, winners, grad_input);
-  run_covers(tile, gradients, winners.tile.read_only(), grad_input, arguments, slot);
+                      const Pixels<float>& grad_input, StoreMode mode, const Arguments& arguments, int slot) const {
+  if (takes_quads(pooling_)) return run_quads(tile, gradients, winners, grad_input, mode);
+  run_covers(tile, gradients, winners.tile.read_only(), grad_input, mode, arguments, slot);
   return 0;
 }
 
 void PoolGather::find_covers(const PoolTile& tile, int i, Cover* covers) const {
   const PoolAxis& axis = pooling_.axes[i];
   const Range owned = tile.owned[i];
-  const Index number_stride = number_strides(pooling_)[i];
+  const Index number_stride = number_strides(pooling_.axes, pooling_.indices)[i];
   std::fill_n(covers, owned.size(), Cover{});
   for (Index window = tile.windows[i].begin; window < tile.windows[i].end; ++window) {
     const Index start = axis.start(window);
@@ -49,7 +49,7 @@ void PoolGather::find_covers(const PoolTile& tile, int i, Cover* covers) const {
 }
 
 void PoolGather::run_covers(const PoolTile& tile, const Pixels<const float>& gradients,
-                            const Pixels<const float>& winners, const Pixels<float>& grad_input,
+                            const Pixels<const float>& winners, const Pixels<float>& grad_input, StoreMode mode,
                             const Arguments& arguments, int slot) const {
   std::array<Cover*, 3> covers{};
   Extent window_steps{};
@@ -58,8 +58,10 @@ void PoolGather::run_covers(const PoolTile& tile, const Pixels<const float>& gra
     const PoolAxis& axis = pooling_.axes[i];
     const Index common = std::gcd(axis.stride, axis.dilation);
     window_steps[i] = axis.dilation / common;
-    number_steps[i] = static_cast<std::uint32_t>(
-        pooling_.indices == PoolIndices::taps ? -axis.stride / common * number_strides(pooling_)[i] : 0);
+    number_steps[i] =
+        static_cast<std::uint32_t>(pooling_.indices == PoolIndices::taps
+                                       ? -axis.stride / common * number_strides(pooling_.axes, pooling_.indices)[i]
+                                       : 0);
     covers[i] = covers_[i].in(arguments, slot);
     find_covers(tile, i, covers[i]);
   }
@@ -81,7 +83,8 @@ void PoolGather::run_covers(const PoolTile& tile, const Pixels<const float>& gra
                            .covers = {covers[2], covers[2] + owned[2].size()},
                            .window_step = window_steps[2],
                            .number_step = number_steps[2],
-                           .channels = tile.channels.size()};
+                           .channels = tile.channels.size(),
+                           .mode = mode};
       kernels_->gather(row, {gradients.data, gradients.strides[2]}, {winners.data, winners.strides[2]},
                        grad_input.row({depth, height, owned[2].begin}));
     }
@@ -89,7 +92,7 @@ void PoolGather::run_covers(const PoolTile& tile, const Pixels<const float>& gra
 }
 
 Index PoolGather::run_quads(const PoolTile& tile, const Pixels<const float>& gradients, const WinnerPixels& winners,
-                            const Pixels<float>& grad_input) const {
+                            const Pixels<float>& grad_input, StoreMode mode) const {
   // One more quad takes the last window's last taps.
   const auto quads_along = [&](int i) {
     return Range{tile.first_own[i], tile.windows[i].end + (tile.windows[i].end == pooling_.axes[i].output ? 1 : 0)};
@@ -109,6 +112,7 @@ Index PoolGather::run_quads(const PoolTile& tile, const Pixels<const float>& gra
         .inputs = tile.owned[2],
         .has_inputs = {owns(top), owns(top + 1)},
         .channels = tile.channels.size(),
+        .mode = mode,
         .gradients = place_in(gradients, quad - 1),
         .winners = winners.tile.data ? place_in(winners.tile, quad - 1) : place_in(winners.bytes, quad - 1),
         .grad_input = place_in(grad_input, top)};

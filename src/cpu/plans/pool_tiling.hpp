@@ -64,10 +64,8 @@ struct WinnerPixels {
 };
 
 /// What a step along each axis adds to the number of a winner.
-inline Extent number_strides(const Pooling& pooling) {
-  const auto size = [&](int i) {
-    return pooling.indices == PoolIndices::taps ? pooling.axes[i].kernel : pooling.axes[i].input;
-  };
+inline Extent number_strides(const PoolAxes& axes, PoolIndices indices) {
+  const auto size = [&](int i) { return indices == PoolIndices::taps ? axes[i].kernel : axes[i].input; };
   return {size(1) * size(2), size(2), 1};
 }
 
@@ -124,6 +122,10 @@ class PoolOperand {
               const Machine& machine);
 
   bool staged() const { return staged_; }
+  template <class T>
+  Pixels<T> in_place(T* tensor, const PoolTile& tile) const {
+    return {tensor + tile.image * image_stride_ + tile.channels.begin * channel_stride_, strides_, 0};
+  }
   Pixels<const float> read(const float* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
   /// Where to compute a tile, which `write_back` then delivers.
   Pixels<float> target(float* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
@@ -145,10 +147,6 @@ class PoolOperand {
   void for_each_run(const PoolTile& tile, const Visit& visit) const;
   /// From a tile of winners, as the tensor, to its transpose.
   static StagedBox transposing_box(const PoolTile& tile);
-  template <class T>
-  Pixels<T> in_place(T* tensor, const PoolTile& tile) const {
-    return {tensor + tile.image * image_stride_ + tile.channels.begin * channel_stride_, strides_, 0};
-  }
   Pixels<float> in_scratch(const PoolTile& tile, const Arguments& arguments, int slot) const;
   StagedBox staged_box(const PixelBox& box, Range channels, const Extent& tile_strides) const;
 

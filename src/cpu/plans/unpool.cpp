@@ -2,6 +2,8 @@
 //
 // One task adds all gradients of some planes, in the order of the windows. It clears the planes only just ahead of
 // where the windows lie, so that it adds to memory that is in cache.
+#include "cpu/plans/unpool.hpp"
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -174,6 +176,10 @@ class UnpoolPlan final : public Plan {
 };
 
 }  // namespace
+
+std::unique_ptr<Plan> make_unpool_plan(const Pooling& pooling, const Problem& problem, const Machine& machine) {
+  return std::make_unique<UnpoolPlan>(pooling, problem, machine);
+}
 
 Planned plan_unpool(const Problem& problem, const Machine& machine) {
   if (problem.inputs[0].dtype != DType::f32) return "it has kernels for f32 only";
