@@ -7,6 +7,7 @@
 
 namespace ranvier::detail::cpu {
 
+constexpr Index page_floats = 1024;
 /// Memory delivers this many streams, each in a page of its own, about a quarter faster than one.
 constexpr int read_streams = 8;
 /// How many floats ahead each of those is fetched into L1, so that memory does not wait for the arithmetic.

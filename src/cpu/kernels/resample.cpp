@@ -42,37 +42,55 @@ HWY_INLINE void blend_taps(Index count, Vector (&sums)[Vectors], const TapOf& ta
   for (int v = 0; v < Vectors; ++v) sums[v] = totals[v].value();
 }
 
-/// Loads a strip of a source, blended with its partner if it is `Paired`.
-template <bool Paired>
+/// Loads a strip of a source, which is a stack of `Count` runs.
+template <int Count>
 class SourceRuns {
  public:
-  HWY_INLINE explicit SourceRuns(const RunBlend& blend)
-      : own_(splat(Paired ? blend.pair_weights[0] : 1)),
-        other_(splat(Paired ? blend.pair_weights[1] : 0)),
-        step_(blend.pair_step) {}
+  HWY_INLINE explicit SourceRuns(const RunBlend& blend) : step_(blend.stack.step) {
+    RANVIER_UNROLL
+    for (int k = 0; k < Count; ++k) weights_[k] = splat(Count > 1 ? blend.stack.weights[k] : 1);
+  }
 
   template <class AnyStrip>
   HWY_INLINE void load(AnyStrip strip, const float* from, Vector* values) const {
     RANVIER_UNROLL
     for (int v = 0; v < AnyStrip::vectors; ++v) {
       values[v] = strip.load(from, v);
-      if constexpr (Paired) values[v] = hn::MulAdd(other_, strip.load(from + step_, v), hn::Mul(own_, values[v]));
+      if constexpr (Count > 1) values[v] = hn::Mul(weights_[0], values[v]);
+      RANVIER_UNROLL
+      for (int k = 1; k < Count; ++k) values[v] = hn::MulAdd(weights_[k], strip.load(from + k * step_, v), values[v]);
+    }
+  }
+
+  /// Where both axes are halved, the two sources after a band and the last two runs of each have not been read yet.
+  template <class AnyStrip>
+  HWY_INLINE void fetch_next(AnyStrip strip, const float* band_end, Index from_step) const {
+    RANVIER_UNROLL
+    for (int k = HWY_MAX(Count - 2, 0); k < Count; ++k) {
+      prefetch_strip(strip, band_end + k * step_);
+      prefetch_strip(strip, band_end + k * step_ + from_step);
     }
   }
 
  private:
-  Vector own_;
-  Vector other_;
+  Vector weights_[Count];
   Index step_;
 };
 
-template <bool Paired>
+/// Takes a step for each strip of each result.
+HWY_INLINE ReadAhead read_ahead_of(const RunBlend& blend, const ResampleLines& lines) {
+  return {lines.upcoming, lines.count * blend.results * ceil_div(blend.run, Index{strip_vectors} * lanes)};
+}
+
+template <int Stacked>
 HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const ResampleLines& given_lines) {
   const RunBlend blend = given;  // Vector stores may alias anything whose address is known outside.
   const ResampleLines lines = given_lines;
-  const SourceRuns<Paired> sources(blend);
+  const SourceRuns<Stacked> sources(blend);
+  ReadAhead ahead = read_ahead_of(blend, lines);
   for (Index line = 0; line < lines.count; ++line) {
-    for (Index i = 0; i < blend.results; ++i) {
+    for (Index visits = 0, i = 0; visits < blend.results; ++visits, i += blend.leap) {
+      if (i >= blend.results) i = i % blend.leap + 1;
       const Index count = blend.bands[i].count;
       const Index first = line * lines.from_stride + (blend.bands[i].first - blend.origin) * blend.from_step;
       const float* weights = blend.weights + i * blend.width;
@@ -80,23 +98,26 @@ HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const Resam
       const StoreMode mode = mode_of_rows({to}, 0, blend.run, lines.mode);
       for_each_strip({0, blend.run}, [&](const auto strip) HWY_ATTR {
         constexpr int vectors = decltype(strip)::vectors;
+        if (blend.leap > 1) sources.fetch_next(strip, lines.from + (first + count * blend.from_step), blend.from_step);
         Vector sums[vectors];
         blend_taps(count, sums, [&](Index k, Vector* values) HWY_ATTR {
           sources.load(strip, lines.from + (first + k * blend.from_step), values);
           return splat(weights[k]);
         });
         store_strip(strip, sums, to, mode);
+        ahead.step();
       });
     }
   }
 }
 
 /// For bands of one or two sources, which stay in registers for all the adjacent results that have them.
-template <bool Paired>
+template <int Stacked>
 HWY_NOINLINE HWY_FLATTEN void blend_shared_sources(const RunBlend& given, const ResampleLines& given_lines) {
   const RunBlend blend = given;
   const ResampleLines lines = given_lines;
-  const SourceRuns<Paired> sources(blend);
+  const SourceRuns<Stacked> sources(blend);
+  ReadAhead ahead = read_ahead_of(blend, lines);
   const StoreMode mode =
       mode_of_rows({lines.to, lines.count > 1 ? lines.to_stride : 0}, blend.to_step, blend.run, lines.mode);
   for (Index line = 0; line < lines.count; ++line) {
@@ -112,11 +133,11 @@ HWY_NOINLINE HWY_FLATTEN void blend_shared_sources(const RunBlend& given, const 
         sources.load(strip, from, own);
         float* to = lines.to + line * lines.to_stride + begin * blend.to_step;
         if (count == 1) {
-          for (Index i = begin; i < end; ++i, to += blend.to_step) store_strip(strip, own, to, mode);
+          for (Index i = begin; i < end; ++i, to += blend.to_step, ahead.step()) store_strip(strip, own, to, mode);
           return;
         }
         sources.load(strip, from + blend.from_step, other);
-        for (Index i = begin; i < end; ++i, to += blend.to_step) {
+        for (Index i = begin; i < end; ++i, to += blend.to_step, ahead.step()) {
           const Vector own_weight = splat(blend.weights[2 * i]);
           const Vector other_weight = splat(blend.weights[2 * i + 1]);
           Vector sums[vectors];
@@ -130,10 +151,11 @@ HWY_NOINLINE HWY_FLATTEN void blend_shared_sources(const RunBlend& given, const 
 }
 
 void blend_runs(const RunBlend& blend, const ResampleLines& lines) {
+  const Index stacked = blend.stack.count;
   if (blend.interpolates) {
-    (blend.pair_weights ? blend_shared_sources<true> : blend_shared_sources<false>)(blend, lines);
+    (stacked == 1 ? blend_shared_sources<1> : blend_shared_sources<2>)(blend, lines);
   } else {
-    (blend.pair_weights ? blend_run_lines<true> : blend_run_lines<false>)(blend, lines);
+    (stacked == 1 ? blend_run_lines<1> : stacked == 2 ? blend_run_lines<2> : blend_run_lines<4>)(blend, lines);
   }
   complete_stores(lines.mode);
 }

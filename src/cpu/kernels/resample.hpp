@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/math.hpp"
+#include "cpu/kernels/read_ahead.hpp"
 #include "cpu/kernels/stores.hpp"
 #include "cpu/runtime/isa.hpp"
 
@@ -25,6 +26,16 @@ struct ResampleLines {
   Index from_stride;
   Index to_stride;
   StoreMode mode;
+  /// What to fetch while runs are blended.
+  Upcoming upcoming;
+};
+
+/// Each source may be a blend, made as it is loaded, of 2 runs that are `step` floats apart, or of 4 unless the bands
+/// interpolate.
+struct SourceStack {
+  Index count = 1;
+  const float* weights = nullptr;
+  Index step = 0;
 };
 
 /// Results and sources that are each a run of adjacent floats.
@@ -41,9 +52,9 @@ struct RunBlend {
   Index run;
   Index from_step;
   Index to_step;
-  /// If this is not null, each source is first blended by these two weights with the one `pair_step` floats on.
-  const float* pair_weights;
-  Index pair_step;
+  SourceStack stack;
+  /// Results that do not interpolate are visited this far apart, so that a long row is read as several streams.
+  Index leap = 1;
 };
 
 /// The sources of one vector of results.

@@ -172,7 +172,6 @@ class PoolPlan final : public Plan {
   /// Cuts a row into parts of a page or more, which are read side by side. Each has a stream for each new row of
   /// inputs.
   WindowRow in_streams(WindowRow row) const {
-    constexpr Index page_floats = 1024;
     if (!streams_ || input_.staged()) return row;
     const Index parts = std::min(read_streams / std::min(row.taps[1], pooling_.axes[1].stride),
                                  row.windows * pooling_.axes[2].stride * row.channels / page_floats);

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/element.hpp"
+#include "cpu/kernels/read_ahead.hpp"
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/reducer.hpp"
 #include "cpu/plans/reduction_axes.hpp"
@@ -94,7 +95,6 @@ class ReducePlan final : public Plan, ReductionAxes {
   static constexpr Index widest_strip = 4 * line_floats;
   static constexpr Index least_columns = 256;
   /// Rows are read side by side if each has a page of its own, and if there are more than the 8 MB that may be cached.
-  static constexpr Index page_floats = 1024;
   static constexpr Index least_streamed = Index{1} << 21;
   /// A matrix that kernels cannot read in place is copied in tiles of this size.
   static constexpr Index tile_elements = 2048;

@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "cpu/kernels/read_ahead.hpp"
 #include "cpu/plans/axes.hpp"
 #include "cpu/plans/resample_bands.hpp"
 #include "cpu/plans/staging.hpp"
@@ -25,7 +26,10 @@ class ResamplePlan final : public Plan {
     arrange(axes, backward, problem.inputs[0], problem.outputs[0]);
     choose_passes();
     choose_tile();
-    if (!result_staged_) mode_ = store_mode_for(element_count(problem.outputs[0].shape), machine);
+    const Index results = element_count(problem.outputs[0].shape);
+    if (!result_staged_) mode_ = store_mode_for(results, machine);
+    reads_ahead_ = !in_lanes_ && !source_staged_ && !bands(width).skips_sources() &&
+                   store_mode_for(element_count(problem.inputs[0].shape) + results, machine) == StoreMode::streamed;
   }
 
   void run(const Arguments& arguments) const override {
@@ -61,9 +65,7 @@ class ResamplePlan final : public Plan {
     float* data;
     Sizes strides;
     Box box;
-    /// As in RunBlend.
-    const float* pair_weights = nullptr;
-    Index pair_step = 0;
+    SourceStack stack{};
   };
 
   static Index volume_of(const Sizes& sizes) {
@@ -189,15 +191,50 @@ class ResamplePlan final : public Plan {
     return box;
   }
 
-  void run_tile(Index number, const Arguments& arguments, int slot) const {
+  Box results_of(Index tile) const {
     Box results;
     for (int i = inner; i >= 0; --i) {
-      results[i] = block_of(sizes_[i], tile_[i], counts_[i] == 1 ? 0 : number % counts_[i]);
-      if (counts_[i] > 1) number /= counts_[i];
+      results[i] = block_of(sizes_[i], tile_[i], counts_[i] == 1 ? 0 : tile % counts_[i]);
+      if (counts_[i] > 1) tile /= counts_[i];
     }
-    Box sources = results;
-    for (const int i : passes_) sources[i] = bands(i).sources_of(results[i], arguments);
-    View from = view_in(arguments.input(0), source_strides_, sources);
+    return results;
+  }
+
+  View sources_of(Box box, const Arguments& arguments) const {
+    for (const int i : passes_) box[i] = bands(i).sources_of(box[i], arguments);
+    return view_in(arguments.input(0), source_strides_, box);
+  }
+
+  /// A view's floats, or none if there are gaps between them.
+  static Upcoming floats_of(const View& view) {
+    Index count = 1;
+    for (int i = inner; i >= 0; count *= view.box[i--].size()) {
+      if (view.box[i].size() > 1 && view.strides[i] != count) return {};
+    }
+    return {view.data, count};
+  }
+
+  /// The sources of the next tile that this one lacks.
+  Upcoming upcoming_after(Index tile, const View& sources, const Arguments& arguments) const {
+    const Upcoming own = floats_of(sources);
+    Upcoming next = floats_of(sources_of(results_of(tile + 1), arguments));
+    if (own.count == 0 || next.count == 0 || next.data < own.data) return {};
+    next.take(std::clamp<Index>(own.data + own.count - next.data, 0, next.count));
+    return next;
+  }
+
+  /// Whether the last pass at least halves sources that overflow the caches. Repeating some of its arithmetic then
+  /// costs less than another pass.
+  bool shrinks_from_memory() const {
+    const ResampleBands& last = bands(passes_[passes_.size() - 1]);
+    return reads_ahead_ && !last.interpolates() && last.sources() >= 2 * last.results();
+  }
+
+  void run_tile(Index number, const Arguments& arguments, int slot) const {
+    const Box results = results_of(number);
+    View from = sources_of(results, arguments);
+    const Box sources = from.box;
+    Upcoming upcoming = reads_ahead_ ? upcoming_after(number, from, arguments) : Upcoming{};
     if (source_staged_) {
       const View buffer = buffer_view(source_buffer_.in(arguments, slot), sources);
       staging(from, buffer).copy_in(from.data, buffer.data, transpose_kernels(machine_.isa));
@@ -207,30 +244,32 @@ class ResamplePlan final : public Plan {
     const View last = result_staged_ ? buffer_view(result_buffer_.in(arguments, slot), results) : result;
     for (std::size_t pass = 0; pass + 1 < passes_.size(); ++pass) {
       const int i = passes_[pass];
-      // A single result that copies its source needs no pass, nor does one of two sources if the next pass blends runs.
+      // A single result that copies its source needs no pass, nor does one of a few sources if the next pass blends
+      // runs.
       const bool next_is_last = pass + 2 == passes_.size();
       if (results[i].size() == 1 && !(in_lanes_ && next_is_last)) {
         const RunBlend only = bands(i).run_blend(results[i], 0, arguments);
-        const bool pairs = next_is_last && only.bands->count == 2;
-        if (pairs || (only.bands->count == 1 && only.weights[0] == 1)) {
+        const Index count = only.bands->count;
+        const bool stacks = next_is_last && (count == 2 || (count == 4 && shrinks_from_memory()));
+        if (stacks || (count == 1 && only.weights[0] == 1)) {
           from.data += (only.bands->first - from.box[i].begin) * from.strides[i];
           from.box[i] = results[i];
-          from.pair_weights = pairs ? only.weights : nullptr;
-          from.pair_step = from.strides[i];
+          from.stack = {count, only.weights, from.strides[i]};
           continue;
         }
       }
       Box box = from.box;
       box[i] = results[i];
       const View to = buffer_view(buffers_[pass].in(arguments, slot), box);
-      run_pass(i, from, to, StoreMode::plain, arguments);
+      run_pass(i, from, to, StoreMode::plain, upcoming.take(upcoming.count / 2), arguments);
       from = to;
     }
-    run_pass(passes_[passes_.size() - 1], from, last, mode_, arguments);
+    run_pass(passes_[passes_.size() - 1], from, last, mode_, upcoming, arguments);
     if (result_staged_) staging(result, last).copy_out(last.data, result.data, transpose_kernels(machine_.isa));
   }
 
-  void run_pass(int dimension, const View& from, const View& to, StoreMode mode, const Arguments& arguments) const {
+  void run_pass(int dimension, const View& from, const View& to, StoreMode mode, Upcoming upcoming,
+                const Arguments& arguments) const {
     const bool lanes = in_lanes_ && dimension == width;
     // The other axes from the inside out, of which the first is the run.
     Axes axes;
@@ -250,12 +289,19 @@ class ResamplePlan final : public Plan {
     runs.run = lanes ? 0 : take_axis(axes, 0).size;
     runs.from_step = from.strides[dimension];
     runs.to_step = to.strides[dimension];
-    runs.pair_weights = from.pair_weights;
-    runs.pair_step = from.pair_step;
+    runs.stack = from.stack;
+    if (from.stack.count > 1 && shrinks_from_memory()) {
+      // Sources that are read in place, and only once, are better fetched just before their use.
+      const Index pages = from.box[dimension].size() * runs.run / page_floats;
+      runs.leap = pages < 2 ? 1 : ceil_div(runs.results, std::min<Index>(pages, read_streams / 2));
+      if (runs.leap > 1) upcoming = {};
+    }
     const Axis line = take_axis(axes, 0);
     for (Index i = 0, count = position_count(axes); i < count; ++i) {
       const Offsets at = offsets_at(axes, i);
-      const ResampleLines lines{from.data + at[0], to.data + at[1], line.size, line.strides[0], line.strides[1], mode};
+      const Upcoming share = upcoming.count == 0 ? upcoming : upcoming.take(upcoming.count / (count - i));
+      const ResampleLines lines{
+          from.data + at[0], to.data + at[1], line.size, line.strides[0], line.strides[1], mode, share};
       if (lanes) {
         kernels_.blend_lanes(tables.lane_blend(to.box[width], from.box[width].begin, arguments), lines);
       } else {
@@ -279,6 +325,7 @@ class ResamplePlan final : public Plan {
   bool in_lanes_ = false;
   bool source_staged_ = false;
   bool result_staged_ = false;
+  bool reads_ahead_ = false;
   StoreMode mode_ = StoreMode::plain;
   TileTasks tasks_;
   ScratchLayout::Piece<float> source_buffer_;

@@ -112,7 +112,7 @@ RunBlend ResampleBands::run_blend(Range range, Index origin, const Arguments& ar
   return {.bands = bands_.in(arguments) + range.begin,
           .weights = weights_.in(arguments) + range.begin * width_,
           .width = width_,
-          .interpolates = !backward_ && width_ <= 2,
+          .interpolates = interpolates(),
           .results = range.size(),
           .origin = origin};
 }

@@ -23,6 +23,8 @@ class ResampleBands {
   Index sources() const { return backward_ ? axis_.output : axis_.input; }
   Index results() const { return backward_ ? axis_.input : axis_.output; }
   bool is_identity() const { return axis_.is_identity(); }
+  /// As in RunBlend.
+  bool interpolates() const { return !backward_ && width_ <= 2; }
   /// Whether some sources lie between the bands.
   bool skips_sources() const { return !backward_ && sources() > results() * axis_.support(); }
   /// The most sources that the hulls of `count` adjacent results span.
