@@ -14,13 +14,13 @@ constexpr int read_streams = 8;
 constexpr Index stream_lookahead = 8 * line_floats;
 
 /// Adjacent floats that will be read soon. They need not exist.
-struct Upcoming {
+struct FloatsAhead {
   const float* data = nullptr;
   Index count = 0;
 
   /// Removes the first `wanted`, and returns them.
-  Upcoming take(Index wanted) {
-    const Upcoming first{data, wanted};
+  FloatsAhead take(Index wanted) {
+    const FloatsAhead first{data, wanted};
     *this = {data + wanted, count - wanted};
     return first;
   }
@@ -29,7 +29,7 @@ struct Upcoming {
 /// Fetches upcoming floats into L2, as several streams, evenly over the steps of a loop that works on others.
 class ReadAhead {
  public:
-  ReadAhead(Upcoming upcoming, Index steps)
+  ReadAhead(FloatsAhead upcoming, Index steps)
       : data_(upcoming.data),
         part_(ceil_div(upcoming.count, streams)),
         per_step_(part_ == 0 ? 0 : ceil_div(part_, std::max<Index>(steps, 1))) {}

@@ -27,7 +27,7 @@ struct ResampleLines {
   Index to_stride;
   StoreMode mode;
   /// What to fetch while runs are blended.
-  Upcoming upcoming;
+  FloatsAhead upcoming;
 };
 
 /// Each source may be a blend, made as it is loaded, of 2 runs that are `step` floats apart, or of 4 unless the bands

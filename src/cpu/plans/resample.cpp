@@ -206,7 +206,7 @@ class ResamplePlan final : public Plan {
   }
 
   /// A view's floats, or none if there are gaps between them.
-  static Upcoming floats_of(const View& view) {
+  static FloatsAhead floats_of(const View& view) {
     Index count = 1;
     for (int i = inner; i >= 0; count *= view.box[i--].size()) {
       if (view.box[i].size() > 1 && view.strides[i] != count) return {};
@@ -215,9 +215,9 @@ class ResamplePlan final : public Plan {
   }
 
   /// The sources of the next tile that this one lacks.
-  Upcoming upcoming_after(Index tile, const View& sources, const Arguments& arguments) const {
-    const Upcoming own = floats_of(sources);
-    Upcoming next = floats_of(sources_of(results_of(tile + 1), arguments));
+  FloatsAhead upcoming_after(Index tile, const View& sources, const Arguments& arguments) const {
+    const FloatsAhead own = floats_of(sources);
+    FloatsAhead next = floats_of(sources_of(results_of(tile + 1), arguments));
     if (own.count == 0 || next.count == 0 || next.data < own.data) return {};
     next.take(std::clamp<Index>(own.data + own.count - next.data, 0, next.count));
     return next;
@@ -234,7 +234,7 @@ class ResamplePlan final : public Plan {
     const Box results = results_of(number);
     View from = sources_of(results, arguments);
     const Box sources = from.box;
-    Upcoming upcoming = reads_ahead_ ? upcoming_after(number, from, arguments) : Upcoming{};
+    FloatsAhead upcoming = reads_ahead_ ? upcoming_after(number, from, arguments) : FloatsAhead{};
     if (source_staged_) {
       const View buffer = buffer_view(source_buffer_.in(arguments, slot), sources);
       staging(from, buffer).copy_in(from.data, buffer.data, transpose_kernels(machine_.isa));
@@ -268,7 +268,7 @@ class ResamplePlan final : public Plan {
     if (result_staged_) staging(result, last).copy_out(last.data, result.data, transpose_kernels(machine_.isa));
   }
 
-  void run_pass(int dimension, const View& from, const View& to, StoreMode mode, Upcoming upcoming,
+  void run_pass(int dimension, const View& from, const View& to, StoreMode mode, FloatsAhead upcoming,
                 const Arguments& arguments) const {
     const bool lanes = in_lanes_ && dimension == width;
     // The other axes from the inside out, of which the first is the run.
@@ -293,13 +293,13 @@ class ResamplePlan final : public Plan {
     if (from.stack.count > 1 && shrinks_from_memory()) {
       // Sources that are read in place, and only once, are better fetched just before their use.
       const Index pages = from.box[dimension].size() * runs.run / page_floats;
-      runs.leap = pages < 2 ? 1 : ceil_div(runs.results, std::min<Index>(pages, read_streams / 2));
+      runs.leap = pages < 2 ? 1 : ceil_div(runs.results, std::min<Index>(pages, read_streams / from.stack.count));
       if (runs.leap > 1) upcoming = {};
     }
     const Axis line = take_axis(axes, 0);
     for (Index i = 0, count = position_count(axes); i < count; ++i) {
       const Offsets at = offsets_at(axes, i);
-      const Upcoming share = upcoming.count == 0 ? upcoming : upcoming.take(upcoming.count / (count - i));
+      const FloatsAhead share = upcoming.count == 0 ? upcoming : upcoming.take(upcoming.count / (count - i));
       const ResampleLines lines{
           from.data + at[0], to.data + at[1], line.size, line.strides[0], line.strides[1], mode, share};
       if (lanes) {
