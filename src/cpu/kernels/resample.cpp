@@ -53,26 +53,36 @@ class SourceRuns {
 
   template <class AnyStrip>
   HWY_INLINE void load(AnyStrip strip, const float* from, Vector* values) const {
-    RANVIER_UNROLL
-    for (int v = 0; v < AnyStrip::vectors; ++v) {
-      values[v] = strip.load(from, v);
-      if constexpr (Count > 1) values[v] = hn::Mul(weights_[0], values[v]);
+    for_each_run(strip, from, [&](int k, AnyStrip here, const float* run) HWY_ATTR {
       RANVIER_UNROLL
-      for (int k = 1; k < Count; ++k) values[v] = hn::MulAdd(weights_[k], strip.load(from + k * step_, v), values[v]);
-    }
+      for (int v = 0; v < AnyStrip::vectors; ++v) {
+        const Vector value = here.load(run, v);
+        values[v] = Count == 1 ? value
+                    : k == 0   ? hn::Mul(weights_[0], value)
+                               : hn::MulAdd(weights_[k], value, values[v]);
+      }
+    });
   }
 
-  /// Where both axes are halved, the two sources after a band and the last two runs of each have not been read yet.
+  /// Where sources are halved, the two after a band are what the next one adds.
   template <class AnyStrip>
   HWY_INLINE void fetch_next(AnyStrip strip, const float* band_end, Index from_step) const {
-    RANVIER_UNROLL
-    for (int k = HWY_MAX(Count - 2, 0); k < Count; ++k) {
-      prefetch_strip(strip, band_end + k * step_);
-      prefetch_strip(strip, band_end + k * step_ + from_step);
-    }
+    for_each_run(strip, band_end, [&](int /*k*/, AnyStrip here, const float* run) HWY_ATTR {
+      prefetch_strip(here, run);
+      prefetch_strip(here, opaque(run + from_step));
+    });
   }
 
  private:
+  /// With one pointer, where the compiler would keep and move on an index for each vector of each run.
+  template <class AnyStrip, class Visit>
+  HWY_INLINE void for_each_run(AnyStrip strip, const float* from, const Visit& visit) const {
+    from += strip.offset;
+    strip.offset = 0;
+    RANVIER_UNROLL
+    for (int k = 0; k < Count; ++k, from += step_) visit(k, strip, from = opaque(from));
+  }
+
   Vector weights_[Count];
   Index step_;
 };
