@@ -152,14 +152,20 @@ RANVIER_INTERLEAVED void random_run(const RandomRun& given, const RandomTransfor
   const RandomRun run = given;
   const RandomTransform transform = given_transform;
   PhiloxWords philox(run.state, run.block);
+  // Words are a step ahead of their values, so that each of the two fills the waits of the other.
+  Vector words[vectors];
+  const auto generate = [&]() HWY_ATTR {
+    RANVIER_UNROLL
+    for (int v = 0; v < vectors; v += word_vectors) philox.next(words + v);
+  };
+  generate();
   for (Strip<vectors> strip{0}; strip.offset < run.count; strip.offset += Index{vectors} * lanes) {
     if constexpr (Reads) prefetch_strip(strip, run.input + inputs_ahead);
     Vector values[vectors];
     RANVIER_UNROLL
-    for (int v = 0; v < vectors; v += word_vectors) philox.next(values + v);
-    RANVIER_UNROLL
     for (int v = 0; v < vectors; ++v)
-      values[v] = Values(transform, values[v], Reads ? strip.load(run.input, v) : zero());
+      values[v] = Values(transform, words[v], Reads ? strip.load(run.input, v) : zero());
+    generate();
     store_strip(strip, values, run.output, run.mode);
   }
 }
