@@ -39,6 +39,18 @@ TEST(Philox, GivesThePublishedKnownAnswers) {
   }
 }
 
+TEST(Philox, ARunTakesTheHighWordOfItsBlocks) {
+  const detail::RandomState state{3, 5};
+  const std::uint64_t block = 0x1234'FFFFFFF0;
+  for (const cpu::Isa isa : cpu::available_isas()) {
+    std::array<float, cpu::random_run_multiple> found{};
+    cpu::random_kernels(isa).uniform.run({state, block, std::ssize(found), nullptr, found.data()}, {.top = 1});
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      EXPECT_EQ(found[i], std::ldexp(detail::philox_block(state, block + i / 4)[i % 4] >> 8, -24)) << to_string(isa);
+    }
+  }
+}
+
 TEST(Random, AStateGivesTheSameBitsOnEveryInstructionSetAndInEveryLayout) {
   const Tensor state = random_state(INT64_MIN + 12345);
   const Uniform options{.shape = {3, 21, 19, 31}, .low = -0.3, .high = 0.9};

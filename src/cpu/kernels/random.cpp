@@ -33,10 +33,12 @@ HWY_INLINE WideWords product_of_words(WideWords value, std::uint32_t multiplier)
 /// The vectors of words that a vector of blocks gives.
 constexpr int word_vectors = 4 * vector_blocks / lanes;
 
-/// The words of successive blocks.
+/// The words of successive blocks. Unless it `Carries` into the high word of their number, part of the first two rounds
+/// is the same for all.
+template <bool Carries>
 class PhiloxWords {
  public:
-  HWY_INLINE PhiloxWords(RandomState state, std::uint64_t block) : counter_(state.counter) {
+  HWY_INLINE PhiloxWords(RandomState state, std::uint64_t block) : counter_(state.counter), first_block_(block) {
     RANVIER_UNROLL
     for (int round = 0; round < philox_rounds; ++round) {
       const auto steps = static_cast<std::uint64_t>(round);
@@ -52,7 +54,7 @@ class PhiloxWords {
   /// Gives `word_vectors` vectors.
   HWY_INLINE void next(Vector* words) {
     WideWords a = blocks_;
-    WideWords b = hn::ShiftRight<32>(blocks_);
+    WideWords b = Carries ? hn::ShiftRight<32>(blocks_) : hn::Set(wide_words, first_block_ >> 32);
     WideWords c = hn::Set(wide_words, counter_);
     WideWords d = hn::Set(wide_words, counter_ >> 32);
     RANVIER_UNROLL
@@ -86,11 +88,12 @@ class PhiloxWords {
   WideWords keys_[philox_rounds][2];
   WideWords blocks_;
   std::uint64_t counter_;
+  std::uint64_t first_block_;
 };
 
 HWY_FLATTEN void generate_words(RandomState state, std::uint64_t block, Index count, float* words,
                                 const float* first_ahead, const float* second_ahead) {
-  PhiloxWords philox(state, block);
+  PhiloxWords<true> philox(state, block);
   for (Strip<word_vectors> strip{0}; strip.offset < count; strip.offset += Index{word_vectors} * lanes) {
     prefetch_strip(strip, first_ahead);
     prefetch_strip(strip, second_ahead);
@@ -151,7 +154,7 @@ RANVIER_INTERLEAVED void random_run(const RandomRun& given, const RandomTransfor
   static_assert(random_run_multiple % (Index{vectors} * lanes) == 0);
   const RandomRun run = given;
   const RandomTransform transform = given_transform;
-  PhiloxWords philox(run.state, run.block);
+  PhiloxWords<false> philox(run.state, run.block);
   // Words are a step ahead of their values, so that each of the two fills the waits of the other.
   Vector words[vectors];
   const auto generate = [&]() HWY_ATTR {

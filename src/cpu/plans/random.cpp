@@ -84,6 +84,7 @@ class RandomPlan final : public Plan {
 
   /// A run starts with a block of words, and can be streamed only if a cache line does too.
   void run_row(RandomState state, const Elements& row) const {
+    if (row.place / 4 >> 32 != (row.place + row.columns) / 4 >> 32) return run_tiles(state, row);
     const auto to_line =
         static_cast<Index>(-reinterpret_cast<std::uintptr_t>(row.output.data) % cache_line_bytes / sizeof(float));
     StoreMode mode = reads() && row.input.data == row.output.data ? StoreMode::plain : mode_;
