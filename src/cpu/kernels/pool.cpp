@@ -257,20 +257,24 @@ void average(const WindowRow& row, const Taps<const float>& input, PerWindow<flo
 template <class Window, class AnyStrip, class Gradient>
 HWY_INLINE void scatter(Window window, AnyStrip strip, float* first_tap, Index ahead, const TapStrides& strides,
                         StoreMode mode, const Gradient& gradient) {
-  if (mode != StoreMode::streamed) fetch_window(window, strip, first_tap, ahead, strides);
-  window.for_each_tap([&](Tap tap) HWY_ATTR {
-    RANVIER_UNROLL
-    for (int v = 0; v < AnyStrip::vectors; ++v) {
-      store_result(strip, gradient(tap, v), first_tap + tap.offset(strides), v, mode);
-    }
-  });
+  const auto store_taps = [&](StoreMode known_mode) HWY_ATTR {
+    window.for_each_tap([&](Tap tap) HWY_ATTR {
+      RANVIER_UNROLL
+      for (int v = 0; v < AnyStrip::vectors; ++v) {
+        store_result(strip, gradient(tap, v), first_tap + tap.offset(strides), v, known_mode);
+      }
+    });
+  };
+  if (HWY_UNLIKELY(mode == StoreMode::streamed)) return store_taps(StoreMode::streamed);
+  fetch_window(window, strip, first_tap, ahead, strides);
+  store_taps(StoreMode::plain);
 }
 
 /// Loads a strip of a window's gradients. Streamed stores leave memory idle unless later ones are fetched.
 template <class AnyStrip>
 HWY_INLINE void load_gradients(AnyStrip strip, const float* from, StoreMode mode, Vector* gradients) {
   constexpr Index floats_ahead = 32 * line_floats;
-  if (mode == StoreMode::streamed) prefetch_strip(strip, from + floats_ahead);
+  if (HWY_UNLIKELY(mode == StoreMode::streamed)) prefetch_strip(strip, from + floats_ahead);
   RANVIER_UNROLL
   for (int v = 0; v < AnyStrip::vectors; ++v) gradients[v] = strip.load(from, v);
 }

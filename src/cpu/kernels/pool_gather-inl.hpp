@@ -27,7 +27,7 @@ HWY_INLINE Index pixels_ahead(Index channels) { return channels >= 256 ? 2 : cha
 /// A vector of a strip. Unlike `store_strip` it fetches nothing, since these kernels know better where they store next.
 template <class AnyStrip>
 HWY_INLINE void store_result(AnyStrip strip, Vector value, float* pixel, int v, StoreMode mode) {
-  if (can_stream && !std::is_same_v<AnyStrip, TailStrip> && mode == StoreMode::streamed) {
+  if (can_stream && !std::is_same_v<AnyStrip, TailStrip> && HWY_UNLIKELY(mode == StoreMode::streamed)) {
     return hn::Stream(value, floats, pixel + strip.offset + Index{v} * lanes);
   }
   strip.store(value, pixel, v);

@@ -35,7 +35,8 @@ class ReadAhead {
         per_step_(part_ == 0 ? 0 : ceil_div(part_, std::max<Index>(steps, 1))) {}
 
   [[gnu::always_inline]] void step() {
-    if (fetched_ >= part_) return;
+    if (fetched_ >= part_) [[likely]]
+      return;
     for (due_ += per_step_; fetched_ < due_; fetched_ += line_floats) {
       for (int stream = 0; stream < streams; ++stream) __builtin_prefetch(data_ + stream * part_ + fetched_, 0, 2);
     }

@@ -77,6 +77,7 @@ class SourceRuns {
   /// With one pointer, where the compiler would keep and move on an index for each vector of each run.
   template <class AnyStrip, class Visit>
   HWY_INLINE void for_each_run(AnyStrip strip, const float* from, const Visit& visit) const {
+    if constexpr (Count == 1) return visit(0, strip, from);
     from += strip.offset;
     strip.offset = 0;
     RANVIER_UNROLL
@@ -97,10 +98,11 @@ HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const Resam
   const RunBlend blend = given;  // Vector stores may alias anything whose address is known outside.
   const ResampleLines lines = given_lines;
   const SourceRuns<Stacked> sources(blend);
+  const Index leap = Stacked > 1 ? blend.leap : 1;
   ReadAhead ahead = read_ahead_of(blend, lines);
   for (Index line = 0; line < lines.count; ++line) {
-    for (Index visits = 0, i = 0; visits < blend.results; ++visits, i += blend.leap) {
-      if (i >= blend.results) i = i % blend.leap + 1;
+    for (Index visits = 0, i = 0; visits < blend.results; ++visits, i += leap) {
+      if (Stacked > 1 && i >= blend.results) i = i % leap + 1;
       const Index count = blend.bands[i].count;
       const Index first = line * lines.from_stride + (blend.bands[i].first - blend.origin) * blend.from_step;
       const float* weights = blend.weights + i * blend.width;
@@ -108,7 +110,7 @@ HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const Resam
       const StoreMode mode = mode_of_rows({to}, 0, blend.run, lines.mode);
       for_each_strip({0, blend.run}, [&](const auto strip) HWY_ATTR {
         constexpr int vectors = decltype(strip)::vectors;
-        if (blend.leap > 1) sources.fetch_next(strip, lines.from + (first + count * blend.from_step), blend.from_step);
+        if (leap > 1) sources.fetch_next(strip, lines.from + (first + count * blend.from_step), blend.from_step);
         Vector sums[vectors];
         blend_taps(count, sums, [&](Index k, Vector* values) HWY_ATTR {
           sources.load(strip, lines.from + (first + k * blend.from_step), values);

@@ -53,7 +53,7 @@ struct RunBlend {
   Index from_step;
   Index to_step;
   SourceStack stack;
-  /// Results that do not interpolate are visited this far apart, so that a long row is read as several streams.
+  /// Results of stacks that do not interpolate are visited this far apart, which reads a row as several streams.
   Index leap = 1;
 };
 

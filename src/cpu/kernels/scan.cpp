@@ -37,13 +37,22 @@ void scan_columns(const ScanMatrix& given) {
   const Index streamed = matrix.to_stride % line_floats == 0 ? streamed_sums(matrix.to, matrix.lines, matrix.mode) : 0;
   for (Index first = 0; first < matrix.length; first += scanned_rows) {
     const Index end = HWY_MIN(first + scanned_rows, matrix.length);
-    Index line = 0;
+    // Row by row, since the parts of a line must be streamed one straight after another.
+    for (Index i = first; i < end; ++i) {
+      const float* from = matrix.from + i * matrix.from_stride;
+      for (Index line = 0; line < streamed; line += double_lanes) {
+        __builtin_prefetch(from + scanned_rows * matrix.from_stride + line, 0, 2);
+        const DoubleVector total = hn::Add(hn::LoadU(Doubles(), matrix.totals + line), load_promoted(from + line));
+        hn::StoreU(total, Doubles(), matrix.totals + line);
+        store_sums(total, matrix.to + i * matrix.to_stride + line, true);
+      }
+    }
+    Index line = streamed;
     for (; line + double_lanes <= matrix.lines; line += double_lanes) {
       DoubleVector total = hn::LoadU(Doubles(), matrix.totals + line);
       for (Index i = first; i < end; ++i) {
         total = hn::Add(total, load_promoted(matrix.from + i * matrix.from_stride + line));
-        if (line < streamed) __builtin_prefetch(matrix.from + (i + scanned_rows) * matrix.from_stride + line, 0, 2);
-        if (matrix.to) store_sums(total, matrix.to + i * matrix.to_stride + line, line < streamed);
+        if (matrix.to) store_demoted(total, matrix.to + i * matrix.to_stride + line);
       }
       hn::StoreU(total, Doubles(), matrix.totals + line);
     }
