@@ -34,8 +34,10 @@ struct Tap {
 };
 
 /// The commonest windows, unrolled. They are so short that neighbours overlap in the pipeline, so one vector will do.
-template <int Size>
+/// Their loops would also feel the tests for a row's `mode` and `leap`, so only `Large` ones make those.
+template <int Size, bool Large>
 struct SquareWindow {
+  static constexpr bool large = Large;
   static constexpr int size = Size;
   static constexpr int vectors = 1;
   static constexpr bool is_long() { return false; }
@@ -47,6 +49,7 @@ struct SquareWindow {
 };
 
 struct AnyWindow {
+  static constexpr bool large = true;
   static constexpr int vectors = strip_vectors;
   std::array<Index, 3> taps;
   /// Whether a plain sum of its taps would lose precision.
@@ -68,21 +71,26 @@ HWY_NOINLINE HWY_FLATTEN void walk_windows(const WindowRow& row, const Window wi
   const Body body = given;
   const Index channels = row.channels;
   const Index windows = row.windows;
-  const Index leap = row.leap;
+  const Index leap = Window::large ? row.leap : 1;
+  const StoreMode mode = Window::large ? row.mode : StoreMode::plain;
   for (Index first = 0; first < leap; ++first) {
     for (Index index = first; index < windows; index += leap) {
-      for_each_strip<Window::vectors>({0, channels}, [&](const auto strip) HWY_ATTR { body(window, index, strip); });
+      for_each_strip<Window::vectors>({0, channels},
+                                      [&](const auto strip) HWY_ATTR { body(window, index, strip, mode); });
     }
   }
 }
 
-/// Calls `body(window, index, strip)` for each window of the row and each strip of its channels. Bodies copy the
+/// Calls `body(window, index, strip, mode)` for each window of the row and each strip of its channels. Bodies copy the
 /// operands that they use, since a vector store might otherwise have changed them for all that the compiler knows.
 template <class Body>
 HWY_INLINE void for_each_window(const WindowRow& row, const Body& body) {
   const Index square = row.taps[0] == 1 && row.taps[1] == row.taps[2] ? row.taps[1] : 0;
-  if (square == 2) return walk_windows(row, SquareWindow<2>{}, body);
-  if (square == 3) return walk_windows(row, SquareWindow<3>{}, body);
+  const bool large = row.mode == StoreMode::streamed || row.leap > 1;
+  if (square == 2 && large) return walk_windows(row, SquareWindow<2, can_stream>{}, body);
+  if (square == 3 && large) return walk_windows(row, SquareWindow<3, can_stream>{}, body);
+  if (square == 2) return walk_windows(row, SquareWindow<2, false>{}, body);
+  if (square == 3) return walk_windows(row, SquareWindow<3, false>{}, body);
   walk_windows(row, AnyWindow{row.taps}, body);
 }
 
@@ -133,8 +141,8 @@ HWY_INLINE void search(Window window, AnyStrip strip, const float* x, const TapS
 
 /// The same by plain comparisons, which will do unless a tap is NaN. Then so is a sum of products of pairs of taps,
 /// which costs less to find than a test of each.
-template <bool Numbered, int Size, class AnyStrip, class NumberOf>
-HWY_INLINE void search(SquareWindow<Size> /*window*/, AnyStrip strip, const float* x, const TapStrides& strides,
+template <bool Numbered, int Size, bool Large, class AnyStrip, class NumberOf>
+HWY_INLINE void search(SquareWindow<Size, Large> /*window*/, AnyStrip strip, const float* x, const TapStrides& strides,
                        const NumberOf& number_of, Vector* best, hn::Vec<Numbers>* winners) {
   constexpr int taps = Size * Size;
   // One pointer and the taps' offsets, in place of a pointer for each that must all be moved on.
@@ -185,7 +193,7 @@ HWY_INLINE Index lookahead_of(const WindowRow& row, Index window_stride) {
 
 void max(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output) {
   const Index ahead = lookahead_of(row, input.window_stride);
-  for_each_window(row, [=, mode = row.mode](const auto window, Index index, const auto strip) HWY_ATTR {
+  for_each_window(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     const float* x = input.data + index * input.window_stride;
     fetch_window(window, strip, x, ahead, input.strides);
@@ -201,7 +209,7 @@ void max_with_winners(const WindowRow& row, const Taps<const float>& input, PerW
                       const TapNumbers& numbers, const Winners& winners) {
   const TapStrides steps{numbers.strides[0], numbers.strides[1], numbers.strides[2]};
   const Index ahead = lookahead_of(row, input.window_stride);
-  for_each_window(row, [=, mode = row.mode](const auto window, Index index, const auto strip) HWY_ATTR {
+  for_each_window(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     const float* x = input.data + index * input.window_stride;
     fetch_window(window, strip, x, ahead, input.strides);
@@ -226,7 +234,7 @@ void max_with_winners(const WindowRow& row, const Taps<const float>& input, PerW
 void average(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output) {
   const float divisor = row.divisor;
   const Index ahead = lookahead_of(row, input.window_stride);
-  for_each_window(row, [=, mode = row.mode](const auto window, Index index, const auto strip) HWY_ATTR {
+  for_each_window(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     const float* x = input.data + index * input.window_stride;
     fetch_window(window, strip, x, ahead, input.strides);
@@ -257,24 +265,20 @@ void average(const WindowRow& row, const Taps<const float>& input, PerWindow<flo
 template <class Window, class AnyStrip, class Gradient>
 HWY_INLINE void scatter(Window window, AnyStrip strip, float* first_tap, Index ahead, const TapStrides& strides,
                         StoreMode mode, const Gradient& gradient) {
-  const auto store_taps = [&](StoreMode known_mode) HWY_ATTR {
-    window.for_each_tap([&](Tap tap) HWY_ATTR {
-      RANVIER_UNROLL
-      for (int v = 0; v < AnyStrip::vectors; ++v) {
-        store_result(strip, gradient(tap, v), first_tap + tap.offset(strides), v, known_mode);
-      }
-    });
-  };
-  if (HWY_UNLIKELY(mode == StoreMode::streamed)) return store_taps(StoreMode::streamed);
-  fetch_window(window, strip, first_tap, ahead, strides);
-  store_taps(StoreMode::plain);
+  if (mode != StoreMode::streamed) fetch_window(window, strip, first_tap, ahead, strides);
+  window.for_each_tap([&](Tap tap) HWY_ATTR {
+    RANVIER_UNROLL
+    for (int v = 0; v < AnyStrip::vectors; ++v) {
+      store_result(strip, gradient(tap, v), first_tap + tap.offset(strides), v, mode);
+    }
+  });
 }
 
 /// Loads a strip of a window's gradients. Streamed stores leave memory idle unless later ones are fetched.
 template <class AnyStrip>
 HWY_INLINE void load_gradients(AnyStrip strip, const float* from, StoreMode mode, Vector* gradients) {
   constexpr Index floats_ahead = 32 * line_floats;
-  if (HWY_UNLIKELY(mode == StoreMode::streamed)) prefetch_strip(strip, from + floats_ahead);
+  if (mode == StoreMode::streamed) prefetch_strip(strip, from + floats_ahead);
   RANVIER_UNROLL
   for (int v = 0; v < AnyStrip::vectors; ++v) gradients[v] = strip.load(from, v);
 }
@@ -282,7 +286,7 @@ HWY_INLINE void load_gradients(AnyStrip strip, const float* from, StoreMode mode
 void max_backward(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
                   const Taps<float>& grad_input) {
   const Index ahead = lookahead_of(row, grad_input.window_stride);
-  for_each_window(row, [=, mode = row.mode](const auto window, Index index, const auto strip) HWY_ATTR {
+  for_each_window(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     const auto number_of = [](Tap tap) HWY_ATTR { return splat_number(tap.number); };
     Vector best[vectors];
@@ -301,7 +305,7 @@ Index compact_backward(const WindowRow& row, PerWindow<const float> grad_output,
   const Index first = numbers.first;
   const Index ahead = lookahead_of(row, grad_input.window_stride);
   auto largest = hn::Zero(Numbers());
-  for_each_window(row, [=, mode = row.mode, &largest](const auto window, Index index, const auto strip) HWY_ATTR {
+  for_each_window(row, [=, &largest](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     Vector gradients[vectors];
     hn::Vec<Numbers> winners[vectors];
@@ -321,7 +325,7 @@ Index compact_backward(const WindowRow& row, PerWindow<const float> grad_output,
 void average_backward(const WindowRow& row, PerWindow<const float> grad_output, const Taps<float>& grad_input) {
   const float divisor = row.divisor;
   const Index ahead = lookahead_of(row, grad_input.window_stride);
-  for_each_window(row, [=, mode = row.mode](const auto window, Index index, const auto strip) HWY_ATTR {
+  for_each_window(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     Vector shares[vectors];
     load_gradients(strip, grad_output.data + index * grad_output.stride, mode, shares);
@@ -377,30 +381,31 @@ bool number_places(const WindowRow& row, const WindowPlaces& places, const TapNu
   const bool wide = places.dtype == DType::i64;
   const Index words_per_window = places.stride * (wide ? 2 : 1);
   Vector signs = zero();
-  walk_windows(row, AnyWindow{row.taps}, [=, &signs](const auto window, Index index, const auto strip) HWY_ATTR {
-    constexpr int vectors = decltype(strip)::vectors;
-    const float* words = static_cast<const float*>(places.indices) + index * words_per_window;
-    const Index first_place = places.of_taps.first + index * places.of_taps.window_stride;
-    const Index first = numbers.first + index * numbers.window_stride;
-    hn::Vec<Numbers> given[vectors];
-    hn::Vec<Numbers> won[vectors];
-    RANVIER_UNROLL
-    for (int v = 0; v < vectors; ++v) {
-      given[v] = load_places(strip, words, wide, v);
-      won[v] = splat_number(-1);
-    }
-    window.for_each_tap([&](Tap tap) HWY_ATTR {
-      const auto place = splat_number(first_place + tap.offset(place_steps));
-      const auto number = splat_number(first + tap.offset(steps));
-      RANVIER_UNROLL
-      for (int v = 0; v < vectors; ++v) won[v] = hn::IfThenElse(hn::Eq(given[v], place), number, won[v]);
-    });
-    RANVIER_UNROLL
-    for (int v = 0; v < vectors; ++v) {
-      signs = hn::Or(signs, strip.padded(hn::BitCast(floats, won[v]), zero()));
-      strip.store(hn::BitCast(floats, won[v]), winners.data + index * winners.stride, v);
-    }
-  });
+  walk_windows(row, AnyWindow{row.taps},
+               [=, &signs](const auto window, Index index, const auto strip, StoreMode /*mode*/) HWY_ATTR {
+                 constexpr int vectors = decltype(strip)::vectors;
+                 const float* words = static_cast<const float*>(places.indices) + index * words_per_window;
+                 const Index first_place = places.of_taps.first + index * places.of_taps.window_stride;
+                 const Index first = numbers.first + index * numbers.window_stride;
+                 hn::Vec<Numbers> given[vectors];
+                 hn::Vec<Numbers> won[vectors];
+                 RANVIER_UNROLL
+                 for (int v = 0; v < vectors; ++v) {
+                   given[v] = load_places(strip, words, wide, v);
+                   won[v] = splat_number(-1);
+                 }
+                 window.for_each_tap([&](Tap tap) HWY_ATTR {
+                   const auto place = splat_number(first_place + tap.offset(place_steps));
+                   const auto number = splat_number(first + tap.offset(steps));
+                   RANVIER_UNROLL
+                   for (int v = 0; v < vectors; ++v) won[v] = hn::IfThenElse(hn::Eq(given[v], place), number, won[v]);
+                 });
+                 RANVIER_UNROLL
+                 for (int v = 0; v < vectors; ++v) {
+                   signs = hn::Or(signs, strip.padded(hn::BitCast(floats, won[v]), zero()));
+                   strip.store(hn::BitCast(floats, won[v]), winners.data + index * winners.stride, v);
+                 }
+               });
   return hn::AllFalse(Numbers(), hn::Lt(hn::BitCast(Numbers(), signs), splat_number(0)));
 }
 

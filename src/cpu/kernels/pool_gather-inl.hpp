@@ -27,7 +27,7 @@ HWY_INLINE Index pixels_ahead(Index channels) { return channels >= 256 ? 2 : cha
 /// A vector of a strip. Unlike `store_strip` it fetches nothing, since these kernels know better where they store next.
 template <class AnyStrip>
 HWY_INLINE void store_result(AnyStrip strip, Vector value, float* pixel, int v, StoreMode mode) {
-  if (can_stream && !std::is_same_v<AnyStrip, TailStrip> && HWY_UNLIKELY(mode == StoreMode::streamed)) {
+  if (can_stream && !std::is_same_v<AnyStrip, TailStrip> && mode == StoreMode::streamed) {
     return hn::Stream(value, floats, pixel + strip.offset + Index{v} * lanes);
   }
   strip.store(value, pixel, v);
@@ -170,10 +170,11 @@ HWY_INLINE void gather_quad(const QuadRow& row, Index quad, const float* gradien
   });
 }
 
-template <class T>
+template <bool Streamed, class T>
 HWY_NOINLINE HWY_FLATTEN Index gather_quad_row(const QuadRow& given, const float* gradients, const T* winners,
                                                float* grad_input) {
-  const QuadRow row = given;
+  QuadRow row = given;
+  row.mode = Streamed ? StoreMode::streamed : StoreMode::plain;  // A constant, so that the loops do not test it.
   const bool whole = row.has_windows[0] && row.has_windows[1] && row.has_inputs[0] && row.has_inputs[1];
   const Index interior_end = HWY_MIN(row.windows.end, row.quads.begin + (row.inputs.end - row.first_input) / 2);
   auto largest = hn::Zero(Numbers());
@@ -188,8 +189,11 @@ HWY_NOINLINE HWY_FLATTEN Index gather_quad_row(const QuadRow& given, const float
 }
 
 inline Index gather_quads(const QuadRow& row, const float* gradients, const Winners& winners, float* grad_input) {
-  if (winners.tile) return gather_quad_row(row, gradients, winners.tile, grad_input);
-  return gather_quad_row(row, gradients, winners.bytes, grad_input);
+  const auto gather_from = [&](const auto* numbers) HWY_ATTR {
+    if (row.mode == StoreMode::streamed) return gather_quad_row<can_stream>(row, gradients, numbers, grad_input);
+    return gather_quad_row<false>(row, gradients, numbers, grad_input);
+  };
+  return winners.tile ? gather_from(winners.tile) : gather_from(winners.bytes);
 }
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE::pooling
