@@ -117,6 +117,8 @@ std::vector<Sample> local_response_samples() {
           make({.size = 1000, .alpha = 200}, {2, 5, 3}),
           make({.size = 3, .alpha = 2, .within_channel = true}, {2, 18, 6, 7}),
           make({.size = 2, .alpha = 1, .beta = 1.5, .k = 0.1, .within_channel = true}, {1, 2, 3, 4, 5}),
+          make({.alpha = 1, .beta = 0.6}, {2, 6, 1100}),  // Rows of several columns.
+          make({.size = 4, .alpha = 1, .within_channel = true}, {1, 33, 6, 37}),
           make({.size = 1, .alpha = 1}, {2, 3, 4}),
           make({}, {0, 3, 4})};
 }

@@ -105,7 +105,7 @@ std::vector<Sample> softmax_samples() {
   const auto make = softmax_sample<Options>;
   return {make(-1, {2, 9, 128}, 3), make(-1, {3, 300}, 20), make(0, {2500}, 5),       make(1, {1, 21, 9, 11}, 200),
           make(0, {270, 33}, 2),    make(-1, {150, 3}, 1),  make(-2, {2, 37, 3}, 10), make(-1, {4, 1}, 1),
-          make(-1, {0, 8}, 1),      make(-1, {3, 0}, 1)};
+          make(-1, {5, 597}, 30),   make(-1, {0, 8}, 1),    make(-1, {3, 0}, 1)};
 }
 
 template <class Options>

@@ -21,11 +21,18 @@ namespace {
 /// A centre within two deviations of the mean magnifies the variance's rounding error five times at most.
 constexpr float most_squared_deviations = 4;
 
+/// Across channels, the sweeps have several pages in flight as it is.
+HWY_INLINE InputFetcher fetcher_of(const PieceShape& shape, const PieceRows<const float>& rows, Index ahead) {
+  if (shape.across) return InputFetcher(ahead);
+  return {ahead, shape.pixels, shape.planes > 1 ? rows.plane_stride : rows.row_stride};
+}
+
 // The two sources of `sum_channels`.
 
 struct Deviations {
   /// The centre.
   static constexpr int arrays = 1;
+  static constexpr InputFetcher fetcher{};
   PieceRows<const float> x;
 
   HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row(shape, x); }
@@ -46,6 +53,7 @@ struct Correlations {
   PieceRows<const float> x;
   PieceRows<const float> y;
   bool has_bias;
+  InputFetcher fetcher{};
 
   HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row(shape, dy, x, y); }
   template <class AnyStrip, class AnyValues>
@@ -68,7 +76,8 @@ struct Correlations {
     }
   }
   HWY_INLINE Correlations from_channel(Index channel) const {
-    return {dy.from_channel(channel, true), x.from_channel(channel, true), y.from_channel(channel, true), has_bias};
+    return {dy.from_channel(channel, true), x.from_channel(channel, true), y.from_channel(channel, true), has_bias,
+            fetcher};
   }
 };
 
@@ -181,6 +190,7 @@ HWY_FLATTEN void normalise_channels(const ChannelNormPiece& given, const Channel
   const ChannelNormPiece piece = given;  // Vector stores may alias anything whose address is known outside.
   const Index fold = pixels_per_row(piece.shape, piece.input, piece.residual, piece.output);
   const StoreMode mode = mode_of_piece(piece.shape, fold, piece.output, piece.mode);
+  const InputFetcher fetcher = fetcher_of(piece.shape, piece.input, piece.ahead);
   const auto body = [&](Index plane, Index row, const auto strip, const auto& c) HWY_ATTR {
     Vector y[decltype(strip)::vectors];
     RANVIER_UNROLL
@@ -197,12 +207,14 @@ HWY_FLATTEN void normalise_channels(const ChannelNormPiece& given, const Channel
     }
     store_strip(strip, y, piece.output.row(plane, row), mode);
   };
-  map_channels(piece.shape, fold, mode, {map.centre, map.slope, map.offset}, body);
+  map_channels(piece.shape, fold, mode, piece.input, fetcher, {map.centre, map.slope, map.offset}, body);
   complete_stores(mode);
 }
 
 void correlate_channels(const ChannelGradientPiece& piece, const ChannelMap& map, float* sums, float* products) {
-  sum_channels(piece.shape, Correlations{piece.grad_output, piece.input, piece.rectified, map.bias != nullptr},
+  sum_channels(piece.shape,
+               Correlations{piece.grad_output, piece.input, piece.rectified, map.bias != nullptr,
+                            fetcher_of(piece.shape, piece.input, piece.ahead)},
                {map.centre, map.bias ? map.gain : map.centre, map.bias ? map.bias : map.centre}, {sums, products});
 }
 
@@ -212,6 +224,7 @@ HWY_FLATTEN void differentiate_channels(const ChannelGradientPiece& given, const
                                     piece.grad_residual);
   const StoreMode mode = mode_of_piece(piece.shape, fold, piece.grad_residual,
                                        mode_of_piece(piece.shape, fold, piece.grad_input, piece.mode));
+  const InputFetcher fetcher = fetcher_of(piece.shape, piece.grad_output, piece.ahead);
   // An absent input's deviations are taken from dy, which is at hand, and ignored.
   const Correlations source{piece.grad_output, piece.input.data ? piece.input : piece.grad_output, piece.rectified,
                             map.bias != nullptr};
@@ -233,8 +246,8 @@ HWY_FLATTEN void differentiate_channels(const ChannelGradientPiece& given, const
     }
     store_strip(strip, gradients, piece.grad_input.row(plane, row), mode);
   };
-  map_channels(piece.shape, fold, mode, {map.centre, map.gain, map.bias ? map.bias : map.centre, map.slope, map.offset},
-               body);
+  map_channels(piece.shape, fold, mode, piece.grad_output, fetcher,
+               {map.centre, map.gain, map.bias ? map.bias : map.centre, map.slope, map.offset}, body);
   complete_stores(mode);
 }
 

@@ -42,6 +42,8 @@ struct ChannelNormPiece {
   PieceRows<float> output;
   bool relu;
   StoreMode mode;
+  /// Unless it is 0, the input this many floats further on is fetched meanwhile.
+  Index ahead;
 };
 
 struct ChannelGradientPiece {
@@ -56,6 +58,8 @@ struct ChannelGradientPiece {
   /// If present, it receives dy as it counts.
   PieceRows<float> grad_residual;
   StoreMode mode;
+  /// Unless it is 0, `correlate` fetches the input this many floats further on, and `differentiate` the gradient.
+  Index ahead;
 };
 
 /// Weights, biases and remainders may be null.

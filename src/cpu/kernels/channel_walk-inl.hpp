@@ -86,6 +86,13 @@ class PixelSweeps {
   HWY_INLINE Range columns(Index sweep) const {
     return {0, (sweep < whole_sweeps_ ? fold_ : shape_.pixels - whole_pixels_) * shape_.channels};
   }
+  /// For all rows of a sweep at once, which keeps it out of the inner loop.
+  template <class AnyStrip>
+  HWY_INLINE void fetch(InputFetcher fetcher, const PieceRows<const float>& input, Index plane, Range pixels,
+                        AnyStrip strip) const {
+    if (fetcher.idle()) return;
+    for (Index pixel = pixels.begin; pixel < pixels.end; pixel += step()) fetcher.fetch(strip, input.row(plane, pixel));
+  }
 
   const float* folded[Arrays];
 
@@ -104,8 +111,10 @@ HWY_FLATTEN void sum_channels_along(const PieceShape shape, const Source source,
     const Sums<Vector> sums = sum_along_rows(channels.count, shape.planes, shape.pixels, [&](Index row) HWY_ATTR {
       return [&source, channel = first + row,
               coefficients = ChannelValues<Source::arrays, strip_vectors>(arrays, first + row)](
-                 Index plane, const auto strip, Terms* terms)
-                 HWY_ATTR { source.terms(plane, channel, strip, coefficients, terms); };
+                 Index plane, const auto strip, Terms* terms) HWY_ATTR {
+        source.fetcher.fetch(strip, source.x.row(plane, channel));
+        source.terms(plane, channel, strip, coefficients, terms);
+      };
     });
     channels.store(sums.of_a, results.of_a);
     channels.store(sums.of_products, results.of_products);
@@ -139,6 +148,7 @@ HWY_FLATTEN void sum_channels_across(const PieceShape shape, const Source source
       }
       const Range pixels = sweeps.pixels(sweep);
       for_each_strip(sweeps.columns(sweep), [&](const auto strip) HWY_ATTR {
+        sweeps.fetch(source.fetcher, source.x, plane, pixels, strip);
         const ChannelValues<Source::arrays, decltype(strip)::vectors> coefficients(strip, sweeps.folded);
         Sums<Vector> sums[decltype(strip)::vectors];
         RANVIER_UNROLL
@@ -167,7 +177,7 @@ HWY_FLATTEN void sum_channels_across(const PieceShape shape, const Source source
 }
 
 /// Σ a and Σ a·b for each channel, where `source.terms` gives a and b for a strip of a row from the ChannelValues of
-/// `arrays`.
+/// `arrays`. Meanwhile `source.fetcher` runs ahead of `source.x`.
 template <class Source>
 HWY_NOINLINE void sum_channels(PieceShape shape, const Source& source, const float* const (&arrays)[Source::arrays],
                                Sums<float*> results) {
@@ -182,16 +192,18 @@ HWY_NOINLINE void sum_channels(PieceShape shape, const Source& source, const flo
   }
 }
 
-/// Calls `body(plane, row, strip, coefficients)` for each strip of each row.
+/// Calls `body(plane, row, strip, coefficients)` for each strip of each row, while `fetcher` runs ahead of `input`.
 template <int Arrays, class Body>
-HWY_INLINE void map_channels(const PieceShape shape, Index fold, StoreMode mode, const float* const (&arrays)[Arrays],
-                             const Body& body) {
+HWY_INLINE void map_channels(const PieceShape shape, Index fold, StoreMode mode, const PieceRows<const float> input,
+                             const InputFetcher fetcher, const float* const (&arrays)[Arrays], const Body& body) {
   if (!shape.across) {
     for (Index plane = 0; plane < shape.planes; ++plane) {
       for (Index channel = 0; channel < shape.channels; ++channel) {
         const ChannelValues<Arrays, strip_vectors> coefficients(arrays, channel);
-        for_each_strip({0, shape.pixels},
-                       [&](const auto strip) HWY_ATTR { body(plane, channel, strip, coefficients); });
+        for_each_strip({0, shape.pixels}, [&](const auto strip) HWY_ATTR {
+          fetcher.fetch(strip, input.row(plane, channel));
+          body(plane, channel, strip, coefficients);
+        });
       }
     }
     return;
@@ -203,6 +215,7 @@ HWY_INLINE void map_channels(const PieceShape shape, Index fold, StoreMode mode,
     for (Index sweep = 0; sweep < sweeps.count(); ++sweep) {
       const Range pixels = sweeps.pixels(sweep);
       for_each_strip(sweeps.columns(sweep), [&](const auto strip) HWY_ATTR {
+        sweeps.fetch(fetcher, input, plane, pixels, strip);
         const ChannelValues<Arrays, decltype(strip)::vectors> coefficients(strip, sweeps.folded);
         for (Index pixel = pixels.begin; pixel < pixels.end; pixel += sweeps.step())
           body(plane, pixel, strip, coefficients);

@@ -58,7 +58,7 @@ HWY_INLINE void exponentials_across(AnyStrip strip, Index length, GroupRows<cons
   });
 }
 
-HWY_INLINE void sum_exponentials(Groups groups, GroupRows<const float> input, float* largest, float* sums) {
+HWY_FLATTEN void sum_exponentials(Groups groups, GroupRows<const float> input, float* largest, float* sums) {
   if (!groups.across) {
     for (Index group = 0; group < groups.count; ++group) {
       const float* x = input.data + group * input.stride;
@@ -80,10 +80,8 @@ HWY_INLINE void sum_exponentials(Groups groups, GroupRows<const float> input, fl
   });
 }
 
-HWY_FLATTEN void normaliser(Groups groups, GroupRows<const float> input, float* largest, float* log_sums) {
-  sum_exponentials(groups, input, largest, log_sums);
-  for_each_strip<1>({0, groups.count},
-                    [&](const auto strip) HWY_ATTR { strip.store(logarithm(strip.load(log_sums)), log_sums); });
+HWY_FLATTEN void take_logarithms(float* values, Index count) {
+  for_each_strip<1>({0, count}, [&](const auto strip) HWY_ATTR { strip.store(logarithm(strip.load(values)), values); });
 }
 
 /// The shares in vector `v` of a strip of a tile's row.
@@ -177,7 +175,8 @@ HWY_FLATTEN void exp(const float* x, float* y, Index count) {
 
 }  // namespace
 
-constexpr CrossEntropyKernels cross_entropy_table{.normaliser = normaliser,
+constexpr CrossEntropyKernels cross_entropy_table{.sum_exponentials = sum_exponentials,
+                                                  .take_logarithms = take_logarithms,
                                                   .sum_shares = sum_shares,
                                                   .subtract_shares = subtract_shares,
                                                   .scaled_softmax = scaled_softmax,

@@ -16,8 +16,9 @@ struct ClassShares {
 };
 
 struct CrossEntropyKernels {
-  /// For each group, its largest element, and the logarithm of the sum of exp(x − largest).
-  void (*normaliser)(Groups groups, GroupRows<const float> input, float* largest, float* log_sums);
+  /// For each group, its largest element, and the sum of exp(x − largest).
+  void (*sum_exponentials)(Groups groups, GroupRows<const float> input, float* largest, float* sums);
+  void (*take_logarithms)(float* values, Index count);
   /// For each group, Σ share and, unless `input` is null, Σ share · (largest − x).
   void (*sum_shares)(Groups groups, ClassShares shares, GroupRows<const float> input, const float* largest,
                      float* totals, float* distances);

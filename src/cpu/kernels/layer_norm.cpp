@@ -3,6 +3,7 @@
 // the small mean that is left are subtracted one after the other, so that rounding the mean to f32 costs nothing.
 #include "cpu/kernels/layer_norm.hpp"
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -60,7 +61,10 @@ HWY_INLINE Vector input_gradient(Terms terms, Sums<Vector> means, Vector inverse
 HWY_FLATTEN void forward_along(const LayerNormTile tile) {
   const Index length = tile.groups.length;
   const Vector inverse_length = inverse_of(length);
-  const Index batch = batch_of(length);
+  // The next batch takes room too, if it is fetched meanwhile.
+  const Index batch = batch_of(tile.mode == StoreMode::streamed ? 2 * length : length);
+  const InputFetcher fetcher(tile.mode == StoreMode::streamed ? batch * tile.input.stride : 0, length,
+                             tile.input.stride);
   for (Index first = 0; first < tile.groups.count; first += batch) {
     const TailStrip groups(first, HWY_MIN(first + batch, tile.groups.count));
     const float* rows = tile.input.data + first * tile.input.stride;
@@ -93,6 +97,7 @@ HWY_FLATTEN void forward_along(const LayerNormTile tile) {
       const Vector offset = splat(offsets[row]);
       store_row(tile.output.data + (first + row) * tile.output.stride, length, tile.mode,
                 [&](const auto strip, Vector* y) HWY_ATTR {
+                  fetcher.fetch(strip, x);
                   RANVIER_UNROLL
                   for (int v = 0; v < strip.vectors; ++v)
                     y[v] = hn::MulAdd(hn::Sub(strip.load(x, v), shift), inverse_deviation, offset);
@@ -162,53 +167,26 @@ HWY_FLATTEN void forward_across(const LayerNormTile tile) {
   });
 }
 
-HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
-  const Index length = tile.groups.length;
-  const Vector inverse_length = inverse_of(length);
-  const Index batch = batch_of(2 * length);
-  const auto mean_of = [&](Index group) HWY_ATTR { return tile.mean ? tile.mean[group] : 0.0F; };
-  for (Index first = 0; first < tile.groups.count; first += batch) {
-    const Index count = HWY_MIN(batch, tile.groups.count - first);
-    const auto start_row = [&](Index row) HWY_ATTR {
-      const Index group = first + row;
-      return [weight = tile.weight, dy = tile.grad_output.data + group * tile.grad_output.stride,
-              x = tile.input.data + group * tile.input.stride, mean = splat(mean_of(group)),
-              inverse_deviation = splat(tile.inverse_deviation[group])](Index /*plane*/, const auto strip, Terms* terms)
-                 HWY_ATTR {
-                   RANVIER_UNROLL
-                   for (int v = 0; v < strip.vectors; ++v)
-                     terms[v] = {strip.load(dy, v), normalise(strip.load(x, v), mean, inverse_deviation)};
-                   if (!weight) return;
-                   RANVIER_UNROLL
-                   for (int v = 0; v < strip.vectors; ++v) terms[v].a = hn::Mul(terms[v].a, strip.load(weight, v));
-                 };
-    };
-    const Sums<Vector> sums = sum_along_rows(count, 1, length, start_row);
-    HWY_ALIGN float batch_means[2][lanes];
-    store(tile.mean ? hn::Mul(sums.of_a, inverse_length) : zero(), batch_means[0]);
-    store(hn::Mul(sums.of_products, inverse_length), batch_means[1]);
-    for (Index row = 0; row < count; ++row) {
-      const Sums<Vector> means{splat(batch_means[0][row]), splat(batch_means[1][row])};
-      const Vector inverse_deviation = splat(tile.inverse_deviation[first + row]);
-      const auto make_terms = start_row(row);
-      float* results = tile.grad_input.data + (first + row) * tile.grad_input.stride;
-      store_row(results, length, tile.mode, [&](const auto strip, Vector* dx) HWY_ATTR {
-        Terms terms[decltype(strip)::vectors];
-        make_terms(0, strip, terms);
-        RANVIER_UNROLL
-        for (int v = 0; v < strip.vectors; ++v) dx[v] = input_gradient(terms[v], means, inverse_deviation);
-      });
-    }
-  }
-  complete_stores(tile.mode);
+HWY_INLINE Vector mean_of_group(const LayerNormBackwardTile& tile, Index group) {
+  return splat(tile.mean ? tile.mean[group] : 0.0F);
+}
 
-  for_each_strip({0, length}, [&](const auto strip) HWY_ATTR {
+/// Adds a tile's shares to the parameters' gradients, in a pass of its own. It finds the tile in L2, and keeps memory
+/// busy with the next tile's input, which it fetches in order.
+HWY_INLINE void add_shares_along(const LayerNormBackwardTile& tile) {
+  const bool fetches = tile.mode == StoreMode::streamed && tile.input.stride == tile.groups.length;
+  const float* upcoming = tile.input.data + tile.groups.count * tile.input.stride;
+  for_each_strip({0, tile.groups.length}, [&](const auto strip) HWY_ATTR {
     Sums<Vector> sums[decltype(strip)::vectors];
     sum_down(tile.groups.count, sums, [&](Index group, Terms* terms) HWY_ATTR {
+      if (fetches) {
+        prefetch_strip(Strip<decltype(strip)::vectors>{0}, upcoming);
+        upcoming += strip.vectors * lanes;
+      }
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
         terms[v] = {strip.load(tile.grad_output.data + group * tile.grad_output.stride, v),
-                    normalise(strip.load(tile.input.data + group * tile.input.stride, v), splat(mean_of(group)),
+                    normalise(strip.load(tile.input.data + group * tile.input.stride, v), mean_of_group(tile, group),
                               splat(tile.inverse_deviation[group]))};
       }
     });
@@ -218,6 +196,84 @@ HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
       strip.store(hn::Add(strip.load(tile.grad_weight, v), sums[v].of_products), tile.grad_weight, v);
     }
   });
+}
+
+HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
+  const Index length = tile.groups.length;
+  const Vector inverse_length = inverse_of(length);
+  const bool streams = tile.mode == StoreMode::streamed;
+  // Trips to L2 compete with those to memory, so the shares of a few groups that come from there are summed in L1, as
+  // they go by. The sums are those of `add_shares_along`.
+  constexpr Index most_gathered_floats = 2048;
+  const bool gathers = can_stream && streams && tile.groups.count <= plain_terms && length <= most_gathered_floats;
+  HWY_ALIGN float shares[2][most_gathered_floats];
+  if (gathers) {
+    for (float* row : shares) std::fill_n(row, length, 0.0F);
+  }
+  const Index batch = batch_of(gathers ? 4 * length : 2 * length);
+  const InputFetcher input_fetcher(batch * tile.input.stride, length, tile.input.stride);
+  const InputFetcher gradient_fetcher(streams ? batch * tile.grad_output.stride : 0, length, tile.grad_output.stride);
+  for (Index first = 0; first < tile.groups.count; first += batch) {
+    const Index count = HWY_MIN(batch, tile.groups.count - first);
+    const auto start_row = [&](Index row, bool gathering) HWY_ATTR {
+      const Index group = first + row;
+      return [&shares, gathering, &input_fetcher, weight = tile.weight,
+              dy = tile.grad_output.data + group * tile.grad_output.stride,
+              x = tile.input.data + group * tile.input.stride, mean = mean_of_group(tile, group),
+              inverse_deviation = splat(tile.inverse_deviation[group])](Index /*plane*/, const auto strip, Terms* terms)
+                 HWY_ATTR {
+                   RANVIER_UNROLL
+                   for (int v = 0; v < strip.vectors; ++v)
+                     terms[v] = {strip.load(dy, v), normalise(strip.load(x, v), mean, inverse_deviation)};
+                   if (gathering) {
+                     input_fetcher.fetch(strip, x);
+                     Sums<Vector> sums[decltype(strip)::vectors];
+                     RANVIER_UNROLL
+                     for (int v = 0; v < strip.vectors; ++v) {
+                       sums[v] = {hn::Add(strip.load(shares[0], v), terms[v].a),
+                                  hn::MulAdd(terms[v].a, terms[v].b, strip.load(shares[1], v))};
+                     }
+                     RANVIER_UNROLL
+                     for (int v = 0; v < strip.vectors; ++v) {
+                       strip.store(sums[v].of_a, shares[0], v);
+                       strip.store(sums[v].of_products, shares[1], v);
+                     }
+                   }
+                   if (!weight) return;
+                   RANVIER_UNROLL
+                   for (int v = 0; v < strip.vectors; ++v) terms[v].a = hn::Mul(terms[v].a, strip.load(weight, v));
+                 };
+    };
+    const Sums<Vector> sums =
+        gathers ? sum_along_rows(count, 1, length, [&](Index row) HWY_ATTR { return start_row(row, true); })
+                : sum_along_rows(count, 1, length, [&](Index row) HWY_ATTR { return start_row(row, false); });
+    HWY_ALIGN float batch_means[2][lanes];
+    store(tile.mean ? hn::Mul(sums.of_a, inverse_length) : zero(), batch_means[0]);
+    store(hn::Mul(sums.of_products, inverse_length), batch_means[1]);
+    for (Index row = 0; row < count; ++row) {
+      const Sums<Vector> means{splat(batch_means[0][row]), splat(batch_means[1][row])};
+      const Vector inverse_deviation = splat(tile.inverse_deviation[first + row]);
+      const auto make_terms = start_row(row, false);
+      float* results = tile.grad_input.data + (first + row) * tile.grad_input.stride;
+      const float* dy = tile.grad_output.data + (first + row) * tile.grad_output.stride;
+      store_row(results, length, tile.mode, [&](const auto strip, Vector* dx) HWY_ATTR {
+        gradient_fetcher.fetch(strip, dy);
+        Terms terms[decltype(strip)::vectors];
+        make_terms(0, strip, terms);
+        RANVIER_UNROLL
+        for (int v = 0; v < strip.vectors; ++v) dx[v] = input_gradient(terms[v], means, inverse_deviation);
+      });
+    }
+  }
+  if (gathers) {
+    for_each_strip<1>({0, length}, [&](const auto strip) HWY_ATTR {
+      strip.store(hn::Add(strip.load(tile.grad_bias), strip.load(shares[0])), tile.grad_bias);
+      strip.store(hn::Add(strip.load(tile.grad_weight), strip.load(shares[1])), tile.grad_weight);
+    });
+  } else {
+    add_shares_along(tile);
+  }
+  complete_stores(tile.mode);
 }
 
 HWY_FLATTEN void backward_across(const LayerNormBackwardTile tile) {

@@ -2,6 +2,7 @@
 // and what it computes between the rows of the tile is never used.
 #include "cpu/kernels/local_response.hpp"
 
+#include <algorithm>
 #include <limits>
 
 #include "cpu/kernels/dispatch.hpp"
@@ -10,6 +11,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/kernels/math-inl.hpp"
+#include "cpu/kernels/pieces-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -77,6 +79,8 @@ HWY_INLINE Vector inverse_three_quarter_power(Vector base) {
 #endif
 }
 
+HWY_INLINE Vector inverse_power(Vector base, float beta) { return exponential(hn::Mul(logarithm(base), splat(-beta))); }
+
 HWY_FLATTEN void run_local_response(const ResponseTile& given) {
   const ResponseTile tile = given;  // Vector stores may alias anything whose address is known outside.
   // The distances from a window's first element to its own, and from that to its last.
@@ -94,8 +98,7 @@ HWY_FLATTEN void run_local_response(const ResponseTile& given) {
     }
     const Vector base = hn::MulAdd(squares, splat(tile.scale), splat(tile.k));
     const Vector x = load(tile.input + lead + i);
-    const Vector factor = tile.beta == 0.75F ? inverse_three_quarter_power(base)
-                                             : exponential(hn::Mul(logarithm(base), splat(-tile.beta)));
+    const Vector factor = tile.beta == 0.75F ? inverse_three_quarter_power(base) : inverse_power(base, tile.beta);
     if (tile.grad_output) {
       const Vector direct = hn::Mul(load(tile.grad_output + lead + i), factor);
       store(direct, tile.grad_output + i);
@@ -114,9 +117,117 @@ HWY_FLATTEN void run_local_response(const ResponseTile& given) {
   });
 }
 
+/// The sums of a strip over `taps` rows that are `step` floats apart, or those of its squares.
+template <bool Squares, class AnyStrip>
+HWY_INLINE void sum_response_taps(AnyStrip strip, const float* row, Index taps, Index step, Vector* sums) {
+  RANVIER_UNROLL
+  for (int v = 0; v < strip.vectors; ++v) {
+    const Vector value = strip.load(row, v);
+    sums[v] = Squares ? hn::Mul(value, value) : value;
+  }
+  RANVIER_KEEP_ROLLED
+  for (Index tap = 1; tap < taps; ++tap) {
+    row = opaque(row + step);
+    RANVIER_UNROLL
+    for (int v = 0; v < AnyStrip::vectors; ++v) {
+      const Vector value = strip.load(row, v);
+      add_product(sums[v], value, Squares ? value : splat(1));
+    }
+  }
+}
+
+/// Turns a strip's sums of squares into its results.
+template <class AnyStrip>
+HWY_INLINE void respond(const ResponseRows& sample, AnyStrip strip, const float* x, Vector* values) {
+  RANVIER_UNROLL
+  for (int v = 0; v < strip.vectors; ++v) values[v] = hn::MulAdd(values[v], splat(sample.scale), splat(sample.k));
+  if (HWY_LIKELY(sample.beta == 0.75F)) {
+    RANVIER_UNROLL
+    for (int v = 0; v < strip.vectors; ++v) values[v] = inverse_three_quarter_power(values[v]);
+  } else {
+    RANVIER_UNROLL
+    for (int v = 0; v < strip.vectors; ++v) values[v] = inverse_power(values[v], sample.beta);
+  }
+  RANVIER_UNROLL
+  for (int v = 0; v < strip.vectors; ++v) values[v] = hn::Mul(strip.load(x, v), values[v]);
+}
+
+HWY_FLATTEN void run_response_rows(const ResponseRows& given, Range rows, Range columns) {
+  const ResponseRows sample = given;
+  const ResponseAxis down = sample.down;
+  const ResponseAxis along = sample.along;
+  const Index taps_along = along.before + along.after + 1;
+  // The columns that the windows cover, and those of them that exist.
+  const Range reach{columns.begin - along.before * along.step, columns.end + along.after * along.step};
+  const Range inside{HWY_MAX(reach.begin, 0), HWY_MIN(reach.end, sample.length)};
+  if (taps_along > 1) {
+    std::fill_n(sample.sums, inside.begin - reach.begin, 0.0F);
+    std::fill_n(sample.sums + (inside.end - reach.begin), reach.end - inside.end, 0.0F);
+  }
+  for (Index row = rows.begin; row < rows.end; ++row) {
+    const Range window{HWY_MAX(row - down.before, 0), HWY_MIN(row + down.after + 1, sample.count)};
+    const float* top = sample.input + window.begin * down.step;
+    if (taps_along > 1) {
+      for_each_strip({0, inside.size()}, [&](const auto strip) HWY_ATTR {
+        Vector sums[decltype(strip)::vectors];
+        sum_response_taps<true>(strip, top + inside.begin, window.size(), down.step, sums);
+        RANVIER_UNROLL
+        for (int v = 0; v < strip.vectors; ++v) strip.store(sums[v], sample.sums + (inside.begin - reach.begin), v);
+      });
+    }
+    const float* x = sample.input + row * down.step + columns.begin;
+    const float* upcoming = x + (down.after + 1) * down.step;
+    float* y = sample.output + row * down.step + columns.begin;
+    store_row(y, columns.size(), sample.mode, [&](const auto strip, Vector* values) HWY_ATTR {
+      if (sample.mode != StoreMode::plain) prefetch_strip(strip, upcoming);
+      if (taps_along > 1) {
+        sum_response_taps<false>(strip, sample.sums, taps_along, along.step, values);
+      } else {
+        sum_response_taps<true>(strip, top + columns.begin, window.size(), down.step, values);
+      }
+      respond(sample, strip, x, values);
+    });
+  }
+  complete_stores(sample.mode);
+}
+
+/// A batch of rows is copied to where each has zeros around it. By the time that they are read at odd places, the
+/// stores are done.
+HWY_FLATTEN void run_response_pixels(const ResponseRows& given, Range rows) {
+  const ResponseRows sample = given;
+  const Index length = sample.length;
+  const Index taps = sample.along.before + sample.along.after + 1;
+  const Index margin = round_up(taps - 1, line_floats);
+  const Index pitch = round_up(length, line_floats) + margin;
+  const Index batch = ceil_div(response_batch_floats, length);
+  const StoreMode mode = mode_of_rows({sample.output, 0, length}, length, length, sample.mode);
+  const InputFetcher fetcher(mode == StoreMode::plain ? 0 : batch * length, length, length);
+  std::fill_n(sample.sums, margin + batch * pitch, 0.0F);
+  float* copies = sample.sums + margin;
+  for (Index first = rows.begin; first < rows.end; first += batch) {
+    const Index count = HWY_MIN(batch, rows.end - first);
+    const float* input = sample.input + first * length;
+    float* output = sample.output + first * length;
+    for_each_strip<1>({0, length}, [&](const auto strip) HWY_ATTR {
+      for (Index row = 0; row < count; ++row) strip.store(strip.load(input + row * length), copies + row * pitch);
+    });
+    for_each_strip({0, length}, [&](const auto strip) HWY_ATTR {
+      for (Index row = 0; row < count; ++row) {
+        fetcher.fetch(strip, input + row * length);
+        Vector values[decltype(strip)::vectors];
+        sum_response_taps<true>(strip, copies + row * pitch - sample.along.before, taps, 1, values);
+        respond(sample, strip, copies + row * pitch, values);
+        store_strip(strip, values, output + row * length, mode);
+      }
+    });
+  }
+  complete_stores(mode);
+}
+
 }  // namespace
 
-constexpr LocalResponseKernels local_response_table{.run = run_local_response};
+constexpr LocalResponseKernels local_response_table{
+    .run = run_local_response, .run_rows = run_response_rows, .run_pixels = run_response_pixels};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -1,10 +1,12 @@
-// Local response norm of a tile that has been staged with a border, so that each step is one flat loop.
+// Local response norm of a tile that has been staged with a border, so that each step is one flat loop, or of long rows
+// where they lie.
 #pragma once
 
 #include <array>
 #include <span>
 
 #include "base/math.hpp"
+#include "cpu/kernels/stores.hpp"
 #include "cpu/runtime/isa.hpp"
 
 namespace ranvier::detail::cpu {
@@ -39,8 +41,36 @@ struct ResponseTile {
   Index upcoming_floats;
 };
 
+/// A sample as `count` rows of `length` floats, without gaps. Windows reach `down` the rows and may reach `along` them.
+struct ResponseRows {
+  Index count;
+  Index length;
+  ResponseAxis down;
+  ResponseAxis along;
+  /// At the start of the sample.
+  const float* input;
+  float* output;
+  /// Scratch: a row of a tile with its border if windows reach along it, or `response_pixel_floats` for `run_pixels`.
+  float* sums;
+  float k;
+  float scale;
+  float beta;
+  StoreMode mode;
+};
+
+/// `run_pixels` takes about this many floats at a time, which stay in L1.
+constexpr Index response_batch_floats = 1024;
+constexpr Index response_pixel_floats(Index length, Index border) {
+  const Index margin = round_up(border, line_floats);
+  return margin + ceil_div(response_batch_floats, length) * (round_up(length, line_floats) + margin);
+}
+
 struct LocalResponseKernels {
   void (*run)(const ResponseTile& tile);
+  /// Forward only.
+  void (*run_rows)(const ResponseRows& sample, Range rows, Range columns);
+  /// The same for windows that only reach along whole rows, with a step of 1.
+  void (*run_pixels)(const ResponseRows& sample, Range rows);
 };
 
 const LocalResponseKernels& local_response_kernels(Isa isa);

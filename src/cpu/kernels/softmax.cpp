@@ -102,8 +102,9 @@ struct UpcomingRows {
 };
 
 HWY_INLINE UpcomingRows upcoming_after(const SoftmaxPiece& piece, Index channels) {
-  if (piece.mode == StoreMode::plain) return {};
   const bool across = piece.shape.across;
+  // Along rows, hardware keeps up with L3.
+  if (piece.mode < (across ? StoreMode::prefetched : StoreMode::streamed) || channels == 0) return {};
   const bool streams = piece.logarithmic && piece.mode == StoreMode::streamed;
   return {piece.input.from_channel(channels, across),
           streams ? PieceRows<float>{} : piece.output.from_channel(channels, across)};
@@ -126,29 +127,36 @@ HWY_FLATTEN void exponentiate_channels(const PieceShape shape, const PieceRows<c
       });
 }
 
-/// Σ dy · y, or Σ dy if y is absent.
-HWY_FLATTEN void sum_gradients(const PieceShape shape, const PieceRows<const float> dy, const PieceRows<const float> y,
-                               const SoftmaxSums results) {
+/// A gradient's two passes along rows fetch an input each, `channels` on, so that memory is never idle.
+HWY_INLINE InputFetcher fetcher_along(const SoftmaxPiece& piece, const PieceRows<const float>& rows, Index channels) {
+  if (piece.mode != StoreMode::streamed || piece.shape.across) return {};
+  return {channels * rows.row_stride, piece.shape.pixels, rows.row_stride};
+}
+
+/// Σ dy · y or, for a logarithm, Σ dy.
+HWY_FLATTEN void sum_gradients(const PieceShape shape, bool logarithmic, const PieceRows<const float> dy,
+                               const PieceRows<const float> y, const InputFetcher fetcher, const SoftmaxSums results) {
   sum_softmax_channels(
-      shape, results, false, [](Index /*row*/, const auto /*strip*/) HWY_ATTR {},
+      shape, results, false, [&](Index row, const auto strip) HWY_ATTR { fetcher.fetch(strip, y.row(0, row)); },
       [&](Index row, const auto strip, int v, Vector /*largest*/) HWY_ATTR {
         const Vector gradient = strip.load(dy.row(0, row), v);
-        return y.data ? hn::Mul(gradient, strip.load(y.row(0, row), v)) : gradient;
+        return logarithmic ? gradient : hn::Mul(gradient, strip.load(y.row(0, row), v));
       });
 }
 
-HWY_NOINLINE void measure_ahead(const SoftmaxPiece& piece, SoftmaxSums sums, const UpcomingRows& upcoming) {
+/// It fetches the channels that are `ahead` further on, unless that is 0.
+HWY_NOINLINE void measure_ahead(const SoftmaxPiece& piece, SoftmaxSums sums, Index ahead) {
   if (piece.grad_output.data) {
-    return sum_gradients(piece.shape, piece.grad_output, piece.logarithmic ? PieceRows<const float>{} : piece.input,
-                         sums);
+    return sum_gradients(piece.shape, piece.logarithmic, piece.grad_output, piece.input,
+                         fetcher_along(piece, piece.input, ahead), sums);
   }
   find_largest(piece.shape, piece.input, sums.largest);
-  exponentiate_channels(piece.shape, piece.input, piece.logarithmic ? PieceRows<float>{} : piece.output, upcoming,
-                        sums);
+  exponentiate_channels(piece.shape, piece.input, piece.logarithmic ? PieceRows<float>{} : piece.output,
+                        upcoming_after(piece, ahead), sums);
 }
 
 void measure_softmax(const SoftmaxPiece& piece, SoftmaxSums sums) {
-  measure_ahead(piece, sums, piece.shape.across ? upcoming_after(piece, most_softmax_channels) : UpcomingRows{});
+  measure_ahead(piece, sums, piece.shape.across ? most_softmax_channels : 0);
 }
 
 HWY_NOINLINE HWY_FLATTEN void settle_softmax(bool logarithmic, bool gradient, SoftmaxSums first, Index pieces,
@@ -177,13 +185,15 @@ HWY_NOINLINE HWY_FLATTEN void settle_softmax(bool logarithmic, bool gradient, So
 
 /// Stores `result(row, strip, v, largest, sum)` throughout the piece.
 template <class Result>
-HWY_INLINE void map_softmax_rows(const SoftmaxPiece& piece, const SoftmaxSums sums, const Result& result) {
+HWY_INLINE void map_softmax_rows(const SoftmaxPiece& piece, const SoftmaxSums sums, const InputFetcher fetcher,
+                                 const Result& result) {
   const PieceShape shape = piece.shape;
   const Index columns = shape.across ? shape.channels : shape.pixels;
   for (Index row = 0; row < (shape.across ? shape.pixels : shape.channels); ++row) {
     const Vector largest = shape.across ? zero() : splat(sums.largest[row]);
     const Vector sum = shape.across ? zero() : splat(sums.sums[row]);
     store_row(piece.output.row(0, row), columns, piece.mode, [&](const auto strip, Vector* values) HWY_ATTR {
+      fetcher.fetch(strip, piece.grad_output.row(0, row));
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
         values[v] = result(row, strip, v, shape.across ? strip.load(sums.largest, v) : largest,
@@ -193,32 +203,35 @@ HWY_INLINE void map_softmax_rows(const SoftmaxPiece& piece, const SoftmaxSums su
   }
 }
 
-HWY_NOINLINE HWY_FLATTEN void write_softmax(const SoftmaxPiece& given, const SoftmaxSums sums) {
+HWY_NOINLINE HWY_FLATTEN void write_softmax(const SoftmaxPiece& given, const SoftmaxSums sums, Index ahead) {
   SoftmaxPiece piece = given;  // Vector stores may alias anything whose address is known outside.
   const auto input = [&](Index row, const auto strip, int v)
                          HWY_ATTR { return strip.load(piece.input.row(0, row), v); };
   if (!piece.grad_output.data && !piece.logarithmic) {
     piece.mode = StoreMode::plain;  // The lines are at hand.
-    map_softmax_rows(piece, sums, [&](Index row, const auto strip, int v, Vector /*largest*/, Vector factor) HWY_ATTR {
-      return hn::Mul(strip.load(piece.output.row(0, row), v), factor);
-    });
+    map_softmax_rows(piece, sums, {},
+                     [&](Index row, const auto strip, int v, Vector /*largest*/, Vector factor)
+                         HWY_ATTR { return hn::Mul(strip.load(piece.output.row(0, row), v), factor); });
   } else if (!piece.grad_output.data) {
-    map_softmax_rows(piece, sums, [&](Index row, const auto strip, int v, Vector largest, Vector log_sum) HWY_ATTR {
+    map_softmax_rows(piece, sums, {}, [&](Index row, const auto strip, int v, Vector largest, Vector log_sum) HWY_ATTR {
       return hn::Sub(hn::Sub(input(row, strip, v), largest), log_sum);
     });
   } else if (!piece.logarithmic) {
-    map_softmax_rows(piece, sums, [&](Index row, const auto strip, int v, Vector /*largest*/, Vector sum) HWY_ATTR {
-      return hn::Mul(input(row, strip, v), hn::Sub(strip.load(piece.grad_output.row(0, row), v), sum));
-    });
+    map_softmax_rows(piece, sums, fetcher_along(piece, piece.grad_output, ahead),
+                     [&](Index row, const auto strip, int v, Vector /*largest*/, Vector sum) HWY_ATTR {
+                       return hn::Mul(input(row, strip, v), hn::Sub(strip.load(piece.grad_output.row(0, row), v), sum));
+                     });
   } else {
-    map_softmax_rows(piece, sums, [&](Index row, const auto strip, int v, Vector /*largest*/, Vector sum) HWY_ATTR {
-      return hn::NegMulAdd(exponential(input(row, strip, v)), sum, strip.load(piece.grad_output.row(0, row), v));
-    });
+    map_softmax_rows(piece, sums, fetcher_along(piece, piece.grad_output, ahead),
+                     [&](Index row, const auto strip, int v, Vector /*largest*/, Vector sum) HWY_ATTR {
+                       return hn::NegMulAdd(exponential(input(row, strip, v)), sum,
+                                            strip.load(piece.grad_output.row(0, row), v));
+                     });
   }
 }
 
 void finish_softmax(const SoftmaxPiece& piece, SoftmaxSums sums) {
-  write_softmax(piece, sums);
+  write_softmax(piece, sums, 0);
   complete_stores(piece.mode);
 }
 
@@ -236,9 +249,9 @@ void whole_softmax(const SoftmaxPiece& piece) {
                             piece.grad_output.from_channel(first, across),
                             piece.output.from_channel(first, across),
                             piece.mode};
-    measure_ahead(part, sums, upcoming_after(piece, first + batch));
+    measure_ahead(part, sums, batch);
     settle_softmax(piece.logarithmic, piece.grad_output.data != nullptr, sums, 1, 0, part.shape.channels);
-    write_softmax(part, sums);
+    write_softmax(part, sums, batch);
   }
   complete_stores(piece.mode);
 }

@@ -98,7 +98,8 @@ class ChannelNormPlan : public Plan {
     const PieceRows<float> results = tiling_.target(2, output, piece, arguments);
     kernels_.normalise(
         {piece.shape, tiling_.read(0, input, piece, arguments), tiling_.read(1, residual, piece, arguments), results,
-         kind_.relu, tiling_.store_mode(2, output == input || output == residual)},
+         kind_.relu, tiling_.store_mode(2, output == input || output == residual),
+         kind_.frozen ? 0 : tiling_.to_next_block(0, piece)},
         map);
     tiling_.write_back(2, results, output, piece);
   }
@@ -297,9 +298,21 @@ class NormGradientPlan : public ChannelNormPlan {
                         kind_.relu && !arguments.input(5) ? bias_.read(arguments.input(7), arguments) : nullptr,
                         samples_ == 1 ? grad_weight : shares_.in(arguments, 0),
                         samples_ == 1 ? grad_bias : shares_.in(arguments, 1)};
-    tiling_.run([&](const NormPiece& piece) { correlate(piece, arrays, arguments); },
-                [&](const NormBlock& block, Range channels) { settle(block, channels, arrays, arguments); },
-                [&](const NormPiece& piece) { differentiate(piece, arrays, arguments); });
+    const auto settle_block = [&](const NormBlock& block, Range channels) {
+      settle(block, channels, arrays, arguments);
+    };
+    if (in_one_pass()) {
+      tiling_.run(
+          [&](const NormPiece& piece) {
+            correlate(piece, arrays, arguments);
+            differentiate(piece, frozen_map(piece, arrays, arguments), arguments);
+          },
+          settle_block);
+    } else {
+      tiling_.run(
+          [&](const NormPiece& piece) { correlate(piece, arrays, arguments); }, settle_block,
+          [&](const NormPiece& piece) { differentiate(piece, settled_map(piece, arrays, arguments), arguments); });
+    }
     if (samples_ != 1) {
       machine_.pool.parallel_for(1, [&](Index /*task*/, int /*worker*/) {
         sum_rows({arrays.weight_shares, channels_}, samples_, channels_, grad_weight);
@@ -325,6 +338,11 @@ class NormGradientPlan : public ChannelNormPlan {
   /// A table has the block's map, and then two sums for each piece.
   static constexpr Index first_piece_row = 3;
 
+  /// With frozen statistics a piece's gradient need not wait for the sums, by when it would have left the cache.
+  bool in_one_pass() const { return kind_.frozen && tiling_.streams(); }
+  Index ahead_of(std::size_t operand, const NormPiece& piece) const {
+    return in_one_pass() ? tiling_.to_next_piece(operand, piece) : tiling_.to_next_block(operand, piece);
+  }
   float* row_of(const NormBlock& block, Index row, const Arguments& arguments) const {
     return tables_.in(arguments, block.table) + row * row_floats_;
   }
@@ -363,7 +381,9 @@ class NormGradientPlan : public ChannelNormPlan {
                          .gain = rows + row_floats_,
                          .bias = from_channel(arrays.bias, first)};
     float* sums = row_of(piece.block, first_piece_row + 2 * piece.number, arguments);
-    kernels_.correlate(inputs_of(piece, true, arguments), map, sums, sums + row_floats_);
+    ChannelGradientPiece operands = inputs_of(piece, true, arguments);
+    operands.ahead = ahead_of(0, piece);
+    kernels_.correlate(operands, map, sums, sums + row_floats_);
   }
 
   void settle(const NormBlock& block, Range channels, const Arrays& arrays, const Arguments& arguments) const {
@@ -389,15 +409,30 @@ class NormGradientPlan : public ChannelNormPlan {
     }
   }
 
-  void differentiate(const NormPiece& piece, const Arrays& arrays, const Arguments& arguments) const {
+  ChannelMap settled_map(const NormPiece& piece, const Arrays& arrays, const Arguments& arguments) const {
+    return map_in(row_of(piece.block, 0, arguments), means_of(piece, arrays, arguments),
+                  from_channel(arrays.bias, piece.block.channels.begin));
+  }
+  /// Only its gain counts, which is the forward slope.
+  ChannelMap frozen_map(const NormPiece& piece, const Arrays& arrays, const Arguments& arguments) const {
+    const Index first = piece.block.channels.begin;
+    float* unused = piece_rows_.in(arguments, piece.slot);
+    float* gain = unused + row_floats_;
+    invert(arrays.spread + first, piece.shape.channels, gain);
+    kernels_.forward_map(nullptr, gain, from_channel(arrays.weight, first), nullptr, piece.shape.channels,
+                         {.slope = gain, .offset = unused});
+    return {.centre = arrays.mean + first, .slope = unused, .offset = unused, .gain = gain};
+  }
+
+  void differentiate(const NormPiece& piece, const ChannelMap& map, const Arguments& arguments) const {
     float* grad_input = arguments.output(0);
     float* grad_residual = data_if_any(arguments.outputs, 3);
     ChannelGradientPiece operands = inputs_of(piece, !kind_.frozen, arguments);
     operands.grad_input = tiling_.target(3, grad_input, piece, arguments);
     operands.grad_residual = tiling_.target(4, grad_residual, piece, arguments);
     operands.mode = std::min(tiling_.store_mode(3, grad_input == arguments.input(0)), tiling_.store_mode(4, false));
-    kernels_.differentiate(operands, map_in(row_of(piece.block, 0, arguments), means_of(piece, arrays, arguments),
-                                            from_channel(arrays.bias, piece.block.channels.begin)));
+    operands.ahead = ahead_of(1, piece);
+    kernels_.differentiate(operands, map);
     tiling_.write_back(3, operands.grad_input, grad_input, piece);
     tiling_.write_back(4, operands.grad_residual, grad_residual, piece);
   }

@@ -7,7 +7,9 @@
 #include <optional>
 
 #include "cpu/kernels/cross_entropy.hpp"
+#include "cpu/kernels/softmax_rows.hpp"
 #include "cpu/plans/group_tiling.hpp"
+#include "cpu/plans/store_mode.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -95,6 +97,7 @@ class ClassLossPlan : public Plan {
   }
 
   Index classes() const { return input_.shape[1]; }
+  bool in_long_rows() const { return loss_.softmax && !tiling_.across() && classes() >= least_long_softmax_row; }
   /// Whether classes other than a label's own have a share.
   bool spreads() const { return soft_ || loss_.smoothing > 0; }
   ClassShares shares_of(const Run& run, const GroupTile& tile, int slot) const {
@@ -135,6 +138,7 @@ class ClassLossForward final : public ClassLossPlan {
   ClassLossForward(const ClassLoss& loss, const Problem& problem, const Machine& machine)
       : ClassLossPlan(loss, problem.inputs, 0, problem.outputs[0], classes_read(loss, problem.inputs[0]),
                       problem.inputs[0], machine),
+        mode_(store_mode_for(element_count(input_.shape), machine)),
         largest_(add_per_sample(loss.softmax)),
         log_sums_(add_per_sample(loss.softmax)),
         totals_(add_per_sample(spreads())),
@@ -175,7 +179,18 @@ class ClassLossForward final : public ClassLossPlan {
     const GroupRows<const float> logits = logits_->read(input, tile, arguments, slot);
     float* largest = largest_.in(arguments, slot);
     float* log_sums = log_sums_.in(arguments, slot);
-    kernels_.normaliser(tile.groups, logits, largest, log_sums);
+    if (in_long_rows()) {
+      softmax_row_kernels(machine_.isa)
+          .sum({.count = tile.groups.count,
+                .length = classes(),
+                .input = logits,
+                .mode = mode_,
+                .largest = largest,
+                .sums = log_sums});
+    } else {
+      kernels_.sum_exponentials(tile.groups, logits, largest, log_sums);
+    }
+    kernels_.take_logarithms(log_sums, tile.groups.count);
     const auto of_label = [&](Index sample, Index label) {
       const double share = run.label_share(label);
       return weighted(share, largest[sample] - at_label(sample, label) + log_sums[sample]);
@@ -207,6 +222,7 @@ class ClassLossForward final : public ClassLossPlan {
     return total;
   }
 
+  StoreMode mode_;
   ScratchLayout::Piece<float> largest_;
   ScratchLayout::Piece<float> log_sums_;
   ScratchLayout::Piece<float> totals_;
@@ -221,7 +237,12 @@ class ClassLossBackward final : public ClassLossPlan {
                       loss.softmax ? problem.inputs[1] : problem.outputs[0], problem.outputs[0], machine),
         gradient_(tiling_, problem.outputs[0].strides, GroupOperand::Role::whole, scratch_, machine),
         factors_(add_per_sample(true)),
-        scales_(add_per_sample(loss.softmax)) {}
+        scales_(add_per_sample(loss.softmax)),
+        // A gradient that is read again is not streamed.
+        mode_(std::min(store_mode_for(2 * element_count(input_.shape), machine),
+                       spreads() || gradient_.staged() ? StoreMode::prefetched : StoreMode::streamed)),
+        spare_(scratch_.add(in_long_rows() && mode_ == StoreMode::streamed ? softmax_spare_floats(classes()) : 0,
+                            tiling_.tasks().slots())) {}
 
   void run(const Arguments& arguments) const override {
     const Run run = begin(arguments);
@@ -286,8 +307,19 @@ class ClassLossBackward final : public ClassLossPlan {
       const float own = label == loss_.ignore_label ? 0 : static_cast<float>(run.label_share(label));
       scales[sample] = factors[sample] * (spread ? scales[sample] + own : own);
     }
-    kernels_.scaled_softmax(tile.groups, logits_->read(run.arguments.input(1), tile, run.arguments, slot),
-                            plain ? factors : scales, gradient);
+    const GroupRows<const float> logits = logits_->read(run.arguments.input(1), tile, run.arguments, slot);
+    if (in_long_rows()) {
+      softmax_row_kernels(machine_.isa)
+          .scaled({.count = tile.groups.count,
+                   .length = classes(),
+                   .input = logits,
+                   .output = gradient,
+                   .mode = gradient.data == logits.data ? StoreMode::plain : mode_,
+                   .scales = plain ? factors : scales,
+                   .spare = spare_.in(run.arguments, slot)});
+    } else {
+      kernels_.scaled_softmax(tile.groups, logits, plain ? factors : scales, gradient);
+    }
     if (spread) kernels_.subtract_shares(tile.groups, shares, factors, gradient);
   }
 
@@ -295,6 +327,8 @@ class ClassLossBackward final : public ClassLossPlan {
   /// The gradient of each sample's loss, and what its softmax is multiplied by.
   ScratchLayout::Piece<float> factors_;
   ScratchLayout::Piece<float> scales_;
+  StoreMode mode_;
+  ScratchLayout::Piece<float> spare_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 // it.
 #include "cpu/kernels/layer_norm.hpp"
 
+#include <algorithm>
 #include <ranvier/ops/norm.hpp>
 
 #include "cpu/plans/group_tiling.hpp"
@@ -15,7 +16,10 @@ namespace {
 using Role = GroupOperand::Role;
 
 /// Each task keeps its own shares of two gradients, as long as a group each, so it takes enough groups to dwarf them.
+/// It takes more where that leaves tasks for all, since the shares of a large op go to memory and back.
 constexpr Index least_backward_groups = 16;
+constexpr Index ample_backward_groups = 128;
+constexpr Index ample_backward_tasks = 128;
 /// Tasks add up these many columns of the shares at a time: whole strips, in runs long enough to stream.
 constexpr Index share_columns = 256;
 
@@ -108,7 +112,9 @@ class LayerGradientPlan : public Plan {
         tiling_(problem.inputs[1], axes,
                 {&problem.inputs[0].strides, &problem.inputs[2].strides,
                  &problem.inputs[inverse_deviation_input()].strides, &problem.outputs[0].strides},
-                machine, least_backward_groups),
+                machine,
+                std::clamp(element_count(problem.inputs[2].shape) / ample_backward_tasks, least_backward_groups,
+                           ample_backward_groups)),
         grad_output_(tiling_, problem.inputs[0].strides, Role::whole, scratch_, machine),
         input_(tiling_, problem.inputs[1].strides, Role::whole, scratch_, machine),
         mean_(tiling_, problem.inputs[2].strides, Role::per_group, scratch_, machine),

@@ -1,14 +1,17 @@
 // Local response norm, forward and backward. A tile is a box of the tensor, staged in the order of its memory with the
-// border that its windows reach, so one kernel serves both kinds of window and every layout.
+// border that its windows reach, so one kernel serves both kinds of window and every layout. The forward op needs no
+// staging where its windows reach across long rows of adjacent floats.
 #include "cpu/kernels/local_response.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
 #include <ranvier/ops/norm.hpp>
 
 #include "base/small_vector.hpp"
 #include "cpu/plans/staging.hpp"
+#include "cpu/plans/store_mode.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -20,6 +23,16 @@ constexpr Index response_box_floats = 49152;
 constexpr Index least_borders_per_tile = 8;
 /// The shortest run of adjacent floats that is worth fetching.
 constexpr Index least_response_run = 4 * line_floats;
+/// The rows of a window of five stay in L1 at this width, which is a page, and so long enough to stream.
+constexpr Index response_row_floats = 1024;
+
+ResponseAxis reach_along(const LocalResponseNorm& options, Index size, Index step) {
+  return {std::min(options.size / 2, size - 1), std::min((options.size - 1) / 2, size - 1), step};
+}
+
+float scale_of(const LocalResponseNorm& options, int window_axes) {
+  return static_cast<float>(options.alpha / std::pow(static_cast<double>(options.size), window_axes));
+}
 
 class LocalResponsePlan : public Plan {
  public:
@@ -39,8 +52,7 @@ class LocalResponsePlan : public Plan {
     const int first_axis = options.within_channel ? 2 : 1;
     const int window_axes = options.within_channel ? shape_.size() - 2 : 1;
     for (int axis = first_axis; axis < first_axis + window_axes; ++axis) {
-      const ResponseAxis reach{std::min(options.size / 2, shape_[axis] - 1),
-                               std::min((options.size - 1) / 2, shape_[axis] - 1), 0};
+      const ResponseAxis reach = reach_along(options, shape_[axis], 0);
       axes_.push_back(reach);
       before_[axis] = gradient_ ? reach.before + reach.after : reach.before;
       after_[axis] = gradient_ ? reach.before + reach.after : reach.after;
@@ -57,7 +69,7 @@ class LocalResponsePlan : public Plan {
     tile_ = {.axes = axes_,
              .floats = floats,
              .k = static_cast<float>(options.k),
-             .scale = static_cast<float>(options.alpha / std::pow(static_cast<double>(options.size), window_axes)),
+             .scale = scale_of(options, window_axes),
              .beta = static_cast<float>(options.beta),
              .upcoming_floats = run_floats()};
     tasks_ = TileTasks(element_count(tile_counts_), floats, machine);
@@ -177,11 +189,134 @@ class LocalResponsePlan : public Plan {
   std::array<ScratchLayout::Piece<float>, 3> buffers_{};
 };
 
+/// A sample as rows, if they are long: its channels when they come first and windows cross them, or the rows of its
+/// image when channels come last and windows stay within one.
+std::optional<ResponseRows> as_response_rows(const LocalResponseNorm& options, const TensorSpec& input,
+                                             const TensorSpec& output) {
+  const bool within = options.within_channel;
+  const Layout layout = within ? Layout::channels_last : Layout::contiguous;
+  if (input.rank() < 3 || (within && input.rank() != 4) || element_count(input.shape) == 0 ||
+      !has_layout(input, layout) || !has_layout(output, layout))
+    return {};
+  const Index count = input.shape[within ? 2 : 1];
+  const Index length = element_count(input.shape) / input.shape[0] / count;
+  if (length < least_response_run) return {};
+  return ResponseRows{.count = count,
+                      .length = length,
+                      .down = reach_along(options, count, length),
+                      .along = within ? reach_along(options, input.shape[3], input.shape[1]) : ResponseAxis{},
+                      .k = static_cast<float>(options.k),
+                      .scale = scale_of(options, within ? 2 : 1),
+                      .beta = static_cast<float>(options.beta)};
+}
+
+/// Tiles are bands of rows, cut into columns. Those of one column follow each other, since they share rows.
+class ResponseRowsPlan : public Plan {
+ public:
+  ResponseRowsPlan(const ResponseRows& sample, Index samples, const Machine& machine)
+      : machine_(machine), sample_(sample) {
+    const Index total = samples * sample.count * sample.length;
+    const Index border = (sample.along.before + sample.along.after) * sample.along.step;
+    const Index columns = ceil_div(sample.length, std::max(response_row_floats, border * least_borders_per_tile / 2));
+    width_ = round_up(ceil_div(sample.length, columns), line_floats);
+    height_ = ceil_div(sample.count, ceil_div(sample.count * width_, floats_per_tile(total)));
+    tile_counts_ = {samples, ceil_div(sample.length, width_), ceil_div(sample.count, height_)};
+    sample_.mode = store_mode_for(2 * total, machine);
+    const Index tiles = element_count(tile_counts_);
+    tasks_ = TileTasks(tiles, height_ * width_, machine, least_per_task(tiles, sample_.mode, machine));
+    sums_ = scratch_.add(border > 0 ? width_ + border : 0, tasks_.slots());
+  }
+
+  void run(const Arguments& arguments) const override {
+    const auto run_task = [&](Index task, int worker) {
+      ResponseRows sample = sample_;
+      sample.sums = sums_.in(arguments, tasks_.slot_of(task, worker));
+      const Range tiles = tasks_.tiles_of(task);
+      for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
+        const Dims position = unravel(tile, tile_counts_);
+        const Index first = position[0] * sample.count * sample.length;
+        sample.input = arguments.input(0) + first;
+        sample.output = arguments.output() + first;
+        local_response_kernels(machine_.isa)
+            .run_rows(sample, block_of(sample.count, height_, position[2]),
+                      block_of(sample.length, width_, position[1]));
+      }
+    };
+    machine_.pool.parallel_for(tasks_.count(), run_task, Denormals::flush);
+  }
+  std::string kernel() const override { return "local_response_rows"; }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+
+ private:
+  const Machine& machine_;
+  ResponseRows sample_;
+  Index width_;
+  Index height_;
+  /// Of samples, columns and bands.
+  Dims tile_counts_;
+  TileTasks tasks_;
+  ScratchLayout scratch_;
+  ScratchLayout::Piece<float> sums_;
+};
+
+/// For windows across channels that come last. The pixels of all samples are the rows of one.
+class ResponsePixelsPlan : public Plan {
+ public:
+  ResponsePixelsPlan(const LocalResponseNorm& options, const Dims& shape, const Machine& machine)
+      : machine_(machine),
+        pixels_{.count = element_count(shape) / shape[1],
+                .length = shape[1],
+                .along = reach_along(options, shape[1], 1),
+                .k = static_cast<float>(options.k),
+                .scale = scale_of(options, 1),
+                .beta = static_cast<float>(options.beta),
+                .mode = store_mode_for(2 * element_count(shape), machine)},
+        height_(ceil_div(floats_per_tile(element_count(shape)), shape[1])) {
+    const Index tiles = ceil_div(pixels_.count, height_);
+    tasks_ = TileTasks(tiles, height_ * pixels_.length, machine, least_per_task(tiles, pixels_.mode, machine));
+    sums_ =
+        scratch_.add(response_pixel_floats(pixels_.length, pixels_.along.before + pixels_.along.after), tasks_.slots());
+  }
+
+  void run(const Arguments& arguments) const override {
+    const auto run_task = [&](Index task, int worker) {
+      ResponseRows pixels = pixels_;
+      pixels.input = arguments.input(0);
+      pixels.output = arguments.output();
+      pixels.sums = sums_.in(arguments, tasks_.slot_of(task, worker));
+      const Range tiles = tasks_.tiles_of(task);
+      local_response_kernels(machine_.isa)
+          .run_pixels(pixels, {tiles.begin * height_, std::min(tiles.end * height_, pixels.count)});
+    };
+    machine_.pool.parallel_for(tasks_.count(), run_task, Denormals::flush);
+  }
+  std::string kernel() const override { return "local_response_pixels"; }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
+
+ private:
+  const Machine& machine_;
+  ResponseRows pixels_;
+  Index height_;
+  TileTasks tasks_;
+  ScratchLayout scratch_;
+  ScratchLayout::Piece<float> sums_;
+};
+
 }  // namespace
 
 Planned plan_local_response_norm(const Problem& problem, const Machine& machine) {
   if (!all_f32(problem)) return "it has kernels for f32 only";
-  return std::make_unique<LocalResponsePlan>(problem.options<LocalResponseNorm>(), problem, machine);
+  const auto& options = problem.options<LocalResponseNorm>();
+  if (const std::optional<ResponseRows> sample = as_response_rows(options, problem.inputs[0], problem.outputs[0])) {
+    return std::make_unique<ResponseRowsPlan>(*sample, problem.inputs[0].shape[0], machine);
+  }
+  const TensorSpec& input = problem.inputs[0];
+  if (!options.within_channel && input.rank() >= 3 && input.shape[1] >= least_response_run &&
+      element_count(input.shape) > 0 && has_layout(input, Layout::channels_last) &&
+      has_layout(problem.outputs[0], Layout::channels_last)) {
+    return std::make_unique<ResponsePixelsPlan>(options, input.shape, machine);
+  }
+  return std::make_unique<LocalResponsePlan>(options, problem, machine);
 }
 
 Planned plan_local_response_norm_backward(const Problem& problem, const Machine& machine) {

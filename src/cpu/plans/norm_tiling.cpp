@@ -99,6 +99,8 @@ NormTiling::NormTiling(std::initializer_list<const TensorSpec*> operands, unsign
   const Index piece_floats = most_.planes * most_.channels * most_.pixels;
   block_by_block_ = pieces_per_block_ <= 1 || blocks_ % threads == 0 || blocks_ >= blocks_per_thread * threads;
   store_mode_ = store_mode_for(present * element_count((*operands.begin())->shape), machine);
+  // Results are streamed, and take no room.
+  two_blocks_fit_ = 2 * (present - 1) * length_ * most_.channels * Index{sizeof(float)} <= machine.l2_bytes;
   const Index tiles = block_by_block_ ? blocks_ : blocks_ * pieces_per_block_;
   tasks_ = TileTasks(tiles, block_by_block_ ? length_ * most_.channels : piece_floats, machine,
                      least_per_task(tiles, store_mode_, machine));
@@ -176,7 +178,7 @@ void NormTiling::run_pieces(PieceStep step, bool reversed, Denormals denormals) 
 
 void NormTiling::for_each_piece(PieceStep step, Denormals denormals) const { run_pieces(step, false, denormals); }
 
-void NormTiling::run(PieceStep measure, BlockStep settle, PieceStep finish, Denormals denormals) const {
+void NormTiling::run_steps(PieceStep measure, BlockStep settle, const PieceStep* finish, Denormals denormals) const {
   if (block_by_block_) {
     const auto run_blocks = [&](Index task, int worker) {
       const int slot = tasks_.slot_of(task, worker);
@@ -185,7 +187,7 @@ void NormTiling::run(PieceStep measure, BlockStep settle, PieceStep finish, Deno
         const NormBlock block = block_at(number, slot);
         for (Index i = 0; i < pieces_per_block_; ++i) measure(piece_at(block, i, slot));
         settle(block, {0, block.channels.size()});
-        for (Index i = pieces_per_block_ - 1; i >= 0; --i) finish(piece_at(block, i, slot));
+        for (Index i = pieces_per_block_ - 1; finish && i >= 0; --i) (*finish)(piece_at(block, i, slot));
       }
     };
     return machine_.pool.parallel_for(tasks_.count(), run_blocks, denormals);
@@ -201,7 +203,7 @@ void NormTiling::run(PieceStep measure, BlockStep settle, PieceStep finish, Deno
   };
   run_pieces(measure, false, denormals);
   machine_.pool.parallel_for(blocks_ * runs, settle_run, denormals);
-  run_pieces(finish, true, denormals);
+  if (finish) run_pieces(*finish, true, denormals);
 }
 
 StagedBox NormTiling::staged_box(std::size_t operand, const PieceShape& shape) const {
@@ -238,6 +240,23 @@ void NormTiling::write_back(std::size_t operand, PieceRows<float> rows, float* t
   if (!staged_[operand]) return;
   staged_box(operand, piece.shape)
       .copy_out(rows.data, tensor + piece.offsets[operand], transpose_kernels(machine_.isa));
+}
+
+Index NormTiling::to_later_piece(std::size_t operand, const NormPiece& piece, Index pieces) const {
+  if (!streams() || staged_[operand]) return 0;
+  const Index block = piece.block.outer * blocks_per_outer_ + piece.block.channels.begin / most_.channels;
+  const Index later = block * pieces_per_block_ + piece.number + pieces;
+  if (later >= blocks_ * pieces_per_block_) return 0;
+  return piece_at(block_at(later / pieces_per_block_, 0), later % pieces_per_block_, 0).offsets[operand] -
+         piece.offsets[operand];
+}
+
+Index NormTiling::to_next_block(std::size_t operand, const NormPiece& piece) const {
+  return block_by_block_ && two_blocks_fit_ ? to_later_piece(operand, piece, pieces_per_block_) : 0;
+}
+
+Index NormTiling::to_next_piece(std::size_t operand, const NormPiece& piece) const {
+  return to_later_piece(operand, piece, 1);
 }
 
 StoreMode NormTiling::store_mode(std::size_t operand, bool in_place) const {

@@ -62,7 +62,11 @@ class NormTiling {
   using PieceStep = FunctionRef<void(const NormPiece&)>;
   /// It may be given a block in several runs of whole groups, which are counted from the block's first channel.
   using BlockStep = FunctionRef<void(const NormBlock&, Range channels)>;
-  void run(PieceStep measure, BlockStep settle, PieceStep finish, Denormals denormals = Denormals::keep) const;
+  void run(PieceStep measure, BlockStep settle, PieceStep finish, Denormals denormals = Denormals::keep) const {
+    run_steps(measure, settle, &finish, denormals);
+  }
+  /// For an op whose pieces need nothing from the table.
+  void run(PieceStep measure, BlockStep settle) const { run_steps(measure, settle, nullptr, Denormals::keep); }
   /// For an op that needs only one step.
   void for_each_piece(PieceStep step, Denormals denormals = Denormals::keep) const;
 
@@ -75,11 +79,20 @@ class NormTiling {
   void write_back(std::size_t operand, PieceRows<float> rows, float* tensor, const NormPiece& piece) const;
   /// Nothing is streamed that is staged, or that was just read because the op runs in place.
   StoreMode store_mode(std::size_t operand, bool in_place) const;
+  bool streams() const { return store_mode_ == StoreMode::streamed; }
+
+  // How many floats after a piece of an operand is the one to fetch from memory meanwhile, or 0 for none.
+
+  /// The same piece of the next block, if two blocks fit in L2.
+  Index to_next_block(std::size_t operand, const NormPiece& piece) const;
+  Index to_next_piece(std::size_t operand, const NormPiece& piece) const;
 
  private:
   void choose_sizes(Index group, bool transposes);
   NormBlock block_at(Index number, int slot) const;
   NormPiece piece_at(const NormBlock& block, Index number, int slot) const;
+  Index to_later_piece(std::size_t operand, const NormPiece& piece, Index pieces) const;
+  void run_steps(PieceStep measure, BlockStep settle, const PieceStep* finish, Denormals denormals) const;
   void run_pieces(PieceStep step, bool reversed, Denormals denormals) const;
   StagedBox staged_box(std::size_t operand, const PieceShape& shape) const;
 
@@ -100,6 +113,7 @@ class NormTiling {
   Index blocks_ = 0;
   Index pieces_per_block_ = 0;
   bool block_by_block_ = false;
+  bool two_blocks_fit_ = false;
   /// Of blocks if it goes block by block, else of pieces.
   TileTasks tasks_;
   StoreMode store_mode_ = StoreMode::plain;

@@ -3,6 +3,7 @@
 
 #include <ranvier/ops/softmax.hpp>
 
+#include "cpu/kernels/softmax_rows.hpp"
 #include "cpu/plans/norm_tiling.hpp"
 
 namespace ranvier::detail::cpu {
@@ -12,18 +13,28 @@ class SoftmaxPlan : public Plan {
  public:
   SoftmaxPlan(const Problem& problem, Index axis, bool logarithmic, const Machine& machine)
       : kernels_(softmax_kernels(machine.isa)),
+        row_kernels_(softmax_row_kernels(machine.isa)),
         logarithmic_(logarithmic),
         gradient_(problem.inputs.size() == 2),
         tiling_(tiling_of(problem, axis, machine)),
         row_floats_(round_up(tiling_.most_block_channels(), line_floats)),
-        tables_(scratch_.add(in_pieces() ? 2 * row_floats_ * tiling_.pieces_per_block() : 0, tiling_.table_count())) {}
+        tables_(scratch_.add(in_pieces() ? 2 * row_floats_ * tiling_.pieces_per_block() : 0, tiling_.table_count())),
+        spare_(scratch_.add(
+            in_long_rows() && keeps_exponentials() && tiling_.store_mode(output_operand, false) == StoreMode::streamed
+                ? softmax_spare_floats(tiling_.length())
+                : 0,
+            tiling_.slots())) {}
 
   void run(const Arguments& arguments) const override {
     float* output = arguments.output();
     if (!in_pieces()) {
       const auto all_steps = [&](const NormPiece& piece) {
         const SoftmaxPiece operands = operands_of(piece, true, arguments);
-        kernels_.whole(operands);
+        if (in_long_rows()) {
+          run_long_rows(operands, spare_.in(arguments, piece.slot));
+        } else {
+          kernels_.whole(operands);
+        }
         tiling_.write_back(output_operand, operands.output, output, piece);
       };
       return tiling_.for_each_piece(all_steps, Denormals::flush);
@@ -63,6 +74,19 @@ class SoftmaxPlan : public Plan {
   }
   bool in_pieces() const { return tiling_.pieces_per_block() > 1; }
   bool keeps_exponentials() const { return !gradient_ && !logarithmic_; }
+  bool in_long_rows() const {
+    return !gradient_ && !in_pieces() && !tiling_.across() && tiling_.length() >= least_long_softmax_row;
+  }
+
+  void run_long_rows(const SoftmaxPiece& piece, float* spare) const {
+    (logarithmic_ ? row_kernels_.logarithmic
+                  : row_kernels_.scaled)({.count = piece.shape.channels,
+                                          .length = piece.shape.pixels,
+                                          .input = {piece.input.data, piece.input.row_stride},
+                                          .output = {piece.output.data, piece.output.row_stride},
+                                          .mode = piece.mode,
+                                          .spare = spare});
+  }
 
   SoftmaxSums sums_of(const NormBlock& block, Index piece, Index channel, const Arguments& arguments) const {
     float* rows = tables_.in(arguments, block.table) + piece * 2 * row_floats_ + channel;
@@ -82,6 +106,7 @@ class SoftmaxPlan : public Plan {
   }
 
   const SoftmaxKernels& kernels_;
+  const SoftmaxRowKernels& row_kernels_;
   bool logarithmic_;
   bool gradient_;
   ScratchLayout scratch_;
@@ -89,6 +114,7 @@ class SoftmaxPlan : public Plan {
   Index row_floats_;
   /// Two rows for each piece of a block.
   ScratchLayout::Piece<float> tables_;
+  ScratchLayout::Piece<float> spare_;
 };
 
 Planned plan_any_softmax(const Problem& problem, Index axis, bool logarithmic, const Machine& machine) {

@@ -1,0 +1,40 @@
+// The softmax of long rows, for the ops that are named after it and for cross-entropy.
+#pragma once
+
+#include "cpu/kernels/groups.hpp"
+#include "cpu/kernels/stores.hpp"
+#include "cpu/runtime/isa.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// A shorter row does not cover the latency of the reductions between one row and the next.
+constexpr Index least_long_softmax_row = 512;
+
+/// A row that holds NaN or +∞, or only −∞, gives NaN.
+struct SoftmaxRows {
+  Index count;
+  Index length;
+  GroupRows<const float> input;
+  /// May be the input.
+  GroupRows<float> output;
+  StoreMode mode;
+  /// For `scaled`: a factor for each row, or null.
+  const float* scales;
+  /// For `scaled`, if it streams: `softmax_spare_floats` of scratch.
+  float* spare;
+  /// For `sum`: each row's largest element, and its sum of exp(x − largest).
+  float* largest;
+  float* sums;
+};
+
+constexpr Index softmax_spare_floats(Index length) { return 2 * round_up(length, line_floats); }
+
+struct SoftmaxRowKernels {
+  void (*sum)(const SoftmaxRows& rows);
+  void (*scaled)(const SoftmaxRows& rows);
+  void (*logarithmic)(const SoftmaxRows& rows);
+};
+
+const SoftmaxRowKernels& softmax_row_kernels(Isa isa);
+
+}  // namespace ranvier::detail::cpu
