@@ -111,7 +111,7 @@ HWY_FLATTEN void sum_channels_along(const PieceShape shape, const Source source,
     const Sums<Vector> sums = sum_along_rows(channels.count, shape.planes, shape.pixels, [&](Index row) HWY_ATTR {
       return [&source, channel = first + row,
               coefficients = ChannelValues<Source::arrays, strip_vectors>(arrays, first + row)](
-                 Index plane, const auto strip, Terms* terms) HWY_ATTR {
+                 Index plane, const auto strip, Terms* terms) RANVIER_INLINED {
         source.fetcher.fetch(strip, source.x.row(plane, channel));
         source.terms(plane, channel, strip, coefficients, terms);
       };

@@ -221,7 +221,7 @@ HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
               dy = tile.grad_output.data + group * tile.grad_output.stride,
               x = tile.input.data + group * tile.input.stride, mean = mean_of_group(tile, group),
               inverse_deviation = splat(tile.inverse_deviation[group])](Index /*plane*/, const auto strip, Terms* terms)
-                 HWY_ATTR {
+                 RANVIER_INLINED {
                    RANVIER_UNROLL
                    for (int v = 0; v < strip.vectors; ++v)
                      terms[v] = {strip.load(dy, v), normalise(strip.load(x, v), mean, inverse_deviation)};

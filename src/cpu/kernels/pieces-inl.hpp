@@ -42,7 +42,7 @@ HWY_INLINE Sums<Vector> sum_along_row(Index planes, Index planes_at_once, Index 
     RANVIER_UNROLL
     for (Sums<Vector>& sum : sums) sum = {zero(), zero()};
     for (Index plane = first; plane < HWY_MIN(first + planes_at_once, planes); ++plane) {
-      for_each_strip<Vectors>({begin, HWY_MIN(begin + run, count)}, [&](const auto strip) HWY_ATTR {
+      for_each_strip<Vectors>({begin, HWY_MIN(begin + run, count)}, [&](const auto strip) RANVIER_INLINED {
         Terms terms[decltype(strip)::vectors];
         make_terms(plane, strip, terms);
         RANVIER_UNROLL

@@ -8,6 +8,10 @@
 
 #include "cpu/kernels/simd-inl.hpp"
 
+/// For a large lambda in a hot loop. GCC may leave one out of line, even under HWY_FLATTEN, and pass its vectors in
+/// memory.
+#define RANVIER_INLINED __attribute__((always_inline)) HWY_ATTR
+
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 
@@ -97,7 +101,7 @@ HWY_INLINE Sums<double> sum_along(Index count, const MakeTerms& terms) {
     Sums<Vector> sums[strip_vectors];
     RANVIER_UNROLL
     for (Sums<Vector>& sum : sums) sum = {zero(), zero()};
-    for_each_strip({begin, HWY_MIN(begin + block, count)}, [&](const auto strip) HWY_ATTR {
+    for_each_strip({begin, HWY_MIN(begin + block, count)}, [&](const auto strip) RANVIER_INLINED {
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
         const Terms next = terms(strip, v);
