@@ -47,7 +47,7 @@ class PhiloxWords {
     }
     // Even lanes take the first half of the blocks, so that no word has to leave its 128 bits to get into order.
     HWY_ALIGN std::uint64_t order[vector_blocks];
-    for (int i = 0; i < vector_blocks; ++i) order[i] = static_cast<std::uint64_t>(i / 2 + i % 2 * vector_blocks / 2);
+    for (std::uint64_t i = 0; i < vector_blocks; ++i) order[i] = i / 2 + i % 2 * vector_blocks / 2;
     blocks_ = hn::Add(hn::Set(wide_words, block), hn::Load(wide_words, order));
   }
 
