@@ -33,7 +33,8 @@ enum class LogLevel { warning, verbose };
 struct EngineOptions {
   /// Threads that share one op, the caller included. RANVIER_NUM_THREADS; else the cores that affinity and quota allow.
   int threads = 0;
-  /// The widest instruction set to use: "portable", "sse4", "avx2", "avx512" or "neon". RANVIER_MAX_ISA.
+  /// The widest instruction set to use: "portable", "sse4", "avx2", "avx2_vnni", "avx512", "avx512_vnni",
+  /// "avx512_bf16", "neon", "neon_dot" or "neon_bf16". RANVIER_MAX_ISA.
   std::string max_isa{};
   /// Whether a call that has no fast kernel is an error, instead of a warning. RANVIER_STRICT.
   std::optional<bool> strict{};

@@ -14,6 +14,7 @@
 #endif
 #ifdef __linux__
 #include <sched.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #endif
 
@@ -111,6 +112,21 @@ Index cache_bytes(int level) {
   // Hypervisors and emulators report nothing, or sizes that no single core has to itself.
   if (level == 1) return bytes > 0 ? std::clamp<Index>(bytes, 16 << 10, 128 << 10) : 32 << 10;
   return bytes > 0 ? std::clamp<Index>(bytes, 256 << 10, 2 << 20) : 512 << 10;
+}
+
+ArmFeatures arm_features() {
+#if defined(__linux__) && defined(__aarch64__)
+  // By number, since older C libraries lack the names.
+  const auto has = [](unsigned long word, int bit) { return (getauxval(word) >> bit & 1) != 0; };
+  return {.dot_product = has(AT_HWCAP, 20),
+          .bf16 = has(AT_HWCAP2, 14),
+          .fp16 = has(AT_HWCAP, 10),
+          .int8_matmul = has(AT_HWCAP2, 13),
+          .sve = has(AT_HWCAP, 22),
+          .sme = has(AT_HWCAP2, 23)};
+#else
+  return {};
+#endif
 }
 
 void* allocate_pages(std::size_t bytes, std::size_t alignment) {

@@ -19,6 +19,17 @@ void leave_core(int core);
 /// The size of one core's data cache at level 1 or 2, or of the shared one at level 3.
 Index cache_bytes(int level);
 
+/// What an Arm CPU has beyond NEON, which only the system may ask it. All are false if it does not say.
+struct ArmFeatures {
+  bool dot_product = false;
+  bool bf16 = false;
+  bool fp16 = false;
+  bool int8_matmul = false;
+  bool sve = false;
+  bool sme = false;
+};
+ArmFeatures arm_features();
+
 /// Aligned memory for `std::free`, or null. Large blocks ask for huge pages, which spares the TLB.
 void* allocate_pages(std::size_t bytes, std::size_t alignment);
 

@@ -12,13 +12,14 @@ class CpuDevice final : public Device {
  public:
   explicit CpuDevice(const EngineOptions& options)
       : Device(options),
-        machine_{choose_isa(options.max_isa), cache_bytes(1), cache_bytes(2), {options.threads, options.executor}},
+        level_(choose_level(options.max_isa)),
+        machine_{level_.isa, level_.dots, cache_bytes(1), cache_bytes(2), {options.threads, options.executor}},
         planners_by_op_(op_records().size()) {
     for (const Planner& planner : planners()) planners_by_op_[record_of(Op(planner.op)).id].push_back(planner);
   }
 
   std::string_view kind() const noexcept override { return "cpu"; }
-  std::string_view isa() const noexcept override { return to_string(machine_.isa); }
+  std::string_view isa() const noexcept override { return level_.name; }
   int threads() const noexcept override { return machine_.threads(); }
   const Machine& machine() const { return machine_; }
 
@@ -32,6 +33,7 @@ class CpuDevice final : public Device {
     return nullptr;
   }
 
+  IsaLevel level_;
   Machine machine_;
   std::vector<std::vector<Planner>> planners_by_op_;
 };

@@ -40,16 +40,24 @@ using Engines = std::vector<Engine>;
 std::vector<Engines> engines_for(const OpRecord& record) {
   const bool has_kernels = std::ranges::count(cpu::planners(), record.schema.name, &cpu::Planner::op) > 0;
   std::vector<Engines> engines;
-  for (const cpu::Isa isa : cpu::available_isas()) {
+  for (const cpu::IsaLevel& level : cpu::available_levels()) {
     engines.emplace_back();
     for (const int threads : {1, 2, 3, 8}) {
       engines.back().push_back(Engine::cpu({.threads = threads,
-                                            .max_isa = std::string(to_string(isa)),
+                                            .max_isa = std::string(level.name),
                                             .strict = has_kernels,
                                             .log = [](LogLevel, std::string_view) {}}));
     }
   }
   return engines;
+}
+
+/// A level that only adds a dot product matters only to operands of that product's type.
+bool matters_to(const Case& problem, const Engine& engine) {
+  const cpu::DotProducts dots = cpu::machine_of(engine).dots;
+  return !dots.int8 || std::ranges::any_of(problem.inputs, [&](const check::Operand& input) {
+    return dots.bf16 ? input.spec.dtype == DType::bf16 : bits_of(input.spec.dtype) == 8;
+  });
 }
 
 std::string command_for(const Case& problem, const Engine& engine) {
@@ -81,12 +89,17 @@ class Conformance : public testing::TestWithParam<std::string_view> {
 
   /// Runs on one thread with each instruction set, and with one of them on more threads and at other alignments.
   void expect_conforms(const Case& problem, const check::Expectation& expectation, const std::vector<Engines>& all) {
-    const Engines& repeated = all[static_cast<std::size_t>(random.integer(0, std::ssize(all) - 1))];
+    std::vector<const Engines*> some;
     for (const Engines& engines : all) {
+      if (matters_to(problem, engines[0])) some.push_back(&engines);
+    }
+    const Engines* repeated = some[static_cast<std::size_t>(random.integer(0, std::ssize(some) - 1))];
+    for (const Engines* level : some) {
+      const Engines& engines = *level;
       const Placement placement = random.chance(0.7) ? Placement::before_guard : Placement::after_guard;
       const Verdict alone = run(expectation, problem, engines[0], placement);
       if (!alone.passed()) return report(problem, engines[0], alone);
-      if (&engines != &repeated) continue;
+      if (level != repeated) continue;
       std::size_t next = 1;
       for (const Placement other : {Placement::unaligned, Placement::after_guard, Placement::before_guard}) {
         const Engine& engine = engines[next++];

@@ -1,10 +1,12 @@
 #include "conformance/variants.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <ranvier/ops/activation.hpp>
 #include <ranvier/ops/elementwise.hpp>
 #include <utility>
 
+#include "base/element.hpp"
 #include "core/access.hpp"
 
 namespace ranvier::conformance {
@@ -146,16 +148,52 @@ Case fused(Case problem, const TensorSpec& output, Random& random) {
   return problem;
 }
 
-}  // namespace
+bool is_valid(const Case& problem) {
+  try {
+    check::output_specs(problem);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
 
-std::vector<Family> families_of(const Sample& sample, Random& random) {
-  Case problem = check::case_of(sample);
-  problem.seed = static_cast<std::uint64_t>(random.integer(1, 9999));
+/// The case with this type for every f32 input that the op lets have it. A statistic or a learning rate stays f32.
+std::optional<Case> narrowed(const Case& problem, DType dtype) {
+  std::vector<std::size_t> floats;
+  for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
+    if (problem.inputs[i].spec.dtype == DType::f32) floats.push_back(i);
+  }
+  constexpr std::size_t most_kept = 4;
+  for (std::size_t count = 0; count < floats.size() && count <= most_kept; ++count) {
+    std::vector<char> kept(floats.size());
+    std::fill_n(kept.rbegin(), count, 1);
+    do {
+      Case trial = problem;
+      for (std::size_t i = 0; i < floats.size(); ++i) trial.inputs[floats[i]].spec.dtype = kept[i] ? DType::f32 : dtype;
+      if (is_valid(trial)) return trial;
+    } while (std::ranges::next_permutation(kept).found);
+  }
+  return {};
+}
+
+/// The case with other types of float wherever a few tries find that the op takes them.
+Case mixed(Case problem, Random& random) {
+  const auto any_float = [&] { return random.pick({DType::f32, DType::f32, DType::bf16, DType::f16}); };
+  for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
+    Case trial = problem;
+    DType& dtype = trial.inputs[i].spec.dtype;
+    if (!is_floating(dtype) || dtype == DType::f64) continue;
+    dtype = any_float();
+    if (is_valid(trial)) problem = trial;
+  }
+  return problem;
+}
+
+/// Adds the families in which the output is an input, or has an epilogue.
+void add_fusions(const Case& problem, std::vector<Family>& families, Random& random) {
   const Traits& traits = record_of(problem.op).traits;
-  std::vector<Family> families{every_layout(problem, random), two_layouts(with_zero_strides(problem, random), random)};
-
   const std::vector<TensorSpec> outputs = check::output_specs(problem);
-  if (outputs.empty()) return families;
+  if (outputs.empty()) return;
   for (std::size_t i = 0; i < problem.inputs.size() && i < 32; ++i) {
     const TensorSpec& input = problem.inputs[i].spec;
     if ((traits.in_place_inputs >> i & 1) == 0) continue;
@@ -167,9 +205,28 @@ std::vector<Family> families_of(const Sample& sample, Random& random) {
       families.push_back(two_layouts(fused(in_place, outputs[0], random), random));
     }
   }
+  const bool fuses = traits.fusion == Fusion::takes_epilogue;
   if (std::ranges::all_of(outputs, [](const TensorSpec& output) { return output.dtype == DType::f32; })) {
-    const int fusions = traits.fusion == Fusion::takes_epilogue ? 2 : static_cast<int>(random.chance(0.3));
+    const int fusions = fuses ? 2 : static_cast<int>(random.chance(0.3));
     for (int i = 0; i < fusions; ++i) families.push_back(two_layouts(fused(problem, outputs[0], random), random));
+  } else if (fuses && is_floating(outputs[0].dtype)) {
+    // Only an epilogue that is fused leaves a narrow result rounded once.
+    families.push_back(two_layouts(fused(problem, outputs[0], random), random));
+  }
+}
+
+}  // namespace
+
+std::vector<Family> families_of(const Sample& sample, Random& random) {
+  Case problem = check::case_of(sample);
+  problem.seed = static_cast<std::uint64_t>(random.integer(1, 9999));
+  std::vector<Family> families{every_layout(problem, random), two_layouts(with_zero_strides(problem, random), random)};
+  add_fusions(problem, families, random);
+
+  if (const std::optional<Case> narrow = narrowed(problem, random.pick({DType::bf16, DType::f16}))) {
+    const Case typed = random.chance(0.35) ? mixed(*narrow, random) : *narrow;
+    families.push_back(two_layouts(random.chance(0.15) ? with_zero_strides(typed, random) : typed, random));
+    if (random.chance()) add_fusions(typed, families, random);
   }
   return families;
 }

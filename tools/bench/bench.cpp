@@ -21,7 +21,7 @@ constexpr std::size_t help_width = 96;
 /// With the engine's threads, and its instruction set if that has been held back.
 std::unique_ptr<Peer> peer_for(const Request& request, const Engine& engine) {
   const std::string isa(engine.isa());
-  const bool is_limited = isa != to_string(detail::cpu::available_isas().back());
+  const bool is_limited = isa != detail::cpu::choose_level("").name;
   return load_peer(request.peer, engine.threads(), is_limited ? isa.c_str() : nullptr);
 }
 

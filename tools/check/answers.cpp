@@ -133,6 +133,15 @@ void accumulate_onto(const Array& old, Answer& answer) {
   }
 }
 
+void store_as(DType dtype, Answer& answer) {
+  answer.exact.dtype = dtype;
+  for (std::vector<double>* allowed : {&answer.allowed, &answer.allowed_for_winograd}) {
+    for (std::size_t i = 0; i < allowed->size(); ++i) {
+      (*allowed)[i] += rounding_error(dtype, std::abs(answer.exact.values[i]) + (*allowed)[i], 0, 0);
+    }
+  }
+}
+
 void round_if_integer(Array& array) {
   if (is_floating(array.dtype)) return;
   for (double& value : array.values) {
@@ -162,11 +171,20 @@ Answers::Answers(const Case& problem, const Data& data) : inputs(data.inputs.siz
   }
   for (std::size_t i = 0; i < exact.outputs.size(); ++i) {
     const std::string_view name = record.output_at(i).name;
-    outputs.push_back(answer_for(record, name, exact.outputs[i], magnitudes.outputs[i]));
+    // What a kernel fuses is done in f32, and only the last result is rounded to a narrow float.
+    Array result = exact.outputs[i];
+    const DType stored = result.dtype;
+    const bool rounded_last = record.traits.fusion == Fusion::takes_epilogue && storage_rounding(stored) > 0;
+    const auto as_computed = [&](Array array) {
+      if (rounded_last && array.dtype == stored) array.dtype = DType::f32;
+      return array;
+    };
+    outputs.push_back(answer_for(record, name, as_computed(std::move(result)), magnitudes.outputs[i]));
     for (std::size_t step = 0; i == 0 && step < problem.epilogue.size(); ++step) {
-      apply_epilogue(problem.epilogue[step].op, data.epilogue_operands[step], outputs[0]);
+      apply_epilogue(problem.epilogue[step].op, as_computed(data.epilogue_operands[step]), outputs[0]);
     }
-    if (problem.accumulate) accumulate_onto(data.outputs[i], outputs[i]);
+    if (problem.accumulate) accumulate_onto(as_computed(data.outputs[i]), outputs[i]);
+    if (rounded_last) store_as(stored, outputs[i]);
     round_if_integer(outputs[i].exact);
   }
 }

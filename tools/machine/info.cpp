@@ -31,11 +31,18 @@ int run_info(std::span<const std::string> arguments, std::ostream& out, std::ost
   };
 
   std::string available;
-  for (const detail::cpu::Isa isa : detail::cpu::available_isas()) available += format(" {}", isa);
+  for (const detail::cpu::IsaLevel& level : detail::cpu::available_levels()) {
+    available += format(" {}{}", level.name, level.proven ? "" : " (untested, so only if named)");
+  }
+  std::string unused;
+  for (const std::string_view feature : unused_features(detail::cpu::choose_level(engine.isa()))) {
+    unused += format("{}{}", unused.empty() ? "" : ", ", feature);
+  }
   const std::int64_t l3_bytes = last_level_cache_bytes();
   row("Ranvier", version());
   row("CPU", cpu_name());
   row("Instruction set", format("{} (available:{})", engine.isa(), available));
+  row("Left unused", unused.empty() ? "nothing" : unused);
   row("Threads", std::to_string(engine.threads()));
   row("Engines", engine.kind());
   row("Caches", format("L1 {} and L2 {} per core{}", size_text(machine.l1_bytes), size_text(machine.l2_bytes),

@@ -54,8 +54,11 @@ class OpenMp {
 };
 
 void limit_isa(std::string_view name) {
-  static const std::map<std::string_view, dnnl::cpu_isa> limits{
-      {"portable", dnnl::cpu_isa::sse41}, {"sse4", dnnl::cpu_isa::sse41}, {"avx2", dnnl::cpu_isa::avx2}};
+  static const std::map<std::string_view, dnnl::cpu_isa> limits{{"portable", dnnl::cpu_isa::sse41},
+                                                                {"sse4", dnnl::cpu_isa::sse41},
+                                                                {"avx2", dnnl::cpu_isa::avx2},
+                                                                {"avx2_vnni", dnnl::cpu_isa::avx2_vnni},
+                                                                {"avx512", dnnl::cpu_isa::avx512_core}};
   const auto limit = limits.find(name);
   if (limit == limits.end()) return;
   // The limit can be set only once in a process.

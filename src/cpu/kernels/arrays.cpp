@@ -15,7 +15,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/arrays.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/simd-inl.hpp"
+#include "cpu/kernels/convert-inl.hpp"
 
 /// Promises that no turn of the next loop reads what another writes.
 #ifdef __clang__
@@ -31,10 +31,7 @@ namespace arrays {
 
 using std::int16_t, std::int32_t, std::int64_t, std::int8_t, std::uint16_t, std::uint32_t, std::uint64_t, std::uint8_t;
 
-// Types that are stored as integers, but are not.
 enum class Boolean : uint8_t {};
-enum class Half : uint16_t {};
-enum class Brain : uint16_t {};
 
 template <auto Function, class Result, class... Inputs>
 HWY_INLINE void apply(Index count, Result* result, const Inputs*... inputs) {
@@ -122,35 +119,6 @@ HWY_INLINE Bits where(Boolean condition, Bits a, Bits b) {
 
 HWY_INLINE uint32_t bits_of_float(float x) { return __builtin_bit_cast(uint32_t, x); }
 HWY_INLINE float float_of_bits(uint32_t x) { return __builtin_bit_cast(float, x); }
-constexpr uint32_t sign_bit = 0x8000'0000;
-constexpr int32_t infinite_bits = 0x7f80'0000;
-
-HWY_INLINE float from_brain(Brain x) { return float_of_bits(static_cast<uint32_t>(x) << 16); }
-
-HWY_INLINE Brain to_brain(float x) {
-  constexpr uint32_t quiet = 0x40'0000;
-  const uint32_t all = bits_of_float(x);
-  const bool is_nan = static_cast<int32_t>(all & ~sign_bit) > infinite_bits;
-  return static_cast<Brain>((is_nan ? all | quiet : all + 0x7fff + (all >> 16 & 1)) >> 16);
-}
-
-HWY_INLINE float from_half(Half x) {
-  const auto all = static_cast<uint32_t>(x);
-  const uint32_t size = all & 0x7fff;
-  const uint32_t normal = (size << 13) + ((size >= 0x7c00 ? 255U - 31 : 127U - 15) << 23);
-  const uint32_t denormal = bits_of_float(static_cast<float>(static_cast<int32_t>(size)) * 0x1p-24F);
-  return float_of_bits((all << 16 & sign_bit) | blend(size < 0x400, denormal, normal));
-}
-
-HWY_INLINE Half to_half(float x) {
-  const uint32_t size = bits_of_float(x) & ~sign_bit;
-  // Floats near ½ are as far apart as the denormals of f16.
-  const uint32_t denormal = bits_of_float(float_of_bits(size) + 0.5F) - bits_of_float(0.5F);
-  const uint32_t normal = (size - ((127U - 15) << 23) + 0xfff + (size >> 13 & 1)) >> 13;
-  const uint32_t limit = static_cast<int32_t>(size) > infinite_bits ? 0x7e00 : 0x7c00;
-  const uint32_t result = blend(size < bits_of_float(0x1p-14F), denormal, minimum(normal, limit));
-  return static_cast<Half>((bits_of_float(x) & sign_bit) >> 16 | result);
-}
 
 /// A float that is odd unless it is exact, so that rounding it again to fewer bits is as good as rounding once.
 HWY_INLINE float odd_float(double x) {
@@ -199,34 +167,15 @@ HWY_INLINE To convert(From x) {
   }
 }
 
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
-constexpr hn::Rebind<hwy::float16_t, Floats> halves;
-
-void narrow_to_half(void* result, const void* const* inputs, Index count) {
-  const auto* from = static_cast<const float*>(inputs[0]);
-  auto* to = static_cast<hwy::float16_t*>(result);
-  Index i = 0;
-  for (; i + lanes <= count; i += lanes) hn::StoreU(hn::DemoteTo(halves, load(from + i)), halves, to + i);
-  for (; i < count; ++i) static_cast<uint16_t*>(result)[i] = _cvtss_sh(from[i], _MM_FROUND_NO_EXC);
+template <class To, class From>
+void convert_floats(void* result, const void* const* inputs, Index count) {
+  convert_rows(static_cast<const From*>(inputs[0]), 0, static_cast<To*>(result), 0, 1, count);
 }
-
-void widen_half(void* result, const void* const* inputs, Index count) {
-  const auto* from = static_cast<const hwy::float16_t*>(inputs[0]);
-  const auto* from_bits = static_cast<const uint16_t*>(inputs[0]);
-  auto* to = static_cast<float*>(result);
-  Index i = 0;
-  for (; i + lanes <= count; i += lanes) store(hn::PromoteTo(floats, hn::LoadU(halves, from + i)), to + i);
-  for (; i < count; ++i) to[i] = _cvtsh_ss(from_bits[i]);
-}
-#else
-constexpr ArrayKernel narrow_to_half = kernel<to_half>;
-constexpr ArrayKernel widen_half = kernel<from_half>;
-#endif
 
 ArrayKernel widening(DType from) {
   switch (from) {
-    case DType::f16: return widen_half;
-    case DType::bf16: return kernel<from_brain>;
+    case DType::f16: return convert_floats<float, F16>;
+    case DType::bf16: return convert_floats<float, Bf16>;
     case DType::i8: return kernel<convert<int32_t, int8_t>>;
     case DType::u8: return kernel<convert<int32_t, uint8_t>>;
     case DType::i16: return kernel<convert<int32_t, int16_t>>;
@@ -266,7 +215,7 @@ Conversion conversion(DType from, DType to) {
   const DType wide = widened(from);
   if (to == wide) return {nullptr, widening(from)};
   if (to == DType::f16 || to == DType::bf16) {
-    const ArrayKernel last = to == DType::f16 ? narrow_to_half : kernel<to_brain>;
+    const ArrayKernel last = to == DType::f16 ? convert_floats<F16, float> : convert_floats<Bf16, float>;
     switch (from) {
       case DType::f64: return {kernel<odd_float>, last};
       case DType::i64: return {kernel<odd_float_of_long>, last};

@@ -17,6 +17,13 @@ struct Rows {
   Index columns;
 };
 
+/// The same with any types, which `run_rows` converts a tile at a time.
+struct AnyRows {
+  std::array<AnyMatrix, max_operands> operands;
+  Index rows;
+  Index columns;
+};
+
 /// A function of the elements at one position, applied at each. Every column stride is 1, or 0 for an operand that is
 /// only read; `run_rows` takes any. An element's result does not depend on where in the rectangle it is.
 struct RowKernel {

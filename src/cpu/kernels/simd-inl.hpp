@@ -9,6 +9,7 @@
 #include <hwy/highway.h>
 
 #include "base/math.hpp"
+#include "cpu/kernels/narrow-inl.hpp"
 
 /// Unrolls the next loop completely, so that arrays of vectors indexed by it can live in registers.
 #define RANVIER_UNROLL _Pragma("GCC unroll 64")
@@ -16,8 +17,6 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
@@ -31,47 +30,111 @@ HWY_INLINE Vector zero() { return hn::Zero(floats); }
 HWY_INLINE Vector splat(float value) { return hn::Set(floats, value); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(floats, from); }
 HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, floats, to); }
+HWY_INLINE void store_pair(Vector first, Vector second, float* to) {
+  store(first, to);
+  store(second, to + lanes);
+}
+
+/// One element of any type of float.
+HWY_INLINE float load_one(const float* from) { return *from; }
+HWY_INLINE void store_one(float value, float* to) { *to = value; }
+template <NarrowFloat T>
+HWY_INLINE float load_one(const T* from) {
+  return hn::GetLane(narrow::widened<T>(hn::Set(narrow::shorts, static_cast<std::uint16_t>(*from))));
+}
+template <NarrowFloat T>
+HWY_INLINE void store_one(float value, T* to) {
+  *to = T{hn::GetLane(narrow::narrowed<T>(splat(value)))};
+}
 
 /// The first 0 to `lanes` elements of a vector in memory. The others load as zero, and their memory is never touched.
 class Partial {
  public:
   /// Whether it costs no more than a whole vector.
   static constexpr bool cheap = HWY_TARGET == HWY_AVX3;
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX3
   HWY_INLINE explicit Partial(Index count) : mask_(hn::FirstN(floats, static_cast<std::size_t>(count))) {}
-  HWY_INLINE Vector load(const float* from) const { return hn::MaskedLoad(mask_, floats, from); }
-  HWY_INLINE void store(Vector value, float* to) const { hn::BlendedStore(value, mask_, floats, to); }
-
- private:
-  hn::Mask<Floats> mask_;
+  template <NarrowFloat T>
+  HWY_INLINE Vector load(const T* from) const {
+    return narrow::widened<T>({_mm256_maskz_loadu_epi16(mask_.raw, from)});
+  }
+  template <NarrowFloat T>
+  HWY_INLINE void store(Vector value, T* to) const {
+    _mm256_mask_storeu_epi16(to, mask_.raw, narrow::narrowed<T>(value).raw);
+  }
+#elif HWY_TARGET == HWY_AVX2
+  HWY_INLINE explicit Partial(Index count)
+      : mask_(hn::FirstN(floats, static_cast<std::size_t>(count))), count_(count) {}
+  /// The masks are for pairs, so an odd last element goes alone.
+  template <NarrowFloat T>
+  HWY_INLINE Vector load(const T* from) const {
+    narrow::Bits bits{_mm_maskload_epi32(reinterpret_cast<const int*>(from), pairs())};
+    if (count_ % 2 != 0) {
+      const auto last =
+          hn::Eq(hn::Iota(narrow::shorts, 1), hn::Set(narrow::shorts, static_cast<std::uint16_t>(count_)));
+      bits = hn::IfThenElse(last, hn::Set(narrow::shorts, static_cast<std::uint16_t>(from[count_ - 1])), bits);
+    }
+    return narrow::widened<T>(bits);
+  }
+  template <NarrowFloat T>
+  HWY_INLINE void store(Vector value, T* to) const {
+    const __m128i bits = narrow::narrowed<T>(value).raw;
+    _mm_maskstore_epi32(reinterpret_cast<int*>(to), pairs(), bits);
+    if (count_ % 2 != 0) {
+      const __m128 last = _mm_permutevar_ps(_mm_castsi128_ps(bits), _mm_set1_epi32(static_cast<int>(count_ / 2)));
+      to[count_ - 1] = static_cast<T>(_mm_cvtsi128_si32(_mm_castps_si128(last)));
+    }
+  }
 #else
   HWY_INLINE explicit Partial(Index count) : count_(count) {}
-  HWY_INLINE Vector load(const float* from) const {
-    if (count_ == lanes) return hn::LoadU(floats, from);
-    HWY_ALIGN float buffer[lanes] = {};
+  template <class T>
+  HWY_INLINE Vector load(const T* from) const {
+    if (count_ == lanes) return HWY_NAMESPACE::load(from);
+    HWY_ALIGN T buffer[lanes] = {};
     for (int i = 0; i < lanes - 1; ++i) {
       if (i < count_) buffer[i] = from[i];
     }
-    return hn::Load(floats, buffer);
+    return HWY_NAMESPACE::load(buffer);
   }
-  HWY_INLINE void store(Vector value, float* to) const {
-    if (count_ == lanes) return hn::StoreU(value, floats, to);
-    HWY_ALIGN float buffer[lanes];
-    hn::Store(value, floats, buffer);
+  template <class T>
+  HWY_INLINE void store(Vector value, T* to) const {
+    if (count_ == lanes) return HWY_NAMESPACE::store(value, to);
+    HWY_ALIGN T buffer[lanes];
+    HWY_NAMESPACE::store(value, buffer);
     for (int i = 0; i < lanes - 1; ++i) {
       if (i < count_) to[i] = buffer[i];
     }
   }
+#endif
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  HWY_INLINE Vector load(const float* from) const { return hn::MaskedLoad(mask_, floats, from); }
+  HWY_INLINE void store(Vector value, float* to) const { hn::BlendedStore(value, mask_, floats, to); }
+#endif
 
  private:
+#if HWY_TARGET == HWY_AVX2
+  HWY_INLINE __m128i pairs() const {
+    return _mm_cmpgt_epi32(_mm_set1_epi32(static_cast<int>(count_ / 2)), _mm_setr_epi32(0, 1, 2, 3));
+  }
+#endif
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  hn::Mask<Floats> mask_;
+#endif
+#if HWY_TARGET != HWY_AVX3
   Index count_;
 #endif
 };
 
 /// A whole vector, with the interface of Partial, so that one generic body serves a loop and its tail.
 struct Whole {
-  HWY_INLINE static Vector load(const float* from) { return hn::LoadU(floats, from); }
-  HWY_INLINE static void store(Vector value, float* to) { hn::StoreU(value, floats, to); }
+  template <class T>
+  HWY_INLINE static Vector load(const T* from) {
+    return HWY_NAMESPACE::load(from);
+  }
+  template <class T>
+  HWY_INLINE static void store(Vector value, T* to) {
+    HWY_NAMESPACE::store(value, to);
+  }
 };
 
 /// Limits `value` to bounds that are not NaN. A NaN stays one, as does -0 at a bound of 0.

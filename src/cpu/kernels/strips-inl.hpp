@@ -26,8 +26,12 @@ struct Strip {
   static constexpr int vectors = Vectors;
   Index offset;
 
-  HWY_INLINE Vector load(const float* row, int v = 0) const { return Whole::load(row + offset + Index{v} * lanes); }
-  HWY_INLINE void store(Vector value, float* row, int v = 0) const {
+  template <class T>
+  HWY_INLINE Vector load(const T* row, int v = 0) const {
+    return Whole::load(row + offset + Index{v} * lanes);
+  }
+  template <class T>
+  HWY_INLINE void store(Vector value, T* row, int v = 0) const {
     Whole::store(value, row + offset + Index{v} * lanes);
   }
   /// `value`, with `filler` in the lanes that are past the end of the row.
@@ -42,8 +46,14 @@ struct TailStrip {
   Partial partial;
 
   HWY_INLINE TailStrip(Index begin, Index end) : offset(begin), count(end - begin), partial(count) {}
-  HWY_INLINE Vector load(const float* row, int /*v*/ = 0) const { return partial.load(row + offset); }
-  HWY_INLINE void store(Vector value, float* row, int /*v*/ = 0) const { partial.store(value, row + offset); }
+  template <class T>
+  HWY_INLINE Vector load(const T* row, int /*v*/ = 0) const {
+    return partial.load(row + offset);
+  }
+  template <class T>
+  HWY_INLINE void store(Vector value, T* row, int /*v*/ = 0) const {
+    partial.store(value, row + offset);
+  }
   HWY_INLINE Vector padded(Vector value, Vector filler) const {
     return hn::IfThenElse(hn::FirstN(floats, static_cast<std::size_t>(count)), value, filler);
   }

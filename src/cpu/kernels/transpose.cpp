@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #include "cpu/kernels/arrays.hpp"
@@ -15,6 +16,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/transpose.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/kernels/convert-inl.hpp"
 #include "cpu/kernels/streamed_boxes-inl.hpp"
 #include "cpu/kernels/transpose-inl.hpp"
 #include "cpu/kernels/vectors-inl.hpp"
@@ -154,10 +156,61 @@ void copy_box(const void* from, void* to, const CopyBox& box) {
   copy_typed_box(static_cast<const T*>(from), static_cast<T*>(to), box);
 }
 
-void copy_matrix(Strided<const float> from, Strided<float> to, Index rows, Index columns) {
+void copy_f32(Strided<const float> from, Strided<float> to, Index rows, Index columns) {
   if (rows <= 0 || columns <= 0) return;
   copy_typed_box(from.data, to.data,
                  {{{columns, from.column_stride, to.column_stride}, {rows, from.row_stride, to.row_stride}}});
+}
+
+/// Between matrices of one type.
+void move_bits(const AnyMatrix& from, const AnyMatrix& to, Index rows, Index columns) {
+  if (!from.data.narrow()) return copy_f32(from.as<const float>(), to.as(), rows, columns);
+  copy_box<std::uint16_t>(from.data.as<void>(), to.data.as<void>(),
+                          {{{columns, from.column_stride, to.column_stride}, {rows, from.row_stride, to.row_stride}}});
+}
+
+/// Between matrices of different types, whose rows are contiguous.
+void convert_contiguous(const AnyMatrix& from, const AnyMatrix& to, Index rows, Index columns) {
+  if (from.row_stride == columns && to.row_stride == columns) columns *= std::exchange(rows, 1);
+  with_type(from.data, [&](const auto* source) HWY_ATTR {
+    with_type(to.data, [&](auto* target) HWY_ATTR {
+      if constexpr (!std::is_same_v<std::decay_t<decltype(*source)>, std::decay_t<decltype(*target)>>) {
+        convert_rows(source, from.row_stride, target, to.row_stride, rows, columns);
+      }
+    });
+  });
+}
+
+void convert(AnyMatrix from, AnyMatrix to, Index rows, Index columns) {
+  if (rows <= 0 || columns <= 0) return;
+  if (from.data.dtype() == to.data.dtype()) return move_bits(from, to, rows, columns);
+  // The type changes along the narrow side's contiguous axis, and elements are rearranged on the other side.
+  const AnyMatrix& narrow = from.data.narrow() ? from : to;
+  if (columns == 1 || (rows > 1 && narrow.row_stride == 1 && narrow.column_stride != 1)) {
+    std::swap(rows, columns);
+    for (AnyMatrix* matrix : {&from, &to}) std::swap(matrix->row_stride, matrix->column_stride);
+  }
+  if (from.column_stride == 1 && to.column_stride == 1) return convert_contiguous(from, to, rows, columns);
+
+  // Blocks go through L1, with whole cache lines on both sides.
+  constexpr Index block_floats = 2048;
+  constexpr Index side = 32;
+  alignas(cache_line_bytes) float before[block_floats];
+  alignas(cache_line_bytes) float after[block_floats];
+  const Index block_columns = std::min(columns, std::max(2 * side, block_floats / rows / side * side));
+  const Index block_rows = rows * block_columns <= block_floats ? rows : block_floats / block_columns / side * side;
+  for (Index r = 0; r < rows; r += block_rows) {
+    for (Index c = 0; c < columns; c += block_columns) {
+      const Index height = std::min(block_rows, rows - r);
+      const Index width = std::min(block_columns, columns - c);
+      const AnyMatrix source =
+          from.column_stride == 1 ? from.from(r, c) : AnyMatrix({before, from.data.dtype()}, width, 1);
+      const AnyMatrix target = to.column_stride == 1 ? to.from(r, c) : AnyMatrix({after, to.data.dtype()}, width, 1);
+      if (from.column_stride != 1) move_bits(from.from(r, c), source, height, width);
+      convert_contiguous(source, target, height, width);
+      if (to.column_stride != 1) move_bits(target, to.from(r, c), height, width);
+    }
+  }
 }
 
 void add_box(const void* from_data, void* to_data, const CopyBox& box) {
@@ -183,7 +236,7 @@ void add_box(const void* from_data, void* to_data, const CopyBox& box) {
 
 }  // namespace
 
-constexpr TransposeKernels transpose_table{.copy_matrix = copy_matrix};
+constexpr TransposeKernels transpose_table{.copy_f32 = copy_f32, .convert = convert};
 constexpr BoxKernels box_table{
     .copy = {copy_box<std::uint8_t>, copy_box<std::uint16_t>, copy_box<float>, copy_box<std::uint64_t>},
     .add = add_box,

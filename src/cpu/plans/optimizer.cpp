@@ -52,7 +52,7 @@ class DenseStepPlan final : public Plan {
     const Optimizer& optimizer = schedule_.optimizer();
     const auto& kernels = optimizer_kernels(machine_.isa).steps[static_cast<std::size_t>(optimizer.rule)];
     const auto update = [&](std::size_t i, const Blocking& blocking, const Blocking::Block& block) {
-      Rows rows{.rows = block.rows, .columns = block.columns};
+      AnyRows rows{.rows = block.rows, .columns = block.columns};
       std::size_t operands = 0;
       for_each_operand(i, [&](std::size_t input) {
         if (!arguments.inputs[input]) return;

@@ -237,4 +237,9 @@ bool all_f32(const Problem& problem) {
   return std::ranges::all_of(problem.inputs, fits) && std::ranges::all_of(problem.outputs, fits);
 }
 
+bool computes_in_f32(const Problem& problem) {
+  const auto fits = [](const TensorSpec& spec) { return spec.dtype != DType::f64; };
+  return std::ranges::all_of(problem.inputs, fits) && std::ranges::all_of(problem.outputs, fits);
+}
+
 }  // namespace ranvier::detail::cpu

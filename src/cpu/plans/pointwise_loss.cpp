@@ -67,13 +67,13 @@ class PointwiseLossPlan final : public Plan {
     LossParameters parameters{static_cast<float>(loss_.delta), static_cast<float>(1 / divisor()), kernel_.written > 0,
                               &total, mode_};
     blocking_->for_each_block(task, [&](const Blocking::Block& block) {
-      Rows rows{.rows = block.rows, .columns = block.columns};
+      AnyRows rows{.rows = block.rows, .columns = block.columns};
       for (int i = 0; i < kernel_.operands; ++i) {
         float* data = i < kernel_.written ? arguments.output() : arguments.input(i - kernel_.written);
         rows.operands[i] = data ? blocking_->locate(block, i, data) : Strided<float>{&one, 0, 0};
       }
       // Results that go through a tile, or replace an input, are in the cache already.
-      const auto is_result = [&](const Strided<float>& input) { return input.data == rows.operands[0].data; };
+      const auto is_result = [&](const AnyMatrix& input) { return input.data == rows.operands[0].data; };
       if (kernel_.written > 0 &&
           (rows.operands[0].column_stride != 1 || std::ranges::count_if(rows.operands, is_result) > 1)) {
         parameters.mode = StoreMode::plain;

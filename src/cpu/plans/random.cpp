@@ -126,15 +126,15 @@ class RandomPlan final : public Plan {
               .generate(state, static_cast<std::uint64_t>(place / 4), count + place % 4, to - place % 4, ahead(input),
                         ahead(output));
         };
-        Rows rows{{at(output, r), Strided<float>{words, joined ? width : word_tile_pitch, 1}, at(input, r)},
-                  std::min(height, block.rows - r),
-                  std::min(width, block.columns - c)};
+        AnyRows rows{{at(output, r), Strided<float>{words, joined ? width : word_tile_pitch, 1}, at(input, r)},
+                     std::min(height, block.rows - r),
+                     std::min(width, block.columns - c)};
         for (Index i = 0; i < (joined ? 1 : rows.rows); ++i) {
           generate(r + i, joined ? rows.rows * width : rows.columns, words + i * word_tile_pitch);
         }
         if (!along_memory && output.row_stride == 1) {
           // Then the words are transposed, instead of the input and the output.
-          for (Strided<float>& operand : rows.operands) std::swap(operand.row_stride, operand.column_stride);
+          for (AnyMatrix& operand : rows.operands) std::swap(operand.row_stride, operand.column_stride);
           std::swap(rows.rows, rows.columns);
         }
         run_rows(kernel_.from_words, &transform_, rows, transpose_kernels(machine_.isa));

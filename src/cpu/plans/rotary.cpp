@@ -119,27 +119,27 @@ class RotaryPlan final : public Plan {
     rotation.streams = streams_ && rotation.input.data != output.data &&
                        reinterpret_cast<std::uintptr_t>(output.data) % cache_line_bytes == 0;
 
-    const auto copy_matrix = transpose_kernels(machine_.isa).copy_matrix;
+    const TransposeKernels& copies = transpose_kernels(machine_.isa);
     if (stages_tables_) {
       float* to = angles_.in(arguments, worker);
       for (Strided<const float>* angles : {&rotation.cosines, &rotation.sines}) {
         const Strided<const float> from = std::exchange(*angles, {to, pairs_, 1});
         for (Index r = 0; r < rows.size(); ++r, to += pairs_) {
-          copy_matrix({from.data + rotation.positions[r] * from.row_stride, 0, from.column_stride}, {to, pairs_, 1}, 1,
-                      pairs_);
+          copies.copy_matrix({from.data + rotation.positions[r] * from.row_stride, 0, from.column_stride},
+                             {to, pairs_, 1}, 1, pairs_);
         }
       }
       std::iota(positions.begin(), positions.end(), 0);
     }
     const Strided<float> staged{features_.in(arguments, worker), shape_[3], 1};
     if (input_[3] != 1) {
-      copy_matrix(rotation.input, staged, rows.size(), shape_[3]);
+      copies.copy_matrix(rotation.input, staged, rows.size(), shape_[3]);
       rotation.input = {staged.data, staged.row_stride, 1};
     }
     if (output_[3] != 1) rotation.output = staged;
     if (rotation.input.data == rotation.output.data) rotation.rest = 0;
     kernel_(rotation);
-    if (output_[3] != 1) copy_matrix({staged.data, staged.row_stride, 1}, output, rows.size(), shape_[3]);
+    if (output_[3] != 1) copies.copy_matrix({staged.data, staged.row_stride, 1}, output, rows.size(), shape_[3]);
   }
 
   const Machine& machine_;

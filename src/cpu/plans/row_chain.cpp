@@ -16,7 +16,8 @@ constexpr Index chained_piece = 1024;
 
 /// Steps before the last write to `partial`, which may be the result.
 void run_steps(std::span<const RowStep> steps, const Rows& rows, Strided<float> partial, bool streams, Isa isa) {
-  Rows operands = rows;
+  AnyRows operands{.rows = rows.rows, .columns = rows.columns};
+  std::ranges::copy(rows.operands, operands.operands.begin());
   int next = steps[0].kernel->operands;
   for (const RowStep& step : steps) {
     const bool last = &step == &steps.back();

@@ -125,7 +125,7 @@ class SparseStepPlan final : public Plan {
     };
     gradient += columns.begin;
     alignas(cache_line_bytes) float total[sparse_block_columns];
-    Rows rows{.rows = 1, .columns = columns.size()};
+    AnyRows rows{.rows = 1, .columns = columns.size()};
 
     Index begin = part.begin;
     while (begin > 0 && begin < part.end && entries.rows[begin] == entries.rows[begin - 1]) ++begin;

@@ -27,15 +27,15 @@ void StagedBox::add_axis(Index size, Index tensor_stride, Index tile_stride) {
   tile_strides_[rank_++] = tile_stride;
 }
 
-void StagedBox::copy_in(const float* tensor, float* tile, const TransposeKernels& kernels) const {
+void StagedBox::copy_in(AnyFloats tensor, AnyFloats tile, const TransposeKernels& kernels) const {
   copy(tensor, tensor_strides_, tile, tile_strides_, kernels);
 }
 
-void StagedBox::copy_out(const float* tile, float* tensor, const TransposeKernels& kernels) const {
+void StagedBox::copy_out(AnyFloats tile, AnyFloats tensor, const TransposeKernels& kernels) const {
   copy(tile, tile_strides_, tensor, tensor_strides_, kernels);
 }
 
-void StagedBox::copy(const float* from, const Strides& from_strides, float* to, const Strides& to_strides,
+void StagedBox::copy(AnyFloats from, const Strides& from_strides, AnyFloats to, const Strides& to_strides,
                      const TransposeKernels& kernels) const {
   // The matrices to copy are spanned by the densest axis of each side. An axis past the rank has size 1.
   Strides sizes = sizes_;

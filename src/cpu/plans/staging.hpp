@@ -1,4 +1,4 @@
-// For plans whose kernels want one layout: a tile of a tensor that has another is staged, which is copied through
+// For plans whose kernels want f32 in one layout: a tile of any other tensor is staged, which is copied through
 // scratch memory while it is in cache.
 #pragma once
 
@@ -16,12 +16,12 @@ class StagedBox {
   /// Axes that follow each other in memory on both sides are merged if they are added from outer to inner.
   void add_axis(Index size, Index tensor_stride, Index tile_stride);
 
-  void copy_in(const float* tensor, float* tile, const TransposeKernels& kernels) const;
-  void copy_out(const float* tile, float* tensor, const TransposeKernels& kernels) const;
+  void copy_in(AnyFloats tensor, AnyFloats tile, const TransposeKernels& kernels) const;
+  void copy_out(AnyFloats tile, AnyFloats tensor, const TransposeKernels& kernels) const;
 
  private:
   using Strides = std::array<Index, max_rank + 1>;
-  void copy(const float* from, const Strides& from_strides, float* to, const Strides& to_strides,
+  void copy(AnyFloats from, const Strides& from_strides, AnyFloats to, const Strides& to_strides,
             const TransposeKernels& kernels) const;
 
   int rank_ = 0;

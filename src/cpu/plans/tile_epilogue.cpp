@@ -18,7 +18,7 @@ TileEpilogue::TileEpilogue(const Problem& problem, std::span<const EpilogueStep>
     if (!kernel) fail(ErrorCode::unsupported, "{} has no kernel that can be an epilogue", step.op->name());
     // A lone element may have more axes than the output.
     const bool varies = operand && element_count(operand->shape) != 1;
-    steps_.push_back({*step.op, kernel, operand ? step.operand : -1,
+    steps_.push_back({*step.op, kernel, operand ? step.operand : -1, operand ? operand->dtype : DType::none,
                       varies ? broadcast_strides(aligned_operand(*step.op, *operand, shape.size()), shape)
                              : Dims::filled(shape.size(), 0)});
   }
@@ -26,13 +26,14 @@ TileEpilogue::TileEpilogue(const Problem& problem, std::span<const EpilogueStep>
 
 void TileEpilogue::run(const Arguments& arguments, const ResultBlock& block) const {
   const Strided<float> values{block.values, block.row_stride, 1};
-  Rows rows{{values, values}, block.rows, block.columns};
+  AnyRows rows{{values, values}, block.rows, block.columns};
   for (const Step& step : steps_) {
     if (step.operand >= 0) {
       // A block of one row or one column need not name a real axis for it.
-      rows.operands[2] = {
-          arguments.input(static_cast<std::size_t>(step.operand)) + offset_of(block.origin, step.strides),
-          block.rows > 1 ? step.strides[block.row_axis] : 0, block.columns > 1 ? step.strides[block.column_axis] : 1};
+      rows.operands[2] = {AnyFloats(arguments.inputs[static_cast<std::size_t>(step.operand)], step.dtype) +
+                              offset_of(block.origin, step.strides),
+                          block.rows > 1 ? step.strides[block.row_axis] : 0,
+                          block.columns > 1 ? step.strides[block.column_axis] : 1};
     }
     const MapParameters parameters{Access::options(step.op)};
     run_rows(*step.kernel, &parameters, rows, *transposes_);

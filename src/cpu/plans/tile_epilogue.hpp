@@ -25,7 +25,8 @@ struct ResultBlock {
 class TileEpilogue {
  public:
   TileEpilogue() = default;
-  /// For some of the steps of an f32 problem. An operand is broadcast to `problem.outputs[0].shape`.
+  /// For some of the steps of a problem. An operand is of any type of float, and broadcast to
+  /// `problem.outputs[0].shape`.
   TileEpilogue(const Problem& problem, std::span<const EpilogueStep> steps, const Machine& machine);
 
   bool empty() const { return steps_.empty(); }
@@ -37,6 +38,7 @@ class TileEpilogue {
     Op op;
     const RowKernel* kernel;
     int operand;
+    DType dtype;
     /// The operand's, along each axis of the output.
     Dims strides;
   };

@@ -12,6 +12,7 @@ namespace ranvier::detail::cpu {
 /// sum, so that results have the same bits on any number of threads.
 struct Machine {
   Isa isa;
+  DotProducts dots;
   /// The data caches of one core.
   Index l1_bytes;
   Index l2_bytes;
