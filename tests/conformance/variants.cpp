@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranvier/error.hpp>
 #include <ranvier/ops/activation.hpp>
 #include <ranvier/ops/elementwise.hpp>
 #include <utility>

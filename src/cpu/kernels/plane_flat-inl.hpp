@@ -245,14 +245,14 @@ HWY_FLATTEN void narrow_forward(const PlaneBlock& given) {
 template <int Size>
 constexpr PlaneSlideKernels::Pair flat{flat_forward<Size>, flat_weight_gradient<Size>};
 template <int Size>
-constexpr PlaneSlideKernels::Kernel narrow = narrow_forward<Size>;
+constexpr PlaneSlideKernels::Kernel for_narrow_planes = narrow_forward<Size>;
 
 #else
 /// Eight lanes are seldom idle in a strip, and cost two shuffles to shift.
 template <int Size>
 constexpr PlaneSlideKernels::Pair flat{};
 template <int Size>
-constexpr PlaneSlideKernels::Kernel narrow = nullptr;
+constexpr PlaneSlideKernels::Kernel for_narrow_planes = nullptr;
 #endif
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

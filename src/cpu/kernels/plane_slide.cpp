@@ -206,7 +206,7 @@ template <int Size>
 constexpr PlaneSlideKernels::Variant dense{Size, 1, {forward<Size, 1>, weight_gradient<Size, 1>}, flat<Size>};
 template <int Size>
 constexpr PlaneSlideKernels::Variant strided{
-    Size, 2, {forward<Size, 2>, weight_gradient<Size, 2>}, {}, narrow<Size>, spread<Size>};
+    Size, 2, {forward<Size, 2>, weight_gradient<Size, 2>}, {}, for_narrow_planes<Size>, spread<Size>};
 
 }  // namespace
 
