@@ -53,6 +53,7 @@
   OP(pad_backward_record) \
   OP(prelu_record) \
   OP(prelu_backward_record) \
+  OP(quantized_conv_record) \
   OP(quantized_matmul_record) \
   OP(resample_record) \
   OP(resample_backward_record) \

@@ -25,26 +25,4 @@ inline Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bi
   return call(Linear{}, {input, weight, bias})[0];
 }
 
-/// y = a_scale · b_scale · Σ (a − a_zero_point)(b − b_zero_point) + bias, with an exact integer sum. a and b are i8 or
-/// u8, with shapes as in Matmul and at least two axes. Scales are f32, and zero points have their tensor's type; each
-/// has one element, or one per row of a ([m]), or one per column of b ([n]). An absent scale is 1 and a zero point 0.
-/// An i8 or u8 result is round(y / output_scale) + output_zero_point, with ties to even, saturated; an i32 result is
-/// the sum alone, and takes no scales or bias.
-struct QuantizedMatmul {
-  static constexpr std::string_view op_name = "quantized_matmul";
-  DType output_dtype = DType::f32;
-};
-
-/// A quantised tensor stands for scale · (value − zero_point).
-struct Quantization {
-  Tensor scale{};
-  Tensor zero_point{};
-};
-inline Tensor quantized_matmul(const Tensor& a, const Quantization& of_a, const Tensor& b, const Quantization& of_b,
-                               const Tensor& bias = {}, const Quantization& of_output = {},
-                               const QuantizedMatmul& options = {}) {
-  return call(options, {a, b, bias, of_b.scale, of_b.zero_point, of_a.scale, of_a.zero_point, of_output.scale,
-                        of_output.zero_point})[0];
-}
-
 }  // namespace ranvier

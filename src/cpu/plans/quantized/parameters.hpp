@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+
+#include "core/plan.hpp"
+#include "cpu/kernels/requantize.hpp"
+#include "ops/quantized_product.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// Where a quantised product's scales, zero points and bias are. Their values are read on each call.
+class QuantizedParameters {
+ public:
+  QuantizedParameters(const Problem& problem, const QuantizedResult& result);
+
+  /// The bias is that along its last axis, at the start of any others. This divides, so call it within a task, whose
+  /// rounding mode is known.
+  Requantization read(const Arguments& arguments) const;
+
+ private:
+  QuantizedResult result_;
+  std::array<DType, QuantizedInput::count> dtypes_{};
+  std::array<Index, QuantizedInput::count> strides_{};
+};
+
+}  // namespace ranvier::detail::cpu
