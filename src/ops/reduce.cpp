@@ -35,12 +35,16 @@
 namespace ranvier::detail {
 namespace {
 
+template <class Options>
+constexpr bool has_output_dtype = requires { &Options::output_dtype; };
+
 template <ReduceKind Kind, class Options>
 AxisReduction reduction_from(const Options& options, int rank) {
   AxisReduction reduction{Kind, options.axes.empty() ? (1U << rank) - 1 : checked_axes(options.axes, rank),
                           options.keep_dims};
   if constexpr (Kind == ReduceKind::norm) reduction.norm = options;
   if constexpr (Kind == ReduceKind::variance) reduction.correction = options.correction;
+  if constexpr (has_output_dtype<Options>) reduction.output_dtype = options.output_dtype;
   return reduction;
 }
 
@@ -53,9 +57,18 @@ constexpr bool takes_integers(ReduceKind kind) {
   return kind == ReduceKind::sum || kind == ReduceKind::product || picks_term(kind) || is_logical(kind);
 }
 
-DType reduced_dtype(ReduceKind kind, DType input) {
+DType reduced_dtype(const AxisReduction& reduction, DType input) {
+  const ReduceKind kind = reduction.kind;
   if (is_logical(kind)) return DType::boolean;
-  return finds_place(kind) || (!picks_term(kind) && !is_floating(input)) ? DType::i64 : input;
+  const DType own = finds_place(kind) || (!picks_term(kind) && !is_floating(input)) ? DType::i64 : input;
+  const DType wanted = reduction.output_dtype;
+  if (wanted == DType::none || wanted == own) return own;
+  const auto mixes = [](DType dtype) { return is_floating(dtype) && dtype != DType::f64; };
+  if (!mixes(own) || !mixes(wanted)) {
+    fail(ErrorCode::invalid_type, "output_dtype is {}, but for an input of {} must be {}", wanted, input,
+         mixes(own) ? "f32, bf16 or f16" : to_string(own));
+  }
+  return wanted;
 }
 
 void infer_reduction(const AxisReduction& reduction, const TensorSpec& input, SpecList& outputs) {
@@ -70,7 +83,7 @@ void infer_reduction(const AxisReduction& reduction, const TensorSpec& input, Sp
   require(norm.least_sum >= 0, "least_sum is {}, but must be at least 0", norm.least_sum);
   require(std::isfinite(reduction.correction), "correction is {}, but must be finite", reduction.correction);
 
-  TensorSpec output = spec_like(input, reduced_dtype(reduction.kind, input.dtype), reduction.replaced(input.shape, 1));
+  TensorSpec output = spec_like(input, reduced_dtype(reduction, input.dtype), reduction.replaced(input.shape, 1));
   if (!reduction.keep_dims) output = {output.dtype, reduction.kept(output.shape), reduction.kept(output.strides)};
   outputs.push_back(output);
   if (reduction.kind == ReduceKind::min_max) outputs.push_back(output);
@@ -224,6 +237,10 @@ Sample reduction_sample(const ReductionProblem& problem, Index variant) {
     options.root = variant % 7 != 6;
   }
   if constexpr (std::is_same_v<Options, Variance>) options.correction = variant % 2 == 0 ? 0 : 0.5;
+  if constexpr (has_output_dtype<Options>) {
+    constexpr DType dtypes[] = {DType::none, DType::f32, DType::none, DType::bf16, DType::none, DType::f32, DType::f16};
+    if (problem.input.dtype == DType::f32) options.output_dtype = dtypes[variant % std::ssize(dtypes)];
+  }
   return {options, {problem.input}};
 }
 
@@ -239,6 +256,10 @@ std::vector<Option> reduction_options() {
   }
   if constexpr (std::is_same_v<Options, Variance>) {
     options.emplace_back("correction", &Variance::correction, "1 for a sample's variance, 0 for a population's.");
+  }
+  if constexpr (has_output_dtype<Options>) {
+    options.emplace_back("output_dtype", &Options::output_dtype,
+                         "For an input of f32, bf16 or f16, any of those. By default it is the input's.");
   }
   return options;
 }

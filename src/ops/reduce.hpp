@@ -18,6 +18,7 @@ struct AxisReduction {
   /// Only its order, epsilon, least sum and root count.
   VectorNorm norm{};
   double correction = 0;
+  DType output_dtype = DType::none;
 
   bool reduces(int axis) const { return (axes >> axis & 1) != 0; }
   /// `values`, with `value` at the axes that are reduced.

@@ -10,6 +10,8 @@
 namespace ranvier::detail {
 namespace {
 
+Tensor converted(const Tensor& tensor, DType dtype) { return tensor.dtype() == dtype ? tensor : cast(tensor, dtype); }
+
 /// The rules for one input. Their gradients and results have the reduced axes, with size 1.
 class ReductionRules {
  public:
@@ -20,6 +22,15 @@ class ReductionRules {
   }
 
   Tensor with_axes(const Tensor& reduced) const { return reduced.view(reduction_.replaced(input_.shape(), 1)); }
+
+  Tensor of_sum(const Tensor& gradient) const {
+    return converted(gradient, input_.dtype()).broadcast_to(input_.shape());
+  }
+
+  Tensor of_mean(const Tensor& gradient) const {
+    const double share = 1 / static_cast<double>(reduction_.term_count(input_.shape()));
+    return of_sum((gradient.dtype() == input_.dtype() ? gradient : converted(gradient, DType::f32)) * share);
+  }
 
   /// Dealt evenly among the `values` that equal their result.
   Tensor of_extreme(const Tensor& gradient, const Tensor& values, const Tensor& result) const {
@@ -75,9 +86,8 @@ Tensor reduction_gradient(const AxisReduction& reduction, const Tensor& input, T
     const Tensor gradient = rules.with_axes(grad_outputs[i]);
     const auto result = [&] { return rules.with_axes(outputs[i]); };
     switch (reduction.kind) {
-      case ReduceKind::sum: return gradient.broadcast_to(input.shape());
-      case ReduceKind::mean:
-        return (gradient * (1 / static_cast<double>(reduction.term_count(input.shape())))).broadcast_to(input.shape());
+      case ReduceKind::sum: return rules.of_sum(gradient);
+      case ReduceKind::mean: return rules.of_mean(gradient);
       case ReduceKind::product: return rules.of_product(gradient);
       case ReduceKind::abs_max: return sign(input) * rules.of_extreme(gradient, abs(input), result());
       case ReduceKind::norm: return rules.of_norm(gradient, result());
@@ -96,7 +106,7 @@ Tensor reduction_gradient(const AxisReduction& reduction, const Tensor& input, T
 
 namespace ranvier {
 
-Tensor sum_to(const Tensor& input, const Dims& shape) {
+Tensor sum_to(const Tensor& input, const Dims& shape, DType output_dtype) {
   detail::require(input.defined(), "sum_to: input is absent");
   detail::require(!detail::has_open_dim(shape) && detail::broadcasts_to(shape, input.shape()),
                   "sum_to: shape {} does not broadcast to that of input {}", shape, input.shape());
@@ -105,7 +115,8 @@ Tensor sum_to(const Tensor& input, const Dims& shape) {
   for (int axis = 0; axis < input.rank(); ++axis) {
     if (input.shape()[axis] != (axis < added ? 1 : shape[axis - added])) axes.push_back(axis);
   }
-  return (axes.empty() ? input : sum(input, {.axes = axes, .keep_dims = true})).view(shape);
+  if (!axes.empty()) return sum(input, {.axes = axes, .keep_dims = true, .output_dtype = output_dtype}).view(shape);
+  return (output_dtype == DType::none ? input : detail::converted(input, output_dtype)).view(shape);
 }
 
 Tensor conv_backward_bias(const Tensor& grad_output) {

@@ -83,6 +83,9 @@ int expect_gradients_match(check::Case problem, Random& random) {
   for (check::Operand& input : problem.inputs) {
     if (is_floating(input.spec.dtype)) input.spec.dtype = DType::f64;
   }
+  for (const OptionSchema& option : record_of(problem.op).schema.options) {
+    if (option.name == "output_dtype") problem.op.set(option.name, option.default_value);
+  }
   const Engine engine = Engine::cpu({.threads = 1, .strict = false, .log = [](LogLevel, std::string_view) {}});
   const StreamScope scope(Stream::default_for(engine));
   const check::Data data(problem);

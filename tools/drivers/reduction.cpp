@@ -82,6 +82,9 @@ void read_reduction(std::string_view text, Job& job) {
 
 Op reduction_op(const Job& job) {
   const std::string& algorithm = job.algorithm();
+  if ((algorithm == "sum" || algorithm == "mean") && job.types.destination != job.types.source()) {
+    return op_named(algorithm, {{"output_dtype", std::string(to_string(job.types.destination))}});
+  }
   if (!algorithm.starts_with("norm")) return Op(algorithm == "mul" ? "product" : algorithm);
   return op_named("vector_norm", {{"order", job.real("p")},
                                   {algorithm.ends_with("max") ? "least_sum" : "epsilon", job.real("eps")},

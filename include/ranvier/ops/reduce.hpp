@@ -1,5 +1,6 @@
 // Reductions, selections and running sums. A reduction is over `axes`, or over all axes if there are none; with
-// `keep_dims` they stay in the result, with size 1. An output follows its input's layout.
+// `keep_dims` they stay in the result, with size 1. An output follows its input's layout. Narrow floats are
+// reduced in f32 or f64, and only the result is rounded to its type.
 #pragma once
 
 #include <cstdint>
@@ -13,17 +14,22 @@ struct Sum {
   static constexpr std::string_view op_name = "sum";
   Dims axes{};
   bool keep_dims = false;
+  /// For an input of f32, bf16 or f16, any of those. By default it is the input's.
+  DType output_dtype = DType::none;
 };
 inline Tensor sum(const Tensor& input, const Sum& options = {}) { return call(options, {input})[0]; }
 
-/// Undoes a broadcast from `shape` by summing: the gradient of a broadcast input. Returns a view if nothing is summed.
-RANVIER_API Tensor sum_to(const Tensor& input, const Dims& shape);
+/// Undoes a broadcast from `shape` by summing: the gradient of a broadcast input. The result has the input's type
+/// unless another is given, as for Sum. It is a view if nothing is summed or converted.
+RANVIER_API Tensor sum_to(const Tensor& input, const Dims& shape, DType output_dtype = DType::none);
 
 /// Σ x / n, which is NaN for nothing.
 struct Mean {
   static constexpr std::string_view op_name = "mean";
   Dims axes{};
   bool keep_dims = false;
+  /// For an input of f32, bf16 or f16, any of those. By default it is the input's.
+  DType output_dtype = DType::none;
 };
 inline Tensor mean(const Tensor& input, const Mean& options = {}) { return call(options, {input})[0]; }
 

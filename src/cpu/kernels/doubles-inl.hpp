@@ -30,6 +30,21 @@ HWY_INLINE DoubleVector load_promoted(const float* from) {
   return hn::PromoteTo(Doubles(), hn::LoadU(hn::Rebind<float, Doubles>(), from));
 }
 
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+template <NarrowFloat T>
+HWY_INLINE DoubleVector load_promoted(const T* from) {
+  const hn::Rebind<float, Doubles> half;
+  if constexpr (std::is_same_v<T, Bf16>) {
+    const auto bits = hn::LoadU(hn::Rebind<std::uint16_t, Doubles>(), reinterpret_cast<const std::uint16_t*>(from));
+    const auto words = hn::ShiftLeft<16>(hn::PromoteTo(hn::Rebind<std::uint32_t, Doubles>(), bits));
+    return hn::PromoteTo(Doubles(), hn::BitCast(half, words));
+  } else {
+    const auto values = hn::LoadU(hn::Rebind<hwy::float16_t, Doubles>(), reinterpret_cast<const hwy::float16_t*>(from));
+    return hn::PromoteTo(Doubles(), hn::PromoteTo(half, values));
+  }
+}
+#endif
+
 HWY_INLINE void store_demoted(DoubleVector value, float* to) {
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
   // Highway's portable conversion makes infinities finite.

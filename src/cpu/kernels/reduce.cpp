@@ -29,6 +29,10 @@ template <class D, class T>
 HWY_INLINE hn::Vec<D> load_terms(D tag, const T* from) {
   if constexpr (std::is_same_v<T, hn::TFromD<D>>) {
     return hn::LoadU(tag, from);
+  } else if constexpr (NarrowFloat<T> && std::is_same_v<D, Floats>) {
+    return load(from);
+  } else if constexpr (NarrowFloat<T>) {
+    return load_promoted(from);
   } else {
     return hn::PromoteTo(tag, hn::LoadU(hn::Rebind<T, D>(), from));
   }
@@ -51,18 +55,28 @@ HWY_INLINE hn::Vec<D> load_terms(D tag, const T* from, Index count) {
   }
 }
 
-/// The loops around a fold.
-template <class F>
+/// The loops around a fold, for terms of one type.
+template <class F, class T = typename F::Element>
 class Loops {
  public:
+  /// Narrow floats are read in place by the loop for large inputs, and by the others too if the fold is `Common`.
+  template <bool Common = false>
   static constexpr FoldKernels kernels() {
-    FoldKernels all{.words = F::words, .start = start, .columns = columns, .rows = rows, .merge = merge};
-    if constexpr (F::chains > 1) all.streams = streams;
-    return all;
+    constexpr bool narrow = (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2) && F::chains > 1;
+    return {
+        F::words, start, merge, by_type<narrow>([]<class Any>(Any) {
+          return Loops<F, std::conditional_t<NarrowFloat<Any>, Any, T>>::template loops<Common || !NarrowFloat<Any>>();
+        })};
+  }
+  template <bool All>
+  static constexpr FoldLoops loops() {
+    FoldLoops chosen{};
+    if constexpr (All) chosen = {columns, rows};
+    if constexpr (F::chains > 1) chosen.streams = streams;
+    return chosen;
   }
 
  private:
-  using T = typename F::Element;
   using D = typename F::Tag;
   using V = hn::Vec<D>;
   using Lane = hn::TFromD<D>;
@@ -262,11 +276,12 @@ class Loops {
       for (State<D>& state : states) state = empty_at(matrix.first_place);
       for (const Index end = HWY_MIN(t + run, matrix.terms); t < end;) {
         // The rows after these are likely to be next.
-        const Index ahead = t + stream_lookahead + (t + stream_lookahead < matrix.terms ? 0 : to_next_rows);
+        constexpr Index lookahead = stream_lookahead / line_floats * line_of<T>;
+        const Index ahead = t + lookahead + (t + lookahead < matrix.terms ? 0 : to_next_rows);
         RANVIER_UNROLL
         for (const T* row : x) __builtin_prefetch(row + ahead);
         RANVIER_KEEP_ROLLED
-        for (Index i = 0; i < line_floats; i += width, t += width, places = hn::Add(places, step)) {
+        for (Index i = 0; i < line_of<T>; i += width, t += width, places = hn::Add(places, step)) {
           RANVIER_UNROLL
           for (int r = 0; r < read_streams; ++r) {
             const V context = F::context == Context::origin ? origins[r] : places;
@@ -322,13 +337,13 @@ void widen_integers(const void* from, DType dtype, Index stride, std::int64_t* t
 }
 
 constexpr ReduceKernels table{
-    .sum = Loops<Total<float, Floats, Term::plain, 4>>::kernels(),
+    .sum = Loops<Total<float, Floats, Term::plain, 4>>::kernels<true>(),
     .absolute_sum = Loops<Total<float, Floats, Term::absolute, 4>>::kernels(),
     .square_sum = Loops<Total<float, Doubles, Term::square, 4>>::kernels(),
     .power_sum = Loops<Total<float, Doubles, Term::power, 1>>::kernels(),
     .count = Loops<Total<float, Floats, Term::nonzero, 1>>::kernels(),
     .product = Loops<Multiplying<float, Doubles>>::kernels(),
-    .extremes = Loops<Extremes<float, Floats, Term::plain, 4>>::kernels(),
+    .extremes = Loops<Extremes<float, Floats, Term::plain, 4>>::kernels<true>(),
     .absolute_extremes = Loops<Extremes<float, Floats, Term::absolute, 4>>::kernels(),
     .moments = Loops<Moments>::kernels(),
     .place = Loops<Place<float, Doubles, 2>>::kernels(),

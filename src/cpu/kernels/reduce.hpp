@@ -1,6 +1,6 @@
 // Folds of a matrix that has one axis of results and one of terms.
 //
-// What is known of a result is kept in one or two 64-bit words: f64 for f32 terms, and i64 for integers. Short runs of
+// What is known of a result is kept in one or two 64-bit words: f64 for floats, and i64 for integers. Short runs of
 // terms are folded in registers and then joined to those, so that the error of a sum does not grow with its length and
 // yet it runs at the speed of memory. The order depends only on the sizes.
 #pragma once
@@ -10,6 +10,7 @@
 #include <ranvier/dtype.hpp>
 
 #include "base/math.hpp"
+#include "cpu/kernels/by_type.hpp"
 #include "cpu/kernels/read_ahead.hpp"
 #include "cpu/runtime/isa.hpp"
 
@@ -45,21 +46,27 @@ struct TermMatrix {
   double parameter;
 };
 
+/// These join terms of one type to the totals.
+struct FoldLoops {
+  /// Where results are adjacent in memory.
+  void (*columns)(const TermMatrix& matrix, FoldTotals totals);
+  /// Where terms are.
+  void (*rows)(const TermMatrix& matrix, FoldTotals totals);
+  /// The same for up to `read_streams` results with whole lines of terms, which are read side by side. It may be null.
+  void (*streams)(const TermMatrix& matrix, FoldTotals totals);
+};
+
 struct FoldKernels {
   int words;
   /// Sets the totals to those of no terms.
   void (*start)(FoldTotals totals, Index results);
-  /// Joins the terms to the totals, where results are adjacent in memory.
-  void (*columns)(const TermMatrix& matrix, FoldTotals totals);
-  /// The same, where terms are.
-  void (*rows)(const TermMatrix& matrix, FoldTotals totals);
-  /// The same for up to `read_streams` results with whole lines of terms, which are read side by side. It may be null.
-  void (*streams)(const TermMatrix& matrix, FoldTotals totals);
   void (*merge)(FoldTotals totals, FoldTotals others, Index results);
+  /// Those of an integer fold stand in the place of f32.
+  ByType<FoldLoops> loops;
 };
 
 struct ReduceKernels {
-  // Of f32, with one word: Σ x, Σ |x|, Σ x², Σ |x|^parameter, how many are not 0, and Π x.
+  // Of floats, with one word: Σ x, Σ |x|, Σ x², Σ |x|^parameter, how many are not 0, and Π x.
   FoldKernels sum, absolute_sum, square_sum, power_sum, count, product;
   /// The smallest and the largest x or |x|, which are both NaN if any term is.
   FoldKernels extremes, absolute_extremes;

@@ -34,14 +34,17 @@ class ReducePlan final : public Plan, ReductionAxes {
         transposes_(transpose_kernels(machine.isa)),
         dtype_(problem.inputs[0].dtype),
         element_bytes_(bytes_of(dtype_)),
-        in_place_(method != Method::tiles && (dtype_ == DType::f32 || dtype_ == DType::i64 ||
-                                              (dtype_ == DType::boolean && Reducer::counts_bytes(reduction.kind)))),
+        reads_bytes_(method != Method::tiles && dtype_ == DType::boolean && Reducer::counts_bytes(reduction.kind)),
         term_count_(terms.size * position_count(outer_terms)),
-        reducer_(reduction, dtype_, in_place_ && dtype_ == DType::boolean, term_count_, machine.isa) {
+        reducer_(reduction, is_floating(dtype_) ? DType::f32 : dtype_, reads_bytes_, term_count_, machine.isa),
+        output_dtype_(problem.outputs[0].dtype) {
+    if (method != Method::tiles && (is_floating(dtype_) || dtype_ == DType::i64 || reads_bytes_)) {
+      in_place_ = reducer_.fold().loops[dtype_];
+    }
     const Index outer_count = position_count(outer_results);
     const Index wanted = streaming_tasks(outer_count * results.size * term_count_);
 
-    streams_ = method == Method::rows && reducer_.fold().streams && terms.size >= page_floats &&
+    streams_ = method == Method::rows && in_place_.streams && terms.size >= page_floats &&
                wanted * streaming_task_elements >= least_streamed;
     const bool side_by_side = streams_ && results.size >= read_streams;
 
@@ -82,7 +85,7 @@ class ReducePlan final : public Plan, ReductionAxes {
   }
 
   std::string kernel() const override {
-    return !in_place_ ? "reduce_tiles" : method == Method::columns ? "reduce_columns" : "reduce_rows";
+    return !in_place_.rows && !streams_ ? "reduce_tiles" : method == Method::columns ? "reduce_columns" : "reduce_rows";
   }
   Index scratch_bytes() const override { return scratch_.bytes(); }
 
@@ -124,8 +127,7 @@ class ReducePlan final : public Plan, ReductionAxes {
     // Every slice takes its result's very first term as the origin.
     float origins[most_block_results + FoldTotals::padding];
     if (reducer_.needs_origins()) {
-      const auto* first = reinterpret_cast<const float*>(data);
-      transposes_.copy_matrix({first, 0, results.strides[input]}, {origins, 0, 1}, 1, block.size);
+      transposes_.copy_matrix({{data, dtype_}, 0, results.strides[input]}, {origins, 0, 1}, 1, block.size);
       std::fill_n(origins + block.size, FoldTotals::padding, 0.0F);
     }
     for (Index term = range.begin; term < range.end;) {
@@ -140,12 +142,12 @@ class ReducePlan final : public Plan, ReductionAxes {
                               .first_place = offsets[third],
                               .place_step = terms.strides[third],
                               .parameter = reducer_.parameter()};
-      if (!in_place_) {
-        fold_tiles(matrix, totals);
-      } else if (method == Method::rows) {
+      if (method == Method::rows) {
         fold_rows(matrix, totals);
-      } else {
+      } else if (in_place_.columns) {
         fold_columns(matrix, totals);
+      } else {
+        fold_tiles(matrix, totals);
       }
       term += matrix.terms;
     }
@@ -153,22 +155,28 @@ class ReducePlan final : public Plan, ReductionAxes {
 
   bool folds_values_alone() const { return !reducer_.needs_origins() && !reducer_.needs_places(); }
 
+  const void* after(const void* data, Index elements) const {
+    return static_cast<const std::byte*>(data) + elements * element_bytes_;
+  }
+
   void fold_rows(TermMatrix matrix, FoldTotals totals) const {
-    const FoldKernels& fold = reducer_.fold();
+    const Index line = cache_line_bytes / element_bytes_;
     TermMatrix lines = matrix;
     if (streams_ && results.size >= read_streams) {
-      lines.terms -= matrix.terms % line_floats;
-      fold.streams(lines, totals);
+      lines.terms -= matrix.terms % line;
+      in_place_.streams(lines, totals);
     } else if (streams_ && matrix.terms >= read_streams * page_floats) {
-      lines.terms -= matrix.terms % (read_streams * line_floats);
+      lines.terms -= matrix.terms % (read_streams * line);
       for (Index r = 0; r < matrix.results; ++r) fold_in_parts(lines, r, totals.from(r));
     } else {
-      return fold.rows(matrix, totals);
+      lines.terms = 0;
     }
-    matrix.data = static_cast<const float*>(matrix.data) + lines.terms;
+    matrix.data = after(matrix.data, lines.terms);
     matrix.first_place += lines.terms * matrix.place_step;
     matrix.terms -= lines.terms;
-    fold.rows(matrix, totals);
+    if (matrix.terms == 0) return;
+    if (in_place_.rows) return in_place_.rows(matrix, totals);
+    fold_tiles(matrix, totals);
   }
 
   /// Reads one long row as several.
@@ -177,13 +185,13 @@ class ReducePlan final : public Plan, ReductionAxes {
     float origins[read_streams];
     std::fill_n(origins, read_streams, reducer_.needs_origins() ? matrix.origins[row] : 0);
     TermMatrix parts = matrix;
-    parts.data = static_cast<const float*>(matrix.data) + row * matrix.stride;
+    parts.data = after(matrix.data, row * matrix.stride);
     parts.results = read_streams;
     parts.stride = parts.terms = matrix.terms / read_streams;
     parts.origins = origins;
     BlockTotals spread;
     fold.start(spread.view(), read_streams);
-    fold.streams(parts, spread.view());
+    in_place_.streams(parts, spread.view());
     for (Index i = 0; i < read_streams; ++i) {
       const FoldTotals part = spread.view().from(i);
       if (reducer_.needs_places()) *part.word<double>(1) += static_cast<double>(i * parts.terms * parts.place_step);
@@ -202,13 +210,13 @@ class ReducePlan final : public Plan, ReductionAxes {
       if (wide.terms >= least_slice / 2) {
         BlockTotals spread;
         fold.start(spread.view(), wide.results);
-        fold.columns(wide, spread.view());
+        in_place_.columns(wide, spread.view());
         for (Index i = 0; i < wide.results; i += columns) fold.merge(totals, spread.view().from(i), columns);
-        matrix.data = static_cast<const std::byte*>(matrix.data) + wide.terms * wide.results * element_bytes_;
+        matrix.data = after(matrix.data, wide.terms * wide.results);
         matrix.terms -= wide.terms * wide.results / columns;
       }
     }
-    fold.columns(matrix, totals);
+    in_place_.columns(matrix, totals);
   }
 
   void fold_tiles(const TermMatrix& whole, FoldTotals totals) const {
@@ -231,11 +239,11 @@ class ReducePlan final : public Plan, ReductionAxes {
         if (method != Method::rows && tile.results >= short_row) {
           tile.stride = tile.results;
           stage({from, term_stride, result_stride}, tile.terms, tile.results, buffer);
-          reducer_.fold().columns(tile, totals.from(r));
+          reducer_.fold().loops.f32.columns(tile, totals.from(r));
         } else {
           tile.stride = tile.terms;
           stage({from, result_stride, term_stride}, tile.results, tile.terms, buffer);
-          reducer_.fold().rows(tile, totals.from(r));
+          reducer_.fold().loops.f32.rows(tile, totals.from(r));
         }
       }
     }
@@ -243,8 +251,8 @@ class ReducePlan final : public Plan, ReductionAxes {
 
   /// Copies a matrix, whose strides count elements, into rows without gaps of f32 or i64.
   void stage(Strided<const std::byte> from, Index rows, Index columns, std::byte* to) const {
-    if (dtype_ == DType::f32) {
-      return transposes_.copy_matrix({reinterpret_cast<const float*>(from.data), from.row_stride, from.column_stride},
+    if (is_floating(dtype_)) {
+      return transposes_.copy_matrix({{from.data, dtype_}, from.row_stride, from.column_stride},
                                      {reinterpret_cast<float*>(to), columns, 1}, rows, columns);
     }
     for (Index r = 0; r < rows; ++r) {
@@ -276,8 +284,16 @@ class ReducePlan final : public Plan, ReductionAxes {
 
   void write(FoldTotals totals, const Block& block, const Arguments& arguments) const {
     for (std::size_t i = 0; i < arguments.outputs.size(); ++i) {
-      reducer_.finish(totals, block.size, static_cast<int>(i), arguments.outputs[i], block.offsets[output + i],
-                      results.strides[output + i]);
+      const Index offset = block.offsets[output + i];
+      const Index stride = results.strides[output + i];
+      if (is_narrow_float(output_dtype_)) {
+        alignas(cache_line_bytes) float wide[most_block_results];
+        reducer_.finish(totals, block.size, static_cast<int>(i), wide, 0, 1);
+        transposes_.copy_matrix({wide, 0, 1}, {AnyFloats(arguments.outputs[i], output_dtype_) + offset, 0, stride}, 1,
+                                block.size);
+      } else {
+        reducer_.finish(totals, block.size, static_cast<int>(i), arguments.outputs[i], offset, stride);
+      }
     }
   }
 
@@ -285,10 +301,12 @@ class ReducePlan final : public Plan, ReductionAxes {
   const TransposeKernels& transposes_;
   DType dtype_;
   Index element_bytes_;
-  /// Whether kernels read the input where it lies.
-  bool in_place_;
+  bool reads_bytes_;
   Index term_count_;
   Reducer reducer_;
+  DType output_dtype_;
+  /// The loops that can read the input where it lies.
+  FoldLoops in_place_{};
   Index block_size_;
   /// The blocks along `results`, and in all.
   Index inner_blocks_;
@@ -305,8 +323,7 @@ class ReducePlan final : public Plan, ReductionAxes {
 }  // namespace
 
 Planned plan_reduction_of(const AxisReduction& reduction, const Problem& problem, const Machine& machine) {
-  const DType dtype = problem.inputs[0].dtype;
-  if (is_floating(dtype) && dtype != DType::f32) return "of the floating-point types, it has kernels for f32 only";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   return std::make_unique<ReducePlan>(reduction, problem, machine);
 }
 

@@ -8,7 +8,8 @@ namespace ranvier::detail::cpu {
 
 class Reducer {
  public:
-  /// `dtype` is the input's. Kernels read f32, and integers widened to i64, or booleans as they are if `as_bytes`.
+  /// `dtype` is the input's, or f32 for any floats. Kernels read floats, and integers widened to i64, or booleans as
+  /// they are if `as_bytes`.
   Reducer(const AxisReduction& reduction, DType dtype, bool as_bytes, Index terms, Isa isa);
 
   /// Whether there is a fold for booleans as they are.
@@ -22,7 +23,7 @@ class Reducer {
   bool needs_origins() const { return reduction_.kind == ReduceKind::variance; }
   bool needs_places() const { return reduction_.kind == ReduceKind::argmin || reduction_.kind == ReduceKind::argmax; }
 
-  /// Writes `count` results of output `number`, from `offset` on.
+  /// Writes `count` results of output `number`, from `offset` on. Floats are written as f32.
   void finish(FoldTotals totals, Index count, int number, void* output, Index offset, Index stride) const;
 
  private:

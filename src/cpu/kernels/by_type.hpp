@@ -1,0 +1,34 @@
+// Kernels that are compiled once for each type of float.
+#pragma once
+
+#include "cpu/kernels/any_floats.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// Those of narrow floats may be null. Then a plan stages its tiles in f32.
+template <class Kernels>
+struct ByType {
+  Kernels f32;
+  Kernels bf16{};
+  Kernels f16{};
+
+  const Kernels& operator[](DType dtype) const { return dtype == DType::bf16 ? bf16 : dtype == DType::f16 ? f16 : f32; }
+};
+
+/// Fills one with `make(T{})`. Only `Fast` targets, whose arithmetic outruns memory, are worth the code for narrow
+/// floats.
+template <bool Fast, class Make>
+constexpr auto by_type(const Make& make) {
+  using Kernels = decltype(make(float{}));
+  if constexpr (Fast) {
+    return ByType<Kernels>{make(float{}), make(Bf16{}), make(F16{})};
+  } else {
+    return ByType<Kernels>{make(float{})};
+  }
+}
+
+/// The elements in a cache line.
+template <class T>
+constexpr Index line_of = cache_line_bytes / Index{sizeof(T)};
+
+}  // namespace ranvier::detail::cpu
