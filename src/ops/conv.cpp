@@ -1,8 +1,10 @@
 // Convolution, its two gradients and its transpose. All are one sum of products x·w·y, with a different factor as the
 // result.
 #include <ranvier/ops/conv.hpp>
+#include <ranvier/ops/elementwise.hpp>
 #include <ranvier/ops/movement.hpp>
 #include <ranvier/ops/reduce.hpp>
+#include "base/element.hpp"
 #include "ops/conv_geometry.hpp"
 #include "ops/conv_samples.hpp"
 #include "ops/conv_terms.hpp"
@@ -24,7 +26,7 @@ namespace {
 
 template <class Options = Conv>
 std::vector<Option> conv_options() {
-  return {
+  std::vector<Option> options{
       {"stride", &Options::stride, "The step between windows, for all spatial axes or for each."},
       {"padding", &Options::padding,
        "What is added before each spatial axis, and by default after it. Negative padding crops."},
@@ -38,16 +40,40 @@ std::vector<Option> conv_options() {
        "`automatic` may use Winograd's method, which rounds differently, spreads a NaN or an infinity over a few "
        "neighbouring outputs and does not keep exact zeros. `direct` sums the products as they are written."},
   };
+  if constexpr (std::is_same_v<Options, ConvTranspose>) {
+    options.emplace_back("output_padding", &Options::output_padding,
+                         "What is added to the end of each axis of the output.");
+  }
+  options.emplace_back("output_dtype", &Options::output_dtype,
+                       "The type of the forward op's output; by default, that of its input.");
+  return options;
 }
 
-/// Checks the operands, and returns the forward op's output shape.
-Dims check(const Conv& options, const TensorSpec& input, const TensorSpec& weight, const TensorSpec& grad_output = {}) {
+/// Any types of float go together, except that f64 goes only with itself.
+void require_mixable(std::string_view name, DType dtype, DType input) {
+  if (dtype == DType::none || (is_floating(dtype) && (dtype == DType::f64) == (input == DType::f64))) return;
+  fail(ErrorCode::invalid_type, "{} is {}, but with an input of {} it must be {}", name, dtype, input,
+       input == DType::f64 ? "f64" : "f32, bf16 or f16");
+}
+
+/// Checks the types of a forward op, and returns that of its output.
+DType check_types(const TensorSpec& input, const TensorSpec& weight, const TensorSpec& bias, DType output) {
   require_floating("input", input);
-  require_same_dtype("weight", weight, "input", input);
-  require_same_dtype("grad_output", grad_output, "input", input);
-  const Dims shape = conv_output_shape(conv_geometry(options, input.shape, weight.shape), weight.shape);
-  require_shape("grad_output", grad_output, shape);
-  return shape;
+  require_mixable("weight", weight.dtype, input.dtype);
+  require_mixable("bias", bias.dtype, input.dtype);
+  require_mixable("output_dtype", output, input.dtype);
+  return output == DType::none ? input.dtype : output;
+}
+
+Dims output_shape(const Conv& options, const TensorSpec& input, const TensorSpec& weight) {
+  return conv_output_shape(conv_geometry(options, input.shape, weight.shape), weight.shape);
+}
+
+void check_backward(const Conv& options, const TensorSpec& input, const TensorSpec& weight,
+                    const TensorSpec& grad_output) {
+  check_types(input, weight, {}, options.output_dtype);
+  require_mixable("grad_output", grad_output.dtype, input.dtype);
+  require_shape("grad_output", grad_output, output_shape(options, input, weight));
 }
 
 Layout layout_following(const TensorSpec& spec) {
@@ -81,7 +107,7 @@ Sample as_backward_weight(const ConvSample& sample) {
 Sample as_transpose(const ConvSample& sample) {
   const Conv& conv = sample.options;
   ConvTranspose options{conv.stride,       conv.padding, conv.dilation,  conv.groups, conv.padding_end,
-                        conv.same_padding, conv.border,  conv.algorithm, {}};
+                        conv.same_padding, conv.border,  conv.algorithm, {},          conv.output_dtype};
   // What the stride leaves over, which gives back the convolution's input size.
   const ConvGeometry geometry = conv_geometry(conv, sample.input, sample.weight);
   const int rank = sample.input.size();
@@ -110,7 +136,8 @@ constexpr std::string_view weight_shape = "[O,C/groups,...], with the kernel's s
 OpRecord conv_record() {
   return make_record<Conv>({
       .doc = "Convolution in 1, 2 or 3 dimensions: y[n,o,p] = bias[o] + Σ x[n, c, p·stride + k·dilation − padding] · "
-             "weight[o,c,k], over the taps k and the channels c of o's group.",
+             "weight[o,c,k], over the taps k and the channels c of o's group. Each operand is f32, bf16 or f16, "
+             "whatever the others are, or all are f64.",
       .inputs = {{"input", "[N,C,...]."}, {"weight", weight_shape}, {.name = "bias", .doc = "[O].", .optional = true}},
       .outputs = {{"output",
                    "[N,O,...]. Channels-first if the input is, else channels-last, including when the input has "
@@ -119,10 +146,10 @@ OpRecord conv_record() {
       .traits = contraction,
       .infer =
           [](const Conv& options, Specs inputs, SpecList& outputs) {
-            const Dims shape = check(options, inputs[0], inputs[1]);
-            require_same_dtype("bias", inputs[2], "input", inputs[0]);
+            const DType dtype = check_types(inputs[0], inputs[1], inputs[2], options.output_dtype);
+            const Dims shape = output_shape(options, inputs[0], inputs[1]);
             require_shape("bias", inputs[2], shape[1]);
-            outputs.push_back(spec_in(layout_following(inputs[0]), inputs[0].dtype, shape));
+            outputs.push_back(spec_in(layout_following(inputs[0]), dtype, shape));
           },
       .reference =
           [](const Conv& options, Arrays inputs, Arrays outputs) {
@@ -138,7 +165,7 @@ OpRecord conv_record() {
             const Tensor& weight = context.inputs[1];
             return std::vector{context.wanted[0] ? conv_backward_data(dy, weight, input, options) : Tensor(),
                                context.wanted[1] ? conv_backward_weight(dy, input, weight, options) : Tensor(),
-                               context.wanted[2] ? conv_backward_bias(dy) : Tensor()};
+                               context.wanted[2] ? conv_backward_bias(dy, context.inputs[2].dtype()) : Tensor()};
           },
       .flops = [](const Conv&, Specs inputs, Specs outputs) { return flops_of(outputs[0], inputs[1]); },
       .samples = samples_as<as_forward>,
@@ -152,14 +179,14 @@ OpRecord conv_backward_data_record() {
       .inputs = {{"grad_output", "The gradient of the convolution's output."},
                  {"weight", weight_shape},
                  {.name = "input",
-                  .doc = "Gives the result's shape and layout, so the result's own tensor will do.",
+                  .doc = "Gives the result's type, shape and layout, so the result's own tensor will do.",
                   .shape_only = true}},
       .outputs = {{"grad_input", "Like `input`."}},
       .options = conv_options(),
       .traits = contraction,
       .infer =
           [](const ConvBackwardData& options, Specs inputs, SpecList& outputs) {
-            check(options.forward, inputs[2], inputs[1], inputs[0]);
+            check_backward(options.forward, inputs[2], inputs[1], inputs[0]);
             outputs.push_back(spec_in(layout_following(inputs[2]), inputs[2].dtype, inputs[2].shape));
           },
       .reference =
@@ -181,14 +208,14 @@ OpRecord conv_backward_weight_record() {
       .inputs = {{"grad_output", "The gradient of the convolution's output."},
                  {"input", "[N,C,...]."},
                  {.name = "weight",
-                  .doc = "Gives the result's shape and layout, so the result's own tensor will do.",
+                  .doc = "Gives the result's type, shape and layout, so the result's own tensor will do.",
                   .shape_only = true}},
       .outputs = {{"grad_weight", "Like `weight`."}},
       .options = conv_options(),
       .traits = contraction,
       .infer =
           [](const ConvBackwardWeight& options, Specs inputs, SpecList& outputs) {
-            check(options.forward, inputs[1], inputs[2], inputs[0]);
+            check_backward(options.forward, inputs[1], inputs[2], inputs[0]);
             outputs.push_back(spec_like(inputs[2]));
           },
       .reference =
@@ -203,9 +230,6 @@ OpRecord conv_backward_weight_record() {
 }
 
 OpRecord conv_transpose_record() {
-  std::vector<Option> options_by_name = conv_options<ConvTranspose>();
-  options_by_name.emplace_back("output_padding", &ConvTranspose::output_padding,
-                               "What is added to the end of each axis of the output.");
   return make_record<ConvTranspose>({
       .doc =
           "The transpose of the `conv` that has the same options, plus a bias. An output size is (size − 1)·stride + "
@@ -215,16 +239,14 @@ OpRecord conv_transpose_record() {
                  {"weight", "[C,O/groups,...], with the kernel's sizes last."},
                  {.name = "bias", .doc = "[O].", .optional = true}},
       .outputs = {{"output", "[N,O,...]. Channels-first if the input is, else channels-last."}},
-      .options = std::move(options_by_name),
+      .options = conv_options<ConvTranspose>(),
       .traits = contraction,
       .infer =
           [](const ConvTranspose& options, Specs inputs, SpecList& outputs) {
-            require_floating("input", inputs[0]);
-            require_same_dtype("weight", inputs[1], "input", inputs[0]);
-            require_same_dtype("bias", inputs[2], "input", inputs[0]);
+            const DType dtype = check_types(inputs[0], inputs[1], inputs[2], options.output_dtype);
             const Dims shape = conv_transpose_output_shape(options, inputs[0].shape, inputs[1].shape);
             require_shape("bias", inputs[2], shape[1]);
-            outputs.push_back(spec_in(layout_following(inputs[0]), inputs[0].dtype, shape));
+            outputs.push_back(spec_in(layout_following(inputs[0]), dtype, shape));
           },
       .reference =
           [](const ConvTranspose& options, Arrays inputs, Arrays outputs) {
@@ -238,11 +260,12 @@ OpRecord conv_transpose_record() {
           [](const ConvTranspose& options, const GradientContext& context) {
             const Tensor& dy = context.grad_outputs[0];
             const Tensor& weight = context.inputs[1];
-            const Conv adjoint = conv_transposed_by(options, dy.rank());
+            Conv adjoint = conv_transposed_by(options, dy.rank());
+            adjoint.output_dtype = context.inputs[0].dtype();
             return std::vector{
                 context.wanted[0] ? conv(dy, weight, {}, adjoint) : Tensor(),
                 context.wanted[1] ? conv_backward_weight(context.inputs[0], dy, weight, adjoint) : Tensor(),
-                context.wanted[2] ? conv_backward_bias(dy) : Tensor()};
+                context.wanted[2] ? conv_backward_bias(dy, context.inputs[2].dtype()) : Tensor()};
           },
       .flops = [](const ConvTranspose&, Specs inputs, Specs) { return flops_of(inputs[0], inputs[1]); },
       .samples = samples_as<as_transpose>,
@@ -251,3 +274,17 @@ OpRecord conv_transpose_record() {
 }
 
 }  // namespace ranvier::detail
+
+namespace ranvier {
+
+Tensor conv_backward_bias(const Tensor& grad_output, DType dtype) {
+  detail::require(grad_output.defined(), "conv_backward_bias: grad_output is absent");
+  detail::require(grad_output.rank() >= 3, "conv_backward_bias: grad_output {} must be [N,C,...] with a spatial axis",
+                  grad_output.shape());
+  Dims axes{0};
+  for (int axis = 2; axis < grad_output.rank(); ++axis) axes.push_back(axis);
+  const Tensor sums = sum(grad_output, {.axes = axes});
+  return dtype == DType::none || dtype == sums.dtype() ? sums : cast(sums, dtype);
+}
+
+}  // namespace ranvier

@@ -72,6 +72,7 @@ std::vector<ConvSample> conv_samples() {
       {{1, 3, 6, 5}, {4, 3, 3, 3}, {.padding = 5, .border = Border::circular}},
       {{1, 8, 3000}, {6, 8, 4}, {.stride = 3, .padding = 1}},
       {{2, 5, 6, 7, 8}, {9, 5, 3, 2, 3}, {.stride = {1, 2, 1}, .padding = 1}},
+      {{1, 19, 6, 7}, {21, 19, 3, 3}, {.padding = 1, .output_dtype = DType::f32}},
       {{0, 3, 5, 5}, {4, 3, 3, 3}},
       {{2, 0, 5, 5}, {4, 0, 3, 3}},
       {{2, 3, 5, 5}, {0, 3, 3, 3}},

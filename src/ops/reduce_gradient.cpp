@@ -1,5 +1,4 @@
 // The gradients of reductions, and the sums that other ops' gradients need.
-#include <ranvier/ops/conv.hpp>
 #include <ranvier/ops/elementwise.hpp>
 #include <ranvier/ops/math.hpp>
 
@@ -117,15 +116,6 @@ Tensor sum_to(const Tensor& input, const Dims& shape, DType output_dtype) {
   }
   if (!axes.empty()) return sum(input, {.axes = axes, .keep_dims = true, .output_dtype = output_dtype}).view(shape);
   return (output_dtype == DType::none ? input : detail::converted(input, output_dtype)).view(shape);
-}
-
-Tensor conv_backward_bias(const Tensor& grad_output) {
-  detail::require(grad_output.defined(), "conv_backward_bias: grad_output is absent");
-  detail::require(grad_output.rank() >= 3, "conv_backward_bias: grad_output {} must be [N,C,...] with a spatial axis",
-                  grad_output.shape());
-  Dims axes{0};
-  for (int axis = 2; axis < grad_output.rank(); ++axis) axes.push_back(axis);
-  return sum(grad_output, {.axes = axes});
 }
 
 }  // namespace ranvier

@@ -71,9 +71,18 @@ Conv declare_convolution(const Job& job, Workload& work) {
   return with_window(geometry.window, Conv{.groups = geometry.groups, .algorithm = algorithm});
 }
 
+/// The options of a convolution whose result has this type.
+template <class Options>
+Options giving(DType result, DType input, Options options) {
+  if (result != input) options.output_dtype = result;
+  return options;
+}
+
 void add_conv(const Job& job, Workload& work) {
   const Conv conv = declare_convolution(job, work);
-  if (job.forward()) return call_with_post_ops(work, conv, {"src", "weights", "bias"}, {"dst"});
+  if (job.forward())
+    return call_with_post_ops(work, giving(job.types.destination, job.types.source(), conv), {"src", "weights", "bias"},
+                              {"dst"});
   if (job.direction == Direction::backward_data) {
     return work.call(ConvBackwardData{conv}, {"diff_dst", "weights", "src"}, {"diff_src"});
   }
@@ -84,7 +93,8 @@ void add_conv(const Job& job, Workload& work) {
 /// The gradients are calls of the convolution that goes from the destination to the source.
 void add_deconv(const Job& job, Workload& work) {
   const Conv conv = declare_convolution(job, work);
-  if (job.direction == Direction::backward_data) return work.call(conv, {"diff_dst", "weights"}, {"diff_src"});
+  if (job.direction == Direction::backward_data)
+    return work.call(giving(job.types.source(), job.types.destination, conv), {"diff_dst", "weights"}, {"diff_src"});
   if (!job.forward()) {
     work.call(ConvBackwardWeight{conv}, {"src", "diff_dst", "weights"}, {"diff_weights"});
     return add_bias_gradient(job, work);
@@ -101,7 +111,8 @@ void add_deconv(const Job& job, Workload& work) {
                                 .padding_end = conv.padding_end,
                                 .algorithm = conv.algorithm,
                                 .output_padding = output_padding};
-  call_with_post_ops(work, transpose, {"src", "weights", "bias"}, {"dst"});
+  call_with_post_ops(work, giving(job.types.destination, job.types.source(), transpose), {"src", "weights", "bias"},
+                     {"dst"});
 }
 
 Op product_op(const Job& job) {

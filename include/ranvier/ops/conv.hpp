@@ -1,4 +1,5 @@
 // Convolution in 1, 2 and 3 dimensions. An option with a value per spatial axis also takes one value for all.
+// Each operand is f32, bf16 or f16, whatever the others are, or all are f64. Sums are kept in f32 and rounded once.
 #pragma once
 
 #include <ranvier/op.hpp>
@@ -27,13 +28,15 @@ struct Conv {
   bool same_padding = false;
   Border border = Border::zeros;
   ConvAlgorithm algorithm = ConvAlgorithm::automatic;
+  /// By default, that of the input.
+  DType output_dtype = DType::none;
 };
 inline Tensor conv(const Tensor& input, const Tensor& weight, const Tensor& bias = {}, const Conv& options = {}) {
   return call(options, {input, weight, bias})[0];
 }
 
-/// The gradient of `forward` with respect to its input. `input` gives only the result's shape and layout, so the
-/// result's own tensor will do.
+/// The gradient of `forward` with respect to its input. `input` gives only the result's type, shape and layout, so
+/// the result's own tensor will do.
 struct ConvBackwardData {
   static constexpr std::string_view op_name = "conv_backward_data";
   Conv forward{};
@@ -43,7 +46,7 @@ inline Tensor conv_backward_data(const Tensor& grad_output, const Tensor& weight
   return call(ConvBackwardData{forward}, {grad_output, weight, input})[0];
 }
 
-/// The gradient of `forward` with respect to its weight. `weight` gives only the result's shape and layout.
+/// The gradient of `forward` with respect to its weight. `weight` gives only the result's type, shape and layout.
 struct ConvBackwardWeight {
   static constexpr std::string_view op_name = "conv_backward_weight";
   Conv forward{};
@@ -68,6 +71,7 @@ struct ConvTranspose {
   Border border = Border::zeros;
   ConvAlgorithm algorithm = ConvAlgorithm::automatic;
   Dims output_padding = 0;
+  DType output_dtype = DType::none;
 };
 inline Tensor conv_transpose(const Tensor& input, const Tensor& weight, const Tensor& bias = {},
                              const ConvTranspose& options = {}) {
@@ -75,6 +79,7 @@ inline Tensor conv_transpose(const Tensor& input, const Tensor& weight, const Te
 }
 
 /// The gradient of a convolution with respect to its bias: the sum of `grad_output` over all axes but the channels.
-RANVIER_API Tensor conv_backward_bias(const Tensor& grad_output);
+/// `dtype` is that of the bias, and by default that of `grad_output`.
+RANVIER_API Tensor conv_backward_bias(const Tensor& grad_output, DType dtype = DType::none);
 
 }  // namespace ranvier

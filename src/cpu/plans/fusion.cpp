@@ -7,23 +7,42 @@
 
 namespace ranvier::detail::cpu {
 
-FusedEpilogue::FusedEpilogue(const Problem& problem, const Machine& machine, Registers registers, int leading_addend)
-    : accumulate_(problem.accumulate) {
+namespace {
+
+/// Whether a kernel with these abilities can add the tensor as it stores a result.
+bool can_add(FusedEpilogue::Registers registers, TensorSpec addend, const TensorSpec& output) {
+  using enum FusedEpilogue::Registers;
+  if (registers == any_addend_and_relu) addend.dtype = output.dtype;
+  return (registers == any_addend_and_relu || (registers == addend_and_relu && output.dtype == DType::f32)) &&
+         same_elements(nullptr, addend, nullptr, output);
+}
+
+}  // namespace
+
+FusedEpilogue::FusedEpilogue(const Problem& problem, const Machine& machine, Registers registers, int leading_addend) {
   static const Op* const add = new Op(Add{});
   SmallVector<EpilogueStep, 8> all;
   if (leading_addend >= 0) all.push_back({add, leading_addend});
   all.append(problem.epilogue);
+  if (problem.accumulate) all.push_back({add, TileEpilogue::the_output});
 
   std::span<const EpilogueStep> steps = all;
-  if (registers == Registers::addend_and_relu && !steps.empty() && is<Add>(*steps[0].op) &&
-      same_elements(nullptr, problem.inputs[static_cast<std::size_t>(steps[0].operand)], nullptr, problem.outputs[0])) {
-    addend_ = steps[0].operand;
-    steps = steps.subspan(1);
+  if (!steps.empty() && is<Add>(*steps[0].op)) {
+    const TensorSpec& output = problem.outputs[0];
+    const int operand = steps[0].operand;
+    const TensorSpec& addend =
+        operand == TileEpilogue::the_output ? output : problem.inputs[static_cast<std::size_t>(operand)];
+    if (can_add(registers, addend, output)) {
+      addend_ = operand;
+      addend_dtype_ = addend.dtype;
+      steps = steps.subspan(1);
+    }
   }
   if (registers != Registers::nothing && !steps.empty() && is<Relu>(*steps[0].op)) {
     relu_ = true;
     steps = steps.subspan(1);
   }
+  rest_reads_output_ = problem.accumulate && !steps.empty();
   if (!steps.empty()) rest_ = TileEpilogue(problem, steps, machine);
 }
 

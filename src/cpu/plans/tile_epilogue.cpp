@@ -12,7 +12,9 @@ TileEpilogue::TileEpilogue(const Problem& problem, std::span<const EpilogueStep>
   const Dims& shape = problem.outputs[0].shape;
   steps_.reserve(steps.size());
   for (const EpilogueStep& step : steps) {
-    const TensorSpec* operand = step.operand < 0 ? nullptr : &problem.inputs[static_cast<std::size_t>(step.operand)];
+    const TensorSpec* operand = step.operand < 0             ? nullptr
+                                : step.operand == the_output ? problem.outputs.data()
+                                                             : &problem.inputs[static_cast<std::size_t>(step.operand)];
     if (operand && !operand->defined()) operand = nullptr;
     const RowKernel* kernel = find_elementwise_kernel(machine.isa, step.op->name(), operand ? 2 : 1);
     if (!kernel) fail(ErrorCode::unsupported, "{} has no kernel that can be an epilogue", step.op->name());
@@ -29,9 +31,10 @@ void TileEpilogue::run(const Arguments& arguments, const ResultBlock& block) con
   AnyRows rows{{values, values}, block.rows, block.columns};
   for (const Step& step : steps_) {
     if (step.operand >= 0) {
+      const void* operand =
+          step.operand == the_output ? arguments.outputs[0] : arguments.inputs[static_cast<std::size_t>(step.operand)];
       // A block of one row or one column need not name a real axis for it.
-      rows.operands[2] = {AnyFloats(arguments.inputs[static_cast<std::size_t>(step.operand)], step.dtype) +
-                              offset_of(block.origin, step.strides),
+      rows.operands[2] = {AnyFloats(operand, step.dtype) + offset_of(block.origin, step.strides),
                           block.rows > 1 ? step.strides[block.row_axis] : 0,
                           block.columns > 1 ? step.strides[block.column_axis] : 1};
     }

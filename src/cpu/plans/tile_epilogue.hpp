@@ -24,6 +24,9 @@ struct ResultBlock {
 
 class TileEpilogue {
  public:
+  /// As a step's operand: the first output, as it was before the call. The results must then lie elsewhere.
+  static constexpr int the_output = 1 << 30;
+
   TileEpilogue() = default;
   /// For some of the steps of a problem. An operand is of any type of float, and broadcast to
   /// `problem.outputs[0].shape`.

@@ -32,7 +32,7 @@ class ChannelwiseConv final : public Plan {
         source_(problem.inputs[0]),
         filter_(problem.inputs[1], geometry),
         results_(problem, machine, results_kernel(geometry, kind)),
-        bias_(problem, scratch_),
+        bias_(problem, machine, scratch_),
         weights_(problem, scratch_, sweep_.packing(), {}, checked_multiply(sweep_.units(), sweep_.unit_floats())) {
     const PerAxis targets = sweep_.target_sizes();
     const bool staged = source_.channel_stride != 1 || results_.staged() || sweep_.sorts_sources();
@@ -69,9 +69,9 @@ class ChannelwiseConv final : public Plan {
       const Box box = boxes_.box(task / grid_.column_parts);
       const Pixels sources =
           sweep_.read_sources(source_, arguments.input(0), box, channels, source_buffer_.in(arguments, worker));
-      const Pixels targets = results_.target(arguments, box, channels, result_buffer_.in(arguments, worker));
-      sweep_.run(sources, targets, packed + units.begin * sweep_.unit_floats(),
-                 results_.finish(arguments, bias, box, channels.begin), box, channels, tables_.in(arguments, worker));
+      const BoxTarget targets = results_.target(arguments, bias, box, channels, result_buffer_.in(arguments, worker));
+      sweep_.run(sources, targets.pixels(), packed + units.begin * sweep_.unit_floats(), targets.finish(), box,
+                 channels, tables_.in(arguments, worker));
       results_.complete(arguments, targets, box, channels);
     });
   }
@@ -169,7 +169,6 @@ Planned plan_conv_channelwise(const Problem& problem, const Machine& machine) {
   const ConvGeometry geometry = geometry_of(problem);
   const Sweep::Kind kind = is<Conv>(problem.op) ? Sweep::Kind::forward : Sweep::Kind::data_gradient;
   if (const char* why = Sweep::obstacle(machine, geometry, kind)) return why;
-  if (const char* why = ConvResults::obstacle(problem, results_kernel(geometry, kind))) return why;
   return std::make_unique<ChannelwiseConv>(problem, machine, geometry, kind);
 }
 

@@ -2,7 +2,7 @@
 
 namespace ranvier::detail::cpu {
 
-Filter::Filter(const TensorSpec& spec, const ConvGeometry& geometry) {
+Filter::Filter(const TensorSpec& spec, const ConvGeometry& geometry) : dtype(spec.dtype) {
   const Image image(spec);
   output_stride = image.strides[0];
   group_stride = output_stride * geometry.output_channels;
@@ -60,19 +60,19 @@ std::optional<Correlation> Correlation::of(const Problem& problem) {
   return correlation;
 }
 
-ContiguousBias::ContiguousBias(const Problem& problem, ScratchLayout& scratch)
-    : channels_(problem.outputs[0].shape[1]) {
-  if (!is<ConvBackwardData>(problem.op) && problem.inputs[2].defined())
-    stride_ = channels_ == 1 ? 1 : problem.inputs[2].strides[0];
-  if (stride_ && stride_ != 1) copy_ = scratch.add(channels_);
+ContiguousBias::ContiguousBias(const Problem& problem, const Machine& machine, ScratchLayout& scratch)
+    : channels_(problem.outputs[0].shape[1]), copies_(&transpose_kernels(machine.isa)) {
+  if (is<ConvBackwardData>(problem.op) || !problem.inputs[2].defined()) return;
+  stride_ = channels_ == 1 ? 1 : problem.inputs[2].strides[0];
+  dtype_ = problem.inputs[2].dtype;
+  if (stride_ != 1 || dtype_ != DType::f32) copy_ = scratch.add(channels_);
 }
 
 const float* ContiguousBias::get(const Arguments& arguments) const {
   if (!stride_) return nullptr;
-  const float* bias = arguments.input(2);
-  if (stride_ == 1) return bias;
+  if (stride_ == 1 && dtype_ == DType::f32) return arguments.input(2);
   float* copy = copy_.in(arguments);
-  for (Index channel = 0; channel < channels_; ++channel) copy[channel] = bias[channel * *stride_];
+  copies_->copy_matrix({{arguments.inputs[2], dtype_}, 0, *stride_}, {copy, 0, 1}, 1, channels_);
   return copy;
 }
 

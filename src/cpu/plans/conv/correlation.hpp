@@ -11,6 +11,7 @@ namespace ranvier::detail::cpu {
 struct Filter {
   Filter(const TensorSpec& spec, const ConvGeometry& geometry);
 
+  DType dtype;
   Index first = 0;
   Index group_stride;
   Index output_stride;
@@ -46,16 +47,18 @@ inline bool repeats_channels(const Problem& problem) {
   return problem.inputs[0].strides[1] == 0 && problem.inputs[1].strides[is<Conv>(problem.op) ? 1 : 0] == 0;
 }
 
-/// A bias with contiguous channels: the caller's own, or a copy in scratch memory.
+/// A bias as contiguous f32: the caller's own, or a copy in scratch memory.
 class ContiguousBias {
  public:
-  ContiguousBias(const Problem& problem, ScratchLayout& scratch);
+  ContiguousBias(const Problem& problem, const Machine& machine, ScratchLayout& scratch);
   /// Null if there is none.
   const float* get(const Arguments& arguments) const;
 
  private:
   std::optional<Index> stride_;
   Index channels_;
+  DType dtype_ = DType::f32;
+  const TransposeKernels* copies_;
   ScratchLayout::Piece<float> copy_;
 };
 

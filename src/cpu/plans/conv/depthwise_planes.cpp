@@ -230,7 +230,11 @@ bool has_even_taps(const Filter& filter, const ConvGeometry& geometry) {
 class DepthwisePlanes final : public Plan {
  public:
   DepthwisePlanes(const Problem& problem, const Machine& machine, const PlaneSweep& sweep, const Filter& filter)
-      : machine_(machine), sweep_(sweep), filter_(filter), results_(problem, machine), bias_(problem, scratch_) {
+      : machine_(machine),
+        sweep_(sweep),
+        filter_(filter),
+        results_(problem, machine, false),
+        bias_(problem, machine, scratch_) {
     const auto cut_rows = [&](Index most) {
       const Index parts = ceil_div(sweep.groups(), most);
       return RowCut{parts, ceil_div(sweep.groups(), parts)};
@@ -272,16 +276,18 @@ class DepthwisePlanes final : public Plan {
     PlaneBlock block{};
     block.source = arguments.input(0);
     block.target = arguments.output();
+    const PlaneTarget whole = results_.target(arguments, 0, {}, {}, nullptr);
     block.weight_stride = filter_.group_stride;
     block.tap_step = filter_.tap_strides[width_axis];
     block.bias_stride = multiplier;
     for (Index member = 0; member < multiplier; ++member) {
       block.weights = arguments.input(1) + filter_.offset(groups.begin, member, 0);
-      block.finish = results_.finish(arguments, bias ? bias + groups.begin * multiplier + member : nullptr, 0);
+      block.finish = {bias ? bias + groups.begin * multiplier + member : nullptr, whole.addend.as(), whole.relu};
       sweep_.run(block, image, groups, member, rows, buffer);
     }
-    results_.complete(arguments, image, {groups.begin * multiplier, groups.end * multiplier},
-                      {rows.begin * sweep_.width(), rows.end * sweep_.width()});
+    const Range channels{groups.begin * multiplier, groups.end * multiplier};
+    const Range pixels{rows.begin * sweep_.width(), rows.end * sweep_.width()};
+    results_.complete(arguments, results_.target(arguments, image, channels, pixels, nullptr), image, channels, pixels);
   }
 
   const Machine& machine_;
@@ -355,6 +361,7 @@ class DepthwisePlanesWeightGradient final : public Plan {
 
 Planned plan_conv_depthwise_planes(const Problem& problem, const Machine& machine) {
   if (const char* why = PlaneResults::obstacle(problem)) return why;
+  if (!all_f32(problem) || (problem.accumulate && !problem.epilogue.empty())) return "it writes f32 in place";
   const std::optional<Correlation> correlation = Correlation::of(problem);
   const ConvGeometry geometry = correlation ? correlation->geometry : geometry_of(problem);
   const Filter filter = correlation ? correlation->filter : Filter(problem.inputs[1], geometry);

@@ -28,11 +28,11 @@ class DirectConv final : public Plan {
         streams_output_(should_stream_output()),
         grid_(choose_tasks()),
         boxes_(boxes_of(grid_.most_rows)),
-        window_(
-            geometry_, correlation.input, boxes_.largest(),
-            geometry_.axes[width_axis].kernel > 1 ? geometry_.input_channels : spread_pitch(geometry_.input_channels),
-            Window::needs_staging(geometry_, correlation.input)),
-        bias_(problem, scratch_),
+        window_(geometry_, correlation.input, boxes_.largest(),
+                geometry_.axes[width_axis].kernel > 1 ? geometry_.input_channels
+                                                      : correlation.input.staged_pitch(geometry_.input_channels),
+                Window::needs_staging(geometry_, correlation.input)),
+        bias_(problem, machine, scratch_),
         packs_late_(!PackedWeights::constant(problem) && !streams_output_ && boxes_.count() <= 2) {
     if (repeats_channels(problem)) contraction_.expect_equal_terms();
     PerAxis taps = sizes_of(geometry_, &ConvAxis::kernel);
@@ -54,23 +54,24 @@ class DirectConv final : public Plan {
     }
     // Boxes differ only along their outermost axis, so the rows of each are the first rows of the largest.
     const PerAxis& largest = boxes_.largest();
-    result_strides_ = results_.staged() ? dense_strides(largest, spread_pitch(columns)) : results_.image().strides;
+    result_pitch_ = results_.image().staged_pitch(std::min(columns, geometry_.output_channels));
     rows_ = std::make_unique_for_overwrite<Index[]>(static_cast<std::size_t>(2 * volume(largest)));
     list_pixels(largest, window_.output_steps(), rows_.get());
-    list_pixels(largest, result_strides_, rows_.get() + volume(largest));
+    list_pixels(largest, results_.staged() ? dense_strides(largest, result_pitch_) : results_.image().strides,
+                rows_.get() + volume(largest));
     window_buffer_ = scratch_.add(window_.buffer_floats(), workers);
     result_buffer_ = scratch_.add(results_.buffer_floats(boxes_.largest(), columns), workers);
   }
 
   void run(const Arguments& arguments) const override {
     const float* packed =
-        packs_late_ ? nullptr : weights_.get(arguments, [&](const float* weights, float* to) { pack(weights, to); });
+        packs_late_ ? nullptr : weights_.get(arguments, [&](AnyFloats weights, float* to) { pack(weights, to); });
     const float* bias = bias_.get(arguments);
     run_tasks(machine_, grid_.tasks, grid_.shared,
               [&](Index task, int worker) { run_task(arguments, packed, bias, task, worker); });
   }
   void prepare() const override {
-    weights_.prepare([&](const float* weights, float* to) { pack(weights, to); });
+    weights_.prepare([&](AnyFloats weights, float* to) { pack(weights, to); });
   }
   std::string kernel() const override { return geometry_.taps() == 1 ? "pointwise" : "direct"; }
   Index scratch_bytes() const override { return scratch_.bytes(); }
@@ -120,7 +121,7 @@ class DirectConv final : public Plan {
   }
 
   /// Each group's panels, with the taps outside the input channels.
-  void pack(const float* weights, float* packed) const {
+  void pack(AnyFloats weights, float* packed) const {
     const Index panels = contraction_.panel_count();
     const double cycles = fetch_cycles * static_cast<double>(geometry_.groups * depth_ * contraction_.padded_columns());
     run_tasks(machine_, geometry_.groups * panels, worth_sharing(cycles), [&](Index task, int /*worker*/) {
@@ -131,7 +132,7 @@ class DirectConv final : public Plan {
     });
   }
 
-  void pack_panel(const float* weights, Index group, Index panel, float* to) const {
+  void pack_panel(AnyFloats weights, Index group, Index panel, float* to) const {
     const Range columns = contraction_.columns_of({panel, panel + 1});
     const Index width = contraction_.width_of(panel);
     contraction_.clear_padding(depth_, panel, to);
@@ -150,8 +151,8 @@ class DirectConv final : public Plan {
     const Range inputs{group * geometry_.input_channels, (group + 1) * geometry_.input_channels};
     const Range outputs{group * geometry_.output_channels + columns.begin,
                         group * geometry_.output_channels + columns.end};
-    const Pixels target{results_.target(arguments, box, outputs, result_buffer_.in(arguments, worker)).data,
-                        result_strides_};
+    const BoxTarget target =
+        results_.target(arguments, bias, box, outputs, result_buffer_.in(arguments, worker), result_pitch_);
 
     const Index rows = volume(sizes_of(box));
     const Index l2_floats = machine_.l2_bytes / Index{sizeof(float)};
@@ -167,13 +168,14 @@ class DirectConv final : public Plan {
         .panels = panels,
         .upcoming = streams_input_ ? rows_ahead(a, rows, window_.output_steps()[width_axis], segment_depth_)
                                    : window_.next_rows(arguments.input(0), box, l2_floats),
-        .c = target.data,
+        .c = target.data.as(),
         .c_rows = rows_.get() + volume(boxes_.largest()),
-        .finish = results_.finish(arguments, bias, box, outputs.begin),
+        .finish = target.finish(),
     };
     if (packs_late_) {
-      contraction_.multiply_packing(product, panel_buffer_.in(arguments, worker),
-                                    [&](Index panel, float* to) { pack_panel(arguments.input(1), group, panel, to); });
+      contraction_.multiply_packing(product, panel_buffer_.in(arguments, worker), [&](Index panel, float* to) {
+        pack_panel({arguments.inputs[1], filter_.dtype}, group, panel, to);
+      });
     } else {
       packed += group * contraction_.padded_columns() * depth_;
       product.b = packed + columns.begin * depth_;
@@ -204,7 +206,7 @@ class DirectConv final : public Plan {
   PackedWeights weights_;
   std::vector<Index> segments_;
   Index segment_depth_;
-  PerAxis result_strides_;
+  Index result_pitch_;
   /// The offsets of a box's windows, then of its results.
   std::unique_ptr<Index[]> rows_;
   bool streams_input_;
@@ -221,10 +223,9 @@ double lane_use(const Machine& machine, Index columns) {
 }  // namespace
 
 Planned plan_conv_direct(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "it is for f32";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const std::optional<Correlation> correlation = Correlation::of(problem);
   if (!correlation) return "a gradient needs stride 1 and a border of zeros";
-  if (const char* why = ConvResults::obstacle(problem, ConvResults::Kernel::finishes)) return why;
   const ConvGeometry& geometry = correlation->geometry;
   if (!is<Conv>(problem.op) && geometry.input_channels > 0) {
     // Scattering wastes no work on padding and fills its vectors with a whole row of taps, but it loads and stores its

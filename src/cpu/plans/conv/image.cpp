@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "cpu/plans/contraction.hpp"
-
 namespace ranvier::detail::cpu {
 namespace {
 
@@ -16,10 +14,16 @@ Index rim_of(const ConvAxis& axis, Border border) {
 
 }  // namespace
 
-Image::Image(const TensorSpec& spec) : channel_stride(spec.shape[1] > 1 ? spec.strides[1] : 1), rank(spec.rank()) {
+Image::Image(const TensorSpec& spec)
+    : channel_stride(spec.shape[1] > 1 ? spec.strides[1] : 1), rank(spec.rank()), dtype(spec.dtype) {
   for (int axis = 0; axis < rank; ++axis) {
     if (axis != 1 && spec.shape[axis] > 1) strides[pixel_axis_of(axis, rank)] = spec.strides[axis];
   }
+}
+
+Index Image::staged_pitch(Index channels) const {
+  // Short pixels without gaps are converted as one run of whole vectors.
+  return narrow() && channel_stride == 1 && channels < 16 * line_floats ? channels : spread_pitch(channels);
 }
 
 StagedBox Image::staged(const PerAxis& sizes, Index channels, const PerAxis& buffer_strides) const {
@@ -29,18 +33,19 @@ StagedBox Image::staged(const PerAxis& sizes, Index channels, const PerAxis& buf
   return box;
 }
 
-Pixels Image::read(float* data, const Box& box, Range channels, float* buffer, const TransposeKernels& copies) const {
+Pixels Image::read(const void* data, const Box& box, Range channels, float* buffer,
+                   const TransposeKernels& copies) const {
   const PerAxis sizes = sizes_of(box);
-  if (std::ranges::any_of(box, &Range::empty)) return {data, {}};
-  data += offset(box, channels.begin);
-  if (channel_stride == 1) return {data, strides};
-  const Pixels copy{buffer, dense_strides(sizes, spread_pitch(channels.size()))};
-  staged(sizes, channels.size(), copy.strides).copy_in(data, buffer, copies);
+  if (std::ranges::any_of(box, &Range::empty)) return {needs_staging() ? buffer : at(data).as(), {}};
+  const AnyFloats first = at(data, offset(box, channels.begin));
+  if (!needs_staging()) return {first.as(), strides};
+  const Pixels copy{buffer, dense_strides(sizes, staged_pitch(channels.size()))};
+  staged(sizes, channels.size(), copy.strides).copy_in(first, buffer, copies);
   return copy;
 }
 
 Index Image::buffer_floats(const PerAxis& sizes, Index channels) const {
-  return channel_stride == 1 ? 0 : checked_multiply(volume(sizes), spread_pitch(channels));
+  return needs_staging() ? checked_multiply(volume(sizes), spread_pitch(channels)) : 0;
 }
 
 ConvGeometry join_rows(ConvGeometry geometry, const Image& input, const Image& output) {

@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "cpu/plans/contraction.hpp"
 #include "cpu/plans/grid.hpp"
 #include "cpu/plans/staging.hpp"
 #include "ops/conv_geometry.hpp"
@@ -38,7 +39,7 @@ inline void list_pixels(const PerAxis& sizes, const PerAxis& strides, Index* off
   }
 }
 
-/// Pixels whose channels are contiguous.
+/// Pixels of f32 whose channels are contiguous.
 struct Pixels {
   float* data;
   PerAxis strides;
@@ -52,7 +53,16 @@ struct Image {
   PerAxis strides{};
   Index channel_stride;
   int rank;
+  DType dtype;
 
+  bool narrow() const { return is_narrow_float(dtype); }
+  /// Whether a kernel that wants contiguous channels of f32 needs a copy.
+  bool needs_staging() const { return channel_stride != 1 || narrow(); }
+  /// How far apart such a copy best has its pixels.
+  Index staged_pitch(Index channels) const;
+
+  /// `data` is the tensor's first element.
+  AnyFloats at(const void* data, Index elements = 0) const { return AnyFloats(data, dtype) + elements; }
   Index offset(const Box& box, Index channel) const {
     return box[0].begin * strides[0] + box[1].begin * strides[1] + box[2].begin * strides[2] +
            box[3].begin * strides[3] + channel * channel_stride;
@@ -60,10 +70,15 @@ struct Image {
   /// For copying so many pixels and channels to or from a buffer whose channels are contiguous.
   StagedBox staged(const PerAxis& sizes, Index channels, const PerAxis& buffer_strides) const;
 
-  /// Some channels of a box, made contiguous: in place if they are, else in `buffer`, which needs `buffer_floats`.
-  Pixels read(float* data, const Box& box, Range channels, float* buffer, const TransposeKernels& copies) const;
+  /// Some channels of a box, as contiguous f32: in place if they are, else in `buffer`, which needs `buffer_floats`.
+  Pixels read(const void* data, const Box& box, Range channels, float* buffer, const TransposeKernels& copies) const;
   Index buffer_floats(const PerAxis& sizes, Index channels) const;
 };
+
+/// So many elements of any type, for a product to prefetch.
+inline Upcoming upcoming(AnyFloats first, Index elements) {
+  return {first.as(), first.narrow() ? ceil_div(elements, 2) : elements};
+}
 
 /// The same convolution with whole rows, planes or images joined into longer rows, as far as it is pointwise and they
 /// follow each other evenly in both tensors. Longer rows can be cut more evenly.

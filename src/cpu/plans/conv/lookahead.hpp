@@ -14,7 +14,7 @@ class Lookahead {
  public:
   Lookahead() = default;
   /// Some channels of a box, in up to so many portions. It has none unless those channels are half of a pixel or more.
-  Lookahead(const Image& image, const float* data, const Box& box, Range channels, Index portions)
+  Lookahead(const Image& image, const void* data, const Box& box, Range channels, Index portions)
       : strides_(image.strides), runs_(sizes_of(box)), run_floats_(channels.size()) {
     if (image.channel_stride != 1 || std::ranges::any_of(box, &Range::empty)) return;
     for (int axis = width_axis; axis >= 0; --axis) {
@@ -22,17 +22,18 @@ class Lookahead {
       run_floats_ += (std::exchange(runs_[axis], 1) - 1) * strides_[axis];
     }
     if (volume(runs_) > portions) return;
-    data_ = data + image.offset(box, channels.begin);
+    data_ = image.at(data, image.offset(box, channels.begin));
     portion_ = ceil_div(run_floats_, portions / volume(runs_));
   }
 
   bool done() const { return portion_ == 0 || at_[0] == runs_[0]; }
   Upcoming next() {
     if (done()) return {};
-    const float* run = data_;
+    AnyFloats run = data_;
     for (int axis = 0; axis < pixel_axes; ++axis) run += at_[axis] * strides_[axis];
-    const Upcoming portion{run + taken_, std::min(portion_, run_floats_ - taken_)};
-    taken_ += portion.floats;
+    const Index count = std::min(portion_, run_floats_ - taken_);
+    const Upcoming portion = upcoming(run + taken_, count);
+    taken_ += count;
     if (taken_ == run_floats_) {
       taken_ = 0;
       for (int axis = width_axis; ++at_[axis] == runs_[axis] && axis > 0; --axis) at_[axis] = 0;
@@ -41,7 +42,7 @@ class Lookahead {
   }
 
  private:
-  const float* data_ = nullptr;
+  AnyFloats data_;
   PerAxis strides_{};
   /// The box as runs of nearly contiguous memory.
   PerAxis runs_{};

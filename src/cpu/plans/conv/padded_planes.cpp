@@ -22,8 +22,8 @@ ConvGeometry PaddedPlanes::unpadded(ConvGeometry geometry) {
   return geometry;
 }
 
-void PaddedPlanes::copy(const float* data, Index image, Range planes, Range lines, float* buffer) const {
-  data += image * image_.strides[0] + planes.begin * image_.channel_stride;
+void PaddedPlanes::copy(const void* tensor, Index image, Range planes, Range lines, float* buffer) const {
+  const AnyFloats data = image_.at(tensor, image * image_.strides[0] + planes.begin * image_.channel_stride);
   const Index pitch = padded_size(width_);
   const Index plane_floats = lines.size() * pitch;
   const Index begin = std::clamp(height_.padding, lines.begin, lines.end);
@@ -31,13 +31,13 @@ void PaddedPlanes::copy(const float* data, Index image, Range planes, Range line
   const auto place_of = [&](Index line) { return buffer + (line - lines.begin) * pitch + width_.padding; };
 
   for (Index plane = 0; plane < planes.size() && begin < end; ++plane) {
-    const float* from = data + plane * image_.channel_stride + (begin - height_.padding) * image_.strides[2];
+    const AnyFloats from = data + plane * image_.channel_stride + (begin - height_.padding) * image_.strides[2];
     copies_->copy_matrix({from, image_.strides[2], 1}, {place_of(begin) + plane * plane_floats, pitch, 1}, end - begin,
                          width_.input);
   }
   for (const Range outside : {Range{lines.begin, begin}, Range{end, lines.end}}) {
     for (Index line = outside.begin; line < outside.end; ++line) {
-      const float* from = data + border_source(line - height_.padding, height_.input, border_) * image_.strides[2];
+      const AnyFloats from = data + border_source(line - height_.padding, height_.input, border_) * image_.strides[2];
       copies_->copy_matrix({from, image_.channel_stride, 1}, {place_of(line), plane_floats, 1}, planes.size(),
                            width_.input);
     }

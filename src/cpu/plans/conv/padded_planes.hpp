@@ -1,4 +1,4 @@
-// Bands of channels-first planes, copied with their padding, for kernels that know no border but zeros.
+// Bands of channels-first planes, copied as f32 with their padding, for kernels that know no border but zeros.
 #pragma once
 
 #include "cpu/plans/conv/image.hpp"
@@ -19,7 +19,7 @@ class PaddedPlanes {
   static ConvGeometry unpadded(ConvGeometry geometry);
 
   /// Copies some lines, counted as in that geometry, of some planes. In `buffer` they follow each other without gaps.
-  void copy(const float* data, Index image, Range planes, Range lines, float* buffer) const;
+  void copy(const void* tensor, Index image, Range planes, Range lines, float* buffer) const;
 
  private:
   ConvAxis height_;

@@ -74,8 +74,8 @@ class PlanesConv final : public Plan {
         geometry_(correlation.geometry),
         input_(correlation.input),
         filter_(correlation.filter),
-        results_(problem, machine),
-        bias_(problem, scratch_),
+        results_(problem, machine, false),
+        bias_(problem, machine, scratch_),
         lanes_(tile_kernels(machine.isa).lanes),
         pixels_(plane_pixels(geometry_)),
         rim_(rim_pixels(correlation, machine)),
@@ -186,11 +186,11 @@ class PlanesConv final : public Plan {
     panel.buffer = buffer_.in(arguments, worker);
     panel.c_stride = results_.image().channel_stride;
     const auto multiply = [&](Range pixels, void (*product)(const PlanePanel&)) {
-      const Index offset = results_.offset(image, channel, pixels.begin);
-      const Finish finish = results_.finish(arguments, bias ? bias + channel : nullptr, offset);
+      const PlaneTarget target = results_.target(arguments, image, {channel, channel + rows.size()}, pixels, nullptr);
+      const Finish finish{bias ? bias + channel : nullptr, target.addend.as(), target.relu};
       const bool more = streams_ && pixels.end < pixels_;
       panel.columns = pixels.size();
-      panel.c = arguments.output() + offset;
+      panel.c = target.data.as();
       if (windows_) kernels_.gather(*windows_, input, pixels, panel.buffer, round_up(pixels.size(), lanes_));
       for (Index pass = 0, k = 0; pass < passes_; ++pass, k += pass_depth) {
         const bool last = pass + 1 == passes_;
@@ -205,7 +205,7 @@ class PlanesConv final : public Plan {
         panel.next_c = last && more ? panel.c + pixels.size() : nullptr;
         product(panel);
       }
-      results_.complete(arguments, image, {channel, channel + rows.size()}, pixels);
+      results_.complete(arguments, target, image, {channel, channel + rows.size()}, pixels);
     };
     // The steps of `spread_part`, whose divisions would take a tenth as long as a small panel.
     const Index least_vectors = vectors_ / panels_;
@@ -284,6 +284,7 @@ bool transposing_wins(const Correlation& correlation, const Machine& machine) {
 
 Planned plan_conv_planes(const Problem& problem, const Machine& machine) {
   if (const char* why = PlaneResults::obstacle(problem)) return why;
+  if (!all_f32(problem) || (problem.accumulate && !problem.epilogue.empty())) return "it writes f32 in place";
   const std::optional<Correlation> correlation = Correlation::of(problem);
   if (!correlation) return "a gradient needs stride 1 and a border of zeros";
   if (!reads_in_place(*correlation)) {

@@ -2,18 +2,30 @@
 
 namespace ranvier::detail::cpu {
 
-FusedEpilogue::Registers ConvResults::registers(const Problem& problem, Kernel kernel) {
-  using enum FusedEpilogue::Registers;
-  if (kernel == Kernel::only_sums) return nothing;
-  return Image(problem.outputs[0]).channel_stride == 1 ? addend_and_relu : relu;
+ConvResults::ConvResults(const Problem& problem, const Machine& machine, Kernel kernel)
+    : image_(problem.outputs[0]),
+      epilogue_(problem, machine,
+                kernel == Kernel::only_sums ? FusedEpilogue::Registers::nothing
+                                            : FusedEpilogue::Registers::any_addend_and_relu),
+      staged_(image_.channel_stride != 1 || epilogue_.needs_buffer(image_.dtype, kernel == Kernel::narrows)),
+      copies_(&transpose_kernels(machine.isa)) {}
+
+BoxTarget ConvResults::target(const Arguments& arguments, const float* bias, const Box& box, Range channels,
+                              float* buffer, Index pitch) const {
+  const Index offset = image_.offset(box, channels.begin);
+  BoxTarget target{image_.at(arguments.outputs[0], offset), image_.strides, bias ? bias + channels.begin : nullptr,
+                   epilogue_.addend(arguments, offset), epilogue_.relu()};
+  if (!staged_) return target;
+  target.data = buffer;
+  target.strides = dense_strides(sizes_of(box), pitch > 0 ? pitch : image_.staged_pitch(channels.size()));
+  if (target.addend) {
+    image_.staged(sizes_of(box), channels.size(), target.strides).copy_in(target.addend, buffer, *copies_);
+    target.addend = buffer;
+  }
+  return target;
 }
 
-Pixels ConvResults::target(const Arguments& arguments, const Box& box, Range channels, float* buffer) const {
-  if (staged()) return {buffer, dense_strides(sizes_of(box), spread_pitch(channels.size()))};
-  return {arguments.output() + image_.offset(box, channels.begin), image_.strides};
-}
-
-void ConvResults::complete(const Arguments& arguments, const Pixels& results, const Box& box, Range channels) const {
+void ConvResults::complete(const Arguments& arguments, const BoxTarget& results, const Box& box, Range channels) const {
   const PerAxis sizes = sizes_of(box);
   if (has_late_epilogue()) {
     ResultBlock row{nullptr,
@@ -32,13 +44,13 @@ void ConvResults::complete(const Arguments& arguments, const Pixels& results, co
             if (axis != 1) row.origin[axis] = box[along].begin + at[along];
           }
           row.values =
-              results.data + at[0] * results.strides[0] + at[1] * results.strides[1] + at[2] * results.strides[2];
+              results.data.as() + at[0] * results.strides[0] + at[1] * results.strides[1] + at[2] * results.strides[2];
           epilogue_.rest().run(arguments, row);
         }
       }
     }
   }
-  float* const output = arguments.output() + image_.offset(box, channels.begin);
+  const AnyFloats output = image_.at(arguments.outputs[0], image_.offset(box, channels.begin));
   if (results.data != output)
     image_.staged(sizes, channels.size(), results.strides).copy_out(results.data, output, *copies_);
 }

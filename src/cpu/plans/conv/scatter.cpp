@@ -29,7 +29,7 @@ class ScatterConv final : public Plan {
         results_(problem, machine, ConvResults::Kernel::only_sums),
         slice_floats_(geometry.output_channels * contraction_.padded_columns()),
         slices_(geometry.taps() / joined_taps_),
-        bias_(problem, scratch_),
+        bias_(problem, machine, scratch_),
         weights_(problem, scratch_, "scatter", {},
                  checked_multiply(geometry.groups * blocks_ * slices_, slice_floats_)) {
     if (repeats_channels(problem)) contraction_.expect_equal_terms();
@@ -71,13 +71,13 @@ class ScatterConv final : public Plan {
   }
 
   void run(const Arguments& arguments) const override {
-    const float* packed = weights_.get(arguments, [&](const float* weights, float* to) { pack(weights, to); });
+    const float* packed = weights_.get(arguments, [&](AnyFloats weights, float* to) { pack(weights, to); });
     const float* bias = bias_.get(arguments);
     run_tasks(machine_, grid_.tasks, grid_.shared,
               [&](Index task, int worker) { run_task(arguments, packed, bias, task, worker); });
   }
   void prepare() const override {
-    weights_.prepare([&](const float* weights, float* to) { pack(weights, to); });
+    weights_.prepare([&](AnyFloats weights, float* to) { pack(weights, to); });
   }
   std::string kernel() const override { return "scatter"; }
   Index scratch_bytes() const override { return scratch_.bytes(); }
@@ -103,7 +103,7 @@ class ScatterConv final : public Plan {
   }
 
   /// For each group, block and slice, the panels of [output channel][tap, input channel].
-  void pack(const float* weights, float* packed) const {
+  void pack(AnyFloats weights, float* packed) const {
     const Index tasks = geometry_.groups * blocks_ * slices_;
     const Index depth = geometry_.output_channels;
     run_tasks(
@@ -111,7 +111,7 @@ class ScatterConv final : public Plan {
         [&](Index task, int /*worker*/) {
           const Range channels = block_of(geometry_.input_channels, block_channels_, task / slices_ % blocks_);
           const PerAxis tap = tap_of(task % slices_);
-          const float* from =
+          AnyFloats from =
               weights + task / slices_ / blocks_ * filter_.group_stride + channels.begin * filter_.input_stride;
           for (int axis = 1; axis < pixel_axes; ++axis) from += tap[axis] * filter_.tap_strides[axis];
           float* slice = packed + task * slice_floats_;
@@ -166,7 +166,7 @@ class ScatterConv final : public Plan {
       }
       if (geometry_.border != Border::zeros && width().padded()) fold_margins(sums, box);
     }
-    results_.complete(arguments, sums, box, {first + block.begin, first + block.end});
+    results_.complete(arguments, {sums.data, sums.strides}, box, {first + block.begin, first + block.end});
   }
 
   void add_slice(const Pixels& source, const Box& reach, const PerAxis& tap, const float* weights, const Pixels& sums,
@@ -260,8 +260,7 @@ class ScatterConv final : public Plan {
 }  // namespace
 
 Planned plan_conv_scatter(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "it is for f32";
-  if (const char* why = ConvResults::obstacle(problem, ConvResults::Kernel::only_sums)) return why;
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   return std::make_unique<ScatterConv>(problem, machine, geometry_of(problem));
 }
 

@@ -16,7 +16,7 @@ void clear(float* to, Index floats) {
 }  // namespace
 
 bool Window::needs_staging(const ConvGeometry& geometry, const Image& image) {
-  return image.channel_stride != 1 || std::ranges::any_of(geometry.axes, &ConvAxis::padded);
+  return image.needs_staging() || std::ranges::any_of(geometry.axes, &ConvAxis::padded);
 }
 
 Index Window::pixels(const ConvGeometry& geometry, const PerAxis& box) {
@@ -52,16 +52,16 @@ Window::Runs Window::runs_of(int axis, Index outputs) const {
   return per_tap_[axis] ? Runs{along.kernel, outputs, along.stride} : Runs{1, spanned(along, outputs), 1};
 }
 
-const float* Window::read(const float* input, const Box& box, Range channels, float* buffer,
+const float* Window::read(const void* tensor, const Box& box, Range channels, float* buffer,
                           const TransposeKernels& copies) const {
-  input += channels.begin * image_.channel_stride;
+  AnyFloats input = image_.at(tensor, channels.begin * image_.channel_stride);
   if (staged_ && !plain_) {
     stage(0, input, box, channels.size(), buffer, copies);
     return buffer;
   }
   for (int axis = 0; axis < pixel_axes; ++axis)
     input += geometry_.axes[axis].position(box[axis].begin, 0) * image_.strides[axis];
-  if (!staged_) return input;
+  if (!staged_) return input.as();
   StagedBox whole;
   for (int axis = 0; axis < pixel_axes; ++axis) {
     const Runs runs = runs_of(axis, box[axis].size());
@@ -72,7 +72,7 @@ const float* Window::read(const float* input, const Box& box, Range channels, fl
   return buffer;
 }
 
-Upcoming Window::next_rows(const float* input, const Box& box, Index cache_floats) const {
+Upcoming Window::next_rows(const void* tensor, const Box& box, Index cache_floats) const {
   const ConvAxis& height = geometry_.axes[width_axis - 1];
   const ConvAxis& width = geometry_.axes[width_axis];
   const Index row = width.input * geometry_.input_channels;
@@ -81,12 +81,12 @@ Upcoming Window::next_rows(const float* input, const Box& box, Index cache_float
       geometry_.product(&ConvAxis::input) * geometry_.input_channels < cache_floats / 2) {
     return {};
   }
-  return {input + box[0].begin * image_.strides[0] + box[1].begin * image_.strides[1] +
-              (height.position(box[width_axis - 1].end - 1, height.kernel - 1) + 1) * row,
-          box[width_axis - 1].size() * height.stride * row};
+  return upcoming(image_.at(tensor, box[0].begin * image_.strides[0] + box[1].begin * image_.strides[1] +
+                                        (height.position(box[width_axis - 1].end - 1, height.kernel - 1) + 1) * row),
+                  box[width_axis - 1].size() * height.stride * row);
 }
 
-void Window::stage(int axis, const float* from, const Box& box, Index channels, float* to,
+void Window::stage(int axis, AnyFloats from, const Box& box, Index channels, float* to,
                    const TransposeKernels& copies) const {
   const ConvAxis& along = geometry_.axes[axis];
   const Runs runs = runs_of(axis, box[axis].size());

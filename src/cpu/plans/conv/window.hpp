@@ -1,7 +1,7 @@
 // The input that a box of a convolution's outputs reads.
 //
-// Kernels want contiguous channels and know nothing of borders. An input that suits them is read in place. Any other is
-// staged box by box in a buffer that stays in cache, which is where padding, borders and layouts are all dealt with.
+// Kernels want contiguous channels of f32 and know nothing of borders. An input that suits them is read in place. Any
+// other is staged box by box in a buffer that stays in cache, which deals with padding, borders, layouts and types.
 #pragma once
 
 #include "cpu/plans/contraction.hpp"
@@ -23,11 +23,11 @@ class Window {
   const PerAxis& tap_steps() const { return tap_steps_; }
 
   /// The first of `channels` at the first tap of the box's first output.
-  const float* read(const float* input, const Box& box, Range channels, float* buffer,
+  const float* read(const void* tensor, const Box& box, Range channels, float* buffer,
                     const TransposeKernels& copies) const;
   /// The input that the box below this one will stage, if it is one run of memory and more than a cache of this size
   /// holds.
-  Upcoming next_rows(const float* input, const Box& box, Index cache_floats) const;
+  Upcoming next_rows(const void* tensor, const Box& box, Index cache_floats) const;
 
  private:
   /// Along one axis the buffer holds every position that the windows span or, where stride or dilation leave most of
@@ -38,8 +38,7 @@ class Window {
     Index step;
   };
   Runs runs_of(int axis, Index outputs) const;
-  void stage(int axis, const float* from, const Box& box, Index channels, float* to,
-             const TransposeKernels& copies) const;
+  void stage(int axis, AnyFloats from, const Box& box, Index channels, float* to, const TransposeKernels& copies) const;
 
   ConvGeometry geometry_;
   Image image_;

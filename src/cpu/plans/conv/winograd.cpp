@@ -126,7 +126,7 @@ class WinogradConv final : public Plan {
         blocking_(machine, tiles_, contraction_, operands_.inputs),
         layout_(tiles_, contraction_, groups_, operands_.inputs, blocking_.stage_windows()),
         results_(problem, machine, ConvResults::Kernel::finishes),
-        bias_(problem, scratch_),
+        bias_(problem, machine, scratch_),
         weights_(problem, scratch_, "winograd", packing_parameters(geometry), layout_.floats()) {
     if (repeats_channels(problem)) contraction_.expect_equal_terms();
     const auto cut_rows = [&](Index most) { return blocking_.boxes(most).cut(); };
@@ -161,13 +161,13 @@ class WinogradConv final : public Plan {
   }
 
   void run(const Arguments& arguments) const override {
-    const float* packed = weights_.get(arguments, [&](const float* weights, float* to) { pack(weights, to); });
+    const float* packed = weights_.get(arguments, [&](AnyFloats weights, float* to) { pack(weights, to); });
     const float* bias = bias_.get(arguments);
     run_tasks(machine_, grid_.tasks, grid_.shared,
               [&](Index task, int worker) { run_task(arguments, packed, bias, task, worker); });
   }
   void prepare() const override {
-    weights_.prepare([&](const float* weights, float* to) { pack(weights, to); });
+    weights_.prepare([&](AnyFloats weights, float* to) { pack(weights, to); });
   }
   std::string kernel() const override { return tiles_.name(); }
   Index scratch_bytes() const override { return scratch_.bytes(); }
@@ -182,7 +182,7 @@ class WinogradConv final : public Plan {
     return parameters;
   }
 
-  void pack(const float* weights, float* packed) const {
+  void pack(AnyFloats weights, float* packed) const {
     layout_.pack(machine_, tiles_, contraction_, operands_.filter, weights, packed);
   }
 
@@ -222,12 +222,13 @@ class WinogradConv final : public Plan {
       float* products = products_.in(arguments, worker);
       for (Index panel = panels.begin; panel < panels.end; ++panel) {
         const Range channels = channels_of(group, {panel, panel + 1});
-        const Pixels target = results_.target(arguments, region, channels, result_buffer_.in(arguments, worker));
-        const Finish finish = results_.finish(arguments, bias, region, channels.begin);
+        const BoxTarget target =
+            last ? results_.target(arguments, bias, region, channels, result_buffer_.in(arguments, worker))
+                 : BoxTarget{};
         for (Index phase = 0; phase < tiles_.phases(); ++phase) {
           multiply(list, layout_.terms(stage, phase), inputs, packed + layout_.panel_offset(group, stage, panel), panel,
                    products, ahead);
-          if (last) transform_products(list, phase, products, channels.size(), target, region, finish);
+          if (last) transform_products(list, phase, products, channels.size(), target, region);
           if (layout_.stages() > 1) products += tiles_.points() * product_stride_;
         }
         if (last) results_.complete(arguments, target, region, channels);
@@ -276,11 +277,12 @@ class WinogradConv final : public Plan {
 
   /// What a short tile finds at the points that it skipped goes only to the outputs that it lacks.
   void transform_products(const TileList& list, Index phase, const float* products, Index channels,
-                          const Pixels& target, const Box& region, const Finish& finish) const {
+                          const BoxTarget& target, const Box& region) const {
+    const Finish finish = target.finish();
     const PerPoint places = layout_.points_of(phase).places(product_stride_);
     tiles_.find_outputs(list, phase, target.strides, region, [&](Index number, const PerPoint& offsets, Index shift) {
       tiles_.kernels().output(products + number * contraction_.panel_width(), places.data(), channels,
-                              target.data + shift, offsets.data(), finish.shifted(0, shift));
+                              target.data.as() + shift, offsets.data(), finish.shifted(0, shift));
     });
   }
 
@@ -317,12 +319,11 @@ class WinogradConv final : public Plan {
 }  // namespace
 
 Planned plan_conv_winograd(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "it is for f32";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const ConvGeometry geometry = geometry_of(problem);
   const Operands operands(problem, geometry);
   if (const char* why = WinogradTiles::obstacle(geometry, operands.transposed, conv_options_of(problem).algorithm))
     return why;
-  if (const char* why = ConvResults::obstacle(problem, ConvResults::Kernel::finishes)) return why;
 
   const Contraction contraction(machine, operands.outputs, operands.inputs);
   const auto weights = static_cast<double>(operands.inputs * contraction.padded_columns());

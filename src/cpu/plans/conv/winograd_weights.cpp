@@ -53,7 +53,7 @@ std::span<const WinogradWeights::Term> WinogradWeights::terms(Index stage, Index
 }
 
 void WinogradWeights::pack(const Machine& machine, const WinogradTiles& tiles, const Contraction& contraction,
-                           const Filter& filter, const float* weights, float* packed) const {
+                           const Filter& filter, AnyFloats weights, float* packed) const {
   // Input channels at a time, whose taps fit on the stack.
   const Index step = tiles.slots() <= 9 ? 16 : 8;
   constexpr Index most_floats = 16 * most_tile_vectors * line_floats;

@@ -39,7 +39,7 @@ class WinogradWeights {
   PointSet points_of(Index phase) const { return phase_points_[static_cast<std::size_t>(phase)]; }
 
   void pack(const Machine& machine, const WinogradTiles& tiles, const Contraction& contraction, const Filter& filter,
-            const float* weights, float* packed) const;
+            AnyFloats weights, float* packed) const;
 
  private:
   Index groups_;
