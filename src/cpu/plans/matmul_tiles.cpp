@@ -81,12 +81,12 @@ class MatmulTiles final : public Plan {
 
   void run(const Arguments& arguments) const override {
     const float* packed =
-        constant_ ? weights_.get(arguments, [&](const float* b, float* to) { pack(b, to); }) : nullptr;
+        constant_ ? weights_.get(arguments, [&](AnyFloats b, float* to) { pack(b.as(), to); }) : nullptr;
     run_tasks(machine_, grid_.tasks, grid_.shared,
               [&](Index task, int worker) { run_task(arguments, packed, task, worker); });
   }
   void prepare() const override {
-    weights_.prepare([&](const float* b, float* to) { pack(b, to); });
+    weights_.prepare([&](AnyFloats b, float* to) { pack(b.as(), to); });
   }
   std::string kernel() const override { return constant_ ? "tiles, prepacked" : "tiles"; }
   Index scratch_bytes() const override { return scratch_.bytes(); }

@@ -4,10 +4,10 @@ namespace ranvier::detail::cpu {
 
 PackedWeights::PackedWeights(const Problem& problem, ScratchLayout& scratch, std::string_view format,
                              const Dims& parameters, Index floats)
-    : bytes_(checked_multiply(floats, sizeof(float))) {
+    : dtype_(problem.inputs[input].dtype), bytes_(checked_multiply(floats, sizeof(float))) {
   if (constant(problem)) {
     kept_ = &problem.constants->packed(format, parameters);
-    snapshot_ = problem.constants->tensors()[input].data<const float>();
+    snapshot_ = problem.constants->tensors()[input].data<const void>();
   } else {
     piece_ = scratch.add(floats);
   }
@@ -15,10 +15,10 @@ PackedWeights::PackedWeights(const Problem& problem, ScratchLayout& scratch, std
 
 const float* PackedWeights::get(const Arguments& arguments, Pack pack) const {
   if (kept_) {
-    const auto pack_snapshot = [&](std::byte* to) { pack(snapshot_, reinterpret_cast<float*>(to)); };
+    const auto pack_snapshot = [&](std::byte* to) { pack({snapshot_, dtype_}, reinterpret_cast<float*>(to)); };
     return reinterpret_cast<const float*>(kept_->get(bytes_, pack_snapshot));
   }
-  pack(arguments.input(input), piece_.in(arguments));
+  pack({arguments.inputs[input], dtype_}, piece_.in(arguments));
   return piece_.in(arguments);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/constants.hpp"
+#include "cpu/kernels/any_floats.hpp"
 #include "cpu/plans/planner.hpp"
 
 namespace ranvier::detail::cpu {
@@ -12,7 +13,7 @@ class PackedWeights {
   static constexpr std::size_t input = 1;
   static bool constant(const Problem& problem) { return problem.constants && problem.constants->has(input); }
 
-  using Pack = FunctionRef<void(const float* weights, float* packed)>;
+  using Pack = FunctionRef<void(AnyFloats weights, float* packed)>;
 
   PackedWeights() = default;
   /// `format` and `parameters` tell this form from the others of the same weights.
@@ -26,7 +27,8 @@ class PackedWeights {
 
  private:
   Constants::Packed* kept_ = nullptr;
-  const float* snapshot_ = nullptr;
+  const void* snapshot_ = nullptr;
+  DType dtype_ = DType::f32;
   Index bytes_ = 0;
   ScratchLayout::Piece<float> piece_;
 };

@@ -61,7 +61,7 @@ class ChannelwiseConv final : public Plan {
   void run(const Arguments& arguments) const override {
     // The kernels that read the weights share their arguments with those that add to them.
     auto* packed =
-        const_cast<float*>(weights_.get(arguments, [&](const float* weights, float* to) { pack(weights, to); }));
+        const_cast<float*>(weights_.get(arguments, [&](AnyFloats weights, float* to) { pack(weights.as(), to); }));
     const float* bias = bias_.get(arguments);
     run_tasks(machine_, grid_.tasks, grid_.shared, [&](Index task, int worker) {
       const Range units = even_part(sweep_.units(), grid_.column_parts, task % grid_.column_parts);
@@ -76,7 +76,7 @@ class ChannelwiseConv final : public Plan {
     });
   }
   void prepare() const override {
-    weights_.prepare([&](const float* weights, float* to) { pack(weights, to); });
+    weights_.prepare([&](AnyFloats weights, float* to) { pack(weights.as(), to); });
   }
   std::string kernel() const override { return sweep_.name(); }
   Index scratch_bytes() const override { return scratch_.bytes(); }
