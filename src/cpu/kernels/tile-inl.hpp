@@ -7,11 +7,24 @@
 #define RANVIER_TILE_INL
 #endif
 
+#include <algorithm>
+#include <type_traits>
+
 #include "cpu/kernels/simd-inl.hpp"
 #include "cpu/kernels/tile.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
+
+/// The registers hold the sums, a row of B, and what A needs: one broadcast, a product too where there is no fused
+/// multiply-add, and on Arm a scalar for each row. That gives 6×64 on AVX-512, 6×16 on AVX2 and 5×16 on NEON.
+constexpr int rows_for(int vectors) {
+  constexpr int spare = HWY_NATIVE_FMA ? 1 : 2;
+  return std::min(most_tile_rows, HWY_ARCH_ARM_A64 ? (vector_registers - vectors) / (vectors + 1)
+                                                   : (vector_registers - vectors - spare) / vectors);
+}
+constexpr int best_vectors = vector_registers / 8;
+constexpr int most_vectors = std::min(best_vectors + 1, most_tile_vectors);
 
 /// Adds the addend, applies ReLU and stores, one row after another. `last` says how much of the last vector is real.
 template <int Rows, int Vectors, class Last>
@@ -77,11 +90,8 @@ HWY_INLINE void add_scaled(Vector& sum, const float& a, Vector b) {
 
 /// One step of the sum, or two: the outer product of a column of A and a row of B.
 template <int Steps = 1, int Rows, int Vectors>
-HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index offset,
-                                  const float* b) {
-  Vector row[Vectors];
-  RANVIER_UNROLL
-  for (int v = 0; v < Vectors; ++v) row[v] = load(b + v * lanes);
+HWY_INLINE void add_scaled_row(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index offset,
+                               const Vector (&row)[Vectors]) {
   RANVIER_UNROLL
   for (int r = 0; r < Rows; ++r) {
     if constexpr (Vectors == 1 && Steps == 1) {
@@ -93,6 +103,32 @@ HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* co
     }
   }
 }
+
+template <int Steps = 1, int Rows, int Vectors>
+HWY_INLINE void add_outer_product(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index offset,
+                                  const float* b) {
+  Vector row[Vectors];
+  RANVIER_UNROLL
+  for (int v = 0; v < Vectors; ++v) row[v] = load(b + v * lanes);
+  add_scaled_row<Steps>(sums, a, offset, row);
+}
+
+/// How a tile takes a step of its sum. Narrow floats have other ways.
+struct FloatSteps {
+  /// Narrow vectors leave the front end less time for the loop's own instructions.
+  static constexpr int unroll = lanes >= 16 ? 2 : 4;
+  /// For each step.
+  template <int Rows, int Vectors>
+  static constexpr Index prefetched_floats = ceil_div(Index{Vectors} * lanes, prefetch_divisor(Rows));
+
+  HWY_INLINE explicit FloatSteps(const TileRun& /*run*/) {}
+
+  template <int Rows, int Vectors>
+  HWY_INLINE static void add(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index offset,
+                             const float* b) {
+    add_outer_product(sums, a, offset, b);
+  }
+};
 
 /// `depth` steps of a tile one vector wide, over elements of A that follow each other. A multiply-add that broadcasts
 /// takes two slots of Intel's front end if its address has an index, so here the rows' pointers move instead.
@@ -117,13 +153,14 @@ HWY_INLINE void add_narrow_products(Vector (&sums)[Rows][1], const float* (&a)[R
 }
 
 /// Static, so that the linker can never put a test's unoptimised copy in the place of the library's.
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, class Steps = FloatSteps>
 static void contract_tiles(TileRun& run, Index tiles) {
   constexpr int width = Vectors * lanes;
-  // Narrow vectors leave the front end less time for the loop's own instructions.
-  constexpr int unroll = lanes >= 16 && Vectors > 1 ? 2 : 4;
+  constexpr bool can_be_narrow = Vectors == 1 && lanes >= 16 && std::is_same_v<Steps, FloatSteps>;
+  constexpr int unroll = Vectors == 1 ? 4 : Steps::unroll;
   constexpr int prefetch_lines =
-      static_cast<int>(ceil_div(Index{unroll} * width, prefetch_divisor(Rows) * line_floats));
+      static_cast<int>(ceil_div(unroll * Steps::template prefetched_floats<Rows, Vectors>, line_floats));
+  Steps steps(run);
   const Partial last(run.columns - (width - lanes));
   const Index a_step = run.a_step;
   const Index b_step = run.b_step;
@@ -138,8 +175,8 @@ static void contract_tiles(TileRun& run, Index tiles) {
     for (int r = 0; r < Rows; ++r) a[r] = opaque(run.a + run.a_rows[r]);
 
     const float* b = run.b;
-    const bool narrow = Vectors == 1 && lanes >= 16 && a_step == 1;
-    if constexpr (Vectors == 1 && lanes >= 16) {
+    const bool narrow = can_be_narrow && a_step == 1;
+    if constexpr (can_be_narrow) {
       for (Index s = 0, moved = 0; narrow && run.depth > 0 && s < run.segment_count; ++s) {
         RANVIER_UNROLL
         for (int r = 0; r < Rows; ++r) a[r] = opaque(a[r] + (run.segments[s] - moved));
@@ -156,11 +193,10 @@ static void contract_tiles(TileRun& run, Index tiles) {
         }
         RANVIER_UNROLL
         for (int k = 0; k < unroll; ++k, b = opaque(b + b_step), offset = opaque(offset + a_step))
-          add_outer_product(sums, a, offset, b);
+          steps.add(sums, a, offset, b);
       }
       RANVIER_KEEP_ROLLED
-      for (Index k = run.depth & (unroll - 1); k > 0; --k, b += b_step, offset += a_step)
-        add_outer_product(sums, a, offset, b);
+      for (Index k = run.depth & (unroll - 1); k > 0; --k, b += b_step, offset += a_step) steps.add(sums, a, offset, b);
     }
 
     if (!Partial::cheap && run.columns == width) {
@@ -232,6 +268,19 @@ static void pair_rows(float* b) {
   for (int i = 0; i < 2 * Vectors; ++i) rows[i / Vectors][i % Vectors] = load(b + i * lanes);
   RANVIER_UNROLL
   for (int v = 0; v < Vectors; ++v) hn::StoreInterleaved2(rows[0][v], rows[1][v], floats, b + 2 * v * lanes);
+}
+
+/// The same for rows of bf16, which become one row of words.
+template <int Vectors>
+static void pair_bf16_rows(float* b) {
+  Vector rows[2][Vectors];
+  RANVIER_UNROLL
+  for (int i = 0; i < 2 * Vectors; ++i) rows[i / Vectors][i % Vectors] = load(reinterpret_cast<Bf16*>(b) + i * lanes);
+  RANVIER_UNROLL
+  for (int v = 0; v < Vectors; ++v) {
+    const narrow::Words low = hn::ShiftRight<16>(hn::BitCast(narrow::words, rows[0][v]));
+    store(hn::Or(hn::BitCast(floats, low), rows[1][v]), b + v * lanes);
+  }
 }
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

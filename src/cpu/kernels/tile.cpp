@@ -15,16 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// The registers hold the sums, a row of B, and what A needs: one broadcast, a product too where there is no fused
-/// multiply-add, and on Arm a scalar for each row. That gives 6×64 on AVX-512, 6×16 on AVX2 and 5×16 on NEON.
-constexpr int rows_for(int vectors) {
-  constexpr int spare = HWY_NATIVE_FMA ? 1 : 2;
-  return std::min(most_tile_rows, HWY_ARCH_ARM_A64 ? (vector_registers - vectors) / (vectors + 1)
-                                                   : (vector_registers - vectors - spare) / vectors);
-}
-constexpr int best_vectors = vector_registers / 8;
-constexpr int most_vectors = std::min(best_vectors + 1, most_tile_vectors);
-
 template <int Vectors, int... Row>
 constexpr TileKernels::Family plain_family(std::integer_sequence<int, Row...> /*rows*/) {
   return {sizeof...(Row), {contract_tiles<Row + 1, Vectors>...}};

@@ -49,6 +49,8 @@ struct TileRun {
   /// Memory that is drawn into L2 meanwhile, at so many bytes per step of the sum. It need not be readable.
   const char* prefetch;
   Index prefetch_step;
+  /// Where a lone tile that widens B also leaves it as a panel of f32, or null.
+  float* b_copy = nullptr;
 };
 
 constexpr int most_tile_rows = 8;

@@ -1,7 +1,10 @@
 #include "cpu/plans/contraction.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+
+#include "cpu/kernels/dot_tile.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -12,10 +15,29 @@ Index quotient(Index a, Index b) {
 }
 Index quotient_up(Index a, Index b) { return quotient(a + b - 1, b); }
 
+/// Up to this many tiles each widen a panel for themselves. Of more, the first leaves a copy for the others.
+constexpr Index most_widening_tiles = 3;
+/// Enough to repay the calls, and few enough for the store buffer.
+constexpr Index tiles_rounded_together = 4;
+constexpr Index widest_panel = most_tile_vectors * line_floats;
+constexpr auto rounded_rows = [] {
+  std::array<Index, tiles_rounded_together * most_tile_rows> rows{};
+  for (std::size_t row = 0; row < rows.size(); ++row) rows[row] = static_cast<Index>(row) * widest_panel;
+  return rows;
+}();
+
+NarrowResults shifted(const NarrowResults& results, Index columns) {
+  if (!results.c) return {};
+  return {results.c + columns, results.c_rows, results.addend ? results.addend + columns : AnyFloats{}};
+}
+
 }  // namespace
 
 Contraction::Contraction(const Machine& machine, Index columns, Index run)
-    : kernels_(&tile_kernels(machine.isa)), copies_(&transpose_kernels(machine.isa)), columns_(columns) {
+    : isa_(machine.isa),
+      kernels_(&tile_kernels(machine.isa)),
+      copies_(&transpose_kernels(machine.isa)),
+      columns_(columns) {
   const Index vectors = std::max<Index>(ceil_div(columns, lanes()), 1);
   padded_columns_ = vectors * lanes();
   // Even widths, since 3 + 3 + 3 vectors run faster than 4 + 4 + 1.
@@ -38,6 +60,20 @@ Contraction::Contraction(const Machine& machine, Index columns, Index run)
   }
 }
 
+bool Contraction::can_keep_narrow() const {
+  return !paired_ && width_ == kernels_->best_vectors * lanes() &&
+         narrow_tile_kernels(isa_, DType::bf16).widening.most_rows > 0;
+}
+
+void Contraction::keep_narrow(DType dtype) { stored_ = dtype; }
+
+void Contraction::use_dot_products() {
+  stored_ = DType::bf16;
+  dots_ = true;
+  kernels_ = &dot_tile_kernels(isa_);
+  paired_ = nullptr;
+}
+
 Index Contraction::block_depth(Index depth) const {
   return depth <= most_depth_ ? depth : round_up(ceil_div(depth, ceil_div(depth, most_depth_)), line_floats);
 }
@@ -50,13 +86,19 @@ double Contraction::cycles_per_element(Index rows) const {
 void Contraction::clear_padding(Index depth, Index panel, float* to) const {
   const Index width = width_of(panel);
   if (columns_of({panel, panel + 1}).size() != width)
-    std::memset(to, 0, static_cast<std::size_t>(depth * width) * sizeof(float));
+    std::memset(to, 0, static_cast<std::size_t>(packed_floats(depth, width)) * sizeof(float));
 }
 
-void Contraction::pack(Strided<const float> from, Index depth, Index panel, float* to) const {
+void Contraction::pack(const AnyMatrix& from, Index depth, Index panel, float* to) const {
+  const Index width = width_of(panel);
   clear_padding(depth, panel, to);
-  copies_->copy_matrix(from, {to, width_of(panel), 1}, depth, columns_of({panel, panel + 1}).size());
-  seal(1, depth, to);
+  if (dots_ && depth % 2 != 0) std::fill_n(to + depth / 2 * width, width, 0.0F);
+  copies_->copy_matrix(from, {{to, stored_}, width, 1}, depth, columns_of({panel, panel + 1}).size());
+  if (stored_ == DType::f32) return seal(1, depth, to);
+  const auto pair = dots_             ? family_of(width).pair_rows
+                    : width == width_ ? narrow_tile_kernels(isa_, stored_).widening.pair_rows
+                                      : nullptr;
+  for (Index step = 0; pair && step < steps(depth); ++step) pair(to + step * row_floats(width));
 }
 
 void Contraction::seal(Index segments, Index depth, float* panel) const {
@@ -74,7 +116,8 @@ void Contraction::multiply_packing(Product product, float* buffer,
     product.panels = {panel, panel + 1};
     multiply(product);
     product.upcoming = {};
-    product.c += width_;
+    if (product.c) product.c += width_;
+    product.narrow = shifted(product.narrow, width_);
     product.finish = product.finish.shifted(width_, width_);
   }
 }
@@ -97,6 +140,45 @@ void Contraction::multiply_in_bands(Product product) const {
   }
 }
 
+void Contraction::run_narrow(TileRun run, Index width, const TileCut& cut, const NarrowResults& results,
+                             float* widened) const {
+  const TileKernels::Family* family = &family_of(width);
+  const auto read_widened = [&] {
+    family = &family_of(width);
+    run.b = widened;
+    run.b_step = width;
+    run.b_copy = nullptr;
+  };
+  if (widens() && width == width_) {
+    family = &narrow_tile_kernels(isa_, stored_).widening;
+    if (cut.tiles > most_widening_tiles) run.b_copy = widened;
+  } else if (widens()) {
+    copies_->copy_matrix({{run.b, stored_}, width, 1}, {widened, width, 1}, run.segment_count * run.depth, width);
+    read_widened();
+  }
+
+  // Sums that start and end in this block never leave L1.
+  alignas(cache_line_bytes) float passing[rounded_rows.size() * widest_panel];
+  const bool passes = results.c && !run.finish.addend;
+  if (passes) run.c = passing;
+  Rounding rounding{run.c,          run.c_rows,  results.c.as<void>(), results.addend.as<void>(),
+                    results.c_rows, run.columns, run.finish.relu};
+  const auto round = results.c ? narrow_tile_kernels(isa_, results.c.dtype()).round : nullptr;
+  if (round) run.finish.relu = false;
+
+  for (Index tile = 0; tile < cut.tiles;) {
+    const bool tall = tile < cut.taller;
+    const Index rows = cut.rows + (tall ? 1 : 0);
+    const Index most = run.b_copy ? 1 : round ? tiles_rounded_together : cut.tiles;
+    const Index count = std::min((tall ? cut.taller : cut.tiles) - tile, most);
+    if (passes) run.c_rows = rounding.sum_rows = rounded_rows.data();
+    family->kernels[static_cast<std::size_t>(rows - 1)](run, count);
+    if (round) round(rounding, count * rows);
+    if (run.b_copy) read_widened();
+    tile += count;
+  }
+}
+
 void Contraction::multiply(const Product& product) const {
   // A block of the sum is several whole segments, or a piece of one.
   const Index segments = std::ssize(product.segments);
@@ -105,10 +187,10 @@ void Contraction::multiply(const Product& product) const {
   const Index together = total <= most_depth_    ? segments
                          : piece < product.depth ? 1
                                                  : ceil_div(segments, ceil_div(segments, most_depth_ / piece));
-  const Index panel_floats = width_ * (product.b_depth > 0 ? product.b_depth : total);
+  const Index panel_floats = row_floats(width_) * (product.b_depth > 0 ? product.b_depth : total);
   const auto start_of = [&](Index panel) {
     if (product.b_step != 0) return product.b + (panel - product.panels.begin) * width_;
-    return product.b + (panel - product.panels.begin) * panel_floats + product.first_step * width_of(panel);
+    return product.b + (panel - product.panels.begin) * panel_floats + product.first_step * row_floats(width_of(panel));
   };
 
   Index known_width = 0;
@@ -129,8 +211,8 @@ void Contraction::multiply(const Product& product) const {
     const Index column = (panel - product.panels.begin) * width_;
     const Finish finish = product.finish.shifted(column, column);
     const float* b = start_of(panel);
-    const Index b_step = product.b_step != 0 ? product.b_step : width;
-    float* const c = product.c + column;
+    const Index b_step = product.b_step != 0 ? product.b_step : row_floats(width);
+    float* const c = product.c ? product.c + column : nullptr;
 
     for (Index segment = 0, k = 0, done = 0; segment < segments;) {
       const Index count = std::min(together, segments - segment);
@@ -170,10 +252,15 @@ void Contraction::multiply(const Product& product) const {
       } else if (product.b_next) {
         run.prefetch = reinterpret_cast<const char*>(next);
         // Few tiles cannot ask for every line. Spread over the whole panel, they draw the hardware's prefetcher along.
-        run.prefetch_step = quotient_up(width * float_bytes, tiles);
+        run.prefetch_step = quotient_up(row_floats(width) * float_bytes, tiles);
       }
-      if (taller > 0) kernels[tile_rows](run, taller);
-      kernels[tile_rows - 1](run, tiles - taller);
+      if (widens() || (last && product.narrow.c)) {
+        run_narrow(run, width, {tiles, tile_rows, taller}, last ? shifted(product.narrow, column) : NarrowResults{},
+                   product.widened);
+      } else {
+        if (taller > 0) kernels[tile_rows](run, taller);
+        kernels[tile_rows - 1](run, tiles - taller);
+      }
       b += count * depth * b_step;
       k += depth;
       if (k == product.depth) {

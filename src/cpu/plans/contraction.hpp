@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <span>
 
+#include "cpu/kernels/narrow_tile.hpp"
 #include "cpu/kernels/tile.hpp"
 #include "cpu/kernels/transpose.hpp"
 #include "cpu/runtime/machine.hpp"
@@ -37,6 +38,8 @@ struct Upcoming {
   Index floats = 0;
 };
 
+inline Upcoming upcoming_floats(AnyFloats data, Index count) { return {data.as(), data.narrow() ? count / 2 : count}; }
+
 /// For rows of A that follow each other in memory, `pitch` apart, and of which `depth` floats are read: the same rows a
 /// few tiles on. A tile's short, interleaved streams are more than the hardware's prefetcher follows.
 inline Upcoming rows_ahead(const float* a, Index rows, Index pitch, Index depth) {
@@ -44,6 +47,14 @@ inline Upcoming rows_ahead(const float* a, Index rows, Index pitch, Index depth)
   return pitch > 0 && pitch <= depth ? Upcoming{a + std::max(least_lead, 2 * pitch * most_tile_rows), rows * pitch}
                                      : Upcoming{};
 }
+
+/// Results of a narrow type. They are rounded a few tiles at a time, so that their stores drain under the next tiles.
+struct NarrowResults {
+  AnyFloats c{};
+  const Index* c_rows = nullptr;
+  /// Of the type and layout of `c`, which it may be; or null. It is added before the product's ReLU.
+  AnyFloats addend{};
+};
 
 /// Some panels of a product, in the terms of TileRun. `b`, `c` and the finish are given at the first of those panels.
 struct Product {
@@ -71,6 +82,11 @@ struct Product {
   float* c;
   const Index* c_rows;
   Finish finish{};
+  /// If given, at the first panel too, the results go there. `c` then only holds sums between blocks, and may be null
+  /// if there is one block and the finish has no addend.
+  NarrowResults narrow{};
+  /// Room for `Contraction::widened_floats`.
+  float* widened = nullptr;
 };
 
 /// Products with a B of so many columns. B is cut into panels of one width, each packed as [depth][width], one after
@@ -91,6 +107,21 @@ class Contraction {
   Range columns_of(Range panels) const { return {panels.begin * width_, std::min(panels.end * width_, columns_)}; }
   Index width_of(Index panel) const { return std::min(width_, padded_columns_ - panel * width_); }
 
+  /// Whether packed panels could stay narrow: they are not paired, and there are tiles to widen them in registers.
+  bool can_keep_narrow() const;
+  /// From now on, panels are packed in this narrow type, which halves what few rows must wait for.
+  void keep_narrow(DType dtype);
+  /// From now on, A and the panels are bf16, two steps of the sum to a float, and a Product counts in such floats. Only
+  /// where `Machine::dots` has bf16.
+  void use_dot_products();
+  /// The steps of the kernel for a sum of this length, and the floats that so many padded columns of it are packed in.
+  Index steps(Index depth) const { return dots_ ? ceil_div(depth, 2) : depth; }
+  Index packed_floats(Index depth, Index columns) const { return steps(depth) * row_floats(columns); }
+  /// What a product with a sum of this length needs beside narrow panels.
+  Index widened_floats(Index depth) const {
+    return widens() ? std::min(depth, round_up(most_depth_, line_floats)) * width_ : 0;
+  }
+
   /// For operands that are both broadcast along the sum.
   void expect_equal_terms() { most_depth_ = most_equal_terms; }
   /// The longest sum that is done in one pass; a longer one is cut evenly.
@@ -99,10 +130,10 @@ class Contraction {
   double cycles_per_element(Index rows) const;
 
   /// Packs one panel from its `depth` rows of a matrix; `from` is at the panel's first column.
-  void pack(Strided<const float> from, Index depth, Index panel, float* to) const;
+  void pack(const AnyMatrix& from, Index depth, Index panel, float* to) const;
   /// Clears the unused end of each row of a panel, for callers that fill it in their own way, afterwards.
   void clear_padding(Index depth, Index panel, float* to) const;
-  /// Puts a filled panel into its final order.
+  /// Puts a filled panel of f32 into its final order.
   void seal(Index segments, Index depth, float* panel) const;
 
   void multiply(const Product& product) const;
@@ -116,7 +147,21 @@ class Contraction {
   const TileKernels::Family& family_of(Index width) const {
     return paired_ ? *paired_ : kernels_->plain[static_cast<std::size_t>(width / lanes() - 1)];
   }
+  bool widens() const { return stored_ != DType::f32 && !dots_; }
+  Index row_floats(Index width) const { return widens() ? width / 2 : width; }
 
+  /// Rows as tiles. Those of `rows` rows follow the `taller` ones, which have one more.
+  struct TileCut {
+    Index tiles;
+    Index rows;
+    Index taller;
+  };
+  /// One block of one panel, if B or the results are narrow. `results` is empty unless the block ends the sum.
+  void run_narrow(TileRun run, Index width, const TileCut& cut, const NarrowResults& results, float* widened) const;
+
+  Isa isa_;
+  DType stored_ = DType::f32;
+  bool dots_ = false;
   const TileKernels* kernels_;
   const TileKernels::Family* paired_ = nullptr;
   const TransposeKernels* copies_;
