@@ -24,6 +24,7 @@
 #include <ranvier/ops/reduce.hpp>
 #include <ranvier/ops/resample.hpp>
 #include <ranvier/ops/softmax.hpp>
+#include <ranvier/ops/sparse.hpp>
 #include <ranvier/primitive.hpp>
 #include <ranvier/stream.hpp>
 #include <ranvier/tensor.hpp>

@@ -8,6 +8,7 @@ runs work in the background.
 import numpy as _np
 
 from ranvier import _core
+from ranvier import sparse as sparse
 from ranvier._core import Engine as Engine
 from ranvier._core import Event as Event
 from ranvier._core import Explanation as Explanation

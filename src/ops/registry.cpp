@@ -85,7 +85,8 @@
   FAMILY(pointwise_loss_records) \
   FAMILY(pool_records) \
   FAMILY(recurrent_records) \
-  FAMILY(reduction_records)
+  FAMILY(reduction_records) \
+  FAMILY(sparse_records)
 
 // clang-format on
 

@@ -202,6 +202,8 @@
   ROW("softplus_backward", "elementwise", plan_elementwise) \
   ROW("space_to_depth", "copy", plan_space_to_depth) \
   ROW("sparse_adagrad", "sorted_rows", plan_sparse_step) \
+  ROW("sparse_matmul", "sparse rows", plan_sparse_matmul) \
+  ROW("sparse_matmul_backward_values", "sampled dots", plan_sparse_value_gradient) \
   ROW("sparse_sgd", "sorted_rows", plan_sparse_step) \
   ROW("split", "split", plan_split) \
   ROW("sqrt", "elementwise", plan_elementwise) \
