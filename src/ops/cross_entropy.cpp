@@ -34,7 +34,8 @@ TensorSpec class_loss_spec(const ClassLoss& loss, Specs operands) {
     require(may_equal(labels.shape, samples), "labels {} must have shape {}, one for each sample of {} {}",
             labels.shape, samples, name, input.shape);
   }
-  require_same_dtype("weight", operands[2], name, input);
+  if (operands[2].dtype != DType::f32 || input.dtype == DType::f64)
+    require_same_dtype("weight", operands[2], name, input);
   require_shape("weight", operands[2], input.shape[1]);
   require(loss.smoothing >= 0 && loss.smoothing <= 1, "label_smoothing must be from 0 to 1, but is {}", loss.smoothing);
   return reduced_loss(loss.reduction, spec_in(Layout::contiguous, input.dtype, samples));
@@ -137,6 +138,9 @@ void add_label_gradients(const ClassLoss& loss, const GradientContext& context, 
   if (!of_labels && !of_weight) return;
 
   const Tensor weight = gradients.size() > 2 ? context.inputs[2] : Tensor();
+  const auto like_input = [&](const Tensor& tensor) {
+    return tensor.dtype() == input.dtype() ? tensor : cast(tensor, input.dtype());
+  };
   Dims along_classes = Dims::filled(input.rank(), 1);
   along_classes[1] = input.size(1);
   const Dims samples = per_sample(input.shape());
@@ -156,7 +160,7 @@ void add_label_gradients(const ClassLoss& loss, const GradientContext& context, 
   if (soft) {
     const Tensor slopes = log_p * share.unsqueeze(1);
     if (of_labels) {
-      const Tensor weighed = weight.defined() ? slopes * weight.reshape(along_classes) : slopes;
+      const Tensor weighed = weight.defined() ? slopes * like_input(weight).reshape(along_classes) : slopes;
       gradients[1] = scale(weighed, {.scale = loss.smoothing - 1});
     }
     if (!of_weight) return;
@@ -170,7 +174,7 @@ void add_label_gradients(const ClassLoss& loss, const GradientContext& context, 
       parts = parts + log_p * scale(counted * share, {.scale = even}).unsqueeze(1);
     }
   }
-  gradients[2] = negate(sum_to(parts, along_classes).reshape(weight.shape()));
+  gradients[2] = negate(sum_to(parts, along_classes, weight.dtype()).reshape(weight.shape()));
 }
 
 /// What a sample problem is made from. Smoothing and soft labels are for cross-entropy alone.

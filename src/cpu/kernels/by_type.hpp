@@ -1,9 +1,19 @@
-// Kernels that are compiled once for each type of float.
+// Kernels that are compiled once for each type of float, and how plans pass them operands.
 #pragma once
+
+#include <type_traits>
 
 #include "cpu/kernels/any_floats.hpp"
 
 namespace ranvier::detail::cpu {
+
+/// As the element of a view, it leaves the type to run time. A kernel then takes the view `as` its own type.
+struct AnyFloat;
+template <class T>
+using PointerTo = std::conditional_t<std::is_same_v<T, AnyFloat>, AnyFloats, T*>;
+
+/// How many f32 take as much room as these elements.
+inline Index in_floats(Index elements, DType dtype) { return is_narrow_float(dtype) ? elements / 2 : elements; }
 
 /// Those of narrow floats may be null. Then a plan stages its tiles in f32.
 template <class Kernels>

@@ -22,20 +22,22 @@ namespace {
 constexpr float most_squared_deviations = 4;
 
 /// Across channels, the sweeps have several pages in flight as it is.
-HWY_INLINE InputFetcher fetcher_of(const PieceShape& shape, const PieceRows<const float>& rows, Index ahead) {
+template <class T>
+HWY_INLINE InputFetcher fetcher_of(const PieceShape& shape, const PieceRows<const T>& rows, Index ahead) {
   if (shape.across) return InputFetcher(ahead);
   return {ahead, shape.pixels, shape.planes > 1 ? rows.plane_stride : rows.row_stride};
 }
 
 // The two sources of `sum_channels`.
 
+template <class T>
 struct Deviations {
   /// The centre.
   static constexpr int arrays = 1;
   static constexpr InputFetcher fetcher{};
-  PieceRows<const float> x;
+  PieceRows<const T> x;
 
-  HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row(shape, x); }
+  HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row<T>(shape, x); }
   template <class AnyStrip, class AnyValues>
   HWY_INLINE void terms(Index plane, Index row, AnyStrip strip, const AnyValues& c, Terms* terms) const {
     RANVIER_UNROLL
@@ -46,16 +48,17 @@ struct Deviations {
 };
 
 /// The gradient as it counts, and the input's deviation.
+template <class T>
 struct Correlations {
   /// The centre, the gain and the bias. Without `has_bias`, the centre stands in for those that are not needed.
   static constexpr int arrays = 3;
-  PieceRows<const float> dy;
-  PieceRows<const float> x;
-  PieceRows<const float> y;
+  PieceRows<const T> dy;
+  PieceRows<const T> x;
+  PieceRows<const T> y;
   bool has_bias;
   InputFetcher fetcher{};
 
-  HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row(shape, dy, x, y); }
+  HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row<T>(shape, dy, x, y); }
   template <class AnyStrip, class AnyValues>
   HWY_INLINE void terms(Index plane, Index row, AnyStrip strip, const AnyValues& c, Terms* terms) const {
     RANVIER_UNROLL
@@ -82,14 +85,16 @@ struct Correlations {
 };
 
 /// The mean of four elements of each channel, which is exact if they are equal.
-HWY_INLINE void guess_centres(const PieceShape& shape, const PieceRows<const float>& x, float* centres) {
-  const float* at[4];
+template <class T>
+HWY_INLINE void guess_centres(const PieceShape& shape, const PieceRows<const T>& x, float* centres) {
+  const T* at[4];
   for (int i = 0; i < 4; ++i) {
     at[i] = x.row(shape.planes * i / 4, 0) + (shape.pixels * (2 * i + 1) / 8) * (shape.across ? x.row_stride : 1);
   }
   if (!shape.across) {
     for (Index channel = 0, i = 0; channel < shape.channels; ++channel, i += x.row_stride) {
-      centres[channel] = (at[0][i] / 4 + at[1][i] / 4) + (at[2][i] / 4 + at[3][i] / 4);
+      const auto quarter = [&](int k) HWY_ATTR { return load_one(at[k] + i) / 4; };
+      centres[channel] = (quarter(0) + quarter(1)) + (quarter(2) + quarter(3));
     }
     return;
   }
@@ -99,9 +104,11 @@ HWY_INLINE void guess_centres(const PieceShape& shape, const PieceRows<const flo
   });
 }
 
-void measure_channels(const PieceShape& shape, const PieceRows<const float>& input, const ChannelMoments& moments) {
+template <class T>
+void measure_channels(const PieceShape& shape, const PieceRows<AnyFloat>& rows, const ChannelMoments& moments) {
+  const auto input = rows.as<const T>();
   guess_centres(shape, input, moments.centre);
-  sum_channels(shape, Deviations{input}, {moments.centre}, {moments.remainder, moments.variance});
+  sum_channels(shape, Deviations<T>{input}, {moments.centre}, {moments.remainder, moments.variance});
   const float inverse_length = 1 / static_cast<float>(shape.planes * shape.pixels);
   for_each_strip<1>({0, shape.channels}, [&](const auto strip) HWY_ATTR {
     for (bool again = false;; again = true) {
@@ -117,7 +124,7 @@ void measure_channels(const PieceShape& shape, const PieceRows<const float>& inp
       strip.store(hn::Add(strip.load(moments.centre), hn::IfThenElseZero(inaccurate, remainder)), moments.centre);
       const Index first = strip.offset;
       sum_channels({shape.planes, HWY_MIN(shape.channels - first, lanes), shape.pixels, shape.across},
-                   Deviations{input.from_channel(first, shape.across)}, {moments.centre + first},
+                   Deviations<T>{input.from_channel(first, shape.across)}, {moments.centre + first},
                    {moments.remainder + first, moments.variance + first});
     }
   });
@@ -186,56 +193,66 @@ HWY_FLATTEN void backward_map(const float* sums, float* products, const float* i
   });
 }
 
+template <class T>
 HWY_FLATTEN void normalise_channels(const ChannelNormPiece& given, const ChannelMap& map) {
   const ChannelNormPiece piece = given;  // Vector stores may alias anything whose address is known outside.
-  const Index fold = pixels_per_row(piece.shape, piece.input, piece.residual, piece.output);
-  const StoreMode mode = mode_of_piece(piece.shape, fold, piece.output, piece.mode);
-  const InputFetcher fetcher = fetcher_of(piece.shape, piece.input, piece.ahead);
+  const auto input = piece.input.as<const T>();
+  const auto residual = piece.residual.as<const T>();
+  const auto output = piece.output.as<T>();
+  const Index fold = pixels_per_row<T>(piece.shape, input, residual, output);
+  const StoreMode mode = mode_of_piece(piece.shape, fold, output, piece.mode);
+  const InputFetcher fetcher = fetcher_of(piece.shape, input, piece.ahead);
   const auto body = [&](Index plane, Index row, const auto strip, const auto& c) HWY_ATTR {
     Vector y[decltype(strip)::vectors];
     RANVIER_UNROLL
     for (int v = 0; v < strip.vectors; ++v) {
-      y[v] = hn::MulAdd(hn::Sub(strip.load(piece.input.row(plane, row), v), c.of[0][v]), c.of[1][v], c.of[2][v]);
+      y[v] = hn::MulAdd(hn::Sub(strip.load(input.row(plane, row), v), c.of[0][v]), c.of[1][v], c.of[2][v]);
     }
-    if (piece.residual.data) {
+    if (residual.data) {
       RANVIER_UNROLL
-      for (int v = 0; v < strip.vectors; ++v) y[v] = hn::Add(y[v], strip.load(piece.residual.row(plane, row), v));
+      for (int v = 0; v < strip.vectors; ++v) y[v] = hn::Add(y[v], strip.load(residual.row(plane, row), v));
     }
     if (piece.relu) {
       RANVIER_UNROLL
       for (Vector& value : y) value = rectified(value);
     }
-    store_strip(strip, y, piece.output.row(plane, row), mode);
+    store_strip(strip, y, output.row(plane, row), mode);
   };
-  map_channels(piece.shape, fold, mode, piece.input, fetcher, {map.centre, map.slope, map.offset}, body);
+  map_channels(piece.shape, fold, mode, input, fetcher, {map.centre, map.slope, map.offset}, body);
   complete_stores(mode);
 }
 
+template <class T>
 void correlate_channels(const ChannelGradientPiece& piece, const ChannelMap& map, float* sums, float* products) {
+  const auto input = piece.input.as<const T>();
   sum_channels(piece.shape,
-               Correlations{piece.grad_output, piece.input, piece.rectified, map.bias != nullptr,
-                            fetcher_of(piece.shape, piece.input, piece.ahead)},
+               Correlations<T>{piece.grad_output.as<const T>(), input, piece.rectified.as<const T>(),
+                               map.bias != nullptr, fetcher_of(piece.shape, input, piece.ahead)},
                {map.centre, map.bias ? map.gain : map.centre, map.bias ? map.bias : map.centre}, {sums, products});
 }
 
+template <class T>
 HWY_FLATTEN void differentiate_channels(const ChannelGradientPiece& given, const ChannelMap& map) {
   const ChannelGradientPiece piece = given;
-  const Index fold = pixels_per_row(piece.shape, piece.grad_output, piece.input, piece.rectified, piece.grad_input,
-                                    piece.grad_residual);
-  const StoreMode mode = mode_of_piece(piece.shape, fold, piece.grad_residual,
-                                       mode_of_piece(piece.shape, fold, piece.grad_input, piece.mode));
-  const InputFetcher fetcher = fetcher_of(piece.shape, piece.grad_output, piece.ahead);
+  const auto grad_output = piece.grad_output.as<const T>();
+  const auto input = piece.input.as<const T>();
+  const auto y = piece.rectified.as<const T>();
+  const auto grad_input = piece.grad_input.as<T>();
+  const auto grad_residual = piece.grad_residual.as<T>();
+  const Index fold = pixels_per_row<T>(piece.shape, grad_output, input, y, grad_input, grad_residual);
+  const StoreMode mode =
+      mode_of_piece(piece.shape, fold, grad_residual, mode_of_piece(piece.shape, fold, grad_input, piece.mode));
+  const InputFetcher fetcher = fetcher_of(piece.shape, grad_output, piece.ahead);
   // An absent input's deviations are taken from dy, which is at hand, and ignored.
-  const Correlations source{piece.grad_output, piece.input.data ? piece.input : piece.grad_output, piece.rectified,
-                            map.bias != nullptr};
+  const Correlations<T> source{grad_output, input.data ? input : grad_output, y, map.bias != nullptr};
   const auto body = [&](Index plane, Index row, const auto strip, const auto& c) HWY_ATTR {
     Vector gradients[decltype(strip)::vectors];
     Terms terms[decltype(strip)::vectors];
     source.terms(plane, row, strip, c, terms);
     RANVIER_UNROLL
     for (int v = 0; v < strip.vectors; ++v) gradients[v] = terms[v].a;
-    if (piece.grad_residual.data) store_strip(strip, gradients, piece.grad_residual.row(plane, row), mode);
-    if (piece.input.data) {
+    if (grad_residual.data) store_strip(strip, gradients, grad_residual.row(plane, row), mode);
+    if (input.data) {
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
         gradients[v] = hn::MulAdd(gradients[v], c.of[1][v], hn::MulAdd(terms[v].b, c.of[3][v], c.of[4][v]));
@@ -244,24 +261,25 @@ HWY_FLATTEN void differentiate_channels(const ChannelGradientPiece& given, const
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) gradients[v] = hn::Mul(gradients[v], c.of[1][v]);
     }
-    store_strip(strip, gradients, piece.grad_input.row(plane, row), mode);
+    store_strip(strip, gradients, grad_input.row(plane, row), mode);
   };
-  map_channels(piece.shape, fold, mode, piece.grad_output, fetcher,
+  map_channels(piece.shape, fold, mode, grad_output, fetcher,
                {map.centre, map.gain, map.bias ? map.bias : map.centre, map.slope, map.offset}, body);
   complete_stores(mode);
 }
 
 }  // namespace
 
-constexpr ChannelNormKernels channel_norm_table{.measure = measure_channels,
+constexpr ChannelNormKernels channel_norm_table{.pieces = by_type<fast_target>([]<class T>(T) {
+                                                  return ChannelPieceKernels{measure_channels<T>, normalise_channels<T>,
+                                                                             correlate_channels<T>,
+                                                                             differentiate_channels<T>};
+                                                }),
                                                 .merge = merge_moments,
                                                 .invert = invert_deviations,
                                                 .forward_map = forward_map,
                                                 .blend = blend_running,
-                                                .normalise = normalise_channels,
-                                                .correlate = correlate_channels,
-                                                .backward_map = backward_map,
-                                                .differentiate = differentiate_channels};
+                                                .backward_map = backward_map};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -35,36 +35,45 @@ struct ChannelMap {
 
 struct ChannelNormPiece {
   PieceShape shape;
-  PieceRows<const float> input;
+  PieceRows<AnyFloat> input;
   /// May be absent.
-  PieceRows<const float> residual;
+  PieceRows<AnyFloat> residual;
   /// May be either of those.
-  PieceRows<float> output;
+  PieceRows<AnyFloat> output;
   bool relu;
   StoreMode mode;
-  /// Unless it is 0, the input this many floats further on is fetched meanwhile.
+  /// Unless it is 0, the input this many elements further on is fetched meanwhile.
   Index ahead;
 };
 
 struct ChannelGradientPiece {
   PieceShape shape;
-  PieceRows<const float> grad_output;
+  PieceRows<AnyFloat> grad_output;
   /// Absent from `differentiate` if the statistics do not depend on it, which leaves dx = dy · gain.
-  PieceRows<const float> input;
+  PieceRows<AnyFloat> input;
   /// If present, dy counts as 0 where this is at most 0.
-  PieceRows<const float> rectified;
+  PieceRows<AnyFloat> rectified;
   /// May be `grad_output`.
-  PieceRows<float> grad_input;
+  PieceRows<AnyFloat> grad_input;
   /// If present, it receives dy as it counts.
-  PieceRows<float> grad_residual;
+  PieceRows<AnyFloat> grad_residual;
   StoreMode mode;
-  /// Unless it is 0, `correlate` fetches the input this many floats further on, and `differentiate` the gradient.
+  /// Unless it is 0, `correlate` fetches the input this many elements further on, and `differentiate` the gradient.
   Index ahead;
+};
+
+/// All the rows of a piece have one type.
+struct ChannelPieceKernels {
+  void (*measure)(const PieceShape& shape, const PieceRows<AnyFloat>& input, const ChannelMoments& moments);
+  void (*normalise)(const ChannelNormPiece& piece, const ChannelMap& map);
+  /// Σ dy and Σ dy · (x − centre). It uses the map's gain only with its bias, and never its slope and offset.
+  void (*correlate)(const ChannelGradientPiece& piece, const ChannelMap& map, float* sums, float* products);
+  void (*differentiate)(const ChannelGradientPiece& piece, const ChannelMap& map);
 };
 
 /// Weights, biases and remainders may be null.
 struct ChannelNormKernels {
-  void (*measure)(const PieceShape& shape, const PieceRows<const float>& input, const ChannelMoments& moments);
+  ByType<ChannelPieceKernels> pieces;
   /// The centre that it gives is the rounded mean.
   void (*merge)(const PieceMoments& pieces, Index channels, const ChannelMoments& whole);
   /// inverse_deviation = 1 / √(variance + epsilon).
@@ -73,14 +82,11 @@ struct ChannelNormKernels {
                       Index channels, const ChannelMap& map);
   /// running = keep · running + share · latest.
   void (*blend)(float* running, float keep, const float* latest, float share, Index channels);
-  void (*normalise)(const ChannelNormPiece& piece, const ChannelMap& map);
 
-  /// Σ dy and Σ dy · (x − centre). It uses the map's gain only with its bias, and never its slope and offset.
-  void (*correlate)(const ChannelGradientPiece& piece, const ChannelMap& map, float* sums, float* products);
-  /// From those sums over channels of 1 / `inverse_length` elements. It turns `products` into the weight's gradient.
+  /// From the sums of `correlate` over channels of 1 / `inverse_length` elements. It turns `products` into the weight's
+  /// gradient.
   void (*backward_map)(const float* sums, float* products, const float* inverse_deviation, const float* weight,
                        float inverse_length, Index channels, const ChannelMap& map);
-  void (*differentiate)(const ChannelGradientPiece& piece, const ChannelMap& map);
 };
 
 const ChannelNormKernels& channel_norm_kernels(Isa isa);

@@ -26,10 +26,10 @@ constexpr Index most_folded_floats = 1024;
 constexpr Index most_rows_at_once = 8;
 constexpr Index far_results_at_once = 4;
 
-template <class... Rows>
+template <class T, class... Rows>
 HWY_INLINE Index pixels_per_row(const PieceShape& shape, const Rows&... operands) {
   if (!shape.across || !((!operands.data || operands.row_stride == shape.channels) && ...)) return 1;
-  Index fold = line_floats / std::gcd(shape.channels, line_floats);
+  Index fold = line_of<T> / std::gcd(shape.channels, line_of<T>);
   fold *= ceil_div(least_folded_floats, fold * shape.channels);
   return fold * shape.channels <= most_folded_floats && 4 * fold <= shape.pixels ? fold : 1;
 }
@@ -87,8 +87,8 @@ class PixelSweeps {
     return {0, (sweep < whole_sweeps_ ? fold_ : shape_.pixels - whole_pixels_) * shape_.channels};
   }
   /// For all rows of a sweep at once, which keeps it out of the inner loop.
-  template <class AnyStrip>
-  HWY_INLINE void fetch(InputFetcher fetcher, const PieceRows<const float>& input, Index plane, Range pixels,
+  template <class T, class AnyStrip>
+  HWY_INLINE void fetch(InputFetcher fetcher, const PieceRows<T>& input, Index plane, Range pixels,
                         AnyStrip strip) const {
     if (fetcher.idle()) return;
     for (Index pixel = pixels.begin; pixel < pixels.end; pixel += step()) fetcher.fetch(strip, input.row(plane, pixel));
@@ -193,8 +193,8 @@ HWY_NOINLINE void sum_channels(PieceShape shape, const Source& source, const flo
 }
 
 /// Calls `body(plane, row, strip, coefficients)` for each strip of each row, while `fetcher` runs ahead of `input`.
-template <int Arrays, class Body>
-HWY_INLINE void map_channels(const PieceShape shape, Index fold, StoreMode mode, const PieceRows<const float> input,
+template <class T, int Arrays, class Body>
+HWY_INLINE void map_channels(const PieceShape shape, Index fold, StoreMode mode, const PieceRows<T> input,
                              const InputFetcher fetcher, const float* const (&arrays)[Arrays], const Body& body) {
   if (!shape.across) {
     for (Index plane = 0; plane < shape.planes; ++plane) {
@@ -224,7 +224,8 @@ HWY_INLINE void map_channels(const PieceShape shape, Index fold, StoreMode mode,
   }
 }
 
-HWY_INLINE StoreMode mode_of_piece(const PieceShape& shape, Index fold, const PieceRows<float>& rows, StoreMode mode) {
+template <class T>
+HWY_INLINE StoreMode mode_of_piece(const PieceShape& shape, Index fold, const PieceRows<T>& rows, StoreMode mode) {
   return mode_of_rows(rows, fold * rows.row_stride, shape.across ? fold * shape.channels : shape.pixels, mode);
 }
 

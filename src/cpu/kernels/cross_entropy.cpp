@@ -173,6 +173,12 @@ HWY_FLATTEN void exp(const float* x, float* y, Index count) {
   for_each_strip<1>({0, count}, [&](const auto strip) HWY_ATTR { strip.store(exponential(strip.load(x)), y); });
 }
 
+float widen_one(AnyFloats element) {
+  float value = 0;
+  with_type(element, [&](const auto* typed) HWY_ATTR { value = load_one(typed); });
+  return value;
+}
+
 }  // namespace
 
 constexpr CrossEntropyKernels cross_entropy_table{.sum_exponentials = sum_exponentials,
@@ -181,7 +187,8 @@ constexpr CrossEntropyKernels cross_entropy_table{.sum_exponentials = sum_expone
                                                   .subtract_shares = subtract_shares,
                                                   .scaled_softmax = scaled_softmax,
                                                   .clear = clear_floats,
-                                                  .exp = exp};
+                                                  .exp = exp,
+                                                  .widen_one = widen_one};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

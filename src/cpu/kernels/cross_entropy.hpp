@@ -30,6 +30,7 @@ struct CrossEntropyKernels {
   void (*clear)(float* y, Index count);
   /// y = eˣ, as the others compute it.
   void (*exp)(const float* x, float* y, Index count);
+  float (*widen_one)(AnyFloats element);
 };
 
 const CrossEntropyKernels& cross_entropy_kernels(Isa isa);

@@ -117,9 +117,11 @@ HWY_FLATTEN double alignment_loss(const CtcSample& given) {
   for (Index t = 0; t <= sample.frames; ++t) {
     PerPair log_blank = hn::Zero(pair_tag);
     if (t < sample.frames) {
-      const float* frame = sample.input.data + t * sample.input.row_stride;
-      for (Index i = 0; i < sample.length; ++i) gathered[i] = frame[sample.labels[i] * sample.input.column_stride];
-      log_blank = all_pairs(frame[sample.blank * sample.input.column_stride]);
+      with_type(sample.input.from(t, 0).data, [&](const auto* frame) HWY_ATTR {
+        const Index step = sample.input.column_stride;
+        for (Index i = 0; i < sample.length; ++i) gathered[i] = load_one(frame + sample.labels[i] * step);
+        log_blank = all_pairs(load_one(frame + sample.blank * step));
+      });
     }
     valid = hn::And(valid, hn::Lt(log_blank, infinity));
     const Chance blank_here = chance_from_logarithm(log_blank);
@@ -144,7 +146,25 @@ HWY_FLATTEN double alignment_loss(const CtcSample& given) {
   return 0 - (exponent + std::log2(blanks.mantissas[sample.length])) * std::numbers::ln2;
 }
 
-HWY_FLATTEN void add_occupancy(const CtcSample& given, double factor, Strided<float> gradient) {
+/// Adds a frame's terms to their classes, of which there may be several for one. A narrow sum is rounded only at the
+/// end.
+template <class T>
+HWY_INLINE void add_to_classes(const CtcSample& sample, double of_blank, const double* of_labels, T* frame,
+                               Index step) {
+  const auto for_each_term = [&](const auto& visit) HWY_ATTR {
+    visit(sample.blank, static_cast<float>(of_blank));
+    for (Index i = 0; i < sample.length; ++i) visit(sample.labels[i], static_cast<float>(of_labels[i]));
+  };
+  if constexpr (NarrowFloat<T>) {
+    float* const sums = sample.class_sums;
+    for_each_term([&](Index c, float /*term*/) HWY_ATTR { sums[c] = 0; });
+    for_each_term([&](Index c, float term) HWY_ATTR { store_one(sums[c] += term, frame + c * step); });
+  } else {
+    for_each_term([&](Index c, float term) HWY_ATTR { frame[c * step] += term; });
+  }
+}
+
+HWY_FLATTEN void add_occupancy(const CtcSample& given, double factor, const AnyMatrix& gradient) {
   const CtcSample sample = given;
   const Index size = ctc_row_size(sample.length);
   const double* const follows = sample.work;
@@ -175,12 +195,10 @@ HWY_FLATTEN void add_occupancy(const CtcSample& given, double factor, Strided<fl
       store_pairs(moved, moving + i);
     }
     if (t == sample.frames) continue;
-    float* frame = gradient.data + t * gradient.row_stride;
-    frame[sample.blank * gradient.column_stride] +=
-        static_cast<float>(factor * hn::GetLane(hn::SumOfLanes(pair_tag, all_blanks)));
-    for (Index i = 0; i < sample.length; ++i) {
-      frame[sample.labels[i] * gradient.column_stride] += static_cast<float>(scattered[i]);
-    }
+    const double of_blank = factor * hn::GetLane(hn::SumOfLanes(pair_tag, all_blanks));
+    with_type(gradient.from(t, 0).data, [&](auto* frame) HWY_ATTR {
+      add_to_classes(sample, of_blank, scattered, frame, gradient.column_stride);
+    });
   }
 }
 

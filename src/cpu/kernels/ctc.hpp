@@ -15,7 +15,7 @@ namespace ranvier::detail::cpu {
 
 struct CtcSample {
   /// A row for each frame, and a column for each class.
-  Strided<const float> input;
+  AnyMatrix input;
   Index frames;
   const Index* labels;
   Index length;
@@ -24,6 +24,8 @@ struct CtcSample {
   double* work;
   /// Two such rows for each frame and one more; or null, if no gradient will be asked for.
   double* shares;
+  /// For a narrow gradient: a float for each class, in which a frame's terms are summed.
+  float* class_sums;
 };
 
 constexpr Index ctc_work_rows = 6;
@@ -35,8 +37,9 @@ constexpr Index ctc_row_size(Index length) {
 
 struct CtcKernels {
   double (*loss)(const CtcSample& sample);
-  /// After `loss`, if that was finite: adds `factor` times the probability of each class at each frame to `gradient`.
-  void (*add_occupancy)(const CtcSample& sample, double factor, Strided<float> gradient);
+  /// After `loss`, if that was finite: puts `factor` times the probability of each class at each frame in `gradient`,
+  /// which has been cleared.
+  void (*add_occupancy)(const CtcSample& sample, double factor, const AnyMatrix& gradient);
 };
 
 const CtcKernels& ctc_kernels(Isa isa);

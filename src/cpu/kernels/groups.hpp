@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/math.hpp"
+#include "cpu/kernels/by_type.hpp"
 
 namespace ranvier::detail::cpu {
 
@@ -16,8 +17,13 @@ struct Groups {
 /// Rows of adjacent floats.
 template <class T>
 struct GroupRows {
-  T* data;
+  PointerTo<T> data;
   Index stride;
+
+  template <class Typed>
+  GroupRows<Typed> as() const {
+    return {data.template as<Typed>(), stride};
+  }
 };
 
 }  // namespace ranvier::detail::cpu

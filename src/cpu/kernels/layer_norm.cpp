@@ -58,7 +58,9 @@ HWY_INLINE Vector input_gradient(Terms terms, Sums<Vector> means, Vector inverse
   return hn::Mul(hn::NegMulAdd(terms.b, means.of_products, hn::Sub(terms.a, means.of_a)), inverse_deviation);
 }
 
-HWY_FLATTEN void forward_along(const LayerNormTile tile) {
+template <class T>
+HWY_FLATTEN void forward_along(const LayerNormTile& given) {
+  const LayerNormTile tile = given;  // Vector stores may alias anything whose address is known outside.
   const Index length = tile.groups.length;
   const Vector inverse_length = inverse_of(length);
   // The next batch takes room too, if it is fetched meanwhile.
@@ -67,7 +69,7 @@ HWY_FLATTEN void forward_along(const LayerNormTile tile) {
                              tile.input.stride);
   for (Index first = 0; first < tile.groups.count; first += batch) {
     const TailStrip groups(first, HWY_MIN(first + batch, tile.groups.count));
-    const float* rows = tile.input.data + first * tile.input.stride;
+    const T* rows = tile.input.data.as<const T>() + first * tile.input.stride;
     HWY_ALIGN float shifts[lanes];
     const auto start_row = [&](Index row) HWY_ATTR {
       return [x = rows + row * tile.input.stride, shift = splat(shifts[row])](Index /*plane*/, const auto strip,
@@ -91,11 +93,11 @@ HWY_FLATTEN void forward_along(const LayerNormTile tile) {
     if (tile.mean) groups.store(hn::Add(moments.shift, moments.mean), tile.mean);
 
     for (Index row = 0; row < groups.count; ++row) {
-      const float* x = rows + row * tile.input.stride;
+      const T* x = rows + row * tile.input.stride;
       const Vector shift = splat(shifts[row]);
       const Vector inverse_deviation = splat(slopes[row]);
       const Vector offset = splat(offsets[row]);
-      store_row(tile.output.data + (first + row) * tile.output.stride, length, tile.mode,
+      store_row(tile.output.data.as<T>() + (first + row) * tile.output.stride, length, tile.mode,
                 [&](const auto strip, Vector* y) HWY_ATTR {
                   fetcher.fetch(strip, x);
                   RANVIER_UNROLL
@@ -123,7 +125,7 @@ HWY_INLINE void moments_across(const LayerNormTile& tile, AnyStrip strip,
   sum_down(tile.groups.length, sums, [&](Index row, Terms* terms) HWY_ATTR {
     RANVIER_UNROLL
     for (int v = 0; v < strip.vectors; ++v) {
-      const Vector shifted = hn::Sub(strip.load(tile.input.data + row * tile.input.stride, v), moments[v].shift);
+      const Vector shifted = hn::Sub(strip.load(tile.input.data.as() + row * tile.input.stride, v), moments[v].shift);
       terms[v] = {shifted, shifted};
     }
   });
@@ -132,7 +134,8 @@ HWY_INLINE void moments_across(const LayerNormTile& tile, AnyStrip strip,
   for (int v = 0; v < strip.vectors; ++v) moments[v].take(sums[v], inverse_length, tile.mean != nullptr);
 }
 
-HWY_FLATTEN void forward_across(const LayerNormTile tile) {
+HWY_FLATTEN void forward_across(const LayerNormTile& given) {
+  const LayerNormTile tile = given;
   for_each_strip({0, tile.groups.count}, [&](const auto strip) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     ShiftedMoments moments[vectors];
@@ -159,9 +162,9 @@ HWY_FLATTEN void forward_across(const LayerNormTile tile) {
       const Vector bias = splat(tile.bias ? tile.bias[row] : 0);
       RANVIER_UNROLL
       for (int v = 0; v < vectors; ++v) {
-        const Vector shifted = hn::Sub(strip.load(tile.input.data + row * tile.input.stride, v), moments[v].shift);
+        const Vector shifted = hn::Sub(strip.load(tile.input.data.as() + row * tile.input.stride, v), moments[v].shift);
         const Vector normalised = normalise(shifted, moments[v].mean, inverse_deviations[v]);
-        strip.store(hn::MulAdd(normalised, weight, bias), tile.output.data + row * tile.output.stride, v);
+        strip.store(hn::MulAdd(normalised, weight, bias), tile.output.data.as() + row * tile.output.stride, v);
       }
     }
   });
@@ -173,9 +176,10 @@ HWY_INLINE Vector mean_of_group(const LayerNormBackwardTile& tile, Index group) 
 
 /// Adds a tile's shares to the parameters' gradients, in a pass of its own. It finds the tile in L2, and keeps memory
 /// busy with the next tile's input, which it fetches in order.
+template <class T>
 HWY_INLINE void add_shares_along(const LayerNormBackwardTile& tile) {
   const bool fetches = tile.mode == StoreMode::streamed && tile.input.stride == tile.groups.length;
-  const float* upcoming = tile.input.data + tile.groups.count * tile.input.stride;
+  const T* upcoming = tile.input.data.as<const T>() + tile.groups.count * tile.input.stride;
   for_each_strip({0, tile.groups.length}, [&](const auto strip) HWY_ATTR {
     Sums<Vector> sums[decltype(strip)::vectors];
     sum_down(tile.groups.count, sums, [&](Index group, Terms* terms) HWY_ATTR {
@@ -185,9 +189,9 @@ HWY_INLINE void add_shares_along(const LayerNormBackwardTile& tile) {
       }
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
-        terms[v] = {strip.load(tile.grad_output.data + group * tile.grad_output.stride, v),
-                    normalise(strip.load(tile.input.data + group * tile.input.stride, v), mean_of_group(tile, group),
-                              splat(tile.inverse_deviation[group]))};
+        terms[v] = {strip.load(tile.grad_output.data.as<const T>() + group * tile.grad_output.stride, v),
+                    normalise(strip.load(tile.input.data.as<const T>() + group * tile.input.stride, v),
+                              mean_of_group(tile, group), splat(tile.inverse_deviation[group]))};
       }
     });
     RANVIER_UNROLL
@@ -198,7 +202,9 @@ HWY_INLINE void add_shares_along(const LayerNormBackwardTile& tile) {
   });
 }
 
-HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
+template <class T>
+HWY_FLATTEN void backward_along(const LayerNormBackwardTile& given) {
+  const LayerNormBackwardTile tile = given;
   const Index length = tile.groups.length;
   const Vector inverse_length = inverse_of(length);
   const bool streams = tile.mode == StoreMode::streamed;
@@ -218,8 +224,8 @@ HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
     const auto start_row = [&](Index row, bool gathering) HWY_ATTR {
       const Index group = first + row;
       return [&shares, gathering, &input_fetcher, weight = tile.weight,
-              dy = tile.grad_output.data + group * tile.grad_output.stride,
-              x = tile.input.data + group * tile.input.stride, mean = mean_of_group(tile, group),
+              dy = tile.grad_output.data.as<const T>() + group * tile.grad_output.stride,
+              x = tile.input.data.as<const T>() + group * tile.input.stride, mean = mean_of_group(tile, group),
               inverse_deviation = splat(tile.inverse_deviation[group])](Index /*plane*/, const auto strip, Terms* terms)
                  RANVIER_INLINED {
                    RANVIER_UNROLL
@@ -254,8 +260,8 @@ HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
       const Sums<Vector> means{splat(batch_means[0][row]), splat(batch_means[1][row])};
       const Vector inverse_deviation = splat(tile.inverse_deviation[first + row]);
       const auto make_terms = start_row(row, false);
-      float* results = tile.grad_input.data + (first + row) * tile.grad_input.stride;
-      const float* dy = tile.grad_output.data + (first + row) * tile.grad_output.stride;
+      T* results = tile.grad_input.data.as<T>() + (first + row) * tile.grad_input.stride;
+      const T* dy = tile.grad_output.data.as<const T>() + (first + row) * tile.grad_output.stride;
       store_row(results, length, tile.mode, [&](const auto strip, Vector* dx) HWY_ATTR {
         gradient_fetcher.fetch(strip, dy);
         Terms terms[decltype(strip)::vectors];
@@ -271,15 +277,16 @@ HWY_FLATTEN void backward_along(const LayerNormBackwardTile tile) {
       strip.store(hn::Add(strip.load(tile.grad_weight), strip.load(shares[1])), tile.grad_weight);
     });
   } else {
-    add_shares_along(tile);
+    add_shares_along<T>(tile);
   }
   complete_stores(tile.mode);
 }
 
-HWY_FLATTEN void backward_across(const LayerNormBackwardTile tile) {
+HWY_FLATTEN void backward_across(const LayerNormBackwardTile& given) {
+  const LayerNormBackwardTile tile = given;
   const auto terms_of = [&](Index row, const auto strip, int v) HWY_ATTR {
-    return Terms{strip.load(tile.grad_output.data + row * tile.grad_output.stride, v),
-                 normalise(strip.load(tile.input.data + row * tile.input.stride, v),
+    return Terms{strip.load(tile.grad_output.data.as() + row * tile.grad_output.stride, v),
+                 normalise(strip.load(tile.input.data.as() + row * tile.input.stride, v),
                            tile.mean ? strip.load(tile.mean, v) : zero(), strip.load(tile.inverse_deviation, v))};
   };
   const auto weighted_terms_of = [&](Index row, const auto strip, int v) HWY_ATTR {
@@ -310,15 +317,11 @@ HWY_FLATTEN void backward_across(const LayerNormBackwardTile tile) {
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
         strip.store(input_gradient(weighted_terms_of(row, strip, v), means[v], strip.load(tile.inverse_deviation, v)),
-                    tile.grad_input.data + row * tile.grad_input.stride, v);
+                    tile.grad_input.data.as() + row * tile.grad_input.stride, v);
       }
     }
   });
 }
-
-// The tile is passed on by value, so that the compiler can see that no store changes it.
-void forward(const LayerNormTile& tile) { (tile.groups.across ? forward_across : forward_along)(tile); }
-void backward(const LayerNormBackwardTile& tile) { (tile.groups.across ? backward_across : backward_along)(tile); }
 
 HWY_FLATTEN void sum_shares(GroupRows<const float> shares, Index rows, Range columns, float* sums) {
   for_each_strip(columns, [&](const auto strip) HWY_ATTR {
@@ -334,7 +337,10 @@ HWY_FLATTEN void sum_shares(GroupRows<const float> shares, Index rows, Range col
 
 }  // namespace
 
-constexpr LayerNormKernels layer_norm_table{.forward = forward, .backward = backward, .sum_shares = sum_shares};
+constexpr LayerNormKernels layer_norm_table{
+    .along = by_type<fast_target>([]<class T>(T) { return LayerTileKernels{forward_along<T>, backward_along<T>}; }),
+    .across = {forward_across, backward_across},
+    .sum_shares = sum_shares};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

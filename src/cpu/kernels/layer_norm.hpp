@@ -10,9 +10,9 @@ namespace ranvier::detail::cpu {
 
 struct LayerNormTile {
   Groups groups;
-  GroupRows<const float> input;
+  GroupRows<AnyFloat> input;
   /// May be the input.
-  GroupRows<float> output;
+  GroupRows<AnyFloat> output;
   /// Either may be null.
   const float* weight;
   const float* bias;
@@ -24,9 +24,9 @@ struct LayerNormTile {
 
 struct LayerNormBackwardTile {
   Groups groups;
-  GroupRows<const float> grad_output;
-  GroupRows<const float> input;
-  GroupRows<float> grad_input;
+  GroupRows<AnyFloat> grad_output;
+  GroupRows<AnyFloat> input;
+  GroupRows<AnyFloat> grad_input;
   /// May be null.
   const float* weight;
   const float* mean;
@@ -37,9 +37,16 @@ struct LayerNormBackwardTile {
   StoreMode mode;
 };
 
-struct LayerNormKernels {
+/// All the rows of a tile have one type.
+struct LayerTileKernels {
   void (*forward)(const LayerNormTile& tile);
   void (*backward)(const LayerNormBackwardTile& tile);
+};
+
+struct LayerNormKernels {
+  ByType<LayerTileKernels> along;
+  /// For f32.
+  LayerTileKernels across;
   /// sums[c] = Σ shares(r, c), over the rows r.
   void (*sum_shares)(GroupRows<const float> shares, Index rows, Range columns, float* sums);
 };

@@ -15,6 +15,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 
+/// For `by_type`.
+constexpr bool fast_target = false;
+
 /// Lane i of the result combines the lanes of `rows[i]`, in a third of the steps that each would take alone.
 template <class Combine>
 HWY_INLINE Vector combine_lanes_of_rows(Vector (&rows)[lanes], [[maybe_unused]] const Combine& combine) {
@@ -100,11 +103,12 @@ HWY_INLINE Sums<Vector> sum_along_rows(Index rows, Index planes, Index count, co
   return {combine_lanes_of_rows(of_a, add), Products ? combine_lanes_of_rows(of_products, add) : zero()};
 }
 
-/// The mode for rows of `columns` that start `step` floats apart. A line that is both streamed and stored plainly is
+/// The mode for rows of `columns` that start `step` elements apart. A line that is both streamed and stored plainly is
 /// very slow, so only whole lines are streamed.
-HWY_INLINE StoreMode mode_of_rows(const PieceRows<float>& rows, Index step, Index columns, StoreMode mode) {
+template <class T = float>
+HWY_INLINE StoreMode mode_of_rows(const PieceRows<T>& rows, Index step, Index columns, StoreMode mode) {
   const bool whole_lines = reinterpret_cast<std::uintptr_t>(rows.data) % cache_line_bytes == 0 &&
-                           (rows.plane_stride | step | columns) % line_floats == 0;
+                           (rows.plane_stride | step | columns) % line_of<T> == 0;
   return mode == StoreMode::streamed && !whole_lines ? StoreMode::prefetched : mode;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/math.hpp"
+#include "cpu/kernels/by_type.hpp"
 #include "cpu/kernels/stores.hpp"
 
 namespace ranvier::detail::cpu {
@@ -19,13 +20,17 @@ struct PieceShape {
 /// Planes of rows of adjacent floats. An absent operand has null data and strides of 0.
 template <class T>
 struct PieceRows {
-  T* data = nullptr;
+  PointerTo<T> data{};
   Index plane_stride = 0;
   Index row_stride = 0;
 
-  T* row(Index plane, Index number) const { return data + plane * plane_stride + number * row_stride; }
+  PointerTo<T> row(Index plane, Index number) const { return data + (plane * plane_stride + number * row_stride); }
   PieceRows from_channel(Index channel, bool across) const {
-    return {data ? data + channel * (across ? 1 : row_stride) : nullptr, plane_stride, row_stride};
+    return {data ? data + channel * (across ? 1 : row_stride) : data, plane_stride, row_stride};
+  }
+  template <class Typed>
+  PieceRows<Typed> as() const {
+    return {data.template as<Typed>(), plane_stride, row_stride};
   }
 };
 

@@ -83,14 +83,17 @@ HWY_NOINLINE HWY_FLATTEN void walk_windows(const WindowRow& row, const Window wi
 
 /// Calls `body(window, index, strip, mode)` for each window of the row and each strip of its channels. Bodies copy the
 /// operands that they use, since a vector store might otherwise have changed them for all that the compiler knows.
-template <class Body>
+template <class T, class Body>
 HWY_INLINE void for_each_window(const WindowRow& row, const Body& body) {
   const Index square = row.taps[0] == 1 && row.taps[1] == row.taps[2] ? row.taps[1] : 0;
-  const bool large = row.mode == StoreMode::streamed || row.leap > 1;
+  // Narrow floats have more arithmetic to hide the tests under.
+  const bool large = NarrowFloat<T> || row.mode == StoreMode::streamed || row.leap > 1;
   if (square == 2 && large) return walk_windows(row, SquareWindow<2, can_stream>{}, body);
   if (square == 3 && large) return walk_windows(row, SquareWindow<3, can_stream>{}, body);
-  if (square == 2) return walk_windows(row, SquareWindow<2, false>{}, body);
-  if (square == 3) return walk_windows(row, SquareWindow<3, false>{}, body);
+  if constexpr (!NarrowFloat<T>) {
+    if (square == 2) return walk_windows(row, SquareWindow<2, false>{}, body);
+    if (square == 3) return walk_windows(row, SquareWindow<3, false>{}, body);
+  }
   walk_windows(row, AnyWindow{row.taps}, body);
 }
 
@@ -115,9 +118,9 @@ HWY_INLINE Vector larger(Vector value, Vector best) {
 }
 
 /// The largest tap of each vector of a strip and, if it is `Numbered`, its `number_of(tap)`, which is 0 for the first.
-template <bool Numbered, class Window, class AnyStrip, class NumberOf>
-HWY_INLINE void search(Window window, AnyStrip strip, const float* x, const TapStrides& strides,
-                       const NumberOf& number_of, Vector* best, hn::Vec<Numbers>* winners) {
+template <bool Numbered, class Window, class AnyStrip, class T, class NumberOf>
+HWY_INLINE void search(Window window, AnyStrip strip, const T* x, const TapStrides& strides, const NumberOf& number_of,
+                       Vector* best, hn::Vec<Numbers>* winners) {
   RANVIER_UNROLL
   for (int v = 0; v < AnyStrip::vectors; ++v) {
     best[v] = strip.load(x, v);
@@ -141,12 +144,12 @@ HWY_INLINE void search(Window window, AnyStrip strip, const float* x, const TapS
 
 /// The same by plain comparisons, which will do unless a tap is NaN. Then so is a sum of products of pairs of taps,
 /// which costs less to find than a test of each.
-template <bool Numbered, int Size, bool Large, class AnyStrip, class NumberOf>
-HWY_INLINE void search(SquareWindow<Size, Large> /*window*/, AnyStrip strip, const float* x, const TapStrides& strides,
+template <bool Numbered, int Size, bool Large, class AnyStrip, class T, class NumberOf>
+HWY_INLINE void search(SquareWindow<Size, Large> /*window*/, AnyStrip strip, const T* x, const TapStrides& strides,
                        const NumberOf& number_of, Vector* best, hn::Vec<Numbers>* winners) {
   constexpr int taps = Size * Size;
   // One pointer and the taps' offsets, in place of a pointer for each that must all be moved on.
-  const float* first = opaque(x + strip.offset);
+  const T* first = opaque(x + strip.offset);
   AnyStrip here = strip;
   here.offset = 0;
   Vector values[taps];
@@ -176,11 +179,11 @@ HWY_INLINE void search(SquareWindow<Size, Large> /*window*/, AnyStrip strip, con
 }
 
 /// Fetches the taps of a later window that no earlier one has, if it is square and at a stride of up to 2.
-template <class Window, class AnyStrip>
-HWY_INLINE void fetch_window(Window window, AnyStrip strip, const float* x, Index ahead, const TapStrides& strides) {
+template <class Window, class AnyStrip, class T>
+HWY_INLINE void fetch_window(Window window, AnyStrip strip, const T* x, Index ahead, const TapStrides& strides) {
   if constexpr (Window::vectors == 1) {
     if (ahead == 0) return;
-    const float* last = opaque(x + ahead + (window.size - 1) * (strides[1] + strides[2]));
+    const T* last = opaque(x + ahead + (window.size - 1) * (strides[1] + strides[2]));
     RANVIER_UNROLL
     for (int tap = 0; tap < 4; ++tap) prefetch_strip(strip, last - Tap{0, tap / 2, tap % 2, tap}.offset(strides));
   }
@@ -191,11 +194,14 @@ HWY_INLINE Index lookahead_of(const WindowRow& row, Index window_stride) {
   return row.fetches ? pixels_ahead(row.channels) / 2 * window_stride : 0;
 }
 
-void max(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output) {
+template <class T>
+void max(const WindowRow& row, const Taps<AnyFloat>& any_input, const PerWindow<AnyFloat>& any_output) {
+  const auto input = any_input.as<const T>();
+  const auto output = any_output.as<T>();
   const Index ahead = lookahead_of(row, input.window_stride);
-  for_each_window(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
+  for_each_window<T>(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
-    const float* x = input.data + index * input.window_stride;
+    const T* x = input.data + index * input.window_stride;
     fetch_window(window, strip, x, ahead, input.strides);
     Vector best[vectors];
     hn::Vec<Numbers> unused[vectors];
@@ -205,13 +211,16 @@ void max(const WindowRow& row, const Taps<const float>& input, PerWindow<float> 
   });
 }
 
-void max_with_winners(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output,
+template <class T>
+void max_with_winners(const WindowRow& row, const Taps<AnyFloat>& any_input, const PerWindow<AnyFloat>& any_output,
                       const TapNumbers& numbers, const Winners& winners) {
+  const auto input = any_input.as<const T>();
+  const auto output = any_output.as<T>();
   const TapStrides steps{numbers.strides[0], numbers.strides[1], numbers.strides[2]};
   const Index ahead = lookahead_of(row, input.window_stride);
-  for_each_window(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
+  for_each_window<T>(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
-    const float* x = input.data + index * input.window_stride;
+    const T* x = input.data + index * input.window_stride;
     fetch_window(window, strip, x, ahead, input.strides);
     Vector best[vectors];
     hn::Vec<Numbers> won[vectors];
@@ -231,12 +240,15 @@ void max_with_winners(const WindowRow& row, const Taps<const float>& input, PerW
   });
 }
 
-void average(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output) {
+template <class T>
+void average(const WindowRow& row, const Taps<AnyFloat>& any_input, const PerWindow<AnyFloat>& any_output) {
+  const auto input = any_input.as<const T>();
+  const auto output = any_output.as<T>();
   const float divisor = row.divisor;
   const Index ahead = lookahead_of(row, input.window_stride);
-  for_each_window(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
+  for_each_window<T>(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
-    const float* x = input.data + index * input.window_stride;
+    const T* x = input.data + index * input.window_stride;
     fetch_window(window, strip, x, ahead, input.strides);
     const bool is_long = window.is_long();
     Vector sums[vectors];
@@ -262,8 +274,8 @@ void average(const WindowRow& row, const Taps<const float>& input, PerWindow<flo
 }
 
 /// Writes `gradient(tap, v)` to each tap of a window.
-template <class Window, class AnyStrip, class Gradient>
-HWY_INLINE void scatter(Window window, AnyStrip strip, float* first_tap, Index ahead, const TapStrides& strides,
+template <class Window, class AnyStrip, class T, class Gradient>
+HWY_INLINE void scatter(Window window, AnyStrip strip, T* first_tap, Index ahead, const TapStrides& strides,
                         StoreMode mode, const Gradient& gradient) {
   if (mode != StoreMode::streamed) fetch_window(window, strip, first_tap, ahead, strides);
   window.for_each_tap([&](Tap tap) HWY_ATTR {
@@ -275,18 +287,22 @@ HWY_INLINE void scatter(Window window, AnyStrip strip, float* first_tap, Index a
 }
 
 /// Loads a strip of a window's gradients. Streamed stores leave memory idle unless later ones are fetched.
-template <class AnyStrip>
-HWY_INLINE void load_gradients(AnyStrip strip, const float* from, StoreMode mode, Vector* gradients) {
+template <class AnyStrip, class T>
+HWY_INLINE void load_gradients(AnyStrip strip, const T* from, StoreMode mode, Vector* gradients) {
   constexpr Index floats_ahead = 32 * line_floats;
   if (mode == StoreMode::streamed) prefetch_strip(strip, from + floats_ahead);
   RANVIER_UNROLL
   for (int v = 0; v < AnyStrip::vectors; ++v) gradients[v] = strip.load(from, v);
 }
 
-void max_backward(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
-                  const Taps<float>& grad_input) {
+template <class T>
+void max_backward(const WindowRow& row, const PerWindow<AnyFloat>& any_grad_output, const Taps<AnyFloat>& any_input,
+                  const Taps<AnyFloat>& any_grad_input) {
+  const auto grad_output = any_grad_output.as<const T>();
+  const auto input = any_input.as<const T>();
+  const auto grad_input = any_grad_input.as<T>();
   const Index ahead = lookahead_of(row, grad_input.window_stride);
-  for_each_window(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
+  for_each_window<T>(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     const auto number_of = [](Tap tap) HWY_ATTR { return splat_number(tap.number); };
     Vector best[vectors];
@@ -299,13 +315,16 @@ void max_backward(const WindowRow& row, PerWindow<const float> grad_output, cons
   });
 }
 
-Index compact_backward(const WindowRow& row, PerWindow<const float> grad_output, const TapNumbers& numbers,
-                       PerWindow<const std::uint8_t> indices, const Taps<float>& grad_input) {
+template <class T>
+Index compact_backward(const WindowRow& row, const PerWindow<AnyFloat>& any_grad_output, const TapNumbers& numbers,
+                       PerWindow<const std::uint8_t> indices, const Taps<AnyFloat>& any_grad_input) {
+  const auto grad_output = any_grad_output.as<const T>();
+  const auto grad_input = any_grad_input.as<T>();
   const TapStrides steps{numbers.strides[0], numbers.strides[1], numbers.strides[2]};
   const Index first = numbers.first;
   const Index ahead = lookahead_of(row, grad_input.window_stride);
   auto largest = hn::Zero(Numbers());
-  for_each_window(row, [=, &largest](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
+  for_each_window<T>(row, [=, &largest](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     Vector gradients[vectors];
     hn::Vec<Numbers> winners[vectors];
@@ -322,10 +341,14 @@ Index compact_backward(const WindowRow& row, PerWindow<const float> grad_output,
   return hn::GetLane(hn::MaxOfLanes(Numbers(), largest));
 }
 
-void average_backward(const WindowRow& row, PerWindow<const float> grad_output, const Taps<float>& grad_input) {
+template <class T>
+void average_backward(const WindowRow& row, const PerWindow<AnyFloat>& any_grad_output,
+                      const Taps<AnyFloat>& any_grad_input) {
+  const auto grad_output = any_grad_output.as<const T>();
+  const auto grad_input = any_grad_input.as<T>();
   const float divisor = row.divisor;
   const Index ahead = lookahead_of(row, grad_input.window_stride);
-  for_each_window(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
+  for_each_window<T>(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     Vector shares[vectors];
     load_gradients(strip, grad_output.data + index * grad_output.stride, mode, shares);
@@ -409,15 +432,17 @@ bool number_places(const WindowRow& row, const WindowPlaces& places, const TapNu
   return hn::AllFalse(Numbers(), hn::Lt(hn::BitCast(Numbers(), signs), splat_number(0)));
 }
 
-void add_plane_rows(const float* input, Index plane_stride, Index planes, Index rows, Index width, float* sums) {
+template <class T>
+void add_typed_plane_rows(const T* input, Index plane_stride, Index planes, Index rows, Index width, float* sums) {
   std::fill_n(sums, planes * width, 0.0F);
   for (Index first = 0; first < planes; first += read_streams) {
     const Index end = HWY_MIN(first + read_streams, planes);
     for (Index row = 0; row < rows; ++row) {
       for_each_strip<1>({0, width}, [&](const auto strip) HWY_ATTR {
         for (Index plane = first; plane < end; ++plane) {
-          const float* from = input + plane * plane_stride + row * width;
-          prefetch_strip(strip, from + stream_lookahead);
+          const T* from = input + plane * plane_stride + row * width;
+          if (strip.offset % line_of<T> == 0)
+            __builtin_prefetch(from + strip.offset + stream_lookahead / line_floats * line_of<T>);
           strip.store(hn::Add(strip.load(sums + plane * width), strip.load(from)), sums + plane * width);
         }
       });
@@ -425,12 +450,20 @@ void add_plane_rows(const float* input, Index plane_stride, Index planes, Index 
   }
 }
 
-constexpr PoolKernels table{.max = max,
-                            .max_with_winners = max_with_winners,
-                            .average = average,
-                            .max_backward = max_backward,
-                            .compact_backward = compact_backward,
-                            .average_backward = average_backward,
+void add_plane_rows(AnyFloats input, Index plane_stride, Index planes, Index rows, Index width, float* sums) {
+  with_type(input,
+            [&](const auto* typed) HWY_ATTR { add_typed_plane_rows(typed, plane_stride, planes, rows, width, sums); });
+}
+
+template <class T>
+constexpr WindowKernels window_kernels{.max = max<T>,
+                                       .max_with_winners = max_with_winners<T>,
+                                       .average = average<T>,
+                                       .max_backward = max_backward<T>,
+                                       .compact_backward = compact_backward<T>,
+                                       .average_backward = average_backward<T>};
+
+constexpr PoolKernels table{.windows = by_type<fast_target>([]<class T>(T) { return window_kernels<T>; }),
                             .gather = gather,
                             .gather_quads = gather_quads,
                             .write_winners = write_winners,

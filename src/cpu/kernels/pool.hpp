@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/math.hpp"
+#include "cpu/kernels/by_type.hpp"
 #include "cpu/kernels/stores.hpp"
 #include "cpu/runtime/isa.hpp"
 
@@ -16,17 +17,27 @@ namespace ranvier::detail::cpu {
 template <class T>
 struct Taps {
   /// The first tap of the first window.
-  T* data;
+  PointerTo<T> data;
   Index window_stride;
   /// Between taps, along depth, height and width.
   std::array<Index, 3> strides;
+
+  template <class Typed>
+  Taps<Typed> as() const {
+    return {data.template as<Typed>(), window_stride, strides};
+  }
 };
 
 /// One run of adjacent channels for each window of a row.
 template <class T>
 struct PerWindow {
-  T* data;
+  PointerTo<T> data;
   Index stride;
+
+  template <class Typed>
+  PerWindow<Typed> as() const {
+    return {data.template as<Typed>(), stride};
+  }
 };
 
 /// A row of windows that all have the same shape.
@@ -119,20 +130,26 @@ struct QuadRow {
   Place grad_input;
 };
 
-struct PoolKernels {
-  void (*max)(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output);
+/// The operands of one call have one type.
+struct WindowKernels {
+  void (*max)(const WindowRow& row, const Taps<AnyFloat>& input, const PerWindow<AnyFloat>& output);
   /// The output may be null.
-  void (*max_with_winners)(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output,
+  void (*max_with_winners)(const WindowRow& row, const Taps<AnyFloat>& input, const PerWindow<AnyFloat>& output,
                            const TapNumbers& numbers, const Winners& winners);
-  void (*average)(const WindowRow& row, const Taps<const float>& input, PerWindow<float> output);
+  void (*average)(const WindowRow& row, const Taps<AnyFloat>& input, const PerWindow<AnyFloat>& output);
 
   // These write every tap of windows that do not overlap. A window has fewer than 2³¹ taps.
-  void (*max_backward)(const WindowRow& row, PerWindow<const float> grad_output, const Taps<const float>& input,
-                       const Taps<float>& grad_input);
+  void (*max_backward)(const WindowRow& row, const PerWindow<AnyFloat>& grad_output, const Taps<AnyFloat>& input,
+                       const Taps<AnyFloat>& grad_input);
   /// Returns the largest of the indices.
-  Index (*compact_backward)(const WindowRow& row, PerWindow<const float> grad_output, const TapNumbers& numbers,
-                            PerWindow<const std::uint8_t> indices, const Taps<float>& grad_input);
-  void (*average_backward)(const WindowRow& row, PerWindow<const float> grad_output, const Taps<float>& grad_input);
+  Index (*compact_backward)(const WindowRow& row, const PerWindow<AnyFloat>& grad_output, const TapNumbers& numbers,
+                            PerWindow<const std::uint8_t> indices, const Taps<AnyFloat>& grad_input);
+  void (*average_backward)(const WindowRow& row, const PerWindow<AnyFloat>& grad_output,
+                           const Taps<AnyFloat>& grad_input);
+};
+
+struct PoolKernels {
+  ByType<WindowKernels> windows;
   /// Writes to each input the sum, in order, of the gradients of the windows that it won, or without winners of all
   /// that cover it.
   void (*gather)(const CoveredRow& row, PerWindow<const float> gradients, PerWindow<const float> winners,
@@ -147,8 +164,9 @@ struct PoolKernels {
   /// Makes each winner the number of the tap at its index's place. Returns whether all have such a tap.
   bool (*number_places)(const WindowRow& row, const WindowPlaces& places, const TapNumbers& numbers,
                         PerWindow<float> winners);
-  /// Row p of `sums` is the sum of the first `rows` rows of plane p. Rows of `width` floats have no gaps between them.
-  void (*add_plane_rows)(const float* input, Index plane_stride, Index planes, Index rows, Index width, float* sums);
+  /// Row p of `sums` is the sum of the first `rows` rows of plane p. Rows of `width` elements have no gaps between
+  /// them.
+  void (*add_plane_rows)(AnyFloats input, Index plane_stride, Index planes, Index rows, Index width, float* sums);
 };
 
 const PoolKernels& pool_kernels(Isa isa);

@@ -25,8 +25,8 @@ HWY_INLINE Vector if_won(hn::Vec<Numbers> winners, hn::Vec<Numbers> number, Vect
 HWY_INLINE Index pixels_ahead(Index channels) { return channels >= 256 ? 2 : channels >= 64 ? 8 : 16; }
 
 /// A vector of a strip. Unlike `store_strip` it fetches nothing, since these kernels know better where they store next.
-template <class AnyStrip>
-HWY_INLINE void store_result(AnyStrip strip, Vector value, float* pixel, int v, StoreMode mode) {
+template <class AnyStrip, class T>
+HWY_INLINE void store_result(AnyStrip strip, Vector value, T* pixel, int v, StoreMode mode) {
   if (can_stream && !std::is_same_v<AnyStrip, TailStrip> && mode == StoreMode::streamed) {
     return hn::Stream(value, floats, pixel + strip.offset + Index{v} * lanes);
   }

@@ -51,9 +51,9 @@ class SourceRuns {
     for (int k = 0; k < Count; ++k) weights_[k] = splat(Count > 1 ? blend.stack.weights[k] : 1);
   }
 
-  template <class AnyStrip>
-  HWY_INLINE void load(AnyStrip strip, const float* from, Vector* values) const {
-    for_each_run(strip, from, [&](int k, AnyStrip here, const float* run) HWY_ATTR {
+  template <class T, class AnyStrip>
+  HWY_INLINE void load(AnyStrip strip, const T* from, Vector* values) const {
+    for_each_run(strip, from, [&](int k, AnyStrip here, const T* run) HWY_ATTR {
       RANVIER_UNROLL
       for (int v = 0; v < AnyStrip::vectors; ++v) {
         const Vector value = here.load(run, v);
@@ -65,9 +65,9 @@ class SourceRuns {
   }
 
   /// Where sources are halved, the two after a band are what the next one adds.
-  template <class AnyStrip>
-  HWY_INLINE void fetch_next(AnyStrip strip, const float* band_end, Index from_step) const {
-    for_each_run(strip, band_end, [&](int /*k*/, AnyStrip here, const float* run) HWY_ATTR {
+  template <class T, class AnyStrip>
+  HWY_INLINE void fetch_next(AnyStrip strip, const T* band_end, Index from_step) const {
+    for_each_run(strip, band_end, [&](int /*k*/, AnyStrip here, const T* run) HWY_ATTR {
       prefetch_strip(here, run);
       prefetch_strip(here, opaque(run + from_step));
     });
@@ -75,8 +75,8 @@ class SourceRuns {
 
  private:
   /// With one pointer, where the compiler would keep and move on an index for each vector of each run.
-  template <class AnyStrip, class Visit>
-  HWY_INLINE void for_each_run(AnyStrip strip, const float* from, const Visit& visit) const {
+  template <class T, class AnyStrip, class Visit>
+  HWY_INLINE void for_each_run(AnyStrip strip, const T* from, const Visit& visit) const {
     if constexpr (Count == 1) return visit(0, strip, from);
     from += strip.offset;
     strip.offset = 0;
@@ -93,7 +93,7 @@ HWY_INLINE ReadAhead read_ahead_of(const RunBlend& blend, const ResampleLines& l
   return {lines.upcoming, lines.count * blend.results * ceil_div(blend.run, Index{strip_vectors} * lanes)};
 }
 
-template <int Stacked>
+template <class T, int Stacked>
 HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const ResampleLines& given_lines) {
   const RunBlend blend = given;  // Vector stores may alias anything whose address is known outside.
   const ResampleLines lines = given_lines;
@@ -106,14 +106,15 @@ HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const Resam
       const Index count = blend.bands[i].count;
       const Index first = line * lines.from_stride + (blend.bands[i].first - blend.origin) * blend.from_step;
       const float* weights = blend.weights + i * blend.width;
-      float* to = lines.to + line * lines.to_stride + i * blend.to_step;
-      const StoreMode mode = mode_of_rows({to}, 0, blend.run, lines.mode);
+      T* to = lines.to.as<T>() + line * lines.to_stride + i * blend.to_step;
+      const StoreMode mode = mode_of_rows<T>({to}, 0, blend.run, lines.mode);
       for_each_strip({0, blend.run}, [&](const auto strip) HWY_ATTR {
         constexpr int vectors = decltype(strip)::vectors;
-        if (leap > 1) sources.fetch_next(strip, lines.from + (first + count * blend.from_step), blend.from_step);
+        if (leap > 1)
+          sources.fetch_next(strip, lines.from.as<T>() + (first + count * blend.from_step), blend.from_step);
         Vector sums[vectors];
         blend_taps(count, sums, [&](Index k, Vector* values) HWY_ATTR {
-          sources.load(strip, lines.from + (first + k * blend.from_step), values);
+          sources.load(strip, lines.from.as<T>() + (first + k * blend.from_step), values);
           return splat(weights[k]);
         });
         store_strip(strip, sums, to, mode);
@@ -124,26 +125,26 @@ HWY_NOINLINE HWY_FLATTEN void blend_run_lines(const RunBlend& given, const Resam
 }
 
 /// For bands of one or two sources, which stay in registers for all the adjacent results that have them.
-template <int Stacked>
+template <class T, int Stacked>
 HWY_NOINLINE HWY_FLATTEN void blend_shared_sources(const RunBlend& given, const ResampleLines& given_lines) {
   const RunBlend blend = given;
   const ResampleLines lines = given_lines;
   const SourceRuns<Stacked> sources(blend);
   ReadAhead ahead = read_ahead_of(blend, lines);
   const StoreMode mode =
-      mode_of_rows({lines.to, lines.count > 1 ? lines.to_stride : 0}, blend.to_step, blend.run, lines.mode);
+      mode_of_rows<T>({lines.to.as<T>(), lines.count > 1 ? lines.to_stride : 0}, blend.to_step, blend.run, lines.mode);
   for (Index line = 0; line < lines.count; ++line) {
     for (Index begin = 0, end = 0; begin < blend.results; begin = end) {
       const Index first = blend.bands[begin].first;
       const Index count = blend.bands[begin].count;
       while (end < blend.results && blend.bands[end].first == first && blend.bands[end].count == count) ++end;
-      const float* from = lines.from + line * lines.from_stride + (first - blend.origin) * blend.from_step;
+      const T* from = lines.from.as<T>() + line * lines.from_stride + (first - blend.origin) * blend.from_step;
       for_each_strip({0, blend.run}, [&](const auto strip) HWY_ATTR {
         constexpr int vectors = decltype(strip)::vectors;
         Vector own[vectors];
         Vector other[vectors];
         sources.load(strip, from, own);
-        float* to = lines.to + line * lines.to_stride + begin * blend.to_step;
+        T* to = lines.to.as<T>() + line * lines.to_stride + begin * blend.to_step;
         if (count == 1) {
           for (Index i = begin; i < end; ++i, to += blend.to_step, ahead.step()) store_strip(strip, own, to, mode);
           return;
@@ -162,12 +163,13 @@ HWY_NOINLINE HWY_FLATTEN void blend_shared_sources(const RunBlend& given, const 
   }
 }
 
+template <class T>
 void blend_runs(const RunBlend& blend, const ResampleLines& lines) {
   const Index stacked = blend.stack.count;
   if (blend.interpolates) {
-    (stacked == 1 ? blend_shared_sources<1> : blend_shared_sources<2>)(blend, lines);
+    (stacked == 1 ? blend_shared_sources<T, 1> : blend_shared_sources<T, 2>)(blend, lines);
   } else {
-    (stacked == 1 ? blend_run_lines<1> : stacked == 2 ? blend_run_lines<2> : blend_run_lines<4>)(blend, lines);
+    (stacked == 1 ? blend_run_lines<T, 1> : stacked == 2 ? blend_run_lines<T, 2> : blend_run_lines<T, 4>)(blend, lines);
   }
   complete_stores(lines.mode);
 }
@@ -186,7 +188,7 @@ HWY_INLINE void blend_line_group(const LaneBlend& blend, const ResampleLines& li
     const auto within_piece = hn::IndicesFromVec(floats, hn::And(offsets, hn::Set(integers, lanes - 1)));
     Vector sums[Lines];
     blend_taps(band.taps, sums, [&](Index k, Vector* values) HWY_ATTR {
-      const float* from = lines.from + (first + k * blend.step);
+      const float* from = lines.from.as() + (first + k * blend.step);
       RANVIER_UNROLL
       for (int v = 0; v < Lines; ++v)
         values[v] = hn::TableLookupLanes(load(from + v * lines.from_stride), within_piece);
@@ -209,7 +211,7 @@ HWY_INLINE void blend_line_group(const LaneBlend& blend, const ResampleLines& li
       for (int v = 0; v < Lines; ++v) values[v] = hn::IfThenElseZero(counts, values[v]);
       return weight;
     });
-    float* to = lines.to + first_line * lines.to_stride + i;
+    float* to = lines.to.as() + first_line * lines.to_stride + i;
     if (lines.mode != StoreMode::plain) {
       RANVIER_UNROLL
       for (int v = 0; v < Lines; ++v) __builtin_prefetch(to + (v + lines_ahead) * lines.to_stride);
@@ -237,7 +239,9 @@ HWY_FLATTEN void blend_lanes(const LaneBlend& given, const ResampleLines& given_
 
 }  // namespace
 
-constexpr ResampleKernels resample_table{.lanes = lanes, .blend_runs = blend_runs, .blend_lanes = blend_lanes};
+constexpr ResampleKernels resample_table{.lanes = lanes,
+                                         .blend_runs = by_type<fast_target>([]<class T>(T) { return &blend_runs<T>; }),
+                                         .blend_lanes = blend_lanes};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/math.hpp"
+#include "cpu/kernels/by_type.hpp"
 #include "cpu/kernels/read_ahead.hpp"
 #include "cpu/kernels/stores.hpp"
 #include "cpu/runtime/isa.hpp"
@@ -18,10 +19,10 @@ struct SourceBand {
   Range hull;
 };
 
-/// Lines of sources, and as many lines of results.
+/// Lines of sources, and as many lines of results, of one type.
 struct ResampleLines {
-  const float* from;
-  float* to;
+  AnyFloats from;
+  AnyFloats to;
   Index count;
   Index from_stride;
   Index to_stride;
@@ -84,7 +85,8 @@ struct LaneBlend {
 
 struct ResampleKernels {
   Index lanes;
-  void (*blend_runs)(const RunBlend& blend, const ResampleLines& lines);
+  ByType<void (*)(const RunBlend& blend, const ResampleLines& lines)> blend_runs;
+  /// For f32.
   void (*blend_lanes)(const LaneBlend& blend, const ResampleLines& lines);
 };
 

@@ -106,8 +106,8 @@ HWY_INLINE UpcomingRows upcoming_after(const SoftmaxPiece& piece, Index channels
   // Along rows, hardware keeps up with L3.
   if (piece.mode < (across ? StoreMode::prefetched : StoreMode::streamed) || channels == 0) return {};
   const bool streams = piece.logarithmic && piece.mode == StoreMode::streamed;
-  return {piece.input.from_channel(channels, across),
-          streams ? PieceRows<float>{} : piece.output.from_channel(channels, across)};
+  return {piece.input.as<const float>().from_channel(channels, across),
+          streams ? PieceRows<float>{} : piece.output.as<float>().from_channel(channels, across)};
 }
 
 HWY_FLATTEN void exponentiate_channels(const PieceShape shape, const PieceRows<const float> x,
@@ -128,35 +128,34 @@ HWY_FLATTEN void exponentiate_channels(const PieceShape shape, const PieceRows<c
 }
 
 /// A gradient's two passes along rows fetch an input each, `channels` on, so that memory is never idle.
-HWY_INLINE InputFetcher fetcher_along(const SoftmaxPiece& piece, const PieceRows<const float>& rows, Index channels) {
+template <class T>
+HWY_INLINE InputFetcher fetcher_along(const SoftmaxPiece& piece, const PieceRows<T>& rows, Index channels) {
   if (piece.mode != StoreMode::streamed || piece.shape.across) return {};
   return {channels * rows.row_stride, piece.shape.pixels, rows.row_stride};
 }
 
+// The steps of a piece fetch the channels that are `ahead` further on, unless that is 0.
+
 /// Σ dy · y or, for a logarithm, Σ dy.
-HWY_FLATTEN void sum_gradients(const PieceShape shape, bool logarithmic, const PieceRows<const float> dy,
-                               const PieceRows<const float> y, const InputFetcher fetcher, const SoftmaxSums results) {
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void sum_gradients(const SoftmaxPiece& piece, const SoftmaxSums sums, Index ahead) {
+  const bool logarithmic = piece.logarithmic;
+  const auto dy = piece.grad_output.as<const T>();
+  const auto y = piece.input.as<const T>();
+  const InputFetcher fetcher = fetcher_along(piece, y, ahead);
   sum_softmax_channels(
-      shape, results, false, [&](Index row, const auto strip) HWY_ATTR { fetcher.fetch(strip, y.row(0, row)); },
+      piece.shape, sums, false, [&](Index row, const auto strip) HWY_ATTR { fetcher.fetch(strip, y.row(0, row)); },
       [&](Index row, const auto strip, int v, Vector /*largest*/) HWY_ATTR {
         const Vector gradient = strip.load(dy.row(0, row), v);
         return logarithmic ? gradient : hn::Mul(gradient, strip.load(y.row(0, row), v));
       });
 }
 
-/// It fetches the channels that are `ahead` further on, unless that is 0.
-HWY_NOINLINE void measure_ahead(const SoftmaxPiece& piece, SoftmaxSums sums, Index ahead) {
-  if (piece.grad_output.data) {
-    return sum_gradients(piece.shape, piece.logarithmic, piece.grad_output, piece.input,
-                         fetcher_along(piece, piece.input, ahead), sums);
-  }
-  find_largest(piece.shape, piece.input, sums.largest);
-  exponentiate_channels(piece.shape, piece.input, piece.logarithmic ? PieceRows<float>{} : piece.output,
+HWY_NOINLINE void sum_exponentials(const SoftmaxPiece& piece, SoftmaxSums sums, Index ahead) {
+  const auto x = piece.input.as<const float>();
+  find_largest(piece.shape, x, sums.largest);
+  exponentiate_channels(piece.shape, x, piece.logarithmic ? PieceRows<float>{} : piece.output.as<float>(),
                         upcoming_after(piece, ahead), sums);
-}
-
-void measure_softmax(const SoftmaxPiece& piece, SoftmaxSums sums) {
-  measure_ahead(piece, sums, piece.shape.across ? most_softmax_channels : 0);
 }
 
 HWY_NOINLINE HWY_FLATTEN void settle_softmax(bool logarithmic, bool gradient, SoftmaxSums first, Index pieces,
@@ -183,17 +182,19 @@ HWY_NOINLINE HWY_FLATTEN void settle_softmax(bool logarithmic, bool gradient, So
   });
 }
 
-/// Stores `result(row, strip, v, largest, sum)` throughout the piece.
-template <class Result>
-HWY_INLINE void map_softmax_rows(const SoftmaxPiece& piece, const SoftmaxSums sums, const InputFetcher fetcher,
-                                 const Result& result) {
-  const PieceShape shape = piece.shape;
+/// Stores `result(row, strip, v, largest, sum)` throughout the piece, while `fetcher` runs ahead of the gradient.
+template <class T, class Result>
+HWY_INLINE void map_softmax_rows(const SoftmaxPiece& piece, StoreMode mode, const SoftmaxSums sums,
+                                 const InputFetcher fetcher, const Result& result) {
+  const PieceShape shape = piece.shape;  // Vector stores may alias anything whose address is known outside.
+  const auto dy = piece.grad_output.as<const T>();
+  const auto output = piece.output.as<T>();
   const Index columns = shape.across ? shape.channels : shape.pixels;
   for (Index row = 0; row < (shape.across ? shape.pixels : shape.channels); ++row) {
     const Vector largest = shape.across ? zero() : splat(sums.largest[row]);
     const Vector sum = shape.across ? zero() : splat(sums.sums[row]);
-    store_row(piece.output.row(0, row), columns, piece.mode, [&](const auto strip, Vector* values) HWY_ATTR {
-      fetcher.fetch(strip, piece.grad_output.row(0, row));
+    store_row(output.row(0, row), columns, mode, [&](const auto strip, Vector* values) RANVIER_INLINED {
+      fetcher.fetch(strip, dy.row(0, row));
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
         values[v] = result(row, strip, v, shape.across ? strip.load(sums.largest, v) : largest,
@@ -203,38 +204,52 @@ HWY_INLINE void map_softmax_rows(const SoftmaxPiece& piece, const SoftmaxSums su
   }
 }
 
-HWY_NOINLINE HWY_FLATTEN void write_softmax(const SoftmaxPiece& given, const SoftmaxSums sums, Index ahead) {
-  SoftmaxPiece piece = given;  // Vector stores may alias anything whose address is known outside.
-  const auto input = [&](Index row, const auto strip, int v)
-                         HWY_ATTR { return strip.load(piece.input.row(0, row), v); };
-  if (!piece.grad_output.data && !piece.logarithmic) {
-    piece.mode = StoreMode::plain;  // The lines are at hand.
-    map_softmax_rows(piece, sums, {},
-                     [&](Index row, const auto strip, int v, Vector /*largest*/, Vector factor)
-                         HWY_ATTR { return hn::Mul(strip.load(piece.output.row(0, row), v), factor); });
-  } else if (!piece.grad_output.data) {
-    map_softmax_rows(piece, sums, {}, [&](Index row, const auto strip, int v, Vector largest, Vector log_sum) HWY_ATTR {
-      return hn::Sub(hn::Sub(input(row, strip, v), largest), log_sum);
-    });
-  } else if (!piece.logarithmic) {
-    map_softmax_rows(piece, sums, fetcher_along(piece, piece.grad_output, ahead),
-                     [&](Index row, const auto strip, int v, Vector /*largest*/, Vector sum) HWY_ATTR {
-                       return hn::Mul(input(row, strip, v), hn::Sub(strip.load(piece.grad_output.row(0, row), v), sum));
-                     });
-  } else {
-    map_softmax_rows(piece, sums, fetcher_along(piece, piece.grad_output, ahead),
-                     [&](Index row, const auto strip, int v, Vector /*largest*/, Vector sum) HWY_ATTR {
-                       return hn::NegMulAdd(exponential(input(row, strip, v)), sum,
-                                            strip.load(piece.grad_output.row(0, row), v));
-                     });
+HWY_NOINLINE HWY_FLATTEN void write_softmax(const SoftmaxPiece& piece, const SoftmaxSums sums, Index /*ahead*/) {
+  const auto from = (piece.logarithmic ? piece.input : piece.output).as<const float>();
+  if (piece.logarithmic) {
+    return map_softmax_rows<float>(piece, piece.mode, sums, {},
+                                   [&](Index row, const auto strip, int v, Vector largest, Vector log_sum) HWY_ATTR {
+                                     return hn::Sub(hn::Sub(strip.load(from.row(0, row), v), largest), log_sum);
+                                   });
   }
+  // The lines are at hand.
+  map_softmax_rows<float>(piece, StoreMode::plain, sums, {},
+                          [&](Index row, const auto strip, int v, Vector /*largest*/, Vector factor)
+                              HWY_ATTR { return hn::Mul(strip.load(from.row(0, row), v), factor); });
 }
 
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void write_gradient(const SoftmaxPiece& piece, const SoftmaxSums sums, Index ahead) {
+  const auto dy = piece.grad_output.as<const T>();
+  const auto y = piece.input.as<const T>();
+  const InputFetcher fetcher = fetcher_along(piece, dy, ahead);
+  if (piece.logarithmic) {
+    return map_softmax_rows<T>(piece, piece.mode, sums, fetcher,
+                               [&](Index row, const auto strip, int v, Vector /*largest*/, Vector sum) HWY_ATTR {
+                                 return hn::NegMulAdd(exponential(strip.load(y.row(0, row), v)), sum,
+                                                      strip.load(dy.row(0, row), v));
+                               });
+  }
+  map_softmax_rows<T>(piece, piece.mode, sums, fetcher,
+                      [&](Index row, const auto strip, int v, Vector /*largest*/, Vector sum) HWY_ATTR {
+                        return hn::Mul(strip.load(y.row(0, row), v), hn::Sub(strip.load(dy.row(0, row), v), sum));
+                      });
+}
+
+using SoftmaxStep = void (*)(const SoftmaxPiece& piece, SoftmaxSums sums, Index ahead);
+
+template <SoftmaxStep Measure>
+void measure_softmax(const SoftmaxPiece& piece, SoftmaxSums sums) {
+  Measure(piece, sums, piece.shape.across ? most_softmax_channels : 0);
+}
+
+template <SoftmaxStep Write>
 void finish_softmax(const SoftmaxPiece& piece, SoftmaxSums sums) {
-  write_softmax(piece, sums, 0);
+  Write(piece, sums, 0);
   complete_stores(piece.mode);
 }
 
+template <SoftmaxStep Measure, SoftmaxStep Write>
 void whole_softmax(const SoftmaxPiece& piece) {
   const PieceShape& shape = piece.shape;
   const bool across = shape.across;
@@ -249,17 +264,22 @@ void whole_softmax(const SoftmaxPiece& piece) {
                             piece.grad_output.from_channel(first, across),
                             piece.output.from_channel(first, across),
                             piece.mode};
-    measure_ahead(part, sums, batch);
-    settle_softmax(piece.logarithmic, piece.grad_output.data != nullptr, sums, 1, 0, part.shape.channels);
-    write_softmax(part, sums, batch);
+    Measure(part, sums, batch);
+    settle_softmax(piece.logarithmic, static_cast<bool>(piece.grad_output.data), sums, 1, 0, part.shape.channels);
+    Write(part, sums, batch);
   }
   complete_stores(piece.mode);
 }
 
+template <SoftmaxStep Measure, SoftmaxStep Write>
+constexpr SoftmaxSteps softmax_steps{whole_softmax<Measure, Write>, measure_softmax<Measure>, finish_softmax<Write>};
+
 }  // namespace
 
 constexpr SoftmaxKernels softmax_table{
-    .whole = whole_softmax, .measure = measure_softmax, .settle = settle_softmax, .finish = finish_softmax};
+    .forward = softmax_steps<sum_exponentials, write_softmax>,
+    .gradient = by_type<fast_target>([]<class T>(T) { return softmax_steps<sum_gradients<T>, write_gradient<T>>; }),
+    .settle = settle_softmax};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -10,11 +10,11 @@ struct SoftmaxPiece {
   PieceShape shape;
   bool logarithmic;
   /// x or, for a gradient, y.
-  PieceRows<const float> input;
+  PieceRows<AnyFloat> input;
   /// Present only for a gradient.
-  PieceRows<const float> grad_output;
+  PieceRows<AnyFloat> grad_output;
   /// May be either input. Softmax itself keeps its exponentials here, from `measure` to `finish`.
-  PieceRows<float> output;
+  PieceRows<AnyFloat> output;
   StoreMode mode;
 };
 
@@ -24,13 +24,20 @@ struct SoftmaxSums {
   float* sums;
 };
 
-struct SoftmaxKernels {
+/// All the rows of a piece have one type.
+struct SoftmaxSteps {
   /// All three steps, a few channels at a time, for a piece that has all of their pixels.
   void (*whole)(const SoftmaxPiece& piece);
   void (*measure)(const SoftmaxPiece& piece, SoftmaxSums sums);
+  void (*finish)(const SoftmaxPiece& piece, SoftmaxSums sums);
+};
+
+struct SoftmaxKernels {
+  /// For f32.
+  SoftmaxSteps forward;
+  ByType<SoftmaxSteps> gradient;
   /// Turns the sums of a block's pieces, each `stride` floats after the last, into what `finish` needs for each.
   void (*settle)(bool logarithmic, bool gradient, SoftmaxSums first, Index pieces, Index stride, Index channels);
-  void (*finish)(const SoftmaxPiece& piece, SoftmaxSums sums);
 };
 
 const SoftmaxKernels& softmax_kernels(Isa isa);

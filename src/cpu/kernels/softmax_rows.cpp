@@ -19,8 +19,8 @@ namespace {
 
 enum class RowResult { sum, scaled, logarithmic };
 
-template <class AnyStrip>
-HWY_INLINE Vector largest_with_strip(Vector so_far, AnyStrip strip, const float* row) {
+template <class AnyStrip, class T>
+HWY_INLINE Vector largest_with_strip(Vector so_far, AnyStrip strip, const T* row) {
   Vector largest = strip.padded(strip.load(row), so_far);
   RANVIER_UNROLL
   for (int v = 1; v < strip.vectors; ++v) largest = hn::Max(largest, strip.load(row, v));
@@ -28,12 +28,12 @@ HWY_INLINE Vector largest_with_strip(Vector so_far, AnyStrip strip, const float*
 }
 
 /// A row whose sum is known: y = source · term or, for a logarithm, (source − largest) − term.
-template <RowResult Result>
+template <RowResult Result, class T>
 struct SettledRow {
   Vector largest;
   Vector term;
-  const float* source;
-  float* y;
+  const std::conditional_t<Result == RowResult::scaled, float, T>* source;
+  T* y;
 
   template <class AnyStrip>
   HWY_INLINE void compute(AnyStrip strip, Vector* values) const {
@@ -48,7 +48,7 @@ struct SettledRow {
   }
 };
 
-template <RowResult Result>
+template <RowResult Result, class T>
 HWY_FLATTEN void pipeline_softmax_rows(const SoftmaxRows& given) {
   const SoftmaxRows rows = given;  // Vector stores may alias anything whose address is known outside.
   constexpr Index width = Index{strip_vectors} * lanes;
@@ -58,15 +58,15 @@ HWY_FLATTEN void pipeline_softmax_rows(const SoftmaxRows& given) {
       rows.mode == StoreMode::plain ? 0 : (1 + ceil_div(floats_ahead, length)) * rows.input.stride, length,
       rows.input.stride);
   const bool streams = rows.mode == StoreMode::streamed;
-  // Exponentials wait where their results go, unless that is to stay out of the caches.
-  const bool keeps_in_output = Result == RowResult::scaled && !streams;
+
+  const bool keeps_in_output = Result == RowResult::scaled && !streams && !NarrowFloat<T>;
+  const T* const input = rows.input.data.as<T>();
   const StoreMode mode = keeps_in_output ? StoreMode::plain : rows.mode;
 
   const Vector least = splat(-std::numeric_limits<float>::infinity());
   Vector next = least;
-  for_each_strip({0, length},
-                 [&](const auto strip) HWY_ATTR { next = largest_with_strip(next, strip, rows.input.data); });
-  SettledRow<Result> last{zero(), zero(), nullptr, nullptr};
+  for_each_strip({0, length}, [&](const auto strip) HWY_ATTR { next = largest_with_strip(next, strip, input); });
+  SettledRow<Result, T> last{zero(), zero(), nullptr, nullptr};
   for (Index row = 0;; ++row) {
     // The loop below writes whole strips from the start of a line, and leaves the two ends.
     Range unwritten{};
@@ -76,10 +76,11 @@ HWY_FLATTEN void pipeline_softmax_rows(const SoftmaxRows& given) {
     }
     if (row == rows.count) break;
 
-    const float* x = rows.input.data + row * rows.input.stride;
-    const float* next_x = row + 1 < rows.count ? x + rows.input.stride : x;
-    float* y = rows.output.data + row * rows.output.stride;
-    float* kept = Result == RowResult::scaled && streams ? rows.spare + row % 2 * round_up(length, line_floats) : y;
+    const T* x = input + row * rows.input.stride;
+    const T* next_x = row + 1 < rows.count ? x + rows.input.stride : x;
+    T* y = rows.output.data.as<T>() + row * rows.output.stride;
+    float* kept = Result == RowResult::scaled && !keeps_in_output ? rows.spare + row % 2 * round_up(length, line_floats)
+                                                                  : reinterpret_cast<float*>(y);
     const Vector largest = hn::MaxOfLanes(floats, next);
     next = least;
     // A strip's loads all come before its stores, which would hold up those at the same place in another page.
@@ -111,6 +112,7 @@ HWY_FLATTEN void pipeline_softmax_rows(const SoftmaxRows& given) {
       rows.sums[row] = sum;
     } else if constexpr (Result == RowResult::scaled) {
       last.write(unwritten, mode);
+      if (rows.labels && rows.labels[row] >= 0) kept[rows.labels[row]] -= sum;
       last = {largest, splat((rows.scales ? rows.scales[row] : 1) / sum), kept, y};
     } else {
       last.write(unwritten, mode);
@@ -122,15 +124,17 @@ HWY_FLATTEN void pipeline_softmax_rows(const SoftmaxRows& given) {
 
 }  // namespace
 
-constexpr SoftmaxRowKernels softmax_row_table{.sum = pipeline_softmax_rows<RowResult::sum>,
-                                              .scaled = pipeline_softmax_rows<RowResult::scaled>,
-                                              .logarithmic = pipeline_softmax_rows<RowResult::logarithmic>};
+constexpr auto softmax_row_table = by_type<fast_target>([]<class T>(T) {
+  return SoftmaxRowKernels{.sum = pipeline_softmax_rows<RowResult::sum, T>,
+                           .scaled = pipeline_softmax_rows<RowResult::scaled, T>,
+                           .logarithmic = pipeline_softmax_rows<RowResult::logarithmic, T>};
+});
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace ranvier::detail::cpu {
-const SoftmaxRowKernels& softmax_row_kernels(Isa isa) { return RANVIER_FOR_ISA(isa, softmax_row_table); }
+const ByType<SoftmaxRowKernels>& softmax_row_kernels(Isa isa) { return RANVIER_FOR_ISA(isa, softmax_row_table); }
 }  // namespace ranvier::detail::cpu
 #endif

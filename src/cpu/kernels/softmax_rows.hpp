@@ -14,20 +14,25 @@ constexpr Index least_long_softmax_row = 512;
 struct SoftmaxRows {
   Index count;
   Index length;
-  GroupRows<const float> input;
-  /// May be the input.
-  GroupRows<float> output;
+  GroupRows<AnyFloat> input;
+  /// Of the same type. It may be the input.
+  GroupRows<AnyFloat> output;
   StoreMode mode;
   /// For `scaled`: a factor for each row, or null.
   const float* scales;
-  /// For `scaled`, if it streams: `softmax_spare_floats` of scratch.
+  /// For `scaled`: null, or for each row the element whose softmax has 1 taken from it, unless that is negative.
+  const Index* labels;
+  /// For `scaled`: `softmax_spare_floats` of scratch.
   float* spare;
   /// For `sum`: each row's largest element, and its sum of exp(x − largest).
   float* largest;
   float* sums;
 };
 
-constexpr Index softmax_spare_floats(Index length) { return 2 * round_up(length, line_floats); }
+/// Exponentials wait where their results go, unless that is narrow, or is to stay out of the caches.
+constexpr Index softmax_spare_floats(Index length, bool narrow, StoreMode mode) {
+  return narrow || mode == StoreMode::streamed ? 2 * round_up(length, line_floats) : 0;
+}
 
 struct SoftmaxRowKernels {
   void (*sum)(const SoftmaxRows& rows);
@@ -35,6 +40,6 @@ struct SoftmaxRowKernels {
   void (*logarithmic)(const SoftmaxRows& rows);
 };
 
-const SoftmaxRowKernels& softmax_row_kernels(Isa isa);
+const ByType<SoftmaxRowKernels>& softmax_row_kernels(Isa isa);
 
 }  // namespace ranvier::detail::cpu

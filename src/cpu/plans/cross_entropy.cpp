@@ -6,6 +6,7 @@
 #include <numeric>
 #include <optional>
 
+#include "base/element.hpp"
 #include "cpu/kernels/cross_entropy.hpp"
 #include "cpu/kernels/softmax_rows.hpp"
 #include "cpu/plans/group_tiling.hpp"
@@ -46,14 +47,14 @@ class ClassLossPlan : public Plan {
         first_(first),
         input_(operands[0]),
         labels_(operands[1]),
+        weight_dtype_(operands[2].dtype),
         weight_stride_(operands[2].defined() ? operands[2].strides[0] : 1),
         label_strides_(sample_strides(labels_, input_)),
         loss_strides_(sample_strides(each, input_)),
         tiling_(tiled, class_axis_bit, {&label_strides_, &loss_strides_, &written.strides}, machine),
-        weights_(scratch_.add(weight_stride_ == 1 ? 0 : classes())) {
-    if (loss.softmax) logits_.emplace(tiling_, input_.strides, GroupOperand::Role::whole, scratch_, machine);
-    if (is_floating(labels_.dtype))
-      soft_.emplace(tiling_, labels_.strides, GroupOperand::Role::whole, scratch_, machine);
+        weights_(scratch_.add(stages_weights() ? classes() : 0)) {
+    if (loss.softmax) logits_.emplace(tiling_, input_, GroupOperand::Role::whole, scratch_, machine, typed());
+    if (is_floating(labels_.dtype)) soft_.emplace(tiling_, labels_, GroupOperand::Role::whole, scratch_, machine);
   }
 
   std::string kernel() const override {
@@ -80,9 +81,10 @@ class ClassLossPlan : public Plan {
   /// Checks all the labels.
   Run begin(const Arguments& arguments) const {
     Run run{arguments, {arguments.inputs[first_ + 1], labels_}, arguments.input(first_ + 2), 1, 1};
-    if (weight_stride_ != 1) {
+    if (stages_weights()) {
       float* adjacent = weights_.in(arguments);
-      for (Index c = 0; c < classes(); ++c) adjacent[c] = run.weights[c * weight_stride_];
+      transpose_kernels(machine_.isa)
+          .copy_matrix({{run.weights, weight_dtype_}, 0, weight_stride_}, {adjacent, 0, 1}, 1, classes());
       run.weights = adjacent;
     }
     // As a task, this too is rounded to nearest whatever the caller's mode.
@@ -99,9 +101,15 @@ class ClassLossPlan : public Plan {
   Index classes() const { return input_.shape[1]; }
   bool in_long_rows() const { return loss_.softmax && !tiling_.across() && classes() >= least_long_softmax_row; }
   /// Whether classes other than a label's own have a share.
-  bool spreads() const { return soft_ || loss_.smoothing > 0; }
+  bool spreads() const { return is_floating(labels_.dtype) || loss_.smoothing > 0; }
+  bool stages_weights() const { return weight_stride_ != 1 || is_narrow_float(weight_dtype_); }
+  /// Whether the kernels for long rows do all the work, and so may take the logits' own type.
+  bool typed() const { return in_long_rows() && !spreads() && softmax_row_kernels(machine_.isa)[input_.dtype].sum; }
+  const SoftmaxRowKernels& row_kernels() const { return softmax_row_kernels(machine_.isa)[logits_->kernel_dtype()]; }
+  float value_at(AnyFloats element) const { return element.narrow() ? kernels_.widen_one(element) : *element.as(); }
   ClassShares shares_of(const Run& run, const GroupTile& tile, int slot) const {
-    return {soft_ ? soft_->read(run.arguments.input(first_ + 1), tile, run.arguments, slot) : GroupRows<const float>{},
+    return {soft_ ? soft_->read(run.arguments.input(first_ + 1), tile, run.arguments, slot).as<const float>()
+                  : GroupRows<const float>{},
             run.weights, static_cast<float>(run.kept),
             static_cast<float>(loss_.smoothing / static_cast<double>(classes()))};
   }
@@ -116,6 +124,7 @@ class ClassLossPlan : public Plan {
   std::size_t first_;
   TensorSpec input_;
   TensorSpec labels_;
+  DType weight_dtype_;
   Index weight_stride_;
   Dims label_strides_;
   Dims loss_strides_;
@@ -138,11 +147,12 @@ class ClassLossForward final : public ClassLossPlan {
   ClassLossForward(const ClassLoss& loss, const Problem& problem, const Machine& machine)
       : ClassLossPlan(loss, problem.inputs, 0, problem.outputs[0], classes_read(loss, problem.inputs[0]),
                       problem.inputs[0], machine),
-        mode_(store_mode_for(element_count(input_.shape), machine)),
+        mode_(store_mode_for(in_floats(element_count(input_.shape), input_.dtype), machine)),
         largest_(add_per_sample(loss.softmax)),
         log_sums_(add_per_sample(loss.softmax)),
         totals_(add_per_sample(spreads())),
         distances_(add_per_sample(spreads())),
+        losses_(add_per_sample(loss.reduction == Reduction::none)),
         task_losses_(scratch_.add<double>(tiling_.tasks().count())) {}
 
   void run(const Arguments& arguments) const override {
@@ -157,50 +167,49 @@ class ClassLossForward final : public ClassLossPlan {
     });
     if (loss_.reduction == Reduction::none) return;
     machine_.pool.parallel_for(1, [&](Index /*task*/, int /*worker*/) {
-      *arguments.output() =
-          static_cast<float>(std::accumulate(task_losses, task_losses + tasks.count(), 0.0) / run.divisor);
+      store_element(arguments.outputs[0], input_.dtype, 0,
+                    std::accumulate(task_losses, task_losses + tasks.count(), 0.0) / run.divisor);
     });
   }
 
  private:
   double run_tile(const Run& run, const GroupTile& tile, int slot) const {
     const Arguments& arguments = run.arguments;
-    const float* input = arguments.input(0);
+    const AnyFloats input(arguments.inputs[0], input_.dtype);
     const SampleOffsets inputs(tiling_, tile, input_.strides);
     const auto at_label = [&, stride = input_.strides[1]](Index sample, Index label) {
-      return static_cast<double>(input[inputs[sample] + label * stride]);
+      return static_cast<double>(value_at(input + (inputs[sample] + label * stride)));
     };
     if (!logits_) {
-      return sum_samples(run, tile, [&](Index sample, Index label) {
+      return sum_samples(run, tile, slot, [&](Index sample, Index label) {
         return 0 - weighted(run.label_share(label), at_label(sample, label));
       });
     }
 
-    const GroupRows<const float> logits = logits_->read(input, tile, arguments, slot);
+    const GroupRows<AnyFloat> logits = logits_->read(arguments.inputs[0], tile, arguments, slot);
     float* largest = largest_.in(arguments, slot);
     float* log_sums = log_sums_.in(arguments, slot);
     if (in_long_rows()) {
-      softmax_row_kernels(machine_.isa)
-          .sum({.count = tile.groups.count,
-                .length = classes(),
-                .input = logits,
-                .mode = mode_,
-                .largest = largest,
-                .sums = log_sums});
+      row_kernels().sum({.count = tile.groups.count,
+                         .length = classes(),
+                         .input = logits,
+                         .mode = logits_->staged() ? StoreMode::plain : mode_,
+                         .largest = largest,
+                         .sums = log_sums});
     } else {
-      kernels_.sum_exponentials(tile.groups, logits, largest, log_sums);
+      kernels_.sum_exponentials(tile.groups, logits.as<const float>(), largest, log_sums);
     }
     kernels_.take_logarithms(log_sums, tile.groups.count);
     const auto of_label = [&](Index sample, Index label) {
       const double share = run.label_share(label);
       return weighted(share, largest[sample] - at_label(sample, label) + log_sums[sample]);
     };
-    if (!spreads()) return sum_samples(run, tile, of_label);
+    if (!spreads()) return sum_samples(run, tile, slot, of_label);
 
     float* totals = totals_.in(arguments, slot);
     float* distances = distances_.in(arguments, slot);
-    kernels_.sum_shares(tile.groups, shares_of(run, tile, slot), logits, largest, totals, distances);
-    return sum_samples(run, tile, [&](Index sample, Index label) {
+    kernels_.sum_shares(tile.groups, shares_of(run, tile, slot), logits.as<const float>(), largest, totals, distances);
+    return sum_samples(run, tile, slot, [&](Index sample, Index label) {
       return distances[sample] + static_cast<double>(totals[sample]) * log_sums[sample] +
              (soft_ ? 0 : of_label(sample, label));
     });
@@ -208,16 +217,20 @@ class ClassLossForward final : public ClassLossPlan {
 
   /// Adds up `loss_of(sample, label)` over those that are not ignored, and stores each if there is no reduction.
   template <class LossOf>
-  double sum_samples(const Run& run, const GroupTile& tile, const LossOf& loss_of) const {
+  double sum_samples(const Run& run, const GroupTile& tile, int slot, const LossOf& loss_of) const {
     const SampleOffsets labels(tiling_, tile, label_strides_);
-    const SampleOffsets places(tiling_, tile, loss_strides_);
-    float* losses = loss_.reduction == Reduction::none ? run.arguments.output() : nullptr;
+    float* losses = loss_.reduction == Reduction::none ? losses_.in(run.arguments, slot) : nullptr;
     double total = 0;
     for (Index sample = 0; sample < tile.groups.count; ++sample) {
       const Index label = soft_ ? 0 : run.labels[labels[sample]];
       const double loss = label == loss_.ignore_label ? 0 : loss_of(sample, label);
       total += loss;
-      if (losses) losses[places[sample]] = static_cast<float>(loss);
+      if (losses) losses[sample] = static_cast<float>(loss);
+    }
+    if (losses) {
+      const SampleOffsets places(tiling_, tile, loss_strides_);
+      const AnyFloats first = AnyFloats(run.arguments.outputs[0], input_.dtype) + places.first;
+      transpose_kernels(machine_.isa).copy_matrix({losses, 0, 1}, {first, 0, places.step}, 1, tile.groups.count);
     }
     return total;
   }
@@ -227,6 +240,7 @@ class ClassLossForward final : public ClassLossPlan {
   ScratchLayout::Piece<float> log_sums_;
   ScratchLayout::Piece<float> totals_;
   ScratchLayout::Piece<float> distances_;
+  ScratchLayout::Piece<float> losses_;
   ScratchLayout::Piece<double> task_losses_;
 };
 
@@ -235,14 +249,16 @@ class ClassLossBackward final : public ClassLossPlan {
   ClassLossBackward(const ClassLoss& loss, const Problem& problem, const Machine& machine)
       : ClassLossPlan(loss, problem.inputs.subspan(1), 1, problem.inputs[0],
                       loss.softmax ? problem.inputs[1] : problem.outputs[0], problem.outputs[0], machine),
-        gradient_(tiling_, problem.outputs[0].strides, GroupOperand::Role::whole, scratch_, machine),
+        gradient_(tiling_, problem.outputs[0], GroupOperand::Role::whole, scratch_, machine, typed()),
         factors_(add_per_sample(true)),
         scales_(add_per_sample(loss.softmax)),
         // A gradient that is read again is not streamed.
-        mode_(std::min(store_mode_for(2 * element_count(input_.shape), machine),
+        mode_(std::min(store_mode_for(in_floats(2 * element_count(input_.shape), input_.dtype), machine),
                        spreads() || gradient_.staged() ? StoreMode::prefetched : StoreMode::streamed)),
-        spare_(scratch_.add(in_long_rows() && mode_ == StoreMode::streamed ? softmax_spare_floats(classes()) : 0,
-                            tiling_.tasks().slots())) {}
+        spare_(scratch_.add(
+            in_long_rows() ? softmax_spare_floats(classes(), is_narrow_float(gradient_.kernel_dtype()), mode_) : 0,
+            tiling_.tasks().slots())),
+        row_labels_(scratch_.add<Index>(kernel_takes_labels() ? tiling_.tile_groups() : 0, tiling_.tasks().slots())) {}
 
   void run(const Arguments& arguments) const override {
     const Run run = begin(arguments);
@@ -253,34 +269,38 @@ class ClassLossBackward final : public ClassLossPlan {
   }
 
  private:
+  bool kernel_takes_labels() const { return in_long_rows() && !spreads(); }
+
   void run_tile(const Run& run, const GroupTile& tile, int slot) const {
     const Arguments& arguments = run.arguments;
     const Groups groups = tile.groups;
-    const float* grad_output = arguments.input(0);
+    const AnyFloats grad_output(arguments.inputs[0], input_.dtype);
     const SampleOffsets losses(tiling_, tile, loss_strides_);
     const double share = 1 / run.divisor;
     float* factors = factors_.in(arguments, slot);
     for (Index sample = 0; sample < groups.count; ++sample) {
-      factors[sample] = static_cast<float>(grad_output ? grad_output[losses[sample]] * share : share);
+      factors[sample] = static_cast<float>(grad_output ? value_at(grad_output + losses[sample]) * share : share);
     }
 
-    const GroupRows<float> gradient = gradient_.target(arguments.output(), tile, arguments, slot);
+    const GroupRows<AnyFloat> gradient = gradient_.target(arguments.output(), tile, arguments, slot);
     if (logits_) {
       write_dense_part(run, tile, slot, factors, gradient);
     } else {
-      clear(gradient, groups.across ? groups.length : groups.count, groups.across ? groups.count : groups.length);
+      clear(gradient.as<float>(), groups.across ? groups.length : groups.count,
+            groups.across ? groups.count : groups.length);
     }
     const SampleOffsets labels(tiling_, tile, label_strides_);
     const Index sample_step = groups.across ? 1 : gradient.stride;
     const Index class_step = groups.across ? gradient.stride : 1;
     for (Index sample = 0; sample < groups.count && !soft_; ++sample) {
-      float* own = gradient.data + sample * sample_step;
+      const AnyFloats own = gradient.data + sample * sample_step;
       if (const Index label = run.labels[labels[sample]]; label != loss_.ignore_label) {
-        own[label * class_step] -= factors[sample] * static_cast<float>(run.label_share(label));
+        if (kernel_takes_labels()) continue;
+        own.as()[label * class_step] -= factors[sample] * static_cast<float>(run.label_share(label));
       } else if (logits_ && groups.across) {
-        for (Index c = 0; c < groups.length; ++c) own[c * class_step] = 0;
+        for (Index c = 0; c < groups.length; ++c) own.as()[c * class_step] = 0;
       } else if (logits_) {
-        std::fill_n(own, groups.length, 0.0F);
+        std::fill_n(own.as<std::byte>(), groups.length * own.element_bytes(), std::byte{0});
       }
     }
     gradient_.write_back(gradient, arguments.output(), tile);
@@ -293,9 +313,9 @@ class ClassLossBackward final : public ClassLossPlan {
     }
   }
 
-  /// factor · (softmax · the sum of all shares − the shares that are spread).
+  /// factor · (softmax · the sum of all shares − the shares that are spread, and the label's if the kernel takes it).
   void write_dense_part(const Run& run, const GroupTile& tile, int slot, const float* factors,
-                        GroupRows<float> gradient) const {
+                        GroupRows<AnyFloat> gradient) const {
     float* scales = scales_.in(run.arguments, slot);
     const bool spread = spreads();
     const ClassShares shares = shares_of(run, tile, slot);
@@ -307,20 +327,25 @@ class ClassLossBackward final : public ClassLossPlan {
       const float own = label == loss_.ignore_label ? 0 : static_cast<float>(run.label_share(label));
       scales[sample] = factors[sample] * (spread ? scales[sample] + own : own);
     }
-    const GroupRows<const float> logits = logits_->read(run.arguments.input(1), tile, run.arguments, slot);
-    if (in_long_rows()) {
-      softmax_row_kernels(machine_.isa)
-          .scaled({.count = tile.groups.count,
-                   .length = classes(),
-                   .input = logits,
-                   .output = gradient,
-                   .mode = gradient.data == logits.data ? StoreMode::plain : mode_,
-                   .scales = plain ? factors : scales,
-                   .spare = spare_.in(run.arguments, slot)});
-    } else {
-      kernels_.scaled_softmax(tile.groups, logits, plain ? factors : scales, gradient);
+    Index* row_labels = kernel_takes_labels() ? row_labels_.in(run.arguments, slot) : nullptr;
+    for (Index sample = 0; row_labels && sample < tile.groups.count; ++sample) {
+      const Index label = run.labels[labels[sample]];
+      row_labels[sample] = label == loss_.ignore_label ? -1 : label;
     }
-    if (spread) kernels_.subtract_shares(tile.groups, shares, factors, gradient);
+    const GroupRows<AnyFloat> logits = logits_->read(run.arguments.input(1), tile, run.arguments, slot);
+    if (in_long_rows()) {
+      row_kernels().scaled({.count = tile.groups.count,
+                            .length = classes(),
+                            .input = logits,
+                            .output = gradient,
+                            .mode = gradient.data == logits.data ? StoreMode::plain : mode_,
+                            .scales = plain ? factors : scales,
+                            .labels = row_labels,
+                            .spare = spare_.in(run.arguments, slot)});
+    } else {
+      kernels_.scaled_softmax(tile.groups, logits.as<const float>(), plain ? factors : scales, gradient.as<float>());
+    }
+    if (spread) kernels_.subtract_shares(tile.groups, shares, factors, gradient.as<float>());
   }
 
   GroupOperand gradient_;
@@ -329,19 +354,20 @@ class ClassLossBackward final : public ClassLossPlan {
   ScratchLayout::Piece<float> scales_;
   StoreMode mode_;
   ScratchLayout::Piece<float> spare_;
+  ScratchLayout::Piece<Index> row_labels_;
 };
 
 }  // namespace
 
 Planned plan_class_loss(const Problem& problem, const Machine& machine) {
-  if (problem.outputs[0].dtype != DType::f32) return "it has kernels for f32 only";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const ClassLoss loss = is<CrossEntropy>(problem.op) ? ClassLoss(problem.options<CrossEntropy>())
                                                       : ClassLoss(problem.options<NegativeLogLikelihood>());
   return std::make_unique<ClassLossForward>(loss, problem, machine);
 }
 
 Planned plan_class_loss_backward(const Problem& problem, const Machine& machine) {
-  if (problem.outputs[0].dtype != DType::f32) return "it has kernels for f32 only";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const ClassLoss loss = is<CrossEntropyBackward>(problem.op)
                              ? ClassLoss(problem.options<CrossEntropyBackward>().forward)
                              : ClassLoss(problem.options<NegativeLogLikelihoodBackward>().forward);

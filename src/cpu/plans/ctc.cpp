@@ -7,6 +7,7 @@
 #include <numeric>
 #include <optional>
 
+#include "base/element.hpp"
 #include "cpu/kernels/ctc.hpp"
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/staging.hpp"
@@ -35,6 +36,7 @@ class CtcPlan final : public Plan {
     losses_ = scratch_.add<double>(shape_[1]);
     if (!backward) return;
     shares_ = scratch_.add<double>(2 * cells, tasks_.slots());
+    if (is_narrow_float(output_.dtype)) class_sums_ = scratch_.add(shape_[2], tasks_.slots());
     const TensorSpec* gradient = &output_;
     gradient_blocks_.emplace(std::span(&gradient, 1));
   }
@@ -60,36 +62,35 @@ class CtcPlan final : public Plan {
   Index scratch_bytes() const override { return scratch_.bytes(); }
 
  private:
-  void clear_gradient(float* gradient) const {
+  void clear_gradient(void* gradient) const {
     machine_.pool.parallel_for(gradient_blocks_->tasks(), [&](Index task, int /*worker*/) {
       gradient_blocks_->for_each_block(task, [&](const Blocking::Block& block) {
-        fill(gradient_blocks_->locate(block, 0, gradient), block.rows, block.columns, 0);
+        const auto first = gradient_blocks_->locate(block, 0, static_cast<std::byte*>(gradient));
+        fill({AnyFloats(gradient, output_.dtype) + block.offsets[0], first.row_stride, first.column_stride}, block.rows,
+             block.columns, 0);
       });
     });
   }
 
-  static void fill(Strided<float> to, Index rows, Index columns, float value) {
-    for (Index r = 0; r < rows; ++r) {
-      float* row = to.data + r * to.row_stride;
-      if (to.column_stride == 1 && value == 0) {
-        std::fill_n(row, columns, 0.0F);
-      } else {
-        for (Index c = 0; c < columns; ++c) row[c * to.column_stride] = value;
-      }
-    }
+  void fill(const AnyMatrix& to, Index rows, Index columns, double value) const {
+    alignas(float) std::byte element[sizeof(float)];
+    store_element(element, output_.dtype, 0, value);
+    transpose_kernels(machine_.isa).copy_matrix({{element, output_.dtype}, 0, 0}, to, rows, columns);
   }
 
   void run_sample(const Arguments& arguments, const Transcripts& transcripts, Index n, int slot) const {
     const CtcKernels& kernels = ctc_kernels(machine_.isa);
     const Dims& strides = inputs_[first_].strides;
     Index* labels = labels_.in(arguments, slot);
-    const CtcSample sample{.input = {arguments.input(first_) + n * strides[1], strides[0], strides[2]},
-                           .frames = transcripts.input_lengths.at(n),
-                           .labels = labels,
-                           .length = transcripts.target_lengths.at(n),
-                           .blank = options_.blank,
-                           .work = work_.in(arguments, slot),
-                           .shares = gradient_blocks_ ? shares_.in(arguments, slot) : nullptr};
+    const CtcSample sample{
+        .input = {AnyFloats(arguments.inputs[first_], output_.dtype) + n * strides[1], strides[0], strides[2]},
+        .frames = transcripts.input_lengths.at(n),
+        .labels = labels,
+        .length = transcripts.target_lengths.at(n),
+        .blank = options_.blank,
+        .work = work_.in(arguments, slot),
+        .shares = gradient_blocks_ ? shares_.in(arguments, slot) : nullptr,
+        .class_sums = class_sums_.in(arguments, slot)};
     for (Index i = 0; i < sample.length; ++i) labels[i] = transcripts.targets.at(n, i);
     const double loss = kernels.loss(sample);
     const bool dropped = options_.zero_infinity && std::isinf(loss);
@@ -97,20 +98,23 @@ class CtcPlan final : public Plan {
     losses_.in(arguments)[n] = dropped ? 0 : loss / divisor;
     if (!gradient_blocks_ || dropped) return;
 
-    const Strided<float> gradient{arguments.output() + n * output_.strides[1], output_.strides[0], output_.strides[2]};
+    const AnyMatrix gradient{AnyFloats(arguments.outputs[0], output_.dtype) + n * output_.strides[1],
+                             output_.strides[0], output_.strides[2]};
     if (!std::isfinite(loss)) return fill(gradient, sample.frames, shape_[2], std::numeric_limits<float>::quiet_NaN());
-    const float* grad_output = arguments.input(0);
-    const double given = grad_output ? grad_output[inputs_[0].rank() == 0 ? 0 : n * inputs_[0].strides[0]] : 1;
+    const void* grad_output = arguments.input(0);
+    const double given =
+        grad_output ? load_element(grad_output, output_.dtype, inputs_[0].rank() == 0 ? 0 : n * inputs_[0].strides[0])
+                    : 1;
     kernels.add_occupancy(sample, -given / divisor / reduction_divisor(options_.reduction, shape_[1]), gradient);
   }
 
-  void write_loss(const double* losses, float* output) const {
+  void write_loss(const double* losses, void* output) const {
     const Index batch = shape_[1];
     if (options_.reduction == Reduction::none) {
-      for (Index n = 0; n < batch; ++n) output[n * output_.strides[0]] = static_cast<float>(losses[n]);
+      for (Index n = 0; n < batch; ++n) store_element(output, output_.dtype, n * output_.strides[0], losses[n]);
     } else {
-      *output = static_cast<float>(std::accumulate(losses, losses + batch, 0.0) /
-                                   reduction_divisor(options_.reduction, batch));
+      store_element(output, output_.dtype, 0,
+                    std::accumulate(losses, losses + batch, 0.0) / reduction_divisor(options_.reduction, batch));
     }
   }
 
@@ -129,12 +133,13 @@ class CtcPlan final : public Plan {
   ScratchLayout::Piece<double> work_;
   ScratchLayout::Piece<double> losses_;
   ScratchLayout::Piece<double> shares_;
+  ScratchLayout::Piece<float> class_sums_;
 };
 
 }  // namespace
 
 Planned plan_ctc_loss(const Problem& problem, const Machine& machine) {
-  if (problem.outputs[0].dtype != DType::f32) return "it has kernels for f32 only";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const bool backward = is<CtcLossBackward>(problem.op);
   const CtcLoss& options = backward ? problem.options<CtcLossBackward>().forward : problem.options<CtcLoss>();
   return std::make_unique<CtcPlan>(options, problem, backward, machine);

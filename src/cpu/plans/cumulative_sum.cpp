@@ -51,7 +51,7 @@ class CumulativeSumPlan final : public Plan {
     if (method_ != Method::rows) block_lines_ = std::min(round_up(block_lines_, line_floats), across.size);
     blocks_ = lines_.block_count(block_lines_);
     const Index wanted = streaming_tasks(blocks_ * block_lines_ * length);
-    if (dtype_ == DType::f32 && blocks_ < enough_blocks && block_lines_ < least_columns) {
+    if (is_floating(dtype_) && blocks_ < enough_blocks && block_lines_ < least_columns) {
       slices_ = std::clamp<Index>(wanted / blocks_ / 2, 1, most_slices);
     }
     tasks_ = std::min(blocks_ * slices_, wanted);
@@ -65,7 +65,7 @@ class CumulativeSumPlan final : public Plan {
       for (Index unit = units.begin; unit < units.end; ++unit) {
         const Slice slice = slice_at(unit);
         if (options_.exclusive && unit % slices_ == 0) write_zeros(slice, arguments);
-        if (dtype_ != DType::f32) {
+        if (!is_floating(dtype_)) {
           scan_integers(slice, arguments);
           continue;
         }
@@ -91,6 +91,7 @@ class CumulativeSumPlan final : public Plan {
   static constexpr Index least_columns = 256;
   /// A tile is 16 KB.
   static constexpr Index tile_side = 64;
+  static constexpr Index tile_floats = tile_side * tile_side;
   /// Slices read the input twice, which pays only where most cores would otherwise be idle.
   static constexpr Index enough_blocks = 4;
   static constexpr Index most_slices = 64;
@@ -126,33 +127,31 @@ class CumulativeSumPlan final : public Plan {
   }
 
   void write_zeros(const Slice& slice, const Arguments& arguments) const {
+    const Index bytes = bytes_of(is_floating(dtype_) ? dtype_ : DType::i64);
     for (Index line = 0; line < slice.lines; ++line) {
       const Index offset = slice.offsets[1] - along_.strides[1] + line * lines_.across.strides[1];
-      if (dtype_ == DType::f32) {
-        arguments.output()[offset] = 0;
-      } else {
-        arguments.output<std::int64_t>()[offset] = 0;
-      }
+      std::fill_n(arguments.output<std::byte>() + offset * bytes, bytes, std::byte{0});
     }
   }
 
-  void scan_floats(const Slice& slice, const float* input, float* output, double* totals) const {
+  void scan_floats(const Slice& slice, const void* input, void* output, double* totals) const {
     const ScanKernels& kernels = scan_kernels(machine_.isa);
     const Offsets& across = lines_.across.strides;
     const Offsets& along = along_.strides;
-    const float* from = input + slice.offsets[0];
-    float* to = output ? output + slice.offsets[1] : nullptr;
+    const AnyFloats from = AnyFloats(input, dtype_) + slice.offsets[0];
+    const AnyFloats to = output ? AnyFloats(output, dtype_) + slice.offsets[1] : AnyFloats();
     const StoreMode mode = streams_ && output && output != input ? StoreMode::streamed : StoreMode::plain;
     if (method_ == Method::rows) {
-      const auto rows = along[0] == 1 ? kernels.rows : kernels.falling_rows;
-      return rows({from, to, across[0], across[1], slice.lines, slice.length, totals, mode});
+      if (from.narrow()) return scan_narrow_rows(slice, from, to, totals);
+      return rows_kernel()({from.as(), to.as(), across[0], across[1], slice.lines, slice.length, totals, mode});
     }
-    if (method_ == Method::columns)
-      return kernels.columns({from, to, along[0], along[1], slice.lines, slice.length, totals, mode});
+    if (method_ == Method::columns && !from.narrow()) {
+      return kernels.columns({from.as(), to.as(), along[0], along[1], slice.lines, slice.length, totals, mode});
+    }
 
     const TransposeKernels& transposes = transpose_kernels(machine_.isa);
-    alignas(cache_line_bytes) float tile[tile_side * tile_side];
-    const Index height = tile_side * tile_side / slice.lines;
+    alignas(cache_line_bytes) float tile[tile_floats];
+    const Index height = tile_floats / slice.lines;
     for (Index first = 0; first < slice.length; first += height) {
       const Index count = std::min(height, slice.length - first);
       transposes.copy_matrix({from + first * along[0], along[0], across[0]}, {tile, slice.lines, 1}, count,
@@ -160,6 +159,31 @@ class CumulativeSumPlan final : public Plan {
       kernels.columns({tile, tile, slice.lines, slice.lines, slice.lines, count, totals});
       if (!to) continue;
       transposes.copy_matrix({tile, slice.lines, 1}, {to + first * along[1], along[1], across[1]}, count, slice.lines);
+    }
+  }
+
+  decltype(ScanKernels::rows) rows_kernel() const {
+    const ScanKernels& kernels = scan_kernels(machine_.isa);
+    return along_.strides[0] == 1 ? kernels.rows : kernels.falling_rows;
+  }
+
+  /// Tiles keep the order of memory, whichever way the sums run.
+  void scan_narrow_rows(const Slice& slice, AnyFloats from, AnyFloats to, double* totals) const {
+    const TransposeKernels& transposes = transpose_kernels(machine_.isa);
+    const Offsets& across = lines_.across.strides;
+    const Index step = along_.strides[0];
+    alignas(cache_line_bytes) float tile[tile_floats];
+    const Index height = tile_floats / std::clamp<Index>(slice.length, 1, tile_floats);
+    for (Index line = 0; line < slice.lines; line += height) {
+      const Index lines = std::min(height, slice.lines - line);
+      for (Index first = 0; first < slice.length; first += tile_floats) {
+        const Index count = std::min(tile_floats, slice.length - first);
+        const Index start = step > 0 ? 0 : count - 1;
+        const Index lowest = first * step - start;
+        transposes.copy_matrix({from + line * across[0] + lowest, across[0], 1}, {tile, count, 1}, lines, count);
+        rows_kernel()({tile + start, tile + start, count, count, lines, count, totals + line});
+        if (to) transposes.copy_matrix({tile, count, 1}, {to + line * across[1] + lowest, across[1], 1}, lines, count);
+      }
     }
   }
 
@@ -211,8 +235,7 @@ class CumulativeSumPlan final : public Plan {
 }  // namespace
 
 Planned plan_cumulative_sum(const Problem& problem, const Machine& machine) {
-  const DType dtype = problem.inputs[0].dtype;
-  if (is_floating(dtype) && dtype != DType::f32) return "of the floating-point types, it has kernels for f32 only";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   return std::make_unique<CumulativeSumPlan>(problem, machine);
 }
 

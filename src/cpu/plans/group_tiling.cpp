@@ -76,9 +76,15 @@ GroupTile GroupTiling::tile(Index number) const {
   return tile;
 }
 
-GroupOperand::GroupOperand(const GroupTiling& tiling, const Dims& strides, Role role, ScratchLayout& scratch,
-                           const Machine& machine)
-    : tiling_(tiling), transpose_(transpose_kernels(machine.isa)), strides_(strides), role_(role) {
+GroupOperand::GroupOperand(const GroupTiling& tiling, const TensorSpec& spec, Role role, ScratchLayout& scratch,
+                           const Machine& machine, bool typed)
+    : tiling_(tiling),
+      transpose_(transpose_kernels(machine.isa)),
+      strides_(spec.strides),
+      dtype_(spec.dtype),
+      kernel_dtype_(typed ? dtype_ : DType::f32),
+      role_(role) {
+  const Dims& strides = spec.strides;
   const Index group_stride = tiling.group_stride(strides);
   Index element_stride = 1;
   bool evenly_spaced = true;
@@ -90,7 +96,8 @@ GroupOperand::GroupOperand(const GroupTiling& tiling, const Dims& strides, Role 
   }
 
   const bool rows_of_groups = role == Role::per_group || (role == Role::whole && tiling.across_);
-  staged_ = (rows_of_groups ? group_stride : element_stride) != 1 || (role != Role::per_group && !evenly_spaced);
+  staged_ = (rows_of_groups ? group_stride : element_stride) != 1 || (role != Role::per_group && !evenly_spaced) ||
+            kernel_dtype_ != dtype_;
   if (!staged_) {
     row_stride_ = rows_of_groups ? element_stride : group_stride;
     return;
@@ -98,7 +105,8 @@ GroupOperand::GroupOperand(const GroupTiling& tiling, const Dims& strides, Role 
   row_stride_ = rows_of_groups ? tiling.tile_groups_ : tiling.length_;
   const Index groups = role == Role::per_element ? 1 : tiling.tile_groups_;
   const Index length = role == Role::per_group ? 1 : tiling.length_;
-  buffer_ = scratch.add(groups * length, role == Role::per_element ? 1 : tiling.tasks_.slots());
+  buffer_ =
+      scratch.add(in_floats(groups * length + 1, kernel_dtype_), role == Role::per_element ? 1 : tiling.tasks_.slots());
 }
 
 StagedBox GroupOperand::staged_box(Index groups) const {
@@ -116,22 +124,22 @@ StagedBox GroupOperand::staged_box(Index groups) const {
   return box;
 }
 
-GroupRows<const float> GroupOperand::read(const float* tensor, const GroupTile& tile, const Arguments& arguments,
-                                          int slot) const {
-  const float* first = tensor + offset_of(tile.first, strides_);
+GroupRows<AnyFloat> GroupOperand::read(const void* tensor, const GroupTile& tile, const Arguments& arguments,
+                                       int slot) const {
+  const AnyFloats first = first_of(tensor, tile);
   if (!staged_) return {first, row_stride_};
-  float* rows = buffer_.in(arguments, slot);
+  const AnyFloats rows(buffer_.in(arguments, slot), kernel_dtype_);
   staged_box(tile.groups.count).copy_in(first, rows, transpose_);
   return {rows, row_stride_};
 }
 
-GroupRows<float> GroupOperand::target(float* tensor, const GroupTile& tile, const Arguments& arguments,
-                                      int slot) const {
-  return {staged_ ? buffer_.in(arguments, slot) : tensor + offset_of(tile.first, strides_), row_stride_};
+GroupRows<AnyFloat> GroupOperand::target(void* tensor, const GroupTile& tile, const Arguments& arguments,
+                                         int slot) const {
+  return {staged_ ? AnyFloats(buffer_.in(arguments, slot), kernel_dtype_) : first_of(tensor, tile), row_stride_};
 }
 
-void GroupOperand::write_back(GroupRows<float> rows, float* tensor, const GroupTile& tile) const {
-  if (staged_) staged_box(tile.groups.count).copy_out(rows.data, tensor + offset_of(tile.first, strides_), transpose_);
+void GroupOperand::write_back(GroupRows<AnyFloat> rows, void* tensor, const GroupTile& tile) const {
+  if (staged_) staged_box(tile.groups.count).copy_out(rows.data, first_of(tensor, tile), transpose_);
 }
 
 }  // namespace ranvier::detail::cpu

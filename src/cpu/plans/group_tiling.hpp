@@ -55,8 +55,8 @@ class GroupTiling {
   TileTasks tasks_;
 };
 
-/// One tensor of such an op. Its tiles are used where they lie if they have the kernels' layout, else they are staged.
-/// It refers to its tiling, which must stay where it is.
+/// One tensor of such an op. Its tiles are used where they lie if they have the kernels' layout and type, else they are
+/// staged. It refers to its tiling, which must stay where it is.
 class GroupOperand {
  public:
   enum class Role {
@@ -68,22 +68,28 @@ class GroupOperand {
     per_element,
   };
 
-  /// `strides` have the input's rank.
-  GroupOperand(const GroupTiling& tiling, const Dims& strides, Role role, ScratchLayout& scratch,
-               const Machine& machine);
+  /// The tensor's strides have the input's rank. Kernels take its own type if they are `typed`, and else f32.
+  GroupOperand(const GroupTiling& tiling, const TensorSpec& spec, Role role, ScratchLayout& scratch,
+               const Machine& machine, bool typed = false);
 
   bool staged() const { return staged_; }
-  GroupRows<const float> read(const float* tensor, const GroupTile& tile, const Arguments& arguments, int slot) const;
+  DType kernel_dtype() const { return kernel_dtype_; }
+  GroupRows<AnyFloat> read(const void* tensor, const GroupTile& tile, const Arguments& arguments, int slot) const;
   /// Where to compute a tile, which `write_back` then delivers.
-  GroupRows<float> target(float* tensor, const GroupTile& tile, const Arguments& arguments, int slot) const;
-  void write_back(GroupRows<float> rows, float* tensor, const GroupTile& tile) const;
+  GroupRows<AnyFloat> target(void* tensor, const GroupTile& tile, const Arguments& arguments, int slot) const;
+  void write_back(GroupRows<AnyFloat> rows, void* tensor, const GroupTile& tile) const;
 
  private:
+  AnyFloats first_of(const void* tensor, const GroupTile& tile) const {
+    return AnyFloats(tensor, dtype_) + offset_of(tile.first, strides_);
+  }
   StagedBox staged_box(Index groups) const;
 
   const GroupTiling& tiling_;
   const TransposeKernels& transpose_;
   Dims strides_;
+  DType dtype_;
+  DType kernel_dtype_;
   Role role_;
   bool staged_ = false;
   /// In the rows that kernels see.

@@ -39,6 +39,7 @@ class LocalResponsePlan : public Plan {
   LocalResponsePlan(const LocalResponseNorm& options, const Problem& problem, const Machine& machine)
       : machine_(machine),
         gradient_(problem.inputs.size() == 2),
+        dtype_(problem.outputs[0].dtype),
         shape_(problem.outputs[0].shape),
         order_(memory_order(problem.inputs.back())),
         input_strides_(problem.inputs.back().strides),
@@ -71,7 +72,7 @@ class LocalResponsePlan : public Plan {
              .k = static_cast<float>(options.k),
              .scale = scale_of(options, window_axes),
              .beta = static_cast<float>(options.beta),
-             .upcoming_floats = run_floats()};
+             .upcoming_floats = in_floats(run_floats(), dtype_)};
     tasks_ = TileTasks(element_count(tile_counts_), floats, machine);
     for (std::size_t i = 0; i < (gradient_ ? 3 : 2); ++i) {
       buffers_[i] = scratch_.add(floats + response_spare_floats, tasks_.slots());
@@ -124,7 +125,7 @@ class LocalResponsePlan : public Plan {
   }
 
   /// Copies the part of the tensor that the tile at `first` and its border cover, and zeros where they overhang.
-  void stage(const float* tensor, const Dims& strides, const Dims& first, float* buffer) const {
+  void stage(const void* tensor, const Dims& strides, const Dims& first, float* buffer) const {
     StagedBox box;
     Index from = 0;
     Index to = 0;
@@ -139,7 +140,7 @@ class LocalResponsePlan : public Plan {
       to += (inside.begin - origin) * steps_[axis];
     }
     if (overhangs) std::fill_n(buffer, tile_.floats, 0.0F);
-    box.copy_in(tensor + from, buffer + to, transpose_kernels(machine_.isa));
+    box.copy_in(AnyFloats(tensor, dtype_) + from, buffer + to, transpose_kernels(machine_.isa));
   }
 
   void run_tile(Index number, int slot, const Arguments& arguments) const {
@@ -161,15 +162,18 @@ class LocalResponsePlan : public Plan {
       tile.grad_output = buffers_[2].in(arguments, slot);
       stage(arguments.input(0), grad_output_strides_, first, tile.grad_output);
     }
-    float* output = arguments.output() + offset_of(first, output_strides_);
-    const Index ahead = offset_of(first, input_strides_) + tile.upcoming_floats;
-    tile.upcoming = {output, arguments.input(0) + ahead, arguments.input(gradient_ ? 1 : 0) + ahead};
+    const AnyFloats output = AnyFloats(arguments.outputs[0], dtype_) + offset_of(first, output_strides_);
+    const auto after_tile = [&](const void* tensor) {
+      return (AnyFloats(tensor, dtype_) + offset_of(first, input_strides_)).as() + tile.upcoming_floats;
+    };
+    tile.upcoming = {output.as(), after_tile(arguments.inputs[0]), after_tile(arguments.inputs.back())};
     local_response_kernels(machine_.isa).run(tile);
     box.copy_out(tile.result, output, transpose_kernels(machine_.isa));
   }
 
   const Machine& machine_;
   bool gradient_;
+  DType dtype_;
   Dims shape_;
   Dims order_;
   Dims input_strides_;
@@ -213,15 +217,15 @@ std::optional<ResponseRows> as_response_rows(const LocalResponseNorm& options, c
 /// Tiles are bands of rows, cut into columns. Those of one column follow each other, since they share rows.
 class ResponseRowsPlan : public Plan {
  public:
-  ResponseRowsPlan(const ResponseRows& sample, Index samples, const Machine& machine)
-      : machine_(machine), sample_(sample) {
+  ResponseRowsPlan(const ResponseRows& sample, Index samples, DType dtype, const Machine& machine)
+      : machine_(machine), dtype_(dtype), sample_(sample) {
     const Index total = samples * sample.count * sample.length;
     const Index border = (sample.along.before + sample.along.after) * sample.along.step;
     const Index columns = ceil_div(sample.length, std::max(response_row_floats, border * least_borders_per_tile / 2));
     width_ = round_up(ceil_div(sample.length, columns), line_floats);
     height_ = ceil_div(sample.count, ceil_div(sample.count * width_, floats_per_tile(total)));
     tile_counts_ = {samples, ceil_div(sample.length, width_), ceil_div(sample.count, height_)};
-    sample_.mode = store_mode_for(2 * total, machine);
+    sample_.mode = store_mode_for(in_floats(2 * total, dtype), machine);
     const Index tiles = element_count(tile_counts_);
     tasks_ = TileTasks(tiles, height_ * width_, machine, least_per_task(tiles, sample_.mode, machine));
     sums_ = scratch_.add(border > 0 ? width_ + border : 0, tasks_.slots());
@@ -235,9 +239,10 @@ class ResponseRowsPlan : public Plan {
       for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
         const Dims position = unravel(tile, tile_counts_);
         const Index first = position[0] * sample.count * sample.length;
-        sample.input = arguments.input(0) + first;
-        sample.output = arguments.output() + first;
+        sample.input = (AnyFloats(arguments.inputs[0], dtype_) + first).as();
+        sample.output = (AnyFloats(arguments.outputs[0], dtype_) + first).as();
         local_response_kernels(machine_.isa)
+            .in_place[dtype_]
             .run_rows(sample, block_of(sample.count, height_, position[2]),
                       block_of(sample.length, width_, position[1]));
       }
@@ -249,6 +254,7 @@ class ResponseRowsPlan : public Plan {
 
  private:
   const Machine& machine_;
+  DType dtype_;
   ResponseRows sample_;
   Index width_;
   Index height_;
@@ -262,15 +268,16 @@ class ResponseRowsPlan : public Plan {
 /// For windows across channels that come last. The pixels of all samples are the rows of one.
 class ResponsePixelsPlan : public Plan {
  public:
-  ResponsePixelsPlan(const LocalResponseNorm& options, const Dims& shape, const Machine& machine)
+  ResponsePixelsPlan(const LocalResponseNorm& options, const Dims& shape, DType dtype, const Machine& machine)
       : machine_(machine),
+        dtype_(dtype),
         pixels_{.count = element_count(shape) / shape[1],
                 .length = shape[1],
                 .along = reach_along(options, shape[1], 1),
                 .k = static_cast<float>(options.k),
                 .scale = scale_of(options, 1),
                 .beta = static_cast<float>(options.beta),
-                .mode = store_mode_for(2 * element_count(shape), machine)},
+                .mode = store_mode_for(in_floats(2 * element_count(shape), dtype), machine)},
         height_(ceil_div(floats_per_tile(element_count(shape)), shape[1])) {
     const Index tiles = ceil_div(pixels_.count, height_);
     tasks_ = TileTasks(tiles, height_ * pixels_.length, machine, least_per_task(tiles, pixels_.mode, machine));
@@ -286,6 +293,7 @@ class ResponsePixelsPlan : public Plan {
       pixels.sums = sums_.in(arguments, tasks_.slot_of(task, worker));
       const Range tiles = tasks_.tiles_of(task);
       local_response_kernels(machine_.isa)
+          .in_place[dtype_]
           .run_pixels(pixels, {tiles.begin * height_, std::min(tiles.end * height_, pixels.count)});
     };
     machine_.pool.parallel_for(tasks_.count(), run_task, Denormals::flush);
@@ -295,6 +303,7 @@ class ResponsePixelsPlan : public Plan {
 
  private:
   const Machine& machine_;
+  DType dtype_;
   ResponseRows pixels_;
   Index height_;
   TileTasks tasks_;
@@ -305,22 +314,25 @@ class ResponsePixelsPlan : public Plan {
 }  // namespace
 
 Planned plan_local_response_norm(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "it has kernels for f32 only";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const auto& options = problem.options<LocalResponseNorm>();
-  if (const std::optional<ResponseRows> sample = as_response_rows(options, problem.inputs[0], problem.outputs[0])) {
-    return std::make_unique<ResponseRowsPlan>(*sample, problem.inputs[0].shape[0], machine);
-  }
   const TensorSpec& input = problem.inputs[0];
+  if (!local_response_kernels(machine.isa).in_place[input.dtype].run_rows) {
+    return std::make_unique<LocalResponsePlan>(options, problem, machine);
+  }
+  if (const std::optional<ResponseRows> sample = as_response_rows(options, input, problem.outputs[0])) {
+    return std::make_unique<ResponseRowsPlan>(*sample, input.shape[0], input.dtype, machine);
+  }
   if (!options.within_channel && input.rank() >= 3 && input.shape[1] >= least_response_run &&
       element_count(input.shape) > 0 && has_layout(input, Layout::channels_last) &&
       has_layout(problem.outputs[0], Layout::channels_last)) {
-    return std::make_unique<ResponsePixelsPlan>(options, input.shape, machine);
+    return std::make_unique<ResponsePixelsPlan>(options, input.shape, input.dtype, machine);
   }
   return std::make_unique<LocalResponsePlan>(options, problem, machine);
 }
 
 Planned plan_local_response_norm_backward(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "it has kernels for f32 only";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   return std::make_unique<LocalResponsePlan>(problem.options<LocalResponseNormBackward>().forward, problem, machine);
 }
 

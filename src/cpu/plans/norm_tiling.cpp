@@ -72,6 +72,8 @@ bool lanes_go_across(const Axis& channel, const Axis& pixel, bool folded) {
 NormTiling::NormTiling(std::initializer_list<const TensorSpec*> operands, unsigned measured_axes,
                        const Channels& channels, ScratchLayout& scratch, const Machine& machine)
     : machine_(machine),
+      dtype_((*operands.begin())->dtype),
+      kernel_dtype_(channels.typed ? dtype_ : DType::f32),
       measured_(loops_over(operands, measured_axes)),
       outer_(loops_over(operands, ~(measured_axes | channels.axis))),
       length_(position_count(measured_)) {
@@ -86,8 +88,9 @@ NormTiling::NormTiling(std::initializer_list<const TensorSpec*> operands, unsign
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (!operands.begin()[i]->defined()) continue;
     ++present;
-    staged_[i] = (across_ ? channel_ : pixel_).strides[i] != 1;
-    transposes = transposes || (staged_[i] && channel_.strides[i] == 1);
+    const bool apart = (across_ ? channel_ : pixel_).strides[i] != 1;
+    staged_[i] = apart || kernel_dtype_ != dtype_;
+    transposes = transposes || (apart && channel_.strides[i] == 1);
   }
   choose_sizes(channels.group, transposes);
 
@@ -98,14 +101,14 @@ NormTiling::NormTiling(std::initializer_list<const TensorSpec*> operands, unsign
   const Index threads = machine.threads();
   const Index piece_floats = most_.planes * most_.channels * most_.pixels;
   block_by_block_ = pieces_per_block_ <= 1 || blocks_ % threads == 0 || blocks_ >= blocks_per_thread * threads;
-  store_mode_ = store_mode_for(present * element_count((*operands.begin())->shape), machine);
+  store_mode_ = store_mode_for(in_floats(present * element_count((*operands.begin())->shape), dtype_), machine);
   // Results are streamed, and take no room.
-  two_blocks_fit_ = 2 * (present - 1) * length_ * most_.channels * Index{sizeof(float)} <= machine.l2_bytes;
+  two_blocks_fit_ = 2 * (present - 1) * length_ * most_.channels * bytes_of(dtype_) <= machine.l2_bytes;
   const Index tiles = block_by_block_ ? blocks_ : blocks_ * pieces_per_block_;
   tasks_ = TileTasks(tiles, block_by_block_ ? length_ * most_.channels : piece_floats, machine,
                      least_per_task(tiles, store_mode_, machine));
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (staged_[i]) buffers_[i] = scratch.add(piece_floats, slots());
+    if (staged_[i]) buffers_[i] = scratch.add(in_floats(piece_floats + 1, kernel_dtype_), slots());
   }
 }
 
@@ -124,7 +127,8 @@ void NormTiling::choose_sizes(Index group, bool transposes) {
   } else if (across_) {
     channels = most_across_channels;
   }
-  channel_unit_ = across_ || transposes ? std::lcm(group, line_floats) : group;
+  const Index line = cache_line_bytes / bytes_of(dtype_);
+  channel_unit_ = across_ || transposes ? std::lcm(group, line) : group;
   most_.channels = balanced_size(channel_.size, channels, channel_unit_);
 
   Index elements = std::max(floats / most_.channels, across_ ? 1 : least_along_pixels);
@@ -135,7 +139,7 @@ void NormTiling::choose_sizes(Index group, bool transposes) {
     elements = length_;
   }
   // Pieces start on cache lines, if the tensor does.
-  most_.pixels = balanced_size(pixel_.size, elements, across_ && channel_.size % line_floats == 0 ? 1 : line_floats);
+  most_.pixels = balanced_size(pixel_.size, elements, across_ && channel_.size % line == 0 ? 1 : line);
   most_.planes = balanced_size(plane_.size, elements / most_.pixels, 1);
 }
 
@@ -214,32 +218,33 @@ StagedBox NormTiling::staged_box(std::size_t operand, const PieceShape& shape) c
   return box;
 }
 
-PieceRows<float> NormTiling::target(std::size_t operand, float* tensor, const NormPiece& piece,
-                                    const Arguments& arguments) const {
+PieceRows<AnyFloat> NormTiling::target(std::size_t operand, void* tensor, const NormPiece& piece,
+                                       const Arguments& arguments) const {
   if (!tensor) return {};
   if (!staged_[operand]) {
-    return {tensor + piece.offsets[operand], plane_.size > 1 ? plane_.strides[operand] : 0,
+    return {AnyFloats(tensor, dtype_) + piece.offsets[operand], plane_.size > 1 ? plane_.strides[operand] : 0,
             (across_ ? pixel_ : channel_).strides[operand]};
   }
   const PieceShape& shape = piece.shape;
-  return {buffers_[operand].in(arguments, piece.slot), shape.channels * shape.pixels,
+  return {{buffers_[operand].in(arguments, piece.slot), kernel_dtype_},
+          shape.channels * shape.pixels,
           across_ ? shape.channels : shape.pixels};
 }
 
-PieceRows<const float> NormTiling::read(std::size_t operand, const float* tensor, const NormPiece& piece,
-                                        const Arguments& arguments) const {
-  const PieceRows<float> rows = target(operand, const_cast<float*>(tensor), piece, arguments);
+PieceRows<AnyFloat> NormTiling::read(std::size_t operand, const void* tensor, const NormPiece& piece,
+                                     const Arguments& arguments) const {
+  const PieceRows<AnyFloat> rows = target(operand, const_cast<void*>(tensor), piece, arguments);
   if (tensor && staged_[operand]) {
     staged_box(operand, piece.shape)
-        .copy_in(tensor + piece.offsets[operand], rows.data, transpose_kernels(machine_.isa));
+        .copy_in(AnyFloats(tensor, dtype_) + piece.offsets[operand], rows.data, transpose_kernels(machine_.isa));
   }
-  return {rows.data, rows.plane_stride, rows.row_stride};
+  return rows;
 }
 
-void NormTiling::write_back(std::size_t operand, PieceRows<float> rows, float* tensor, const NormPiece& piece) const {
+void NormTiling::write_back(std::size_t operand, PieceRows<AnyFloat> rows, void* tensor, const NormPiece& piece) const {
   if (!staged_[operand]) return;
   staged_box(operand, piece.shape)
-      .copy_out(rows.data, tensor + piece.offsets[operand], transpose_kernels(machine_.isa));
+      .copy_out(rows.data, AnyFloats(tensor, dtype_) + piece.offsets[operand], transpose_kernels(machine_.isa));
 }
 
 Index NormTiling::to_later_piece(std::size_t operand, const NormPiece& piece, Index pieces) const {

@@ -45,13 +45,17 @@ class NormTiling {
     Index group = 1;
     /// Whether the kernels fill their vectors with several pixels where channels are few.
     bool folded = false;
+    /// Whether they take the operands' type. If not, they take f32.
+    bool typed = true;
   };
-  /// The operands have one shape, or are absent. The first sets the order of the axes, of which `measured_axes` has a
-  /// bit for each that statistics are taken over.
+  /// The operands have one shape and type, or are absent. The first sets the order of the axes, of which
+  /// `measured_axes` has a bit for each that statistics are taken over.
   NormTiling(std::initializer_list<const TensorSpec*> operands, unsigned measured_axes, const Channels& channels,
              ScratchLayout& scratch, const Machine& machine);
 
   bool across() const { return across_; }
+  /// Of the rows that kernels see.
+  DType kernel_dtype() const { return kernel_dtype_; }
   /// The elements of a channel.
   Index length() const { return length_; }
   Index most_block_channels() const { return most_.channels; }
@@ -70,18 +74,19 @@ class NormTiling {
   /// For an op that needs only one step.
   void for_each_piece(PieceStep step, Denormals denormals = Denormals::keep) const;
 
-  // An operand's piece is used where it lies if it has the kernels' layout, else it is staged.
+  // An operand's piece is used where it lies if it has the kernels' layout and type, else it is staged.
 
-  PieceRows<const float> read(std::size_t operand, const float* tensor, const NormPiece& piece,
-                              const Arguments& arguments) const;
+  PieceRows<AnyFloat> read(std::size_t operand, const void* tensor, const NormPiece& piece,
+                           const Arguments& arguments) const;
   /// Where to compute a piece, which `write_back` then delivers.
-  PieceRows<float> target(std::size_t operand, float* tensor, const NormPiece& piece, const Arguments& arguments) const;
-  void write_back(std::size_t operand, PieceRows<float> rows, float* tensor, const NormPiece& piece) const;
+  PieceRows<AnyFloat> target(std::size_t operand, void* tensor, const NormPiece& piece,
+                             const Arguments& arguments) const;
+  void write_back(std::size_t operand, PieceRows<AnyFloat> rows, void* tensor, const NormPiece& piece) const;
   /// Nothing is streamed that is staged, or that was just read because the op runs in place.
   StoreMode store_mode(std::size_t operand, bool in_place) const;
   bool streams() const { return store_mode_ == StoreMode::streamed; }
 
-  // How many floats after a piece of an operand is the one to fetch from memory meanwhile, or 0 for none.
+  // How many elements after a piece of an operand is the one to fetch from memory meanwhile, or 0 for none.
 
   /// The same piece of the next block, if two blocks fit in L2.
   Index to_next_block(std::size_t operand, const NormPiece& piece) const;
@@ -97,6 +102,8 @@ class NormTiling {
   StagedBox staged_box(std::size_t operand, const PieceShape& shape) const;
 
   const Machine& machine_;
+  DType dtype_;
+  DType kernel_dtype_;
   Axis channel_{};
   Axis pixel_{};
   Axis plane_{};

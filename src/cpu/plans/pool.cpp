@@ -7,6 +7,7 @@
 #include <memory>
 #include <string>
 
+#include "base/element.hpp"
 #include "cpu/kernels/arrays.hpp"
 #include "cpu/kernels/read_ahead.hpp"
 #include "cpu/plans/pool_gather.hpp"
@@ -65,12 +66,22 @@ void fill_windows(const WindowRow& row, PerWindow<T> results, T value) {
   for (Index i = 0; i < row.windows; ++i) std::fill_n(results.data + i * results.stride, row.channels, value);
 }
 
-void fill_with_zeros(const Pixels<float>& pixels, const PixelBox& box, Index channels) {
+/// With 0 or, if it is the largest of nothing, with −∞.
+void fill_results(const WindowRow& row, const PerWindow<AnyFloat>& results, bool largest) {
+  const double value = largest ? -std::numeric_limits<double>::infinity() : 0;
+  if (!results.data.narrow()) return fill_windows(row, results.as<float>(), static_cast<float>(value));
+  std::uint16_t bits = 0;
+  store_element(&bits, results.data.dtype(), 0, value);
+  fill_windows(row, results.as<std::uint16_t>(), bits);
+}
+
+void fill_with_zeros(const Pixels<AnyFloat>& pixels, const PixelBox& box, Index channels) {
   const Index run = pixels.strides[2] == channels ? box[2].size() : 1;
   for (Index depth = box[0].begin; depth < box[0].end; ++depth) {
     for (Index height = box[1].begin; height < box[1].end; ++height) {
       for (Index width = box[2].begin; width < box[2].end; width += run) {
-        std::fill_n(pixels.at({depth, height, width}), run * channels, 0.0F);
+        std::fill_n(pixels.at({depth, height, width}).as<std::byte>(), run * channels * pixels.data.element_bytes(),
+                    std::byte{0});
       }
     }
   }
@@ -82,16 +93,19 @@ class PoolPlan final : public Plan {
       : machine_(machine),
         kernels_(pool_kernels(machine.isa)),
         pooling_(pooling),
+        dtype_(problem.outputs[0].dtype),
         pass_(pass),
+        typed_(!gathers() && kernels_.windows[problem.outputs[0].dtype].max),
+        windows_(kernels_.windows[typed_ ? problem.outputs[0].dtype : DType::f32]),
         tiling_(pooling.axes, problem, pass, machine) {
     const TensorSpec& image = (pass == PoolPass::forward ? problem.inputs : problem.outputs)[0];
     fetches_ = !is_channels_first(image) &&
-               element_count(image.shape) * Index{sizeof(float)} > machine.l2_bytes * machine.threads();
+               element_count(image.shape) * bytes_of(image.dtype) > machine.l2_bytes * machine.threads();
     const Index floats = element_count(problem.inputs[0].shape) + element_count(problem.outputs[0].shape);
-    streams_ = store_mode_for(floats, machine) == StoreMode::streamed;
+    streams_ = store_mode_for(in_floats(floats, image.dtype), machine) == StoreMode::streamed;
     using Role = PoolOperand::Role;
     const auto operand = [&](const TensorSpec& spec, Role role) {
-      return PoolOperand(tiling_, spec, role, scratch_, machine);
+      return PoolOperand(tiling_, spec, role, scratch_, machine, typed_);
     };
     if (pass == PoolPass::forward) {
       input_ = operand(problem.inputs[0], Role::input);
@@ -102,19 +116,19 @@ class PoolPlan final : public Plan {
     }
     per_window_ = operand(problem.inputs[0], Role::per_window);
     grad_input_ = operand(problem.outputs[0], Role::grad_input);
-    const bool gathers = pass != PoolPass::scatter;
+
     const bool quads = PoolGather::takes_quads(pooling);
     if (pooling.takes_max && problem.inputs[2].defined()) {
       indices_ = problem.inputs[2];
       if (!numbers_taps()) unpool_ = make_unpool_plan(pooling, problem, machine);
-      prepared_ = operand(indices_, numbers_taps() && (quads || !gathers) ? Role::compact : Role::winners);
+      prepared_ = operand(indices_, numbers_taps() && (quads || !gathers()) ? Role::compact : Role::winners);
       if (quads) pooling_.indices = PoolIndices::taps;
     } else {
       if (pooling.takes_max) input_ = operand(problem.inputs[1], Role::input);
       pooling_.indices = quads ? PoolIndices::taps : PoolIndices::places;
-      if (gathers) prepared_ = operand(problem.inputs[0], Role::temporary);
+      if (gathers()) prepared_ = operand(problem.inputs[0], Role::temporary);
     }
-    if (gathers) gather_ = PoolGather(pooling_, tiling_, scratch_, machine);
+    if (gathers()) gather_ = PoolGather(pooling_, tiling_, scratch_, machine);
   }
 
   void run(const Arguments& arguments) const override {
@@ -136,15 +150,15 @@ class PoolPlan final : public Plan {
     if (strays) unpool_->run(arguments);
   }
   std::string kernel() const override {
-    const bool gathers = pass_ != PoolPass::forward && pass_ != PoolPass::scatter;
-    const std::string name = !gathers                            ? "pool_windows"
+    const std::string name = !gathers()                          ? "pool_windows"
                              : PoolGather::takes_quads(pooling_) ? "pool_quads"
                                                                  : "pool_gather";
     return per_window_.staged() || input_.staged() || grad_input_.staged() ? name + "_staged" : name;
   }
-  Index scratch_bytes() const override { return scratch_.bytes(); }
+  Index scratch_bytes() const override { return std::max(scratch_.bytes(), unpool_ ? unpool_->scratch_bytes() : 0); }
 
  private:
+  bool gathers() const { return pass_ != PoolPass::forward && pass_ != PoolPass::scatter; }
   bool numbers_taps() const { return pooling_.indices == PoolIndices::taps; }
 
   TapNumbers numbers_from(const FirstWindow& first) const { return numbers_from(first, pooling_.indices); }
@@ -161,11 +175,13 @@ class PoolPlan final : public Plan {
   }
 
   /// Results are streamed where each pixel's are whole lines of the tensor itself.
-  StoreMode mode_of(const PoolOperand& operand, const Pixels<float>& pixels, const PoolTile& tile) const {
+  StoreMode mode_of(const PoolOperand& operand, const Pixels<AnyFloat>& pixels, const PoolTile& tile) const {
     const Extent& strides = pixels.strides;
     const bool streamed = streams_ && !operand.staged() &&
-                          reinterpret_cast<std::uintptr_t>(pixels.data) % cache_line_bytes == 0 &&
-                          (strides[0] | strides[1] | strides[2] | tile.channels.size()) % line_floats == 0;
+                          reinterpret_cast<std::uintptr_t>(pixels.data.as()) % cache_line_bytes == 0 &&
+                          (strides[0] | strides[1] | strides[2] | tile.channels.size()) * pixels.data.element_bytes() %
+                                  cache_line_bytes ==
+                              0;
     return streamed ? StoreMode::streamed : StoreMode::plain;
   }
 
@@ -174,7 +190,7 @@ class PoolPlan final : public Plan {
   WindowRow in_streams(WindowRow row) const {
     if (!streams_ || input_.staged()) return row;
     const Index parts = std::min(read_streams / std::min(row.taps[1], pooling_.axes[1].stride),
-                                 row.windows * pooling_.axes[2].stride * row.channels / page_floats);
+                                 in_floats(row.windows * pooling_.axes[2].stride * row.channels, dtype_) / page_floats);
     if (parts > 1) row.leap = ceil_div(row.windows, parts);
     return row;
   }
@@ -194,33 +210,33 @@ class PoolPlan final : public Plan {
     return inside;
   }
 
-  void find_winners(const PoolTile& tile, const Pixels<const float>& input, const Pixels<float>* output,
+  void find_winners(const PoolTile& tile, const Pixels<AnyFloat>& input, const Pixels<AnyFloat>* output,
                     const WinnerPixels& winners) const {
     const StoreMode mode = output ? mode_of(per_window_, *output, tile) : StoreMode::plain;
     for_each_window_row(pooling_, tile, fetches_, mode, [&](const WindowRow& row, const FirstWindow& first) {
-      const PerWindow<float> results = output ? output->row(first.window) : PerWindow<float>{};
+      const PerWindow<AnyFloat> results = output ? output->row(first.window) : PerWindow<AnyFloat>{};
       if (misses_input(row)) {
-        if (output) fill_windows(row, results, -std::numeric_limits<float>::infinity());
+        if (output) fill_results(row, results, true);
         if (winners.bytes.data) return fill_windows(row, winners.bytes.row(first.window), std::uint8_t{0});
         return fill_windows(row, winners.tile.row(first.window), std::bit_cast<float>(numbers_taps() ? 0 : -1));
       }
-      kernels_.max_with_winners(in_streams(row), input.taps(first.place, pooling_.axes), results, numbers_from(first),
+      windows_.max_with_winners(in_streams(row), input.taps(first.place, pooling_.axes), results, numbers_from(first),
                                 winners.row(first.window));
     });
   }
 
   void run_forward(const Arguments& arguments, const PoolTile& tile, int slot) const {
-    const Pixels<const float> input = input_.read(arguments.input(0), tile, arguments, slot);
-    const Pixels<float> output = per_window_.target(arguments.output(), tile, arguments, slot);
+    const Pixels<AnyFloat> input = input_.read(arguments.input(0), tile, arguments, slot);
+    const Pixels<AnyFloat> output = per_window_.target(arguments.output(), tile, arguments, slot);
     if (pooling_.returns_indices) {
       find_winners(tile, input, &output, prepared_.winners(arguments.outputs[1], tile, arguments, slot));
       prepared_.write_winners(arguments.outputs[1], tile, arguments, slot);
     } else {
-      const auto pool = pooling_.takes_max ? kernels_.max : kernels_.average;
-      const float of_nothing = pooling_.takes_max ? -std::numeric_limits<float>::infinity() : 0;
+      const auto pool = pooling_.takes_max ? windows_.max : windows_.average;
+
       const StoreMode mode = mode_of(per_window_, output, tile);
       for_each_window_row(pooling_, tile, fetches_, mode, [&](const WindowRow& row, const FirstWindow& first) {
-        if (misses_input(row)) return fill_windows(row, output.row(first.window), of_nothing);
+        if (misses_input(row)) return fill_results(row, output.row(first.window), pooling_.takes_max);
         pool(in_streams(row), input.taps(first.place, pooling_.axes), output.row(first.window));
       });
     }
@@ -230,21 +246,21 @@ class PoolPlan final : public Plan {
   void run_scatter(const Arguments& arguments, const PoolTile& tile, int slot) const {
     const PoolAxes& axes = pooling_.axes;
     const bool searches = pooling_.takes_max && !indices_.defined();
-    const Pixels<const float> grad_output = per_window_.read(arguments.input(0), tile, arguments, slot);
-    const auto input = searches ? input_.read(arguments.input(1), tile, arguments, slot) : Pixels<const float>{};
+    const Pixels<AnyFloat> grad_output = per_window_.read(arguments.input(0), tile, arguments, slot);
+    const auto input = searches ? input_.read(arguments.input(1), tile, arguments, slot) : Pixels<AnyFloat>{};
     const auto winners =
         indices_.defined() ? prepared_.winners(arguments.inputs[2], tile, arguments, slot) : WinnerPixels{};
-    const Pixels<float> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
+    const Pixels<AnyFloat> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
     const bool covered = tiling_.covers_once(tile);
     const StoreMode mode = covered ? mode_of(grad_input_, grad_input, tile) : StoreMode::plain;
     if (!covered) fill_with_zeros(grad_input, tile.owned, tile.channels.size());
     for_each_window_row(pooling_, tile, fetches_, mode, [&](const WindowRow& row, const FirstWindow& first) {
       if (misses_input(row)) return;
-      const PerWindow<const float> gradients = grad_output.row(first.window);
-      const Taps<float> taps = grad_input.taps(first.place, axes);
-      if (!pooling_.takes_max) return kernels_.average_backward(row, gradients, taps);
-      if (searches) return kernels_.max_backward(row, gradients, input.taps(first.place, axes), taps);
-      const Index largest = kernels_.compact_backward(row, gradients, numbers_from(first),
+      const PerWindow<AnyFloat> gradients = grad_output.row(first.window);
+      const Taps<AnyFloat> taps = grad_input.taps(first.place, axes);
+      if (!pooling_.takes_max) return windows_.average_backward(row, gradients, taps);
+      if (searches) return windows_.max_backward(row, gradients, input.taps(first.place, axes), taps);
+      const Index largest = windows_.compact_backward(row, gradients, numbers_from(first),
                                                       winners.bytes.read_only().row(first.window), taps);
       if (largest >= pooling_.window_taps()) pooling_.check_indices(arguments.inputs[2], indices_);
     });
@@ -253,18 +269,18 @@ class PoolPlan final : public Plan {
 
   /// Gives up, and returns false, if an index of a place is outside its window.
   bool run_gather(const Arguments& arguments, const PoolTile& tile, int slot) const {
-    Pixels<const float> gradients = per_window_.read(arguments.input(0), tile, arguments, slot);
-    const Pixels<float> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
+    Pixels<AnyFloat> gradients = per_window_.read(arguments.input(0), tile, arguments, slot);
+    const Pixels<AnyFloat> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
     WinnerPixels winners;
     Index largest = 0;
     if (!pooling_.takes_max) {
-      const Pixels<float> shares = prepared_.target(nullptr, tile, arguments, slot);
+      const Pixels<AnyFloat> shares = prepared_.target(nullptr, tile, arguments, slot);
       for_each_window_row(pooling_, tile, false, StoreMode::plain, [&](WindowRow row, const FirstWindow& first) {
         if (misses_input(row)) return;
         row.taps = {1, 1, 1};
-        kernels_.average_backward(row, gradients.row(first.window), {shares.at(first.window), shares.strides[2], {}});
+        windows_.average_backward(row, gradients.row(first.window), {shares.at(first.window), shares.strides[2], {}});
       });
-      gradients = shares.read_only();
+      gradients = shares;
     } else if (winners = prepared_.winners(arguments.inputs[2], tile, arguments, slot); unpool_) {
       if (!number_places(arguments, tile, winners.tile)) return false;
     } else if (indices_.defined()) {
@@ -273,7 +289,8 @@ class PoolPlan final : public Plan {
       find_winners(tile, input_.read(arguments.input(1), tile, arguments, slot), nullptr, winners);
     }
     const StoreMode mode = mode_of(grad_input_, grad_input, tile);
-    largest = std::max(largest, gather_.run(tile, gradients, winners, grad_input, mode, arguments, slot));
+    largest = std::max(largest, gather_.run(tile, gradients.as<const float>(), winners, grad_input.as<float>(), mode,
+                                            arguments, slot));
     if (largest >= pooling_.window_taps()) pooling_.check_indices(arguments.inputs[2], indices_);
     grad_input_.write_back(grad_input, arguments.output(), tile);
     return true;
@@ -282,7 +299,11 @@ class PoolPlan final : public Plan {
   const Machine& machine_;
   const PoolKernels& kernels_;
   Pooling pooling_;
+  DType dtype_;
   PoolPass pass_;
+  /// Whether kernels take the tensors' own type.
+  bool typed_;
+  const WindowKernels& windows_;
   bool fetches_;
   bool streams_;
   PoolTiling tiling_;
@@ -298,13 +319,12 @@ class PoolPlan final : public Plan {
   std::unique_ptr<Plan> unpool_;
 };
 
-constexpr const char* pool_only_f32 = "it has kernels for f32 only";
 constexpr Index most_numbers = std::numeric_limits<std::int32_t>::max();
 
 }  // namespace
 
 Planned plan_pool(const Problem& problem, const Machine& machine) {
-  if (problem.inputs[0].dtype != DType::f32) return pool_only_f32;
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const Pooling pooling = pooling_of_op(problem.op, problem.inputs[0].shape);
   if (pooling.returns_indices && pooling.indices == PoolIndices::places && pooling.input_pixels() > most_numbers) {
     return "it numbers an image's pixels in 32 bits";
@@ -313,7 +333,7 @@ Planned plan_pool(const Problem& problem, const Machine& machine) {
 }
 
 Planned plan_pool_backward(const Problem& problem, const Machine& machine) {
-  if (problem.inputs[0].dtype != DType::f32) return pool_only_f32;
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const Pooling pooling = pooling_of_op(problem.op, problem.outputs[0].shape);
   const bool indexed = pooling.takes_max && problem.inputs[2].defined();
   if (indexed && pooling.indices == PoolIndices::places) {

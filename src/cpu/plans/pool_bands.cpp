@@ -12,8 +12,9 @@ namespace {
 
 class PoolBandsPlan final : public Plan {
  public:
-  PoolBandsPlan(const PoolAxes& axes, Index planes, const Machine& machine)
+  PoolBandsPlan(const PoolAxes& axes, Index planes, DType dtype, const Machine& machine)
       : machine_(machine),
+        dtype_(dtype),
         down_(axes[1]),
         across_(axes[2]),
         planes_(planes),
@@ -43,23 +44,26 @@ class PoolBandsPlan final : public Plan {
     const Index rows = down_.end(band) - down_.start(band);
     float* sums = by_plane_.in(arguments, slot);
     float* columns = by_column_.in(arguments, slot);
-    kernels.add_plane_rows(arguments.input(0) + (planes.begin * down_.input + down_.start(band)) * width,
-                           down_.input * width, count, rows, width, sums);
+    kernels.add_plane_rows(
+        AnyFloats(arguments.inputs[0], dtype_) + (planes.begin * down_.input + down_.start(band)) * width,
+        down_.input * width, count, rows, width, sums);
     transposes.copy_matrix({sums, width, 1}, {columns, 1, count}, count, width);
 
     float* averages = sums;
     const Index alike = across_.uneven ? 1 : across_.output;
     for (Index window = 0; window < across_.output; window += alike) {
       const Index taps = across_.end(window) - across_.start(window);
-      kernels.average({alike, count, {1, 1, taps}, static_cast<float>(rows * taps)},
-                      {columns + across_.start(window) * count, across_.stride * count, {0, 0, count}},
-                      {averages + window * count, count});
+      kernels.windows.f32.average({alike, count, {1, 1, taps}, static_cast<float>(rows * taps)},
+                                  {columns + across_.start(window) * count, across_.stride * count, {0, 0, count}},
+                                  {averages + window * count, count});
     }
-    float* first = arguments.output() + (planes.begin * down_.output + band) * across_.output;
+    const AnyFloats first =
+        AnyFloats(arguments.outputs[0], dtype_) + (planes.begin * down_.output + band) * across_.output;
     transposes.copy_matrix({averages, 1, count}, {first, down_.output * across_.output, 1}, count, across_.output);
   }
 
   const Machine& machine_;
+  DType dtype_;
   PoolAxis down_;
   PoolAxis across_;
   Index planes_;
@@ -75,7 +79,7 @@ class PoolBandsPlan final : public Plan {
 Planned plan_pool_bands(const Problem& problem, const Machine& machine) {
   // Fewer rows save too little of the transposing, and more would need their sums kept short.
   constexpr Range heights{4, 33};
-  if (!all_f32(problem)) return "it has kernels for f32 only";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const TensorSpec& input = problem.inputs[0];
   if (!has_layout(input, Layout::contiguous) || !has_layout(problem.outputs[0], Layout::contiguous)) {
     return "the planes are not contiguous";
@@ -90,7 +94,7 @@ Planned plan_pool_bands(const Problem& problem, const Machine& machine) {
     return "it has no kernel for these windows";
   }
   if (across.input < 2 * line_floats) return "the rows are too short";
-  return std::make_unique<PoolBandsPlan>(axes, input.shape[0] * input.shape[1], machine);
+  return std::make_unique<PoolBandsPlan>(axes, input.shape[0] * input.shape[1], input.dtype, machine);
 }
 
 }  // namespace ranvier::detail::cpu

@@ -1,5 +1,6 @@
 // Pooling whose one window is the whole image: a reduction going forward, and a broadcast going backward.
 #include <algorithm>
+#include <cstdint>
 #include <cstdlib>
 #include <optional>
 #include <string>
@@ -26,6 +27,7 @@ class SpreadPlan final : public Plan {
   /// `strides` are those of the result as [images, channels, pixels].
   SpreadPlan(const TensorSpec& grad_output, const Dims& strides, Index pixels, const Machine& machine)
       : machine_(machine),
+        dtype_(grad_output.dtype),
         shape_{grad_output.shape[0], grad_output.shape[1], pixels},
         from_(grad_output.strides),
         to_(strides) {
@@ -42,20 +44,24 @@ class SpreadPlan final : public Plan {
     const TransposeKernels& transposes = transpose_kernels(machine_.isa);
     machine_.pool.parallel_for(tasks_.count(), [&](Index task, int /*worker*/) {
       alignas(cache_line_bytes) float shares[most_channels];
+      alignas(cache_line_bytes) std::uint16_t narrow_shares[most_channels];
+      const AnyFloats rounded = is_narrow_float(dtype_) ? AnyFloats(narrow_shares, dtype_) : shares;
       const Range tiles = tasks_.tiles_of(task);
       for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
         const Range pixels = block_of(shape_[2], block_pixels_, tile % pixel_blocks_);
         const Range channels = block_of(shape_[1], block_channels_, tile / pixel_blocks_ % channel_blocks_);
         const Index image = tile / pixel_blocks_ / channel_blocks_;
-        const float* gradients = arguments.input(0) + image * from_[0] + channels.begin * from_[1];
-        if (from_[1] != 1) {
+        AnyFloats gradients = AnyFloats(arguments.inputs[0], dtype_) + image * from_[0] + channels.begin * from_[1];
+        if (from_[1] != 1 || gradients.narrow()) {
           transposes.copy_matrix({gradients, 0, from_[1]}, {shares, 0, 1}, 1, channels.size());
           gradients = shares;
         }
         const WindowRow row{1, channels.size(), {1, 1, 1}, static_cast<float>(shape_[2])};
-        pool_kernels(machine_.isa).average_backward(row, {gradients, 0}, {shares, 0, {}});
-        float* first = arguments.output() + image * to_[0] + channels.begin * to_[1] + pixels.begin * to_[2];
-        transposes.copy_matrix({shares, 1, 0}, {first, to_[1], to_[2]}, channels.size(), pixels.size());
+        pool_kernels(machine_.isa).windows.f32.average_backward(row, {gradients, 0}, {shares, 0, {}});
+        if (rounded.narrow()) transposes.copy_matrix({shares, 0, 1}, {rounded, 0, 1}, 1, channels.size());
+        const AnyFloats first =
+            AnyFloats(arguments.outputs[0], dtype_) + image * to_[0] + channels.begin * to_[1] + pixels.begin * to_[2];
+        transposes.copy_matrix({rounded, 1, 0}, {first, to_[1], to_[2]}, channels.size(), pixels.size());
       }
     });
   }
@@ -66,6 +72,7 @@ class SpreadPlan final : public Plan {
   static constexpr Index most_channels = 2048;
 
   const Machine& machine_;
+  DType dtype_;
   Dims shape_;
   Dims from_;
   Dims to_;
@@ -89,7 +96,7 @@ Planned plan_global_pool(const Problem& problem, const Machine& machine) {
 }
 
 Planned plan_global_average_backward(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "it has kernels for f32 only";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const TensorSpec& image = problem.outputs[0];
   const Pooling pooling = pooling_of_op(problem.op, image.shape);
   if (!is_global(pooling)) return not_global;

@@ -18,6 +18,7 @@ class PoolPlanesPlan final : public Plan {
       : machine_(machine),
         pooling_(pooling),
         backward_(backward),
+        dtype_(problem.outputs[0].dtype),
         planes_(problem.outputs[0].shape[0] * problem.outputs[0].shape[1]) {
     const PoolAxis& down = pooling.axes[1];
     const Index row_floats = down.stride * pooling.axes[2].input;
@@ -26,11 +27,18 @@ class PoolPlanesPlan final : public Plan {
     tile_planes_ = bands_ > 1 ? 1 : std::max<Index>(tile_floats / band_floats, 1);
     tasks_ = TileTasks(ceil_div(planes_, tile_planes_) * bands_, tile_planes_ * band_floats, machine);
     const Index bytes = planes_ * pooling.input_pixels() * Index{sizeof(float)};
-    if (bytes > machine.l2_bytes * machine.threads()) lookahead_ = tile_planes_ * band_floats;
+    const Index band_windows = tile_planes_ * (ceil_div(down.output, bands_) + 1) * pooling.axes[2].output;
+    if (is_narrow_float(dtype_)) {
+      const Index band_inputs = (ceil_div(down.output, bands_) + 2) * down.stride + down.kernel;
+      staged_image_ =
+          scratch_.add(tile_planes_ * std::min(band_inputs, down.input) * pooling.axes[2].input, tasks_.slots());
+      staged_windows_ = scratch_.add(band_windows, tasks_.slots());
+    } else if (bytes > machine.l2_bytes * machine.threads()) {
+      lookahead_ = tile_planes_ * band_floats;
+    }
     if (backward && problem.inputs[2].defined()) indices_ = problem.inputs[2];
     if (!backward && !pooling.returns_indices) return;
-    winners_ =
-        scratch_.add(tile_planes_ * (ceil_div(down.output, bands_) + 1) * pooling.axes[2].output, tasks_.slots());
+    winners_ = scratch_.add(band_windows, tasks_.slots());
   }
 
   void run(const Arguments& arguments) const override {
@@ -38,8 +46,7 @@ class PoolPlanesPlan final : public Plan {
       const Range tiles = tasks_.tiles_of(task);
       for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
         run_tile(block_of(planes_, tile_planes_, tile / bands_),
-                 even_part(pooling_.axes[1].output, bands_, tile % bands_),
-                 winners_.in(arguments, tasks_.slot_of(task, worker)), arguments);
+                 even_part(pooling_.axes[1].output, bands_, tile % bands_), tasks_.slot_of(task, worker), arguments);
       }
     });
   }
@@ -52,7 +59,26 @@ class PoolPlanesPlan final : public Plan {
   /// A band shares a row with its neighbour.
   static constexpr Index least_band_rows = 8;
 
-  void run_tile(Range planes, Range own_rows, float* winners, const Arguments& arguments) const {
+  /// Some adjacent elements of a tensor, as f32. Kernels are given the place of `origin`, which may lie before them.
+  struct Run {
+    AnyFloats tensor;
+    Range elements;
+    Index origin;
+    float* buffer;
+
+    float* target() const { return tensor.narrow() ? buffer + (origin - elements.begin) : tensor.as() + origin; }
+    const float* read(const TransposeKernels& copies) const {
+      if (tensor.narrow()) copies.copy_matrix({tensor + elements.begin, 0, 1}, {buffer, 0, 1}, 1, elements.size());
+      return target();
+    }
+    void write_back(const TransposeKernels& copies) const {
+      if (tensor.narrow()) copies.copy_matrix({buffer, 0, 1}, {tensor + elements.begin, 0, 1}, 1, elements.size());
+    }
+  };
+
+  void run_tile(Range planes, Range own_rows, int slot, const Arguments& arguments) const {
+    const TransposeKernels& copies = transpose_kernels(machine_.isa);
+    float* winners = winners_.in(arguments, slot);
     const PoolPlaneKernels& kernels = pool_planes_kernels(machine_.isa);
     const PoolKernels& converters = pool_kernels(machine_.isa);
     const auto& [depth, down, across] = pooling_.axes;
@@ -62,19 +88,39 @@ class PoolPlanesPlan final : public Plan {
     const Index image = planes.begin * pooling_.input_pixels();
     const Index first = (planes.begin * down.output + rows.begin) * across.output;
     const Index count = planes.size() * rows.size() * across.output;
+    const auto rows_of = [&](const void* tensor, Index begin, Index end) {
+      const Index width = pooling_.axes[2].input;
+      const auto start_of = [&](Index row) {
+        return image + std::clamp<Index>(row, 0, pooling_.axes[1].input) * width;
+      };
+      return Run{{tensor, dtype_},
+                 {start_of(begin), start_of(end) + (planes.size() - 1) * pooling_.input_pixels()},
+                 image,
+                 staged_image_.in(arguments, slot)};
+    };
+    const Run input = rows_of(arguments.inputs[backward_ ? 1 : 0], down.start(rows.begin), down.end(rows.end - 1));
+    const Run per_window{{backward_ ? arguments.inputs[0] : arguments.outputs[0], dtype_},
+                         {first, first + count},
+                         first,
+                         staged_windows_.in(arguments, slot)};
     if (backward_) {
       if (!indices_.defined()) {
-        kernels.max(windows, arguments.input(1) + image, nullptr, winners);
+        kernels.max(windows, input.read(copies), nullptr, winners);
       } else if (const auto* taps = arguments.input<const std::uint8_t>(2);
                  converters.read_winners(taps + first, 1, winners, count) >= pooling_.window_taps()) {
         pooling_.check_indices(taps, indices_);
       }
-      return kernels.max_backward(windows, own_rows.begin, arguments.input(0) + first, winners,
-                                  arguments.output() + image);
+      const Run grad_input = rows_of(arguments.outputs[0], down.start(own_rows.begin),
+                                     rows.end == down.output ? down.input : down.start(rows.end));
+      kernels.max_backward(windows, own_rows.begin, per_window.read(copies), winners, grad_input.target());
+      return grad_input.write_back(copies);
     }
-    if (!pooling_.takes_max) return kernels.average(windows, arguments.input(0) + image, arguments.output() + first);
-    kernels.max(windows, arguments.input(0) + image, arguments.output() + first,
-                pooling_.returns_indices ? winners : nullptr);
+    if (pooling_.takes_max) {
+      kernels.max(windows, input.read(copies), per_window.target(), pooling_.returns_indices ? winners : nullptr);
+    } else {
+      kernels.average(windows, input.read(copies), per_window.target());
+    }
+    per_window.write_back(copies);
     if (!pooling_.returns_indices) return;
     const DType dtype = compact ? DType::u8 : DType::i64;
     converters.write_winners(winners, arguments.output<std::byte>(1) + first * bytes_of(dtype), dtype, 1, count);
@@ -83,6 +129,7 @@ class PoolPlanesPlan final : public Plan {
   const Machine& machine_;
   Pooling pooling_;
   bool backward_;
+  DType dtype_;
   TensorSpec indices_;
   Index planes_;
   Index bands_;
@@ -91,6 +138,9 @@ class PoolPlanesPlan final : public Plan {
   TileTasks tasks_;
   ScratchLayout scratch_;
   ScratchLayout::Piece<float> winners_;
+  /// For narrow floats: a tile's rows of an image, and its value for each window.
+  ScratchLayout::Piece<float> staged_image_;
+  ScratchLayout::Piece<float> staged_windows_;
 };
 
 }  // namespace
@@ -100,7 +150,7 @@ Planned plan_pool_planes(const Problem& problem, const Machine& machine) {
   constexpr Index least_windows = 5;
   // Taller windows would need their sums kept short.
   constexpr Index most_rows = 32;
-  if (problem.inputs[0].dtype != DType::f32) return "it has kernels for f32 only";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   if (!pool_planes_kernels(machine.isa).max) return "it needs AVX2 or AVX-512";
   const auto contiguous = [](const TensorSpec& spec) {
     return !spec.defined() || has_layout(spec, Layout::contiguous);

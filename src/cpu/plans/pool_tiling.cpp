@@ -137,16 +137,17 @@ bool PoolTiling::covers_once(const PoolTile& tile) const {
 }
 
 PoolOperand::PoolOperand(const PoolTiling& tiling, const TensorSpec& spec, Role role, ScratchLayout& scratch,
-                         const Machine& machine)
+                         const Machine& machine, bool typed)
     : role_(role),
       image_stride_(spec.strides[0]),
       channel_stride_(channel_stride(spec)),
       dtype_(spec.dtype),
+      kernel_dtype_(typed && is_narrow_float(dtype_) ? dtype_ : DType::f32),
       kernels_(&pool_kernels(machine.isa)),
       transpose_(&transpose_kernels(machine.isa)) {
   for (int axis = 2; axis < spec.rank(); ++axis) strides_[3 - spec.rank() + axis] = spec.strides[axis];
   const bool apart = tiling.channels_ > 1 && channel_stride_ != 1;
-  staged_ = apart || role == Role::winners || role == Role::temporary;
+  staged_ = apart || role == Role::winners || role == Role::temporary || (is_narrow_float(dtype_) && !typed);
   transposed_ = apart && (role == Role::winners || role == Role::compact);
   if (!staged_) return;
   const bool per_input = role == Role::input || role == Role::grad_input;
@@ -155,9 +156,9 @@ PoolOperand::PoolOperand(const PoolTiling& tiling, const TensorSpec& spec, Role 
   if (transposed_) transposed_buffer_ = scratch.add(floats, tiling.tasks_.slots());
 }
 
-Pixels<float> PoolOperand::in_scratch(const PoolTile& tile, const Arguments& arguments, int slot) const {
+Pixels<AnyFloat> PoolOperand::in_scratch(const PoolTile& tile, const Arguments& arguments, int slot) const {
   const PixelBox& box = box_of(tile);
-  Pixels<float> pixels{buffer_.in(arguments, slot), {}, 0};
+  Pixels<AnyFloat> pixels{{buffer_.in(arguments, slot), kernel_dtype_}, {}, 0};
   Index stride = tile.channels.size();
   for (int i = 2; i >= 0; --i) {
     pixels.strides[i] = stride;
@@ -174,25 +175,25 @@ StagedBox PoolOperand::staged_box(const PixelBox& box, Range channels, const Ext
   return staged;
 }
 
-Pixels<const float> PoolOperand::read(const float* tensor, const PoolTile& tile, const Arguments& arguments,
-                                      int slot) const {
-  if (!staged_) return in_place(tensor, tile);
-  const Pixels<float> pixels = in_scratch(tile, arguments, slot);
+Pixels<AnyFloat> PoolOperand::read(const void* tensor, const PoolTile& tile, const Arguments& arguments,
+                                   int slot) const {
+  if (!staged_) return floats_in_place(tensor, tile);
+  const Pixels<AnyFloat> pixels = in_scratch(tile, arguments, slot);
   const PixelBox& box = box_of(tile);
   staged_box(box, tile.channels, pixels.strides)
-      .copy_in(in_place(tensor, tile).at(corner(box)), pixels.data, *transpose_);
-  return pixels.read_only();
+      .copy_in(floats_in_place(tensor, tile).at(corner(box)), pixels.data, *transpose_);
+  return pixels;
 }
 
-Pixels<float> PoolOperand::target(float* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const {
-  return staged_ ? in_scratch(tile, arguments, slot) : in_place(tensor, tile);
+Pixels<AnyFloat> PoolOperand::target(void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const {
+  return staged_ ? in_scratch(tile, arguments, slot) : floats_in_place(tensor, tile);
 }
 
-void PoolOperand::write_back(const Pixels<float>& pixels, float* tensor, const PoolTile& tile) const {
+void PoolOperand::write_back(const Pixels<AnyFloat>& pixels, void* tensor, const PoolTile& tile) const {
   if (!staged_) return;
   const PixelBox& box = box_of(tile);
   staged_box(box, tile.channels, pixels.strides)
-      .copy_out(pixels.at(corner(box)), in_place(tensor, tile).at(corner(box)), *transpose_);
+      .copy_out(pixels.at(corner(box)), floats_in_place(tensor, tile).at(corner(box)), *transpose_);
 }
 
 template <class Visit>
@@ -210,8 +211,7 @@ void PoolOperand::for_each_run(const PoolTile& tile, const Visit& visit) const {
   for (int i = 2; i >= 0; --i) add(tile.windows[i].size(), strides_[i]);
   if (transposed_) add(tile.channels.size(), channel_stride_);
   const Axis run = take_axis(axes, 0);
-  const Index first = tile.image * image_stride_ + tile.channels.begin * channel_stride_ +
-                      Pixels<float>{nullptr, strides_, 0}.offset(corner(tile.windows));
+  const Index first = offset_of(tile) + Pixels<float>{nullptr, strides_, 0}.offset(corner(tile.windows));
   for (Index i = 0, runs = position_count(axes); i < runs; ++i) {
     visit(i * run.size, first + offsets_at(axes, i)[0], run.strides[0], run.size);
   }
@@ -226,7 +226,7 @@ StagedBox PoolOperand::transposing_box(const PoolTile& tile) {
 }
 
 WinnerPixels PoolOperand::winners(void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const {
-  if (staged_) return {.tile = in_scratch(tile, arguments, slot)};
+  if (staged_) return {.tile = in_scratch(tile, arguments, slot).as<float>()};
   return {.bytes = in_place(static_cast<std::uint8_t*>(tensor), tile)};
 }
 

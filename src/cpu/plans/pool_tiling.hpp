@@ -34,7 +34,7 @@ struct PoolTile {
 /// A tile's pixels, with adjacent channels, addressed by their place in the whole tensor.
 template <class T>
 struct Pixels {
-  T* data;
+  PointerTo<T> data;
   Extent strides;
   /// The offset that the place of `data` would have.
   Index origin;
@@ -42,9 +42,13 @@ struct Pixels {
   Index offset(const Extent& place) const {
     return place[0] * strides[0] + place[1] * strides[1] + place[2] * strides[2] - origin;
   }
-  T* at(const Extent& place) const { return data + offset(place); }
+  PointerTo<T> at(const Extent& place) const { return data + offset(place); }
   PerWindow<T> row(const Extent& first) const { return {at(first), strides[2]}; }
   Pixels<const T> read_only() const { return {data, strides, origin}; }
+  template <class Typed>
+  Pixels<Typed> as() const {
+    return {data.template as<Typed>(), strides, origin};
+  }
   Taps<T> taps(const Extent& first, const PoolAxes& axes) const {
     return {at(first),
             axes[2].stride * strides[2],
@@ -110,7 +114,8 @@ class PoolTiling {
   TileTasks tasks_;
 };
 
-/// One tensor of a problem. Its tiles are used where they lie if its channels are adjacent, and are staged otherwise.
+/// One tensor of a problem. Its tiles are used where they lie if its channels are adjacent and kernels take its type,
+/// and are staged otherwise.
 class PoolOperand {
  public:
   /// The last three have a value per window. `compact` indices are used where they lie if they can be, and otherwise
@@ -118,18 +123,19 @@ class PoolOperand {
   enum class Role { per_window, input, grad_input, compact, winners, temporary };
 
   PoolOperand() = default;
+  /// Kernels take floats in their own type if they are `typed`, and else in f32.
   PoolOperand(const PoolTiling& tiling, const TensorSpec& spec, Role role, ScratchLayout& scratch,
-              const Machine& machine);
+              const Machine& machine, bool typed = false);
 
   bool staged() const { return staged_; }
   template <class T>
   Pixels<T> in_place(T* tensor, const PoolTile& tile) const {
-    return {tensor + tile.image * image_stride_ + tile.channels.begin * channel_stride_, strides_, 0};
+    return {tensor + offset_of(tile), strides_, 0};
   }
-  Pixels<const float> read(const float* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
+  Pixels<AnyFloat> read(const void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
   /// Where to compute a tile, which `write_back` then delivers.
-  Pixels<float> target(float* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
-  void write_back(const Pixels<float>& pixels, float* tensor, const PoolTile& tile) const;
+  Pixels<AnyFloat> target(void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
+  void write_back(const Pixels<AnyFloat>& pixels, void* tensor, const PoolTile& tile) const;
 
   WinnerPixels winners(void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
   /// Delivers a tile of winners, if there is one, to a tensor of indices.
@@ -138,6 +144,12 @@ class PoolOperand {
   Index read_winners(const std::uint8_t* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
 
  private:
+  Index offset_of(const PoolTile& tile) const {
+    return tile.image * image_stride_ + tile.channels.begin * channel_stride_;
+  }
+  Pixels<AnyFloat> floats_in_place(const void* tensor, const PoolTile& tile) const {
+    return {AnyFloats(tensor, dtype_) + offset_of(tile), strides_, 0};
+  }
   const PixelBox& box_of(const PoolTile& tile) const {
     return role_ == Role::input ? tile.inputs : role_ == Role::grad_input ? tile.owned : tile.windows;
   }
@@ -147,7 +159,7 @@ class PoolOperand {
   void for_each_run(const PoolTile& tile, const Visit& visit) const;
   /// From a tile of winners, as the tensor, to its transpose.
   static StagedBox transposing_box(const PoolTile& tile);
-  Pixels<float> in_scratch(const PoolTile& tile, const Arguments& arguments, int slot) const;
+  Pixels<AnyFloat> in_scratch(const PoolTile& tile, const Arguments& arguments, int slot) const;
   StagedBox staged_box(const PixelBox& box, Range channels, const Extent& tile_strides) const;
 
   Role role_ = Role::input;
@@ -157,6 +169,7 @@ class PoolOperand {
   bool staged_ = false;
   bool transposed_ = false;
   DType dtype_ = DType::f32;
+  DType kernel_dtype_ = DType::f32;
   ScratchLayout::Piece<float> buffer_;
   ScratchLayout::Piece<float> transposed_buffer_;
   const PoolKernels* kernels_ = nullptr;

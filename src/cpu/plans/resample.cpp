@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -22,14 +23,15 @@ namespace {
 class ResamplePlan final : public Plan {
  public:
   ResamplePlan(const ResampleAxes& axes, bool backward, const Problem& problem, const Machine& machine)
-      : machine_(machine), kernels_(resample_kernels(machine.isa)) {
+      : machine_(machine), kernels_(resample_kernels(machine.isa)), dtype_(problem.outputs[0].dtype) {
     arrange(axes, backward, problem.inputs[0], problem.outputs[0]);
     choose_passes();
     choose_tile();
     const Index results = element_count(problem.outputs[0].shape);
-    if (!result_staged_) mode_ = store_mode_for(results, machine);
+    if (!result_staged_) mode_ = store_mode_for(in_floats(results, dtype_), machine);
     reads_ahead_ = !in_lanes_ && !source_staged_ && !bands(width).skips_sources() &&
-                   store_mode_for(element_count(problem.inputs[0].shape) + results, machine) == StoreMode::streamed;
+                   store_mode_for(in_floats(element_count(problem.inputs[0].shape) + results, dtype_), machine) ==
+                       StoreMode::streamed;
   }
 
   void run(const Arguments& arguments) const override {
@@ -62,7 +64,7 @@ class ResamplePlan final : public Plan {
 
   struct View {
     /// The first element of the box.
-    float* data;
+    AnyFloats data;
     Sizes strides;
     Box box;
     SourceStack stack{};
@@ -149,8 +151,8 @@ class ResamplePlan final : public Plan {
     for (int i = depth; i <= width; ++i) extent[i] = bands(i).extent(tile_[i]);
     for (int i = 0; i < dimensions; ++i) counts_[i] = ceil_div(sizes_[i], tile_[i]);
     tasks_ = TileTasks(volume_of(counts_), std::max(volume_of(extent), volume_of(tile_)), machine_);
-    if (source_staged_) source_buffer_ = scratch_.add(volume_of(extent), tasks_.slots());
-    if (result_staged_) result_buffer_ = scratch_.add(volume_of(tile_), tasks_.slots());
+    if (source_staged_ || is_narrow_float(dtype_)) source_buffer_ = scratch_.add(volume_of(extent), tasks_.slots());
+    if (result_staged_ || is_narrow_float(dtype_)) result_buffer_ = scratch_.add(volume_of(tile_), tasks_.slots());
     const Index overrun = bands(width).extent(1) * tile_[inner] + 2 * line_floats;
     for (std::size_t pass = 0; pass + 1 < passes_.size(); ++pass) {
       extent[passes_[pass]] = tile_[passes_[pass]];
@@ -173,7 +175,7 @@ class ResamplePlan final : public Plan {
     });
   }
 
-  static View view_in(float* tensor, const Sizes& strides, const Box& box) {
+  static View view_in(AnyFloats tensor, const Sizes& strides, const Box& box) {
     for (int i = 0; i < dimensions; ++i) tensor += box[i].begin * strides[i];
     return {tensor, strides, box};
   }
@@ -202,16 +204,16 @@ class ResamplePlan final : public Plan {
 
   View sources_of(Box box, const Arguments& arguments) const {
     for (const int i : passes_) box[i] = bands(i).sources_of(box[i], arguments);
-    return view_in(arguments.input(0), source_strides_, box);
+    return view_in({arguments.inputs[0], dtype_}, source_strides_, box);
   }
 
-  /// A view's floats, or none if there are gaps between them.
+  /// A view's memory, or none if it has gaps.
   static FloatsAhead floats_of(const View& view) {
     Index count = 1;
     for (int i = inner; i >= 0; count *= view.box[i--].size()) {
       if (view.box[i].size() > 1 && view.strides[i] != count) return {};
     }
-    return {view.data, count};
+    return {view.data.as(), in_floats(count, view.data.dtype())};
   }
 
   /// The sources of the next tile that this one lacks.
@@ -230,33 +232,46 @@ class ResamplePlan final : public Plan {
     return reads_ahead_ && !last.interpolates() && last.sources() >= 2 * last.results();
   }
 
+  /// The sources of a single result, if they need no pass of their own: one that is copied, or a few that the last pass
+  /// blends as it loads runs.
+  std::optional<RunBlend> stack_of(std::size_t pass, const Box& results, const Arguments& arguments) const {
+    const int i = passes_[pass];
+    const bool next_is_last = pass + 2 == passes_.size();
+    if (results[i].size() != 1 || (in_lanes_ && next_is_last)) return {};
+    const RunBlend only = bands(i).run_blend(results[i], 0, arguments);
+    const Index count = only.bands->count;
+    const bool stacks = next_is_last && (count == 2 || (count == 4 && shrinks_from_memory()));
+    if (stacks || (count == 1 && only.weights[0] == 1)) return only;
+    return {};
+  }
+
+  /// Narrow floats are staged, unless one pass leads straight from one tensor to the other.
+  bool converts(const Box& results, const Arguments& arguments) const {
+    if (!is_narrow_float(dtype_)) return false;
+    if (in_lanes_ || source_staged_ || result_staged_ || !kernels_.blend_runs[dtype_]) return true;
+    for (std::size_t pass = 0; pass + 1 < passes_.size(); ++pass) {
+      if (!stack_of(pass, results, arguments)) return true;
+    }
+    return false;
+  }
+
   void run_tile(Index number, const Arguments& arguments, int slot) const {
     const Box results = results_of(number);
     View from = sources_of(results, arguments);
-    const Box sources = from.box;
+    const bool converted = converts(results, arguments);
     FloatsAhead upcoming = reads_ahead_ ? upcoming_after(number, from, arguments) : FloatsAhead{};
-    if (source_staged_) {
-      const View buffer = buffer_view(source_buffer_.in(arguments, slot), sources);
+    if (source_staged_ || converted) {
+      const View buffer = buffer_view(source_buffer_.in(arguments, slot), from.box);
       staging(from, buffer).copy_in(from.data, buffer.data, transpose_kernels(machine_.isa));
       from = buffer;
     }
-    const View result = view_in(arguments.output(), result_strides_, results);
-    const View last = result_staged_ ? buffer_view(result_buffer_.in(arguments, slot), results) : result;
     for (std::size_t pass = 0; pass + 1 < passes_.size(); ++pass) {
       const int i = passes_[pass];
-      // A single result that copies its source needs no pass, nor does one of a few sources if the next pass blends
-      // runs.
-      const bool next_is_last = pass + 2 == passes_.size();
-      if (results[i].size() == 1 && !(in_lanes_ && next_is_last)) {
-        const RunBlend only = bands(i).run_blend(results[i], 0, arguments);
-        const Index count = only.bands->count;
-        const bool stacks = next_is_last && (count == 2 || (count == 4 && shrinks_from_memory()));
-        if (stacks || (count == 1 && only.weights[0] == 1)) {
-          from.data += (only.bands->first - from.box[i].begin) * from.strides[i];
-          from.box[i] = results[i];
-          from.stack = {count, only.weights, from.strides[i]};
-          continue;
-        }
+      if (const std::optional<RunBlend> only = stack_of(pass, results, arguments)) {
+        from.data += (only->bands->first - from.box[i].begin) * from.strides[i];
+        from.box[i] = results[i];
+        from.stack = {only->bands->count, only->weights, from.strides[i]};
+        continue;
       }
       Box box = from.box;
       box[i] = results[i];
@@ -264,8 +279,12 @@ class ResamplePlan final : public Plan {
       run_pass(i, from, to, StoreMode::plain, upcoming.take(upcoming.count / 2), arguments);
       from = to;
     }
-    run_pass(passes_[passes_.size() - 1], from, last, mode_, upcoming, arguments);
-    if (result_staged_) staging(result, last).copy_out(last.data, result.data, transpose_kernels(machine_.isa));
+    const int last = passes_[passes_.size() - 1];
+    const View result = view_in({arguments.outputs[0], dtype_}, result_strides_, results);
+    if (!result_staged_ && !converted) return run_pass(last, from, result, mode_, upcoming, arguments);
+    const View buffer = buffer_view(result_buffer_.in(arguments, slot), results);
+    run_pass(last, from, buffer, StoreMode::plain, upcoming, arguments);
+    staging(result, buffer).copy_out(buffer.data, result.data, transpose_kernels(machine_.isa));
   }
 
   void run_pass(int dimension, const View& from, const View& to, StoreMode mode, FloatsAhead upcoming,
@@ -290,9 +309,9 @@ class ResamplePlan final : public Plan {
     runs.from_step = from.strides[dimension];
     runs.to_step = to.strides[dimension];
     runs.stack = from.stack;
-    if (from.stack.count > 1 && shrinks_from_memory()) {
+    if (from.stack.count > 1 && from.data.dtype() == dtype_ && shrinks_from_memory()) {
       // Sources that are read in place, and only once, are better fetched just before their use.
-      const Index pages = from.box[dimension].size() * runs.run / page_floats;
+      const Index pages = in_floats(from.box[dimension].size() * runs.run, dtype_) / page_floats;
       runs.leap = pages < 2 ? 1 : ceil_div(runs.results, std::min<Index>(pages, read_streams / from.stack.count));
       if (runs.leap > 1) upcoming = {};
     }
@@ -305,13 +324,14 @@ class ResamplePlan final : public Plan {
       if (lanes) {
         kernels_.blend_lanes(tables.lane_blend(to.box[width], from.box[width].begin, arguments), lines);
       } else {
-        kernels_.blend_runs(runs, lines);
+        kernels_.blend_runs[from.data.dtype()](runs, lines);
       }
     }
   }
 
   const Machine& machine_;
   const ResampleKernels& kernels_;
+  DType dtype_;
   ScratchLayout scratch_;
   std::array<ResampleBands, 3> bands_;
   SmallVector<int, 3> passes_;
@@ -337,7 +357,7 @@ class ResamplePlan final : public Plan {
 }  // namespace
 
 Planned plan_resample(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "it has kernels for f32 only";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const bool backward = is<ResampleBackward>(problem.op);
   const ResampleAxes axes = backward
                                 ? resample_axes(problem.options<ResampleBackward>().forward, problem.outputs[0].shape)

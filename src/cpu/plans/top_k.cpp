@@ -21,10 +21,14 @@ class TopKPlan final : public Plan {
   static constexpr Index slice_per_result = 256;
 
   TopKPlan(const Problem& problem, const Machine& machine)
-      : machine_(machine), options_(problem.options<TopK>()), lines_(problem, options_.axis) {
+      : machine_(machine),
+        options_(problem.options<TopK>()),
+        dtype_(problem.inputs[0].dtype),
+        lines_(problem, options_.axis) {
     const Index length = lines_.along.size;
-    staged_ = lines_.along.strides[0] != 1 && length > 1;
-    block_lines_ = std::min(lines_.across.size, std::max(staged_ ? line_floats : 1, block_floats / length));
+    const bool apart = lines_.along.strides[0] != 1 && length > 1;
+    staged_ = apart || is_narrow_float(dtype_);
+    block_lines_ = std::min(lines_.across.size, std::max(apart ? line_floats : 1, block_floats / length));
     blocks_ = lines_.block_count(block_lines_);
     const Index most_slices = length / std::max(least_slice, slice_per_result * options_.k);
     slices_ = std::max(std::min(most_slices, ceil_div(machine.threads(), blocks_)), ceil_div(length, longest_row));
@@ -82,11 +86,20 @@ class TopKPlan final : public Plan {
   template <class PlaceOf>
   void write(const float* row, const std::int32_t* chosen, const AxisLines::Block& block, Index line,
              const Arguments& arguments, const PlaceOf& place_of) const {
-    float* values = arguments.output(0) + block.offsets[1] + line * lines_.across.strides[1];
+    const AnyFloats values =
+        AnyFloats(arguments.outputs[0], dtype_) + block.offsets[1] + line * lines_.across.strides[1];
     Index* indices = arguments.output<Index>(1) + block.offsets[2] + line * lines_.across.strides[2];
+    const Offsets& steps = lines_.along.strides;
+    const auto* narrow = (AnyFloats(arguments.inputs[0], dtype_) + block.offsets[0] + line * lines_.across.strides[0])
+                             .as<const std::uint16_t>();
     for (Index i = 0; i < options_.k; ++i) {
-      values[i * lines_.along.strides[1]] = row[chosen[i]];
-      indices[i * lines_.along.strides[2]] = place_of(chosen[i]);
+      const Index place = place_of(chosen[i]);
+      indices[i * steps[2]] = place;
+      if (values.narrow()) {
+        values.as<std::uint16_t>()[i * steps[1]] = narrow[place * steps[0]];
+      } else {
+        values.as()[i * steps[1]] = row[chosen[i]];
+      }
     }
   }
 
@@ -94,15 +107,15 @@ class TopKPlan final : public Plan {
     const AxisLines::Block block = lines_.block(block_lines_, number);
     const Range range = even_part(lines_.along.size, slices_, slice);
     const Index step = lines_.along.strides[0];
-    Strided<const float> rows{arguments.input(0) + block.offsets[0] + range.begin * step, lines_.across.strides[0],
-                              step};
+    AnyMatrix rows{AnyFloats(arguments.inputs[0], dtype_) + block.offsets[0] + range.begin * step,
+                   lines_.across.strides[0], step};
     if (staged_) {
       transpose_kernels(machine_.isa)
           .copy_matrix(rows, {rows_.in(arguments, slot), row_, 1}, block.lines, range.size());
       rows = {rows_.in(arguments, slot), row_, 1};
     }
     for (Index line = 0; line < block.lines; ++line) {
-      const float* row = rows.data + line * rows.row_stride;
+      const float* row = rows.from(line, 0).data.as();
       const std::int32_t* chosen = select(row, range.size(), arguments, slot);
       if (slices_ == 1) {
         write(row, chosen, block, line, arguments, [](Index place) { return place; });
@@ -117,6 +130,7 @@ class TopKPlan final : public Plan {
 
   const Machine& machine_;
   TopK options_;
+  DType dtype_;
   AxisLines lines_;
   bool staged_;
   Index block_lines_;
@@ -138,7 +152,7 @@ class TopKPlan final : public Plan {
 
 Planned plan_top_k(const Problem& problem, const Machine& machine) {
   const TensorSpec& input = problem.inputs[0];
-  if (input.dtype != DType::f32) return "it has kernels for f32 only";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const TopK& options = problem.options<TopK>();
   const Index slices = ceil_div(input.shape[checked_axis(options.axis, input.rank())], TopKPlan::longest_row);
   if (slices > 1 && options.k > TopKPlan::longest_row / (2 * slices)) return "it sorts at most 2^30 elements";

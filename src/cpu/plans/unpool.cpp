@@ -1,7 +1,8 @@
 // The gradient of max pooling from indices of places, which may point anywhere in their plane.
 //
 // One task adds all gradients of some planes, in the order of the windows. It clears the planes only just ahead of
-// where the windows lie, so that it adds to memory that is in cache.
+// where the windows lie, so that it adds to memory that is in cache. Narrow planes are summed in f32 in scratch memory,
+// and then rounded.
 #include "cpu/plans/unpool.hpp"
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 #include <optional>
 #include <string>
 
+#include "cpu/kernels/by_type.hpp"
 #include "cpu/plans/staging.hpp"
 #include "ops/pool.hpp"
 
@@ -38,7 +40,9 @@ class UnpoolPlan final : public Plan {
         indices_(problem.inputs[2]),
         gradient_strides_(problem.inputs[0]),
         index_strides_(indices_),
-        strides_(problem.outputs[0]),
+        result_strides_(problem.outputs[0]),
+        strides_(result_strides_),
+        dtype_(problem.outputs[0].dtype),
         channels_(indices_.shape[1]) {
     const TensorSpec& image = problem.outputs[0];
     const Index images = image.shape[0];
@@ -47,24 +51,31 @@ class UnpoolPlan final : public Plan {
     // Interleaved planes are cut no finer than the threads need, since each block passes over the whole image.
     const Index parts = ceil_div(machine.threads(), images);
     block_channels_ = is_channels_first(image) ? 1 : round_up(ceil_div(channels_, parts), line_floats);
+    if (is_narrow_float(dtype_)) {
+      block_channels_ = std::min({block_channels_, channels_, line_of<Bf16>});
+      pixel_stride_ = block_channels_;
+      strides_.channel = 1;
+    }
     blocks_ = ceil_div(channels_, block_channels_);
     tasks_ = TileTasks(images * blocks_, std::min(block_channels_, channels_) * pixels, machine);
+    if (is_narrow_float(dtype_)) sums_ = scratch_.add(block_channels_ * pixels, tasks_.slots());
   }
 
   void run(const Arguments& arguments) const override {
-    machine_.pool.parallel_for(tasks_.count(), [&](Index task, int /*worker*/) {
+    machine_.pool.parallel_for(tasks_.count(), [&](Index task, int worker) {
       const Range tiles = tasks_.tiles_of(task);
       for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
         const Range channels = block_of(channels_, block_channels_, tile % blocks_);
         if (indices_.dtype == DType::i32) {
-          add_block<std::int32_t>(arguments, tile / blocks_, channels);
+          add_block<std::int32_t>(arguments, tile / blocks_, channels, tasks_.slot_of(task, worker));
         } else {
-          add_block<std::int64_t>(arguments, tile / blocks_, channels);
+          add_block<std::int64_t>(arguments, tile / blocks_, channels, tasks_.slot_of(task, worker));
         }
       }
     });
   }
   std::string kernel() const override { return "unpool"; }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
 
  private:
   /// The fewest floats worth a call to clear them.
@@ -79,7 +90,7 @@ class UnpoolPlan final : public Plan {
   /// A row of windows of one plane, or a window of several.
   template <class T>
   struct Line {
-    const float* gradients;
+    AnyFloats gradients;
     const T* places;
     Index count;
     Index gradient_step;
@@ -119,13 +130,28 @@ class UnpoolPlan final : public Plan {
     for (; i < line.count; ++i) {
       const Index place = line.places[i * line.place_step];
       if (static_cast<std::uint64_t>(place) >= static_cast<std::uint64_t>(cleared)) break;
-      planes[place * stride + i * line.plane_step] += line.gradients[i * line.gradient_step];
+      planes[place * stride + i * line.plane_step] += line.gradients.as()[i * line.gradient_step];
     }
     return i;
   }
 
   template <class T>
   void add_line(const Line<T>& line, Planes& planes, const Arguments& arguments) const {
+    if (!line.gradients.narrow()) return add_wide_line(line, planes, arguments);
+    // Only a line within one plane can be longer than this.
+    constexpr Index most = 256;
+    float wide[most];
+    for (Index first = 0; first < line.count; first += most) {
+      const Index count = std::min(most, line.count - first);
+      transpose_kernels(machine_.isa)
+          .copy_matrix({line.gradients + first * line.gradient_step, 0, line.gradient_step}, {wide, 0, 1}, 1, count);
+      add_wide_line<T>({wide, line.places + first * line.place_step, count, 1, line.place_step, line.plane_step},
+                       planes, arguments);
+    }
+  }
+
+  template <class T>
+  void add_wide_line(const Line<T>& line, Planes& planes, const Arguments& arguments) const {
     for (Index i = 0; i < line.count; ++i) {
       if (pixel_stride_) i = add_plainly(line, i, planes.data, *pixel_stride_, planes.cleared);
       if (i == line.count) return;
@@ -133,19 +159,21 @@ class UnpoolPlan final : public Plan {
       if (place == -1) continue;
       if (place < 0 || place >= pooling_.input_pixels()) return pooling_.check_indices(arguments.inputs[2], indices_);
       clear_to(planes, place + 1);
-      planes.data[offset_of_place(place) + i * line.plane_step] += line.gradients[i * line.gradient_step];
+      planes.data[offset_of_place(place) + i * line.plane_step] += line.gradients.as()[i * line.gradient_step];
     }
   }
 
   template <class T>
-  void add_block(const Arguments& arguments, Index image, Range channels) const {
+  void add_block(const Arguments& arguments, Index image, Range channels, int slot) const {
     const PoolAxes& axes = pooling_.axes;
-    Planes planes{arguments.output() + strides_.at(image, channels.begin, 0, 0), channels.size()};
+    const AnyFloats result = AnyFloats(arguments.outputs[0], dtype_) + result_strides_.at(image, channels.begin, 0, 0);
+    Planes planes{result.narrow() ? sums_.in(arguments, slot) : result.as(), channels.size()};
     const Index gradient_step = gradient_strides_.pixel[2];
     const Index place_step = index_strides_.pixel[2];
     for (Index depth = 0; depth < axes[0].output; ++depth) {
       for (Index height = 0; height < axes[1].output; ++height) {
-        const float* gradients = arguments.input(0) + gradient_strides_.at(image, channels.begin, depth, height);
+        const AnyFloats gradients =
+            AnyFloats(arguments.inputs[0], dtype_) + gradient_strides_.at(image, channels.begin, depth, height);
         const T* places = arguments.input<const T>(2) + index_strides_.at(image, channels.begin, depth, height);
         if (planes.count == 1) {
           add_line<T>({gradients, places, axes[2].output, gradient_step, place_step, 0}, planes, arguments);
@@ -159,6 +187,12 @@ class UnpoolPlan final : public Plan {
       }
     }
     clear_to(planes, pooling_.input_pixels());
+    if (!result.narrow()) return;
+    StagedBox box;
+    Index step = pooling_.input_pixels() * block_channels_;
+    for (int i = 0; i < 3; ++i) box.add_axis(axes[i].input, result_strides_.pixel[i], step /= axes[i].input);
+    box.add_axis(planes.count, result_strides_.channel, 1);
+    box.copy_out(planes.data, result, transpose_kernels(machine_.isa));
   }
 
   const Machine& machine_;
@@ -166,13 +200,18 @@ class UnpoolPlan final : public Plan {
   TensorSpec indices_;
   ImageStrides gradient_strides_;
   ImageStrides index_strides_;
+  ImageStrides result_strides_;
+  /// Of the planes that are added to.
   ImageStrides strides_;
-  /// Between the result's pixels, if they are evenly spaced.
+  DType dtype_;
+  /// Between their pixels, if they are evenly spaced.
   std::optional<Index> pixel_stride_;
   Index channels_;
   Index block_channels_;
   Index blocks_;
   TileTasks tasks_;
+  ScratchLayout scratch_;
+  ScratchLayout::Piece<float> sums_;
 };
 
 }  // namespace
@@ -182,7 +221,7 @@ std::unique_ptr<Plan> make_unpool_plan(const Pooling& pooling, const Problem& pr
 }
 
 Planned plan_unpool(const Problem& problem, const Machine& machine) {
-  if (problem.inputs[0].dtype != DType::f32) return "it has kernels for f32 only";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const TensorSpec& indices = problem.inputs[2];
   if (!indices.defined() || indices.dtype == DType::u8) return "there are no indices of places";
   return std::make_unique<UnpoolPlan>(pooling_of_op(problem.op, problem.outputs[0].shape), problem, machine);
