@@ -11,7 +11,8 @@ namespace ranvier {
 /// by the size of the batch, which is the first axis. The mean of nothing is NaN.
 enum class Reduction { mean, sum, none, batch_mean };
 
-/// −Σ weight · p · log softmax(logits) over the classes, with logits [N,C,...] and an optional weight [C].
+/// −Σ weight · p · log softmax(logits) over the classes, with logits [N,C,...] and an optional weight [C], which may be
+/// f32 beside narrow logits.
 ///
 /// Labels that are i32 or i64 have the shape [N,...], and p is 1 at the label. A sample whose label is `ignore_label`
 /// adds nothing; any other label outside 0 to C − 1 is an error. The mean divides by the sum of the labels' weights.

@@ -1,4 +1,5 @@
 // Normalisation. Weights and biases are optional, variances are biased, and an output follows its input's layout.
+// Beside a bf16 or f16 input, the statistics that an op returns are f32, and parameters and running statistics may be.
 #pragma once
 
 #include <optional>
