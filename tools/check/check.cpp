@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "base/element.hpp"
 #include "base/format.hpp"
 #include "core/access.hpp"
 #include "core/reference.hpp"
@@ -48,7 +49,11 @@ bool has_many_values(const Array& array) {
 
 double error_of(double found, double exact, DType dtype) {
   if (found == exact || (std::isnan(found) && std::isnan(exact))) return 0;
-  if (std::isinf(found) && dtype == DType::f32 && static_cast<float>(exact) == found) return 0;
+  if (std::isinf(found)) {
+    double stored = 0;
+    store_element(&stored, dtype, 0, exact);
+    if (load_element(&stored, dtype, 0) == found) return 0;
+  }
   const double error = std::abs(found - exact);
   return std::isnan(error) ? std::numeric_limits<double>::infinity() : error;
 }
