@@ -10,30 +10,13 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/slide.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/simd-inl.hpp"
+#include "cpu/kernels/addresses-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr Index float_bytes = sizeof(float);
-
-template <class Float>
-HWY_INLINE Float* moved(Float* address, Index bytes) {
-  using Byte = std::conditional_t<std::is_const_v<Float>, const char, char>;
-  return reinterpret_cast<Float*>(reinterpret_cast<Byte*>(address) + bytes);
-}
-
-/// Calls `body(index, address)` for evenly spaced addresses. Every other one comes from an addressing mode, and none
-/// from a multiple of the stride, for which there are no registers.
-template <int Count, class Float, class Body>
-HWY_INLINE void for_each_address(Float* address, Index bytes, const Body& body) {
-  RANVIER_UNROLL
-  for (int i = 0; i < Count; ++i) {
-    if (i % 2 == 0) address = opaque(i == 0 ? address : moved(address, 2 * bytes));
-    body(i, i % 2 == 0 ? address : moved(address, bytes));
-  }
-}
 
 /// Prefetches one of the even parts of some cache lines. All of them at once would leave no buffers for the loads.
 HWY_INLINE void prefetch(const float* first, Index lines, int part, int parts) {
@@ -99,7 +82,7 @@ class Slide {
                    [&](int row, const float* from) HWY_ATTR { held_[s][row] = Gradient ? part_.load(from) : bias; });
     }
     constexpr int columns = (Steps - 1) * Stride + Size;
-    const Index line_bytes = band_->line_stride * float_bytes;
+    const Index line_bytes = band_->lines.stride * float_bytes;
     RANVIER_UNROLL
     for (int column = 0; column < columns; ++column) {
       if (later_input != nullptr) {
@@ -175,7 +158,7 @@ class Slide {
   template <int Steps>
   HWY_INLINE void add_listed(int column, int line, int listed, const float* input) {
     if (line % Gap != 0) return;
-    const Index offset = band_->lines[static_cast<std::size_t>(listed)];
+    const Index offset = band_->lines.offsets[static_cast<std::size_t>(listed)];
     if (HWY_LIKELY(offset != no_offset)) add_input<Steps>(column, line, input + offset);
   }
 
@@ -186,7 +169,7 @@ class Slide {
     if constexpr (Rows == 1) {
       add_listed<Steps>(column, 0, outer, input);
     } else {
-      for_each_address<ceil_div(inner, Gap)>(input + band_->lines[outer], line_bytes,
+      for_each_address<ceil_div(inner, Gap)>(input + band_->lines.offsets[outer], line_bytes,
                                              [&](int i, const float* from)
                                                  HWY_ATTR { add_input<Steps>(column, i * Gap, from); });
     }

@@ -29,11 +29,15 @@ struct SlideAhead {
 
 /// Tap k of row r reads line r·stride + k. The first and last size / 2 lines are *outer*: they can be anywhere, or be
 /// missing. The *inner* lines between them are evenly spaced, unless there is one row, whose lines are all free.
+struct BandLines {
+  /// The offsets, or `no_offset`, of the leading outer lines, the first inner line and the trailing outer lines.
+  std::array<Index, most_slide_size> offsets;
+  Index stride;
+};
+
 struct SlideBand {
   const float* input;
-  /// The offsets, or `no_offset`, of the leading outer lines, the first inner line and the trailing outer lines.
-  std::array<Index, most_slide_size> lines;
-  Index line_stride;
+  BandLines lines;
 
   /// For each step, the offset of its output and then that of the column under each tap, or `no_offset`.
   const Index* steps;

@@ -1,0 +1,67 @@
+// Depthwise convolutions with 3 or 5 taps a side, from and to any type of float.
+//
+// The bands are those of the sliding kernels, but each input is loaded, and so widened, only once. A column of inputs
+// is held in registers and added to every column of outputs that it reaches. The sums then move on by one column, and
+// the oldest are stored. Loads and stores stand apart from the arithmetic, so one kernel picks their types as it runs.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/kernels/any_floats.hpp"
+#include "cpu/kernels/slide.hpp"
+
+namespace ranvier::detail::cpu {
+
+/// The stride and the gap hold along the row too. So step s of a run reads the `stride` columns from position
+/// s·stride·gap on, where output t has its tap k at position t·stride + k, and completes `gap` outputs.
+struct CascadeStep {
+  /// Their offsets, or `no_offset`.
+  std::array<Index, 2> inputs;
+  std::array<Index, 2> outputs;
+  /// A bit for each column of taps that has both its input and its output.
+  std::uint32_t taps;
+  /// A vector of channels takes a run of steps, which starts with nothing but the bias, before the next has its turn.
+  bool ends_run;
+};
+
+struct CascadeBand {
+  AnyFloats input;
+  BandLines lines;
+  const CascadeStep* steps;
+  const CascadeStep* steps_end;
+
+  /// The first tap, of size² whole vectors for each vector of channels.
+  const float* weights;
+  Index tap_stride;
+
+  AnyFloats output;
+  Index row_stride;
+  Index channels;
+  /// Only an output of f32 can have an addend.
+  Finish finish;
+
+  /// Memory that is drawn into L2, at so many bytes a step. It need not be readable. A kernel moves it on.
+  struct Ahead {
+    const char* first = nullptr;
+    Index step = 0;
+  };
+  std::array<Ahead, 2> later;
+};
+
+struct CascadeKernels {
+  using Kernel = void (*)(CascadeBand& band);
+  struct Variant {
+    int most_rows;
+    /// By the number of rows less one.
+    std::array<Kernel, 8> forward;
+  };
+
+  /// The channels must be a multiple of this.
+  int channel_step;
+  /// One for each variant of the sliding kernels, in the same order.
+  std::array<Variant, 6> variants;
+};
+
+const CascadeKernels& cascade_kernels(Isa isa);
+
+}  // namespace ranvier::detail::cpu
