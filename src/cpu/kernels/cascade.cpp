@@ -35,7 +35,7 @@ class Cascade {
   HWY_INLINE const CascadeStep* run(const CascadeStep* step) {
     // The bias may be all of a result, and so has to come from arithmetic too.
     HWY_ALIGN float bias[lanes];
-    store(band_->finish.bias ? hn::Add(part_.load(band_->finish.bias + channel_), zero()) : zero(), bias);
+    store(band_->bias ? hn::Add(part_.load(band_->bias + channel_), zero()) : zero(), bias);
     Column sums[carried];
     RANVIER_UNROLL
     for (Column& column : sums) start(column, bias);
@@ -107,9 +107,9 @@ class Cascade {
       if constexpr (Rows == 1) {
         read_listed(0, outer);
       } else {
-        for_each_address<ceil_div(inner, Gap)>(
-            first + lines.offsets[outer], lines.stride * Index{sizeof(*first)},
-            [&](int i, const auto* from) HWY_ATTR { inputs[outer + i * Gap] = part_.load(from); });
+        for_each_address<ceil_div(inner, Gap)>(first + lines.offsets[outer], lines.stride * Index{sizeof(*first)},
+                                               [&](int i, const auto* from)
+                                                   HWY_ATTR { inputs[outer + i * Gap] = part_.load(from); });
       }
       RANVIER_UNROLL
       for (int k = 0; k < outer; ++k) read_listed(inner + k, outer + 1 + k);
@@ -133,12 +133,14 @@ class Cascade {
   HWY_INLINE void write(Index offset, Column& column) const {
     if (HWY_UNLIKELY(offset == no_offset)) return;
     offset += channel_;
-    if (HWY_UNLIKELY(band_->finish.addend != nullptr)) {
-      for_each_address<Rows>(
-          band_->finish.addend + offset, band_->row_stride * Index{sizeof(float)},
-          [&](int row, const float* from) HWY_ATTR { column[row] = hn::Add(column[row], part_.load(from)); });
+    if (HWY_UNLIKELY(static_cast<bool>(band_->addend))) {
+      with_type(band_->addend, [&](const auto* first) HWY_ATTR {
+        for_each_address<Rows>(first + offset, band_->row_stride * Index{sizeof(*first)},
+                               [&](int row, const auto* from)
+                                   HWY_ATTR { column[row] = hn::Add(column[row], part_.load(from)); });
+      });
     }
-    if (band_->finish.relu) {
+    if (band_->relu) {
       RANVIER_UNROLL
       for (Vector& sum : column) sum = rectified(sum);
     }
@@ -174,7 +176,7 @@ constexpr CascadeKernels::Variant variant() {
   if constexpr (lanes >= 8 || (HWY_ARCH_ARM_A64 && lanes > 1)) {
     return []<int... Row>(std::integer_sequence<int, Row...> /*rows*/) {
       return CascadeKernels::Variant{sizeof...(Row), {kernel<Size, Stride, Gap, Row + 1>()...}};
-    }(std::make_integer_sequence < int, vector_registers == 32 ? RowsOf32 : RowsOf16 > ());
+    }(std::make_integer_sequence<int, vector_registers == 32 ? RowsOf32 : RowsOf16>());
   } else {
     return {};
   }

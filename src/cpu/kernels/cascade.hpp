@@ -37,8 +37,10 @@ struct CascadeBand {
   AnyFloats output;
   Index row_stride;
   Index channels;
-  /// Only an output of f32 can have an addend.
-  Finish finish;
+  /// As in Finish.
+  const float* bias;
+  AnyFloats addend;
+  bool relu;
 
   /// Memory that is drawn into L2, at so many bytes a step. It need not be readable. A kernel moves it on.
   struct Ahead {

@@ -195,20 +195,27 @@ void pack_rows(const OuterRun& run, Index tiles, float* packed) {
   }
 }
 
-template <int Vectors>
-void pack_panel(const OuterRun& run) {
+template <int Vectors, class T, class Last>
+HWY_INLINE void copy_panel(const OuterRun& run, const T* data, const Last& last) {
   constexpr int before_last = (Vectors - 1) * lanes;
-  const Partial last(run.columns - before_last);
   const Index step = run.b.step;
   float* to = run.panel;
   for (Index s = 0; s < run.segment_count; ++s) {
-    const float* from = run.b.data + run.b.segments[s];
+    const T* from = data + run.b.segments[s];
     for (Index k = run.depth; k > 0; --k, from += step, to += Vectors * lanes) {
       RANVIER_UNROLL
       for (int column = 0; column < before_last; column += lanes) store(load(from + column), to + column);
       store(last.load(from + before_last), to + before_last);
     }
   }
+}
+
+template <int Vectors>
+void pack_panel(const OuterRun& run, AnyFloats from) {
+  with_type(from, [&](const auto* data) HWY_ATTR {
+    if (run.columns == Index{Vectors} * lanes) return copy_panel<Vectors>(run, data, Whole());
+    copy_panel<Vectors>(run, data, Partial(run.columns - Index{Vectors - 1} * lanes));
+  });
 }
 
 template <int Vectors>

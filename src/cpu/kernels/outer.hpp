@@ -70,11 +70,11 @@ struct OuterKernels {
     Multiply multiply_packing;
     /// The tallest tile, for a sum of one segment whose operands are both packed.
     Multiply multiply_packed;
-    /// Only packs B, and reads no more than its columns. This and the next take the operand's data from `from`.
+    /// Only packs B, and reads no more than its columns. Its data is `from`, not the run's.
     void (*pack_panel)(const OuterRun& run, AnyFloats from);
     /// Packs A for some of the tallest tiles, each with its steps one after another. They lie `a_tile_step` apart, and
     /// the line after each is overwritten.
-    void (*pack_rows)(const OuterRun& run, AnyFloats from, Index tiles, float* packed);
+    void (*pack_rows)(const OuterRun& run, Index tiles, float* packed);
   };
 
   int lanes;

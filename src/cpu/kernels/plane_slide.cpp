@@ -198,8 +198,10 @@ HWY_FLATTEN void spread(const PlaneBlock& given) {
   }
 }
 
-void sum_lanes(const float* vectors, Index count, float* to, Index step) {
-  for (Index i = 0; i < count; ++i) to[i * step] = sum_of_lanes(load(vectors + i * lanes));
+void sum_lanes(const float* vectors, Index count, AnyFloats to, Index step) {
+  with_type(to, [&](auto* sums) HWY_ATTR {
+    for (Index i = 0; i < count; ++i) store_one(sum_of_lanes(load(vectors + i * lanes)), sums + i * step);
+  });
 }
 
 template <int Size>

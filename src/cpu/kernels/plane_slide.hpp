@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 
+#include "cpu/kernels/any_floats.hpp"
 #include "cpu/kernels/tile.hpp"
 
 namespace ranvier::detail::cpu {
@@ -78,7 +79,7 @@ struct PlaneSlideKernels {
 
   std::array<Variant, 5> variants;
   /// to[i·step] = the sum of the lanes of vector i.
-  void (*sum_lanes)(const float* vectors, Index count, float* to, Index step);
+  void (*sum_lanes)(const float* vectors, Index count, AnyFloats to, Index step);
 };
 
 const PlaneSlideKernels& plane_slide_kernels(Isa isa);

@@ -2,6 +2,7 @@
 #include "cpu/plans/conv/results.hpp"
 #include "cpu/plans/conv/sliced_sums.hpp"
 #include "cpu/plans/conv/sweep.hpp"
+#include "cpu/plans/conv/weight_results.hpp"
 #include "cpu/plans/packed_weights.hpp"
 
 namespace ranvier::detail::cpu {
@@ -17,10 +18,13 @@ Index most_box_pixels(const Machine& machine, const Sweep& sweep, Index units, b
   });
 }
 
-/// A tensor that is staged is transposed fastest a few lines of channels at a time.
-Index most_units(const Sweep& sweep, bool staged) { return std::min(sweep.units(), staged ? 1 : sweep.most_units()); }
+/// A tensor is transposed fastest a few lines of channels at a time.
+Index most_units(const Sweep& sweep, bool transposes) {
+  return std::min(sweep.units(), transposes ? 1 : sweep.most_units());
+}
 
-ConvResults::Kernel results_kernel(const ConvGeometry& geometry, Sweep::Kind kind) {
+ConvResults::Kernel results_kernel(const Sweep& sweep, const ConvGeometry& geometry, Sweep::Kind kind) {
+  if (sweep.converts()) return ConvResults::Kernel::narrows;
   return Sweep::folds(geometry, kind) ? ConvResults::Kernel::only_sums : ConvResults::Kernel::finishes;
 }
 
@@ -28,21 +32,21 @@ class ChannelwiseConv final : public Plan {
  public:
   ChannelwiseConv(const Problem& problem, const Machine& machine, const ConvGeometry& geometry, Sweep::Kind kind)
       : machine_(machine),
-        sweep_(machine, geometry, kind),
-        source_(problem.inputs[0]),
+        sweep_(machine, geometry, kind, Image(problem.inputs[0]), Image(problem.outputs[0])),
         filter_(problem.inputs[1], geometry),
-        results_(problem, machine, results_kernel(geometry, kind)),
+        results_(problem, machine, results_kernel(sweep_, geometry, kind)),
         bias_(problem, machine, scratch_),
         weights_(problem, scratch_, sweep_.packing(), {}, checked_multiply(sweep_.units(), sweep_.unit_floats())) {
     const PerAxis targets = sweep_.target_sizes();
-    const bool staged = source_.channel_stride != 1 || results_.staged() || sweep_.sorts_sources();
-    const Index units = most_units(sweep_, staged);
+    const bool transposes = sweep_.transposes_sources() || results_.image().channel_stride != 1;
+    const bool staged = sweep_.stages_sources() || results_.staged();
+    const Index units = most_units(sweep_, transposes);
     const double cycles = sweep_.cycles_per_unit();
     const auto cut_rows = [&](Index most) { return BoxGrid(targets, most).cut(); };
     // A row of halo, and lines that a neighbouring task's prefetches take away or that are read out of order.
     const double scattered = sweep_.streams() ? 1 : 0;
     const auto task_cycles = [&](Index pixels, Index part) {
-      const double shared_lines = part < sweep_.units() && !staged ? 2 + scattered * static_cast<double>(part) : 0;
+      const double shared_lines = part < sweep_.units() && !transposes ? 2 + scattered * static_cast<double>(part) : 0;
       return static_cast<double>(pixels) * (static_cast<double>(part) * cycles + shared_lines * 6) +
              static_cast<double>(std::min(pixels, targets[width_axis]) * part) * 12 + 400;
     };
@@ -53,7 +57,7 @@ class ChannelwiseConv final : public Plan {
     boxes_ = BoxGrid(targets, grid_.most_rows);
     const int workers = grid_.shared ? machine.threads() : 1;
     const Index part = ceil_div(sweep_.units(), grid_.column_parts);
-    source_buffer_ = scratch_.add(sweep_.source_buffer_floats(source_, boxes_.largest(), part), workers);
+    source_buffer_ = scratch_.add(sweep_.source_buffer_floats(boxes_.largest(), part), workers);
     result_buffer_ = scratch_.add(results_.buffer_floats(boxes_.largest(), part * line_floats), workers);
     tables_ = scratch_.add<std::byte>(sweep_.table_bytes(), workers);
   }
@@ -61,33 +65,32 @@ class ChannelwiseConv final : public Plan {
   void run(const Arguments& arguments) const override {
     // The kernels that read the weights share their arguments with those that add to them.
     auto* packed =
-        const_cast<float*>(weights_.get(arguments, [&](AnyFloats weights, float* to) { pack(weights.as(), to); }));
+        const_cast<float*>(weights_.get(arguments, [&](AnyFloats weights, float* to) { pack(weights, to); }));
     const float* bias = bias_.get(arguments);
     run_tasks(machine_, grid_.tasks, grid_.shared, [&](Index task, int worker) {
       const Range units = even_part(sweep_.units(), grid_.column_parts, task % grid_.column_parts);
       const Range channels = sweep_.target_channels(units);
       const Box box = boxes_.box(task / grid_.column_parts);
-      const Pixels sources =
-          sweep_.read_sources(source_, arguments.input(0), box, channels, source_buffer_.in(arguments, worker));
+      const Sweep::Sources sources =
+          sweep_.read_sources(arguments.inputs[0], box, channels, source_buffer_.in(arguments, worker));
       const BoxTarget targets = results_.target(arguments, bias, box, channels, result_buffer_.in(arguments, worker));
-      sweep_.run(sources, targets.pixels(), packed + units.begin * sweep_.unit_floats(), targets.finish(), box,
-                 channels, tables_.in(arguments, worker));
+      sweep_.run(sources, targets, packed + units.begin * sweep_.unit_floats(), box, channels,
+                 tables_.in(arguments, worker));
       results_.complete(arguments, targets, box, channels);
     });
   }
   void prepare() const override {
-    weights_.prepare([&](AnyFloats weights, float* to) { pack(weights.as(), to); });
+    weights_.prepare([&](AnyFloats weights, float* to) { pack(weights, to); });
   }
   std::string kernel() const override { return sweep_.name(); }
   Index scratch_bytes() const override { return scratch_.bytes(); }
   bool reads_before_writing(std::size_t input) const override { return results_.reads_before_writing(input); }
 
  private:
-  void pack(const float* weights, float* packed) const { sweep_.pack(weights, filter_, {0, sweep_.units()}, packed); }
+  void pack(AnyFloats weights, float* packed) const { sweep_.pack(weights, filter_, {0, sweep_.units()}, packed); }
 
   const Machine& machine_;
   Sweep sweep_;
-  Image source_;
   Filter filter_;
   ConvResults results_;
   ScratchLayout scratch_;
@@ -104,12 +107,12 @@ class ChannelwiseWeightGradient final : public Plan {
  public:
   ChannelwiseWeightGradient(const Problem& problem, const Machine& machine, const ConvGeometry& geometry)
       : machine_(machine),
-        sweep_(machine, geometry, Sweep::Kind::weight_gradient),
+        sweep_(machine, geometry, Sweep::Kind::weight_gradient, Image(problem.inputs[1]), Image(problem.inputs[0])),
         grad_output_(problem.inputs[0]),
-        input_(problem.inputs[1]),
         filter_(problem.outputs[0], geometry) {
-    const bool staged = grad_output_.channel_stride != 1 || input_.channel_stride != 1 || sweep_.sorts_sources();
-    blocks_ = ceil_div(sweep_.units(), most_units(sweep_, staged));
+    const bool staged = grad_output_.needs_staging() || sweep_.stages_sources();
+    blocks_ =
+        ceil_div(sweep_.units(), most_units(sweep_, grad_output_.channel_stride != 1 || sweep_.transposes_sources()));
     // What is in cache is shared by channels first, since blocks have no sums to add up afterwards.
     constexpr Index cached_units = 8;
     if (!sweep_.streams() && sweep_.units() > 1)
@@ -122,7 +125,7 @@ class ChannelwiseWeightGradient final : public Plan {
     sums_ = SlicedSums(machine, scratch_,
                        {blocks_, units * sweep_.unit_floats(), boxes_.count(),
                         static_cast<double>(pixels * units) * sweep_.cycles_per_unit()});
-    input_buffer_ = scratch_.add(sweep_.source_buffer_floats(input_, boxes_.largest(), units), sums_.workers());
+    input_buffer_ = scratch_.add(sweep_.source_buffer_floats(boxes_.largest(), units), sums_.workers());
     grad_output_buffer_ =
         scratch_.add(grad_output_.buffer_floats(boxes_.largest(), units * line_floats), sums_.workers());
     tables_ = scratch_.add<std::byte>(sweep_.table_bytes(), sums_.workers());
@@ -134,14 +137,14 @@ class ChannelwiseWeightGradient final : public Plan {
       const Range channels = sweep_.target_channels(even_part(sweep_.units(), blocks_, block));
       for (Index index = boxes.begin; index < boxes.end; ++index) {
         const Box box = boxes_.box(index);
-        sweep_.run(
-            sweep_.read_sources(input_, arguments.input(1), box, channels, input_buffer_.in(arguments, worker)),
-            grad_output_.read(arguments.input(0), box, channels, grad_output_buffer_.in(arguments, worker), copies),
-            sums, {}, box, channels, tables_.in(arguments, worker));
+        const Pixels gradients =
+            grad_output_.read(arguments.inputs[0], box, channels, grad_output_buffer_.in(arguments, worker), copies);
+        sweep_.run(sweep_.read_sources(arguments.inputs[1], box, channels, input_buffer_.in(arguments, worker)),
+                   {gradients.data, gradients.strides}, sums, box, channels, tables_.in(arguments, worker));
       }
     };
     sums_.run(arguments, add, [&](Index block, const float* sums, int /*worker*/) {
-      sweep_.unpack(sums, filter_, even_part(sweep_.units(), blocks_, block), arguments.output());
+      sweep_.unpack(sums, filter_, even_part(sweep_.units(), blocks_, block), {arguments.outputs[0], filter_.dtype});
     });
   }
   std::string kernel() const override { return sweep_.name(); }
@@ -151,7 +154,6 @@ class ChannelwiseWeightGradient final : public Plan {
   const Machine& machine_;
   Sweep sweep_;
   Image grad_output_;
-  Image input_;
   Filter filter_;
   Index blocks_;
   BoxGrid boxes_;
@@ -162,10 +164,16 @@ class ChannelwiseWeightGradient final : public Plan {
   ScratchLayout::Piece<std::byte> tables_;
 };
 
+Planned plan_sums(const Problem& problem, const Machine& machine) {
+  const ConvGeometry geometry = geometry_of(problem);
+  if (const char* why = Sweep::obstacle(machine, geometry, Sweep::Kind::weight_gradient)) return why;
+  return std::make_unique<ChannelwiseWeightGradient>(problem, machine, geometry);
+}
+
 }  // namespace
 
 Planned plan_conv_channelwise(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "it is for f32";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const ConvGeometry geometry = geometry_of(problem);
   const Sweep::Kind kind = is<Conv>(problem.op) ? Sweep::Kind::forward : Sweep::Kind::data_gradient;
   if (const char* why = Sweep::obstacle(machine, geometry, kind)) return why;
@@ -173,10 +181,7 @@ Planned plan_conv_channelwise(const Problem& problem, const Machine& machine) {
 }
 
 Planned plan_conv_weight_channelwise(const Problem& problem, const Machine& machine) {
-  if (const char* why = SlicedSums::obstacle(problem)) return why;
-  const ConvGeometry geometry = geometry_of(problem);
-  if (const char* why = Sweep::obstacle(machine, geometry, Sweep::Kind::weight_gradient)) return why;
-  return std::make_unique<ChannelwiseWeightGradient>(problem, machine, geometry);
+  return plan_weight_gradient(problem, machine, plan_sums);
 }
 
 }  // namespace ranvier::detail::cpu

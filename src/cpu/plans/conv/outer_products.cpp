@@ -46,7 +46,7 @@ class Segments {
   Index pixels() const { return count_ * depth_; }
   OuterOperand in_place(const Factor& factor, Table& table) const {
     list_pixels(lines_, factor.steps, table.data());
-    return {factor.data, table.data(), factor.steps[inner_]};
+    return {factor.data.as(), table.data(), factor.steps[inner_]};
   }
   OuterOperand packed(const float* data, Index floats, Table& table) const {
     for (Index s = 0; s < count_; ++s) table[static_cast<std::size_t>(s)] = s * depth_ * floats;
@@ -86,7 +86,7 @@ class RowTiles {
     const Index leading = count() - (lower_[1] > 0 ? 1 : 0);
     for (Index row_run = 0; row_run < rows_.runs.count; ++row_run) {
       float* const to = room + row_run * count() * packed_floats_;
-      run.a.data = rows_.data + rows_.offsets[row_run];
+      run.a.data = rows_.data.as() + rows_.offsets[row_run];
       kernels.pack_rows(run, leading, to);
       if (lower_[1] == 0) continue;
       run.a.data += rows_.runs.length - height_;
@@ -121,7 +121,7 @@ class RowTiles {
 
 }  // namespace
 
-void PrefetchList::add(const float* data, const PerAxis& sizes, const PerAxis& strides, Index channels,
+void PrefetchList::add(AnyFloats data, const PerAxis& sizes, const PerAxis& strides, Index channels,
                        Index channel_stride) {
   struct Axis {
     Index size;
@@ -136,24 +136,25 @@ void PrefetchList::add(const float* data, const PerAxis& sizes, const PerAxis& s
   if (channel_stride != 1) std::rotate(axes.begin(), axes.begin() + 1, axes.end() - 1);
   if (std::ranges::any_of(axes, [](const Axis& axis) { return axis.size <= 0 || axis.stride < 0; })) return;
 
+  const Index line_elements = data.narrow() ? 2 * line_floats : line_floats;
   Index floats = 1;
   auto* axis = axes.begin();
-  for (; axis != axes.end() && (axis->size == 1 || axis->stride < floats + line_floats); ++axis)
+  for (; axis != axes.end() && (axis->size == 1 || axis->stride < floats + line_elements); ++axis)
     floats += (axis->size - 1) * axis->stride;
 
   const Index first = count_;
   const Index room = std::ssize(room_);
   if (first == room) return;
   PrefetchCursor::Stretch* const list = room_.data();
-  const auto line_of = [](const float* at) {
-    return reinterpret_cast<const char*>(at) - reinterpret_cast<std::uintptr_t>(at) % cache_line_bytes;
+  const auto line_of = [](AnyFloats at) {
+    return at.as<const char>() - reinterpret_cast<std::uintptr_t>(at.as<char>()) % cache_line_bytes;
   };
   list[first] = {line_of(data), line_of(data + floats - 1) + cache_line_bytes - 1};
   Index end = first + 1;
   for (; axis != axes.end(); ++axis) {
     if (axis->size == 1) continue;
     const Index inner = end - first;
-    const Index bytes = axis->stride * Index{sizeof(float)};
+    const Index bytes = axis->stride * data.element_bytes();
     const Index copies = std::min(axis->size, (room - first) / inner);
     for (Index i = first; i < end; ++i) {
       const PrefetchCursor::Stretch original = list[i];
@@ -247,7 +248,8 @@ void OuterProducts::multiply(const Factor& rows, const Factor& columns, const Pe
     run.columns = std::min(floats, columns.runs.length - column);
 
     for (Index column_run = 0; column_run < columns.runs.count; ++column_run) {
-      run.b = {b.data + columns.offsets[column_run] + column, b.segments, b.step};
+      const AnyFloats first = columns.data + (columns.offsets[column_run] + column);
+      run.b = {first.as(), b.segments, b.step};
       run.segment_count = segments.count();
       run.depth = segments.depth();
       const auto join_segments = [&] {
@@ -260,8 +262,8 @@ void OuterProducts::multiply(const Factor& rows, const Factor& columns, const Pe
       const bool dense = b.step == floats && segments.count() == 1;
       bool packs = tile_count >= least_tiles_to_pack &&
                    ((packed_rows && !dense) || lies_badly(run.b.data, b.step, floats, lanes()));
-      if (overreads || (packs && !tallest)) {
-        kernels.pack_panel(run);
+      if (first.narrow() || overreads || (packs && !tallest)) {
+        kernels.pack_panel(run, first);
         run.b = packed_b;
         join_segments();
         packs = false;

@@ -20,7 +20,8 @@ struct Runs {
 
 /// An operand over a box of pixels.
 struct Factor {
-  const float* data;
+  /// Only that of the columns may be narrow.
+  AnyFloats data;
   /// Between neighbouring pixels.
   PerAxis steps;
   Runs runs;
@@ -57,7 +58,7 @@ class PrefetchList {
   explicit PrefetchList(std::span<PrefetchCursor::Stretch> room) : room_(room) {}
 
   /// Some channels of so many pixels, the first of which is at `data`.
-  void add(const float* data, const PerAxis& sizes, const PerAxis& strides, Index channels, Index channel_stride);
+  void add(AnyFloats data, const PerAxis& sizes, const PerAxis& strides, Index channels, Index channel_stride);
   /// A cursor that reaches the end within so many steps, if it can.
   PrefetchCursor spread_over(Index steps) const;
 

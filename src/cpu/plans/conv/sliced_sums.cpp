@@ -21,12 +21,6 @@ double traffic_cycles(const SlicedSums::Work& work) {
 
 }  // namespace
 
-const char* SlicedSums::obstacle(const Problem& problem) {
-  if (!all_f32(problem)) return "it is for f32";
-  return !problem.epilogue.empty() || problem.accumulate ? "a pass over the weights is too cheap to be worth fusing"
-                                                         : nullptr;
-}
-
 Index SlicedSums::slices_for(const Work& work, bool divisible) {
   const double each = slice_cycles + traffic_cycles(work);
   Index slices = 1;

@@ -29,9 +29,6 @@ class SlicedSums {
   /// Into how many slices the boxes are cut. Blocks that are `divisible` can be cut into more tasks instead.
   static Index slices_for(const Work& work, bool divisible = false);
 
-  /// Why a plan built on this cannot take the problem, or null.
-  static const char* obstacle(const Problem& problem);
-
   int workers() const { return shared_ ? machine_->threads() : 1; }
 
   /// `add` adds some boxes to a block's sums, and `write` takes the finished sums to the output.

@@ -25,10 +25,12 @@ const char* Sweep::obstacle(const Machine& machine, const ConvGeometry& geometry
   return nullptr;
 }
 
-Sweep::Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind)
+Sweep::Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind, const Image& source, const Image& target)
     : machine_(machine),
       geometry_(geometry),
       kind_(kind),
+      source_(source),
+      narrow_(source.narrow() || target.narrow()),
       lanes_(tile_kernels(machine.isa).lanes),
       group_sources_(transposed() ? geometry.output_channels : geometry.input_channels),
       group_targets_(transposed() ? geometry.input_channels : geometry.output_channels),
@@ -39,11 +41,12 @@ Sweep::Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind)
   if (permutes() || patch_groups_ > 0) {
     permutations_.resize(static_cast<std::size_t>(group_sources_ * lanes_));
     for (Index c = 0; c < group_sources_; ++c) {
-      for (Index lane = 0, source = c; lane < vector_targets_; lane += group_targets_, source += group_sources_)
-        std::fill_n(permutations_.begin() + c * lanes_ + lane, group_targets_, static_cast<std::int32_t>(source));
+      for (Index lane = 0, from = c; lane < vector_targets_; lane += group_targets_, from += group_sources_)
+        std::fill_n(permutations_.begin() + c * lanes_ + lane, group_targets_, static_cast<std::int32_t>(from));
     }
   }
   if (group_sources_ * group_targets_ == 1) slide_ = slide_variant();
+  if (slide_ && narrow_) cascade_ = cascade_variant();
 }
 
 Box Sweep::sources_of(const Box& targets) const {
@@ -64,26 +67,31 @@ PerAxis Sweep::most_sources(const PerAxis& targets) const {
   return sizes;
 }
 
-Pixels Sweep::read_sources(const Image& image, float* data, const Box& targets, Range channels, float* buffer) const {
+Sweep::Sources Sweep::read_sources(const void* tensor, const Box& targets, Range channels, float* buffer) const {
   const Box box = sources_of(targets);
   const Range sources{channels.begin / group_targets_ * group_sources_, channels.end / group_targets_ * group_sources_};
   const TransposeKernels& copies = transpose_kernels(machine_.isa);
-  if (!sorts_sources() || std::ranges::any_of(box, &Range::empty))
-    return image.read(data, box, sources, buffer, copies);
+  if (std::ranges::any_of(box, &Range::empty)) return {source_.at(tensor), {}};
+  if (!stages_sources()) return {source_.at(tensor, source_.offset(box, sources.begin)), source_.strides};
+  if (!sorts_sources()) {
+    const Pixels copy = source_.read(tensor, box, sources, buffer, copies);
+    return {copy.data, copy.strides};
+  }
   const Index pitch = plane_pitch(channels.size());
-  const Pixels sorted{buffer, dense_strides(sizes_of(box), group_sources_ * pitch)};
-  Image plane = image;
+  const Sources sorted{buffer, dense_strides(sizes_of(box), group_sources_ * pitch)};
+  Image plane = source_;
   plane.channel_stride *= group_sources_;
   for (Index c = 0; c < group_sources_; ++c) {
     plane.staged(sizes_of(box), channels.size(), sorted.strides)
-        .copy_in(data + image.offset(box, sources.begin + c), buffer + c * pitch, copies);
+        .copy_in(source_.at(tensor, source_.offset(box, sources.begin + c)), buffer + c * pitch, copies);
   }
   return sorted;
 }
 
-Index Sweep::source_buffer_floats(const Image& image, const PerAxis& targets, Index units) const {
+Index Sweep::source_buffer_floats(const PerAxis& targets, Index units) const {
+  if (!stages_sources()) return 0;
   const Index channels = units * unit_targets_;
-  if (!sorts_sources()) return image.buffer_floats(most_sources(targets), channels / group_targets_ * group_sources_);
+  if (!sorts_sources()) return source_.buffer_floats(most_sources(targets), channels / group_targets_ * group_sources_);
   return checked_multiply(volume(most_sources(targets)), group_sources_ * plane_pitch(channels));
 }
 
@@ -129,7 +137,7 @@ void Sweep::for_each_weight_block(const Filter& filter, Range units, const Copy&
   }
 }
 
-void Sweep::pack(const float* weights, const Filter& filter, Range units, float* packed) const {
+void Sweep::pack(AnyFloats weights, const Filter& filter, Range units, float* packed) const {
   const Index full_units = vector_targets_ == lanes_ ? units.size() - 1 : 0;
   std::fill(packed + full_units * unit_floats(), packed + units.size() * unit_floats(), 0.0F);
   for_each_weight_block(filter, units, [&](const StagedBox& box, Index weight, Index place) {
@@ -137,7 +145,7 @@ void Sweep::pack(const float* weights, const Filter& filter, Range units, float*
   });
 }
 
-void Sweep::unpack(const float* packed, const Filter& filter, Range units, float* weights) const {
+void Sweep::unpack(const float* packed, const Filter& filter, Range units, AnyFloats weights) const {
   for_each_weight_block(filter, units, [&](const StagedBox& box, Index weight, Index place) {
     box.copy_out(packed + place, weights + weight, transpose_kernels(machine_.isa));
   });
@@ -160,6 +168,8 @@ const ChannelwiseKernels::Variant& Sweep::variant_for(Index taps, Index stride) 
 
 Index Sweep::table_bytes() const {
   if (patch_groups_ > 0) return most_strip * Index{sizeof(PatchRun)};
+  // At worst each target is a run of its own.
+  if (cascade_) return std::min(most_strip, target_sizes()[width_axis]) * slide_->size * Index{sizeof(CascadeStep)};
   if (slide_) return most_strip * (slide_->size + 1) * Index{sizeof(Index)};
   // At worst each target is a pass and a tile of its own, and each tap a single.
   const Index targets = std::min(most_strip, target_sizes()[width_axis]);
@@ -221,10 +231,18 @@ void Sweep::add_passes(Range strip, Index first_target, Index first_source, cons
   }
 }
 
-void Sweep::run(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box,
-                Range channels, std::byte* tables) const {
-  fold({sources, sources_of(box), targets, box, weights, finish, channels, tables},
-       folds(geometry_, kind_) ? 1 : pixel_axes);
+void Sweep::run(const Sources& sources, const BoxTarget& targets, float* weights, const Box& box, Range channels,
+                std::byte* tables) const {
+  const Job job{{sources.data.as(), sources.strides},
+                sources_of(box),
+                targets.pixels(),
+                box,
+                weights,
+                targets.finish(),
+                channels,
+                tables};
+  if (cascade_) return cascade(job, sources.data, targets);
+  fold(job, folds(geometry_, kind_) ? 1 : pixel_axes);
 }
 
 void Sweep::fold(const Job& job, int axis) const {

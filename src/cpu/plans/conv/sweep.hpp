@@ -1,15 +1,17 @@
-// Drives the channelwise, sliding and patch kernels over a box of pixels: the tables of lines and columns, and the
-// layout of the weights.
+// Drives the channelwise, sliding, cascading and patch kernels over a box of pixels: the tables of lines and columns,
+// and the layout of the weights.
 #pragma once
 
 #include <numeric>
 #include <span>
 #include <vector>
 
+#include "cpu/kernels/cascade.hpp"
 #include "cpu/kernels/channelwise.hpp"
 #include "cpu/kernels/patch.hpp"
 #include "cpu/kernels/slide.hpp"
 #include "cpu/plans/conv/correlation.hpp"
+#include "cpu/plans/conv/results.hpp"
 
 namespace ranvier::detail::cpu {
 
@@ -26,7 +28,9 @@ class Sweep {
   static bool folds(const ConvGeometry& geometry, Kind kind) {
     return kind == Kind::data_gradient && geometry.border != Border::zeros;
   }
-  Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind);
+  Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind, const Image& source, const Image& target);
+  /// Whether the kernels take sources and targets of any type. Otherwise both must be f32.
+  bool converts() const { return cascade_ != nullptr; }
 
   std::string name() const { return group_sources_ * group_targets_ > 1 ? "narrow groups" : "depthwise"; }
   PerAxis target_sizes() const { return sizes_of(geometry_, transposed() ? &ConvAxis::input : &ConvAxis::output); }
@@ -46,20 +50,26 @@ class Sweep {
 
   /// Whether a vector of targets has more sources than a vector holds, so that they must be staged, sorted into planes.
   bool sorts_sources() const { return patch_groups_ == 0 && group_sources_ > group_targets_; }
+  bool transposes_sources() const { return sorts_sources() || source_.channel_stride != 1; }
+  bool stages_sources() const { return transposes_sources() || (source_.narrow() && !converts()); }
+  struct Sources {
+    AnyFloats data;
+    PerAxis strides;
+  };
   /// The sources of a box and some channels of targets, as `run` wants them, and the floats that `buffer` needs.
-  Pixels read_sources(const Image& image, float* data, const Box& targets, Range channels, float* buffer) const;
-  Index source_buffer_floats(const Image& image, const PerAxis& targets, Index units) const;
+  Sources read_sources(const void* tensor, const Box& targets, Range channels, float* buffer) const;
+  Index source_buffer_floats(const PerAxis& targets, Index units) const;
 
   /// Packed weights are [vector][tap][source in group][lane], or for patches [vector][source][tap][lane].
   const char* packing() const { return patch_groups_ > 0 ? "patches" : "channelwise"; }
   Index unit_floats() const { return geometry_.taps() * group_sources_ * line_floats; }
-  void pack(const float* weights, const Filter& filter, Range units, float* packed) const;
-  void unpack(const float* packed, const Filter& filter, Range units, float* weights) const;
+  void pack(AnyFloats weights, const Filter& filter, Range units, float* packed) const;
+  void unpack(const float* packed, const Filter& filter, Range units, AnyFloats weights) const;
 
   Index table_bytes() const;
-  /// `targets`, `weights` and `finish` start at the box and at `channels`.
-  void run(const Pixels& sources, const Pixels& targets, float* weights, const Finish& finish, const Box& box,
-           Range channels, std::byte* tables) const;
+  /// `targets` and `weights` start at the box and at `channels`.
+  void run(const Sources& sources, const BoxTarget& targets, float* weights, const Box& box, Range channels,
+           std::byte* tables) const;
 
  private:
   /// A row is swept in strips of at most this many targets, which bounds the tables.
@@ -135,11 +145,21 @@ class Sweep {
   const SlideKernels::Variant* slide_variant() const;
   /// Fills in the lines of a band that starts at a row of targets, and gives how many of `rows` it takes.
   Index place_band(Index first_row, Index rows, Index most, Index first_source, Index source_stride,
-                   SlideBand& band) const;
+                   BandLines& lines) const;
+  /// Calls `body(source offset, target offset, rows)` for each band of one image of a box, with its `lines` filled in.
+  template <class Body>
+  void for_each_band(const Job& job, Index image, Index most_rows, BandLines& lines, const Body& body) const;
   Banding banding_of(const Job& job) const;
   /// Writes the table of steps for a strip of the box's columns, in so many images.
   void list_steps(const Job& job, Range strip, Index images, Index* step) const;
   void slide(const Job& job) const;
+
+  // These drive the cascading kernels, in sweep_bands.cpp too.
+  const CascadeKernels::Variant* cascade_variant() const;
+  /// Writes the steps for a run of the box's columns that share their sources, and gives their end.
+  CascadeStep* list_run(const Job& job, Index first, Index count, CascadeStep* steps) const;
+  /// Of the job's sources and targets, it only uses the strides.
+  void cascade(const Job& job, AnyFloats sources, const BoxTarget& targets) const;
 
   // These drive the patch kernels, in sweep_patches.cpp.
   /// The groups in a vector, or 0 if the kernels do not suit.
@@ -154,6 +174,9 @@ class Sweep {
   const Machine& machine_;
   ConvGeometry geometry_;
   Kind kind_;
+  Image source_;
+  /// Whether the sources or the targets are.
+  bool narrow_;
   Index lanes_;
   Index group_sources_;
   Index group_targets_;
@@ -164,6 +187,8 @@ class Sweep {
   std::vector<std::int32_t> permutations_;
   /// The sliding kernels, if they suit.
   const SlideKernels::Variant* slide_ = nullptr;
+  /// What takes their place for narrow floats, if that suits too.
+  const CascadeKernels::Variant* cascade_ = nullptr;
 };
 
 inline Index Sweep::source_of(int axis, Index target, Index tap) const {

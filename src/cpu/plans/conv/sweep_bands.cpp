@@ -1,4 +1,4 @@
-// The part of a sweep that cuts a box into bands of rows for the sliding kernels.
+// The part of a sweep that cuts a box into bands of rows for the sliding and the cascading kernels.
 #include <algorithm>
 
 #include "cpu/plans/conv/sweep.hpp"
@@ -13,6 +13,8 @@ constexpr Index joined_steps = 48;
 constexpr Index cached_run = 12;
 /// Fewer rows leave a band more addresses to work out than products.
 constexpr Index least_rows = 4;
+/// The columns of sources in a run of the cascading kernels, whose lines the next vector finds in L1.
+constexpr Index cascade_run = 28;
 
 }  // namespace
 
@@ -31,11 +33,11 @@ const SlideKernels::Variant* Sweep::slide_variant() const {
 bool Sweep::streams() const {
   const Index floats = geometry_.groups * (geometry_.product(&ConvAxis::input) * geometry_.input_channels +
                                            geometry_.product(&ConvAxis::output) * geometry_.output_channels);
-  return (slide_ || patch_groups_ > 0) && floats * Index{sizeof(float)} > 3 * machine_.l2_bytes;
+  return (slide_ || patch_groups_ > 0) && floats * (narrow_ ? 2 : 4) > 3 * machine_.l2_bytes;
 }
 
 Index Sweep::place_band(Index first_row, Index rows, Index most, Index first_source, Index source_stride,
-                        SlideBand& band) const {
+                        BandLines& lines) const {
   const ConvAxis& height = geometry_.axes[height_axis];
   const int middle = slide_->size / 2;
   const Index line_step = transposed() ? height.dilation * slide_->gap / height.stride : height.dilation;
@@ -52,10 +54,30 @@ Index Sweep::place_band(Index first_row, Index rows, Index most, Index first_sou
   const Index last_row = first_row + (rows - 1) * spacing_along(height_axis);
   for (int k = 0; k < slide_->size; ++k) {
     const Index line = source_of(height_axis, k <= middle ? first_row : last_row, transposed() ? 2 * middle - k : k);
-    band.lines[static_cast<std::size_t>(k)] = line < 0 ? no_offset : (line - first_source) * source_stride;
+    lines.offsets[static_cast<std::size_t>(k)] = line < 0 ? no_offset : (line - first_source) * source_stride;
   }
-  band.line_stride = line_step * source_stride;
+  lines.stride = line_step * source_stride;
   return rows;
+}
+
+template <class Body>
+void Sweep::for_each_band(const Job& job, Index image, Index most_rows, BandLines& lines, const Body& body) const {
+  const auto& [sources, reach, targets, box, weights, finish, channels, tables, adds] = job;
+  const Index spacing = spacing_along(height_axis);
+  for (Index d = 0; d < box[1].size(); ++d) {
+    const Index plane = source_of(1, box[1].begin + d, 0);
+    const Index source = image * sources.strides[0] + (plane - reach[1].begin) * sources.strides[1];
+    for (Index phase = 0; phase < std::min(spacing, box[2].size()); ++phase) {
+      for (Index h = phase, left = ceil_div(box[2].size() - phase, spacing); left > 0;) {
+        Index rows = 1;
+        lines.offsets.fill(no_offset);
+        if (plane >= 0) rows = place_band(box[2].begin + h, left, most_rows, reach[2].begin, sources.strides[2], lines);
+        body(source, image * targets.strides[0] + d * targets.strides[1] + h * targets.strides[2], rows);
+        h += rows * spacing;
+        left -= rows;
+      }
+    }
+  }
 }
 
 Sweep::Banding Sweep::banding_of(const Job& job) const {
@@ -63,7 +85,8 @@ Sweep::Banding Sweep::banding_of(const Job& job) const {
   const Index width = job.box[width_axis].size();
   const Index channels = job.channels.size();
   Banding banding{ceil_div(width, most_strip), slide_->most_rows, 1, cached};
-  if (!streams() || job.sources.strides[width_axis] != channels || job.targets.strides[width_axis] != channels) {
+  if (!streams() || narrow_ || job.sources.strides[width_axis] != channels ||
+      job.targets.strides[width_axis] != channels) {
     if (width <= short_row) banding.images = std::min(joined_steps / width, job.box[0].size());
     return banding;
   }
@@ -123,33 +146,122 @@ void Sweep::slide(const Job& job) const {
     list_steps(job, strip, banding.images, steps);
     for (Index n = 0; n < box[0].size(); n += banding.images) {
       band.step_count = std::min(banding.images, box[0].size() - n) * strip.size();
-      for (Index d = 0; d < box[1].size(); ++d) {
-        const Index plane = source_of(1, box[1].begin + d, 0);
-        band.input = sources.data + n * sources.strides[0] + (plane - reach[1].begin) * sources.strides[1];
-        for (Index phase = 0; phase < std::min(spacing, box[2].size()); ++phase) {
-          for (Index h = phase, left = ceil_div(box[2].size() - phase, spacing); left > 0;) {
-            Index rows = 1;
-            band.lines.fill(no_offset);
-            if (plane >= 0)
-              rows = place_band(box[2].begin + h, left, banding.rows, reach[2].begin, sources.strides[2], band);
-            const Index offset = n * targets.strides[0] + d * targets.strides[1] + h * targets.strides[2];
-            band.output = targets.data + offset;
-            band.finish = job.finish_at(offset);
-            const Index middle = band.lines[static_cast<std::size_t>(size / 2)];
-            band.later_input.first = nullptr;
-            if (prefetches && middle != no_offset) {
-              band.later_input = {band.input + middle + lines_ahead * band.line_stride,
-                                  ceil_div(rows * band.line_stride, slide_->gap * band_steps)};
-              band.later_output = {band.output + banding.rows * band.row_stride,
-                                   ceil_div(rows * band.row_stride, band_steps)};
-            }
-            if (banding.memory == Banding::Memory::in_turns) band.run = slide_steps(rows);
-            kernels[static_cast<std::size_t>(rows - 1)](band);
-            h += rows * spacing;
-            left -= rows;
-          }
+      for_each_band(job, n, banding.rows, band.lines, [&](Index source, Index target, Index rows) {
+        band.input = sources.data + source;
+        band.output = targets.data + target;
+        band.finish = job.finish_at(target);
+        const Index middle = band.lines.offsets[static_cast<std::size_t>(size / 2)];
+        band.later_input.first = nullptr;
+        if (prefetches && middle != no_offset) {
+          band.later_input = {band.input + middle + lines_ahead * band.lines.stride,
+                              ceil_div(rows * band.lines.stride, slide_->gap * band_steps)};
+          band.later_output = {band.output + banding.rows * band.row_stride,
+                               ceil_div(rows * band.row_stride, band_steps)};
         }
+        if (banding.memory == Banding::Memory::in_turns) band.run = slide_steps(rows);
+        kernels[static_cast<std::size_t>(rows - 1)](band);
+      });
+    }
+  }
+}
+
+const CascadeKernels::Variant* Sweep::cascade_variant() const {
+  const CascadeKernels& kernels = cascade_kernels(machine_.isa);
+  if (kind_ == Kind::weight_gradient || folds(geometry_, kind_) || channels_ % kernels.channel_step != 0 ||
+      advance_of(geometry_.axes[width_axis]) != advance_of(geometry_.axes[height_axis]))
+    return nullptr;
+  return &kernels.variants[static_cast<std::size_t>(slide_ - slide_kernels(machine_.isa).variants.data())];
+}
+
+CascadeStep* Sweep::list_run(const Job& job, Index first, Index count, CascadeStep* steps) const {
+  const ConvAxis& width = geometry_.axes[width_axis];
+  const int size = slide_->size;
+  const int gap = slide_->gap;
+  const int shift = slide_->stride - 1;
+  const int carried = ((size + shift) >> shift) - gap;
+  const Index spacing = spacing_along(width_axis);
+  const Index column = job.box[width_axis].begin + first;
+  const auto in_run = [&](Index t) { return t >= 0 && t < count; };
+
+  CascadeStep* step = steps;
+  // The output whose first tap a step reads. With a gap, every other one has no source there.
+  Index newest = gap == 2 && (column - width.position(0, size - 1)) % width.stride != 0 ? 1 : 0;
+  for (bool done = false; !done; newest += gap) {
+    done = newest - carried >= count - 1;
+    *step = {{no_offset, no_offset}, {no_offset, no_offset}, 0, done};
+    for (int k = 0; k < size; ++k) {
+      const Index t = newest - (k >> shift);
+      if (!in_run(t)) continue;
+      Index& input = step->inputs[static_cast<std::size_t>(k & shift)];
+      if (input == no_offset) {
+        const Index source = source_of(width_axis, column + t * spacing, transposed() ? size - 1 - k : k);
+        if (source < 0) continue;
+        input = (source - job.reach[width_axis].begin) * job.sources.strides[width_axis];
       }
+      step->taps |= 1U << k;
+    }
+    for (int i = 0; i < gap; ++i) {
+      const Index t = newest - carried - i;
+      if (in_run(t))
+        step->outputs[static_cast<std::size_t>(i)] = (first + t * spacing) * job.targets.strides[width_axis];
+    }
+    if (step != steps || step->taps != 0 || newest >= carried) ++step;
+  }
+  return step;
+}
+
+void Sweep::cascade(const Job& job, AnyFloats sources, const BoxTarget& targets) const {
+  const auto& [batch, depth, height, width] = geometry_.axes;
+  const Index size = slide_->size;
+  const Index columns = job.box[width_axis].size();
+  const Index channels = job.channels.size();
+  const Index spacing = spacing_along(width_axis);
+  const Index strips = ceil_div(columns, most_strip);
+  auto* const steps = reinterpret_cast<CascadeStep*>(job.tables);
+  CascadeBand band{.steps = steps,
+                   .weights = job.weights + (transposed() ? (size * size - 1) * lanes_ : 0),
+                   .tap_stride = transposed() ? -lanes_ : lanes_,
+                   .row_stride = spacing_along(height_axis) * targets.strides[height_axis],
+                   .channels = channels,
+                   .bias = targets.bias,
+                   .relu = targets.relu};
+  // A band is prefetched if it is all of a piece, and fits in L2 beside the one before.
+  const Index line_bytes = job.sources.strides[height_axis] * sources.element_bytes();
+  const Index row_bytes = targets.strides[height_axis] * targets.data.element_bytes();
+  const bool prefetches = streams() && strips == 1 && height.dilation == 1 &&
+                          job.sources.strides[width_axis] == channels &&
+                          targets.strides[height_axis] == columns * channels && line_bytes > 0 &&
+                          3 * cascade_->most_rows * (slide_->stride * line_bytes + row_bytes) <= 2 * machine_.l2_bytes;
+
+  for (Index i = 0; i < strips; ++i) {
+    const Range strip = even_part(columns, strips, i);
+    CascadeStep* end = steps;
+    for (Index phase = 0; phase < std::min(spacing, strip.size()); ++phase) {
+      const Index count = ceil_div(strip.size() - phase, spacing);
+      const Index runs = ceil_div(count * slide_->stride, cascade_run * slide_->gap);
+      for (Index run = 0; run < runs; ++run) {
+        const Range part = even_part(count, runs, run);
+        end = list_run(job, strip.begin + phase + part.begin * spacing, part.size(), end);
+      }
+    }
+    band.steps_end = end;
+    const Index band_steps = (end - steps) * ceil_div(channels, lanes_);
+    for (Index n = 0; n < job.box[0].size(); ++n) {
+      for_each_band(job, n, cascade_->most_rows, band.lines, [&](Index source, Index target, Index rows) {
+        band.input = sources + source;
+        band.output = targets.data + target;
+        if (targets.addend) band.addend = targets.addend + target;
+        const Index middle = band.lines.offsets[static_cast<std::size_t>(size / 2)];
+        band.later = {};
+        if (prefetches && middle != no_offset) {
+          const Index lines = ceil_div(rows * slide_->stride, slide_->gap);
+          const Index first_new = lines + size / 2 / slide_->gap - (slide_->stride - 1);
+          band.later = {
+              {{(band.input + middle).as<char>() + first_new * line_bytes, ceil_div(lines * line_bytes, band_steps)},
+               {band.output.as<char>() + rows * row_bytes, ceil_div(rows * row_bytes, band_steps)}}};
+        }
+        cascade_->forward[static_cast<std::size_t>(rows - 1)](band);
+      });
     }
   }
 }

@@ -83,8 +83,8 @@ void Sweep::sweep_patches(const Job& job) const {
   const Index source_row = height.stride * sources.strides[height_axis];
   const Index target_row = targets.strides[height_axis];
   // The next band is prefetched if it is all of a piece, and fits in L2 beside this one.
-  const bool prefetches = streams() && height.dilation == 1 && strips == 1 && target_row == width * channels.size() &&
-                          source_row > 0 &&
+  const bool prefetches = streams() && !narrow_ && height.dilation == 1 && strips == 1 &&
+                          target_row == width * channels.size() && source_row > 0 &&
                           3 * most_rows * (source_row + target_row) * Index{sizeof(float)} <= 2 * machine_.l2_bytes;
 
   auto* const runs = reinterpret_cast<PatchRun*>(tables);

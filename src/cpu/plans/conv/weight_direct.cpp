@@ -10,6 +10,7 @@
 #include "cpu/plans/conv/correlation.hpp"
 #include "cpu/plans/conv/sliced_sums.hpp"
 #include "cpu/plans/conv/weight_operand.hpp"
+#include "cpu/plans/conv/weight_results.hpp"
 #include "cpu/plans/matmul_layout.hpp"
 #include "cpu/plans/packed_weights.hpp"
 
@@ -53,6 +54,8 @@ class WeightDirect final : public Plan {
         taps_(geometry.taps()),
         pixels_(geometry.product(&ConvAxis::output)),
         x_gives_vectors_(whole_cycles(true) <= whole_cycles(false)) {
+    // The vectors are widened as they are packed.
+    (x_gives_vectors_ ? dy_ : x_).stage_if_narrow();
     choose_boxes(repeats_pixels(grad_output) && repeats_pixels(input) ? most_equal_terms : most_outer_pixels);
     choose_blocks();
 
@@ -130,12 +133,12 @@ class WeightDirect final : public Plan {
   bool taps_inside() const {
     return taps_ > 1 && std::abs(filter_.input_stride) > std::abs(filter_.tap_strides[width_axis]);
   }
-  /// Whether the kernel can store to the weight itself.
+  /// Whether the weight is laid out as the kernel stores.
   bool fits_weight(bool x_gives_vectors) const {
     return (x_gives_vectors ? filter_.input_stride : filter_.output_stride) == 1 &&
            (!x_.joins_taps() || filter_.tap_strides[width_axis] == x_.channels() * filter_.input_stride);
   }
-  bool finishes() const { return pixels_ > 0 && fits_weight(x_gives_vectors_); }
+  bool finishes() const { return pixels_ > 0 && filter_.dtype == DType::f32 && fits_weight(x_gives_vectors_); }
   Index row_step(Channels block) const {
     return x_gives_vectors_ ? dy_.pixel_step(block.outputs) : x_.pixel_step(block.inputs);
   }
@@ -252,7 +255,7 @@ class WeightDirect final : public Plan {
     };
     const ProductSums partial = sums_at(buffer, block_, tables + taps_);
     const ProductSums whole =
-        to_weight ? sums_at(weights_of(arguments, block), weight_places(), tables + 2 * taps_) : partial;
+        to_weight ? sums_at(weights_of(arguments, block).as(), weight_places(), tables + 2 * taps_) : partial;
     const PackingRoom room{packs_rows_ ? packed_rows_.in(arguments, worker) : nullptr, panel_.in(arguments, worker)};
     const TransposeKernels& copies = transpose_kernels(machine_.isa);
 
@@ -280,8 +283,9 @@ class WeightDirect final : public Plan {
     }
   }
 
-  float* weights_of(const Arguments& arguments, const Block& block) const {
-    return arguments.output() + filter_.offset(block.group, block.outputs.begin, block.inputs.begin);
+  AnyFloats weights_of(const Arguments& arguments, const Block& block) const {
+    return AnyFloats(arguments.outputs[0], filter_.dtype) +
+           filter_.offset(block.group, block.outputs.begin, block.inputs.begin);
   }
 
   void write(const Arguments& arguments, const Block& block, const float* sums) const {
@@ -322,17 +326,20 @@ class WeightDirect final : public Plan {
   SlicedSums sums_;
 };
 
-}  // namespace
-
-Planned plan_conv_weight_direct(const Problem& problem, const Machine& machine) {
-  if (const char* why = SlicedSums::obstacle(problem)) return why;
+Planned plan_sums(const Problem& problem, const Machine& machine) {
   const Specs inputs = problem.inputs;
   return std::make_unique<WeightDirect>(machine, join_rows(geometry_of(problem), Image(inputs[1]), Image(inputs[0])),
                                         inputs[0], inputs[1], problem.outputs[0], "direct");
 }
 
+}  // namespace
+
+Planned plan_conv_weight_direct(const Problem& problem, const Machine& machine) {
+  return plan_weight_gradient(problem, machine, plan_sums);
+}
+
 Planned plan_matmul_outer(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "it is for f32";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   if (!problem.epilogue.empty() || problem.accumulate || problem.inputs[2].defined()) return "it fuses nothing";
   if (PackedWeights::constant(problem)) return "a constant operand is better packed";
   const MatmulLayout layout(problem);
@@ -343,11 +350,12 @@ Planned plan_matmul_outer(const Problem& problem, const Machine& machine) {
 
   ConvGeometry geometry{.input_channels = layout.n, .output_channels = layout.m};
   geometry.axes[width_axis] = {layout.k, layout.k};
-  const auto spec = [](const Dims& shape, const Dims& strides) { return TensorSpec{DType::f32, shape, strides}; };
   return std::make_unique<WeightDirect>(
-      machine, geometry, spec({1, layout.m, layout.k}, {0, layout.a.row_stride, layout.a.column_stride}),
-      spec({1, layout.n, layout.k}, {0, layout.b.column_stride, layout.b.row_stride}),
-      spec({layout.m, layout.n, 1}, {layout.c.row_stride, layout.c.column_stride, 0}), "outer products");
+      machine, geometry,
+      TensorSpec{problem.inputs[0].dtype, {1, layout.m, layout.k}, {0, layout.a.row_stride, layout.a.column_stride}},
+      TensorSpec{problem.inputs[1].dtype, {1, layout.n, layout.k}, {0, layout.b.column_stride, layout.b.row_stride}},
+      TensorSpec{problem.outputs[0].dtype, {layout.m, layout.n, 1}, {layout.c.row_stride, layout.c.column_stride, 0}},
+      "outer products");
 }
 
 }  // namespace ranvier::detail::cpu

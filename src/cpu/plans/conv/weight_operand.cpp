@@ -23,13 +23,15 @@ WeightOperand::WeightOperand(std::size_t input, const TensorSpec& spec, const Co
   const ConvAxis& width = geometry.axes[width_axis];
   const bool can_join = width.kernel > 1 && width.dilation == 1 && channels() < few_channels;
   const bool pixels_touch = image_.strides[width_axis] == channels();
-  staged_ = Window::needs_staging(geometry, image_) || (can_join && channels() < line_floats && !pixels_touch);
+  // Runs that overlap would be widened again for each tap.
+  staged_ = image_.channel_stride != 1 || std::ranges::any_of(geometry.axes, &ConvAxis::padded) ||
+            (can_join && (image_.narrow() || (channels() < line_floats && !pixels_touch)));
   joins_taps_ = can_join && (staged_ ? width.stride <= width.kernel : pixels_touch);
   run_count_ = volume(run_taps());
 }
 
 Index WeightOperand::staged_pitch(Index some_channels) const {
-  return joins_taps_ ? some_channels : spread_pitch(some_channels);
+  return joins_taps_ ? some_channels : image_.staged_pitch(some_channels);
 }
 
 Index WeightOperand::pixel_step(Index some_channels) const {
@@ -50,15 +52,16 @@ void WeightOperand::reserve(ScratchLayout& scratch, int workers, const PerAxis& 
 
 Factor WeightOperand::read(const Arguments& arguments, const Box& box, Index group, Range some, const Index* offsets,
                            const TransposeKernels& copies, int worker) const {
-  const float* const tensor = arguments.input(input_);
+  const void* const tensor = arguments.inputs[input_];
   float* const buffer = buffer_.in(arguments, worker);
   const Index first = group * channels();
-  return {.data = window_->read(tensor, box, {first + some.begin, first + some.end}, buffer, copies),
+  return {.data = {window_->read(tensor, box, {first + some.begin, first + some.end}, buffer, copies),
+                   staged_ ? DType::f32 : image_.dtype},
           .steps = window_->output_steps(),
           .runs = runs(some.size()),
           .offsets = offsets,
           .readable_end = staged_               ? buffer + window_->buffer_floats() + line_floats
-                          : gapless_floats_ > 0 ? tensor + gapless_floats_
+                          : gapless_floats_ > 0 ? image_.at(tensor, gapless_floats_).as()
                                                 : nullptr};
 }
 
@@ -73,8 +76,8 @@ void WeightOperand::prefetch(const Arguments& arguments, Box box, Index group, R
     sizes[axis] = ceil_div(sizes[axis], along.stride);
     strides[axis] *= along.stride;
   }
-  list.add(arguments.input(input_) + image_.offset(box, group * channels() + some.begin), sizes, strides, some.size(),
-           image_.channel_stride);
+  list.add(image_.at(arguments.inputs[input_], image_.offset(box, group * channels() + some.begin)), sizes, strides,
+           some.size(), image_.channel_stride);
 }
 
 }  // namespace ranvier::detail::cpu

@@ -7,6 +7,7 @@
 #include "cpu/plans/contraction.hpp"
 #include "cpu/plans/conv/lookahead.hpp"
 #include "cpu/plans/conv/sliced_sums.hpp"
+#include "cpu/plans/conv/weight_results.hpp"
 #include "cpu/plans/conv/winograd_tiles.hpp"
 
 namespace ranvier::detail::cpu {
@@ -118,8 +119,8 @@ class WeightWinograd final : public Plan {
         if (number + 1 < boxes.end) {
           const Box next = blocking_.boxes.box(number + 1);
           const Index portions = tiles_.points() / 2;
-          ahead = {{input_, arguments.input(1), tiles_.inputs_of(next), block.inputs, portions},
-                   {grad_output_, arguments.input(0), tiles_.outputs_of(next), block.outputs, portions}};
+          ahead = {{input_, arguments.inputs[1], tiles_.inputs_of(next), block.inputs, portions},
+                   {grad_output_, arguments.inputs[0], tiles_.outputs_of(next), block.outputs, portions}};
         }
         multiply(block, list, inputs_.in(arguments, worker), panels_.in(arguments, worker), sums, started, ahead);
       }
@@ -164,7 +165,7 @@ class WeightWinograd final : public Plan {
   void transform_inputs(const Arguments& arguments, const Block& block, const Box& box, const TileList& list,
                         int worker) const {
     const Box region = tiles_.inputs_of(box);
-    const Pixels pixels = input_.read(arguments.input(1), region, block.inputs, input_buffer_.in(arguments, worker),
+    const Pixels pixels = input_.read(arguments.inputs[1], region, block.inputs, input_buffer_.in(arguments, worker),
                                       transpose_kernels(machine_.isa));
     float* const points = inputs_.in(arguments, worker);
     const float* const zeros = zeros_.in(arguments, worker);
@@ -179,7 +180,7 @@ class WeightWinograd final : public Plan {
   void transform_grad_outputs(const Arguments& arguments, const Block& block, const Box& box, const TileList& list,
                               int worker) const {
     const Box region = tiles_.outputs_of(box);
-    const Pixels pixels = grad_output_.read(arguments.input(0), region, block.outputs,
+    const Pixels pixels = grad_output_.read(arguments.inputs[0], region, block.outputs,
                                             grad_output_buffer_.in(arguments, worker), transpose_kernels(machine_.isa));
     PointSet needed;
     for (Index i = block.windows.begin; i < block.windows.end; ++i)
@@ -260,7 +261,8 @@ class WeightWinograd final : public Plan {
                                      offsets.data(), {});
         taps.filter.staged(taps.counts, channels, columns.size(), floats, columns_)
             .copy_out(buffer,
-                      arguments.output() + taps.filter.offset(block.group, columns.begin, block.channels.begin + first),
+                      AnyFloats(arguments.outputs[0], filter_.dtype) +
+                          taps.filter.offset(block.group, columns.begin, block.channels.begin + first),
                       transpose_kernels(machine_.isa));
       }
     }
@@ -291,10 +293,7 @@ class WeightWinograd final : public Plan {
   ScratchLayout::Piece<float> taps_;
 };
 
-}  // namespace
-
-Planned plan_conv_weight_winograd(const Problem& problem, const Machine& machine) {
-  if (const char* why = SlicedSums::obstacle(problem)) return why;
+Planned plan_sums(const Problem& problem, const Machine& machine) {
   const ConvGeometry geometry = geometry_of(problem);
   if (const char* why = WinogradTiles::obstacle(geometry, false, conv_options_of(problem).algorithm)) return why;
 
@@ -320,6 +319,12 @@ Planned plan_conv_weight_winograd(const Problem& problem, const Machine& machine
                      cycles);
   if (!tiles) return "its transforms would cost more than it saves";
   return std::make_unique<WeightWinograd>(problem, machine, geometry, *tiles);
+}
+
+}  // namespace
+
+Planned plan_conv_weight_winograd(const Problem& problem, const Machine& machine) {
+  return plan_weight_gradient(problem, machine, plan_sums);
 }
 
 }  // namespace ranvier::detail::cpu
