@@ -82,7 +82,10 @@ class ColumnChannels {
     const __m512i rounded = _mm512_mask_add_epi32(bits, rounds, bits, _mm512_set1_epi32(0x8000));
     const __m512i high = _mm512_set_epi16(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0,  //
                                           31, 29, 27, 25, 23, 21, 19, 17, 15, 13, 11, 9, 7, 5, 3, 1);
-    _mm256_mask_storeu_epi16(to, mask_, _mm512_castsi512_si256(_mm512_permutexvar_epi16(high, rounded)));
+    const __m512i halves = _mm512_permutexvar_epi16(high, rounded);
+    __m256i lower;
+    hwy::CopyBytes<sizeof lower>(&halves, &lower);  // GCC's own cast draws a warning.
+    _mm256_mask_storeu_epi16(to, mask_, lower);
   }
 
   __mmask16 mask_;
