@@ -1,10 +1,13 @@
 """PyTorch's counterparts of the ops that have no window. Where an op has no backward op, its gradient is composed."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
 from oracle_draws import backward, leaf
+from oracle_windows import conv_problem, pad
+from torch.nn import functional
 
 import ranvier
 
@@ -61,25 +64,19 @@ def dequantized(values, factor, zero_point, line_shape):
     return real if factor is None else real * leaf(factor).reshape(line_shape)
 
 
-def quantized_matmul(draw):
-    """ONNX's QLinearMatMul and MatMulInteger, which are products of dequantised operands."""
-    m, k, n = draw.size(), draw.size(), draw.size()
-    batch = [draw.randint(1, 3) for _ in range(draw.randint(0, 2))]
-    output_dtype = draw.choice(["f32", "f32", "i32", "i8", "u8"])
-    a, a_scale, a_zero_point = quantized_operand(draw, [*draw.broadcastable_to(batch), m, k], m, output_dtype != "i32")
-    b, b_scale, b_zero_point = quantized_operand(draw, [*draw.broadcastable_to(batch), k, n], n, output_dtype != "i32")
-    y = dequantized(a, a_scale, a_zero_point, (-1, 1)) @ dequantized(b, b_scale, b_zero_point, (-1,))
-    inputs = {"a_scale": a_scale, "a_zero_point": a_zero_point, "b_scale": b_scale, "b_zero_point": b_zero_point}
-    if output_dtype != "i32" and draw.chance():
-        inputs["bias"] = draw.floats(draw.broadcastable_to(y.shape))
-        y = y + leaf(inputs["bias"])
+def expect_quantized_result(draw, product, inputs, y, output_dtype):
+    """`product` is our op on its two factors, and `y` the real result."""
+    options = {"output_dtype": output_dtype}
+    if output_dtype != "i32" and draw.chance(0.3):
+        options |= {"min": 0.0, "max": draw.choice([None, 0.5])}
+        y = y.clamp(options["min"], options["max"])
     if output_dtype in ("i8", "u8"):
         limits = np.iinfo(np.int8 if output_dtype == "i8" else np.uint8)
         # The largest results saturate.
         inputs["output_scale"] = np.array((y.abs().max().item() + 1) / 200, np.float32)
         inputs["output_zero_point"] = draw.integers([], limits.min, limits.max, limits.dtype)
 
-    ours = ranvier.quantized_matmul(a, b, **inputs, **draw.options(output_dtype=output_dtype)).numpy()
+    ours = product(**inputs, **draw.options(**options)).numpy()
     if output_dtype == "f32":
         draw.expect_close(ours, y, 1.0 if "bias" in inputs else 0.0)
     elif output_dtype == "i32":
@@ -93,7 +90,53 @@ def quantized_matmul(draw):
         draw.expect_equal(ours, torch.where(excused, leaf(ours), expected))
 
 
+def quantized_matmul(draw):
+    """ONNX's QLinearMatMul and MatMulInteger, which are products of dequantised operands."""
+    m, k, n = draw.size(), draw.size(), draw.size()
+    batch = [draw.randint(1, 3) for _ in range(draw.randint(0, 2))]
+    output_dtype = draw.choice(["f32", "f32", "i32", "i8", "u8"])
+    a, a_scale, a_zero_point = quantized_operand(draw, [*draw.broadcastable_to(batch), m, k], m, output_dtype != "i32")
+    b, b_scale, b_zero_point = quantized_operand(draw, [*draw.broadcastable_to(batch), k, n], n, output_dtype != "i32")
+    y = dequantized(a, a_scale, a_zero_point, (-1, 1)) @ dequantized(b, b_scale, b_zero_point, (-1,))
+    inputs = {"a_scale": a_scale, "a_zero_point": a_zero_point, "b_scale": b_scale, "b_zero_point": b_zero_point}
+    if output_dtype != "i32" and draw.chance():
+        inputs["bias"] = draw.floats(draw.broadcastable_to(y.shape))
+        y = y + leaf(inputs["bias"])
+    expect_quantized_result(draw, partial(ranvier.quantized_matmul, a, b), inputs, y, output_dtype)
+
+
+def quantized_conv(draw):
+    """ONNX's QLinearConv, whose bias is in units of the sum, and ConvInteger."""
+    sizes, kernel, stride, dilation, _, padding, before, after = conv_problem(draw)
+    groups = draw.choice([1, 1, 2, 3, 8])
+    channels, outputs = (groups * draw.randint(1, draw.choice([1, 4, 40 // groups])) for _ in range(2))
+    output_dtype = draw.choice(["f32", "f32", "i32", "i8", "u8"])
+    scaled = output_dtype != "i32"
+    x, x_scale, x_zero_point = quantized_operand(draw, [draw.randint(1, 3), channels, *sizes], 1, scaled)
+    w, w_scale, w_zero_point = quantized_operand(draw, [outputs, channels // groups, *kernel], outputs, scaled)
+    bias = draw.integers([outputs], -9999, 9999, np.int32) if draw.chance() else None
+
+    ones = [1] * len(sizes)
+    padded = pad(dequantized(x, None, x_zero_point, ()), *np.clip([before, after], 0, None).tolist())
+    y = getattr(functional, f"conv{len(sizes)}d")(
+        pad(padded, *np.clip([before, after], None, 0).tolist()),
+        dequantized(w, None, w_zero_point, (-1, 1, *ones)),
+        None if bias is None else leaf(bias).double(),
+        stride,
+        0,
+        dilation,
+        groups,
+    )
+    for factor in (x_scale, w_scale):
+        y = y if factor is None else y * leaf(factor).reshape(-1, *ones)
+    inputs = {"input_scale": x_scale, "input_zero_point": x_zero_point}
+    inputs |= {"weight_scale": w_scale, "weight_zero_point": w_zero_point}
+    geometry = draw.options(stride=stride, dilation=dilation, groups=groups, **padding)
+    expect_quantized_result(draw, partial(ranvier.quantized_conv, x, w, bias, **geometry), inputs, y, output_dtype)
+
+
 COUNTERPARTS = {
     matmul: (200, ["matmul"]),
+    quantized_conv: (100, ["quantized_conv"]),
     quantized_matmul: (150, ["quantized_matmul"]),
 }

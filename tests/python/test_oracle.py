@@ -42,13 +42,11 @@ def test_every_op_has_a_counterpart():
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("judged", ["kernels", "reference"])
 @pytest.mark.parametrize("counterpart", COUNTERPARTS, ids=lambda counterpart: counterpart.__name__)
-def test_agrees_with_pytorch(counterpart, judged, request):
+def test_agrees_with_pytorch(counterpart, judged):
     trials, _ = COUNTERPARTS[counterpart]
     dtype = np.float32 if judged == "kernels" else np.float64
-    if counterpart.__name__ == "quantized_matmul":
+    if counterpart.__name__ in ("quantized_conv", "quantized_matmul"):
         dtype = np.float32  # That of its scales.
-        if judged == "kernels":
-            request.applymarker(pytest.mark.xfail(reason="it has only the reference", raises=ValueError, strict=True))
     with ranvier.Stream(ranvier.Engine(strict=judged == "kernels")):
         for trial in range(trials * ROUNDS):
             draw = Draw(f"{counterpart.__name__} {judged} {trial}", dtype)

@@ -117,7 +117,7 @@ TEST(Notation, AMistakeIsNamed) {
            {"--sum --attr-post-ops=relu 2x3", "does not take --attr-post-ops"},
            {"--conv --dir=SIDEWAYS", "not 'SIDEWAYS'"},
            {"--conv --attr-post-ops=sum:1:2", "'sum:1:2' is not supported"},
-           {"--conv --attr-scales=src:common", "no such option"},
+           {"--conv --attr-scales=src:per_oc", "'src:per_oc' is not supported"},
            {"--conv --mb 4", "--mb=VALUE"},
            {"--conv --wtag=abx --lnorm 2x3", "does not take --wtag"},
            {"--engine=tpu", "only the engine cpu"},

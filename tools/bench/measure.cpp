@@ -15,7 +15,8 @@
 #include "bench/timing.hpp"
 #include "check/check.hpp"
 #include "core/access.hpp"
-#include "drivers/driver.hpp"
+#include "cpu/runtime/machine.hpp"
+#include "drivers/quantized.hpp"
 
 namespace ranvier::tools {
 namespace {
@@ -78,11 +79,21 @@ Timing describe(const Calls& calls) {
 
 using PeerPlans = std::vector<std::unique_ptr<PeerPlan>>;
 
+/// What an element of an 8-bit product may differ by. Two orders of scaling can round to neighbouring integers. And
+/// without a dot product, oneDNN saturates pairs of full-range products, and halves the weights under a signed source.
+double allowed_in_integers(const Job& job, const Engine& engine) {
+  if (!is_quantized(job) || !job.words.contains("weight-bits")) return 0;
+  const bool loses_bits = job.words.at("weight-bits") == "8" || job.types.source() == DType::i8;
+  if (loses_bits && !detail::cpu::machine_of(engine).dots.int8) return std::numeric_limits<double>::infinity();
+  return detail::bytes_of(job.types.destination) == 1 ? 1 : 0;
+}
+
 /// The peer's side of a job: our inputs, and results of its own.
 class Rival {
  public:
-  Rival(Peer& peer, const Workload& workload, const Calls& calls) : calls_(calls) {
+  Rival(Peer& peer, const Workload& workload, const Calls& calls, const Engine& engine) : calls_(calls) {
     const Job& job = workload.job();
+    allowed_ = allowed_in_integers(job, engine);
     reads_results_ = std::ranges::count(job.post_ops, PostOp::Kind::sum, &PostOp::kind) != 0;
     PeerTensors tensors;
     for (const auto& [name, ours] : calls.tensors()) {
@@ -109,7 +120,7 @@ class Rival {
     double worst = 0;
     for (const std::string& name : written) {
       const Difference difference = difference_between(calls_.tensors().at(name), results_.at(name));
-      detail::require(difference.acceptable,
+      detail::require(difference.acceptable || (allowed_ > 0 && difference.largest <= allowed_),
                       "we and the peer's {} disagree on {}, with a relative L2 difference of {:.2g}", plan.kernel(),
                       name, difference.relative_error);
       worst = std::max(worst, difference.relative_error);
@@ -133,6 +144,7 @@ class Rival {
 
   const Calls& calls_;
   bool reads_results_ = false;
+  double allowed_ = 0;
   std::map<std::string, Tensor> results_;
 };
 
@@ -176,7 +188,7 @@ Difference difference_between(const Tensor& ours, const Tensor& theirs) {
   const double tolerance = ours.dtype() == DType::bf16 ? 1e-2 : ours.dtype() == DType::f16 ? 2e-3 : 1e-4;
   const double relative_error = std::sqrt(squared_error / squared_size);
   const double typical = std::sqrt(squared_size / static_cast<double>(b.size()));
-  return {relative_error, relative_error <= tolerance && worst <= 10 * tolerance * typical};
+  return {relative_error, relative_error <= tolerance && worst <= 10 * tolerance * typical, worst};
 }
 
 Result Bench::run(const Job& job) {
@@ -204,7 +216,7 @@ void Bench::check(const Job& job, Result& result) const {
   }
   if (peer_ != nullptr) {
     const Calls calls(workload, engine_);
-    Rival rival(*peer_, workload, calls);
+    Rival rival(*peer_, workload, calls, engine_);
     for (const std::unique_ptr<PeerPlan>& plan : rival.plans) rival.compare(*plan);
     peer_->rest();
   }
@@ -229,7 +241,7 @@ void Bench::time(const Job& job, Result& result) {
     timing.seconds = time_alone(ours.run, job.budget_seconds);
   } else {
     ours.rest();
-    Rival rival(*peer_, workload, calls);
+    Rival rival(*peer_, workload, calls, engine_);
     const std::unique_ptr<PeerPlan> fastest = fastest_of(std::move(rival.plans));
     PeerPlan& plan = *fastest;
     result.relative_error = rival.compare(plan);

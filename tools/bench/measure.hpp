@@ -66,6 +66,8 @@ struct Difference {
   double relative_error = 0;
   /// Whether rounding explains it, both in the norm and in every element.
   bool acceptable = true;
+  /// In any one element.
+  double largest = 0;
 };
 Difference difference_between(const Tensor& ours, const Tensor& theirs);
 

@@ -75,6 +75,8 @@ void Table::add(const Job& job, const Result& result) {
                    100 * timing.ceiling_share, duration_text(timing.create_seconds));
     if (result.peer) out_ << format("{:>11}{:>10.2f}", duration_text(result.peer->seconds), result.peer->speedup);
     out_ << "  " << result.kernel << (result.peer ? " vs " + result.peer->kernel : "");
+    // Only an inexact peer gets this far with so large a difference.
+    if (result.relative_error > 0.01) out_ << format(", which is off by {:.2g}", *result.relative_error);
     const std::string options = own_options(job);
     const auto group = std::ranges::find(groups_, options, &Group::options);
     (group != groups_.end() ? *group : groups_.emplace_back(Group{options})).timed.push_back(result);

@@ -1,6 +1,7 @@
 // --conv, --deconv, --matmul and --ip.
 #include <algorithm>
 #include <ranvier/ops/conv.hpp>
+#include <ranvier/ops/quantized.hpp>
 #include <span>
 
 #include "base/element.hpp"
@@ -9,6 +10,7 @@
 #include "bench/notation.hpp"
 #include "bench/text.hpp"
 #include "drivers/functions.hpp"
+#include "drivers/quantized.hpp"
 #include "drivers/window.hpp"
 
 namespace ranvier::tools {
@@ -80,6 +82,10 @@ Options giving(DType result, DType input, Options options) {
 
 void add_conv(const Job& job, Workload& work) {
   const Conv conv = declare_convolution(job, work);
+  if (is_quantized(job)) {
+    return call_quantized(work, QuantizedConv{conv.stride, conv.padding, conv.dilation, conv.groups, conv.padding_end},
+                          "weights", job.geometry.destination[1]);
+  }
   if (job.forward())
     return call_with_post_ops(work, giving(job.types.destination, job.types.source(), conv), {"src", "weights", "bias"},
                               {"dst"});
@@ -115,11 +121,6 @@ void add_deconv(const Job& job, Workload& work) {
                      {"dst"});
 }
 
-Op product_op(const Job& job) {
-  if (detail::is_floating(job.types.source())) return Op("matmul");
-  return op_named("quantized_matmul", {{"output_dtype", std::string(to_string(job.types.destination))}});
-}
-
 /// Old logs add the result's shape.
 void read_matmul(std::string_view text, Job& job) {
   std::vector<Sizes> shapes = parse_shapes(text);
@@ -143,7 +144,8 @@ void add_matmul(const Job& job, Workload& work) {
   work.declare_data("abx", false);
   declare_weights_and_bias(work, spec_of(job.types.weights, weights, job.tags.weights), weights.back(),
                            weights.size() == 2);
-  call_with_post_ops(work, product_op(job), {"src", "weights", "bias"}, {"dst"});
+  if (is_quantized(job)) return call_quantized(work, QuantizedMatmul{}, "weights", weights.back());
+  call_with_post_ops(work, Op("matmul"), {"src", "weights", "bias"}, {"dst"});
 }
 
 void read_matmul_log(LogLine& line) {
@@ -176,14 +178,16 @@ void add_inner_product(const Job& job, Workload& work) {
   const Sizes& weights = job.geometry.weights;
   work.declare_data("abx", false);
   declare_weights_and_bias(work, spec_of(job.types.weights, weights, job.tags.weights), weights[0]);
-  if (job.forward()) {
-    if (detail::is_floating(job.types.source()))
-      return call_with_post_ops(work, Op("linear"), {"src", "weights", "bias"}, {"dst"});
-    return call_with_post_ops(work, product_op(job), {"src", work.transposed("weights"), "bias"}, {"dst"});
-  }
+  if (is_quantized(job)) return call_quantized(work, QuantizedMatmul{}, work.transposed("weights"), weights[0]);
+  if (job.forward()) return call_with_post_ops(work, Op("linear"), {"src", "weights", "bias"}, {"dst"});
   if (job.direction == Direction::backward_data) return work.call(Op("matmul"), {"diff_dst", "weights"}, {"diff_src"});
   work.call(Op("matmul"), {work.transposed("diff_dst"), "src"}, {"diff_weights"});
   add_bias_gradient(job, work);
+}
+
+std::vector<Option> convolution_options() {
+  return {direction_option(weighted_directions), word_option("alg", "auto direct"), bias_option(), weights_tag_option(),
+          post_ops_option()};
 }
 
 }  // namespace
@@ -192,8 +196,7 @@ Driver conv_driver() {
   return {.name = "conv",
           .example = "mb1ic64oc64_ih56kh3ph1",
           .primitives = "convolution",
-          .options = {direction_option(weighted_directions), word_option("alg", "auto direct"), bias_option(),
-                      weights_tag_option(), post_ops_option()},
+          .options = with_quantization_options(convolution_options()),
           .read_problem = read_convolution,
           .add_calls = add_conv,
           .read_log = [](LogLine& line) { line.add_weighted_data(); }};
@@ -203,7 +206,7 @@ Driver deconv_driver() {
   return {.name = "deconv",
           .example = "mb1ic64oc32_ih28kh4sh2ph1",
           .primitives = "deconvolution",
-          .options = conv_driver().options,
+          .options = convolution_options(),
           .read_problem = read_convolution,
           .add_calls = add_deconv,
           // Its weights have other axes in oneDNN.
@@ -214,7 +217,8 @@ Driver matmul_driver() {
   return {.name = "matmul",
           .example = "128x768:768x3072",
           .primitives = "matmul",
-          .options = {direction_option("FWD_I FWD_D FWD_B"), bias_option(), weights_tag_option(), post_ops_option()},
+          .options = with_quantization_options(
+              {direction_option("FWD_I FWD_D FWD_B"), bias_option(), weights_tag_option(), post_ops_option()}),
           .read_problem = read_matmul,
           .add_calls = add_matmul,
           .read_log = read_matmul_log};
@@ -224,7 +228,8 @@ Driver inner_product_driver() {
   return {.name = "ip",
           .example = "mb64ic800oc500",
           .primitives = "inner_product",
-          .options = {direction_option(weighted_directions), bias_option(), weights_tag_option(), post_ops_option()},
+          .options = with_quantization_options(
+              {direction_option(weighted_directions), bias_option(), weights_tag_option(), post_ops_option()}),
           .read_problem = read_inner_product,
           .add_calls = add_inner_product,
           .read_log = [](LogLine& line) { line.add_weighted_data(); }};

@@ -70,6 +70,7 @@ Plan::Plan(const dnnl::stream& stream, const Job& job, PeerTensors tensors, Layo
     : stream_(stream), engine_(stream.get_engine()), job_(job), tensors_(std::move(tensors)), layouts_(layouts) {
   attributes_.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   add_post_ops();
+  add_quantization();
   set_up(job, *this);
   bind_the_rest();
 }

@@ -73,6 +73,7 @@ class Plan final : public PeerPlan {
   static Call make_reorder(const dnnl::memory& from, const dnnl::memory& to);
   void execute(std::span<const Call> calls);
   void add_post_ops();
+  void add_quantization();
   void bind_the_rest();
   void clear_sums();
 

@@ -173,6 +173,8 @@
   ROW("prelu", "elementwise", plan_elementwise) \
   ROW("prelu_backward", "prelu_backward", plan_prelu_backward) \
   ROW("product", "folds", plan_reduction) \
+  ROW("quantized_conv", "bytes", plan_quantized_product) \
+  ROW("quantized_matmul", "bytes", plan_quantized_product) \
   ROW("relu", "elementwise", plan_elementwise) \
   ROW("relu_backward", "elementwise", plan_elementwise) \
   ROW("resample", "bands", plan_resample) \

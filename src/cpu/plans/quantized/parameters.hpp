@@ -16,6 +16,12 @@ class QuantizedParameters {
   /// The bias is that along its last axis, at the start of any others. This divides, so call it within a task, whose
   /// rounding mode is known.
   Requantization read(const Arguments& arguments) const;
+  /// The same with the bias so many elements on, along its other axes.
+  Requantization with_bias_moved(Requantization how, Index offset) const {
+    if (dtypes_[QuantizedInput::bias] == DType::f32) how.bias.data += offset;
+    if (dtypes_[QuantizedInput::bias] == DType::i32) how.integer_bias.data += offset;
+    return how;
+  }
 
  private:
   QuantizedResult result_;

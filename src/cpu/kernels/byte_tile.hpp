@@ -1,0 +1,98 @@
+// The kernels of an exact product of 8-bit operands.
+//
+// As in tile.hpp, a few rows by a few vectors of sums stay in registers, and the rows of A are wherever a table says.
+// A *step* of the sum is four terms, which are neighbours in A and share a lane of B. Tiles only store their sums: a
+// second pass over a *strip* of them, in L1, makes the results, so no tile is compiled for each type of result.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "cpu/kernels/requantize.hpp"
+#include "cpu/runtime/isa.hpp"
+
+namespace ranvier::detail::cpu {
+
+constexpr Index step_terms = 4;
+/// A cache line of 8-bit results, and the distance between rows of sums.
+constexpr Index strip_columns = 64;
+
+/// How the products of a step are summed. B is signed.
+enum class ByteMethod {
+  /// One instruction, which `Machine::dots` must have.
+  dot,
+  /// Three, on x86. Pairs of products meet in 16 bits, so this is only for panels that `seal` found small.
+  pairs,
+  /// Four, on operands that have been widened to 16 bits.
+  words,
+};
+
+/// sums[r][j] = start[r·start_pitch + j] + Σ over s and i of a[a_rows[r] + steps[s] + i] · b[s][j][i], wrapping around.
+struct ByteTiles {
+  const void* a;
+  const Index* a_rows;
+  const Index* steps;
+  Index step_count;
+  const std::int32_t* b;
+  const std::int32_t* start;
+  Index start_pitch;
+  std::int32_t* sums;
+  /// Memory that is drawn into L2 meanwhile, at so many bytes per step. It need not be readable.
+  const char* prefetch;
+  Index prefetch_step;
+};
+
+/// What the columns of a strip start from, and what they are scaled by.
+struct alignas(cache_line_bytes) StripFactors {
+  std::array<std::int32_t, strip_columns> start;
+  std::array<float, strip_columns> multipliers;
+  std::array<float, strip_columns> offsets;
+};
+
+/// Rows of sums, and the element of `results` at which each row goes.
+struct StripSums {
+  const std::int32_t* sums;
+  Index rows;
+  Index columns;
+  void* results;
+  const Index* result_rows;
+};
+
+struct ByteKernels {
+  static constexpr int row_limit = 6;
+  static constexpr int vector_limit = 4;
+  /// Computes so many tiles, and moves the run's rows, start, sums and prefetch past them.
+  using Tiles = void (*)(ByteTiles& run, Index tiles);
+  /// By the number of vectors and of rows, each less one. All are null if the target lacks the method.
+  using Family = std::array<std::array<Tiles, row_limit>, vector_limit>;
+
+  int lanes;
+  int most_vectors;
+  int most_rows;
+  /// A is unsigned for every other method.
+  bool dot_takes_signed;
+  std::array<Family, 3> tiles;
+
+  /// XORs the bytes of a panel of B with `flip`, and sums its columns. Returns whether `pairs` is exact for it.
+  bool (*seal)(std::int32_t* panel, Index steps, Index width, std::uint8_t flip, std::int32_t* column_sums);
+  /// Steps of a panel, in twice the memory, as `words` reads them.
+  void (*widen_panel)(const std::int32_t* panel, Index steps, Index width, std::int32_t* to);
+  /// to = from XOR flip.
+  void (*copy_bytes)(const std::uint8_t* from, Index count, std::uint8_t flip, std::uint8_t* to);
+  void (*widen_bytes)(const std::uint8_t* from, Index count, std::uint8_t flip, std::uint16_t* to);
+
+  /// For some channels of one row. A sum starts from its bias, less `zero_point` times its column's sum.
+  void (*factors)(const Requantization& how, Index row, Range channels, std::int32_t zero_point,
+                  const std::int32_t* column_sums, StripFactors& factors);
+  /// sums[r][j] −= of_columns[j] · of_rows[r][j mod lanes].
+  void (*subtract_products)(std::int32_t* sums, Index rows, Index columns, const std::int32_t* of_columns,
+                            const std::int32_t* of_rows);
+  void (*finish)(const Requantization& how, const StripFactors& factors, const StripSums& strip);
+
+  const Family& family(ByteMethod method) const { return tiles[static_cast<std::size_t>(method)]; }
+  bool has(ByteMethod method) const { return family(method)[0][0] != nullptr; }
+};
+
+const ByteKernels& byte_kernels(Isa isa);
+
+}  // namespace ranvier::detail::cpu

@@ -1,0 +1,58 @@
+// The loops around the byte tiles, for one strip of columns: blocks of the sum, bands of rows, and panels.
+#pragma once
+
+#include "cpu/plans/planner.hpp"
+#include "cpu/plans/quantized/byte_weights.hpp"
+
+namespace ranvier::detail::cpu {
+
+class StripProduct {
+ public:
+  /// What the bytes of A are XORed with, to give them the sign that this machine's tiles take.
+  static std::uint8_t flip_for(const Machine& machine, DType dtype);
+  /// Whether windows may be converted before tiles read them, as they are if a step reaches past its channels.
+  static bool converts(const Machine& machine, DType dtype, Index channels) {
+    return !machine.dots.int8 || flip_for(machine, dtype) != 0 || channels % step_terms != 0;
+  }
+
+  /// For so many rows at most, in a window of so many bytes. `steps` outlives this.
+  StripProduct(const Machine& machine, DType dtype, Index channels, std::span<const Index> steps, Index rows,
+               Index window_bytes, ScratchLayout& scratch, int workers);
+
+  /// What converting adds to each value of A.
+  int shift() const { return shift_; }
+
+  /// A task's rows. Each form of them is made when a strip first needs it.
+  struct Rows {
+    const Arguments& arguments;
+    int worker;
+    std::span<const std::uint8_t> window;
+    const Index* offsets;
+    Index count;
+    const std::uint8_t* bytes = nullptr;
+    const std::uint16_t* words = nullptr;
+  };
+  /// Is given the finished sums of a band of rows, `strip_columns` apart and in L1, and may change them.
+  using Finish = FunctionRef<void(Range band, std::int32_t* sums)>;
+
+  /// `next` is prefetched meanwhile.
+  void multiply(Rows& rows, const PackedStrip& strip, Index columns, const std::int32_t* start, const void* next,
+                Finish finish) const;
+
+ private:
+  const void* form_for(ByteMethod method, Rows& rows) const;
+
+  const ByteKernels& kernels_;
+  bool has_dot_;
+  std::uint8_t flip_;
+  int shift_;
+  bool copies_bytes_;
+  std::span<const Index> steps_;
+  Index block_steps_;
+  ScratchLayout::Piece<std::uint8_t> bytes_;
+  ScratchLayout::Piece<std::uint16_t> words_;
+  ScratchLayout::Piece<std::int32_t> wide_panels_;
+  ScratchLayout::Piece<std::int32_t> sums_;
+};
+
+}  // namespace ranvier::detail::cpu
