@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ops/definition.hpp"
+#include "ops/mixed_types.hpp"
 
 namespace ranvier::detail {
 namespace {
@@ -13,12 +14,10 @@ Index leading_rows(Dims shape) {
   return element_count(shape);
 }
 
-void infer_linear(const Linear& /*options*/, Specs inputs, SpecList& outputs) {
+void infer_linear(const Linear& options, Specs inputs, SpecList& outputs) {
   const TensorSpec& input = inputs[0];
   const TensorSpec& weight = inputs[1];
-  require_floating("input", input);
-  require_same_dtype("weight", weight, "input", input);
-  require_same_dtype("bias", inputs[2], "input", input);
+  const DType dtype = product_dtype("input", input, "weight", weight, inputs[2], options.output_dtype);
   require(input.rank() >= 1, "input {} must have at least one dimension", input.shape);
   require(weight.rank() == 2, "weight {} must have two dimensions, [out,in]", weight.shape);
   require(may_equal(input.shape.back(), weight.shape[1]), "weight {} expects {} input features, but input {} has {}",
@@ -26,7 +25,7 @@ void infer_linear(const Linear& /*options*/, Specs inputs, SpecList& outputs) {
   require_shape("bias", inputs[2], weight.shape[0]);
   Dims shape = input.shape;
   shape[shape.size() - 1] = weight.shape[0];
-  outputs.push_back(spec_in(Layout::contiguous, input.dtype, shape));
+  outputs.push_back(spec_in(Layout::contiguous, dtype, shape));
 }
 
 void linear_reference(const Linear& /*options*/, Arrays inputs, Arrays outputs) {
@@ -44,14 +43,16 @@ void linear_reference(const Linear& /*options*/, Arrays inputs, Arrays outputs) 
 
 std::vector<Tensor> linear_gradient(const Linear& /*options*/, const GradientContext& context) {
   const Tensor& x = context.inputs[0];
+  const Tensor& weight = context.inputs[1];
   const Tensor& dy = context.grad_outputs[0];
   std::vector<Tensor> gradients(3);
-  if (context.wanted[0]) gradients[0] = matmul(dy, context.inputs[1]);
+  if (context.wanted[0]) gradients[0] = matmul(dy, weight, {}, {x.dtype()});
   if (context.wanted[1]) {
     const Index rows = leading_rows(x.shape());
-    gradients[1] = matmul(dy.reshape({rows, dy.size(-1)}).transpose(), x.reshape({rows, x.size(-1)}));
+    gradients[1] =
+        matmul(dy.reshape({rows, dy.size(-1)}).transpose(), x.reshape({rows, x.size(-1)}), {}, {weight.dtype()});
   }
-  if (context.wanted[2]) gradients[2] = sum_to(dy, dy.size(-1));
+  if (context.wanted[2]) gradients[2] = sum_to(dy, dy.size(-1), context.inputs[2].dtype());
   return gradients;
 }
 
@@ -82,9 +83,11 @@ Sample random_linear_sample(Random& random) {
 
 OpRecord linear_record() {
   return make_record<Linear>({
-      .doc = "A dense layer: y = x·weightᵀ + bias.",
+      .doc = "A dense layer: y = x·weightᵀ + bias. Each operand is f32, bf16 or f16, whatever the others are, or all "
+             "are f64.",
       .inputs = {{"input", "[...,in]."}, {"weight", "[out,in]."}, {.name = "bias", .doc = "[out].", .optional = true}},
       .outputs = {{"output", "[...,out], contiguous."}},
+      .options = {{"output_dtype", &Linear::output_dtype, "The result's type; by default that of the input."}},
       .traits = {.fusion = Fusion::takes_epilogue, .multilinear = true},
       .infer = infer_linear,
       .reference = linear_reference,

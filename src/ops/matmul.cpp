@@ -3,6 +3,7 @@
 #include <ranvier/ops/matmul.hpp>
 #include <ranvier/ops/reduce.hpp>
 #include "ops/definition.hpp"
+#include "ops/mixed_types.hpp"
 
 namespace ranvier::detail {
 namespace {
@@ -11,16 +12,14 @@ Dims batch_of(const Dims& shape) {
   return Dims(std::span(shape.begin(), static_cast<std::size_t>(std::max(shape.size() - 2, 0))));
 }
 
-void infer(const Matmul& /*options*/, Specs inputs, SpecList& outputs) {
+void infer(const Matmul& options, Specs inputs, SpecList& outputs) {
   const TensorSpec& a = inputs[0];
   const TensorSpec& bias = inputs[2];
-  require_floating("a", a);
-  require_same_dtype("b", inputs[1], "a", a);
-  require_same_dtype("bias", bias, "a", a);
+  const DType dtype = product_dtype("a", a, "b", inputs[1], bias, options.output_dtype);
   const Dims shape = matmul_shape(a.shape, inputs[1].shape).output;
   require(broadcasts_to(bias.shape, shape), "bias {} cannot be broadcast to the result, which is {}", bias.shape,
           shape);
-  outputs.push_back(spec_in(Layout::contiguous, a.dtype, shape));
+  outputs.push_back(spec_in(Layout::contiguous, dtype, shape));
 }
 
 /// Where the matrix for one index of the broadcast batch starts.
@@ -55,6 +54,13 @@ void reference(const Matmul& /*options*/, Arrays inputs, Arrays outputs) {
   }
 }
 
+/// a·b, summed over the axes along which `operand` was broadcast, and only then rounded to its type.
+Tensor product_like(const Tensor& operand, const Tensor& a, const Tensor& b) {
+  const bool sums = element_count(matmul_shape(a.shape(), b.shape()).output) != operand.element_count();
+  const DType dtype = sums && operand.dtype() != DType::f64 ? DType::f32 : operand.dtype();
+  return sum_to(matmul(a, b, {}, {dtype}), operand.shape(), operand.dtype());
+}
+
 std::vector<Tensor> gradient(const Matmul& /*options*/, const GradientContext& context) {
   const Tensor& a = context.inputs[0];
   const Tensor& b = context.inputs[1];
@@ -65,16 +71,17 @@ std::vector<Tensor> gradient(const Matmul& /*options*/, const GradientContext& c
   if (a.rank() == 1) dy = dy.unsqueeze(-2);
 
   std::vector<Tensor> gradients(3);
-  if (context.wanted[0]) gradients[0] = sum_to(matmul(dy, right.transpose()), left.shape()).reshape(a.shape());
+  if (context.wanted[0]) gradients[0] = product_like(left, dy, right.transpose()).reshape(a.shape());
   if (context.wanted[1] && right.rank() == 2) {
     // A weight that the batch shares gets one long product, instead of one per batch and a sum.
     const Index rows = element_count(batch_of(left.shape())) * left.size(-2);
-    gradients[1] =
-        matmul(left.reshape({rows, left.size(-1)}).transpose(), dy.reshape({rows, dy.size(-1)})).reshape(b.shape());
+    gradients[1] = product_like(right, left.reshape({rows, left.size(-1)}).transpose(), dy.reshape({rows, dy.size(-1)}))
+                       .reshape(b.shape());
   } else if (context.wanted[1]) {
-    gradients[1] = sum_to(matmul(left.transpose(), dy), b.shape());
+    gradients[1] = product_like(b, left.transpose(), dy);
   }
-  if (context.wanted[2]) gradients[2] = sum_to(context.grad_outputs[0], context.inputs[2].shape());
+  const Tensor& bias = context.inputs[2];
+  if (context.wanted[2]) gradients[2] = sum_to(context.grad_outputs[0], bias.shape(), bias.dtype());
   return gradients;
 }
 
@@ -105,6 +112,8 @@ std::vector<Sample> samples() {
       sample({18, 2500}, {2500, 21}),
       sample({7, 1700}, {1700, 16}),
       sample({5, 150, 36}, {5, 36, 1}),
+      {Matmul{DType::f32}, {{{9, 31}, DType::bf16}, {{31, 40}, DType::bf16}}},
+      {Matmul{DType::f16}, {{{9, 31}}, {{31, 40}, DType::bf16}, {{40}}}},
   };
 }
 
@@ -145,11 +154,13 @@ OpRecord matmul_record() {
   return make_record<Matmul>({
       .doc =
           "y = a·b + bias, with the leading axes broadcast. A vector is a row on the left and a column on the right, "
-          "and its axis is dropped from the result. To transpose an operand, pass a transposed view.",
+          "and its axis is dropped from the result. To transpose an operand, pass a transposed view. Each operand "
+          "is f32, bf16 or f16, whatever the others are, or all are f64.",
       .inputs = {{"a", "[...,m,k] or [k]."},
                  {"b", "[...,k,n] or [k]."},
                  {.name = "bias", .doc = "Broadcast to the result.", .optional = true}},
       .outputs = {{"output", "[...,m,n], contiguous."}},
+      .options = {{"output_dtype", &Matmul::output_dtype, "The result's type; by default that of a."}},
       .traits = {.fusion = Fusion::takes_epilogue, .multilinear = true},
       .infer = infer,
       .reference = reference,

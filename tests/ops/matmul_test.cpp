@@ -91,7 +91,7 @@ TEST(Matmul, NamesWhatIsWrongAndLeavesTheOutputAlone) {
   rejects("output overlaps b", {a, y.transpose()});
   expect_error(ErrorCode::invalid_argument, "overlaps itself",
                [&] { call(Matmul{}, {a, a}, {y.select(0, 0).broadcast_to({3, 3})}); });
-  expect_error(ErrorCode::invalid_type, "b [3,3] is i8, but must be f32 like a",
+  expect_error(ErrorCode::invalid_type, "b is i8, but since a is f32 it must be f32, bf16 or f16",
                [&] { call(Matmul{}, {a, Tensor::empty({3, 3}, DType::i8)}, {y}); });
   EXPECT_EQ(y.to_vector(), Floats(9, 7));
 }

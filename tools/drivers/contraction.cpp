@@ -1,6 +1,7 @@
 // --conv, --deconv, --matmul and --ip.
 #include <algorithm>
 #include <ranvier/ops/conv.hpp>
+#include <ranvier/ops/matmul.hpp>
 #include <ranvier/ops/quantized.hpp>
 #include <span>
 
@@ -73,7 +74,7 @@ Conv declare_convolution(const Job& job, Workload& work) {
   return with_window(geometry.window, Conv{.groups = geometry.groups, .algorithm = algorithm});
 }
 
-/// The options of a convolution whose result has this type.
+/// The options of an op whose result has this type.
 template <class Options>
 Options giving(DType result, DType input, Options options) {
   if (result != input) options.output_dtype = result;
@@ -145,7 +146,8 @@ void add_matmul(const Job& job, Workload& work) {
   declare_weights_and_bias(work, spec_of(job.types.weights, weights, job.tags.weights), weights.back(),
                            weights.size() == 2);
   if (is_quantized(job)) return call_quantized(work, QuantizedMatmul{}, "weights", weights.back());
-  call_with_post_ops(work, Op("matmul"), {"src", "weights", "bias"}, {"dst"});
+  call_with_post_ops(work, giving(job.types.destination, job.types.source(), Matmul{}), {"src", "weights", "bias"},
+                     {"dst"});
 }
 
 void read_matmul_log(LogLine& line) {
@@ -179,9 +181,14 @@ void add_inner_product(const Job& job, Workload& work) {
   work.declare_data("abx", false);
   declare_weights_and_bias(work, spec_of(job.types.weights, weights, job.tags.weights), weights[0]);
   if (is_quantized(job)) return call_quantized(work, QuantizedMatmul{}, work.transposed("weights"), weights[0]);
-  if (job.forward()) return call_with_post_ops(work, Op("linear"), {"src", "weights", "bias"}, {"dst"});
-  if (job.direction == Direction::backward_data) return work.call(Op("matmul"), {"diff_dst", "weights"}, {"diff_src"});
-  work.call(Op("matmul"), {work.transposed("diff_dst"), "src"}, {"diff_weights"});
+  if (job.forward())
+    return call_with_post_ops(work, giving(job.types.destination, job.types.source(), Linear{}),
+                              {"src", "weights", "bias"}, {"dst"});
+  if (job.direction == Direction::backward_data)
+    return work.call(giving(job.types.source(), job.types.destination, Matmul{}), {"diff_dst", "weights"},
+                     {"diff_src"});
+  work.call(giving(job.types.weights, job.types.destination, Matmul{}), {work.transposed("diff_dst"), "src"},
+            {"diff_weights"});
   add_bias_gradient(job, work);
 }
 

@@ -62,9 +62,57 @@ constexpr TileKernels::Family widening_family(std::integer_sequence<int, Row...>
           std::is_same_v<T, Bf16> ? pair_vectors : nullptr};
 }
 
+template <class T>
+HWY_FLATTEN void widen_rows(const void* data, Index from_stride, float* to, Index pitch, Index rows, Index columns) {
+  if (from_stride == columns && pitch == columns) columns *= std::exchange(rows, 1);
+  const Partial few(std::min<Index>(columns, lanes));
+  const Index whole = columns & -Index{2 * lanes};
+  const Index last = columns - lanes;
+  for (const T* from = static_cast<const T*>(data); rows > 0; --rows, from += from_stride, to += pitch) {
+    for (Index c = 0; c < whole; c += Index{2} * lanes) store_pair(load(from + c), load(from + c + lanes), to + c);
+    if (whole == columns) continue;
+    if (whole < last) store(load(from + whole), to + whole);
+    store(last < 0 ? few.load(from) : load(from + last), to + std::max<Index>(last, 0));  // It is moved back to fit.
+  }
+}
+
+/// Like `store_pair`, for values that are not signalling NaNs. x86 can then round both at once, in lanes of 16 bits.
+template <class T>
+HWY_INLINE void store_sums(Vector first, Vector second, T* to) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  if constexpr (std::is_same_v<T, Bf16>) {
+    constexpr hn::Repartition<std::uint8_t, Floats> bytes;
+    constexpr hn::Repartition<std::uint16_t, Floats> halves;
+    constexpr hn::Repartition<std::int16_t, Floats> signed_halves;
+    constexpr hn::Repartition<std::uint64_t, Floats> quads;
+    alignas(16) static constexpr std::uint8_t low_then_high[16] = {0, 1, 4, 5, 8,  9,  12, 13,
+                                                                   2, 3, 6, 7, 10, 11, 14, 15};
+    const auto order = hn::LoadDup128(bytes, low_then_high);
+    const auto a = hn::BitCast(quads, hn::TableLookupBytes(hn::BitCast(bytes, first), order));
+    const auto b = hn::BitCast(quads, hn::TableLookupBytes(hn::BitCast(bytes, second), order));
+    const auto low = hn::BitCast(halves, hn::InterleaveLower(quads, a, b));
+    const auto high = hn::BitCast(halves, hn::InterleaveUpper(quads, a, b));
+    const auto one = hn::Set(halves, 1);
+    const auto carry = hn::Min(hn::SaturatedSub(hn::OrAnd(low, high, one), hn::Set(halves, 0x8000)), one);
+    // Saturation keeps the last positive NaN from wrapping around, and the maximum the last negative one.
+    const auto sum = hn::SaturatedAdd(hn::BitCast(signed_halves, high), hn::BitCast(signed_halves, carry));
+    const auto rounded = hn::Max(hn::BitCast(halves, sum), high).raw;
+#if HWY_TARGET == HWY_AVX3
+    _mm512_storeu_si512(to, _mm512_maskz_permutexvar_epi64(0xff, _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), rounded));
+#else
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_permute4x64_epi64(rounded, 0xd8));
+#endif
+    return;
+  }
+#endif
+  store_pair(first, second, to);
+}
+
 template <class T, bool Finishes>
-HWY_INLINE void round_each_row(const Rounding& rounding, Index rows) {
-  const Index whole = rounding.columns & -Index{2 * lanes};
+HWY_INLINE void round_each_row(const Rounding& rounding, Index rows, Index columns) {
+  const Index whole = columns & -Index{2 * lanes};
+  const Index last = (columns - 1) & -Index{lanes};
+  const Partial tail(columns - last);
   for (Index r = 0; r < rows; ++r) {
     const float* const sums = rounding.sums + rounding.sum_rows[r];
     const Index row = rounding.c_rows[r];
@@ -74,22 +122,24 @@ HWY_INLINE void round_each_row(const Rounding& rounding, Index rows) {
       if (Finishes && rounding.addend) sum = hn::Add(sum, part.load(static_cast<const T*>(rounding.addend) + row + j));
       return Finishes && rounding.relu ? rectified(sum) : sum;
     };
-    Index j = 0;
-    for (; j < whole; j += Index{2} * lanes) store_pair(finished(j, Whole()), finished(j + lanes, Whole()), c + j);
-    for (; j < rounding.columns; j += lanes) {
-      const Partial part(std::min<Index>(rounding.columns - j, lanes));
-      part.store(finished(j, part), c + j);
+#pragma GCC unroll 2
+    for (Index j = 0; j < whole; j += Index{2} * lanes) {
+      store_sums(finished(j, Whole()), finished(j + lanes, Whole()), c + j);
     }
+    if (whole == columns) continue;
+    if (whole < last) store(finished(whole, Whole()), c + whole);
+    tail.store(finished(last, tail), c + last);
   }
 }
 
 template <class T>
-HWY_FLATTEN void round_rows(Rounding& given, Index rows) {
+HWY_FLATTEN void round_rows(const Rounding& given, Index rows) {
+  constexpr Index best_width = Index{best_vectors} * lanes;
   const Rounding rounding = given;
-  given.sum_rows += rows;
-  given.c_rows += rows;
-  if (rounding.addend || rounding.relu) return round_each_row<T, true>(rounding, rows);
-  round_each_row<T, false>(rounding, rows);
+  if (rounding.addend || rounding.relu) return round_each_row<T, true>(rounding, rows, rounding.columns);
+  if (rounding.columns == best_width) return round_each_row<T, false>(rounding, rows, best_width);
+  if (rounding.columns == best_width / 2) return round_each_row<T, false>(rounding, rows, best_width / 2);
+  round_each_row<T, false>(rounding, rows, rounding.columns);
 }
 
 /// Where widening takes many instructions, a panel is better widened once, beforehand.
@@ -97,7 +147,7 @@ constexpr int widening_rows = HWY_NATIVE_FMA && lanes > 1 ? rows_for(best_vector
 
 template <class T>
 constexpr NarrowTileKernels kernels_for{widening_family<T>(std::make_integer_sequence<int, widening_rows>()),
-                                        round_rows<T>};
+                                        widen_rows<T>, round_rows<T>};
 
 }  // namespace
 

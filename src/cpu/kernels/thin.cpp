@@ -22,13 +22,13 @@ constexpr Index block_terms = 64;
 constexpr Index short_terms = 8;
 
 /// `Rows` dot products, whose rows of `many` are `spacing` apart.
-template <int Rows>
+template <class T, int Rows>
 HWY_INLINE void dots(const ThinProduct& product, const float* few, Index first, Index spacing, float* out) {
-  const float* rows[Rows];
+  const T* rows[Rows];
   Vector totals[Rows];
   RANVIER_UNROLL
   for (int r = 0; r < Rows; ++r) {
-    rows[r] = product.many + (first + r * spacing) * product.many_stride;
+    rows[r] = product.many.as<T>() + (first + r * spacing) * product.many_stride;
     totals[r] = zero();
   }
   for (Index begin = 0; begin < product.depth; begin += block_terms * lanes) {
@@ -49,6 +49,7 @@ HWY_INLINE void dots(const ThinProduct& product, const float* few, Index first, 
 
 /// A vector of dot products from neighbouring rows. They share the work of adding up their lanes, which would otherwise
 /// take longer than a short sum does.
+template <class T>
 HWY_INLINE Vector short_dots(const ThinProduct& product, const float* few, Index first) {
   const Index last = product.many_count - 1;
   Vector sums[lanes];
@@ -56,7 +57,7 @@ HWY_INLINE Vector short_dots(const ThinProduct& product, const float* few, Index
   for (int r = 0; r < lanes; ++r) sums[r] = zero();
   for_each_vector(product.depth, [&](Index k, const auto& part) HWY_ATTR {
     const Vector factor = part.load(few + k);
-    const float* row = product.many + first * product.many_stride + k;
+    const T* row = product.many.as<T>() + first * product.many_stride + k;
     RANVIER_UNROLL
     for (int r = 0; r < lanes; ++r) {
       __builtin_prefetch(row + 2 * lanes * product.many_stride);
@@ -72,12 +73,14 @@ HWY_INLINE Vector short_dots(const ThinProduct& product, const float* few, Index
   return sums[0];
 }
 
-HWY_FLATTEN void along_sum(const ThinProduct& given) {
+template <class T>
+HWY_FLATTEN void along_sum_of(const ThinProduct& given) {
   const ThinProduct product = given;
   if (product.depth <= short_terms * lanes) {
     for (Index j = 0; j < product.many_count; j += lanes) {
       for (Index i = 0; i < product.few_count; ++i)
-        store(short_dots(product, product.few + i * product.few_stride, j), product.out + i * product.out_stride + j);
+        store(short_dots<T>(product, product.few + i * product.few_stride, j),
+              product.out + i * product.out_stride + j);
     }
     return;
   }
@@ -88,18 +91,18 @@ HWY_FLATTEN void along_sum(const ThinProduct& given) {
       const float* few = product.few + i * product.few_stride;
       float* out = product.out + i * product.out_stride;
       if (j < run) {
-        dots<streams>(product, few, j, run, out);
+        dots<T, streams>(product, few, j, run, out);
       } else {
-        dots<1>(product, few, j, 0, out);
+        dots<T, 1>(product, few, j, 0, out);
       }
     }
   }
 }
 
 /// Adds `Rows` rows of `many`, scaled, to each row of results.
-template <int Rows>
+template <class T, int Rows>
 HWY_INLINE void add_rows(const ThinProduct& product, Index k) {
-  const float* const many = product.many + k * product.many_stride;
+  const T* const many = product.many.as<T>() + k * product.many_stride;
   for (Index i = 0; i < product.few_count; ++i) {
     Vector factors[Rows];
     RANVIER_UNROLL
@@ -114,14 +117,23 @@ HWY_INLINE void add_rows(const ThinProduct& product, Index k) {
   }
 }
 
-HWY_FLATTEN void across_sum(const ThinProduct& given) {
+template <class T>
+HWY_FLATTEN void across_sum_of(const ThinProduct& given) {
   const ThinProduct product = given;
   for (Index i = 0; i < product.few_count; ++i) {
     for (Index j = 0; j < product.many_count; j += lanes) store(zero(), product.out + i * product.out_stride + j);
   }
   Index k = 0;
-  for (; k + streams <= product.depth; k += streams) add_rows<streams>(product, k);
-  for (; k < product.depth; ++k) add_rows<1>(product, k);
+  for (; k + streams <= product.depth; k += streams) add_rows<T, streams>(product, k);
+  for (; k < product.depth; ++k) add_rows<T, 1>(product, k);
+}
+
+void along_sum(const ThinProduct& product) {
+  with_type(product.many, [&]<class T>(T* /*many*/) HWY_ATTR { along_sum_of<T>(product); });
+}
+
+void across_sum(const ThinProduct& product) {
+  with_type(product.many, [&]<class T>(T* /*many*/) HWY_ATTR { across_sum_of<T>(product); });
 }
 
 }  // namespace

@@ -1,10 +1,11 @@
 // Products in which one operand has only a few rows, so that the other is used too little to repay packing it.
 //
 // Both kernels compute out[i·out_stride + j] = Σ over k of few[i·few_stride + k] · many(j, k). They read `many` once,
-// where it lies, as several streams at a time.
+// where it lies, as several streams at a time, and widen it in registers.
 #pragma once
 
 #include "base/math.hpp"
+#include "cpu/kernels/any_floats.hpp"
 #include "cpu/runtime/isa.hpp"
 
 namespace ranvier::detail::cpu {
@@ -13,7 +14,7 @@ struct ThinProduct {
   const float* few;
   Index few_count;
   Index few_stride;
-  const float* many;
+  AnyFloats many;
   Index many_count;
   /// Of the axis that is not contiguous.
   Index many_stride;

@@ -60,12 +60,15 @@ Contraction::Contraction(const Machine& machine, Index columns, Index run)
   }
 }
 
-bool Contraction::can_keep_narrow() const {
-  return !paired_ && width_ == kernels_->best_vectors * lanes() &&
-         narrow_tile_kernels(isa_, DType::bf16).widening.most_rows > 0;
+bool Contraction::better_narrow(const Machine& machine, Index depth, Index rows) const {
+  if (paired_ || width_ != kernels_->best_vectors * lanes()) return false;
+  if (narrow_tile_kernels(isa_, DType::bf16).widening.most_rows == 0) return false;
+  // Widening takes the multipliers' time, so the more rows there are, the further away the panels must be to repay it.
+  // Large ones stay narrow for any number, so that they are packed only once.
+  constexpr Index many_rows = 16;
+  const Index least_bytes = std::max(machine.l1_bytes, machine.l2_bytes / 4 * std::min(rows - 1, many_rows));
+  return depth * padded_columns_ > least_bytes / Index{sizeof(float)};
 }
-
-void Contraction::keep_narrow(DType dtype) { stored_ = dtype; }
 
 void Contraction::use_dot_products() {
   stored_ = DType::bf16;
@@ -91,10 +94,14 @@ void Contraction::clear_padding(Index depth, Index panel, float* to) const {
 
 void Contraction::pack(const AnyMatrix& from, Index depth, Index panel, float* to) const {
   const Index width = width_of(panel);
+  const Index columns = columns_of({panel, panel + 1}).size();
   clear_padding(depth, panel, to);
+  if (stored_ == DType::f32) {
+    stage_rows(isa_, from, to, width, depth, columns);
+    return seal(1, depth, to);
+  }
   if (dots_ && depth % 2 != 0) std::fill_n(to + depth / 2 * width, width, 0.0F);
-  copies_->copy_matrix(from, {{to, stored_}, width, 1}, depth, columns_of({panel, panel + 1}).size());
-  if (stored_ == DType::f32) return seal(1, depth, to);
+  copies_->copy_matrix(from, {{to, stored_}, width, 1}, depth, columns);
   const auto pair = dots_             ? family_of(width).pair_rows
                     : width == width_ ? narrow_tile_kernels(isa_, stored_).widening.pair_rows
                                       : nullptr;
@@ -140,8 +147,9 @@ void Contraction::multiply_in_bands(Product product) const {
   }
 }
 
-void Contraction::run_narrow(TileRun run, Index width, const TileCut& cut, const NarrowResults& results,
-                             float* widened) const {
+void Contraction::run_narrow(TileRun& run, Index width, const TileCut& cut, const Product& product, Index column,
+                             bool last) const {
+  float* const widened = product.widened;
   const TileKernels::Family* family = &family_of(width);
   const auto read_widened = [&] {
     family = &family_of(width);
@@ -153,15 +161,16 @@ void Contraction::run_narrow(TileRun run, Index width, const TileCut& cut, const
     family = &narrow_tile_kernels(isa_, stored_).widening;
     if (cut.tiles > most_widening_tiles) run.b_copy = widened;
   } else if (widens()) {
-    copies_->copy_matrix({{run.b, stored_}, width, 1}, {widened, width, 1}, run.segment_count * run.depth, width);
+    stage_rows(isa_, {{run.b, stored_}, width, 1}, widened, width, run.segment_count * run.depth, width);
     read_widened();
   }
 
+  const NarrowResults results = last ? shifted(product.narrow, column) : NarrowResults{};
   // Sums that start and end in this block never leave L1.
   alignas(cache_line_bytes) float passing[rounded_rows.size() * widest_panel];
   const bool passes = results.c && !run.finish.addend;
   if (passes) run.c = passing;
-  Rounding rounding{run.c,          run.c_rows,  results.c.as<void>(), results.addend.as<void>(),
+  Rounding rounding{run.c,          nullptr,     results.c.as<void>(), results.addend.as<void>(),
                     results.c_rows, run.columns, run.finish.relu};
   const auto round = results.c ? narrow_tile_kernels(isa_, results.c.dtype()).round : nullptr;
   if (round) run.finish.relu = false;
@@ -171,9 +180,13 @@ void Contraction::run_narrow(TileRun run, Index width, const TileCut& cut, const
     const Index rows = cut.rows + (tall ? 1 : 0);
     const Index most = run.b_copy ? 1 : round ? tiles_rounded_together : cut.tiles;
     const Index count = std::min((tall ? cut.taller : cut.tiles) - tile, most);
-    if (passes) run.c_rows = rounding.sum_rows = rounded_rows.data();
+    if (passes) run.c_rows = rounded_rows.data();
+    rounding.sum_rows = run.c_rows;
     family->kernels[static_cast<std::size_t>(rows - 1)](run, count);
-    if (round) round(rounding, count * rows);
+    if (round) {
+      round(rounding, count * rows);
+      rounding.c_rows += count * rows;
+    }
     if (run.b_copy) read_widened();
     tile += count;
   }
@@ -255,8 +268,7 @@ void Contraction::multiply(const Product& product) const {
         run.prefetch_step = quotient_up(row_floats(width) * float_bytes, tiles);
       }
       if (widens() || (last && product.narrow.c)) {
-        run_narrow(run, width, {tiles, tile_rows, taller}, last ? shifted(product.narrow, column) : NarrowResults{},
-                   product.widened);
+        run_narrow(run, width, {tiles, tile_rows, taller}, product, column, last);
       } else {
         if (taller > 0) kernels[tile_rows](run, taller);
         kernels[tile_rows - 1](run, tiles - taller);

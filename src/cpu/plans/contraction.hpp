@@ -107,16 +107,16 @@ class Contraction {
   Range columns_of(Range panels) const { return {panels.begin * width_, std::min(panels.end * width_, columns_)}; }
   Index width_of(Index panel) const { return std::min(width_, padded_columns_ - panel * width_); }
 
-  /// Whether packed panels could stay narrow: they are not paired, and there are tiles to widen them in registers.
-  bool can_keep_narrow() const;
+  /// Whether constant narrow panels of this depth are better kept narrow, for products with so many rows.
+  bool better_narrow(const Machine& machine, Index depth, Index rows) const;
   /// From now on, panels are packed in this narrow type, which halves what few rows must wait for.
-  void keep_narrow(DType dtype);
+  void keep_narrow(DType dtype) { stored_ = dtype; }
   /// From now on, A and the panels are bf16, two steps of the sum to a float, and a Product counts in such floats. Only
   /// where `Machine::dots` has bf16.
   void use_dot_products();
   /// The steps of the kernel for a sum of this length, and the floats that so many padded columns of it are packed in.
   Index steps(Index depth) const { return dots_ ? ceil_div(depth, 2) : depth; }
-  Index packed_floats(Index depth, Index columns) const { return steps(depth) * row_floats(columns); }
+  Index packed_floats(Index depth, Index columns) const { return checked_multiply(steps(depth), row_floats(columns)); }
   /// What a product with a sum of this length needs beside narrow panels.
   Index widened_floats(Index depth) const {
     return widens() ? std::min(depth, round_up(most_depth_, line_floats)) * width_ : 0;
@@ -156,8 +156,8 @@ class Contraction {
     Index rows;
     Index taller;
   };
-  /// One block of one panel, if B or the results are narrow. `results` is empty unless the block ends the sum.
-  void run_narrow(TileRun run, Index width, const TileCut& cut, const NarrowResults& results, float* widened) const;
+  /// One block of one panel, if B or the results are narrow. The `last` block ends the sum.
+  void run_narrow(TileRun& run, Index width, const TileCut& cut, const Product& product, Index column, bool last) const;
 
   Isa isa_;
   DType stored_ = DType::f32;

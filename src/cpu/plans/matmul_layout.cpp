@@ -8,9 +8,10 @@ namespace ranvier::detail::cpu {
 namespace {
 
 /// `rows` and `columns` say which of a matrix's axes the tensor has, after its batch axes.
-MatmulLayout::Operand operand_of(const Dims& shape, const Dims& strides, const Dims& batch, bool rows, bool columns) {
+MatmulLayout::Operand operand_of(DType dtype, const Dims& shape, const Dims& strides, const Dims& batch, bool rows,
+                                 bool columns) {
   int axis = shape.size();
-  MatmulLayout::Operand operand{Dims::filled(batch.size(), 0), 0, 1};
+  MatmulLayout::Operand operand{Dims::filled(batch.size(), 0), 0, 1, dtype};
   if (columns && shape[--axis] > 1) operand.column_stride = strides[axis];
   if (rows && shape[--axis] > 1) operand.row_stride = strides[axis];
   for (int place = batch.size(); axis > 0;) {
@@ -38,11 +39,12 @@ MatmulLayout::MatmulLayout(const Problem& problem) : has_bias_(problem.inputs[2]
   m = shape.m;
   k = shape.k;
   n = shape.n;
-  a = operand_of(left.shape, left.strides, shape.batch, has_rows, true);
-  b = operand_of(right.shape, right.strides, shape.batch, true, has_columns_);
-  c = operand_of(shape.output, problem.outputs[0].strides, shape.batch, has_rows, has_columns_);
-  bias =
-      operand_of(shape.output, broadcast_strides(problem.inputs[2], shape.output), shape.batch, has_rows, has_columns_);
+  a = operand_of(left.dtype, left.shape, left.strides, shape.batch, has_rows, true);
+  b = operand_of(right.dtype, right.shape, right.strides, shape.batch, true, has_columns_);
+  c = operand_of(problem.outputs[0].dtype, shape.output, problem.outputs[0].strides, shape.batch, has_rows,
+                 has_columns_);
+  bias = operand_of(problem.inputs[2].dtype, shape.output, broadcast_strides(problem.inputs[2], shape.output),
+                    shape.batch, has_rows, has_columns_);
   row_bias = has_bias_ && bias.row_stride == 0 && bias.column_stride == 1;
 
   int kept = shape.batch.size();
@@ -63,6 +65,15 @@ MatmulLayout::MatmulLayout(const Problem& problem) : has_bias_(problem.inputs[2]
   for (int axis = 0; axis < shape.output.size() - (has_columns_ ? 1 : 0); ++axis) {
     (axis < kept ? batch : row_shape_).push_back(shape.output[axis]);
   }
+}
+
+const float* MatmulLayout::bias_at(const Arguments& arguments, const Dims& batch_index, Range columns, float* buffer,
+                                   const TransposeKernels& copies) const {
+  if (!row_bias) return nullptr;
+  const AnyMatrix row = bias.at(arguments.inputs[2], batch_index, 0, columns.begin);
+  if (!row.data.narrow()) return row.data.as();
+  copies.copy_matrix(row, {buffer, 0, 1}, 1, columns.size());
+  return buffer;
 }
 
 void MatmulLayout::run_epilogue(const TileEpilogue& epilogue, const Arguments& arguments, Strided<float> values,

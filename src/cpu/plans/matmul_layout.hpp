@@ -15,10 +15,13 @@ class MatmulLayout {
     Dims batch_strides;
     Index row_stride = 0;
     Index column_stride = 0;
+    DType dtype = DType::none;
 
-    template <class T>
-    Strided<T> at(T* data, const Dims& batch_index, Index row, Index column) const {
+    AnyMatrix at(AnyFloats data, const Dims& batch_index, Index row, Index column) const {
       return {data + offset(batch_index, row, column), row_stride, column_stride};
+    }
+    AnyMatrix at(const void* data, const Dims& batch_index, Index row, Index column) const {
+      return at({data, dtype}, batch_index, row, column);
     }
     Index offset(const Dims& batch_index, Index row, Index column) const {
       return offset_of(batch_index, batch_strides) + row * row_stride + column * column_stride;
@@ -38,9 +41,11 @@ class MatmulLayout {
   bool row_bias = false;
 
   int other_bias() const { return has_bias_ && !row_bias ? 2 : -1; }
-  const float* bias_at(const Arguments& arguments, const Dims& batch_index, Index column) const {
-    return row_bias ? arguments.input(2) + bias.offset(batch_index, 0, column) : nullptr;
-  }
+  /// The floats that `bias_at` needs to widen so many columns.
+  Index bias_floats(Index columns) const { return row_bias && is_narrow_float(bias.dtype) ? columns : 0; }
+  /// Some columns of a row bias as f32, or null.
+  const float* bias_at(const Arguments& arguments, const Dims& batch_index, Range columns, float* buffer,
+                       const TransposeKernels& copies) const;
   /// Applies `epilogue` to a block of results, whose columns are contiguous.
   void run_epilogue(const TileEpilogue& epilogue, const Arguments& arguments, Strided<float> values,
                     const Dims& batch_index, Range rows, Range columns) const;

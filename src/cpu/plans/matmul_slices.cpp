@@ -13,6 +13,7 @@ namespace {
 constexpr Index most_step_in_place = 256;
 /// The terms in one pass of the kernel: few enough to be dealt evenly into slices.
 constexpr Index part_depth = 256;
+constexpr Index widened_pitch = spread_pitch(part_depth);
 /// The results stay in L2 beside a part of each operand, and larger ones give tasks enough by themselves.
 constexpr Index most_side = 256;
 static_assert(most_side <= most_task_rows);
@@ -24,9 +25,10 @@ class MatmulSlices final : public Plan {
   MatmulSlices(const Machine& machine, const MatmulLayout& layout)
       : machine_(machine),
         layout_(layout),
+        origin_(Dims::filled(layout.batch.size(), 0)),
         contraction_(machine, layout.n),
         pitch_(contraction_.padded_columns()),
-        b_in_place_(layout.b.column_stride == 1 && layout.b.row_stride > 0 &&
+        b_in_place_(layout.b.dtype == DType::f32 && layout.b.column_stride == 1 && layout.b.row_stride > 0 &&
                     layout.b.row_stride <= most_step_in_place &&
                     (layout.n == pitch_ || layout.n == layout.b.row_stride)) {
     const double step_cycles = static_cast<double>(pitch_) * contraction_.cycles_per_element(layout.m) +
@@ -39,6 +41,7 @@ class MatmulSlices final : public Plan {
                         .clears = false});
     if (!b_in_place_ || layout.n != pitch_)
       panel_ = scratch_.add(part_depth * contraction_.panel_width(), sums_.workers());
+    if (is_narrow_float(layout.a.dtype)) a_part_ = scratch_.add(layout.m * widened_pitch, sums_.workers());
   }
 
   void run(const Arguments& arguments) const override {
@@ -46,8 +49,7 @@ class MatmulSlices final : public Plan {
         arguments, [&](Index /*block*/, Range parts, float* sums, int worker) { sum(arguments, parts, sums, worker); },
         [&](Index /*block*/, const float* sums, int /*worker*/) {
           transpose_kernels(machine_.isa)
-              .copy_matrix({sums, pitch_, 1}, {arguments.output(), layout_.c.row_stride, layout_.c.column_stride},
-                           layout_.m, layout_.n);
+              .copy_matrix({sums, pitch_, 1}, layout_.c.at(arguments.outputs[0], origin_, 0, 0), layout_.m, layout_.n);
         });
   }
   std::string kernel() const override { return "slices"; }
@@ -57,22 +59,27 @@ class MatmulSlices final : public Plan {
   void sum(const Arguments& arguments, Range parts, float* sums, int worker) const {
     RowTable a_rows;
     RowTable c_rows;
-    fill_rows(a_rows, layout_.m, layout_.a.row_stride);
+    fill_rows(a_rows, layout_.m, is_narrow_float(layout_.a.dtype) ? widened_pitch : layout_.a.row_stride);
     fill_rows(c_rows, layout_.m, pitch_);
-    const auto& b = layout_.b;
     for (Index part = parts.begin; part < parts.end; ++part) {
       const Range steps = block_of(layout_.k, part_depth, part);
-      Product product{.a = arguments.input(0) + steps.begin,
+      AnyMatrix a = layout_.a.at(arguments.inputs[0], origin_, 0, steps.begin);
+      const AnyMatrix b = layout_.b.at(arguments.inputs[1], origin_, steps.begin, 0);
+      if (a.data.narrow()) {
+        stage_rows(machine_.isa, a, a_part_.in(arguments, worker), widened_pitch, layout_.m, steps.size());
+        a.data = a_part_.in(arguments, worker);
+      }
+      Product product{.a = a.data.as(),
                       .a_rows = a_rows.data(),
                       .rows = layout_.m,
                       .depth = steps.size(),
-                      .b = arguments.input(1) + steps.begin * b.row_stride,
+                      .b = b.data.as(),
                       .panels = {0, contraction_.panel_count()},
                       .c = sums,
                       .c_rows = c_rows.data(),
                       .finish = {.addend = part > parts.begin ? sums : nullptr}};
       if (b.column_stride == 1 && b.row_stride == layout_.n)
-        product.upcoming = {product.b + steps.size() * b.row_stride, steps.size() * b.row_stride};
+        product.upcoming = upcoming_floats(b.from(steps.size(), 0).data, steps.size() * b.row_stride);
       // The kernel reads whole vectors, so a ragged row must run on into the next ones.
       if (b_in_place_ && (layout_.k - steps.end + 1) * layout_.n >= pitch_) {
         product.b_step = b.row_stride;
@@ -80,26 +87,28 @@ class MatmulSlices final : public Plan {
         continue;
       }
       contraction_.multiply_packing(product, panel_.in(arguments, worker), [&](Index panel, float* to) {
-        const float* const from = product.b + panel * contraction_.panel_width() * b.column_stride;
-        contraction_.pack({from, b.row_stride, b.column_stride}, steps.size(), panel, to);
+        contraction_.pack(b.from(0, panel * contraction_.panel_width()), steps.size(), panel, to);
       });
     }
   }
 
   const Machine& machine_;
   MatmulLayout layout_;
+  /// The index of the only matrix.
+  Dims origin_;
   Contraction contraction_;
   Index pitch_;
   bool b_in_place_;
   ScratchLayout scratch_;
   SlicedSums sums_;
   ScratchLayout::Piece<float> panel_;
+  ScratchLayout::Piece<float> a_part_;
 };
 
 }  // namespace
 
 Planned plan_matmul_slices(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "it is for f32";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   if (!problem.epilogue.empty() || problem.accumulate || problem.inputs[2].defined()) return "it fuses nothing";
   if (PackedWeights::constant(problem)) return "a constant operand is better packed";
   const MatmulLayout layout(problem);

@@ -51,7 +51,7 @@ class MatmulThin final : public Plan {
     pitch_ = ceil_div(lines, parts_) * line_floats;
     const int workers = shared_ ? machine.threads() : 1;
     results_ = scratch_.add(2 * sides.few_count * pitch_, workers);
-    if (sides.few.column_stride != 1) few_copy_ = scratch_.add(sides.few_count * layout.k, workers);
+    if (copies_few()) few_copy_ = scratch_.add(sides.few_count * layout.k, workers);
   }
 
   void run(const Arguments& arguments) const override {
@@ -62,6 +62,7 @@ class MatmulThin final : public Plan {
   Index scratch_bytes() const override { return scratch_.bytes(); }
 
  private:
+  bool copies_few() const { return sides_.few.column_stride != 1 || is_narrow_float(sides_.few.dtype); }
   bool along_sum() const { return sides_.many.column_stride == 1; }
 
   void run_task(const Arguments& arguments, Index task, int worker) const {
@@ -69,16 +70,16 @@ class MatmulThin final : public Plan {
     const Dims batch = unravel(task / parts_, layout_.batch);
     const Range lines = even_part(ceil_div(sides_.many_count, line_floats), parts_, task % parts_);
     const Range many{lines.begin * line_floats, std::min(lines.end * line_floats, sides_.many_count)};
-    Strided<const float> few = sides_.few.at<const float>(arguments.input(sides_.few_rows ? 0 : 1), batch, 0, 0);
-    if (few.column_stride != 1) {
+    AnyMatrix few = sides_.few.at(arguments.inputs[sides_.few_rows ? 0 : 1], batch, 0, 0);
+    if (copies_few()) {
       copies.copy_matrix(few, {few_copy_.in(arguments, worker), layout_.k, 1}, sides_.few_count, layout_.k);
       few = {few_copy_.in(arguments, worker), layout_.k, 1};
     }
     Strided<float> results{results_.in(arguments, worker), pitch_, 1};
     const ThinKernels& kernels = thin_kernels(machine_.isa);
     (along_sum() ? kernels.along_sum : kernels.across_sum)(
-        {few.data, sides_.few_count, few.row_stride,
-         arguments.input(sides_.few_rows ? 1 : 0) + sides_.many.offset(batch, many.begin, 0), many.size(),
+        {few.data.as(), sides_.few_count, few.row_stride,
+         sides_.many.at(arguments.inputs[sides_.few_rows ? 1 : 0], batch, many.begin, 0).data, many.size(),
          along_sum() ? sides_.many.row_stride : sides_.many.column_stride, layout_.k, results.data, pitch_});
 
     const Range rows = sides_.few_rows ? Range{0, layout_.m} : many;
@@ -93,7 +94,8 @@ class MatmulThin final : public Plan {
     }
     layout_.run_epilogue(epilogue_.rest(), arguments, results, batch, rows, columns);
     copies.copy_matrix({results.data, results.row_stride, results.column_stride},
-                       layout_.c.at(arguments.output(), batch, rows.begin, columns.begin), rows.size(), columns.size());
+                       layout_.c.at(arguments.outputs[0], batch, rows.begin, columns.begin), rows.size(),
+                       columns.size());
   }
 
   const Machine& machine_;
@@ -111,7 +113,7 @@ class MatmulThin final : public Plan {
 }  // namespace
 
 Planned plan_matmul_thin(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "it is for f32";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const MatmulLayout layout(problem);
   const Sides sides(layout);
   if (sides.few_count > most_few || layout.k < line_floats)
@@ -120,7 +122,6 @@ Planned plan_matmul_thin(const Problem& problem, const Machine& machine) {
   if (sides.few_rows && PackedWeights::constant(problem) && (layout.m > 1 || layout.k * layout.n < machine.l2_bytes)) {
     return "packed weights are faster, except for one row and far more of them than L2 holds";
   }
-  if (const char* why = FusedEpilogue::obstacle(problem, FusedEpilogue::Registers::nothing)) return why;
   return std::make_unique<MatmulThin>(problem, machine, layout, sides);
 }
 

@@ -3,6 +3,9 @@
 // A task takes some rows and some panels of one matrix. For each block of the sum, its block of A stays in L2 while the
 // panels pass by. Constant panels were packed once and are prefetched; changing ones are packed just before their use,
 // unless B is narrow enough to be read in place.
+//
+// Narrow floats are widened as a block of A is copied and as a panel is packed, except that large constant panels stay
+// narrow. If both operands are bf16 and the CPU has their dot product, neither is widened.
 #include "cpu/plans/contraction.hpp"
 #include "cpu/plans/grid.hpp"
 #include "cpu/plans/matmul_layout.hpp"
@@ -10,10 +13,6 @@
 
 namespace ranvier::detail::cpu {
 namespace {
-
-FusedEpilogue::Registers registers_for(const MatmulLayout& layout) {
-  return layout.c.column_stride == 1 ? FusedEpilogue::Registers::addend_and_relu : FusedEpilogue::Registers::relu;
-}
 
 /// Rows up to 1 KiB apart spread over enough sets of L1 to be read as fast as a packed panel. The kernel reads whole
 /// vectors, so a ragged row must run on into the next.
@@ -33,13 +32,26 @@ class MatmulTiles final : public Plan {
         layout_(layout),
         constant_(PackedWeights::constant(problem) && problem.inputs[1].rank() <= 2),
         contraction_(machine, layout.n, constant_ || layout.m >= rows_worth_pairing ? layout.k : 0),
-        epilogue_(problem, machine, registers_for(layout), layout.other_bias()),
-        b_in_place_(!constant_ && !contraction_.paired() && can_read_b_in_place(layout, machine)),
+        epilogue_(problem, machine, FusedEpilogue::Registers::any_addend_and_relu, layout.other_bias()),
+        dots_(machine.dots.bf16 && layout.a.dtype == DType::bf16 && layout.b.dtype == DType::bf16),
+        b_in_place_(
+            !constant_ && !dots_ && !contraction_.paired() && can_read_b_in_place(layout, machine) &&
+            (layout.b.dtype == DType::f32 || (contraction_.panel_count() == 1 && layout.b.row_stride == layout.n))),
         b_end_(offset_range(problem.inputs[1]).end),
-        stages_c_(layout.c.column_stride != 1) {
+        stages_c_(layout.c.column_stride != 1 || epilogue_.needs_buffer(layout.c.dtype, layout.k > 0)),
+        rounds_(!stages_c_ && is_narrow_float(layout.c.dtype)) {
     if (layout.a.column_stride == 0 && layout.b.row_stride == 0) contraction_.expect_equal_terms();
-    depth_ = contraction_.block_depth(layout.k);
     const Index l2_floats = machine.l2_bytes / Index{sizeof(float)};
+    const bool narrow =
+        constant_ && is_narrow_float(layout.b.dtype) && contraction_.better_narrow(machine, layout.k, layout.m);
+    if (dots_) {
+      contraction_.use_dot_products();
+    } else if (narrow) {
+      contraction_.keep_narrow(layout.b.dtype);
+    }
+    const Index steps = contraction_.block_depth(contraction_.steps(layout.k));
+    depth_ = std::min(dots_ ? 2 * steps : steps, layout.k);
+    buffers_c_ = stages_c_ || (rounds_ && depth_ < layout.k);
     const Index width = contraction_.panel_width();
     const auto cut_rows = [&](Index most) {
       const Index blocks = ceil_div(layout.m, most);
@@ -53,8 +65,8 @@ class MatmulTiles final : public Plan {
     };
     // A block of A takes a third of L2, which leaves room for two panels and for C to pass through.
     const Index most_rows =
-        std::clamp<Index>(l2_floats / 3 / std::max<Index>(depth_, 1), 1, stages_c_ ? 192 : most_task_rows);
-    const Index most_panels = stages_c_ || !epilogue_.rest().empty()
+        std::clamp<Index>(l2_floats / 3 / std::max<Index>(steps, 1), 1, buffers_c_ ? 192 : most_task_rows);
+    const Index most_panels = buffers_c_ || !epilogue_.rest().empty()
                                   ? std::max<Index>(l2_floats / 4 / std::min(most_rows, layout.m) / width, 1)
                                   : contraction_.panel_count();
     grid_ = choose_grid({element_count(layout.batch), layout.m, most_rows, contraction_.panel_count(), most_panels,
@@ -64,39 +76,47 @@ class MatmulTiles final : public Plan {
     const Index panels = ceil_div(contraction_.panel_count(), grid_.column_parts);
 
     // Rows a multiple of 4 KiB apart crowd into a few sets of each cache, so a block that is used often is copied.
-    copies_a_ = layout.a.column_stride != 1 || (layout.a.row_stride % 1024 == 0 && rows_.largest > 8 && panels >= 48);
-    streams_a_ = !copies_a_ && layout.m > layout.n && element_count(layout.batch) * layout.m * layout.k > l2_floats / 2;
+    const bool crowds = layout.a.row_stride % 1024 == 0 && rows_.largest > 8 && panels >= 48;
+    const bool readable = dots_ ? (layout.k | layout.a.row_stride) % 2 == 0 : layout.a.dtype == DType::f32;
+    copies_a_ = layout.a.column_stride != 1 || !readable || crowds;
+    streams_a_ = layout.a.column_stride == 1 && layout.m > layout.n &&
+                 element_count(layout.batch) * layout.m * layout.k > l2_floats / 2;
     const int workers = grid_.shared ? machine.threads() : 1;
-    a_pitch_ = copies_a_ ? spread_pitch(depth_) : layout.a.row_stride;
-    c_pitch_ = stages_c_ ? spread_pitch(panels * width) : layout.c.row_stride;
-    if (copies_a_) a_block_ = scratch_.add(rows_.largest * a_pitch_, workers);
-    if (stages_c_) c_block_ = scratch_.add(rows_.largest * c_pitch_, workers);
+    a_pitch_ = copies_a_ ? spread_pitch(steps) : layout.a.row_stride / (dots_ ? 2 : 1);
+    c_pitch_ = buffers_c_ ? spread_pitch(panels * width) : layout.c.row_stride;
+    if (copies_a_) a_block_ = scratch_.add(rows_.largest * a_pitch_ + line_floats, workers);
+    if (buffers_c_) c_block_ = scratch_.add(rows_.largest * c_pitch_, workers);
+    bias_ = scratch_.add(layout.bias_floats(panels * width), workers);
+    b_panel_ = scratch_.add(constant_ ? contraction_.widened_floats(steps) : steps * width, workers);
     if (constant_) {
-      weights_ =
-          PackedWeights(problem, scratch_, "panels", {}, checked_multiply(layout.k, contraction_.padded_columns()));
-    } else {
-      b_panel_ = scratch_.add(depth_ * width, workers);
+      weights_ = PackedWeights(problem, scratch_,
+                               dots_    ? "panels of pairs"
+                               : narrow ? "narrow panels"
+                                        : "panels",
+                               {}, contraction_.packed_floats(layout.k, contraction_.padded_columns()));
     }
   }
 
   void run(const Arguments& arguments) const override {
-    const float* packed =
-        constant_ ? weights_.get(arguments, [&](AnyFloats b, float* to) { pack(b.as(), to); }) : nullptr;
+    const float* packed = constant_ ? weights_.get(arguments, [&](AnyFloats b, float* to) { pack(b, to); }) : nullptr;
     run_tasks(machine_, grid_.tasks, grid_.shared,
               [&](Index task, int worker) { run_task(arguments, packed, task, worker); });
   }
   void prepare() const override {
-    weights_.prepare([&](AnyFloats b, float* to) { pack(b.as(), to); });
+    weights_.prepare([&](AnyFloats b, float* to) { pack(b, to); });
   }
-  std::string kernel() const override { return constant_ ? "tiles, prepacked" : "tiles"; }
+  std::string kernel() const override {
+    return std::string(dots_ ? "tiles of bf16 dot products" : "tiles") + (constant_ ? ", prepacked" : "");
+  }
   Index scratch_bytes() const override { return scratch_.bytes(); }
   bool reads_before_writing(std::size_t input) const override { return epilogue_.reads_before_writing(input); }
 
  private:
-  void pack(const float* b, float* to) const {
+  void pack(AnyFloats b, float* to) const {
     machine_.pool.parallel_for(contraction_.panel_count(), [&](Index panel, int /*worker*/) {
       const Index column = panel * contraction_.panel_width();
-      contraction_.pack(layout_.b.at(b, {}, 0, column), layout_.k, panel, to + column * layout_.k);
+      contraction_.pack(layout_.b.at(b, {}, 0, column), layout_.k, panel,
+                        to + contraction_.packed_floats(layout_.k, column));
     });
   }
 
@@ -110,53 +130,104 @@ class MatmulTiles final : public Plan {
 
     RowTable a_rows;
     RowTable c_rows;
+    RowTable rounded_rows;
     fill_rows(a_rows, rows.size(), a_pitch_);
     fill_rows(c_rows, rows.size(), c_pitch_);
+    if (rounds_ && buffers_c_) fill_rows(rounded_rows, rows.size(), layout_.c.row_stride);
     const Index c_offset = layout_.c.offset(batch, rows.begin, columns.begin);
-    float* const c = stages_c_ ? c_block_.in(arguments, worker) : arguments.output() + c_offset;
-    const Finish whole = epilogue_.finish(arguments, layout_.bias_at(arguments, batch, columns.begin), c_offset);
-
+    const AnyMatrix output{AnyFloats(arguments.outputs[0], layout_.c.dtype) + c_offset, layout_.c.row_stride,
+                           layout_.c.column_stride};
+    float* const c = buffers_c_ ? c_block_.in(arguments, worker) : rounds_ ? nullptr : output.data.as();
+    const AnyFloats addend = epilogue_.addend(arguments, c_offset);
+    if (addend && stages_c_) {
+      copies.copy_matrix({addend, output.row_stride, output.column_stride}, {c, c_pitch_, 1}, rows.size(),
+                         columns.size());
+    }
+    Product product{.a = nullptr,
+                    .a_rows = a_rows.data(),
+                    .rows = rows.size(),
+                    .depth = 0,
+                    .b = nullptr,
+                    .panels = panels,
+                    .c = c,
+                    .c_rows = c_rows.data(),
+                    .finish = {layout_.bias_at(arguments, batch, columns, bias_.in(arguments, worker), copies),
+                               !addend || rounds_ ? nullptr
+                               : stages_c_        ? c
+                                                  : addend.as()}};
     Index k = 0;
     do {  // An empty sum still has a finish.
-      const Index depth = std::min(depth_, layout_.k - k);
-      const bool last = k + depth == layout_.k;
-      const Strided<const float> a = layout_.a.at<const float>(arguments.input(0), batch, rows.begin, k);
-      if (copies_a_) copies.copy_matrix(a, {a_block_.in(arguments, worker), a_pitch_, 1}, rows.size(), depth);
-      Product product{.a = copies_a_ ? a_block_.in(arguments, worker) : a.data,
-                      .a_rows = a_rows.data(),
-                      .rows = rows.size(),
-                      .depth = depth,
-                      .b = nullptr,
-                      .panels = panels,
-                      .c = c,
-                      .c_rows = c_rows.data(),
-                      .finish = {k == 0 ? whole.bias : nullptr, k == 0 ? whole.addend : c, last && whole.relu}};
-      if (streams_a_) product.upcoming = rows_ahead(a.data, rows.size(), a_pitch_, depth);
-      if (constant_) {
-        product.b = packed + columns.begin * layout_.k;
-        product.b_depth = layout_.k;
-        product.first_step = k;
-        product.b_next =
-            last ? packed + columns.end * layout_.k : product.b + (k + depth) * contraction_.width_of(panels.begin);
-        contraction_.multiply(product);
-      } else if (b_in_place_ && layout_.b.offset(batch, k + depth - 1, 0) + contraction_.padded_columns() <= b_end_) {
-        product.b = arguments.input(1) + layout_.b.offset(batch, k, columns.begin);
-        product.b_step = layout_.b.row_stride;
-        contraction_.multiply(product);
-      } else {
-        contraction_.multiply_packing(product, b_panel_.in(arguments, worker), [&](Index panel, float* to) {
-          contraction_.pack(layout_.b.at<const float>(arguments.input(1), batch, k, panel * contraction_.panel_width()),
-                            depth, panel, to);
-        });
+      const Range terms{k, std::min(k + depth_, layout_.k)};
+      if (terms.end == layout_.k) {
+        product.finish.relu = epilogue_.relu();
+        if (rounds_) product.narrow = {output.data, (buffers_c_ ? rounded_rows : c_rows).data(), addend};
       }
-      k += depth;
+      read_a(layout_.a.at(arguments.inputs[0], batch, rows.begin, k), terms.size(), a_block_.in(arguments, worker),
+             product);
+      if (constant_) {
+        multiply_packed(product, packed, terms, b_panel_.in(arguments, worker));
+      } else {
+        multiply_changing(product, arguments, batch, terms, worker);
+      }
+      product.finish = {.addend = c};
+      k = terms.end;
     } while (k < layout_.k);
 
     layout_.run_epilogue(epilogue_.rest(), arguments, {c, c_pitch_, 1}, batch, rows, columns);
-    if (stages_c_) {
-      copies.copy_matrix({c, c_pitch_, 1}, layout_.c.at(arguments.output(), batch, rows.begin, columns.begin),
-                         rows.size(), columns.size());
+    if (stages_c_) copies.copy_matrix({c, c_pitch_, 1}, output, rows.size(), columns.size());
+  }
+
+  /// Gives the product a block of A, where it lies or as a copy in `block`.
+  void read_a(const AnyMatrix& a, Index terms, float* block, Product& product) const {
+    product.a = copies_a_ ? block : a.data.as();
+    product.depth = contraction_.steps(terms);
+    if (!copies_a_) {
+      if (streams_a_) product.upcoming = rows_ahead(product.a, product.rows, a_pitch_, product.depth);
+      return;
     }
+    if (dots_) {
+      for (Index row = 0; terms % 2 != 0 && row < product.rows; ++row) block[row * a_pitch_ + terms / 2] = 0;
+      transpose_kernels(machine_.isa).copy_matrix(a, {{block, DType::bf16}, 2 * a_pitch_, 1}, product.rows, terms);
+    } else {
+      stage_rows(machine_.isa, a, block, a_pitch_, product.rows, terms);
+    }
+    if (streams_a_ && a.row_stride == terms) {
+      product.upcoming = upcoming_floats(a.from(product.rows, 0).data, product.rows * terms);
+    }
+  }
+
+  void multiply_packed(Product& product, const float* packed, Range terms, float* widened) const {
+    const Range columns = contraction_.columns_of(product.panels);
+    product.b = packed + contraction_.packed_floats(layout_.k, columns.begin);
+    product.b_depth = contraction_.steps(layout_.k);
+    product.first_step = contraction_.steps(terms.begin);
+    product.b_next = terms.end == layout_.k ? packed + contraction_.packed_floats(layout_.k, columns.end)
+                                            : product.b + contraction_.packed_floats(
+                                                              terms.end, contraction_.width_of(product.panels.begin));
+    product.widened = widened;
+    contraction_.multiply(product);
+  }
+
+  void multiply_changing(Product& product, const Arguments& arguments, const Dims& batch, Range terms,
+                         int worker) const {
+    const AnyMatrix b = layout_.b.at(arguments.inputs[1], batch, terms.begin, 0);
+    const Index width = contraction_.panel_width();
+    if (b_in_place_ && b.data.narrow()) {
+      // It is widened as one long row.
+      stage_rows(machine_.isa, b, b_panel_.in(arguments, worker), layout_.n, terms.size(), layout_.n);
+      product.b = b_panel_.in(arguments, worker);
+      product.b_step = layout_.n;
+      return contraction_.multiply(product);
+    }
+    if (b_in_place_ && layout_.b.offset(batch, terms.end - 1, 0) + contraction_.padded_columns() <= b_end_) {
+      product.b = b.data.as() + product.panels.begin * width;
+      product.b_step = b.row_stride;
+      return contraction_.multiply(product);
+    }
+    product.b_step = 0;
+    contraction_.multiply_packing(product, b_panel_.in(arguments, worker), [&](Index panel, float* to) {
+      contraction_.pack(b.from(0, panel * width), terms.size(), panel, to);
+    });
   }
 
   const Machine& machine_;
@@ -164,10 +235,16 @@ class MatmulTiles final : public Plan {
   bool constant_;
   Contraction contraction_;
   FusedEpilogue epilogue_;
+  bool dots_;
+  /// The terms in one block of the sum.
   Index depth_;
   bool b_in_place_;
   Index b_end_;
+  /// Whether the results pass through `c_block_` when they are finished, or are rounded on their way to the output.
   bool stages_c_;
+  bool rounds_;
+  /// Whether `c_block_` is used, if only between blocks of the sum.
+  bool buffers_c_;
   bool copies_a_;
   bool streams_a_;
   Grid grid_;
@@ -178,16 +255,15 @@ class MatmulTiles final : public Plan {
   ScratchLayout::Piece<float> a_block_;
   ScratchLayout::Piece<float> b_panel_;
   ScratchLayout::Piece<float> c_block_;
+  ScratchLayout::Piece<float> bias_;
   PackedWeights weights_;
 };
 
 }  // namespace
 
 Planned plan_matmul_tiles(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "it is for f32";
-  const MatmulLayout layout(problem);
-  if (const char* why = FusedEpilogue::obstacle(problem, registers_for(layout), layout.other_bias())) return why;
-  return std::make_unique<MatmulTiles>(problem, machine, layout);
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
+  return std::make_unique<MatmulTiles>(problem, machine, MatmulLayout(problem));
 }
 
 }  // namespace ranvier::detail::cpu
