@@ -10,6 +10,7 @@
 
 #include "ops/attention_samples.hpp"
 #include "ops/definition.hpp"
+#include "ops/mixed_types.hpp"
 
 namespace ranvier::detail {
 namespace {
@@ -34,8 +35,8 @@ AttentionSpecs checked_attention(const Attention& options, Specs inputs, const A
   const TensorSpec& value = inputs[places.value];
   const TensorSpec& mask = inputs[places.mask];
   require_floating("query", query);
-  require_same_dtype("key", key, "query", query);
-  require_same_dtype("value", value, "query", query);
+  require_mixable("key", key.dtype, "query", query.dtype);
+  require_same_dtype("value", value, "key", key);
   require_dtype("mask", mask, {DType::boolean, query.dtype});
   require(query.rank() == 4 && key.rank() == 4 && value.rank() == 4,
           "query {}, key {} and value {} must each be [batch,heads,tokens,features]", query.shape, key.shape,

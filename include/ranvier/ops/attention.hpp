@@ -14,7 +14,8 @@ namespace ranvier {
 /// key gives zeros, and −∞ there.
 ///
 /// To decode against a cache, pass its whole buffers, its filled length as `key_lengths`, and
-/// `{.causal = true, .align_ends = true}`.
+/// `{.causal = true, .align_ends = true}`. Key and value have one type, which may be f32, bf16 or f16 whichever of
+/// those the query is. The output has the query's, and the second output is f32 unless all are f64.
 struct Attention {
   static constexpr std::string_view op_name = "attention";
   /// By default 1 / √E.

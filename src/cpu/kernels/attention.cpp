@@ -50,16 +50,19 @@ HWY_INLINE Vector fold_vectors(Vector (&vectors)[Count]) {
   return vectors[0];
 }
 
+/// The queries that share each load of a key or a value.
+constexpr int most_rows = vector_registers / 8;
+
 /// A vector of scores for each of `Rows` queries, from key `first` on. Four keys at a time meet all the queries.
-template <int Rows>
-HWY_INLINE void score_vector(const ScratchTile& queries, Strided<const float> keys, Strided<const float> values,
+template <int Rows, class T>
+HWY_INLINE void score_vector(const ScratchTile& queries, Strided<const T> keys, Strided<const T> values,
                              const ScratchTile& scores, Index row, Index first) {
   constexpr int together = std::min(lanes, 4);
-  constexpr Index rows_ahead = 16;
+  constexpr Index rows_ahead = 64 / sizeof(T);
   Vector folded[Rows][lanes / together];
   RANVIER_KEEP_ROLLED
   for (int part = 0; part < lanes / together; ++part, first += together) {
-    const float* key_rows[together];
+    const T* key_rows[together];
     Vector sums[Rows][together];
     RANVIER_UNROLL
     for (int j = 0; j < together; ++j) {
@@ -92,9 +95,9 @@ HWY_INLINE void score_vector(const ScratchTile& queries, Strided<const float> ke
   }
 }
 
-HWY_FLATTEN void score_rows(ScratchTile queries, Strided<const float> keys, Strided<const float> values,
-                            ScratchTile scores) {
-  constexpr int most_rows = vector_registers / 8;
+template <class T>
+HWY_FLATTEN void score_rows_of(ScratchTile queries, Strided<const T> keys, Strided<const T> values,
+                               ScratchTile scores) {
   for (Index first = 0; first < scores.columns; first += lanes) {
     Index row = 0;
     for (; row + most_rows <= scores.rows; row += most_rows) {
@@ -102,6 +105,63 @@ HWY_FLATTEN void score_rows(ScratchTile queries, Strided<const float> keys, Stri
     }
     for (; row < scores.rows; ++row) score_vector<1>(queries, keys, values, scores, row, first);
   }
+}
+
+void score_rows(ScratchTile queries, const AnyMatrix& keys, const AnyMatrix& values, ScratchTile scores) {
+  with_type(keys.data, [&]<class T>(T* /*keys*/)
+                           HWY_ATTR { score_rows_of(queries, keys.as<const T>(), values.as<const T>(), scores); });
+}
+
+/// For `Rows` queries, and `Vectors` vectors of features from `column` on.
+template <int Rows, int Vectors, class T, class Part>
+HWY_INLINE void add_value_strip(const ScratchTile& weights, Strided<const T> values, Strided<const T> next_keys,
+                                const ScratchTile& sums, Index row, Index column, const Part& part) {
+  Vector totals[Rows][Vectors];
+  RANVIER_UNROLL
+  for (int i = 0; i < Rows * Vectors; ++i) totals[i / Vectors][i % Vectors] = zero();
+  const T* value = values.data + column;
+  const T* next = next_keys.data + column;
+  for (Index key = 0; key < weights.columns; ++key, value += values.row_stride, next += next_keys.row_stride) {
+    RANVIER_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      if (v * lanes * sizeof(T) % cache_line_bytes == 0) __builtin_prefetch(next + v * lanes, 0, 2);
+      const Vector features = part.load(value + v * lanes);
+      RANVIER_UNROLL
+      for (int r = 0; r < Rows; ++r) add_product(totals[r][v], splat(weights.row(row + r)[key]), features);
+    }
+  }
+  RANVIER_UNROLL
+  for (int i = 0; i < Rows * Vectors; ++i) {
+    float* const to = sums.row(row + i / Vectors) + column + i % Vectors * lanes;
+    store(hn::Add(load(to), totals[i / Vectors][i % Vectors]), to);
+  }
+}
+
+template <class T>
+HWY_FLATTEN void add_values_of(ScratchTile weights, Strided<const T> values, Strided<const T> next_keys,
+                               ScratchTile sums) {
+  const auto add = [&]<int Vectors>(Index column, const auto& part) HWY_ATTR {
+    Index row = 0;
+    for (; row + most_rows <= sums.rows; row += most_rows) {
+      add_value_strip<most_rows, Vectors>(weights, values, next_keys, sums, row, column, part);
+    }
+    for (; row < sums.rows; ++row) add_value_strip<1, Vectors>(weights, values, next_keys, sums, row, column, part);
+  };
+  constexpr int strip = 4;
+  Index column = 0;
+  for (; column + Index{strip} * lanes <= sums.columns; column += Index{strip} * lanes) {
+    add.template operator()<strip>(column, Whole());
+  }
+  for (; column < sums.columns; column += lanes) {
+    add.template operator()<1>(column, Partial(std::min<Index>(sums.columns - column, lanes)));
+  }
+}
+
+void add_narrow_values(ScratchTile weights, const AnyMatrix& values, const AnyMatrix& next_keys, ScratchTile sums) {
+  if (values.data.dtype() == DType::bf16) {
+    return add_values_of(weights, values.as<const Bf16>(), next_keys.as<const Bf16>(), sums);
+  }
+  add_values_of(weights, values.as<const F16>(), next_keys.as<const F16>(), sums);
 }
 
 /// For neighbouring vectors of columns, whose chains of maxima and sums hide each other's latency.
@@ -247,6 +307,7 @@ HWY_FLATTEN void row_products(ScratchTile tile, const float* other, float factor
 
 constexpr AttentionKernels attention_table{
     .score_rows = score_rows,
+    .add_narrow_values = add_narrow_values,
     .weigh_columns = weigh_columns,
     .weigh_rows = weigh_rows,
     .conclude = conclude_softmax,

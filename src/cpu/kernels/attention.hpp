@@ -41,7 +41,10 @@ struct AttentionKernels {
   /// Adds to the scores the dot products of a few rows of queries with the rows of `keys`, whose column stride is 1.
   /// The time goes in waiting for memory, so the same rows of `values` are fetched meanwhile; they need not be
   /// readable.
-  void (*score_rows)(ScratchTile queries, Strided<const float> keys, Strided<const float> values, ScratchTile scores);
+  void (*score_rows)(ScratchTile queries, const AnyMatrix& keys, const AnyMatrix& values, ScratchTile scores);
+  /// Adds to each row of `sums` the narrow `values`, whose column stride is 1, under the same row of weights. Rows of
+  /// `next_keys` are fetched meanwhile.
+  void (*add_narrow_values)(ScratchTile weights, const AnyMatrix& values, const AnyMatrix& next_keys, ScratchTile sums);
 
   /// Replace scores by e^(score − maximum), and bring the softmax up to date. A query has a column, or a row.
   void (*weigh_columns)(ScratchTile scores, RunningSoftmax softmax);

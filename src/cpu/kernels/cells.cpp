@@ -181,43 +181,57 @@ HWY_INLINE void reset_candidate_step(CellLanes at) {
 
 HWY_INLINE void reset_candidate_step_backward(CellLanes at) { gru_update_backward(at, 3); }
 
-template <class Move>
+template <class From, class To, class Move>
 HWY_INLINE void for_each_field(const FieldRows& from, const FieldRows& to, Index rows, Index fields, const Move& move) {
+  const From* const first_source = from.data.as<From>();
+  To* const first_target = to.data.as<To>();
+  const Index from_stride = from.field_stride;
+  const Index to_stride = to.field_stride;
   for (Index row = 0; row < rows; ++row) {
-    const float* source = from.data + from.rows[row];
-    float* target = to.data + to.rows[row];
-    for (Index left = fields; left > 0; --left, source += from.field_stride, target += to.field_stride)
-      move(source, target);
+    const From* source = first_source + from.rows[row];
+    To* target = first_target + to.rows[row];
+    for (Index left = fields; left > 0; --left, source += from_stride, target += to_stride) move(source, target);
   }
 }
 
-HWY_FLATTEN void move_field_rows(FieldRows from, FieldRows to, Index rows, Index fields, Index units) {
+template <class From, class To>
+HWY_FLATTEN void move_typed_rows(const FieldRows& from, const FieldRows& to, Index rows, Index fields, Index units) {
   if (from.unit_stride != 1 || to.unit_stride != 1) {
-    for_each_field(from, to, rows, fields, [&](const float* source, float* target) HWY_ATTR {
-      for (Index j = 0; j < units; ++j) target[j * to.unit_stride] = source[j * from.unit_stride];
+    for_each_field<From, To>(from, to, rows, fields, [&](const From* source, To* target) HWY_ATTR {
+      for (Index j = 0; j < units; ++j) store_one(load_one(source + j * from.unit_stride), target + j * to.unit_stride);
     });
     return;
   }
   const Index whole = units / lanes * lanes;
   const Partial rest(units - whole);
-  for_each_field(from, to, rows, fields, [&](const float* source, float* target) HWY_ATTR {
+  for_each_field<From, To>(from, to, rows, fields, [&](const From* source, To* target) HWY_ATTR {
     for (Index j = 0; j < whole; j += lanes) store(load(source + j), target + j);
     if (whole < units) rest.store(rest.load(source + whole), target + whole);
   });
 }
 
-HWY_FLATTEN void stream_field_rows(FieldRows from, FieldRows to, Index rows, Index fields, Index units) {
-  for_each_field(from, to, rows, fields, [&](const float* source, float* target) HWY_ATTR {
+void move_field_rows(const FieldRows& from, const FieldRows& to, Index rows, Index fields, Index units) {
+  with_type(from.data, [&]<class From>(From* /*from*/) HWY_ATTR {
+    with_type(to.data, [&]<class To>(To* /*to*/) HWY_ATTR {
+      if constexpr (!NarrowFloat<From> || !NarrowFloat<To> || std::is_same_v<From, To>) {
+        move_typed_rows<From, To>(from, to, rows, fields, units);
+      }
+    });
+  });
+}
+
+HWY_FLATTEN void stream_field_rows(const FieldRows& from, const FieldRows& to, Index rows, Index fields, Index units) {
+  for_each_field<float, float>(from, to, rows, fields, [&](const float* source, float* target) HWY_ATTR {
     for (Index j = 0; j < units; j += lanes) hn::Stream(load(source + j), floats, target + j);
   });
 }
 
 void finish_field_streams() { hwy::FlushStream(); }
 
-void prefetch_field_rows(FieldRows place, Index rows, Index fields, Index units) {
+void prefetch_field_rows(const FieldRows& place, Index rows, Index fields, Index units) {
   for (Index row = 0; place.unit_stride == 1 && row < rows; ++row) {
     for (Index field = 0; field < fields; ++field) {
-      const float* const first = place.data + place.rows[row] + field * place.field_stride;
+      const float* const first = place.data.as() + place.rows[row] + field * place.field_stride;
       for (Index unit = 0; unit < units; unit += line_floats) __builtin_prefetch(first + unit, 0, 2);
     }
   }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/math.hpp"
+#include "cpu/kernels/any_floats.hpp"
 #include "cpu/runtime/isa.hpp"
 
 namespace ranvier::detail::cpu {
@@ -50,7 +51,7 @@ struct CellBlock {
 
 /// Unit j of field f of row r is at `data[rows[r] + f·field_stride + j·unit_stride]`.
 struct FieldRows {
-  float* data;
+  AnyFloats data;
   const Index* rows;
   Index field_stride;
   Index unit_stride = 1;
@@ -89,14 +90,14 @@ struct CellKernels {
   /// The state is r·h, and the hidden state's gradient is carried. Field 0 is that of r.
   Kernel reset_gates_backward;
 
-  /// Copies exactly `units` values of each field.
-  void (*move_rows)(FieldRows from, FieldRows to, Index rows, Index fields, Index units);
-  /// The same past the caches, for a target whose fields are whole, aligned lines. Other cores may not see the values
-  /// until `finish_streams`.
-  void (*stream_rows)(FieldRows from, FieldRows to, Index rows, Index fields, Index units);
+  /// Copies exactly `units` values of each field. If both sides are narrow, they have one type.
+  void (*move_rows)(const FieldRows& from, const FieldRows& to, Index rows, Index fields, Index units);
+  /// The same past the caches, for f32 on both sides and a target whose fields are whole, aligned lines. Other cores
+  /// may not see the values until `finish_streams`.
+  void (*stream_rows)(const FieldRows& from, const FieldRows& to, Index rows, Index fields, Index units);
   void (*finish_streams)();
-  /// Asks for all their lines at once. Stores, and a tile's loads, would wait for them nearly one by one.
-  void (*prefetch_rows)(FieldRows place, Index rows, Index fields, Index units);
+  /// Asks for all their lines of f32 at once. Stores, and a tile's loads, would wait for them nearly one by one.
+  void (*prefetch_rows)(const FieldRows& place, Index rows, Index fields, Index units);
 };
 
 const CellKernels& cell_kernels(Isa isa);

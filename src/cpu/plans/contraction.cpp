@@ -102,10 +102,15 @@ void Contraction::pack(const AnyMatrix& from, Index depth, Index panel, float* t
   }
   if (dots_ && depth % 2 != 0) std::fill_n(to + depth / 2 * width, width, 0.0F);
   copies_->copy_matrix(from, {{to, stored_}, width, 1}, depth, columns);
+  seal_narrow(depth, panel, to);
+}
+
+void Contraction::seal_narrow(Index depth, Index panel, float* rows) const {
+  const Index width = width_of(panel);
   const auto pair = dots_             ? family_of(width).pair_rows
                     : width == width_ ? narrow_tile_kernels(isa_, stored_).widening.pair_rows
                                       : nullptr;
-  for (Index step = 0; pair && step < steps(depth); ++step) pair(to + step * row_floats(width));
+  for (Index step = 0; pair && step < steps(depth); ++step) pair(rows + step * row_floats(width));
 }
 
 void Contraction::seal(Index segments, Index depth, float* panel) const {

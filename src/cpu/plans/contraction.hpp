@@ -135,6 +135,9 @@ class Contraction {
   void clear_padding(Index depth, Index panel, float* to) const;
   /// Puts a filled panel of f32 into its final order.
   void seal(Index segments, Index depth, float* panel) const;
+  /// The same for some rows of a panel that has been filled with a narrow `stored()`.
+  void seal_narrow(Index depth, Index panel, float* rows) const;
+  DType stored() const { return stored_; }
 
   void multiply(const Product& product) const;
   /// The same for a B that stays in cache and a C that is not there, whose rows are whole and follow each other. A few

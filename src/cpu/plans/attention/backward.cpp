@@ -5,6 +5,8 @@
 // step of keys to the last, and a key's from the last block to the first, however the work is cut. So if units are too
 // few for the threads, the queries and the keys of each are cut into parts, and the pairs of parts on one diagonal run
 // at once. No partial sums are kept, and a causal mask hides the later half of the diagonals.
+//
+// An unfinished gradient of f32 waits in its output. A narrow one waits in scratch memory, so that it is rounded once.
 #include <algorithm>
 #include <array>
 #include <memory>
@@ -77,9 +79,17 @@ class AttentionGradientsPlan final : public Plan {
     stretch_steps_ = std::clamp<Index>(machine.l2_bytes / 2 / step_bytes, 1, ceil_div(steps_, key_parts_));
     const Index rows = stretch_steps_ * step_keys_;
     keys_ = scratch_.add(rows * key_pitch_, workers_);
-    grad_keys_ = scratch_.add(rows * key_pitch_, workers_);
-    grad_values_ = scratch_.add(rows * value_pitch_, workers_);
-    grad_queries_ = scratch_.add(layout_.most_queries() * key_pitch_, workers_);
+    values_ = scratch_.add(layout_.widened_floats(layout_.value, rows), workers_);
+
+    // A unit that is not cut into parts stays with one worker.
+    const Index owners = query_parts_ * key_parts_ > 1 ? layout_.units() : workers_;
+    keys_wait_ = grad_key_.narrow() && query_parts_ > 1;
+    queries_wait_ = grad_query_.narrow() && stretch_steps_ < steps_;
+    const Index key_rows = keys_wait_ ? owners * layout_.keys : workers_ * rows;
+    grad_keys_ = scratch_.add(key_rows * key_pitch_);
+    grad_values_ = scratch_.add(key_rows * value_pitch_);
+    grad_queries_ =
+        scratch_.add((queries_wait_ ? owners * layout_.blocks() : workers_) * layout_.most_queries() * key_pitch_);
   }
 
   void run(const Arguments& arguments) const override {
@@ -118,6 +128,7 @@ class AttentionGradientsPlan final : public Plan {
     ScratchTile keys;
     ScratchTile grad_keys;
     ScratchTile grad_values;
+    Strided<const float> values{};
   };
 
   void meet(const Arguments& arguments, const Meeting& meeting, int worker) const {
@@ -125,13 +136,14 @@ class AttentionGradientsPlan final : public Plan {
     const Index group = meeting.unit % layout_.groups;
     const Index first = meeting.keys.begin;
     const Index count = meeting.keys.size();
-    const Stretch stretch{{keys_.in(arguments, worker), count, grad_key_.width, key_pitch_},
-                          {grad_keys_.in(arguments, worker), count, grad_key_.width, key_pitch_},
-                          {grad_values_.in(arguments, worker), count, grad_value_.width, value_pitch_}};
-    const auto read = [&](const TokenTensor& tensor, const float* data, const ScratchTile& tile, Index rows) {
+    const Index row = keys_wait_ ? meeting.unit * layout_.keys + first : worker * stretch_steps_ * step_keys_;
+    Stretch stretch{{keys_.in(arguments, worker), count, grad_key_.width, key_pitch_},
+                    {grad_keys_.in(arguments) + row * key_pitch_, count, grad_key_.width, key_pitch_},
+                    {grad_values_.in(arguments) + row * value_pitch_, count, grad_value_.width, value_pitch_}};
+    const auto read = [&](const TokenTensor& tensor, const void* data, const ScratchTile& tile, Index rows) {
       layout_.copies.copy_matrix(tensor.at(data, sample, group, first), rows_of(tile), rows, tile.columns);
     };
-    const auto write = [&](const ScratchTile& tile, const TokenTensor& tensor, float* data) {
+    const auto write = [&](const ScratchTile& tile, const TokenTensor& tensor, void* data) {
       layout_.copies.copy_matrix(rows_of<const float>(tile), tensor.at(data, sample, group, first), count,
                                  tile.columns);
     };
@@ -146,18 +158,20 @@ class AttentionGradientsPlan final : public Plan {
       const Range keys = common_part(block.keys(), meeting.keys);
       if (keys.empty() && !meeting.first_for_queries) continue;
       if (!keys.empty() && !std::exchange(seen, true)) {
-        read(layout_.key, arguments.input(backward_attention_inputs.key), stretch.keys,
-             std::min(count, block.visibility.keys() - first));
-        if (!meeting.first_for_keys) {
-          read(grad_key_, arguments.output(1), stretch.grad_keys, count);
-          read(grad_value_, arguments.output(2), stretch.grad_values, count);
+        const Range real{first, std::min(meeting.keys.end, block.visibility.keys())};
+        read(layout_.key, arguments.inputs[backward_attention_inputs.key], stretch.keys, real.size());
+        stretch.values = layout_.f32_rows(layout_.value, arguments.inputs[backward_attention_inputs.value], block, real,
+                                          values_.in(arguments, worker));
+        if (!meeting.first_for_keys && !keys_wait_) {
+          read(grad_key_, arguments.outputs[1], stretch.grad_keys, count);
+          read(grad_value_, arguments.outputs[2], stretch.grad_values, count);
         }
       }
       pass(arguments, meeting, stretch, block, index, worker);
     }
-    if (!seen && !meeting.first_for_keys) return;
-    write(stretch.grad_keys, grad_key_, arguments.output(1));
-    write(stretch.grad_values, grad_value_, arguments.output(2));
+    if (keys_wait_ ? meeting.blocks.begin > 0 : !seen && !meeting.first_for_keys) return;
+    write(stretch.grad_keys, grad_key_, arguments.outputs[1]);
+    write(stretch.grad_values, grad_value_, arguments.outputs[2]);
   }
 
   /// Takes a block past the keys of a stretch that it sees.
@@ -165,12 +179,15 @@ class AttentionGradientsPlan final : public Plan {
             Index index, int worker) const {
     const ScoreGradients::Staged staged =
         scores_.stage(arguments, block, meeting.unit * layout_.blocks() + index, meeting.first_for_queries, worker);
-    const ScratchTile grad_queries{grad_queries_.in(arguments, worker), block.count(), grad_query_.width, key_pitch_};
+    const Index owner = query_parts_ * key_parts_ > 1 ? meeting.unit : worker;
+    const Index place = queries_wait_ ? owner * layout_.blocks() + index : worker;
+    const ScratchTile grad_queries{grad_queries_.in(arguments) + place * layout_.most_queries() * key_pitch_,
+                                   block.count(), grad_query_.width, key_pitch_};
     if (meeting.first_for_queries) {
       clear_tile(grad_queries);
-      layout_.fill(0, block, block.padding, grad_query_, arguments.output(0));
-    } else {
-      layout_.read(grad_query_, arguments.output(0), block, rows_of(grad_queries));
+      layout_.fill(0, block, block.padding, grad_query_, arguments.outputs[0]);
+    } else if (!queries_wait_) {
+      layout_.read(grad_query_, arguments.outputs[0], block, rows_of(grad_queries));
     }
     std::array<Upcoming, 4> ahead = next_block_ahead(arguments, meeting, index);
     const Range keys = common_part(block.keys(), meeting.keys);
@@ -180,7 +197,10 @@ class AttentionGradientsPlan final : public Plan {
         return ScratchTile{tile.row(part.begin - meeting.keys.begin), part.size(), tile.columns, tile.pitch};
       };
       const ScratchTile key_rows = part_of(stretch.keys);
-      const auto tiles = scores_.compute(arguments, staged, part, rows_of<const float>(key_rows), worker, ahead[0]);
+      Strided<const float> values = stretch.values;
+      values.data += (part.begin - meeting.keys.begin) * values.row_stride;
+      const auto tiles =
+          scores_.compute(arguments, staged, part, rows_of<const float>(key_rows), values, worker, ahead[0]);
       if (!tiles) continue;
       const auto& [weights, gradients] = *tiles;
       layout_.multiply(rows_of<const float>(weights), staged.grad_outputs, part_of(stretch.grad_values), true,
@@ -189,7 +209,8 @@ class AttentionGradientsPlan final : public Plan {
       layout_.multiply(columns_of<const float>(gradients), key_rows, grad_queries, true, ahead[3]);
       ahead = {};
     }
-    layout_.write(rows_of<const float>(grad_queries), block, grad_query_, arguments.output(0));
+    if (queries_wait_ && !block.keys().empty() && block.keys().end > meeting.keys.end) return;
+    layout_.write(rows_of<const float>(grad_queries), block, grad_query_, arguments.outputs[0]);
   }
 
   /// The rows of the block that this thread is likely to take next.
@@ -199,7 +220,7 @@ class AttentionGradientsPlan final : public Plan {
     if (unit == layout_.units()) return {};
     const QueryBlock next = layout_.block(arguments, unit, (last ? meeting.blocks.end : index) - 1);
     const auto [queries, grad_outputs, outputs] = scores_.ahead(arguments, next);
-    return {queries, grad_outputs, block_ahead(grad_query_, arguments.output(0), next),
+    return {queries, grad_outputs, block_ahead(grad_query_, arguments.outputs[0], next),
             meeting.first_for_queries ? outputs : Upcoming{}};
   }
 
@@ -217,7 +238,11 @@ class AttentionGradientsPlan final : public Plan {
   Index query_parts_;
   Index key_parts_;
   Index stretch_steps_;
+  /// Whether unfinished gradients stay where they are summed.
+  bool keys_wait_;
+  bool queries_wait_;
   ScratchLayout::Piece<float> keys_;
+  ScratchLayout::Piece<float> values_;
   ScratchLayout::Piece<float> grad_keys_;
   ScratchLayout::Piece<float> grad_values_;
   ScratchLayout::Piece<float> grad_queries_;
@@ -230,7 +255,8 @@ class AttentionScoresPlan final : public Plan {
       : layout_(problem, problem.options<AttentionBackwardScores>().forward, backward_attention_inputs, machine),
         workers_(backward_workers(layout_)),
         scores_(problem, layout_, 1, scratch_, workers_),
-        grad_scores_(problem.outputs[0]) {}
+        grad_scores_(problem.outputs[0]),
+        values_(scratch_.add(layout_.widened_floats(layout_.value, block_keys), workers_)) {}
 
   void run(const Arguments& arguments) const override {
     layout_.check_lengths(arguments);
@@ -243,16 +269,16 @@ class AttentionScoresPlan final : public Plan {
  private:
   void run_task(const Arguments& arguments, Index task, int worker) const {
     const QueryBlock block = layout_.block(arguments, task / layout_.blocks(), task % layout_.blocks());
-    layout_.fill(0, block, {block.queries.begin, block.padding.end}, grad_scores_, arguments.output());
+    layout_.fill(0, block, {block.queries.begin, block.padding.end}, grad_scores_, arguments.outputs[0]);
     const ScoreGradients::Staged staged = scores_.stage(arguments, block, task, true, worker);
     const Range keys = block.keys();
     for (Index first = keys.begin; first < keys.end; first += block_keys) {
       const Range part{first, std::min(first + block_keys, keys.end)};
-      const auto key_rows =
-          layout_.key.at<const float>(arguments.input(backward_attention_inputs.key), block.sample, block.group, first);
-      if (const auto tiles = scores_.compute(arguments, staged, part, key_rows, worker)) {
-        layout_.write(columns_of<const float>(tiles->gradients), block, grad_scores_.narrowed(part.size()),
-                      arguments.output() + first * grad_scores_.stride);
+      const auto key_rows = scores_.keys_of(arguments, block, part, worker);
+      const auto values = layout_.f32_rows(layout_.value, arguments.inputs[backward_attention_inputs.value], block,
+                                           part, values_.in(arguments, worker));
+      if (const auto tiles = scores_.compute(arguments, staged, part, key_rows, values, worker)) {
+        layout_.write(columns_of<const float>(tiles->gradients), block, grad_scores_.only(part), arguments.outputs[0]);
       }
     }
   }
@@ -262,17 +288,18 @@ class AttentionScoresPlan final : public Plan {
   ScratchLayout scratch_;
   ScoreGradients scores_;
   TokenTensor grad_scores_;
+  ScratchLayout::Piece<float> values_;
 };
 
 }  // namespace
 
 Planned plan_attention_backward(const Problem& problem, const Machine& machine) {
-  if (problem.inputs[0].dtype != DType::f32) return "it is for f32";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   return std::make_unique<AttentionGradientsPlan>(problem, machine);
 }
 
 Planned plan_attention_backward_scores(const Problem& problem, const Machine& machine) {
-  if (problem.inputs[0].dtype != DType::f32) return "it is for f32";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   return std::make_unique<AttentionScoresPlan>(problem, machine);
 }
 

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <limits>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "base/small_vector.hpp"
@@ -16,7 +17,7 @@
 namespace ranvier::detail::cpu {
 namespace {
 
-/// Blocks in a task, which share each fetch of keys and values that L2 cannot hold.
+/// Blocks in a task, which share each fetch of keys and values that L2 cannot hold, and each widening of them.
 constexpr Index most_bundled_blocks = 4;
 /// Keys are sliced while there are fewer tasks than this. It is fixed, since the cut orders the sums.
 constexpr Index attention_tasks_wanted = 64;
@@ -43,9 +44,11 @@ class AttentionForward final : public Plan {
     const Index blocks = layout_.units() * layout_.blocks();
     most_slices_ = std::clamp<Index>(layout_.keys / slice_keys_, 1, ceil_div(attention_tasks_wanted, blocks));
     const bool beyond_l2 = layout_.keys * (key.width + value.width) * Index{sizeof(float)} > machine.l2_bytes / 2;
-    const Index together = beyond_l2 && most_slices_ == 1
-                               ? std::clamp<Index>(blocks / (8 * Index{machine.threads()}), 1, most_bundled_blocks)
-                               : 1;
+    const Index tasks_per_thread = key.narrow() ? 4 : 8;
+    const Index together =
+        (beyond_l2 || key.narrow()) && most_slices_ == 1
+            ? std::clamp<Index>(blocks / (tasks_per_thread * machine.threads()), 1, most_bundled_blocks)
+            : 1;
     bundles_ = ceil_div(layout_.blocks(), together);
 
     const int workers = worth_sharing(layout_.cycles(layout_.keys)) ? machine.threads() : 1;
@@ -56,7 +59,13 @@ class AttentionForward final : public Plan {
     if (most_slices_ > 1) slice_states_ = scratch_.add(blocks * most_slices_ * state_floats_);
     scores_ = scratch_.add(tile_floats(block_keys), workers);
     mask_ = scratch_.add(layout_.mask_scratch_floats(), workers);
-    stages_values_ = value.stride != 1 || value.token_stride == 0 || value.width % tile_kernels(machine.isa).lanes != 0;
+    stages_values_ =
+        value.stride != 1 ||
+        (!value.narrow() && (value.token_stride == 0 || value.width % tile_kernels(machine.isa).lanes != 0));
+    if (!in_rows_) {
+      widened_keys_ = scratch_.add(layout_.widened_floats(key, block_keys), workers);
+      widened_values_ = scratch_.add(layout_.widened_floats(value, block_keys), workers);
+    }
     if (in_rows_ && (key.stride != 1 || stages_values_)) {
       staged_ = scratch_.add(block_keys * round_up(std::max(key.width, value.width), line_floats), workers);
     }
@@ -128,11 +137,14 @@ class AttentionForward final : public Plan {
     }
     // Keys are cut at fixed places, so that a block's sums do not depend on its companions.
     for (Index step = steps.begin; step < steps.end; ++step) {
+      const Range keys = block_of(layout_.keys, block_keys, step);
+      if (!in_rows_) {
+        attend_in_columns(arguments, all, keys, worker);
+        continue;
+      }
       for (Progress& progress : all) {
-        const Range part = common_part(progress.keys, block_of(layout_.keys, block_keys, step));
-        if (part.empty()) continue;
-        progress.started |= in_rows_ ? attend_in_rows(arguments, progress, part, worker)
-                                     : attend_in_columns(arguments, progress, part, worker);
+        const Range part = common_part(progress.keys, keys);
+        if (!part.empty()) progress.started |= attend_in_rows(arguments, progress, part, worker);
       }
     }
     for (const Progress& progress : all) {
@@ -151,40 +163,63 @@ class AttentionForward final : public Plan {
     std::fill_n(progress.state.softmax.maxima, layout_.column_pitch(), std::numeric_limits<float>::lowest());
     std::fill_n(progress.state.softmax.totals, layout_.column_pitch(), 0.0F);
     if (progress.keys.empty()) return;
-    layout_.read(layout_.query, arguments.input(0), progress.block, by_query(progress.queries));
+    layout_.read(layout_.query, arguments.inputs[0], progress.block, by_query(progress.queries));
     layout_.kernels.scale(progress.queries, layout_.scale);
   }
 
-  /// These take in a part of the keys, and return false if the mask hid it all.
-  bool attend_in_columns(const Arguments& arguments, const Progress& progress, Range part, int worker) const {
-    const QueryBlock& block = progress.block;
-    const auto keys = layout_.key.at<const float>(arguments.input(1), block.sample, block.group, part.begin);
-    const auto values = layout_.value.at<const float>(arguments.input(2), block.sample, block.group, part.begin);
-    const ScratchTile scores = tile(scores_.in(arguments, worker), block.count(), part.size());
-    if (!layout_.score(arguments, block, part, keys, progress.queries, scores, mask_.in(arguments, worker),
-                       token_rows_ahead(values, 0, part.size(), layout_.value.width))) {
-      return false;
+  /// Takes each block through what it sees of one step of the keys.
+  void attend_in_columns(const Arguments& arguments, std::span<Progress> all, Range step, int worker) const {
+    Range seen{step.end, step.begin};
+    for (const Progress& progress : all) {
+      const Range part = common_part(progress.keys, step);
+      if (!part.empty()) seen = {std::min(seen.begin, part.begin), std::max(seen.end, part.end)};
     }
-    layout_.kernels.weigh_columns(scores, progress.state.softmax);
-    if (progress.started) rescale(progress.state);
-    layout_.multiply(transposed_matrix(values), scores, progress.state.sums, progress.started,
-                     token_rows_ahead(keys, part.size(), block_keys, layout_.key.width));
-    return true;
+    if (seen.empty()) return;
+    const QueryBlock& any = all[0].block;
+    const TokenTensor& key = layout_.key;
+    const TokenTensor& value = layout_.value;
+    const auto keys = layout_.f32_rows(key, arguments.inputs[1], any, seen, widened_keys_.in(arguments, worker));
+    const auto values = layout_.f32_rows(value, arguments.inputs[2], any, seen, widened_values_.in(arguments, worker));
+    const auto ahead = [&](const TokenTensor& tensor, std::size_t input, Index first, Index count) {
+      return token_rows_ahead(tensor.at(arguments.inputs[input], any.sample, any.group, first), 0, count, tensor.width);
+    };
+    for (Progress& progress : all) {
+      const Range part = common_part(progress.keys, step);
+      if (part.empty()) continue;
+      const auto from_part = [&](Strided<const float> rows) {
+        rows.data += (part.begin - seen.begin) * rows.row_stride;
+        return rows;
+      };
+      const ScratchTile scores = tile(scores_.in(arguments, worker), progress.block.count(), part.size());
+      // Narrow values have been read already, so the next ones are fetched instead.
+      if (!layout_.score(arguments, progress.block, part, from_part(keys), progress.queries, scores,
+                         mask_.in(arguments, worker),
+                         ahead(value, 2, value.narrow() ? seen.end : part.begin, part.size()))) {
+        continue;
+      }
+      layout_.kernels.weigh_columns(scores, progress.state.softmax);
+      if (progress.started) rescale(progress.state);
+      layout_.multiply(transposed_matrix(from_part(values)), scores, progress.state.sums, progress.started,
+                       ahead(key, 1, part.end, block_keys));
+      progress.started = true;
+    }
   }
 
+  /// Takes in a part of the keys, and returns false if the mask hid it all.
   bool attend_in_rows(const Arguments& arguments, const Progress& progress, Range part, int worker) const {
     const QueryBlock& block = progress.block;
     const ScratchTile scores = tile(scores_.in(arguments, worker), block.count(), part.size());
     const auto mask = layout_.read_mask(arguments, block, part, rows_of(scores), mask_.in(arguments, worker));
     if (mask == AttentionLayout::MaskEffect::hides_all) return false;
     if (mask == AttentionLayout::MaskEffect::none) clear_tile(scores);
-    const auto stage = [&](Strided<const float> rows, Index width) {
+    const auto stage = [&](const AnyMatrix& rows, Index width) {
       const ScratchTile copy{staged_.in(arguments, worker), part.size(), width, round_up(width, line_floats)};
       layout_.copies.copy_matrix(rows, rows_of(copy), copy.rows, copy.columns);
       return rows_of<const float>(copy);
     };
-    auto keys = layout_.key.at<const float>(arguments.input(1), block.sample, block.group, part.begin);
-    auto values = layout_.value.at<const float>(arguments.input(2), block.sample, block.group, part.begin);
+    AnyMatrix keys = layout_.key.at(arguments.inputs[1], block.sample, block.group, part.begin);
+    AnyMatrix values = layout_.value.at(arguments.inputs[2], block.sample, block.group, part.begin);
+    const AnyMatrix next_keys = keys.from(part.size(), 0);
     if (keys.column_stride != 1) keys = stage(keys, layout_.key.width);
     layout_.kernels.score_rows(progress.queries, keys, values, scores);
     for (Index r = 0; r < scores.rows; ++r) {
@@ -198,8 +233,13 @@ class AttentionForward final : public Plan {
     layout_.kernels.weigh_rows(scores, progress.state.softmax);
     if (progress.started) rescale(progress.state);
     if (stages_values_) values = stage(values, layout_.value.width);
-    layout_.multiply(rows_of<const float>(scores), part.size(), values.data, values.row_stride, progress.state.sums,
-                     progress.started);
+    if (values.data.narrow()) {
+      if (!progress.started) clear_tile(progress.state.sums);
+      layout_.kernels.add_narrow_values(scores, values, next_keys, progress.state.sums);
+    } else {
+      layout_.multiply(rows_of<const float>(scores), part.size(), values.data.as(), values.row_stride,
+                       progress.state.sums, progress.started);
+    }
     return true;
   }
 
@@ -239,10 +279,10 @@ class AttentionForward final : public Plan {
   void finish(const Arguments& arguments, const QueryBlock& block, const State& state) const {
     layout_.kernels.conclude(state.softmax, block.count());
     rescale(state);
-    layout_.write(by_query<const float>(state.sums), block, output_, arguments.output(0));
-    layout_.write({state.softmax.maxima, 1, 1}, block, log_sum_exp_, arguments.output(1));
-    layout_.fill(0, block, block.padding, output_, arguments.output(0));
-    layout_.fill(unseen_score, block, block.padding, log_sum_exp_, arguments.output(1));
+    layout_.write(by_query<const float>(state.sums), block, output_, arguments.outputs[0]);
+    layout_.write({state.softmax.maxima, 1, 1}, block, log_sum_exp_, arguments.outputs[1]);
+    layout_.fill(0, block, block.padding, output_, arguments.outputs[0]);
+    layout_.fill(unseen_score, block, block.padding, log_sum_exp_, arguments.outputs[1]);
   }
 
   AttentionLayout layout_;
@@ -263,12 +303,14 @@ class AttentionForward final : public Plan {
   ScratchLayout::Piece<float> scores_;
   ScratchLayout::Piece<float> mask_;
   ScratchLayout::Piece<float> staged_;
+  ScratchLayout::Piece<float> widened_keys_;
+  ScratchLayout::Piece<float> widened_values_;
 };
 
 }  // namespace
 
 Planned plan_attention(const Problem& problem, const Machine& machine) {
-  if (problem.inputs[0].dtype != DType::f32) return "it is for f32";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   return std::make_unique<AttentionForward>(problem, machine);
 }
 

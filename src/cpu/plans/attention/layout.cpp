@@ -8,11 +8,11 @@ namespace ranvier::detail::cpu {
 namespace {
 
 /// Calls `visit(rows, matrix)` for the fewest matrices that hold these queries of a block.
-template <class T, class Visit>
-void for_each_query_matrix(const TokenTensor& tensor, T* data, const QueryBlock& block, Range queries,
+template <class Visit>
+void for_each_query_matrix(const TokenTensor& tensor, const void* data, const QueryBlock& block, Range queries,
                            const Visit& visit) {
   if (queries.empty() || tensor.width == 0) return;
-  Strided<T> matrix = tensor.at(data, block.sample, block.heads.begin, queries.begin);
+  AnyMatrix matrix = tensor.at(data, block.sample, block.heads.begin, queries.begin);
   if (queries.size() == 1) {
     matrix.row_stride = tensor.head_stride;
     return visit(Range{0, block.heads.size()}, matrix);
@@ -45,8 +45,9 @@ void hide_unseen(const QueryBlock& block, Range part, const ScratchTile& scores,
 
 }  // namespace
 
-TokenTensor::TokenTensor(const Dims& strides, Index row_width)
-    : sample_stride(strides[0]),
+TokenTensor::TokenTensor(DType type, const Dims& strides, Index row_width)
+    : dtype(type),
+      sample_stride(strides[0]),
       head_stride(strides[1]),
       token_stride(strides[2]),
       stride(strides.size() == 4 && row_width > 1 ? strides[3] : 1),
@@ -69,7 +70,7 @@ AttentionLayout::AttentionLayout(const Problem& problem, const Attention& option
   groups = problem.inputs[places.key].shape[1];
   keys = problem.inputs[places.key].shape[2];
   scale = static_cast<float>(attention_scale(options, query.width));
-  mask_ = TokenTensor(broadcast_strides(problem.inputs[places.mask], shape), keys);
+  mask_ = TokenTensor(mask_dtype_, broadcast_strides(problem.inputs[places.mask], shape), keys);
   const auto lengths_at = [&](std::size_t input, Index most) {
     return Lengths{input, problem.inputs[input].dtype, broadcast_strides(problem.inputs[input], samples)[0], most};
   };
@@ -130,34 +131,47 @@ double AttentionLayout::cycles(Index seen_keys) const {
          static_cast<double>(per_key) / (2 * tile_kernels(machine.isa).lanes);
 }
 
-void AttentionLayout::read(const TokenTensor& tensor, const float* data, const QueryBlock& block,
+void AttentionLayout::read(const TokenTensor& tensor, const void* data, const QueryBlock& block,
                            Strided<float> to) const {
-  for_each_query_matrix(tensor, data, block, block.queries, [&](Range rows, Strided<const float> from) {
+  for_each_query_matrix(tensor, data, block, block.queries, [&](Range rows, const AnyMatrix& from) {
     copies.copy_matrix(from, {to.data + rows.begin * to.row_stride, to.row_stride, to.column_stride}, rows.size(),
                        tensor.width);
   });
 }
 
 void AttentionLayout::write(Strided<const float> from, const QueryBlock& block, const TokenTensor& tensor,
-                            float* data) const {
-  for_each_query_matrix(tensor, data, block, block.queries, [&](Range rows, Strided<float> to) {
+                            void* data) const {
+  for_each_query_matrix(tensor, data, block, block.queries, [&](Range rows, const AnyMatrix& to) {
     copies.copy_matrix({from.data + rows.begin * from.row_stride, from.row_stride, from.column_stride}, to, rows.size(),
                        tensor.width);
   });
 }
 
 void AttentionLayout::fill(float filler, const QueryBlock& block, Range queries, const TokenTensor& tensor,
-                           float* data) const {
-  for_each_query_matrix(tensor, data, block, queries, [&](Range rows, Strided<float> to) {
+                           void* data) const {
+  for_each_query_matrix(tensor, data, block, queries, [&](Range rows, const AnyMatrix& to) {
     copies.copy_matrix({&filler, 0, 0}, to, rows.size(), tensor.width);
   });
+}
+
+Index AttentionLayout::widened_floats(const TokenTensor& tensor, Index count) const {
+  return tensor.narrow() ? std::min(count, keys) * attention_pitch(tensor.width, machine) : 0;
+}
+
+Strided<const float> AttentionLayout::f32_rows(const TokenTensor& tensor, const void* data, const QueryBlock& block,
+                                               Range part, float* buffer) const {
+  const AnyMatrix rows = tensor.at(data, block.sample, block.group, part.begin);
+  if (!tensor.narrow()) return rows.as<const float>();
+  const Index pitch = attention_pitch(tensor.width, machine);
+  stage_rows(machine.isa, rows, buffer, pitch, part.size(), tensor.width);
+  return {buffer, pitch, 1};
 }
 
 AttentionLayout::MaskEffect AttentionLayout::read_mask(const Arguments& arguments, const QueryBlock& block, Range part,
                                                        Strided<float> terms, float* scratch) const {
   if (mask_dtype_ == DType::none) return MaskEffect::none;
   if (mask_dtype_ != DType::boolean) {
-    read(mask_.narrowed(part.size()), arguments.input(mask_input_) + part.begin * mask_.stride, block, terms);
+    read(mask_.only(part), arguments.inputs[mask_input_], block, terms);
     return MaskEffect::terms;
   }
   // Rows that repeat are widened once.
@@ -166,7 +180,7 @@ AttentionLayout::MaskEffect AttentionLayout::read_mask(const Arguments& argument
   const std::uint8_t* const first = arguments.input<std::uint8_t>(mask_input_) + part.begin * mask_.stride;
   Index seen = 0;
   for (Index head = 0; head < heads; ++head) {
-    const std::uint8_t* row = mask_.at(first, block.sample, block.heads.begin + head, block.queries.begin).data;
+    const std::uint8_t* row = first + mask_.offset(block.sample, block.heads.begin + head, block.queries.begin);
     for (Index i = 0; i < queries; ++i, row += mask_.token_stride) {
       seen += kernels.widen_mask(row, mask_.stride, part.size(), scratch + (head * queries + i) * block_keys);
     }
@@ -177,7 +191,7 @@ AttentionLayout::MaskEffect AttentionLayout::read_mask(const Arguments& argument
   at_origin.heads = {0, block.heads.size()};
   at_origin.queries = {0, block.queries.size()};
   const Dims strides{0, heads > 1 ? queries * block_keys : 0, queries > 1 ? block_keys : 0, 1};
-  read({strides, part.size()}, scratch, at_origin, terms);
+  read({DType::f32, strides, part.size()}, scratch, at_origin, terms);
   return MaskEffect::terms;
 }
 

@@ -2,7 +2,8 @@
 //
 // A tile of scores has a row for each key and a column for each query. The softmax then needs no sums across lanes, and
 // keys and values are the contraction kernel's left operand, which it reads where they lie, whatever their strides and
-// their size. Only queries and results are transposed, once for all the keys.
+// their size. Only queries and results are transposed, once for all the keys. Narrow keys and values are widened a
+// block at a time, or in registers if the queries are few.
 #pragma once
 
 #include <algorithm>
@@ -57,21 +58,27 @@ constexpr Strided<const float> transposed_matrix(Strided<const float> matrix) {
 class TokenTensor {
  public:
   TokenTensor() = default;
-  TokenTensor(const Dims& strides, Index row_width);
-  explicit TokenTensor(const TensorSpec& spec) : TokenTensor(spec.strides, spec.rank() == 4 ? spec.shape[3] : 1) {}
+  TokenTensor(DType type, const Dims& strides, Index row_width);
+  explicit TokenTensor(const TensorSpec& spec)
+      : TokenTensor(spec.dtype, spec.strides, spec.rank() == 4 ? spec.shape[3] : 1) {}
 
-  /// The tokens of one head from `token` on.
-  template <class T>
-  Strided<T> at(T* data, Index sample, Index head, Index token) const {
-    return {data + sample * sample_stride + head * head_stride + token * token_stride, token_stride, stride};
+  bool narrow() const { return is_narrow_float(dtype); }
+  Index offset(Index sample, Index head, Index token) const {
+    return start + sample * sample_stride + head * head_stride + token * token_stride;
   }
-  /// Some columns alone. They start at `first * stride` in the data.
-  TokenTensor narrowed(Index columns) const {
+  /// The tokens of one head from `token` on.
+  AnyMatrix at(const void* data, Index sample, Index head, Index token) const {
+    return {AnyFloats(data, dtype) + offset(sample, head, token), token_stride, stride};
+  }
+  TokenTensor only(Range columns) const {
     TokenTensor part = *this;
-    part.width = columns;
+    part.start += columns.begin * stride;
+    part.width = columns.size();
     return part;
   }
 
+  DType dtype = DType::f32;
+  Index start = 0;
   Index sample_stride = 0;
   Index head_stride = 0;
   Index token_stride = 0;
@@ -108,9 +115,15 @@ class AttentionLayout {
   double cycles(Index seen_keys) const;
 
   /// Between a tensor and a matrix with a row for each of the block's queries.
-  void read(const TokenTensor& tensor, const float* data, const QueryBlock& block, Strided<float> to) const;
-  void write(Strided<const float> from, const QueryBlock& block, const TokenTensor& tensor, float* data) const;
-  void fill(float filler, const QueryBlock& block, Range queries, const TokenTensor& tensor, float* data) const;
+  void read(const TokenTensor& tensor, const void* data, const QueryBlock& block, Strided<float> to) const;
+  void write(Strided<const float> from, const QueryBlock& block, const TokenTensor& tensor, void* data) const;
+  void fill(float filler, const QueryBlock& block, Range queries, const TokenTensor& tensor, void* data) const;
+
+  /// The floats that `f32_rows` needs for so many keys or values.
+  Index widened_floats(const TokenTensor& tensor, Index count) const;
+  /// Some keys or values of a block's group: where they lie if they are f32, else widened into `buffer`.
+  Strided<const float> f32_rows(const TokenTensor& tensor, const void* data, const QueryBlock& block, Range part,
+                                float* buffer) const;
 
   /// What the mask does to some scores.
   enum class MaskEffect { none, terms, hides_all };
@@ -165,12 +178,12 @@ class AttentionLayout {
 Index attention_pitch(Index floats, const Machine& machine);
 
 /// Rows that lie one after another can be fetched under a product.
-inline Upcoming token_rows_ahead(Strided<const float> rows, Index first, Index count, Index width) {
+inline Upcoming token_rows_ahead(const AnyMatrix& rows, Index first, Index count, Index width) {
   if (rows.row_stride != width || rows.column_stride != 1) return {};
-  return {rows.data + first * width, count * width};
+  return upcoming_floats(rows.data + first * width, count * width);
 }
 
-inline Upcoming block_ahead(const TokenTensor& tensor, const float* data, const QueryBlock& block) {
+inline Upcoming block_ahead(const TokenTensor& tensor, const void* data, const QueryBlock& block) {
   return token_rows_ahead(tensor.at(data, block.sample, block.heads.begin, block.queries.begin), 0,
                           block.queries.size(), tensor.width);
 }

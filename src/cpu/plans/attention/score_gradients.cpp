@@ -25,7 +25,8 @@ ScoreGradients::ScoreGradients(const Problem& problem, const AttentionLayout& la
       scaled_grad_outputs_(scratch.add(layout.value.width * layout.column_pitch(), workers)),
       weights_(scratch.add(std::min(layout.keys, block_keys) * layout.column_pitch(), workers)),
       gradients_(scratch.add(std::min(layout.keys, block_keys) * layout.column_pitch(), workers)),
-      mask_(scratch.add(layout.mask_scratch_floats(), workers)) {}
+      mask_(scratch.add(layout.mask_scratch_floats(), workers)),
+      widened_keys_(scratch.add(layout.widened_floats(layout.key, block_keys), workers)) {}
 
 ScoreGradients::Staged ScoreGradients::stage(const Arguments& arguments, const QueryBlock& block, Index number,
                                              bool first, int worker) const {
@@ -42,7 +43,7 @@ ScoreGradients::Staged ScoreGradients::stage(const Arguments& arguments, const Q
                       {offsets, excesses, means}};
   const auto fill = [&](const TokenTensor& tensor, std::size_t input, const ScratchTile& rows,
                         const ScratchTile& columns, float factor) {
-    layout_.read(tensor, arguments.input(input), block, rows_of(rows));
+    layout_.read(tensor, arguments.inputs[input], block, rows_of(rows));
     layout_.copies.copy_matrix(rows_of<const float>(rows), columns_of(columns), count, tensor.width);
     layout_.kernels.scale(columns, factor);
   };
@@ -51,9 +52,9 @@ ScoreGradients::Staged ScoreGradients::stage(const Arguments& arguments, const Q
   if (!first) return staged;
 
   float* const outputs = outputs_.in(arguments, worker);
-  layout_.read(output_, arguments.input(attention_output_input), block, {outputs, value_pitch_, 1});
+  layout_.read(output_, arguments.inputs[attention_output_input], block, {outputs, value_pitch_, 1});
   layout_.kernels.row_products(staged.grad_outputs, outputs, factor_, means);
-  layout_.read(log_sum_exp_, arguments.input(log_sum_exp_input), block, {offsets, 1, 1});
+  layout_.read(log_sum_exp_, arguments.inputs[log_sum_exp_input], block, {offsets, 1, 1});
   std::fill_n(excesses, pitch, 0.0F);
   bool imprecise = false;
   for (Index i = 0; i < count; ++i) {
@@ -66,9 +67,9 @@ ScoreGradients::Staged ScoreGradients::stage(const Arguments& arguments, const Q
 }
 
 std::array<Upcoming, 3> ScoreGradients::ahead(const Arguments& arguments, const QueryBlock& block) const {
-  return {block_ahead(layout_.query, arguments.input(backward_attention_inputs.query), block),
-          block_ahead(grad_output_, arguments.input(0), block),
-          block_ahead(output_, arguments.input(attention_output_input), block)};
+  return {block_ahead(layout_.query, arguments.inputs[backward_attention_inputs.query], block),
+          block_ahead(grad_output_, arguments.inputs[0], block),
+          block_ahead(output_, arguments.inputs[attention_output_input], block)};
 }
 
 void ScoreGradients::find_excesses(const Arguments& arguments, const Staged& staged, float* excesses,
@@ -79,8 +80,7 @@ void ScoreGradients::find_excesses(const Arguments& arguments, const Staged& sta
   std::array<float, block_queries> totals{};
   for (Index first = keys.begin; first < keys.end; first += block_keys) {
     const Range part{first, std::min(first + block_keys, keys.end)};
-    const auto key_rows =
-        layout_.key.at<const float>(arguments.input(backward_attention_inputs.key), block.sample, block.group, first);
+    const auto key_rows = keys_of(arguments, block, part, worker);
     const auto [weights, unused] = tiles_for(arguments, staged, part, worker);
     if (!layout_.score(arguments, block, part, key_rows, staged.scaled_queries, weights, mask_.in(arguments, worker))) {
       continue;
@@ -94,6 +94,12 @@ void ScoreGradients::find_excesses(const Arguments& arguments, const Staged& sta
   }
 }
 
+Strided<const float> ScoreGradients::keys_of(const Arguments& arguments, const QueryBlock& block, Range part,
+                                             int worker) const {
+  return layout_.f32_rows(layout_.key, arguments.inputs[backward_attention_inputs.key], block, part,
+                          widened_keys_.in(arguments, worker));
+}
+
 ScoreGradients::Tiles ScoreGradients::tiles_for(const Arguments& arguments, const Staged& staged, Range part,
                                                 int worker) const {
   return {{weights_.in(arguments, worker), part.size(), staged.block.count(), layout_.column_pitch()},
@@ -101,12 +107,11 @@ ScoreGradients::Tiles ScoreGradients::tiles_for(const Arguments& arguments, cons
 }
 
 std::optional<ScoreGradients::Tiles> ScoreGradients::compute(const Arguments& arguments, const Staged& staged,
-                                                             Range part, Strided<const float> key_rows, int worker,
+                                                             Range part, Strided<const float> key_rows,
+                                                             Strided<const float> values, int worker,
                                                              Upcoming upcoming) const {
   const QueryBlock& block = staged.block;
   const Tiles tiles = tiles_for(arguments, staged, part, worker);
-  const auto values = layout_.value.at<const float>(arguments.input(backward_attention_inputs.value), block.sample,
-                                                    block.group, part.begin);
   if (!layout_.score(arguments, block, part, key_rows, staged.scaled_queries, tiles.weights,
                      mask_.in(arguments, worker), token_rows_ahead(values, 0, part.size(), layout_.value.width))) {
     return std::nullopt;

@@ -35,9 +35,12 @@ class ScoreGradients {
     ScratchTile weights;
     ScratchTile gradients;
   };
-  /// For a part of the keys, which starts at `key_rows`. Nothing if the mask hides it all.
+  /// For a part of the keys, which starts at `key_rows` and `values`. Nothing if the mask hides it all.
   std::optional<Tiles> compute(const Arguments& arguments, const Staged& staged, Range part,
-                               Strided<const float> key_rows, int worker, Upcoming upcoming = {}) const;
+                               Strided<const float> key_rows, Strided<const float> values, int worker,
+                               Upcoming upcoming = {}) const;
+  /// A part of the keys as f32, in the worker's scratch memory if they are narrow.
+  Strided<const float> keys_of(const Arguments& arguments, const QueryBlock& block, Range part, int worker) const;
 
  private:
   Tiles tiles_for(const Arguments& arguments, const Staged& staged, Range part, int worker) const;
@@ -59,6 +62,7 @@ class ScoreGradients {
   ScratchLayout::Piece<float> weights_;
   ScratchLayout::Piece<float> gradients_;
   ScratchLayout::Piece<float> mask_;
+  ScratchLayout::Piece<float> widened_keys_;
 };
 
 }  // namespace ranvier::detail::cpu

@@ -59,17 +59,17 @@ struct BackwardRun {
   /// Its data is null if it is absent.
   Sequence grad_output;
   Sequence saved;
-  std::array<const float*, 2> stage_weights{};
+  std::array<AnyFloats, 2> stage_weights{};
 };
 
 MatrixPlace matrix_in(const DenseSequence& sequence) {
-  return {MatrixPlace::Memory::scratch, sequence.piece.offset, sequence.pitch, 1};
+  return {MatrixPlace::Memory::scratch, sequence.piece.offset, sequence.pitch, 1, sequence.dtype};
 }
 
 /// A vector is one row.
 MatrixPlace matrix_in(MatrixPlace::Memory memory, Specs specs, std::size_t which) {
   const Dims& strides = specs[which].strides;
-  return {memory, static_cast<Index>(which), strides.size() == 2 ? strides[0] : 0, strides.back()};
+  return {memory, static_cast<Index>(which), strides.size() == 2 ? strides[0] : 0, strides.back(), specs[which].dtype};
 }
 
 class RecurrentBackward final : public Plan {
@@ -85,9 +85,9 @@ class RecurrentBackward final : public Plan {
         grad_states_{layout_.add_state(scratch_), layout_.add_state(scratch_)},
         grad_inner_(layout_.add_state(scratch_)),
         sweep_(layout_.add_sequence(scratch_, sweep_units_)),
-        inputs_(layout_.add_sequence(scratch_, widest_input_)),
-        earlier_states_(layout_.add_sequence(scratch_, shape_.state_size)),
-        inner_states_(layout_.add_sequence(scratch_, has_inner_ ? shape_.hidden_size : 0)),
+        inputs_(layout_.add_sequence(scratch_, widest_input_, problem.outputs[0].dtype)),
+        earlier_states_(layout_.add_sequence(scratch_, shape_.state_size, inputs_.dtype)),
+        inner_states_(layout_.add_sequence(scratch_, has_inner_ ? shape_.hidden_size : 0, inputs_.dtype)),
         grad_inputs_{layout_.add_sequence(scratch_, widest_input_),
                      layout_.add_sequence(scratch_, shape_.layers > 1 ? widest_input_ : 0)},
         grad_attention_(layout_.add_sequence(scratch_, attends_ ? 1 : 0)) {
@@ -276,7 +276,8 @@ class RecurrentBackward final : public Plan {
     float* const c = gradient_of_stage(run, number) + places.begin * layout_.pitch + task.slice * layout_.slice_units;
     stage.weights.multiply(
         run.call.arguments(), run.stage_weights[number],
-        {task.slice, task.upcoming, a.data, a.rows, places.size(), c, layout_.state_rows.data(), true}, task.worker);
+        {task.slice, task.upcoming, a.data.as(), a.rows, places.size(), c, layout_.state_rows.data(), true},
+        task.worker);
   }
 
   void finish(const BackwardRun& run, std::size_t number, const StepTask& task) const {
@@ -286,7 +287,7 @@ class RecurrentBackward final : public Plan {
     std::array<float, most_block_rows> attention;
     CellBlock block = call.block(task, run.pass, gradient_of_stage(run, number),
                                  grad_states_[shape_.states() - 1].in(call.arguments()), attention);
-    block.has_grad_output = number == 0 && run.grad_output.data != nullptr;
+    block.has_grad_output = number == 0 && static_cast<bool>(run.grad_output.data);
 
     BlockRows table;
     const FieldRows fields{block.fields, layout_.field_rows.data(), block.units};
@@ -365,7 +366,7 @@ class RecurrentBackward final : public Plan {
 }  // namespace
 
 Planned plan_recurrent_backward(const Problem& problem, const Machine& machine) {
-  if (problem.outputs[0].dtype != DType::f32) return "it is for f32";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   return std::make_unique<RecurrentBackward>(problem, machine);
 }
 

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "cpu/plans/grid.hpp"
 #include "cpu/plans/recurrent/sweep.hpp"
 
 namespace ranvier::detail::cpu {
@@ -43,8 +44,8 @@ struct ForwardRun {
   Sequence output;
   Sequence saved{};
   bool streams_saved = false;
-  const float* input_weights = nullptr;
-  std::array<const float*, 2> stage_weights{};
+  AnyFloats input_weights{};
+  std::array<AnyFloats, 2> stage_weights{};
 };
 
 class RecurrentForward final : public Plan {
@@ -55,14 +56,16 @@ class RecurrentForward final : public Plan {
         hidden_{layout_.add_state(scratch_), layout_.add_state(scratch_)},
         carried_(layout_.add_state(scratch_)),
         inner_(layout_.add_state(scratch_)),
-        stages_input_(problem.inputs[0].strides[2] != 1 && shape_.input_size > 1),
+        stages_input_(is_narrow_float(problem.inputs[0].dtype) ||
+                      (problem.inputs[0].strides[2] != 1 && shape_.input_size > 1)),
+        staged_pitch_(spread_pitch(round_up(shape_.input_size, line_floats))),
         projected_pitch_(shape_.gates() * layout_.slice_units),
         projected_slice_(shape_.batch * projected_pitch_),
         projected_step_(checked_multiply(ceil_div(shape_.hidden_size, layout_.slice_units), projected_slice_)) {
     const Index chunks = ceil_div(shape_.steps, ceil_div(chunk_rows, std::max<Index>(shape_.batch, 1)));
     chunk_steps_ = std::max<Index>(ceil_div(shape_.steps, std::max<Index>(chunks, 1)), 1);
     projected_ = scratch_.add(checked_multiply(chunk_steps_, projected_step_));
-    if (stages_input_) staged_input_ = layout_.add_sequence(scratch_, shape_.input_size);
+    if (stages_input_) staged_input_ = scratch_.add(checked_multiply(chunk_steps_ * shape_.batch, staged_pitch_));
     for (Index layer = 0; layer < std::min<Index>(shape_.layers - 1, 2); ++layer) {
       between_layers_[static_cast<std::size_t>(layer)] = layout_.add_sequence(scratch_, shape_.output_size());
     }
@@ -76,10 +79,6 @@ class RecurrentForward final : public Plan {
   void run(const Arguments& arguments) const override {
     const RecurrentCall call(layout_, arguments);
     Sequence input = call.input(0);
-    if (stages_input_) {
-      call.copy(input, call.dense(staged_input_), shape_.input_size);
-      input = call.dense(staged_input_);
-    }
     for (Index layer = 0; layer < shape_.layers; ++layer) {
       const bool last = layer + 1 == shape_.layers;
       const Sequence output = last ? call.output(0) : call.dense(between_layers_[static_cast<std::size_t>(layer % 2)]);
@@ -152,8 +151,9 @@ class RecurrentForward final : public Plan {
   bool worth_streaming(const Sequence& saved) const {
     const Index bytes = element_count(shape_.saved_shape()) * Index{sizeof(float)};
     const Index lengths = shape_.hidden_size | shape_.state_size | saved.time_stride | saved.sample_stride;
-    return bytes > 2 * layout_.machine.l2_bytes * layout_.machine.threads() && saved.unit_stride == 1 &&
-           lengths % line_floats == 0 && reinterpret_cast<std::uintptr_t>(saved.data) % cache_line_bytes == 0;
+    return !saved.data.narrow() && bytes > 2 * layout_.machine.l2_bytes * layout_.machine.threads() &&
+           saved.unit_stride == 1 && lengths % line_floats == 0 &&
+           reinterpret_cast<std::uintptr_t>(saved.data.as()) % cache_line_bytes == 0;
   }
 
   void run_pass(ForwardRun run) const {
@@ -204,6 +204,16 @@ class RecurrentForward final : public Plan {
     const Index rows = steps.size() * places.size();
     const Index blocks = ceil_div(rows, pass_of(run).input_rows);
     const Index slices = weights.slices();
+    const bool staged = stages_input_ && shape_.layer_of(run.pass) == 0;
+    float* const staging = staged_input_.in(run.call.arguments());
+    if (staged) {
+      const double cycles = fetch_cycles * static_cast<double>(rows * shape_.input_size);
+      run.call.run(team, places.size(), cycles, [&](Index task, int /*worker*/) {
+        const Index place = places.begin + task;
+        run.call.read_steps(run.input, run.pass, steps, place, staging + place * chunk_steps_ * staged_pitch_,
+                            staged_pitch_, shape_.input_size);
+      });
+    }
     run.call.run(team, blocks * slices, weights.cycles(rows), [&](Index task, int worker) {
       const Range block = even_part(rows, blocks, task / slices);
       std::array<Index, chunk_rows> a_rows;
@@ -213,7 +223,8 @@ class RecurrentForward final : public Plan {
       Index place = places.begin + block.begin % places.size();
       for (Index row = block.begin; row < block.end; ++row) {
         if (steps.begin + step < run.call.length(place)) {
-          a_rows[count] = run.call.offset(run.input, run.pass, steps.begin + step, place);
+          a_rows[count] = staged ? (place * chunk_steps_ + step) * staged_pitch_
+                                 : run.call.offset(run.input, run.pass, steps.begin + step, place);
           c_rows[count++] = step * projected_step_ + place * projected_pitch_;
         }
         if (++place == places.end) {
@@ -223,8 +234,8 @@ class RecurrentForward final : public Plan {
       }
       const Index slice = task % slices;
       weights.multiply(run.call.arguments(), run.input_weights,
-                       {slice, (slice + 1) % slices, run.input.data, a_rows.data(), static_cast<Index>(count),
-                        projected(run, 0, slice, 0), c_rows.data()},
+                       {slice, (slice + 1) % slices, staged ? staging : run.input.data.as(), a_rows.data(),
+                        static_cast<Index>(count), projected(run, 0, slice, 0), c_rows.data()},
                        worker);
     });
   }
@@ -244,9 +255,9 @@ class RecurrentForward final : public Plan {
         call.block(task, run.pass, last ? state(run, 0, task.step + 1) : inner, state(run, 1, 0), attention);
     float* const sums = stage.kernel ? block.fields : block.state;
     const BlockRows& sum_rows = stage.kernel ? layout_.field_rows : layout_.state_rows;
-    stage.weights.multiply(call.arguments(), run.stage_weights[number],
-                           {task.slice, task.upcoming, operand.data, operand.rows, block.rows, sums, sum_rows.data()},
-                           task.worker);
+    stage.weights.multiply(
+        call.arguments(), run.stage_weights[number],
+        {task.slice, task.upcoming, operand.data.as(), operand.rows, block.rows, sums, sum_rows.data()}, task.worker);
     if (stage.kernel) {
       block.previous = before + task.slice * layout_.slice_units;
       block.projected = projected(run, task.step, task.slice, task.places.begin);
@@ -284,14 +295,16 @@ class RecurrentForward final : public Plan {
   std::array<ScratchLayout::Piece<float>, 2> hidden_;
   ScratchLayout::Piece<float> carried_;
   ScratchLayout::Piece<float> inner_;
+  /// Whether the first layer's input is copied, a chunk at a time, into rows of f32: [places][chunk_steps][pitch].
   bool stages_input_;
+  Index staged_pitch_;
   /// The strides of `projected_`, which is [chunk_steps][slices][places][gates·slice_units].
   Index projected_pitch_;
   Index projected_slice_;
   Index projected_step_;
   Index chunk_steps_;
   ScratchLayout::Piece<float> projected_;
-  DenseSequence staged_input_;
+  ScratchLayout::Piece<float> staged_input_;
   std::array<DenseSequence, 2> between_layers_;
   std::vector<ForwardPass> passes_;
   Index scratch_bytes_ = 0;
@@ -300,7 +313,7 @@ class RecurrentForward final : public Plan {
 }  // namespace
 
 Planned plan_recurrent(const Problem& problem, const Machine& machine) {
-  if (problem.inputs[0].dtype != DType::f32) return "it is for f32";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   return std::make_unique<RecurrentForward>(problem, machine);
 }
 

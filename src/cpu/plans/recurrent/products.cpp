@@ -4,15 +4,18 @@
 #include <ranvier/ops/matmul.hpp>
 
 #include "base/format.hpp"
+#include "cpu/kernels/any_floats.hpp"
 
 namespace ranvier::detail::cpu {
 
-float* MatrixPlace::in(const Arguments& arguments) const {
+void* MatrixPlace::in(const Arguments& arguments) const {
   static float one = 1;  // Never written.
   if (memory == Memory::ones) return &one;
-  if (memory == Memory::scratch) return reinterpret_cast<float*>(arguments.scratch + which) + offset;
-  const auto place = static_cast<std::size_t>(which);
-  return (memory == Memory::input ? arguments.input(place) : arguments.output(place)) + offset;
+  const void* const first =
+      memory == Memory::scratch
+          ? arguments.scratch + which
+          : (memory == Memory::input ? arguments.inputs : arguments.outputs)[static_cast<std::size_t>(which)];
+  return (AnyFloats(first, dtype) + offset).as<void>();
 }
 
 MatrixProduct::MatrixProduct(const Machine& machine, ScratchLayout& scratch, const Sizes& sizes, const MatrixPlace& a,
@@ -21,7 +24,7 @@ MatrixProduct::MatrixProduct(const Machine& machine, ScratchLayout& scratch, con
   if (sizes.m == 0 || sizes.n == 0) return;
   static const Op* const matmul = new Op(Matmul{});
   const auto spec = [](const MatrixPlace& place, Index rows, Index columns) {
-    return TensorSpec{DType::f32, {rows, columns}, {place.row_stride, place.column_stride}};
+    return TensorSpec{place.dtype, {rows, columns}, {place.row_stride, place.column_stride}};
   };
   const std::array inputs{spec(a, sizes.m, sizes.k), spec(b, sizes.k, sizes.n), TensorSpec{}};
   const std::array outputs{spec(c, sizes.m, sizes.n)};

@@ -17,13 +17,14 @@ struct MatrixPlace {
   Index which = 0;
   Index row_stride = 0;
   Index column_stride = 0;
+  DType dtype = DType::f32;
   Index offset = 0;
 
   MatrixPlace from(Index row, Index column) const {
-    return {memory, which, row_stride, column_stride, offset + row * row_stride + column * column_stride};
+    return {memory, which, row_stride, column_stride, dtype, offset + row * row_stride + column * column_stride};
   }
-  MatrixPlace transposed() const { return {memory, which, column_stride, row_stride, offset}; }
-  float* in(const Arguments& arguments) const;
+  MatrixPlace transposed() const { return {memory, which, column_stride, row_stride, dtype, offset}; }
+  void* in(const Arguments& arguments) const;
 };
 
 /// c = a·b, with a [m,k] and b [k,n].
@@ -34,7 +35,6 @@ class MatrixProduct {
     Index k;
     Index n;
   };
-  /// To accumulate, the rows of c must be contiguous.
   MatrixProduct(const Machine& machine, ScratchLayout& scratch, const Sizes& sizes, const MatrixPlace& a,
                 const MatrixPlace& b, const MatrixPlace& c, bool accumulates);
 

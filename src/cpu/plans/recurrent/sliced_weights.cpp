@@ -34,12 +34,18 @@ SlicedWeights::SlicedWeights(const Problem& problem, const Machine& machine, Scr
       matrix_(matrix),
       slice_units_(slice_units),
       slices_(ceil_div(matrix.units, slice_units)),
-      contraction_(machine, width()) {
-  if (problem.constants && problem.constants->has(matrix.input) && matrix.depth > 0) {
+      contraction_(machine, width()),
+      dtype_(problem.inputs[matrix.input].dtype) {
+  const bool constant = problem.constants && problem.constants->has(matrix.input) && matrix.depth > 0;
+  const bool narrow = is_narrow_float(dtype_) && (constant || use.products > 1) &&
+                      contraction_.better_narrow(machine, slices_ * matrix.depth, use.rows);
+  if (narrow) contraction_.keep_narrow(dtype_);
+  widened_ = scratch.add(contraction_.widened_floats(matrix.depth), machine.threads());
+  if (constant) {
     form_ = Form::kept;
-    kept_ = &problem.constants->packed("recurrent slices",
+    kept_ = &problem.constants->packed(narrow ? "narrow recurrent slices" : "recurrent slices",
                                        {static_cast<Index>(matrix.input), matrix.first_row, slice_units});
-    snapshot_ = problem.constants->tensors()[matrix.input].data<const float>();
+    snapshot_ = problem.constants->tensors()[matrix.input].data<const void>();
   } else if (use.rows <= most_rows_in_place && !use.accumulates && matrix.depth_stride == 1 && matrix.depth > 0) {
     form_ = Form::in_place;
   } else if (use.products <= 1) {
@@ -63,18 +69,18 @@ void SlicedWeights::prepare() const {
 }
 
 const float* SlicedWeights::packed_constant() const {
-  const auto pack_snapshot = [&](std::byte* to) { pack_all(snapshot_, reinterpret_cast<float*>(to)); };
+  const auto pack_snapshot = [&](std::byte* to) { pack_all({snapshot_, dtype_}, reinterpret_cast<float*>(to)); };
   return reinterpret_cast<const float*>(kept_->get(slices_ * slice_floats() * Index{sizeof(float)}, pack_snapshot));
 }
 
-const float* SlicedWeights::load(const Arguments& arguments) const {
+AnyFloats SlicedWeights::load(const Arguments& arguments) const {
   if (form_ == Form::kept) return packed_constant();
-  if (form_ != Form::packed_first) return arguments.input(matrix_.input);
-  pack_all(arguments.input(matrix_.input), buffer_.in(arguments));
+  if (form_ != Form::packed_first) return {arguments.inputs[matrix_.input], dtype_};
+  pack_all({arguments.inputs[matrix_.input], dtype_}, buffer_.in(arguments));
   return buffer_.in(arguments);
 }
 
-void SlicedWeights::pack_all(const float* weights, float* to) const {
+void SlicedWeights::pack_all(AnyFloats weights, float* to) const {
   // Either way, a task reads memory that is all in one piece.
   const bool in_bands = std::abs(matrix_.column_stride) < std::abs(matrix_.depth_stride);
   const Index tasks = in_bands ? ceil_div(matrix_.depth, packing_band) : slices_;
@@ -87,16 +93,18 @@ void SlicedWeights::pack_all(const float* weights, float* to) const {
   });
 }
 
-void SlicedWeights::pack(const float* weights, Index slice, Range steps, float* to) const {
+void SlicedWeights::pack(AnyFloats weights, Index slice, Range steps, float* to) const {
   if (steps.empty()) return;
   const Range units = units_of(slice);
-  const float* const from = weights + matrix_.offset + steps.begin * matrix_.depth_stride;
+  const AnyFloats from = weights + matrix_.offset + steps.begin * matrix_.depth_stride;
   for (Index panel = 0; panel < contraction_.panel_count(); ++panel) {
     const Range columns = contraction_.columns_of({panel, panel + 1});
-    float* const rows = to + columns.begin * matrix_.depth + steps.begin * columns.size();
+    float* const rows = to + contraction_.packed_floats(matrix_.depth, columns.begin) +
+                        contraction_.packed_floats(steps.begin, columns.size());
+    const AnyFloats elements(rows, contraction_.stored());
     // Clearing also brings the panel into the cache, far sooner than the scattered stores of a transposition would.
     if (units.size() < slice_units_ || (form_ != Form::packed_each_time && matrix_.column_stride != 1))
-      std::fill_n(rows, steps.size() * columns.size(), 0.0F);
+      std::fill_n(rows, contraction_.packed_floats(steps.size(), columns.size()), 0.0F);
     for (Index gate = 0; gate < matrix_.gates; ++gate) {
       const Index first = std::max(columns.begin, gate * slice_units_);
       const Index end = std::min(columns.end, gate * slice_units_ + units.size());
@@ -104,12 +112,13 @@ void SlicedWeights::pack(const float* weights, Index slice, Range steps, float* 
       const Index column = gate * matrix_.units + units.begin + first - gate * slice_units_;
       transpose_kernels(machine_->isa)
           .copy_matrix({from + column * matrix_.column_stride, matrix_.depth_stride, matrix_.column_stride},
-                       {rows + first - columns.begin, columns.size(), 1}, steps.size(), end - first);
+                       {elements + (first - columns.begin), columns.size(), 1}, steps.size(), end - first);
     }
+    if (elements.narrow()) contraction_.seal_narrow(steps.size(), panel, rows);
   }
 }
 
-void SlicedWeights::multiply(const Arguments& arguments, const float* loaded, const SliceProduct& product,
+void SlicedWeights::multiply(const Arguments& arguments, AnyFloats loaded, const SliceProduct& product,
                              int worker) const {
   if (product.rows <= 0) return;
   if (form_ == Form::in_place) return multiply_in_place(loaded, product);
@@ -121,20 +130,21 @@ void SlicedWeights::multiply(const Arguments& arguments, const float* loaded, co
                 .panels = {0, contraction_.panel_count()},
                 .c = product.c,
                 .c_rows = product.c_rows,
-                .finish = {.addend = product.accumulates ? product.c : nullptr}};
+                .finish = {.addend = product.accumulates ? product.c : nullptr},
+                .widened = widened_.in(arguments, worker)};
   if (form_ == Form::packed_each_time) {
     pack(loaded, product.slice, {0, matrix_.depth}, buffer_.in(arguments, worker));
   } else {
-    whole.b = loaded + product.slice * slice_floats();
-    if (product.upcoming >= 0) whole.b_next = loaded + product.upcoming * slice_floats();
+    whole.b = loaded.as() + product.slice * slice_floats();
+    if (product.upcoming >= 0) whole.b_next = loaded.as() + product.upcoming * slice_floats();
   }
   contraction_.multiply(whole);
 }
 
-void SlicedWeights::multiply_in_place(const float* weights, const SliceProduct& product) const {
+void SlicedWeights::multiply_in_place(AnyFloats weights, const SliceProduct& product) const {
   const Range units = units_of(product.slice);
   for (Index gate = 0; gate < matrix_.gates; ++gate) {
-    const float* const rows = weights + matrix_.offset + (gate * matrix_.units + units.begin) * matrix_.column_stride;
+    const AnyFloats rows = weights + matrix_.offset + (gate * matrix_.units + units.begin) * matrix_.column_stride;
     for (Index row = 0; row < product.rows; ++row) {
       thin_kernels(machine_->isa)
           .along_sum({product.a + product.a_rows[row], 1, 0, rows, units.size(), matrix_.column_stride, matrix_.depth,

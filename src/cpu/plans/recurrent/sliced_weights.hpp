@@ -40,7 +40,8 @@ struct SliceProduct {
 };
 
 /// Constant slices are packed once. Changing ones are packed on each call: all beforehand if they are used again and
-/// again, else each just before its use, or not at all if the products have very few rows.
+/// again, else each just before its use, or not at all if the products have very few rows. Those that are
+/// used again stay narrow where that pays.
 class SlicedWeights {
  public:
   struct Use {
@@ -57,22 +58,22 @@ class SlicedWeights {
   Range units_of(Index slice) const { return block_of(matrix_.units, slice_units_, slice); }
   /// The results of one row and one slice.
   Index width() const { return matrix_.gates * slice_units_; }
-  Index slice_floats() const { return width() * matrix_.depth; }
+  Index slice_floats() const { return contraction_.packed_floats(matrix_.depth, width()); }
   /// About how long all slices take over this many rows.
   double cycles(Index rows) const;
 
   void prepare() const;
   /// Makes the weights ready for this call, and returns what to give `multiply`.
-  const float* load(const Arguments& arguments) const;
-  void multiply(const Arguments& arguments, const float* loaded, const SliceProduct& product, int worker) const;
+  AnyFloats load(const Arguments& arguments) const;
+  void multiply(const Arguments& arguments, AnyFloats loaded, const SliceProduct& product, int worker) const;
 
  private:
   enum class Form { kept, packed_first, packed_each_time, in_place };
 
   const float* packed_constant() const;
-  void pack_all(const float* weights, float* to) const;
-  void pack(const float* weights, Index slice, Range steps, float* to) const;
-  void multiply_in_place(const float* weights, const SliceProduct& product) const;
+  void pack_all(AnyFloats weights, float* to) const;
+  void pack(AnyFloats weights, Index slice, Range steps, float* to) const;
+  void multiply_in_place(AnyFloats weights, const SliceProduct& product) const;
 
   const Machine* machine_;
   WeightMatrix matrix_;
@@ -81,7 +82,9 @@ class SlicedWeights {
   Contraction contraction_;
   Form form_ = Form::in_place;
   Constants::Packed* kept_ = nullptr;
-  const float* snapshot_ = nullptr;
+  DType dtype_;
+  const void* snapshot_ = nullptr;
+  ScratchLayout::Piece<float> widened_;
   ScratchLayout::Piece<float> buffer_;
 };
 

@@ -30,13 +30,13 @@ Index slice_units_for(const Recurrence& shape, int threads) {
 
 Sequence whole_sequence(void* data, const TensorSpec& spec) {
   if (!spec.defined()) return {&zero_value};
-  return {static_cast<float*>(data), spec.strides[0], spec.strides[1], spec.rank() > 2 ? spec.strides[2] : 0};
+  return {{data, spec.dtype}, spec.strides[0], spec.strides[1], spec.rank() > 2 ? spec.strides[2] : 0};
 }
 
 Sequence sequence_of_pass(void* data, const TensorSpec& spec, Index pass) {
   if (!spec.defined()) return {&zero_value};
   const int last = spec.rank() - 1;
-  return {static_cast<float*>(data) + pass * spec.strides[0], last == 3 ? spec.strides[1] : 0, spec.strides[last - 1],
+  return {AnyFloats(data, spec.dtype) + pass * spec.strides[0], last == 3 ? spec.strides[1] : 0, spec.strides[last - 1],
           spec.strides[last]};
 }
 
@@ -79,9 +79,10 @@ ScratchLayout::Piece<float> RecurrentLayout::add_state(ScratchLayout& scratch) c
   return scratch.add(checked_multiply(shape.batch, pitch));
 }
 
-DenseSequence RecurrentLayout::add_sequence(ScratchLayout& scratch, Index units) const {
-  const Index row = spread_pitch(units);
-  return {scratch.add(checked_multiply(checked_multiply(shape.steps, shape.batch), row)), row};
+DenseSequence RecurrentLayout::add_sequence(ScratchLayout& scratch, Index units, DType dtype) const {
+  const Index per_float = is_narrow_float(dtype) ? 2 : 1;
+  const Index floats = spread_pitch(ceil_div(units, per_float));
+  return {scratch.add(checked_multiply(checked_multiply(shape.steps, shape.batch), floats)), floats * per_float, dtype};
 }
 
 SlicedWeights RecurrentLayout::step_weights(const Problem& problem, ScratchLayout& scratch,
@@ -128,7 +129,7 @@ Sequence RecurrentCall::output(std::size_t place, Index pass) const {
 }
 
 Sequence RecurrentCall::dense(const DenseSequence& sequence) const {
-  return {sequence.piece.in(arguments_), layout_.shape.batch * sequence.pitch, sequence.pitch, 1};
+  return {{sequence.piece.in(arguments_), sequence.dtype}, layout_.shape.batch * sequence.pitch, sequence.pitch, 1};
 }
 
 Range RecurrentCall::running(Range places, Index step) const {
@@ -155,6 +156,18 @@ void RecurrentCall::write_state(const float* state, Index place, const Sequence&
                    {to.data + samples_[place] * to.sample_stride, 0, to.unit_stride}, 1, units);
 }
 
+void RecurrentCall::read_steps(const Sequence& from, Index pass, Range steps, Index place, float* to, Index pitch,
+                               Index units) const {
+  const Index count = std::min(steps.end, length(place)) - steps.begin;
+  if (count <= 0) return;
+  // The source runs forwards, so that a transposition moves whole vectors.
+  const bool reversed = layout_.shape.reversed(pass);
+  const Index earliest = reversed ? count - 1 : 0;
+  stage_rows(layout_.machine.isa,
+             {from.data + offset(from, pass, steps.begin + earliest, place), from.time_stride, from.unit_stride},
+             to + earliest * pitch, reversed ? -pitch : pitch, count, units);
+}
+
 void RecurrentCall::copy(const Sequence& from, const Sequence& to, Index units) const {
   // A task has the axis that lies nearer in the caller's tensor, so that a transposition moves whole vectors.
   const Recurrence& shape = layout_.shape;
@@ -179,7 +192,8 @@ void RecurrentCall::clear_tails(const Sequence& sequence, Index units) const {
   const bool shared = worth_sharing(fetch_cycles * static_cast<double>(most));
   run_tasks(layout_.machine, shape.batch - whole, shared, [&](Index task, int /*worker*/) {
     const Index place = whole + task;
-    float* const tail = sequence.data + length(place) * sequence.time_stride + samples_[place] * sequence.sample_stride;
+    const AnyFloats tail =
+        sequence.data + length(place) * sequence.time_stride + samples_[place] * sequence.sample_stride;
     transpose_kernels(layout_.machine.isa)
         .copy_matrix({&zero_value, 0, 0}, {tail, sequence.time_stride, sequence.unit_stride},
                      shape.steps - length(place), units);
@@ -189,10 +203,10 @@ void RecurrentCall::clear_tails(const Sequence& sequence, Index units) const {
 void RecurrentCall::load_vectors(Index pass) const {
   const Recurrence& shape = layout_.shape;
   const auto load = [&](RecurrentParameter which, Index first_row, Index count) {
-    Strided<const float> from{&zero_value, 0, 0};
+    AnyMatrix from{&zero_value, 0, 0};
     if (const std::size_t place = shape.parameter(pass, which); shape.has(which) && has_input(place)) {
       const Index stride = layout_.inputs_[place].strides[0];
-      from = {arguments_.input(place), shape.hidden_size * stride, stride};
+      from = {{arguments_.inputs[place], layout_.inputs_[place].dtype}, shape.hidden_size * stride, stride};
     }
     float* const to = layout_.vectors_.in(arguments_) + first_row * layout_.pitch;
     transpose_kernels(layout_.machine.isa).copy_matrix(from, {to, layout_.pitch, 1}, count, shape.hidden_size);
@@ -257,9 +271,11 @@ CellBlock RecurrentCall::block(const StepTask& task, Index pass, float* state, f
                   .peepholes = shape.peepholes};
   if (shape.is_gru() && has_input(shape.attention())) {
     const Sequence values = input(shape.attention());
-    for (Index row = 0; row < block.rows; ++row) {
-      attention[static_cast<std::size_t>(row)] = values.data[offset(values, pass, task.step, task.places.begin + row)];
-    }
+    BlockRows table;
+    std::iota(table.begin(), table.end(), Index{0});
+    BlockRows from_table;
+    layout_.kernels.move_rows(rows(values, pass, task.step, task.places, from_table),
+                              {attention.data(), table.data(), 0}, block.rows, 1, 1);
     block.attention = attention.data();
   }
   return block;

@@ -21,7 +21,7 @@ namespace ranvier::detail::cpu {
 
 /// Values by time, sample and unit.
 struct Sequence {
-  float* data = nullptr;
+  AnyFloats data{};
   Index time_stride = 0;
   Index sample_stride = 0;
   Index unit_stride = 0;
@@ -37,6 +37,7 @@ using BlockRows = std::array<Index, most_block_rows>;
 struct DenseSequence {
   ScratchLayout::Piece<float> piece;
   Index pitch = 0;
+  DType dtype = DType::f32;
 };
 
 /// What is the same for every call of a plan, and for each of its passes.
@@ -45,7 +46,7 @@ class RecurrentLayout {
   RecurrentLayout(const Problem& problem, const Machine& machine, ScratchLayout& scratch);
 
   ScratchLayout::Piece<float> add_state(ScratchLayout& scratch) const;
-  DenseSequence add_sequence(ScratchLayout& scratch, Index units) const;
+  DenseSequence add_sequence(ScratchLayout& scratch, Index units, DType dtype = DType::f32) const;
   /// Weights that meet a state at each step.
   SlicedWeights step_weights(const Problem& problem, ScratchLayout& scratch, const WeightMatrix& matrix) const;
 
@@ -122,6 +123,9 @@ class RecurrentCall {
   /// Between a place's row of a state and its sample's row of a tensor.
   void read_state(const Sequence& from, Index place, float* state, Index units) const;
   void write_state(const float* state, Index place, const Sequence& to, Index units) const;
+  /// Those of these steps that a place has, into rows of f32 that lie `pitch` apart.
+  void read_steps(const Sequence& from, Index pass, Range steps, Index place, float* to, Index pitch,
+                  Index units) const;
   void copy(const Sequence& from, const Sequence& to, Index units) const;
   /// Writes zeros beyond each sample's length.
   void clear_tails(const Sequence& sequence, Index units) const;
