@@ -10,6 +10,7 @@
 
 #include "base/element.hpp"
 #include "ops/loss_definition.hpp"
+#include "ops/norm.hpp"
 #include "ops/tracked.hpp"
 
 namespace ranvier::detail {
@@ -55,7 +56,8 @@ TensorSpec pointwise_loss_spec(const PointwiseLoss& loss, Specs operands) {
   require_shape("target", operands[1], input.shape);
   for (std::size_t i = 1; i < operands.size(); ++i) {
     const std::string_view name = pointwise_loss_operands[i].name;
-    require_same_dtype(name, operands[i], "input", input);
+    if (i == 1) require_same_dtype(name, operands[i], "input", input);
+    require_parameter_dtype(name, operands[i], input);
     require(broadcasts_to(operands[i].shape, input.shape), "{} {} must broadcast to input {}", name, operands[i].shape,
             input.shape);
   }
@@ -146,10 +148,12 @@ std::vector<Tensor> pointwise_loss_gradients(const PointwiseLoss& loss, const Op
 
   std::vector<Tensor> gradients(count);
   if (wanted(0)) gradients[0] = grad_input();
-  if (wanted(2)) gradients[2] = sum_to(chained(losses_with(target, 2)), context.inputs[2].shape());
-  if (wanted(3)) {
-    gradients[3] = sum_to(chained(losses_with(constant_like(target, 1), 3) * target), context.inputs[3].shape());
-  }
+  const auto summed_for = [&](const Tensor& weight, const Tensor& slopes) {
+    const Tensor total = sum_to(chained(slopes), weight.shape());
+    return total.dtype() == weight.dtype() ? total : cast(total, weight.dtype());
+  };
+  if (wanted(2)) gradients[2] = summed_for(context.inputs[2], losses_with(target, 2));
+  if (wanted(3)) gradients[3] = summed_for(context.inputs[3], losses_with(constant_like(target, 1), 3) * target);
   if (!wanted(1)) return gradients;
   if (loss.formula == LossFormula::binary || loss.formula == LossFormula::binary_with_logits) {
     gradients[1] = chained(subtract(losses_with(constant_like(target, 1)), losses_with(constant_like(target, 0))));

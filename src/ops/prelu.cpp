@@ -2,6 +2,7 @@
 #include <ranvier/ops/activation.hpp>
 #include <vector>
 
+#include "ops/norm.hpp"
 #include "ops/pointwise.hpp"
 
 namespace ranvier::detail {
@@ -9,7 +10,7 @@ namespace {
 
 void check_prelu(const TensorSpec& input, const TensorSpec& weight) {
   require_floating("input", input);
-  require_same_dtype("weight", weight, "input", input);
+  require_parameter_dtype("weight", weight, input);
   if (weight.rank() == 1) {
     const Index channels = input.rank() < 2 ? 1 : input.shape[1];
     require(may_equal(weight.shape[0], 1) || may_equal(weight.shape[0], channels),
@@ -79,7 +80,8 @@ Sample random_prelu_sample(Random& random) {
 
 constexpr OperandSchema prelu_weight{
     "weight",
-    "With one axis, a slope for each channel (axis 1) or one for all. Otherwise it is broadcast to the input."};
+    "With one axis, a slope for each channel (axis 1) or one for all. Otherwise it is broadcast to the input. "
+    "Beside bf16 or f16 it may be f32."};
 
 }  // namespace
 

@@ -97,6 +97,17 @@ HWY_INLINE Boolean logical_xor(Boolean a, Boolean b) { return static_cast<Boolea
 HWY_INLINE Boolean logical_not(Boolean x) { return Boolean{x == Boolean{}}; }
 // clang-format on
 
+/// Narrow floats are compared as integers that are in their order, which spares widening them.
+template <NarrowFloat T, auto Compare, bool IfUnordered = false>
+HWY_INLINE Boolean compare_narrow(int16_t a, int16_t b) {
+  constexpr int16_t infinity = std::is_same_v<T, Bf16> ? 0x7f80 : 0x7c00;
+  const auto size = [](int16_t x) { return static_cast<int16_t>(x & 0x7fff); };
+  const auto rank = [&](int16_t x) { return x < 0 ? static_cast<int16_t>(-size(x)) : x; };
+  const bool ordered = maximum(size(a), size(b)) <= infinity;
+  const bool holds = Compare(rank(a), rank(b)) != Boolean{};
+  return Boolean{static_cast<bool>(IfUnordered ? holds | !ordered : holds & ordered)};
+}
+
 template <class T>
 HWY_INLINE T floor_divide(T a, T b) {
   const T quotient = divide(a, b);
@@ -254,6 +265,16 @@ constexpr std::array<Entry, 6> comparisons{{
     {"greater_equal", dtype_of<T>, swapped_kernel<less_equal<T>>},
 }};
 
+template <NarrowFloat T, DType Type>
+constexpr std::array<Entry, 6> narrow_comparisons{{
+    {"equal", Type, kernel<compare_narrow<T, equal<int16_t>>>},
+    {"not_equal", Type, kernel<compare_narrow<T, not_equal<int16_t>, true>>},
+    {"less", Type, kernel<compare_narrow<T, less<int16_t>>>},
+    {"less_equal", Type, kernel<compare_narrow<T, less_equal<int16_t>>>},
+    {"greater", Type, swapped_kernel<compare_narrow<T, less<int16_t>>>},
+    {"greater_equal", Type, swapped_kernel<compare_narrow<T, less_equal<int16_t>>>},
+}};
+
 template <class T>
 constexpr std::array<Entry, 11> integer_arithmetic{{
     {"add", dtype_of<T>, kernel<add<T>>},
@@ -277,9 +298,14 @@ constexpr std::array<Entry, 4> logic{{
 }};
 
 ArrayKernel find(std::string_view op, DType dtype) {
-  const std::span<const Entry> tables[] = {comparisons<float>,          comparisons<int32_t>,
-                                           comparisons<int64_t>,        integer_arithmetic<int32_t>,
-                                           integer_arithmetic<int64_t>, logic};
+  const std::span<const Entry> tables[] = {comparisons<float>,
+                                           narrow_comparisons<Bf16, DType::bf16>,
+                                           narrow_comparisons<F16, DType::f16>,
+                                           comparisons<int32_t>,
+                                           comparisons<int64_t>,
+                                           integer_arithmetic<int32_t>,
+                                           integer_arithmetic<int64_t>,
+                                           logic};
   for (const std::span<const Entry> table : tables) {
     for (const Entry& entry : table) {
       if (entry.dtype == dtype && entry.op == op) return entry.kernel;

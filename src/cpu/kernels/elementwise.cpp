@@ -19,8 +19,8 @@
 #include "cpu/kernels/activation-inl.hpp"
 #include "cpu/kernels/arithmetic-inl.hpp"
 #include "cpu/kernels/interleave-inl.hpp"
+#include "cpu/kernels/mixed_rows-inl.hpp"
 #include "cpu/kernels/rows-inl.hpp"
-#include "cpu/kernels/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -128,36 +128,87 @@ RANVIER_INTERLEAVED void map_interleaved_rows(const Rows& given, const void* par
   map_rows<Options, Function, Inputs>(rows, parameters);
 }
 
-template <int Inputs>
-void gelu_rows(const Rows& rows, const void* parameters) {
-  if (options_in<Gelu>(parameters).approximate == GeluApproximation::none) {
-    map_interleaved_rows<Gelu, activations::ExactGelu, Inputs>(rows, parameters);
-  } else {
-    map_rows<Gelu, activations::TanhGelu, Inputs>(rows, parameters);
-  }
+template <class Options, class Function, int Inputs, int Vectors>
+HWY_INLINE void map_mixed(const AnyRows& rows, const void* parameters) {
+  const auto function = function_for<Options, Function>(parameters);
+  map_mixed_strips<Inputs, Vectors>(rows, [&](const Vector(&inputs)[Inputs]) RANVIER_INLINED {
+    if constexpr (Inputs == 1) {
+      return function(inputs[0]);
+    } else {
+      return function(inputs[0], inputs[1]);
+    }
+  });
 }
 
-void constant_power_rows(const Rows& rows, const void* parameters) {
-  if (arithmetic::SimplePow::takes(options_in<Pow>(parameters).exponent)) {
-    map_rows<Pow, arithmetic::SimplePow, 1>(rows, parameters);
-  } else {
-    map_rows<Pow, arithmetic::Pow, 1>(rows, parameters);
-  }
+template <class Options, class Function, int Inputs>
+HWY_FLATTEN void map_mixed_rows(const AnyRows& rows, const void* parameters) {
+  map_mixed<Options, Function, Inputs, any_strip_vectors>(rows, parameters);
 }
+
+constexpr int mixed_interleaved_vectors = HWY_MAX(any_strip_vectors, interleaved_vectors);
+
+template <class Options, class Function, int Inputs>
+RANVIER_INTERLEAVED void map_mixed_interleaved_rows(const AnyRows& rows, const void* parameters) {
+  map_mixed<Options, Function, Inputs, mixed_interleaved_vectors>(rows, parameters);
+}
+
+/// The loops that a function gets. A slow one gains too little from converting in registers to be compiled again.
+enum class Loops { plain, interleaved, slow };
+
+template <class Options, class Function, int Inputs, Loops Kind = Loops::plain>
+constexpr RowKernel map_kernel() {
+  RowKernel kernel{.operands = 1 + Inputs};
+  if constexpr (Kind == Loops::interleaved) {
+    kernel.run = map_interleaved_rows<Options, Function, Inputs>;
+    if constexpr (has_mixed_loops) kernel.run_mixed = map_mixed_interleaved_rows<Options, Function, Inputs>;
+  } else {
+    kernel.run = map_rows<Options, Function, Inputs>;
+    if constexpr (has_mixed_loops && Kind == Loops::plain) kernel.run_mixed = map_mixed_rows<Options, Function, Inputs>;
+  }
+  kernel.mixed_multiple = Index{Kind == Loops::interleaved ? mixed_interleaved_vectors : any_strip_vectors} * lanes;
+  return kernel;
+}
+
+/// For an op whose options choose between two kernels.
+template <class Options, bool (*TakesFirst)(const Options&), RowKernel First, RowKernel Second>
+struct EitherKernel {
+  static void run(const Rows& rows, const void* parameters) {
+    (TakesFirst(options_in<Options>(parameters)) ? First : Second).run(rows, parameters);
+  }
+  static void run_mixed(const AnyRows& rows, const void* parameters) {
+    (TakesFirst(options_in<Options>(parameters)) ? First : Second).run_mixed(rows, parameters);
+  }
+  static constexpr RowKernel kernel{.run = run,
+                                    .operands = First.operands,
+                                    .run_mixed = has_mixed_loops ? run_mixed : nullptr,
+                                    .mixed_multiple = std::max(First.mixed_multiple, Second.mixed_multiple)};
+};
+
+bool is_exact(const Gelu& options) { return options.approximate == GeluApproximation::none; }
+template <int Inputs>
+constexpr RowKernel gelu_kernel =
+    EitherKernel<Gelu, is_exact, map_kernel<Gelu, activations::ExactGelu, Inputs, Loops::interleaved>(),
+                 map_kernel<Gelu, activations::TanhGelu, Inputs>()>::kernel;
+
+bool is_simple(const Pow& options) { return arithmetic::SimplePow::takes(options.exponent); }
+constexpr RowKernel constant_power_kernel = EitherKernel<Pow, is_simple, map_kernel<Pow, arithmetic::SimplePow, 1>(),
+                                                         map_kernel<Pow, arithmetic::Pow, 1>()>::kernel;
 
 struct ElementwiseEntry {
   std::string_view op;
   RowKernel kernel;
 };
 
-template <class Options, class Function, int Inputs = 1>
-constexpr ElementwiseEntry mapped{Options::op_name, {map_rows<Options, Function, Inputs>, 1 + Inputs}};
+template <class Options, class Function, int Inputs = 1, Loops Kind = Loops::plain>
+constexpr ElementwiseEntry mapped{Options::op_name, map_kernel<Options, Function, Inputs, Kind>()};
 template <class Options, auto Function, int Inputs = 1>
 constexpr ElementwiseEntry plain = mapped<Options, arithmetic::Plain<Function>, Inputs>;
 template <class Options, class Function>
-constexpr ElementwiseEntry interleaved{Options::op_name, {map_interleaved_rows<Options, Function, 1>, 2}};
+constexpr ElementwiseEntry interleaved = mapped<Options, Function, 1, Loops::interleaved>;
 template <class Backward, class Forward, class Function>
-constexpr ElementwiseEntry backward{Backward::op_name, {map_rows<Forward, Function, 2>, 3}};
+constexpr ElementwiseEntry backward{Backward::op_name, map_kernel<Forward, Function, 2>()};
+
+HWY_INLINE Vector unchanged(Vector x) { return x; }
 
 constexpr ElementwiseEntry elementwise_entries[] = {
     plain<Add, arithmetic::add, 2>,
@@ -168,6 +219,7 @@ constexpr ElementwiseEntry elementwise_entries[] = {
     plain<Maximum, arithmetic::maximum, 2>,
     mapped<Scale, arithmetic::Scale, 1>,
     mapped<Scale, arithmetic::Scale, 2>,
+    plain<Cast, unchanged>,
 
     mapped<Relu, activations::Relu>,
     backward<ReluBackward, Relu, activations::Relu>,
@@ -176,8 +228,8 @@ constexpr ElementwiseEntry elementwise_entries[] = {
     mapped<Prelu, activations::Prelu, 2>,
     mapped<Elu, activations::Elu>,
     backward<EluBackward, Elu, activations::Elu>,
-    {Gelu::op_name, {gelu_rows<1>, 2}},
-    {GeluBackward::op_name, {gelu_rows<2>, 3}},
+    {Gelu::op_name, gelu_kernel<1>},
+    {GeluBackward::op_name, gelu_kernel<2>},
     mapped<Sigmoid, activations::Sigmoid>,
     backward<SigmoidBackward, Sigmoid, activations::Sigmoid>,
     mapped<HardSigmoid, activations::HardSigmoid>,
@@ -203,8 +255,8 @@ constexpr ElementwiseEntry elementwise_entries[] = {
     plain<Abs, arithmetic::abs>,
     plain<Negate, arithmetic::negate>,
     plain<Sign, arithmetic::sign>,
-    {Pow::op_name, {constant_power_rows, 2}},
-    mapped<Pow, arithmetic::Pow, 2>,
+    {Pow::op_name, constant_power_kernel},
+    mapped<Pow, arithmetic::Pow, 2, Loops::slow>,
     plain<Round, arithmetic::round>,
     plain<Floor, arithmetic::floor>,
     plain<Ceil, arithmetic::ceil>,
@@ -216,78 +268,46 @@ constexpr ElementwiseEntry elementwise_entries[] = {
 HWY_INLINE Vector rectified_sum(Vector a, Vector b) { return rectified(hn::Add(a, b)); }
 
 template <int Terms>
-void weighted_sum_rows(const Rows& rows, const void* parameters) {
-  Vector weights[Terms];
-  RANVIER_UNROLL
-  for (int i = 0; i < Terms; ++i) weights[i] = splat((&options_in<float>(parameters))[i]);
-  const ResultWriter<Terms> writer(rows, parameters);
-  for_each_vector<1 + Terms>(rows, [&](const auto& part, float* const* at) HWY_ATTR {
-    Vector sum = hn::Mul(weights[0], part.load(at[1]));
-    RANVIER_UNROLL
-    for (int i = 1; i < Terms; ++i) sum = hn::MulAdd(weights[i], part.load(at[1 + i]), sum);
-    writer.store(part, sum, at);
-  });
-}
-
-/// One row of PReLU's backward pass.
-class PreluRow {
+class WeightedTerms {
  public:
-  HWY_INLINE PreluRow(const Rows& rows, Index r, bool streams) {
+  HWY_INLINE explicit WeightedTerms(const void* parameters) {
     RANVIER_UNROLL
-    for (int i = 0; i < 4; ++i) at_[i] = rows.operands[i].data + r * rows.operands[i].row_stride;
-    const bool aligned = reinterpret_cast<std::uintptr_t>(at_[0]) % cache_line_bytes == 0;
-    streamed_ = can_stream && streams && aligned ? rows.columns & -Index{line_floats} : 0;
+    for (int i = 0; i < Terms; ++i) weights_[i] = splat((&options_in<float>(parameters))[i]);
   }
-  HWY_INLINE const float* weights() const { return at_[3]; }
-
-  /// Writes a vector of dx, and returns `sum` plus its terms of the weight's gradient.
-  template <class Part>
-  HWY_INLINE Vector step(const Part& part, Index c, Vector weight, Vector sum) const {
-    const Vector dy = part.load(at_[1] + c);
-    const Vector x = part.load(at_[2] + c);
-    const Vector dx = activations::if_positive(x, dy, hn::Mul(dy, weight));
-    if (HWY_UNLIKELY(c < streamed_)) {
-      __builtin_prefetch(at_[1] + c + inputs_ahead);
-      __builtin_prefetch(at_[2] + c + inputs_ahead);
-      hn::Stream(dx, floats, at_[0] + c);
-    } else {
-      __builtin_prefetch(at_[0] + c + results_ahead, 1);
-      part.store(dx, at_[0] + c);
-    }
-    return activations::if_positive(x, sum, hn::MulAdd(dy, x, sum));
+  HWY_INLINE Vector operator()(const Vector (&terms)[Terms]) const {
+    Vector sum = hn::Mul(weights_[0], terms[0]);
+    RANVIER_UNROLL
+    for (int i = 1; i < Terms; ++i) sum = hn::MulAdd(weights_[i], terms[i], sum);
+    return sum;
   }
 
  private:
-  float* at_[4];
-  /// How many columns are written around the caches.
-  Index streamed_;
+  Vector weights_[Terms];
 };
 
-void prelu_backward_rows(const Rows& given, Strided<double> sums, bool streams) {
-  const Rows rows = given;
-  if (sums.column_stride == 0) {
-    for (Index r = 0; r < rows.rows; ++r) {
-      const PreluRow row(rows, r, streams);
-      const Vector weight = splat(*row.weights());
-      Vector sum = zero();
-      for_each_vector(rows.columns, [&](Index c, const auto& part) HWY_ATTR { sum = row.step(part, c, weight, sum); });
-      sums.data[r * sums.row_stride] += sum_of_lanes(sum);
-    }
-    return;
-  }
-  // As many terms as a lane adds up along the longest row of the widest vectors.
-  const Index band = sums.row_stride == 0 ? most_prelu_columns / line_floats : 1;
-  HWY_ALIGN float totals[most_prelu_columns];
-  for (Index first = 0; first < rows.rows; first += band) {
-    for (Index c = 0; c < rows.columns; c += lanes) store(zero(), totals + c);
-    for (Index r = first; r < std::min(first + band, rows.rows); ++r) {
-      const PreluRow row(rows, r, streams);
-      for_each_vector(rows.columns, [&](Index c, const auto& part) HWY_ATTR {
-        store(row.step(part, c, part.load(row.weights() + c), load(totals + c)), totals + c);
-      });
-    }
-    for (Index c = 0; c < rows.columns; ++c) sums.data[first * sums.row_stride + c * sums.column_stride] += totals[c];
-  }
+template <int Terms>
+void weighted_sum_rows(const Rows& rows, const void* parameters) {
+  const WeightedTerms<Terms> sum(parameters);
+  const ResultWriter<Terms> writer(rows, parameters);
+  for_each_vector<1 + Terms>(rows, [&](const auto& part, float* const* at) HWY_ATTR {
+    Vector terms[Terms];
+    RANVIER_UNROLL
+    for (int i = 0; i < Terms; ++i) terms[i] = part.load(at[1 + i]);
+    writer.store(part, sum(terms), at);
+  });
+}
+
+template <int Terms>
+HWY_FLATTEN void weighted_sum_mixed_rows(const AnyRows& rows, const void* parameters) {
+  map_mixed_strips<Terms>(rows, WeightedTerms<Terms>(parameters));
+}
+
+template <int Terms>
+constexpr RowKernel weighted_sum_kernel() {
+  RowKernel kernel{
+      .run = weighted_sum_rows<Terms>, .operands = 1 + Terms, .mixed_multiple = Index{any_strip_vectors} * lanes};
+  if constexpr (has_mixed_loops) kernel.run_mixed = weighted_sum_mixed_rows<Terms>;
+  return kernel;
 }
 
 }  // namespace
@@ -301,9 +321,8 @@ const RowKernel* find_kernel(std::string_view op, int inputs) {
 
 constexpr ElementwiseKernels elementwise_table{
     .add_relu = plain<Add, rectified_sum, 2>.kernel,
-    .weighted_sums =
-        {{{weighted_sum_rows<1>, 2}, {weighted_sum_rows<2>, 3}, {weighted_sum_rows<3>, 4}, {weighted_sum_rows<4>, 5}}},
-    .prelu_backward = prelu_backward_rows,
+    .weighted_sums = {weighted_sum_kernel<1>(), weighted_sum_kernel<2>(), weighted_sum_kernel<3>(),
+                      weighted_sum_kernel<4>()},
 };
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

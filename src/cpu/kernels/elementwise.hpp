@@ -1,4 +1,4 @@
-// The f32 kernels of the element-wise ops, which serve both the ops themselves and epilogues.
+// The kernels of the element-wise ops, which serve both the ops themselves and epilogues.
 #pragma once
 
 #include <array>
@@ -12,7 +12,7 @@ namespace ranvier::detail::cpu {
 struct MapParameters {
   /// The op's options struct.
   const void* options;
-  /// Whether rows of results that start on a cache line are written around the caches. See `ArrayKernels::stream`.
+  /// Whether the f32 loop's rows that start on a cache line are written around the caches. See `ArrayKernels::stream`.
   bool streams = false;
 };
 
@@ -20,17 +20,12 @@ struct MapParameters {
 const RowKernel* find_elementwise_kernel(Isa isa, std::string_view op, int inputs);
 
 constexpr int most_weighted_terms = 4;
-constexpr Index most_prelu_columns = 2048;
 
 struct ElementwiseKernels {
   /// The end of a residual block, which is common enough to be worth one loop.
   RowKernel add_relu;
   /// Number n adds up n + 1 inputs. Its options are their weights, as floats.
   std::array<RowKernel, most_weighted_terms> weighted_sums;
-  /// The operands are dx, dy, x and the weight, with up to `most_prelu_columns`. Their column strides are 1, but the
-  /// weight's is 0 if that of `sums` is. The terms of the weight's gradient are added to `sums`, whose strides may be
-  /// 0. `streams` is as in MapParameters.
-  void (*prelu_backward)(const Rows& rows, Strided<double> sums, bool streams);
 };
 
 const ElementwiseKernels& elementwise_kernels(Isa isa);

@@ -53,17 +53,24 @@ HWY_INLINE Bits low_halves(Words values) {
 #endif
 }
 
-/// The nearest bf16 in the high half of each word. The low half is arbitrary.
-HWY_INLINE Words rounded_to_bf16(Vector value) {
+/// The same as `rounded_to_bf16`, unless it is a NaN with bits in its low half. Half a unit is added, except to a value
+/// whose last kept bit and all bits below the half are 0: that one is exact, or a tie that goes down.
+HWY_INLINE Words number_rounded_to_bf16(Vector value) {
   const Words bits = hn::BitCast(words, value);
 #if HWY_TARGET == HWY_AVX3
-  const __mmask16 number = _mm512_cmp_ps_mask(value.raw, value.raw, _CMP_ORD_Q);
-  const Words half = hn::IfThenElse(hn::TestBit(bits, word(0x1'0000)), word(0x8000), word(0x7fff));
-  return Words{_mm512_mask_add_epi32(hn::Or(bits, word(0x40'0000)).raw, number, bits.raw, half.raw)};
+  const __mmask16 rises = _mm512_test_epi32_mask(bits.raw, word(0x1'7fff).raw);
+  return Words{_mm512_mask_add_epi32(bits.raw, rises, bits.raw, word(0x8000).raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return hn::Add(bits, Words{_mm256_sign_epi32(word(0x8000).raw, hn::And(bits, word(0x1'7fff)).raw)});
 #else
-  const Words nearest = hn::Add(hn::Add(bits, word(0x7fff)), hn::And(hn::ShiftRight<16>(bits), word(1)));
-  return hn::IfThenElse(hn::RebindMask(words, hn::Eq(value, value)), nearest, hn::Or(bits, word(0x40'0000)));
+  return hn::Add(hn::Add(bits, word(0x7fff)), hn::And(hn::ShiftRight<16>(bits), word(1)));
 #endif
+}
+
+/// The nearest bf16 in the high half of each word. The low half is arbitrary.
+HWY_INLINE Words rounded_to_bf16(Vector value) {
+  const Words quiet = hn::Or(hn::BitCast(words, value), word(0x40'0000));
+  return hn::IfThenElse(hn::RebindMask(words, hn::Eq(value, value)), number_rounded_to_bf16(value), quiet);
 }
 
 template <NarrowFloat T>
@@ -110,6 +117,33 @@ HWY_INLINE Bits narrowed(Vector value) {
   }
 }
 
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+/// Two vectors as one of bf16, in half the instructions that they take one at a time.
+HWY_INLINE Words bf16_pair(Vector first, Vector second) {
+  Words a = number_rounded_to_bf16(first);
+  Words b = number_rounded_to_bf16(second);
+#if HWY_TARGET == HWY_AVX3
+  const bool has_nan = _mm512_cmp_ps_mask(first.raw, second.raw, _CMP_UNORD_Q) != 0;
+#else
+  const bool has_nan = _mm256_movemask_ps(_mm256_cmp_ps(first.raw, second.raw, _CMP_UNORD_Q)) != 0;
+#endif
+  if (HWY_UNLIKELY(has_nan)) {
+    a = rounded_to_bf16(first);
+    b = rounded_to_bf16(second);
+  }
+#if HWY_TARGET == HWY_AVX3
+  const __m512i high_halves =
+      _mm512_setr_epi64(0x7'0005'0003'0001, 0xf'000d'000b'0009, 0x17'0015'0013'0011, 0x1f'001d'001b'0019,
+                        0x7'0005'0003'0001, 0xf'000d'000b'0009, 0x17'0015'0013'0011, 0x1f'001d'001b'0019);
+  return Words{
+      _mm512_mask_permutexvar_epi16(_mm512_permutexvar_epi16(high_halves, a.raw), 0xffff'0000, high_halves, b.raw)};
+#else
+  return Words{
+      _mm256_permute4x64_epi64(_mm256_packus_epi32(hn::ShiftRight<16>(a).raw, hn::ShiftRight<16>(b).raw), 0xd8)};
+#endif
+}
+#endif
+
 }  // namespace narrow
 
 template <NarrowFloat T>
@@ -127,15 +161,7 @@ template <NarrowFloat T>
 HWY_INLINE void store_pair(narrow::Vector first, narrow::Vector second, T* to) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
   if constexpr (std::is_same_v<T, Bf16>) {
-    const auto a = hn::ShiftRight<16>(narrow::rounded_to_bf16(first)).raw;
-    const auto b = hn::ShiftRight<16>(narrow::rounded_to_bf16(second)).raw;
-#if HWY_TARGET == HWY_AVX3
-    const __m512i order = _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
-    _mm512_storeu_si512(to, _mm512_maskz_permutexvar_epi64(0xff, order, _mm512_packus_epi32(a, b)));
-#else
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_permute4x64_epi64(_mm256_packus_epi32(a, b), 0xd8));
-#endif
-    return;
+    return hn::StoreU(narrow::bf16_pair(first, second), narrow::words, reinterpret_cast<std::uint32_t*>(to));
   }
 #endif
   store(first, to);

@@ -1,5 +1,6 @@
 #include "cpu/kernels/pointwise_loss.hpp"
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 
@@ -10,6 +11,7 @@
 
 #include "cpu/kernels/interleave-inl.hpp"
 #include "cpu/kernels/math-inl.hpp"
+#include "cpu/kernels/mixed_rows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -267,8 +269,60 @@ void pointwise_rows(const Rows& rows, const void* erased) {
   }
 }
 
+/// Four operands leave registers for no more than a pair of vectors of each.
 template <class Formula>
-constexpr PointwiseLossKernel pointwise_kernel{pointwise_rows<Formula, false>, pointwise_rows<Formula, true>};
+constexpr int mixed_loss_vectors = Formula::operands > 2 && vector_registers < 32 ? 2
+                                   : Formula::long_chain                          ? 4
+                                                                                  : any_strip_vectors;
+
+template <class Formula, bool Gradient>
+RANVIER_INTERLEAVED void mixed_loss_rows(const AnyRows& given, const void* erased) {
+  constexpr int vectors = mixed_loss_vectors<Formula>;
+  constexpr int first = Gradient ? 2 : 1;
+  constexpr int operands = first + Formula::operands;
+  const LossParameters parameters = *static_cast<const LossParameters*>(erased);
+  const bool stores = Gradient || parameters.stores;
+  AnyRows rows = given;
+  if (!stores) std::copy_n(given.operands.begin(), operands - 1, rows.operands.begin() + 1);
+  CompensatedSum total;
+  Vector sum = zero();
+  Index terms = 0;
+  for_each_mixed_strip<operands, vectors>(rows, [&](const auto& row, Strip<vectors> strip) RANVIER_INLINED {
+    Vector in[operands][vectors];
+    RANVIER_UNROLL
+    for (int i = 1; i < operands; ++i) row.load(i, strip, in[i]);
+    Vector values[vectors];
+    RANVIER_UNROLL
+    for (int v = 0; v < vectors; ++v) {
+      LossOperands own{in[first][v], in[first + 1][v], zero(), zero(), splat(parameters.delta)};
+      if constexpr (Formula::operands > 2) own.weight = in[first + 2][v];
+      if constexpr (Formula::operands > 3) own.positive_weight = in[first + 3][v];
+      values[v] =
+          Gradient ? hn::Mul(Formula::slope(own), hn::Mul(in[1][v], splat(parameters.scale))) : Formula::loss(own);
+    }
+    if (stores) row.store(0, strip, values);
+    if constexpr (Gradient) return;
+    RANVIER_UNROLL
+    for (int v = 0; v < vectors; v += 2) sum = hn::Add(sum, hn::Add(values[v], values[v + 1]));
+    if (HWY_LIKELY((terms += vectors) < plain_terms)) return;
+    total.add(sum);
+    sum = zero();
+    terms = 0;
+  });
+  total.add(sum);
+  if constexpr (!Gradient) *parameters.total += sum_of_lanes(total.value());
+}
+
+template <class Formula, bool Gradient>
+constexpr RowKernel loss_kernel() {
+  RowKernel kernel{.run = pointwise_rows<Formula, Gradient>,
+                   .mixed_multiple = Index{mixed_loss_vectors<Formula>} * lanes};
+  if constexpr (has_mixed_loops) kernel.run_mixed = mixed_loss_rows<Formula, Gradient>;
+  return kernel;
+}
+
+template <class Formula>
+constexpr PointwiseLossKernel pointwise_kernel{loss_kernel<Formula, false>(), loss_kernel<Formula, true>()};
 
 }  // namespace
 

@@ -1,4 +1,4 @@
-// The pointwise losses and their gradients, in f32.
+// The pointwise losses and their gradients, computed in f32.
 #pragma once
 
 #include <array>
@@ -17,15 +17,16 @@ struct LossParameters {
   /// a loss's domain makes that NaN.
   bool stores;
   double* total;
-  /// If it is `streamed`, inputs are prefetched too, and the caller completes any stores.
+  /// For the f32 loop. If it is `streamed`, inputs are prefetched too, and the caller completes any stores.
   StoreMode mode;
 };
 
+/// How many operands each has, and writes, is left to the plan.
 struct PointwiseLossKernel {
   /// The operands are the losses if they are stored, the input, the target and all the weights that the loss has.
-  void (*loss)(const Rows& rows, const void* parameters);
+  RowKernel loss;
   /// The operands are the gradient, `grad_output`, and then the same.
-  void (*gradient)(const Rows& rows, const void* parameters);
+  RowKernel gradient;
 };
 
 /// By LossFormula.

@@ -17,19 +17,23 @@ namespace ranvier::detail::cpu::HWY_NAMESPACE {
 
 constexpr bool can_stream = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2;
 
+template <class T>
+constexpr Index line_elements = cache_line_bytes / Index{sizeof(T)};
+
 /// A hint for each line of a strip. It cannot fault, wherever `row` points.
-template <class AnyStrip>
-HWY_INLINE void prefetch_strip(AnyStrip strip, const float* row) {
+template <class AnyStrip, class T>
+HWY_INLINE void prefetch_strip(AnyStrip strip, const T* row) {
   asm volatile("");  // GCC takes a lambda that only prefetches to have no effect, and drops the calls of it.
   RANVIER_UNROLL
-  for (int at = 0; at < strip.vectors * lanes; at += line_floats) __builtin_prefetch(row + strip.offset + at);
+  for (Index at = 0; at < Index{strip.vectors} * lanes; at += line_elements<T>)
+    __builtin_prefetch(row + strip.offset + at);
 }
 
 /// Fetches an input from memory during a pass over an earlier part of it. By default it does nothing.
 class InputFetcher {
  public:
   InputFetcher() = default;
-  /// For the input `ahead` floats on, unless that is 0.
+  /// For the input `ahead` elements on, unless that is 0.
   HWY_INLINE explicit InputFetcher(Index ahead) : ahead_(ahead) {}
   /// The same, faster, for a pass in order over rows of `length` that start `stride` apart.
   HWY_INLINE InputFetcher(Index ahead, Index length, Index stride)
@@ -39,14 +43,19 @@ class InputFetcher {
   }
 
   HWY_INLINE bool idle() const { return HWY_LIKELY(ahead_ == 0); }
-  template <class AnyStrip>
-  HWY_INLINE void fetch(AnyStrip strip, const float* row) const {
+  template <class AnyStrip, class T>
+  HWY_INLINE void fetch(AnyStrip strip, const T* row) const {
     if (idle()) return;
     if (!interleaves_) return prefetch_strip(strip, row + ahead_);
-    const float* at = row + strip.offset + ahead_;
-    const auto place = static_cast<Index>(reinterpret_cast<std::uintptr_t>(at) / sizeof(float) % block_floats);
+    // A block has as many elements of any type, and so fewer pages of a narrow one.
+    constexpr Index page_elements = page_floats * Index{sizeof(float) / sizeof(T)};
+    constexpr Index streams = block_floats / page_elements;
+    const T* at = row + strip.offset + ahead_;
+    const auto place = static_cast<Index>(reinterpret_cast<std::uintptr_t>(at) / sizeof(T) % block_floats);
     RANVIER_UNROLL
-    for (Index page = 0; page < pages; ++page) prefetch_strip(Strip<1>{page * page_floats}, at - place + place / pages);
+    for (Index page = 0; page < streams; ++page) {
+      prefetch_strip(Strip<1>{page * page_elements}, at - place + place / streams);
+    }
   }
 
  private:
@@ -60,39 +69,66 @@ class InputFetcher {
   bool interleaves_ = false;
 };
 
-/// `row` must be aligned to be streamed.
-template <class AnyStrip>
-HWY_INLINE void store_strip(AnyStrip strip, const Vector (&values)[AnyStrip::vectors], float* row, StoreMode mode) {
-  // The latency of L3, at the rate of a loop that it feeds.
-  constexpr Index floats_ahead = 16 * line_floats;
-  if constexpr (!std::is_same_v<AnyStrip, TailStrip>) {
-    if (can_stream && mode == StoreMode::streamed) {
-      RANVIER_UNROLL
-      for (int v = 0; v < strip.vectors; ++v) hn::Stream(values[v], floats, row + strip.offset + Index{v} * lanes);
-      return;
-    }
-    if (mode != StoreMode::plain) prefetch_strip(strip, row + floats_ahead);
-  }
+/// Vectors that follow each other. Narrow floats are rounded in pairs, which is cheaper.
+template <int Vectors, class T>
+HWY_INLINE void store_vectors(const Vector (&values)[Vectors], T* to) {
   RANVIER_UNROLL
-  for (int v = 0; v < strip.vectors; ++v) strip.store(values[v], row, v);
+  for (int v = 0; v + 1 < Vectors; v += 2) store_pair(values[v], values[v + 1], to + Index{v} * lanes);
+  if constexpr (Vectors % 2 != 0) store(values[Vectors - 1], to + Index{Vectors - 1} * lanes);
 }
 
-/// How many floats there are before the next line starts.
-HWY_INLINE Index floats_to_line(const float* from) {
-  return static_cast<Index>(-reinterpret_cast<std::uintptr_t>(from) % cache_line_bytes / sizeof(float));
+/// The same around the caches, where `can_stream`. `to` is aligned to a vector, or if there is only one, to its size.
+template <int Vectors, class T>
+HWY_INLINE void stream_vectors(const Vector (&values)[Vectors], T* to) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  constexpr bool in_pairs = std::is_same_v<T, Bf16> && Vectors % 2 == 0;
+  RANVIER_UNROLL
+  for (int v = 0; v < Vectors; v += in_pairs ? 2 : 1) {
+    T* at = to + Index{v} * lanes;
+    if constexpr (in_pairs) {
+      hn::Stream(narrow::bf16_pair(values[v], values[v + 1]), narrow::words, reinterpret_cast<std::uint32_t*>(at));
+    } else if constexpr (NarrowFloat<T>) {
+      hn::Stream(narrow::narrowed<T>(values[v]), narrow::shorts, reinterpret_cast<std::uint16_t*>(at));
+    } else {
+      hn::Stream(values[v], floats, at);
+    }
+  }
+#else
+  store_vectors(values, to);
+#endif
+}
+
+/// `row` must be aligned to be streamed.
+template <class AnyStrip, class T>
+HWY_INLINE void store_strip(AnyStrip strip, const Vector (&values)[AnyStrip::vectors], T* row, StoreMode mode) {
+  // The latency of L3, at the rate of a loop that it feeds.
+  constexpr Index lines_ahead = 16;
+  if constexpr (std::is_same_v<AnyStrip, TailStrip>) {
+    strip.store(values[0], row);
+  } else {
+    if (can_stream && mode == StoreMode::streamed) return stream_vectors(values, row + strip.offset);
+    if (mode != StoreMode::plain) prefetch_strip(strip, row + lines_ahead * line_elements<T>);
+    store_vectors(values, row + strip.offset);
+  }
+}
+
+/// How many elements there are before the next line starts.
+template <class T>
+HWY_INLINE Index floats_to_line(const T* from) {
+  return static_cast<Index>(-reinterpret_cast<std::uintptr_t>(from) % cache_line_bytes / sizeof(T));
 }
 
 /// Stores part of a row, at any alignment, from the vectors that `compute(strip, values)` gives.
-template <class Compute>
-HWY_INLINE void store_row(float* row, Range columns, StoreMode mode, const Compute& compute) {
+template <class T, class Compute>
+HWY_INLINE void store_row(T* row, Range columns, StoreMode mode, const Compute& compute) {
   for (Range part{columns.begin, columns.begin}; part.end < columns.end;) {
     part = {part.end, columns.end};
     StoreMode part_mode = mode;
     if (mode == StoreMode::streamed) {
       const auto to_line = floats_to_line(row + part.begin);
-      const Index lines = to_line > 0 ? 0 : part.size() / line_floats;
+      const Index lines = to_line > 0 ? 0 : part.size() / line_elements<T>;
       if (lines == 0) part_mode = StoreMode::plain;
-      if (lines > 0 || to_line > 0) part.end = HWY_MIN(part.begin + to_line + lines * line_floats, columns.end);
+      if (lines > 0 || to_line > 0) part.end = HWY_MIN(part.begin + to_line + lines * line_elements<T>, columns.end);
     }
     for_each_strip(part, [&](const auto strip) HWY_ATTR {
       Vector values[decltype(strip)::vectors];
@@ -102,8 +138,8 @@ HWY_INLINE void store_row(float* row, Range columns, StoreMode mode, const Compu
   }
 }
 
-template <class Compute>
-HWY_INLINE void store_row(float* row, Index columns, StoreMode mode, const Compute& compute) {
+template <class T, class Compute>
+HWY_INLINE void store_row(T* row, Index columns, StoreMode mode, const Compute& compute) {
   store_row(row, Range{0, columns}, mode, compute);
 }
 

@@ -44,6 +44,9 @@ class Blocking {
   Strided<T> locate(const Block& block, std::size_t operand, T* data) const {
     return {data + block.offsets[operand], rows_.strides[operand], columns_.strides[operand]};
   }
+  AnyMatrix locate(const Block& block, std::size_t operand, AnyFloats data) const {
+    return {data + block.offsets[operand], rows_.strides[operand], columns_.strides[operand]};
+  }
 
  private:
   Block block(Index index) const;

@@ -9,14 +9,10 @@
 
 #include "cpu/kernels/arrays.hpp"
 #include "cpu/kernels/boxes.hpp"
-#include "cpu/kernels/elementwise.hpp"
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/store_mode.hpp"
 
 namespace ranvier::detail::cpu {
-
-Planned plan_copy(const Problem& problem, const Machine& machine);
-
 namespace {
 
 /// A tile of the widest operand. Those of all operands fit in L1 together.
@@ -33,17 +29,13 @@ constexpr Index streamed_piece_bytes = 512;
 struct TileSteps {
   /// For the result, and then for each input. Null where the kernel takes the operand's own type.
   std::array<ArrayKernel, most_typed_operands> conversions{};
-  /// One of these two is set.
   ArrayKernel on_arrays = nullptr;
-  const RowKernel* on_floats = nullptr;
 };
 
 class ElementwiseTilesPlan final : public Plan {
  public:
-  ElementwiseTilesPlan(Op op, const TileSteps& steps, std::span<const TensorSpec* const> operands,
-                       const Machine& machine)
-      : op_(std::move(op)),
-        steps_(steps),
+  ElementwiseTilesPlan(const TileSteps& steps, std::span<const TensorSpec* const> operands, const Machine& machine)
+      : steps_(steps),
         machine_(machine),
         arrays_(array_kernels(machine.isa)),
         blocking_(operands),
@@ -126,9 +118,7 @@ class ElementwiseTilesPlan final : public Plan {
     }
   }
 
-  bool is_one_step() const {
-    return steps_.on_arrays && std::ranges::count(steps_.conversions, nullptr) == std::ssize(steps_.conversions);
-  }
+  bool is_one_step() const { return std::ranges::count(steps_.conversions, nullptr) == std::ssize(steps_.conversions); }
 
   /// Goes through sections of a long row in turns, a few lines at a time, since memory serves several streams faster
   /// than one, and reading then never pauses for long.
@@ -180,16 +170,7 @@ class ElementwiseTilesPlan final : public Plan {
     std::byte* finished = direct ? output.place.data : buffers.packed;
     const ArrayKernel convert = steps_.conversions[0];
     void* result = convert ? buffers.ready[0] : finished;
-    if (steps_.on_arrays) {
-      steps_.on_arrays(result, inputs, count);
-    } else {
-      Rows rows{.rows = 1, .columns = count};
-      for (std::size_t i = 0; i < operands_; ++i) {
-        rows.operands[i] = {static_cast<float*>(i == 0 ? result : inputs[i - 1]), count, 1};
-      }
-      const MapParameters parameters{Access::options(op_)};
-      steps_.on_floats->run(rows, &parameters);
-    }
+    steps_.on_arrays(result, inputs, count);
     if (convert) convert(finished, &result, count);
 
     if (direct) return;
@@ -202,7 +183,6 @@ class ElementwiseTilesPlan final : public Plan {
     box_kernels(machine_.isa).copy[std::countr_zero(static_cast<unsigned>(width))](from.data, to.data, box);
   }
 
-  Op op_;
   TileSteps steps_;
   const Machine& machine_;
   const ArrayKernels& arrays_;
@@ -232,20 +212,12 @@ Planned plan_elementwise_tiles(const Op& op, std::span<const TensorSpec* const> 
     steps.on_arrays = arrays.find(name, own);
     if (!steps.on_arrays && wide != own) {
       steps.on_arrays = arrays.find(name, wide);
-      if (!steps.on_arrays && wide == DType::f32) {
-        steps.on_floats = find_elementwise_kernel(machine.isa, name, static_cast<int>(operands.size()) - 1);
-      }
       steps.conversions.fill(arrays.conversion(own, wide).last);
       steps.conversions[0] = operands[0]->dtype == DType::boolean ? nullptr : arrays.conversion(wide, own).last;
     }
   }
-  if (!steps.on_arrays && !steps.on_floats) return "f64 is not supported";
-  return std::make_unique<ElementwiseTilesPlan>(op, steps, operands, machine);
-}
-
-Planned plan_cast(const Problem& problem, const Machine& machine) {
-  if (problem.inputs[0].dtype == problem.outputs[0].dtype) return plan_copy(problem, machine);
-  return plan_elementwise_tiles(problem.op, std::array{problem.outputs.data(), problem.inputs.data()}, machine);
+  if (!steps.on_arrays) return f64_has_no_kernel;
+  return std::make_unique<ElementwiseTilesPlan>(steps, operands, machine);
 }
 
 }  // namespace ranvier::detail::cpu

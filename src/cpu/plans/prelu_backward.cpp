@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "cpu/kernels/arrays.hpp"
-#include "cpu/kernels/elementwise.hpp"
+#include "cpu/kernels/prelu.hpp"
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/planner.hpp"
 #include "cpu/plans/store_mode.hpp"
@@ -35,7 +35,10 @@ TensorSpec sums_like(const TensorSpec& model, const Dims& slopes) {
 class PreluBackwardPlan final : public Plan {
  public:
   PreluBackwardPlan(const Problem& problem, const Machine& machine)
-      : machine_(machine), streams_(is_worth_streaming(problem.outputs[0], machine)) {
+      : machine_(machine),
+        dtype_(problem.outputs[0].dtype),
+        weight_dtype_(problem.outputs[1].dtype),
+        mode_(store_mode_for(problem.outputs[0], machine)) {
     const TensorSpec& dx = problem.outputs[0];
     const TensorSpec weight = aligned_prelu_weight(problem.inputs[2], dx.rank());
     const TensorSpec dw = aligned_prelu_weight(problem.outputs[1], dx.rank());
@@ -58,11 +61,11 @@ class PreluBackwardPlan final : public Plan {
       for (Index task = tasks.begin; task < tasks.end; ++task) {
         elements_->for_each_block(task, [&](const Blocking::Block& block) { run_block(block, arguments, own); });
       }
-      if (streams_) array_kernels(machine_.isa).finish_streaming();
+      if (mode_ == StoreMode::streamed) array_kernels(machine_.isa).finish_streaming();
     });
     machine_.pool.parallel_for(totals_->tasks(), [&](Index task, int /*worker*/) {
-      totals_->for_each_block(task,
-                              [&](const Blocking::Block& block) { add_slices(block, sums, arguments.output(1)); });
+      totals_->for_each_block(
+          task, [&](const Blocking::Block& block) { add_slices(block, sums, {arguments.outputs[1], weight_dtype_}); });
     });
   }
 
@@ -86,51 +89,71 @@ class PreluBackwardPlan final : public Plan {
 
   void run_block(const Blocking::Block& block, const Arguments& arguments, double* own_sums) const {
     const Strided<double> sums = elements_->locate(block, 4, own_sums);
-    std::array<Strided<float>, 4> starts;
+    AnyRows whole{.rows = block.rows, .columns = block.columns, .mode = mode_};
     std::array<bool, 4> gathered{};
-    for (std::size_t i = 0; i < starts.size(); ++i) {
-      starts[i] = elements_->locate(block, i, i == 0 ? arguments.output() : arguments.input(i - 1));
-      gathered[i] = starts[i].column_stride != (i == 3 && sums.column_stride == 0 ? 0 : 1);
+    for (std::size_t i = 0; i < gathered.size(); ++i) {
+      const AnyFloats data(i == 0 ? arguments.outputs[0] : arguments.inputs[i - 1], i == 3 ? weight_dtype_ : dtype_);
+      whole.operands[i] = elements_->locate(block, i, data);
+      gathered[i] = whole.operands[i].column_stride != (i == 3 && sums.column_stride == 0 ? 0 : 1);
     }
-    const bool streams =
-        streams_ && !gathered[0] && starts[0].data != starts[1].data && starts[0].data != starts[2].data;
-    const bool tiled = std::ranges::count(gathered, true) > 0;
+    const AnyMatrix& weight = whole.operands[3];
+    const AnyFloats dx = whole.operands[0].data;
+    if (gathered[0] || dx == whole.operands[1].data || dx == whole.operands[2].data) {
+      whole.mode = std::min(mode_, StoreMode::prefetched);
+    }
+    const bool transposed = std::ranges::count(gathered, true) > 0;
+    gathered[3] = gathered[3] || weight.data.narrow();
     const Index width = std::min(
-        block.columns, tiled ? std::max(gathered_columns, gathered_elements / block.rows) : most_prelu_columns);
-    const Index height = tiled ? gathered_elements / width : block.rows;
+        block.columns, transposed ? std::max(gathered_columns, gathered_elements / block.rows) : most_prelu_columns);
+    // Only the slopes that differ are gathered.
+    const Index slopes_along = sums.column_stride == 0 ? 1 : width;
+    const Index per_row = transposed ? width : gathered[3] && weight.row_stride != 0 ? slopes_along : 0;
+    const Index height = per_row > 0 ? gathered_elements / per_row : block.rows;
 
-    const auto copy = [&](Strided<float> from, Strided<float> to, const Rows& tile) {
-      transpose_kernels(machine_.isa)
-          .copy_matrix({from.data, from.row_stride, from.column_stride}, to, tile.rows, tile.columns);
-    };
+    const TransposeKernels& copies = transpose_kernels(machine_.isa);
     alignas(cache_line_bytes) float tiles[4][gathered_elements];
     for (Index r = 0; r < block.rows; r += height) {
       for (Index c = 0; c < block.columns; c += width) {
-        Rows tile{.rows = std::min(height, block.rows - r), .columns = std::min(width, block.columns - c)};
-        for (std::size_t i = 0; i < starts.size(); ++i) {
-          tile.operands[i] = gathered[i] ? Strided<float>{tiles[i], width, 1} : moved(starts[i], r, c);
-          if (gathered[i] && i > 0) copy(moved(starts[i], r, c), tile.operands[i], tile);
+        const AnyRows place =
+            whole.part({r, std::min(r + height, block.rows)}, {c, std::min(c + width, block.columns)});
+        AnyRows tile = place;
+        for (std::size_t i = 0; i < 3; ++i) {
+          if (gathered[i]) tile.operands[i] = {{tiles[i], dtype_}, width, 1};
+          if (gathered[i] && i > 0) copies.copy_matrix(place.operands[i], tile.operands[i], tile.rows, tile.columns);
         }
-        elementwise_kernels(machine_.isa).prelu_backward(tile, moved(sums, r, c), streams);
-        if (gathered[0]) copy(tile.operands[0], moved(starts[0], r, c), tile);
+        if (gathered[3]) {
+          tile.operands[3] = {tiles[3], weight.row_stride == 0 ? 0 : slopes_along, sums.column_stride == 0 ? 0 : 1};
+          copies.copy_matrix(place.operands[3], tile.operands[3], weight.row_stride == 0 ? 1 : tile.rows,
+                             std::min(slopes_along, tile.columns));
+        }
+        prelu_kernels(machine_.isa).backward(tile, moved(sums, r, c));
+        if (gathered[0]) copies.copy_matrix(tile.operands[0], place.operands[0], tile.rows, tile.columns);
       }
     }
   }
 
-  void add_slices(const Blocking::Block& block, const double* sums, float* grad_weight) const {
-    const Strided<float> to = totals_->locate(block, 1, grad_weight);
+  void add_slices(const Blocking::Block& block, const double* sums, AnyFloats grad_weight) const {
+    const AnyMatrix to = totals_->locate(block, 1, grad_weight);
     const Strided<const double> from = totals_->locate(block, 0, sums);
+    float totals[gathered_elements];
     for (Index r = 0; r < block.rows; ++r) {
-      for (Index c = 0; c < block.columns; ++c) {
-        double total = 0;
-        for (Index slice = 0; slice < slices_; ++slice) total += moved(from, r, c).data[slice * slice_stride_];
-        *moved(to, r, c).data = static_cast<float>(total);
+      for (Index first = 0; first < block.columns; first += gathered_elements) {
+        const Index count = std::min(gathered_elements, block.columns - first);
+        for (Index c = 0; c < count; ++c) {
+          double total = 0;
+          for (Index slice = 0; slice < slices_; ++slice)
+            total += moved(from, r, first + c).data[slice * slice_stride_];
+          totals[c] = static_cast<float>(total);
+        }
+        transpose_kernels(machine_.isa).copy_matrix({totals, 0, 1}, to.from(r, first), 1, count);
       }
     }
   }
 
   const Machine& machine_;
-  bool streams_;
+  DType dtype_;
+  DType weight_dtype_;
+  StoreMode mode_;
   /// Over dx, dy, x, the weight and the sums; there is none if they are empty.
   std::optional<Blocking> elements_;
   /// Over the sums and the weight's gradient.
@@ -146,7 +169,7 @@ class PreluBackwardPlan final : public Plan {
 }  // namespace
 
 Planned plan_prelu_backward(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "only f32 is supported";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   return std::make_unique<PreluBackwardPlan>(problem, machine);
 }
 

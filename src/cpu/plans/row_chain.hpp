@@ -1,4 +1,5 @@
-// Element-wise kernels in turn on one result, which stays in L1 between them and may then be streamed to memory.
+// Element-wise kernels in turn on one result, which stays in L1 and in f32 between them and may then be streamed to
+// memory.
 #pragma once
 
 #include <span>
@@ -14,8 +15,8 @@ struct RowStep {
 };
 
 /// Operand 0 is the result, and the inputs of each step follow. The first input of every step but the first is the
-/// result so far, which is not listed again, and unused operands are null. `may_stream` is ignored where that would not
-/// pay.
-void run_chain(std::span<const RowStep> steps, const Rows& rows, bool may_stream, Isa isa);
+/// result so far, which is not listed again, and unused operands are null. Any input may be the result. Rows
+/// are not streamed where that would not pay.
+void run_chain(std::span<const RowStep> steps, AnyRows rows, Isa isa);
 
 }  // namespace ranvier::detail::cpu

@@ -25,9 +25,12 @@ StoreMode store_mode_for(Index floats, const Machine& machine) {
   return bytes <= most_cached_bytes(machine) ? StoreMode::prefetched : StoreMode::streamed;
 }
 
+StoreMode store_mode_for(const TensorSpec& output, const Machine& machine) {
+  return store_mode_for(2 * element_count(output.shape) * bytes_of(output.dtype) / Index{sizeof(float)}, machine);
+}
+
 bool is_worth_streaming(const TensorSpec& output, const Machine& machine) {
-  const Index floats = element_count(output.shape) * bytes_of(output.dtype) / Index{sizeof(float)};
-  return store_mode_for(2 * floats, machine) == StoreMode::streamed;
+  return store_mode_for(output, machine) == StoreMode::streamed;
 }
 
 Index least_per_task(Index items, StoreMode mode, const Machine& machine) {

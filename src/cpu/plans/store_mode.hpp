@@ -15,6 +15,9 @@ StoreMode store_mode_for(Index floats, const Machine& machine);
 /// its reader loses nothing if it is written around them, which saves reading the lines that are overwritten.
 bool is_worth_streaming(const TensorSpec& output, const Machine& machine);
 
+/// For an op that reads about as much as this output: streamed exactly if that is worth it.
+StoreMode store_mode_for(const TensorSpec& output, const Machine& machine);
+
 /// An op that fits in L2 has one task for each thread, since moving a stolen task's data costs more than waiting for
 /// it.
 Index least_per_task(Index items, StoreMode mode, const Machine& machine);
