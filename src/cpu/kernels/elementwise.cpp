@@ -169,8 +169,11 @@ constexpr RowKernel map_kernel() {
   return kernel;
 }
 
+template <class Options, class Function, int Inputs, Loops Kind = Loops::plain>
+constexpr RowKernel kernel_of = map_kernel<Options, Function, Inputs, Kind>();
+
 /// For an op whose options choose between two kernels.
-template <class Options, bool (*TakesFirst)(const Options&), RowKernel First, RowKernel Second>
+template <class Options, bool (*TakesFirst)(const Options&), const RowKernel& First, const RowKernel& Second>
 struct EitherKernel {
   static void run(const Rows& rows, const void* parameters) {
     (TakesFirst(options_in<Options>(parameters)) ? First : Second).run(rows, parameters);
@@ -187,12 +190,12 @@ struct EitherKernel {
 bool is_exact(const Gelu& options) { return options.approximate == GeluApproximation::none; }
 template <int Inputs>
 constexpr RowKernel gelu_kernel =
-    EitherKernel<Gelu, is_exact, map_kernel<Gelu, activations::ExactGelu, Inputs, Loops::interleaved>(),
-                 map_kernel<Gelu, activations::TanhGelu, Inputs>()>::kernel;
+    EitherKernel<Gelu, is_exact, kernel_of<Gelu, activations::ExactGelu, Inputs, Loops::interleaved>,
+                 kernel_of<Gelu, activations::TanhGelu, Inputs>>::kernel;
 
 bool is_simple(const Pow& options) { return arithmetic::SimplePow::takes(options.exponent); }
-constexpr RowKernel constant_power_kernel = EitherKernel<Pow, is_simple, map_kernel<Pow, arithmetic::SimplePow, 1>(),
-                                                         map_kernel<Pow, arithmetic::Pow, 1>()>::kernel;
+constexpr RowKernel constant_power_kernel =
+    EitherKernel<Pow, is_simple, kernel_of<Pow, arithmetic::SimplePow, 1>, kernel_of<Pow, arithmetic::Pow, 1>>::kernel;
 
 struct ElementwiseEntry {
   std::string_view op;
@@ -200,13 +203,13 @@ struct ElementwiseEntry {
 };
 
 template <class Options, class Function, int Inputs = 1, Loops Kind = Loops::plain>
-constexpr ElementwiseEntry mapped{Options::op_name, map_kernel<Options, Function, Inputs, Kind>()};
+constexpr ElementwiseEntry mapped{Options::op_name, kernel_of<Options, Function, Inputs, Kind>};
 template <class Options, auto Function, int Inputs = 1>
 constexpr ElementwiseEntry plain = mapped<Options, arithmetic::Plain<Function>, Inputs>;
 template <class Options, class Function>
 constexpr ElementwiseEntry interleaved = mapped<Options, Function, 1, Loops::interleaved>;
 template <class Backward, class Forward, class Function>
-constexpr ElementwiseEntry backward{Backward::op_name, map_kernel<Forward, Function, 2>()};
+constexpr ElementwiseEntry backward{Backward::op_name, kernel_of<Forward, Function, 2>};
 
 HWY_INLINE Vector unchanged(Vector x) { return x; }
 
