@@ -154,7 +154,8 @@ nb::object to_result(const OpSchema& schema, std::vector<Tensor> results, nb::ha
     return nb::isinstance<Tensor>(given) ? given : nb::cast(std::move(results[i]));
   };
   const bool has_list = !schema.outputs.empty() && schema.outputs.back().list;
-  if (!has_list && results.size() <= 1) return results.empty() ? nb::none() : result(0);
+  if (results.empty() && (!has_list || schema.outputs.back().optional)) return nb::none();
+  if (!has_list && results.size() == 1) return result(0);
   nb::list all;
   nb::list rest;
   for (std::size_t i = 0; i < results.size(); ++i)

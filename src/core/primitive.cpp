@@ -14,7 +14,8 @@ std::shared_ptr<Constants> take_snapshot(const Engine& engine, const Op& op, std
   const std::vector<OperandSchema>& inputs = record.schema.inputs;
   // Where several lists begin and end is not known until the call.
   const bool ends_in_one_list = record.list_count() == 1 && inputs.size() > 1;
-  require(ends_in_one_list || given.size() < inputs.size() - record.list_count(),
+  const auto singles = static_cast<std::size_t>(std::ranges::find(inputs, true, &OperandSchema::list) - inputs.begin());
+  require(ends_in_one_list || given.size() < singles,
           "{} constants were given, but it has fewer single inputs after the first", given.size());
   const StreamScope at_once(Stream::default_for(engine));
   std::vector<Tensor> copies(given.size() + 1);

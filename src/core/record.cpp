@@ -31,9 +31,12 @@ std::size_t OpRecord::list_count() const {
 }
 
 const OperandSchema& OpRecord::input_at(std::size_t position, std::size_t count) const {
-  if (position < schema.inputs.size() && !schema.inputs[position].list) return schema.inputs[position];
-  const std::size_t singles = schema.inputs.size() - list_count();
-  return schema.inputs[singles + (position - singles) * list_count() / (count - singles)];
+  const auto first_list = std::ranges::find(schema.inputs, true, &OperandSchema::list);
+  const auto leading = static_cast<std::size_t>(first_list - schema.inputs.begin());
+  if (position < leading) return schema.inputs[position];
+  const std::size_t length = (count - leading) / list_count();
+  return position - leading < length * list_count() ? schema.inputs[leading + (position - leading) / length]
+                                                    : schema.inputs.back();
 }
 
 Cost OpRecord::cost(const Op& op, Specs inputs, Specs outputs) const {

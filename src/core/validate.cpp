@@ -60,8 +60,10 @@ bool lie_apart(std::span<const Extent> written, std::span<const Extent> read) {
 void check_inputs(const OpRecord& record, Specs inputs) {
   const std::size_t declared = record.schema.inputs.size();
   if (const std::size_t lists = record.list_count(); lists > 0) {
-    const std::size_t singles = declared - lists;
-    if (inputs.size() < singles || (inputs.size() - singles) % lists != 0) {
+    // An optional input may follow several lists. It is what remains when they have been dealt out.
+    const std::size_t trailing = record.schema.inputs.back().list ? 0 : 1;
+    const std::size_t singles = declared - lists - trailing;
+    if (inputs.size() < singles || (inputs.size() - singles) % lists > trailing) {
       fail(ErrorCode::invalid_argument, "{} inputs were given, but it takes ({}) with lists of one length",
            inputs.size(), input_names(record));
     }

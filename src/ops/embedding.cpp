@@ -49,7 +49,9 @@ TensorSpec lookup_spec(const EmbeddingBag& options, Specs inputs) {
           static_cast<int>(options.mode));
   require(indices.rank() == (offsets.defined() ? 1 : 2), "indices have shape {}, but {}", indices.shape,
           offsets.defined() ? "with offsets they must be a vector" : "without offsets they must be a matrix");
-  require_same_dtype("per_sample_weights", inputs[3], "weight", weight);
+  if (inputs[3].dtype != DType::f32 || weight.dtype == DType::f64) {
+    require_same_dtype("per_sample_weights", inputs[3], "weight", weight);
+  }
   require_shape("per_sample_weights", inputs[3], indices.shape);
   require(!inputs[3].defined() || options.mode == BagMode::sum, "per_sample_weights need the mode sum");
   Index bags = indices.shape[0];

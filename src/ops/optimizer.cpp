@@ -7,8 +7,9 @@
 #include <ranvier/ops/optimizer.hpp>
 
 #include "ops/definition.hpp"
+#include "ops/optimizer_reference.hpp"
 #include "ops/optimizer_samples.hpp"
-#include "ops/tracked.hpp"
+#include "ops/random.hpp"
 
 namespace ranvier::detail {
 namespace {
@@ -19,7 +20,8 @@ Optimizer as_optimizer(const Sgd& op) {
           .weight_decay = op.weight_decay,
           .momentum = op.momentum,
           .dampening = op.dampening,
-          .nesterov = op.nesterov};
+          .nesterov = op.nesterov,
+          .output_dtype = op.output_dtype};
 }
 template <class AnyAdam>
   requires requires { &AnyAdam::amsgrad; }
@@ -31,7 +33,8 @@ Optimizer as_optimizer(const AnyAdam& op) {
           .average_kept = op.beta1,
           .square_kept = op.beta2,
           .epsilon = op.epsilon,
-          .amsgrad = op.amsgrad};
+          .amsgrad = op.amsgrad,
+          .output_dtype = op.output_dtype};
 }
 Optimizer as_optimizer(const RmsProp& op) {
   return {.rule = StepRule::rmsprop,
@@ -41,14 +44,16 @@ Optimizer as_optimizer(const RmsProp& op) {
           .average_kept = op.alpha,
           .square_kept = op.alpha,
           .epsilon = op.epsilon,
-          .centered = op.centered};
+          .centered = op.centered,
+          .output_dtype = op.output_dtype};
 }
 Optimizer as_optimizer(const Adagrad& op) {
   return {.rule = StepRule::adagrad,
           .maximize = op.maximize,
           .weight_decay = op.weight_decay,
           .epsilon = op.epsilon,
-          .learning_rate_decay = op.learning_rate_decay};
+          .learning_rate_decay = op.learning_rate_decay,
+          .output_dtype = op.output_dtype};
 }
 Optimizer as_optimizer(const SparseSgd& op) { return as_optimizer(Sgd{.maximize = op.maximize}); }
 Optimizer as_optimizer(const SparseAdagrad& op) {
@@ -90,21 +95,37 @@ void check_settings(const Optimizer& optimizer, Specs inputs) {
           "learning_rate_decay {} needs step, but it is absent", optimizer.learning_rate_decay);
 }
 
+bool is_narrow(DType dtype) { return dtype == DType::bf16 || dtype == DType::f16; }
+
+/// A gradient may be of any type that is computed in f32, and a state may be f32 beside a narrow parameter.
+void require_type_for(const TensorSpec& parameter, std::string_view name, const TensorSpec& spec, bool is_gradient) {
+  const auto in_f32 = [](DType dtype) { return dtype == DType::f32 || is_narrow(dtype); };
+  const bool may_differ = in_f32(parameter.dtype) && (is_gradient ? in_f32(spec.dtype) : spec.dtype == DType::f32);
+  if (spec.dtype == parameter.dtype || may_differ) return;
+  fail(ErrorCode::invalid_type, "{} is {}, but its parameter is {}", name, spec.dtype, parameter.dtype);
+}
+
 void require_like_parameter(std::string_view name, std::size_t i, const TensorSpec& spec, const TensorSpec& parameter) {
-  if (spec.dtype != parameter.dtype) {
-    fail(ErrorCode::invalid_type, "{} {} is {}, but its parameter is {}", name, i, spec.dtype, parameter.dtype);
-  }
+  if (spec.dtype != parameter.dtype) require_type_for(parameter, format("{} {}", name, i), spec, name == "gradient");
   require(may_equal(spec.shape, parameter.shape), "{} {} has shape {}, but its parameter has {}", name, i, spec.shape,
           parameter.shape);
+}
+
+void require_master(const TensorSpec& parameter, DType rounded) {
+  if (is_narrow(rounded) && parameter.dtype == DType::f32) return;
+  fail(ErrorCode::invalid_type,
+       "a parameter of {} cannot be rounded to {}: it must be f32, and the rounded one bf16 or f16", parameter.dtype,
+       rounded);
 }
 
 /// What one tensor of each of a rule's lists is called.
 constexpr std::array<std::array<std::string_view, most_states>, step_rule_count> state_names{
     {{"velocity"}, {"average", "square", "largest square"}, {"square", "velocity", "average"}, {"square"}}};
 
-void infer_dense_step(const Optimizer& optimizer, Specs inputs) {
+void infer_dense_step(const Optimizer& optimizer, Specs inputs, SpecList& outputs) {
   check_settings(optimizer, inputs);
   const StepLists lists(optimizer, inputs.size());
+  if (lists.random_state() < inputs.size() && inputs.back().defined()) require_random_state(inputs.back());
   const auto& names = state_names[static_cast<std::size_t>(optimizer.rule)];
   for (std::size_t i = 0; i < lists.count(); ++i) {
     const TensorSpec& parameter = inputs[lists.parameter(i)];
@@ -121,125 +142,76 @@ void infer_dense_step(const Optimizer& optimizer, Specs inputs) {
       require(state.defined() == needed, "{} is {}, but parameter {} has {} {}",
               optimizer.rule == StepRule::adam ? "amsgrad" : "centered", needed, i, needed ? "no" : "its", names[list]);
     }
+    if (optimizer.output_dtype == DType::none) continue;
+    require_master(parameter, optimizer.output_dtype);
+    outputs.push_back(spec_like(parameter, optimizer.output_dtype, parameter.shape));
   }
 }
 
-void infer_sparse_step(const Optimizer& optimizer, Specs inputs) {
+void infer_sparse_step(const Optimizer& optimizer, Specs inputs, SpecList& /*outputs*/) {
   check_settings(optimizer, inputs);
-  const Specs own = inputs.subspan(optimizer.first_parameter());
-  const TensorSpec& parameter = own[0];
+  const SparseStepInputs at(optimizer);
+  const TensorSpec& parameter = inputs[at.parameter];
+  const TensorSpec& indices = inputs[at.indices];
   require_floating("parameter", parameter);
   require(parameter.rank() == 2, "parameter {} must be [V,D]", parameter.shape);
-  require_dtype("indices", own[1], {DType::i32, DType::i64});
-  require(own[1].rank() == 1, "indices {} must be [K]", own[1].shape);
-  require_same_dtype("rows", own[2], "parameter", parameter);
-  require_shape("rows", own[2], {own[1].shape[0], parameter.shape[1]});
-  if (own.size() == 3) return;
-  require_same_dtype("square", own[3], "parameter", parameter);
-  require_shape("square", own[3], parameter.shape);
-}
-
-/// One call of a reference.
-struct ReferenceStep {
-  Optimizer optimizer;
-  Facet facet;
-  double rate;
-  double step;
-
-  ReferenceStep(const Optimizer& options, Facet stored, Arrays inputs)
-      : optimizer(options),
-        facet(stored),
-        rate(inputs[0][0]),
-        step(optimizer.counts_steps() && inputs[1].defined() ? checked_step(inputs[1][0]) : 1) {}
-
-  /// Updates one element. States that are absent are null.
-  void update(double& parameter, Tracked g, const std::array<double*, most_states>& states) const {
-    const Optimizer& o = optimizer;
-    const auto keep = [&](std::size_t list, Tracked value) {
-      *states[list] = value.*facet;
-      return value;
-    };
-    const auto blend = [&](std::size_t list, double kept, Tracked value) {
-      return keep(list, kept * *states[list] + (1 - kept) * value);
-    };
-    if (o.maximize) g = -g;
-    if (o.weight_decay != 0 && !o.decoupled) g = g + o.weight_decay * parameter;
-
-    Tracked direction = g;
-    if (o.rule == StepRule::sgd && states[0]) {
-      direction = keep(0, o.momentum * *states[0] + (o.momentum > 0 ? 1 - o.dampening : 1) * g);
-      if (o.nesterov) direction = g + o.momentum * direction;
-    } else if (o.rule == StepRule::adam) {
-      const Tracked average = blend(0, o.average_kept, g) / (1 - std::pow(o.average_kept, step));
-      Tracked square = blend(1, o.square_kept, g * g);
-      if (o.amsgrad) square = keep(2, larger(square, *states[2]));
-      direction = average / (square_root(square / (1 - std::pow(o.square_kept, step))) + o.epsilon);
-    } else if (o.rule == StepRule::rmsprop) {
-      Tracked square = blend(0, o.square_kept, g * g);
-      if (o.centered) {
-        const Tracked average = blend(2, o.average_kept, g);
-        square = larger(square - average * average, 0);
-      }
-      direction = g / (square_root(square) + o.epsilon);
-      if (states[1]) direction = keep(1, o.momentum * *states[1] + direction);
-    } else if (o.rule == StepRule::adagrad) {
-      direction = g / (square_root(keep(0, *states[0] + g * g)) + o.epsilon) / (1 + (step - 1) * o.learning_rate_decay);
-    }
-    parameter = (parameter * (o.decoupled ? 1 - rate * o.weight_decay : 1) - rate * direction).*facet;
+  require_dtype("indices", indices, {DType::i32, DType::i64});
+  require(indices.rank() == 1, "indices {} must be [K]", indices.shape);
+  require_type_for(parameter, "rows", inputs[at.rows], true);
+  require_shape("rows", inputs[at.rows], {indices.shape[0], parameter.shape[1]});
+  if (at.has_square) {
+    require_type_for(parameter, "square", inputs[at.square], false);
+    require_shape("square", inputs[at.square], parameter.shape);
   }
-};
-
-void dense_step_reference(const ReferenceStep& step, Arrays inputs) {
-  const StepLists lists(step.optimizer, inputs.size());
-  for (std::size_t i = 0; i < lists.count(); ++i) {
-    Array& parameter = inputs[lists.parameter(i)];
-    for (Index e = 0; e < parameter.size(); ++e) {
-      std::array<double*, most_states> states{};
-      for (std::size_t list = 0; list < step.optimizer.state_lists(); ++list) {
-        if (Array& state = inputs[lists.state(list, i)]; state.defined()) states[list] = &state[e];
-      }
-      step.update(parameter[e], inputs[lists.gradient(i)][e], states);
-    }
-  }
-}
-
-void sparse_step_reference(const ReferenceStep& step, Arrays inputs) {
-  const Arrays own = inputs.subspan(step.optimizer.first_parameter());
-  Array& parameter = own[0];
-  const Index columns = parameter.shape[1];
-  const IntegerCopy indices(own[1]);
-  check_row_indices(indices.view(), parameter.shape[0]);
-  std::vector<std::optional<Tracked>> gradient(parameter.values.size());
-  for (Index e = 0; e < own[2].size(); ++e) {
-    std::optional<Tracked>& total = gradient[indices.view().at(e / columns) * columns + e % columns];
-    total = total.value_or(0) + own[2][e];
-  }
-  for (Index e = 0; e < parameter.size(); ++e) {
-    if (gradient[e]) step.update(parameter[e], *gradient[e], {own.size() > 3 ? &own[3][e] : nullptr});
-  }
+  if (inputs[at.rounded].defined()) require_master(parameter, inputs[at.rounded].dtype);
+  require_shape("rounded_parameter", inputs[at.rounded], parameter.shape);
+  if (inputs[at.random_state].defined()) require_random_state(inputs[at.random_state]);
 }
 
 constexpr OperandSchema learning_rate_operand{"learning_rate", "One f32 element, read when the op runs."};
 constexpr OperandSchema step_operand{"step", "One i32, i64 or f32 element: the number of this step, from 1."};
 constexpr OperandSchema decay_step_operand{
     "step", "One i32, i64 or f32 element: the number of this step, from 1. Only learning_rate_decay needs it.", true};
-constexpr OperandSchema parameters_operand{.name = "parameters", .doc = "Any shapes.", .list = true, .mutated = true};
+constexpr OperandSchema parameters_operand{
+    .name = "parameters",
+    .doc = "Any shapes. Without a random_state, one of bf16 or f16 loses each update that is below half an ulp.",
+    .list = true,
+    .mutated = true};
 constexpr OperandSchema gradients_operand{
-    .name = "gradients", .doc = "Each of its parameter's type and shape.", .list = true};
+    .name = "gradients",
+    .doc = "Each of its parameter's shape. It is f32, bf16 or f16, or f64 if that is.",
+    .list = true};
 constexpr OperandSchema table_operand{.name = "parameter", .doc = "[V,D].", .mutated = true};
 constexpr OperandSchema row_indices_operand{"indices", "[K], i32 or i64, from 0 to V − 1. They may repeat."};
 constexpr OperandSchema gradient_rows_operand{"rows", "[K,D]: what each index adds to that row of the gradient."};
+constexpr OperandSchema rounded_table_operand{
+    .name = "rounded_parameter",
+    .doc =
+        "bf16 or f16 [V,D], beside an f32 parameter. Each row that changes is also written here, rounded to nearest.",
+    .optional = true,
+    .mutated = true};
+constexpr OperandSchema random_state_operand{
+    "random_state",
+    "i64 [2], new for each step. With it, parameters and states of bf16 and f16 are rounded stochastically, without "
+    "bias, to the same bits in any layout.",
+    true};
+constexpr OperandSchema rounded_parameters_operand{
+    .name = "rounded_parameters",
+    .doc = "With an output_dtype: the new parameters, which must be f32, rounded to nearest in the same pass.",
+    .optional = true,
+    .list = true};
 
 constexpr OperandSchema states_operand(std::string_view name, std::string_view optional_doc = {}) {
   const bool optional = !optional_doc.empty();
-  return {name, optional ? optional_doc : "Like the gradients, and zeros before the first step.", optional, true, true};
+  return {name, optional ? optional_doc : "Like the parameters or f32, and zeros before the first step.", optional,
+          true, true};
 }
 constexpr OperandSchema velocities_operand = states_operand(
-    "velocities", "Like the gradients, and zeros before the first step. Without momentum they may be absent.");
+    "velocities", "Like the parameters or f32, and zeros before the first step. Without momentum they may be absent.");
 
 /// The options that several optimisers have are added to `options`, where this one has them.
 template <class Options, bool sparse = false>
-OpRecord optimizer_record(std::string_view doc, const std::vector<OperandSchema>& inputs, std::vector<Option> options) {
+OpRecord optimizer_record(std::string_view doc, std::vector<OperandSchema> inputs, std::vector<Option> options) {
   if constexpr (requires { &Options::epsilon; }) {
     options.emplace_back("epsilon", &Options::epsilon, "What is added to the root, so that it is never 0.");
   }
@@ -247,17 +219,26 @@ OpRecord optimizer_record(std::string_view doc, const std::vector<OperandSchema>
     options.emplace_back("weight_decay", &Options::weight_decay, "How strongly the parameter is drawn towards 0.");
   }
   options.emplace_back("maximize", &Options::maximize, "Whether to go up the gradient instead of down.");
+  std::vector<OperandSchema> outputs;
+  if constexpr (sparse) {
+    inputs.push_back(rounded_table_operand);
+  } else {
+    options.emplace_back("output_dtype", &Options::output_dtype, "bf16 or f16, to train with master weights; or none.");
+    outputs.push_back(rounded_parameters_operand);
+  }
+  inputs.push_back(random_state_operand);
   constexpr auto infer = sparse ? infer_sparse_step : infer_dense_step;
   constexpr auto reference = sparse ? sparse_step_reference : dense_step_reference;
   return make_record(Definition<Options>{
       .doc = doc,
-      .inputs = inputs,
-      .outputs = {},
+      .inputs = std::move(inputs),
+      .outputs = std::move(outputs),
       .options = std::move(options),
-      .infer = [](const Options& op, Specs in, SpecList&) { infer(as_optimizer(op), in); },
-      .reference = [](const Options& op, Arrays in, Arrays) { reference({as_optimizer(op), &Tracked::value, in}, in); },
+      .infer = [](const Options& op, Specs in, SpecList& out) { infer(as_optimizer(op), in, out); },
+      .reference = [](const Options& op, Arrays in,
+                      Arrays out) { reference(as_optimizer(op), &Tracked::value, in, out); },
       .magnitude = [](const Options& op, Arrays in,
-                      Arrays) { reference({as_optimizer(op), &Tracked::magnitude, in}, in); },
+                      Arrays out) { reference(as_optimizer(op), &Tracked::magnitude, in, out); },
       // About one for each value that is read or written.
       .flops =
           [](const Options&, Specs in, Specs) {
@@ -283,10 +264,14 @@ OpRecord adam_record(std::string_view doc) {
 }
 
 /// Joins the lists as `call` wants them. An empty list of states stands for absent tensors.
-void call_step(const Op& op, std::vector<Tensor> inputs, std::initializer_list<TensorList> lists) {
+template <class Options>
+void call_step(Options options, std::vector<Tensor> inputs, std::initializer_list<TensorList> lists, TensorList rounded,
+               const Tensor& random_state) {
+  if (!rounded.empty() && options.output_dtype == DType::none) options.output_dtype = rounded[0].dtype();
+  const Op op = options;
   const std::size_t count = lists.begin()->size();
   const OperandSchema* operand = &op.schema().inputs[inputs.size()];
-  inputs.reserve(inputs.size() + lists.size() * count);
+  inputs.reserve(inputs.size() + lists.size() * count + 1);
   for (const TensorList& list : lists) {
     require(list.size() == count || (list.empty() && operand->optional),
             "{}: {} parameters expect as many {}, but there are {}", op.name(), count, operand->name, list.size());
@@ -294,7 +279,12 @@ void call_step(const Op& op, std::vector<Tensor> inputs, std::initializer_list<T
     inputs.resize(inputs.size() + count - list.size());
     ++operand;
   }
-  call(op, inputs);
+  require((rounded.empty() && options.output_dtype == DType::none) ||
+              std::ranges::count_if(rounded, &Tensor::defined) == std::ssize(*lists.begin()),
+          "{}: {} parameters expect as many rounded_parameters, but there are {}", op.name(), count,
+          std::ranges::count_if(rounded, &Tensor::defined));
+  if (random_state.defined()) inputs.push_back(random_state);
+  call(op, inputs, rounded);
 }
 
 }  // namespace
@@ -360,7 +350,7 @@ void optimizer_records(std::vector<OpRecord>& records) {
        table_operand,
        row_indices_operand,
        gradient_rows_operand,
-       {.name = "square", .doc = "Like the parameter, and zeros before the first step.", .mutated = true}},
+       {.name = "square", .doc = "Like the parameter or f32, and zeros before the first step.", .mutated = true}},
       {{"learning_rate_decay", &SparseAdagrad::learning_rate_decay, decay_doc}}));
 }
 
@@ -369,28 +359,34 @@ void optimizer_records(std::vector<OpRecord>& records) {
 namespace ranvier {
 
 void sgd(const Tensor& learning_rate, TensorList parameters, TensorList gradients, TensorList velocities,
-         const Sgd& options) {
-  detail::call_step(options, {learning_rate}, {parameters, gradients, velocities});
+         const Sgd& options, TensorList rounded_parameters, const Tensor& random_state) {
+  detail::call_step(options, {learning_rate}, {parameters, gradients, velocities}, rounded_parameters, random_state);
 }
 
 void adam(const Tensor& learning_rate, const Tensor& step, TensorList parameters, TensorList gradients,
-          TensorList averages, TensorList squares, TensorList largest_squares, const Adam& options) {
-  detail::call_step(options, {learning_rate, step}, {parameters, gradients, averages, squares, largest_squares});
+          TensorList averages, TensorList squares, TensorList largest_squares, const Adam& options,
+          TensorList rounded_parameters, const Tensor& random_state) {
+  detail::call_step(options, {learning_rate, step}, {parameters, gradients, averages, squares, largest_squares},
+                    rounded_parameters, random_state);
 }
 
 void adamw(const Tensor& learning_rate, const Tensor& step, TensorList parameters, TensorList gradients,
-           TensorList averages, TensorList squares, TensorList largest_squares, const AdamW& options) {
-  detail::call_step(options, {learning_rate, step}, {parameters, gradients, averages, squares, largest_squares});
+           TensorList averages, TensorList squares, TensorList largest_squares, const AdamW& options,
+           TensorList rounded_parameters, const Tensor& random_state) {
+  detail::call_step(options, {learning_rate, step}, {parameters, gradients, averages, squares, largest_squares},
+                    rounded_parameters, random_state);
 }
 
 void rmsprop(const Tensor& learning_rate, TensorList parameters, TensorList gradients, TensorList squares,
-             TensorList velocities, TensorList averages, const RmsProp& options) {
-  detail::call_step(options, {learning_rate}, {parameters, gradients, squares, velocities, averages});
+             TensorList velocities, TensorList averages, const RmsProp& options, TensorList rounded_parameters,
+             const Tensor& random_state) {
+  detail::call_step(options, {learning_rate}, {parameters, gradients, squares, velocities, averages},
+                    rounded_parameters, random_state);
 }
 
 void adagrad(const Tensor& learning_rate, const Tensor& step, TensorList parameters, TensorList gradients,
-             TensorList squares, const Adagrad& options) {
-  detail::call_step(options, {learning_rate, step}, {parameters, gradients, squares});
+             TensorList squares, const Adagrad& options, TensorList rounded_parameters, const Tensor& random_state) {
+  detail::call_step(options, {learning_rate, step}, {parameters, gradients, squares}, rounded_parameters, random_state);
 }
 
 }  // namespace ranvier

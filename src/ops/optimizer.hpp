@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <ranvier/op.hpp>
 
 #include "ops/integers.hpp"
@@ -30,6 +31,7 @@ struct Optimizer {
   bool amsgrad = false;
   bool centered = false;
   double learning_rate_decay = 0;
+  DType output_dtype = DType::none;
 
   /// Whether the learning rate is followed by a step number among the inputs.
   bool counts_steps() const { return rule == StepRule::adam || rule == StepRule::adagrad; }
@@ -42,17 +44,39 @@ Optimizer optimizer_of(const Op& op);
 class StepLists {
  public:
   StepLists(const Optimizer& optimizer, std::size_t inputs)
-      : first_(optimizer.first_parameter()), count_((inputs - first_) / (2 + optimizer.state_lists())) {}
+      : first_(optimizer.first_parameter()),
+        count_((inputs - first_) / (2 + optimizer.state_lists())),
+        random_state_(first_ + count_ * (2 + optimizer.state_lists())) {}
 
   std::size_t count() const { return count_; }
   std::size_t parameter(std::size_t i) const { return first_ + i; }
   std::size_t gradient(std::size_t i) const { return first_ + count_ + i; }
   std::size_t state(std::size_t list, std::size_t i) const { return first_ + (2 + list) * count_ + i; }
+  /// It is past the inputs if it has been left out.
+  std::size_t random_state() const { return random_state_; }
 
  private:
   std::size_t first_;
   std::size_t count_;
+  std::size_t random_state_;
 };
+
+/// Where the tensors are among the inputs of a sparse step. Only Adagrad has a square.
+struct SparseStepInputs {
+  explicit SparseStepInputs(const Optimizer& optimizer)
+      : has_square(optimizer.rule == StepRule::adagrad), parameter(optimizer.first_parameter()) {}
+
+  bool has_square;
+  std::size_t parameter;
+  std::size_t indices = parameter + 1;
+  std::size_t rows = parameter + 2;
+  std::size_t square = parameter + 3;
+  std::size_t rounded = parameter + (has_square ? 4 : 3);
+  std::size_t random_state = rounded + 1;
+};
+
+/// The block of random words with which the stochastic rounding of parameter i starts.
+constexpr std::uint64_t first_rounding_block(std::size_t i) { return std::uint64_t{i} << 40; }
 
 /// Throws `invalid_data` if it is below 1.
 double checked_step(double step);

@@ -7,13 +7,17 @@
 namespace ranvier::detail {
 namespace {
 
-bool is_sparse_step(const Op& op) { return !op.schema().inputs.back().list; }
+bool is_sparse_step(const Op& op) { return op.schema().outputs.empty(); }
 
 /// Moves each option from its default if `varies()` says so.
 template <class Choose>
 Op varied_optimizer(Op op, const Choose& varies) {
   for (const OptionSchema& option : op.schema().options) {
     if (!varies()) continue;
+    if (option.type == OptionType::choice) {
+      op.set(option.name, std::string(varies() ? "bf16" : "f16"));
+      continue;
+    }
     op.set(option.name, option.type == OptionType::boolean ? OptionValue(true) : OptionValue(0.3));
   }
   if (optimizer_of(op).nesterov) op.set("momentum", 0.9).set("dampening", 0.0);
@@ -32,6 +36,11 @@ Sample step_sample(const Op& op, const std::vector<Dims>& shapes, DType integers
       const bool absent = operand.optional && optimizer.learning_rate_decay == 0;
       sample.inputs.push_back(absent ? absent_input
                                      : SampleInput{{}, shapes.size() == 3 ? DType::f32 : integers, 1, 9});
+    } else if (name == "random_state") {
+      // Where an f32 is rounded up or down by chance, its last bit can decide, so no bound would hold.
+      if (is_sparse_step(op)) sample.inputs.push_back(absent_input);
+    } else if (name == "rounded_parameter") {
+      sample.inputs.push_back(integers == DType::i32 ? SampleInput{shapes[0], DType::bf16} : absent_input);
     } else if (name == "indices") {
       sample.inputs.push_back({shapes[1], integers, 0, static_cast<double>(shapes[0][0] - 1)});
     } else if (name == "rows") {

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numbers>
 #include <vector>
 
@@ -12,22 +11,6 @@
 
 namespace ranvier::detail {
 namespace {
-
-void require_random_state(const TensorSpec& state) {
-  require_dtype("state", state, {DType::i64});
-  require_shape("state", state, 2);
-}
-
-RandomState random_state_in(const Array& state) {
-  for (Index i = 0; i < 2; ++i) {
-    // A reference is given its inputs as doubles, and must not draw from a state that was rounded.
-    if (std::abs(state[i]) >= 0x1p53) {
-      fail(ErrorCode::unsupported, "state[{}] is {}, but must be below 2^53 in size for any type but f32", i, state[i]);
-    }
-  }
-  return {static_cast<std::uint64_t>(static_cast<Index>(state[0])),
-          static_cast<std::uint64_t>(static_cast<Index>(state[1]))};
-}
 
 /// Sets each element to `value(its place, its word)`.
 template <class Value>
@@ -75,12 +58,7 @@ void infer_uniform(const Uniform& options, Specs inputs, SpecList& outputs) {
 }
 
 void uniform_reference(const Uniform& options, Arrays inputs, Arrays outputs) {
-  const double high = rounded_to(options.dtype, options.high);
-  const bool has_room = rounded_to(options.dtype, options.low) < high;
-  double top = high;  // Becomes the type's last value below it.
-  for (double gap = std::numeric_limits<double>::min(); has_room && top == high; gap *= 2) {
-    top = rounded_to(options.dtype, high - gap);
-  }
+  const double top = greatest_uniform_value(options);
   fill_from_words(inputs[0], outputs[0], [&](Index /*place*/, std::uint32_t word) {
     return std::min(options.low + (options.high - options.low) * fraction_of_word(word), top);
   });
@@ -133,13 +111,16 @@ Dims random_op_shape(Random& random) {
   return shape;
 }
 
+DType random_fill_dtype(Random& random) { return random.pick({DType::f32, DType::f32, DType::bf16, DType::f16}); }
+
 Sample uniform_sample(const Dims& shape, Random& random) {
   const double low = random.pick({0.0, -0.1, 5.0});
-  return {Uniform{shape, low, low + random.pick({1.0, 0.2, 30.0})}, {sample_random_state}};
+  return {Uniform{shape, low, low + random.pick({1.0, 0.2, 30.0}), random_fill_dtype(random)}, {sample_random_state}};
 }
 
 Sample normal_sample(const Dims& shape, Random& random) {
-  return {Normal{shape, random.pick({0.0, -2.5}), random.pick({1.0, 0.02})}, {sample_random_state}};
+  return {Normal{shape, random.pick({0.0, -2.5}), random.pick({1.0, 0.02}), random_fill_dtype(random)},
+          {sample_random_state}};
 }
 
 template <class Options>
@@ -179,6 +160,34 @@ std::array<std::uint32_t, 4> philox_block(RandomState state, std::uint64_t block
     key = {key[0] + philox_key_steps[0], key[1] + philox_key_steps[1]};
   }
   return words;
+}
+
+void require_random_state(const TensorSpec& state) {
+  require_dtype("state", state, {DType::i64});
+  require_shape("state", state, 2);
+}
+
+RandomState random_state_in(const Array& state) {
+  for (Index i = 0; i < 2; ++i) {
+    // A reference is given its inputs as doubles, and must not draw from a state that was rounded.
+    if (std::abs(state[i]) >= 0x1p53) {
+      fail(ErrorCode::unsupported, "state[{}] is {}, but must be below 2^53 in size for f64", i, state[i]);
+    }
+  }
+  return {static_cast<std::uint64_t>(static_cast<Index>(state[0])),
+          static_cast<std::uint64_t>(static_cast<Index>(state[1]))};
+}
+
+double greatest_uniform_value(const Uniform& options) {
+  const double high = rounded_to(options.dtype, options.high);
+  if (rounded_to(options.dtype, options.low) >= high) return high;
+  if (options.dtype == DType::f64) return std::nextafter(high, options.low);
+  double top = high;
+  // No gap below an f32 is smaller.
+  for (double gap = std::max(std::abs(high) * 0x1p-25, 0x1p-150); top == high; gap *= 2) {
+    top = rounded_to(options.dtype, high - gap);
+  }
+  return top;
 }
 
 OpRecord advance_random_state_record() {

@@ -17,11 +17,19 @@ struct RandomState {
   std::uint64_t counter;
 };
 
+struct Array;
+void require_random_state(const TensorSpec& state);
+/// For a reference.
+RandomState random_state_in(const Array& state);
+
 /// The four words of one block.
 std::array<std::uint32_t, 4> philox_block(RandomState state, std::uint64_t block);
 
 /// How many upper bits of a word make a fraction, which is then exact in f32.
 constexpr int fraction_bits = 24;
+
+/// The last value of the result's type below `high`, or `high` itself if the type has none from `low` on.
+double greatest_uniform_value(const Uniform& options);
 
 /// What multiplies the elements that are kept.
 inline double dropout_factor(const Dropout& options) {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "ops/definition.hpp"
+#include "ops/norm.hpp"
 
 namespace ranvier::detail {
 namespace {
@@ -20,8 +21,8 @@ void infer_rotary(std::string_view name, Specs inputs, SpecList& outputs) {
   const TensorSpec& cosines = inputs[1];
   const TensorSpec& positions = inputs[3];
   require_floating(name, input);
-  require_same_dtype("cosines", cosines, name, input);
-  require_same_dtype("sines", inputs[2], name, input);
+  require_parameter_dtype("cosines", cosines, input);
+  require_parameter_dtype("sines", inputs[2], input);
   require_dtype("positions", positions, {DType::i32, DType::i64});
   require(input.rank() == 4, "{} {} must be [batch,heads,tokens,features]", name, input.shape);
   require_shape("sines", inputs[2], cosines.shape);
@@ -86,16 +87,17 @@ std::vector<Tensor> rotary_gradient(const RotaryEmbedding& options, const Gradie
   const auto half = [&](const Tensor& of, Index which) {
     return options.interleaved ? of.slice(3, which, 2 * pairs, 2) : of.slice(3, which * pairs, (which + 1) * pairs);
   };
-  const auto to_table = [&](const Tensor& terms) {
-    const Tensor per_token = sum(terms, {.axes = 1});
+  const auto to_table = [&](const Tensor& table, const Tensor& terms) {
+    const Tensor per_token = sum(terms, {.axes = 1, .output_dtype = table.dtype()});
     if (!positions.defined()) return sum_to(per_token, cosines.shape());
     const Index tokens = x.size(0) * x.size(2);
-    return index_add(Tensor::zeros(cosines.shape(), x.dtype(), Layout::contiguous, x.engine()),
+    return index_add(Tensor::zeros(cosines.shape(), table.dtype(), Layout::contiguous, x.engine()),
                      positions.broadcast_to({x.size(0), x.size(2)}).reshape(tokens),
                      per_token.reshape({tokens, pairs}));
   };
-  if (context.wanted[1]) gradients[1] = to_table(half(dy, 0) * half(x, 0) + half(dy, 1) * half(x, 1));
-  if (context.wanted[2]) gradients[2] = to_table(subtract(half(dy, 1) * half(x, 0), half(dy, 0) * half(x, 1)));
+  if (context.wanted[1]) gradients[1] = to_table(cosines, half(dy, 0) * half(x, 0) + half(dy, 1) * half(x, 1));
+  if (context.wanted[2])
+    gradients[2] = to_table(context.inputs[2], subtract(half(dy, 1) * half(x, 0), half(dy, 0) * half(x, 1)));
   return gradients;
 }
 

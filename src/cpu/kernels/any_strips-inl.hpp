@@ -48,6 +48,16 @@ HWY_INLINE void in_own_type(T* row, const Body& body) {
   body(row);
 }
 
+/// For a loop that is compiled both for `float*`, which tests nothing, and for AnyFloats.
+template <class Row>
+HWY_INLINE Row as_row(AnyFloats data) {
+  if constexpr (std::is_same_v<Row, AnyFloats>) {
+    return data;
+  } else {
+    return data.as();
+  }
+}
+
 /// `Row` is a pointer or AnyFloats. If `ahead` is given, the strip that many elements on is fetched too.
 template <class AnyStrip, class Row, class... Ahead>
 HWY_INLINE void load_strip(AnyStrip strip, Row row, Vector (&values)[AnyStrip::vectors], Ahead... ahead) {
@@ -65,12 +75,6 @@ HWY_INLINE void load_strip(AnyStrip strip, Row row, Vector (&values)[AnyStrip::v
 template <class AnyStrip>
 HWY_INLINE void store_strip(AnyStrip strip, const Vector (&values)[AnyStrip::vectors], AnyFloats row, StoreMode mode) {
   in_own_type(row, [&](auto* typed) RANVIER_INLINED { store_strip(strip, values, typed, mode); });
-}
-
-HWY_INLINE float load_one(AnyFloats from) {
-  float value;
-  with_type(from, [&](const auto* typed) RANVIER_INLINED { value = load_one(typed); });
-  return value;
 }
 
 /// Covers `columns` with calls of `body(strip)`, like `for_each_strip`, but with one kind of strip less to compile.

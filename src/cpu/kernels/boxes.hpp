@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/math.hpp"
+#include "cpu/kernels/any_floats.hpp"
 #include "cpu/runtime/isa.hpp"
 
 namespace ranvier::detail::cpu {
@@ -31,8 +32,8 @@ struct BoxKernels {
   using Kernel = void (*)(const void* from, void* to, const CopyBox& box);
   /// For elements of 1, 2, 4 and 8 bytes.
   std::array<Kernel, 4> copy;
-  /// to += from, for f32. A stride of 0 in `to` sums along that axis.
-  Kernel add;
+  /// to += from. A stride of 0 in `to` sums along that axis.
+  void (*add)(AnyFloats from, float* to, const CopyBox& box);
 
   // These write 32-bit elements around the caches, as `ArrayKernels::stream` does. They are null on some targets.
 

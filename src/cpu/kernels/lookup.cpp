@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/lookup.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/simd-inl.hpp"
+#include "cpu/kernels/any_strips-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -25,16 +25,18 @@ constexpr Index most_rows_ahead = 32;
 class SpacedLanes {
  public:
   HWY_INLINE SpacedLanes(Index count, Index stride) : count_(std::min<Index>(count, lanes)), stride_(stride) {}
-  HWY_INLINE Vector load(const float* from) const {
+  template <class T>
+  HWY_INLINE Vector load(const T* from) const {
     if (stride_ == 1) return count_ == lanes ? Whole::load(from) : Partial(count_).load(from);
-    HWY_ALIGN float buffer[lanes] = {};
+    HWY_ALIGN T buffer[lanes] = {};
     for (Index i = 0; i < count_; ++i) buffer[i] = from[i * stride_];
-    return hn::Load(floats, buffer);
+    return Whole::load(buffer);
   }
-  HWY_INLINE void store(Vector value, float* to) const {
+  template <class T>
+  HWY_INLINE void store(Vector value, T* to) const {
     if (stride_ == 1) return count_ == lanes ? Whole::store(value, to) : Partial(count_).store(value, to);
-    HWY_ALIGN float buffer[lanes];
-    hn::Store(value, floats, buffer);
+    HWY_ALIGN T buffer[lanes];
+    Whole::store(value, buffer);
     for (Index i = 0; i < count_; ++i) to[i * stride_] = buffer[i];
   }
 
@@ -44,8 +46,8 @@ class SpacedLanes {
 };
 
 HWY_INLINE Index first_term(const RowRuns& job, Index run) { return job.starts ? job.starts[run] : run; }
-HWY_INLINE float* target_row(const RowRuns& job, Index run) {
-  return job.target.data + (job.targets ? job.targets[run] : run) * job.target.row_stride;
+HWY_INLINE Index target_offset(const RowRuns& job, Index run) {
+  return (job.targets ? job.targets[run] : run) * job.target.row_stride;
 }
 
 constexpr hn::RebindToUnsigned<Floats> label_lanes;
@@ -53,14 +55,9 @@ HWY_INLINE auto label_of(const RowRuns& job, Index term) {
   return hn::Set(label_lanes, static_cast<std::uint32_t>(job.labels ? job.labels[term] : term));
 }
 
-template <int Vectors>
-HWY_INLINE void prefetch_vectors(const float* first) {
-  RANVIER_UNROLL
-  for (Index i = 0; i < Vectors * lanes; i += line_floats) __builtin_prefetch(first + i);
-}
-
-/// The columns of one run that are in registers together. The parts load and store one vector.
-template <int Vectors, class Part>
+/// The columns of one run that are in registers together. The parts load and store one vector. `Row` is a pointer to
+/// f32, or AnyFloats.
+template <class Row, int Vectors, class Part>
 struct RunColumns {
   Index run;
   Index column;
@@ -68,15 +65,47 @@ struct RunColumns {
   Part source_part;
   Part target_part;
 
-  /// Where a term's columns are in the source, after asking for those of a later term.
-  HWY_INLINE Index offset_of_term(const RowRuns& job, Index term, Index last_of_all) const {
-    const Index first = column * job.source.column_stride;
-    const Index later = job.rows[std::min(term + rows_ahead, last_of_all)];
-    prefetch_vectors<Vectors>(job.source.data + first + later * job.source.row_stride);
-    return first + job.rows[term] * job.source.row_stride;
+  HWY_INLINE Index offset_of_term(const RowRuns& job, Index term) const {
+    return column * job.source.column_stride + job.rows[term] * job.source.row_stride;
   }
-  HWY_INLINE float* target(const RowRuns& job) const {
-    return target_row(job, run) + column * job.target.column_stride;
+  /// Loads a term's columns unless it is skipped, after asking for those of a later one.
+  HWY_INLINE bool load_term(const RowRuns& job, Index term, Index last_of_all, Vector (&values)[Vectors]) const {
+    const bool skipped = job.rows[term] == job.skipped;
+    in_own_type(as_row<Row>(job.source.data), [&](const auto* source) RANVIER_INLINED {
+      prefetch_strip(Strip<Vectors>{0}, source + offset_of_term(job, std::min(term + rows_ahead, last_of_all)));
+      if (!skipped) load_vectors(source_part, source + offset_of_term(job, term), values);
+    });
+    return !skipped;
+  }
+  /// Stores the results, or if `accumulate` adds them to what is there.
+  HWY_INLINE void finish(const RowRuns& job, Vector (&results)[Vectors], bool accumulate) const {
+    in_own_type(as_row<Row>(job.target.data), [&](auto* target) RANVIER_INLINED {
+      if (job.targets) {
+        prefetch_strip(Strip<Vectors>{column},
+                       target + target_offset(job, std::min(run + rows_ahead, job.runs.end - 1)));
+      }
+      target += target_offset(job, run) + column * job.target.column_stride;
+      if (accumulate) {
+        Vector old[Vectors];
+        load_vectors(target_part, target, old);
+        RANVIER_UNROLL
+        for (int i = 0; i < Vectors; ++i) results[i] = hn::Add(results[i], old[i]);
+      }
+      if constexpr (Vectors == 1) {
+        target_part.store(results[0], target);
+      } else {
+        store_vectors(results, target);
+      }
+    });
+  }
+
+  template <class T>
+  HWY_INLINE static void load_vectors(const Part& part, const T* from, Vector (&values)[Vectors]) {
+    if constexpr (Vectors == 1) {
+      values[0] = part.load(from);
+    } else {
+      load_strip(Strip<Vectors>{0}, from, values);
+    }
   }
 };
 
@@ -84,8 +113,8 @@ template <bool OnlyWinners>
 struct SumOfRun {
   static constexpr int most_vectors = OnlyWinners ? 4 : 8;
 
-  template <int Vectors, class Part>
-  HWY_INLINE static void run(const RowRuns& job, const RunColumns<Vectors, Part>& at) {
+  template <class Row, int Vectors, class Part>
+  HWY_INLINE static void run(const RowRuns& job, const RunColumns<Row, Vectors, Part>& at) {
     const Index end = first_term(job, at.run + 1);
     const Index last_of_all = first_term(job, job.runs.end) - 1;
     Vector sums[Vectors];
@@ -97,15 +126,16 @@ struct SumOfRun {
       RANVIER_UNROLL
       for (Vector& sum : sums) sum = zero();
       for (const Index stop = std::min(end, term + terms_in_a_row); term < stop; ++term) {
-        const Index offset = at.offset_of_term(job, term, last_of_all);
-        if (job.rows[term] == job.skipped) continue;
+        Vector values[Vectors];
+        if (!at.load_term(job, term, last_of_all, values)) continue;
         ++count;
         const Vector weight = splat(job.weights ? job.weights[term] : 1);
         RANVIER_UNROLL
         for (int i = 0; i < Vectors; ++i) {
-          Vector value = at.source_part.load(job.source.data + offset + i * lanes);
+          Vector value = values[i];
           if constexpr (OnlyWinners) {
-            const auto winners = hn::BitCast(label_lanes, at.source_part.load(job.winners + offset + i * lanes));
+            const auto winners =
+                hn::BitCast(label_lanes, at.source_part.load(job.winners + at.offset_of_term(job, term) + i * lanes));
             value = hn::IfThenElseZero(hn::RebindMask(floats, hn::Eq(winners, label_of(job, term))), value);
           }
           sums[i] = hn::MulAdd(weight, value, sums[i]);
@@ -122,25 +152,18 @@ struct SumOfRun {
       ++depth;
     }
 
-    if (job.targets) {
-      prefetch_vectors<Vectors>(target_row(job, std::min(at.run + at.rows_ahead, job.runs.end - 1)) + at.column);
-    }
-    float* target = at.target(job);
     const Vector scale = splat(job.mean && count > 0 ? 1 / static_cast<float>(count) : job.scale);
     RANVIER_UNROLL
-    for (int i = 0; i < Vectors; ++i) {
-      Vector result = hn::Mul(sums[i], scale);
-      if (job.accumulate) result = hn::Add(result, at.target_part.load(target + i * lanes));
-      at.target_part.store(result, target + i * lanes);
-    }
+    for (Vector& sum : sums) sum = hn::Mul(sum, scale);
+    at.finish(job, sums, job.accumulate);
   }
 };
 
 struct LargestOfRun {
   static constexpr int most_vectors = 4;
 
-  template <int Vectors, class Part>
-  HWY_INLINE static void run(const RowRuns& job, const RunColumns<Vectors, Part>& at) {
+  template <class Row, int Vectors, class Part>
+  HWY_INLINE static void run(const RowRuns& job, const RunColumns<Row, Vectors, Part>& at) {
     const Index end = first_term(job, at.run + 1);
     const Index last_of_all = first_term(job, job.runs.end) - 1;
     Index term = first_term(job, at.run);
@@ -153,21 +176,20 @@ struct LargestOfRun {
       winners[i] = term < end ? hn::BitCast(floats, label_of(job, term)) : zero();
     }
     for (; term < end; ++term) {
-      const Index offset = at.offset_of_term(job, term, last_of_all);
-      if (job.rows[term] == job.skipped) continue;
+      Vector values[Vectors];
+      if (!at.load_term(job, term, last_of_all, values)) continue;
       const Vector label = hn::BitCast(floats, label_of(job, term));
       RANVIER_UNROLL
       for (int i = 0; i < Vectors; ++i) {
-        const Vector value = at.source_part.load(job.source.data + offset + i * lanes);
+        const Vector value = values[i];
         const auto stays = hn::Or(hn::Le(value, largest[i]), hn::IsNaN(largest[i]));
         largest[i] = hn::IfThenElse(stays, largest[i], value);
         winners[i] = hn::IfThenElse(stays, winners[i], label);
       }
     }
     RANVIER_UNROLL
-    for (int i = 0; i < Vectors; ++i) {
-      at.target_part.store(job.give_winners ? winners[i] : largest[i], at.target(job) + i * lanes);
-    }
+    for (int i = 0; i < Vectors; ++i) largest[i] = job.give_winners ? winners[i] : largest[i];
+    at.finish(job, largest, false);
   }
 };
 
@@ -177,10 +199,11 @@ HWY_INLINE Index rows_to_look_ahead(const RowRuns& job) {
   const Index terms = first_term(job, job.runs.end) - first_term(job, job.runs.begin);
   const bool long_runs = terms >= floats_ahead / widest_strip * job.runs.size();
   const Index columns = long_runs ? std::min(job.columns, widest_strip) : job.columns;
-  return std::min(ceil_div(floats_ahead, std::max<Index>(columns, 1)), most_rows_ahead);
+  const Index ahead = job.source.data.narrow() ? 2 * floats_ahead : floats_ahead;
+  return std::min(ceil_div(ahead, std::max<Index>(columns, 1)), most_rows_ahead);
 }
 
-template <class Combine>
+template <class Combine, class Row = AnyFloats>
 void combine_rows(const RowRuns& given) {
   const RowRuns job = given;  // Vector stores may alias anything whose address is known outside.
   if (job.runs.empty()) return;
@@ -190,29 +213,34 @@ void combine_rows(const RowRuns& given) {
     Index column = 0;
     if constexpr (Combine::most_vectors == 8) {
       for (; column + 8 * lanes <= whole; column += 8 * lanes)
-        Combine::run(job, RunColumns<8, Whole>{run, column, ahead});
+        Combine::run(job, RunColumns<Row, 8, Whole>{run, column, ahead});
     }
     for (; column + 4 * lanes <= whole; column += 4 * lanes)
-      Combine::run(job, RunColumns<4, Whole>{run, column, ahead});
+      Combine::run(job, RunColumns<Row, 4, Whole>{run, column, ahead});
     for (; column + 2 * lanes <= whole; column += 2 * lanes)
-      Combine::run(job, RunColumns<2, Whole>{run, column, ahead});
+      Combine::run(job, RunColumns<Row, 2, Whole>{run, column, ahead});
     for (; column < whole; column += lanes) {
       const Partial part(std::min<Index>(whole - column, lanes));
-      Combine::run(job, RunColumns<1, Partial>{run, column, ahead, part, part});
+      Combine::run(job, RunColumns<Row, 1, Partial>{run, column, ahead, part, part});
     }
     for (; column < job.columns; column += lanes) {
-      Combine::run(job, RunColumns<1, SpacedLanes>{run,
-                                                   column,
-                                                   ahead,
-                                                   {job.columns - column, job.source.column_stride},
-                                                   {job.columns - column, job.target.column_stride}});
+      Combine::run(job, RunColumns<Row, 1, SpacedLanes>{run,
+                                                        column,
+                                                        ahead,
+                                                        {job.columns - column, job.source.column_stride},
+                                                        {job.columns - column, job.target.column_stride}});
     }
   }
 }
 
-void sum_rows(const RowRuns& job) { (job.winners ? combine_rows<SumOfRun<true>> : combine_rows<SumOfRun<false>>)(job); }
+void sum_rows(const RowRuns& job) {
+  if (job.winners) return combine_rows<SumOfRun<true>>(job);
+  if (job.source.data.narrow() || job.target.data.narrow()) return combine_rows<SumOfRun<false>>(job);
+  combine_rows<SumOfRun<false>, float*>(job);
+}
 
-float dot(const float* a, Index a_stride, const float* b, Index b_stride, Index count) {
+template <class T>
+float typed_dot(const T* a, Index a_stride, const T* b, Index b_stride, Index count) {
   double total = 0;
   for (Index begin = 0; begin < count; begin += terms_in_a_row * lanes) {
     Vector sum = zero();
@@ -223,6 +251,12 @@ float dot(const float* a, Index a_stride, const float* b, Index b_stride, Index 
     total += sum_of_lanes(sum);
   }
   return static_cast<float>(total);
+}
+
+float dot(AnyFloats a, Index a_stride, AnyFloats b, Index b_stride, Index count) {
+  float total = 0;
+  with_type(a, [&]<class T>(T* typed) HWY_ATTR { total = typed_dot<T>(typed, a_stride, b.as<T>(), b_stride, count); });
+  return total;
 }
 
 /// An index is out of range exactly if it, or `last` minus it, has the sign bit.

@@ -8,9 +8,10 @@
 namespace ranvier::detail::cpu {
 
 /// Runs of terms, each of which is combined into one row of the target. A term is a weighted row of the source.
+/// Whatever the types, terms are combined in f32.
 struct RowRuns {
-  Strided<const float> source;
-  Strided<float> target;
+  AnyMatrix source;
+  AnyMatrix target;
   Index columns;
   /// For each term, its row, and its weight unless this is null. A term whose row is `skipped` is left out.
   const Index* rows;
@@ -41,7 +42,8 @@ struct LookupKernels {
   void (*sum_rows)(const RowRuns& job);
   /// NaN counts as largest, and a run without terms gives zeros. There are no weights.
   void (*max_rows)(const RowRuns& job);
-  float (*dot)(const float* a, Index a_stride, const float* b, Index b_stride, Index count);
+  /// The two are of one type.
+  float (*dot)(AnyFloats a, Index a_stride, AnyFloats b, Index b_stride, Index count);
   /// Whether these contiguous indices are all from 0 to `last`, which is at least −1.
   bool (*within_32)(const std::int32_t* indices, Index count, std::int32_t last);
   bool (*within_64)(const std::int64_t* indices, Index count, std::int64_t last);

@@ -1,4 +1,4 @@
-// Optimiser steps in f32, and the sums that go with them.
+// Optimiser steps, computed in f32, and the sums that go with them.
 #pragma once
 
 #include <array>
@@ -32,6 +32,15 @@ struct StepFactors {
   float epsilon;
 };
 
+struct StepParameters {
+  StepFactors factors;
+  /// Whether the parameter's rounded copy follows the states. Only the loop for mixed types takes it, or random bits.
+  bool copies = false;
+  /// The types that the parameter and the states are rounded to stochastically. If the first is not `none`, the last
+  /// operand has 16 random bits in its high half.
+  std::array<DType, 1 + most_states> stochastic{};
+};
+
 /// Where a norm's kernel adds up: the sum of magnitudes or of squares, or the largest magnitude.
 struct NormTotal {
   double* value;
@@ -39,7 +48,7 @@ struct NormTotal {
 
 struct OptimizerKernels {
   /// By rule, and then by a bit for each of its states that is present. The operands are the parameter, its
-  /// states and the gradient, and the parameters are StepFactors.
+  /// states and the gradient, and the parameters are StepParameters.
   std::array<std::array<RowKernel, 1U << most_states>, step_rule_count> steps;
   /// Each reads one operand, which does not repeat, and takes a NormTotal.
   RowKernel sum_magnitudes;
@@ -48,7 +57,7 @@ struct OptimizerKernels {
   /// Multiplies its operand by a double.
   RowKernel rescale;
   /// The sum of the rows that start at `rows + offsets[i]`, in that order.
-  void (*sum_rows)(const float* rows, const Index* offsets, Index count, Index columns, float* total);
+  void (*sum_rows)(AnyFloats rows, const Index* offsets, Index count, Index columns, float* total);
 };
 
 const OptimizerKernels& optimizer_kernels(Isa isa);

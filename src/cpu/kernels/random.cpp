@@ -6,6 +6,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/random.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/kernels/any_strips-inl.hpp"
 #include "cpu/kernels/interleave-inl.hpp"
 #include "cpu/kernels/math-inl.hpp"
 #include "cpu/kernels/rows-inl.hpp"
@@ -144,7 +145,7 @@ template <auto Values, bool Reads>
 void random_rows(const Rows& rows, const void* parameters) {
   const auto transform = *static_cast<const RandomTransform*>(parameters);
   for_each_vector<Reads ? 3 : 2>(rows, [&](const auto& part, float* const* at) HWY_ATTR {
-    part.store(Values(transform, part.load(at[1]), Reads ? part.load(at[2]) : zero()), at[0]);
+    part.store(Values(transform, part.load(at[Reads ? 2 : 1]), Reads ? part.load(at[1]) : zero()), at[0]);
   });
 }
 
@@ -163,11 +164,10 @@ RANVIER_INTERLEAVED void random_run(const RandomRun& given, const RandomTransfor
   };
   generate();
   for (Strip<vectors> strip{0}; strip.offset < run.count; strip.offset += Index{vectors} * lanes) {
-    if constexpr (Reads) prefetch_strip(strip, run.input + inputs_ahead);
     Vector values[vectors];
+    if constexpr (Reads) load_strip(strip, run.input, values, inputs_ahead);
     RANVIER_UNROLL
-    for (int v = 0; v < vectors; ++v)
-      values[v] = Values(transform, words[v], Reads ? strip.load(run.input, v) : zero());
+    for (int v = 0; v < vectors; ++v) values[v] = Values(transform, words[v], Reads ? values[v] : zero());
     generate();
     store_strip(strip, values, run.output, run.mode);
   }

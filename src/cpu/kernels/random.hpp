@@ -32,14 +32,14 @@ struct RandomRun {
   std::uint64_t block;
   Index count;
   /// Only dropout reads it.
-  const float* input;
+  AnyFloats input;
   /// It starts on a cache line if it is streamed. The caller completes the stores.
-  float* output;
+  AnyFloats output;
   StoreMode mode;
 };
 
 struct RandomKernel {
-  /// The operands are the result, the words, and dropout's input.
+  /// The operands are the result, dropout's input, and the words.
   RowKernel from_words;
   /// The same results, from words that never leave the registers, so that memory is busy while they are generated.
   void (*run)(const RandomRun& run, const RandomTransform& transform);

@@ -1,107 +1,146 @@
 #include "cpu/kernels/rotary.hpp"
 
-#include <type_traits>
-
 #include "cpu/kernels/dispatch.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels/rotary.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/interleave-inl.hpp"
-#include "cpu/kernels/vectors-inl.hpp"
+#include "cpu/kernels/any_strips-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// A row of the input and of the output.
-template <bool Streams>
-struct RotatedRow {
-  const float* x;
-  float* y;
-  /// From here to the row of the input that is fetched while this one is streamed.
-  Index ahead;
+/// How far ahead the input is fetched while the output is streamed, to cover the latency of memory.
+constexpr Index rotary_bytes_ahead = 2048;
 
-  template <class Part>
-  HWY_INLINE void store(const Part& part, Vector value, Index i) const {
-    if constexpr (Streams && std::is_same_v<Part, Whole>) {
-      __builtin_prefetch(x + ahead + i);
-      hn::Stream(value, floats, y + i);
-    } else {
-      part.store(value, y + i);
-    }
-  }
+/// A row of each operand. `Row` is a pointer to f32, or AnyFloats.
+template <class Row>
+struct RotatedRow {
+  Row x;
+  Row y;
+  Row cosines;
+  Row sines;
+  /// From here to the row of the input that is fetched meanwhile.
+  Index ahead;
+  StoreMode mode;
 };
 
-template <bool Streams, class Turn>
-HWY_INLINE void turn_rows(const Rotation& rotation, Index ahead, const Turn& turn) {
+/// Calls `turn(row)` for each row, and copies the rest of it.
+template <class Row, class Turn>
+HWY_INLINE void for_each_rotated_row(const Rotation& rotation, const Turn& turn) {
+  const Index first = 2 * rotation.pairs;
+  const Index rows_ahead =
+      rotation.streams ? ceil_div(rotary_bytes_ahead, (first + rotation.rest) * rotation.input.data.element_bytes())
+                       : 0;
+  const auto row_of = [](const AnyMatrix& matrix, Index r) { return as_row<Row>(matrix.data) + r * matrix.row_stride; };
   for (Index r = 0; r < rotation.rows; ++r) {
-    const RotatedRow<Streams> row{rotation.input.data + r * rotation.input.row_stride,
-                                  rotation.output.data + r * rotation.output.row_stride, ahead};
-    turn(row, rotation.cosines.data + rotation.positions[r] * rotation.cosines.row_stride,
-         rotation.sines.data + rotation.positions[r] * rotation.sines.row_stride);
-    const Index first = 2 * rotation.pairs;
-    for_each_vector(rotation.rest, [&](Index i, const auto& part)
-                                       HWY_ATTR { row.store(part, part.load(row.x + first + i), first + i); });
+    const RotatedRow<Row> row{row_of(rotation.input, r),
+                              row_of(rotation.output, r),
+                              row_of(rotation.cosines, rotation.positions[r]),
+                              row_of(rotation.sines, rotation.positions[r]),
+                              rows_ahead * rotation.input.row_stride,
+                              rotation.streams ? StoreMode::streamed : StoreMode::plain};
+    turn(row);
+    for_each_strip<1>({first, first + rotation.rest}, [&](const auto strip) RANVIER_INLINED {
+      Vector values[1];
+      load_strip(strip, row.x, values, row.ahead);
+      store_strip(strip, values, row.y, row.mode);
+    });
   }
 }
 
-/// Calls `turn(row, cosines, sines)` for each row, and copies the rest of it.
-template <class Turn>
-HWY_INLINE void for_each_rotated_row(const Rotation& rotation, const Turn& turn) {
-  if (!can_stream || !rotation.streams) return turn_rows<false>(rotation, 0, turn);
-  const Index rows_ahead = ceil_div(inputs_ahead, 2 * rotation.pairs + rotation.rest);
-  turn_rows<true>(rotation, rows_ahead * rotation.input.row_stride, turn);
-}
-
-HWY_FLATTEN void rotate_halves(const Rotation& given) {
+template <class Row, int Vectors>
+HWY_FLATTEN void turn_halves(const Rotation& given) {
   const Rotation rotation = given;
   const Index pairs = rotation.pairs;
-  for_each_rotated_row(rotation, [&](const auto& row, const float* cosines, const float* sines) HWY_ATTR {
-    for_each_vector(pairs, [&](Index i, const auto& part) HWY_ATTR {
-      const Vector a = part.load(row.x + i);
-      const Vector b = part.load(row.x + pairs + i);
-      const Vector cosine = part.load(cosines + i);
-      const Vector sine = hn::Mul(part.load(sines + i), splat(rotation.direction));
-      row.store(part, hn::NegMulAdd(b, sine, hn::Mul(a, cosine)), i);
-      row.store(part, hn::MulAdd(a, sine, hn::Mul(b, cosine)), pairs + i);
+  for_each_rotated_row<Row>(rotation, [&](const RotatedRow<Row>& row) RANVIER_INLINED {
+    for_each_strip<Vectors>({0, pairs}, [&](const auto strip) RANVIER_INLINED {
+      constexpr int vectors = decltype(strip)::vectors;
+      Vector a[vectors];
+      Vector b[vectors];
+      Vector cosines[vectors];
+      Vector sines[vectors];
+      load_strip(strip, row.x, a, row.ahead);
+      load_strip(strip, row.x + pairs, b, row.ahead);
+      load_strip(strip, row.cosines, cosines);
+      load_strip(strip, row.sines, sines);
+      RANVIER_UNROLL
+      for (int v = 0; v < vectors; ++v) {
+        const Vector sine = hn::Mul(sines[v], splat(rotation.direction));
+        const Vector turned = hn::NegMulAdd(b[v], sine, hn::Mul(a[v], cosines[v]));
+        b[v] = hn::MulAdd(a[v], sine, hn::Mul(b[v], cosines[v]));
+        a[v] = turned;
+      }
+      store_strip(strip, a, row.y, row.mode);
+      store_strip(strip, b, row.y + pairs, row.mode);
     });
   });
 }
 
-HWY_FLATTEN void rotate_interleaved(const Rotation& given) {
-  const Rotation rotation = given;
+/// The angles of a strip of interleaved pairs.
+template <int Vectors>
+HWY_INLINE auto angles_of(Strip<Vectors> strip) {
+  if constexpr (Vectors > 1) {
+    return Strip<Vectors / 2>{strip.offset / 2};
+  } else {
+    return TailStrip(strip.offset / 2, (strip.offset + lanes) / 2);
+  }
+}
+[[maybe_unused]] HWY_INLINE TailStrip angles_of(const TailStrip& strip) {
+  return {strip.offset / 2, (strip.offset + strip.count) / 2};
+}
+
+/// Each angle is spread over its pair's two lanes, and the lanes of a pair change places for the sine's terms.
+template <int Vectors>
+HWY_INLINE void turn_neighbours(Vector (&values)[Vectors], const Vector* cosines, const Vector* sines,
+                                float direction) {
 #if HWY_TARGET == HWY_SCALAR
-  for_each_rotated_row(rotation, [&](const auto& row, const float* cosines, const float* sines) {
-    for (Index i = 0; i < rotation.pairs; ++i) {
-      const float a = row.x[2 * i];
-      const float b = row.x[2 * i + 1];
-      const float sine = sines[i] * rotation.direction;
-      row.y[2 * i] = a * cosines[i] - b * sine;
-      row.y[2 * i + 1] = b * cosines[i] + a * sine;
-    }
-  });
+  const Vector given[] = {values[0], values[Vectors - 1]};
+  for (int v = 0; v < Vectors; ++v) {
+    const Vector sine = hn::Mul(sines[0], splat(v == 0 ? -direction : direction));
+    values[v] = hn::MulAdd(given[1 - v], sine, hn::Mul(given[v], cosines[0]));
+  }
 #else
-  // Each angle is spread over its pair's two lanes, and the lanes of a pair change places for the sine's terms.
   const hn::RebindToSigned<Floats> integers;
-  const auto twice = hn::IndicesFromVec(floats, hn::ShiftRight<1>(hn::Iota(integers, 0)));
-  const Vector signs = hn::OddEven(splat(rotation.direction), splat(-rotation.direction));
-  const Index whole = 2 * rotation.pairs / lanes * (lanes / 2);
-  const Partial half(lanes / 2);
-  const Partial last_angles(rotation.pairs - whole);
-  const Partial last(2 * (rotation.pairs - whole));
-  for_each_rotated_row(rotation, [&](const auto& row, const float* cosines, const float* sines) HWY_ATTR {
-    const auto turn = [&](Index i, const Partial& angles, const auto& part) HWY_ATTR {
-      const Vector values = part.load(row.x + 2 * i);
-      const Vector cosine = hn::TableLookupLanes(angles.load(cosines + i), twice);
-      const Vector sine = hn::Mul(hn::TableLookupLanes(angles.load(sines + i), twice), signs);
-      row.store(part, hn::MulAdd(hn::Reverse2(floats, values), sine, hn::Mul(values, cosine)), 2 * i);
-    };
-    for (Index i = 0; i < whole; i += lanes / 2) turn(i, half, Whole());
-    if (whole < rotation.pairs) turn(whole, last_angles, last);
-  });
+  const Vector signs = hn::OddEven(splat(direction), splat(-direction));
+  RANVIER_UNROLL
+  for (int v = 0; v < Vectors; ++v) {
+    const auto twice = hn::IndicesFromVec(floats, hn::ShiftRight<1>(hn::Iota(integers, v % 2 * lanes)));
+    const Vector cosine = hn::TableLookupLanes(cosines[v / 2], twice);
+    const Vector sine = hn::Mul(hn::TableLookupLanes(sines[v / 2], twice), signs);
+    values[v] = hn::MulAdd(hn::Reverse2(floats, values[v]), sine, hn::Mul(values[v], cosine));
+  }
 #endif
+}
+
+template <class Row, int Vectors>
+HWY_FLATTEN void turn_interleaved(const Rotation& given) {
+  const Rotation rotation = given;
+  for_each_rotated_row<Row>(rotation, [&](const RotatedRow<Row>& row) RANVIER_INLINED {
+    for_each_strip<Vectors>({0, 2 * rotation.pairs}, [&](const auto strip) RANVIER_INLINED {
+      const auto angles = angles_of(strip);
+      Vector values[decltype(strip)::vectors];
+      Vector cosines[decltype(angles)::vectors];
+      Vector sines[decltype(angles)::vectors];
+      load_strip(strip, row.x, values, row.ahead);
+      load_strip(angles, row.cosines, cosines);
+      load_strip(angles, row.sines, sines);
+      turn_neighbours(values, cosines, sines, rotation.direction);
+      store_strip(strip, values, row.y, row.mode);
+    });
+  });
+}
+
+void rotate_halves(const Rotation& rotation) {
+  (rotation.input.data.narrow() ? turn_halves<AnyFloats, any_strip_vectors> : turn_halves < float*,
+   lanes == 8 ? 2 : 1 >)(rotation);
+}
+
+void rotate_interleaved(const Rotation& rotation) {
+  (rotation.input.data.narrow() ? turn_interleaved<AnyFloats, any_strip_vectors>
+                                : turn_interleaved<float*, 2>)(rotation);
 }
 
 }  // namespace

@@ -5,12 +5,12 @@
 
 namespace ranvier::detail::cpu {
 
-/// Every column stride is 1. The output may be the input.
+/// Every column stride is 1. The output may be the input, whose type it has. Beside f32, the tables are f32.
 struct Rotation {
-  Strided<const float> input;
-  Strided<float> output;
-  Strided<const float> cosines;
-  Strided<const float> sines;
+  AnyMatrix input;
+  AnyMatrix output;
+  AnyMatrix cosines;
+  AnyMatrix sines;
   /// For each row, its row of the tables.
   const Index* positions;
   Index rows;

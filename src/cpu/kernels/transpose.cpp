@@ -105,8 +105,8 @@ void transpose(const T* from, T* to, const CopyBox& box) {
 }
 
 /// Makes the columns the destination's inner axis, running forwards and as long as can be.
-template <class T>
-HWY_INLINE void face_destination(const T*& from, T*& to, CopyAxis& columns, CopyAxis& rows) {
+template <class From, class To>
+HWY_INLINE void face_destination(const From*& from, To*& to, CopyAxis& columns, CopyAxis& rows) {
   if (columns.size == 1 || (rows.size > 1 && rows.to != 0 && std::abs(rows.to) < std::abs(columns.to))) {
     std::swap(columns, rows);
   }
@@ -213,25 +213,32 @@ void convert(AnyMatrix from, AnyMatrix to, Index rows, Index columns) {
   }
 }
 
-void add_box(const void* from_data, void* to_data, const CopyBox& box) {
-  const auto* from = static_cast<const float*>(from_data);
-  auto* to = static_cast<float*>(to_data);
+template <class T>
+void add_typed_box(const T* from, float* to, const CopyBox& box) {
   CopyAxis columns = box[0];
   CopyAxis rows = box[1];
   face_destination(from, to, columns, rows);
   const bool vectors = columns.from == 1 && columns.to == 1 && columns.size >= short_loop;
   if (!vectors && columns.size < rows.size) std::swap(columns, rows);
-  for_each_matrix(from, to, box[2], box[3], [&](const float* source, float* target) {
+  for (Index matrix = 0; matrix < box[2].size * box[3].size; ++matrix) {
+    const Index outer = box[3].size == 1 ? 0 : matrix / box[2].size;
+    const Index inner = matrix - outer * box[2].size;
+    const T* source = from + inner * box[2].from + outer * box[3].from;
+    float* target = to + inner * box[2].to + outer * box[3].to;
     for (Index r = 0; r < rows.size; ++r, source += rows.from, target += rows.to) {
       if (vectors) {
         for_each_vector(columns.size, [&](Index c, const auto& part) {
           part.store(hn::Add(part.load(target + c), part.load(source + c)), target + c);
         });
       } else {
-        for (Index c = 0; c < columns.size; ++c) target[c * columns.to] += source[c * columns.from];
+        for (Index c = 0; c < columns.size; ++c) target[c * columns.to] += load_one(source + c * columns.from);
       }
     }
-  });
+  }
+}
+
+void add_box(AnyFloats from, float* to, const CopyBox& box) {
+  with_type(from, [&](const auto* typed) HWY_ATTR { add_typed_box(typed, to, box); });
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <numeric>
 #include <utility>
 
 #include "cpu/plans/blocking.hpp"
@@ -102,14 +103,33 @@ void stream_box_rows(const std::byte* from, std::byte* to, CopyAxes axes, Index 
 }
 
 /// Sums in doubles along the axes on which `to` has stride 0.
-void add_long_fold(const float* from, float* to, const CopyAxes& axes) {
+void add_long_fold(AnyFloats from, float* to, const CopyAxes& axes, const TransposeKernels& transposes) {
   CopyAxes kept;
   CopyAxes folded;
   for (const CopyAxis& axis : axes) (axis.to == 0 ? folded : kept).push_back(axis);
+  const CopyAxis along = take_best(folded, [](const CopyAxis& axis) { return -axis.size; });
   for_each_position(kept, [&](Index first, Index result) {
     double sum = to[result];
-    for_each_position(folded, [&](Index term, Index /*result*/) { sum += from[first + term]; });
+    for_each_position(folded, [&](Index start, Index /*result*/) {
+      float terms[most_folded_terms];
+      for (Index done = 0; done < along.size; done += most_folded_terms) {
+        const Index count = std::min(most_folded_terms, along.size - done);
+        transposes.copy_matrix({from + (first + start + done * along.from), 0, along.from}, {terms, 0, 1}, 1, count);
+        sum = std::accumulate(terms, terms + count, sum);
+      }
+    });
     to[result] = static_cast<float>(sum);
+  });
+}
+
+/// Copies a box from one type of float to another.
+void convert_box(AnyFloats from, AnyFloats to, CopyAxes axes, const TransposeKernels& transposes) {
+  const CopyBox box = take_box(axes);
+  axes.push_back(box[2]);
+  axes.push_back(box[3]);
+  for_each_position(axes, [&](Index source, Index target) {
+    transposes.copy_matrix({from + source, box[1].from, box[0].from}, {to + target, box[1].to, box[0].to}, box[1].size,
+                           box[0].size);
   });
 }
 
@@ -125,6 +145,8 @@ Mosaic::Mosaic(const TensorSpec& frame, std::span<const Piece> pieces, const Mac
     : pool_(machine.pool),
       kernels_(box_kernels(machine.isa)),
       arrays_(array_kernels(machine.isa)),
+      transposes_(transpose_kernels(machine.isa)),
+      dtype_(frame.dtype),
       width_(bytes_of(frame.dtype)),
       pieces_(pieces) {
   if (element_count(frame.shape) == 0) return;
@@ -136,7 +158,13 @@ Mosaic::Mosaic(const TensorSpec& frame, std::span<const Piece> pieces, const Mac
     add_axis(frame.shape[axis], frame.strides[axis], pieces, axis);
     if (axis == ordered_axis) ordered_axis_ = static_cast<int>(axes_.size()) - 1;
   }
-  cut_chunks();
+  const bool sums = is_narrow_float(dtype_) && std::ranges::count(pieces, Action::add_in, &Piece::action) > 0;
+  cut_chunks(sums ? Index{sizeof(float)} : width_);
+  if (sums) {
+    sum_floats_ = 1;
+    for (const FrameAxis& axis : axes_) sum_floats_ *= axis.chunk_size;
+    sum_floats_ = round_up(sum_floats_, line_floats);
+  }
   if (chunks_ > 1) route_ = choose_route(element_count(frame.shape), machine);
 }
 
@@ -166,11 +194,11 @@ void Mosaic::add_axis(Index size, Index stride, std::span<const Piece> pieces, i
   }
 }
 
-void Mosaic::cut_chunks() {
+void Mosaic::cut_chunks(Index width) {
   Index elements = 1;
   for (const FrameAxis& axis : axes_) elements *= axis.size;
-  const Index wanted = std::max(elements * width_ / least_chunks, std::ssize(pieces_) * chunk_bytes_per_piece);
-  const Index budget = std::clamp(wanted, least_chunk_bytes, most_chunk_bytes) / width_;
+  const Index wanted = std::max(elements * width / least_chunks, std::ssize(pieces_) * chunk_bytes_per_piece);
+  const Index budget = std::clamp(wanted, least_chunk_bytes, most_chunk_bytes) / width;
   const Index least_run = budget / runs_per_chunk;
   chunks_ = 1;
   if (elements <= 2 * budget) {
@@ -233,11 +261,13 @@ Mosaic::Route Mosaic::choose_route(Index elements, const Machine& machine) const
   return joins && !all_long ? Route::streamed_rows : Route::streamed_pieces;
 }
 
-void Mosaic::run(void* frame, std::span<void* const> operands) const {
-  pool_.parallel_for(chunks_, [&](Index chunk, int /*worker*/) { run_chunk(chunk, frame, operands); });
+void Mosaic::run(void* frame, std::span<void* const> operands, float* sums) const {
+  pool_.parallel_for(chunks_, [&](Index chunk, int worker) {
+    run_chunk(chunk, frame, operands, sum_floats_ == 0 ? nullptr : sums + (chunks_ > 1 ? worker : 0) * sum_floats_);
+  });
 }
 
-void Mosaic::run_chunk(Index chunk, void* frame, std::span<void* const> operands) const {
+void Mosaic::run_chunk(Index chunk, void* frame, std::span<void* const> operands, float* sums) const {
   Chunk ranges;
   for (std::size_t i = 0; i < axes_.size(); ++i) {
     const FrameAxis& axis = axes_[i];
@@ -254,8 +284,9 @@ void Mosaic::run_chunk(Index chunk, void* frame, std::span<void* const> operands
               std::ranges::lower_bound(pieces, ranges[ordered_axis_].end, {}, start)};
   }
   for (const Piece& piece : pieces) {
-    move_piece(piece, ranges, static_cast<std::byte*>(frame), static_cast<std::byte*>(operands[piece.operand]));
+    move_piece(piece, ranges, static_cast<std::byte*>(frame), static_cast<std::byte*>(operands[piece.operand]), sums);
   }
+  if (sums) round_sums(ranges, sums, static_cast<std::byte*>(frame));
   if (route_ != Route::cached) arrays_.finish_streaming();
 }
 
@@ -291,19 +322,33 @@ void Mosaic::stream_rows(const Chunk& chunk, std::byte* frame, std::span<void* c
   arrays_.finish_streaming();
 }
 
-void Mosaic::move_piece(const Piece& piece, const Chunk& chunk, std::byte* frame, std::byte* operand) const {
+void Mosaic::round_sums(const Chunk& chunk, const float* sums, std::byte* frame) const {
+  CopyAxes axes;
+  Index stride = 1;
+  for (std::size_t i = 0; i < axes_.size(); stride *= chunk[i++].size()) {
+    frame += chunk[i].begin * axes_[i].stride * width_;
+    if (chunk[i].size() > 1) axes.push_back({chunk[i].size(), stride, axes_[i].stride});
+  }
+  convert_box(sums, {frame, dtype_}, axes, transposes_);
+}
+
+/// If there are `sums`, they hold the chunk without gaps, and take the frame's place.
+void Mosaic::move_piece(const Piece& piece, const Chunk& chunk, std::byte* frame, std::byte* operand,
+                        float* sums) const {
   const bool out = piece.action == Action::copy_out;
   operand += piece.offset * width_;
   CopyAxes axes;
   Index folded_terms = 1;
-  for (std::size_t i = 0; i < axes_.size(); ++i) {
+  Index sum_stride = 1;
+  for (std::size_t i = 0; i < axes_.size(); sum_stride *= chunk[i++].size()) {
     const Side& side = piece.sides[i];
     const Index begin = std::max(side.start, chunk[i].begin);
     const Index end = std::min(side.start + (side.folded ? 1 : side.size), chunk[i].end);
     if (end <= begin) return;
     frame += begin * axes_[i].stride * width_;
     operand += (begin - side.start) * side.stride * width_;
-    CopyAxis axis{end - begin, side.stride, axes_[i].stride};
+    if (sums) sums += (begin - chunk[i].begin) * sum_stride;
+    CopyAxis axis{end - begin, side.stride, sums ? sum_stride : axes_[i].stride};
     if (side.folded) {
       axis = {side.size, side.stride, 0};
       folded_terms *= side.size;
@@ -311,9 +356,14 @@ void Mosaic::move_piece(const Piece& piece, const Chunk& chunk, std::byte* frame
     if (out) std::swap(axis.from, axis.to);
     if (axis.size > 1) axes.push_back(axis);
   }
-  if (folded_terms > most_folded_terms) {
-    return add_long_fold(reinterpret_cast<const float*>(operand), reinterpret_cast<float*>(frame), axes);
+  if (piece.action == Action::add_in) {
+    const AnyFloats terms(operand, dtype_);
+    float* totals = sums ? sums : reinterpret_cast<float*>(frame);
+    if (folded_terms > most_folded_terms) return add_long_fold(terms, totals, axes, transposes_);
+    const CopyBox box = take_box(axes);
+    return for_each_position(axes, [&](Index from, Index to) { kernels_.add(terms + from, totals + to, box); });
   }
+  if (sums) return convert_box({operand, dtype_}, sums, axes, transposes_);
   const std::byte* source = out ? frame : operand;
   std::byte* target = out ? operand : frame;
   const bool streams = route_ == Route::streamed_pieces;
@@ -323,8 +373,7 @@ void Mosaic::move_piece(const Piece& piece, const Chunk& chunk, std::byte* frame
   }
   const auto stream = streams && width_ == sizeof(float) ? kernels_.stream_transposed : nullptr;
   const CopyBox box = take_box(axes);
-  const BoxKernels::Kernel kernel =
-      piece.action == Action::add_in ? kernels_.add : kernels_.copy[std::countr_zero(static_cast<unsigned>(width_))];
+  const BoxKernels::Kernel kernel = kernels_.copy[std::countr_zero(static_cast<unsigned>(width_))];
   for_each_position(axes, [&](Index from, Index to) {
     if (stream && stream(source + from * width_, target + to * width_, box)) return;
     kernel(source + from * width_, target + to * width_, box);

@@ -13,6 +13,7 @@
 #include "base/small_vector.hpp"
 #include "cpu/kernels/arrays.hpp"
 #include "cpu/kernels/boxes.hpp"
+#include "cpu/kernels/transpose.hpp"
 #include "cpu/plans/planner.hpp"
 
 namespace ranvier::detail::cpu {
@@ -50,9 +51,11 @@ class Mosaic {
       : Mosaic(frame, std::array{piece_of(from)}, machine) {}
 
   Index chunks() const { return chunks_; }
-  void run_chunk(Index chunk, void* frame, std::span<void* const> operands) const;
+  /// Narrow floats that are added are summed in f32, a chunk at a time. Each thread needs this many for that.
+  Index sum_floats() const { return sum_floats_; }
+  void run_chunk(Index chunk, void* frame, std::span<void* const> operands, float* sums = nullptr) const;
   /// Every chunk, on the pool.
-  void run(void* frame, std::span<void* const> operands) const;
+  void run(void* frame, std::span<void* const> operands, float* sums = nullptr) const;
 
  private:
   /// These run from the innermost outwards, and the sides of `pieces_` match them.
@@ -67,15 +70,19 @@ class Mosaic {
   enum class Route { cached, streamed_pieces, streamed_rows };
 
   void add_axis(Index size, Index stride, std::span<const Piece> pieces, int axis);
-  void cut_chunks();
+  void cut_chunks(Index width);
   Route choose_route(Index elements, const Machine& machine) const;
   void stream_rows(const Chunk& chunk, std::byte* frame, std::span<void* const> operands) const;
-  void move_piece(const Piece& piece, const Chunk& chunk, std::byte* frame, std::byte* operand) const;
+  void move_piece(const Piece& piece, const Chunk& chunk, std::byte* frame, std::byte* operand, float* sums) const;
+  void round_sums(const Chunk& chunk, const float* sums, std::byte* frame) const;
 
   const ThreadPool& pool_;
   const BoxKernels& kernels_;
   const ArrayKernels& arrays_;
+  const TransposeKernels& transposes_;
+  DType dtype_;
   Index width_;
+  Index sum_floats_ = 0;
   SmallVector<FrameAxis, max_rank> axes_;
   Pieces pieces_;
   int ordered_axis_ = -1;

@@ -22,18 +22,25 @@ class AssemblyPlan final : public Plan {
     has_constant_ = true;
   }
 
+  void reserve_sums(const Machine& machine) {
+    scratch_bytes_ = mosaic_.sum_floats() * Index{sizeof(float)} * (mosaic_.chunks() > 1 ? machine.threads() : 1);
+  }
+
   void run(const Arguments& arguments) const override {
     const std::array<void*, 2> with_constant{arguments.inputs[0], const_cast<std::byte*>(constant_.data())};
-    mosaic_.run(arguments.outputs[0], has_constant_ ? with_constant : arguments.inputs);
+    mosaic_.run(arguments.outputs[0], has_constant_ ? with_constant : arguments.inputs,
+                reinterpret_cast<float*>(arguments.scratch));
   }
 
   std::string kernel() const override { return name_; }
+  Index scratch_bytes() const override { return scratch_bytes_; }
 
  private:
   const char* name_;
   Mosaic mosaic_;
   alignas(double) std::array<std::byte, sizeof(double)> constant_{};
   bool has_constant_ = false;
+  Index scratch_bytes_ = 0;
 };
 constexpr std::size_t constant_operand = 1;
 
@@ -166,7 +173,7 @@ Planned plan_pad_backward(const Problem& problem, const Machine& machine) {
   const Pad& options = problem.options<PadBackward>().forward;
   const TensorSpec& dy = problem.inputs[0];
   const TensorSpec& dx = problem.outputs[0];
-  if (options.mode != PadMode::constant && !all_f32(problem)) return "only f32 is summed";
+  if (options.mode != PadMode::constant && widened(dx.dtype) != DType::f32) return "only f32, bf16 and f16 are summed";
   Mosaic::Pieces pieces;
   const PadAmounts amounts = pad_amounts(options, dx.shape);
   const auto crops = [](Index amount) { return amount < 0; };
@@ -188,6 +195,7 @@ Planned plan_pad_backward(const Problem& problem, const Machine& machine) {
   });
   auto plan = std::make_unique<AssemblyPlan>("fold", dx, pieces, machine);
   plan->set_constant(dx.dtype, 0);
+  plan->reserve_sums(machine);
   return plan;
 }
 

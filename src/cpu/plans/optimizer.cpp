@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <cmath>
 #include <ranvier/ops/optimizer.hpp>
+#include <vector>
 
 #include "base/element.hpp"
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/run_rows.hpp"
+#include "cpu/plans/store_mode.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -34,55 +36,90 @@ StepFactors step_factors(const Optimizer& options, double learning_rate, double 
 class DenseStepPlan final : public Plan {
  public:
   DenseStepPlan(const Problem& problem, const Machine& machine)
-      : machine_(machine), schedule_(problem), lists_(schedule_.optimizer(), problem.inputs.size()) {
-    tensors_.reserve(lists_.count());
+      : machine_(machine),
+        schedule_(problem),
+        lists_(schedule_.optimizer(), problem.inputs.size()),
+        tensors_(lists_.count()) {
+    const bool has_state = lists_.random_state() < problem.inputs.size() && problem.inputs.back().defined();
+    if (has_state) state_stride_ = problem.inputs.back().strides[0];
+    blocks_.reserve(lists_.count());
+    Index bytes = 0;
     for (std::size_t i = 0; i < lists_.count(); ++i) {
-      if (element_count(problem.inputs[lists_.parameter(i)].shape) == 0) continue;
+      const TensorSpec& parameter = problem.inputs[lists_.parameter(i)];
+      const Index elements = element_count(parameter.shape);
+      if (elements == 0) continue;
+      Tensors& own = tensors_[i];
+      own.stochastic = has_state && is_narrow_float(parameter.dtype);
+      TensorSpec places;
       SmallVector<const TensorSpec*, max_operands> operands;
-      for_each_operand(i, [&](std::size_t input) {
-        if (problem.inputs[input].defined()) operands.push_back(&problem.inputs[input]);
+      if (own.stochastic) operands.push_back(&(places = spec_in(Layout::contiguous, DType::f32, parameter.shape)));
+      std::size_t count = 0;
+      for_each_operand(i, problem.inputs, problem.outputs, [&](const TensorSpec& spec) {
+        if (!spec.defined()) return;
+        operands.push_back(&spec);
+        own.types[count++] = spec.dtype;
+        bytes += elements * bytes_of(spec.dtype);
       });
-      tensors_.add(i, operands);
+      for (std::size_t list = 0; list < schedule_.optimizer().state_lists(); ++list) {
+        if (problem.inputs[lists_.state(list, i)].defined()) own.states |= 1U << list;
+      }
+      blocks_.add(i, operands);
     }
+    mode_ = std::min(store_mode_for(bytes / Index{sizeof(float)}, machine), StoreMode::prefetched);
   }
 
   void run(const Arguments& arguments) const override {
     const StepFactors factors = schedule_.factors(arguments, machine_);
-    const TransposeKernels& transposes = transpose_kernels(machine_.isa);
-    const Optimizer& optimizer = schedule_.optimizer();
-    const auto& kernels = optimizer_kernels(machine_.isa).steps[static_cast<std::size_t>(optimizer.rule)];
+    const auto& rules = optimizer_kernels(machine_.isa).steps[static_cast<std::size_t>(schedule_.optimizer().rule)];
     const auto update = [&](std::size_t i, const Blocking& blocking, const Blocking::Block& block) {
-      AnyRows rows{.rows = block.rows, .columns = block.columns};
-      std::size_t operands = 0;
-      for_each_operand(i, [&](std::size_t input) {
-        if (!arguments.inputs[input]) return;
-        rows.operands[operands] = blocking.locate(block, operands, arguments.input(input));
-        ++operands;
+      const Tensors& own = tensors_[i];
+      AnyRows rows{.rows = block.rows, .columns = block.columns, .mode = mode_};
+      std::size_t count = 0;
+      for_each_operand(i, arguments.inputs, arguments.outputs, [&](const void* data) {
+        if (!data) return;
+        rows.operands[count] =
+            blocking.locate(block, count + (own.stochastic ? 1 : 0), AnyFloats(data, own.types[count]));
+        ++count;
       });
-      std::size_t present = 0;
-      for (std::size_t list = 0; list < optimizer.state_lists(); ++list) {
-        if (arguments.inputs[lists_.state(list, i)]) present |= 1U << list;
+      RandomBits bits{};
+      if (own.stochastic) {
+        bits = {random_state_at(arguments.inputs.back(), state_stride_), first_rounding_block(i), DType::bf16,
+                block.offsets[0], blocking.locate({}, 0, AnyFloats()).row_stride};
       }
-      run_rows(kernels[present], &factors, rows, transposes);
+      StepKernel(rules[own.states], factors, own.types, !arguments.outputs.empty(), own.stochastic)
+          .run(rows, bits, machine_.isa);
     };
-    tensors_.run(machine_.pool, update, step_denormals);
+    blocks_.run(machine_.pool, update, step_denormals);
   }
 
   std::string kernel() const override { return "fused_step"; }
 
  private:
+  /// Those of one parameter.
+  struct Tensors {
+    std::array<DType, max_operands> types{};
+    /// A bit for each state that is present.
+    unsigned states = 0;
+    /// If so, its Blocking's first operand gives the places in contiguous order.
+    bool stochastic = false;
+  };
+
   /// In the kernels' order.
-  template <class Visit>
-  void for_each_operand(std::size_t i, const Visit& visit) const {
-    visit(lists_.parameter(i));
-    for (std::size_t list = 0; list < schedule_.optimizer().state_lists(); ++list) visit(lists_.state(list, i));
-    visit(lists_.gradient(i));
+  template <class List, class Visit>
+  void for_each_operand(std::size_t i, List inputs, List outputs, const Visit& visit) const {
+    visit(inputs[lists_.parameter(i)]);
+    for (std::size_t list = 0; list < schedule_.optimizer().state_lists(); ++list) visit(inputs[lists_.state(list, i)]);
+    if (!outputs.empty()) visit(outputs[i]);
+    visit(inputs[lists_.gradient(i)]);
   }
 
   const Machine& machine_;
   StepSchedule schedule_;
   StepLists lists_;
-  BlockingList tensors_;
+  std::vector<Tensors> tensors_;
+  BlockingList blocks_;
+  Index state_stride_ = 0;
+  StoreMode mode_;
 };
 
 class ClippingPlan final : public Plan {
@@ -92,6 +129,7 @@ class ClippingPlan final : public Plan {
     tensors_.reserve(problem.inputs.size());
     for (std::size_t i = 0; i < problem.inputs.size(); ++i) {
       const TensorSpec* gradient = &problem.inputs[i];
+      types_.push_back(gradient->dtype);
       if (element_count(gradient->shape) > 0) tensors_.add(i, {&gradient, 1});
     }
     totals_ = scratch_.add<double>(tensors_.tasks());
@@ -101,7 +139,8 @@ class ClippingPlan final : public Plan {
     const OptimizerKernels& kernels = optimizer_kernels(machine_.isa);
     const auto run_block = [&](const RowKernel& kernel, const void* parameters, std::size_t i, const Blocking& blocking,
                                const Blocking::Block& block) {
-      run_rows(kernel, parameters, {{blocking.locate(block, 0, arguments.input(i))}, block.rows, block.columns},
+      run_rows(kernel, parameters,
+               {{blocking.locate(block, 0, AnyFloats(arguments.inputs[i], types_[i]))}, block.rows, block.columns},
                transpose_kernels(machine_.isa));
     };
     const bool largest = std::isinf(options_.order);
@@ -137,6 +176,7 @@ class ClippingPlan final : public Plan {
  private:
   const Machine& machine_;
   ClipByGlobalNorm options_;
+  std::vector<DType> types_;
   BlockingList tensors_;
   ScratchLayout scratch_;
   ScratchLayout::Piece<double> totals_;
@@ -158,15 +198,28 @@ StepFactors StepSchedule::factors(const Arguments& arguments, const Machine& mac
   return factors;
 }
 
+StepKernel::StepKernel(const RowKernel& rule, const StepFactors& factors, std::span<const DType> types, bool copies,
+                       bool stochastic)
+    : kernel_(rule), parameters_{factors, copies} {
+  if (stochastic) std::copy_n(types.begin(), rule.written, parameters_.stochastic.begin());
+  if (!copies && !stochastic) return;
+  kernel_.run = nullptr;
+  kernel_.operands += 1;
+  kernel_.written += copies ? 1 : 0;
+}
+
+void StepKernel::run(const AnyRows& rows, const RandomBits& bits, Isa isa) const {
+  if (parameters_.stochastic[0] != DType::none) return run_random_rows(kernel_, &parameters_, rows, bits, isa);
+  run_rows(kernel_, &parameters_, rows, transpose_kernels(isa));
+}
+
 Planned plan_dense_step(const Problem& problem, const Machine& machine) {
-  const Specs tensors = problem.inputs.subspan(optimizer_of(problem.op).first_parameter());
-  const auto fits = [](const TensorSpec& spec) { return !spec.defined() || spec.dtype == DType::f32; };
-  if (!std::ranges::all_of(tensors, fits)) return "only f32 is supported";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   return std::make_unique<DenseStepPlan>(problem, machine);
 }
 
 Planned plan_clipping(const Problem& problem, const Machine& machine) {
-  if (!all_f32(problem)) return "only f32 is supported";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   return std::make_unique<ClippingPlan>(problem, machine);
 }
 

@@ -3,6 +3,7 @@
 
 #include "cpu/kernels/optimizer.hpp"
 #include "cpu/plans/planner.hpp"
+#include "cpu/plans/random_tiles.hpp"
 
 namespace ranvier::detail::cpu {
 
@@ -16,6 +17,21 @@ class StepSchedule {
  private:
   Optimizer optimizer_;
   DType step_type_;
+};
+
+/// A rule's kernel, fitted to the tensors of one parameter.
+class StepKernel {
+ public:
+  /// `types` are those of the kernel's operands. If `copies`, the parameter's rounded copy follows the states. If
+  /// `stochastic`, the parameter is narrow.
+  StepKernel(const RowKernel& rule, const StepFactors& factors, std::span<const DType> types, bool copies,
+             bool stochastic);
+  /// `bits` are used if it rounds stochastically.
+  void run(const AnyRows& rows, const RandomBits& bits, Isa isa) const;
+
+ private:
+  RowKernel kernel_;
+  StepParameters parameters_;
 };
 
 /// The state of a weight that gets no gradient decays into the denormals, and would stay there for good.

@@ -9,23 +9,16 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <utility>
 
 #include "cpu/kernels/arrays.hpp"
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/planner.hpp"
-#include "cpu/plans/run_rows.hpp"
+#include "cpu/plans/random_tiles.hpp"
 #include "cpu/plans/store_mode.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
 
-/// Words that follow each other: with the floats that are fetched meanwhile, they stay in L1.
-constexpr Index run_words = 2048;
-/// Rows that do not follow each other are generated one by one. A tile of them can be transposed in whole vectors.
-constexpr Index word_tile_rows = 16;
-constexpr Index word_tile_columns = 256;
-constexpr Index word_tile_pitch = word_tile_columns + line_floats;
 /// A shorter row does not pay for the tiles that its two ends may need.
 constexpr Index least_run_columns = 512;
 
@@ -38,11 +31,11 @@ class RandomPlan final : public Plan {
         transform_(transform),
         state_stride_(problem.inputs.back().strides[0]),
         blocking_(operands),
-        mode_(store_mode_for(2 * blocking_.elements(), machine)) {}
+        dtype_(problem.outputs[0].dtype),
+        mode_(store_mode_for(problem.outputs[0], machine)) {}
 
   void run(const Arguments& arguments) const override {
-    const auto* const given = static_cast<const std::uint64_t*>(arguments.inputs.back());
-    const RandomState state{given[0], given[state_stride_]};
+    const RandomState state = random_state_at(arguments.inputs.back(), state_stride_);
     machine_.pool.parallel_for(blocking_.tasks(), [&](Index task, int /*worker*/) {
       blocking_.for_each_block(task, [&](const Blocking::Block& block) { run_block(arguments, state, block); });
       if (mode_ == StoreMode::streamed) array_kernels(machine_.isa).finish_streaming();
@@ -51,95 +44,41 @@ class RandomPlan final : public Plan {
   std::string kernel() const override { return "philox"; }
 
  private:
-  /// A rectangle of elements. Without an input, the output stands in for it.
-  struct Elements {
-    Index place;
-    Index place_stride;
-    Strided<float> output;
-    Strided<float> input;
-    Index rows;
-    Index columns;
-
-    Elements part_of_row(Index row, Range along) const {
-      const auto moved = [&](Strided<float> operand) {
-        operand.data += row * operand.row_stride + along.begin * operand.column_stride;
-        return operand;
-      };
-      return {place + row * place_stride + along.begin, place_stride, moved(output), moved(input), 1, along.size()};
-    }
-  };
-
   bool reads() const { return kernel_.from_words.operands > 2; }
 
+  /// The operands are the output and the input, for which the output stands in if there is none.
   void run_block(const Arguments& arguments, RandomState state, const Blocking::Block& block) const {
-    const Strided<float> output = blocking_.locate(block, 1, arguments.output());
-    const Strided<float> input = reads() ? blocking_.locate(block, 2, arguments.input(0)) : output;
-    const Index place_stride = blocking_.locate({}, 0, output.data).row_stride;
-    const Elements all{block.offsets[0], place_stride, output, input, block.rows, block.columns};
+    const AnyMatrix output = blocking_.locate(block, 1, AnyFloats(arguments.outputs[0], dtype_));
+    const AnyMatrix input = reads() ? blocking_.locate(block, 2, AnyFloats(arguments.inputs[0], dtype_)) : output;
+    const AnyRows all{{output, input}, block.rows, block.columns};
+    RandomBits words{state, 0, DType::f32, block.offsets[0], blocking_.locate({}, 0, output.data).row_stride};
     if (output.column_stride != 1 || input.column_stride != 1 || all.columns < least_run_columns) {
-      return run_tiles(state, all);
+      return run_random_rows(kernel_.from_words, &transform_, all, words, machine_.isa);
     }
-    for (Index r = 0; r < all.rows; ++r) run_row(state, all.part_of_row(r, {0, all.columns}));
+    for (Index r = 0; r < all.rows; ++r, words.place += words.row_stride)
+      run_row(all.part({r, r + 1}, {0, all.columns}), words);
   }
 
   /// A run starts with a block of words, and can be streamed only if a cache line does too.
-  void run_row(RandomState state, const Elements& row) const {
-    if (row.place / 4 >> 32 != (row.place + row.columns) / 4 >> 32) return run_tiles(state, row);
-    const auto to_line =
-        static_cast<Index>(-reinterpret_cast<std::uintptr_t>(row.output.data) % cache_line_bytes / sizeof(float));
-    StoreMode mode = reads() && row.input.data == row.output.data ? StoreMode::plain : mode_;
-    if (mode == StoreMode::streamed && (row.place + to_line) % 4 != 0) mode = StoreMode::prefetched;
-    const Index begin = mode == StoreMode::streamed ? to_line : -row.place & 3;
+  void run_row(const AnyRows& row, const RandomBits& words) const {
+    const auto run_tiles = [&](Range along) {
+      RandomBits own = words;
+      own.place += along.begin;
+      run_random_rows(kernel_.from_words, &transform_, row.part({0, 1}, along), own, machine_.isa);
+    };
+    if (words.place / 4 >> 32 != (words.place + row.columns) / 4 >> 32) return run_tiles({0, row.columns});
+    const AnyFloats output = row.operands[0].data;
+    const AnyFloats input = row.operands[1].data;
+    const Index to_line = elements_to_line(output);
+    StoreMode mode = reads() && input == output ? StoreMode::plain : mode_;
+    if (mode == StoreMode::streamed && (words.place + to_line) % 4 != 0) mode = StoreMode::prefetched;
+    const Index begin = mode == StoreMode::streamed ? to_line : -words.place & 3;
     const Index end = row.columns - (row.columns - begin) % random_run_multiple;
-    if (begin > 0) run_tiles(state, row.part_of_row(0, {0, begin}));
-    kernel_.run({state, static_cast<std::uint64_t>((row.place + begin) / 4), end - begin, row.input.data + begin,
-                 row.output.data + begin, mode},
+    if (begin > 0) run_tiles({0, begin});
+    kernel_.run({words.state, static_cast<std::uint64_t>((words.place + begin) / 4), end - begin, input + begin,
+                 output + begin, mode},
                 transform_);
-    if (end < row.columns) run_tiles(state, row.part_of_row(0, {end, row.columns}));
-  }
-
-  void run_tiles(RandomState state, const Elements& block) const {
-    alignas(cache_line_bytes) float tile[line_floats + word_tile_rows * word_tile_pitch + generated_slack];
-    float* const words = tile + line_floats;
-    const Strided<float> output = block.output;
-    const Strided<float> input = block.input;
-    const bool along_memory = output.column_stride == 1 || block.rows == 1;
-    const bool joined = block.place_stride == block.columns && block.columns <= word_tile_columns;
-    const Index width = std::min(block.columns, along_memory ? run_words : word_tile_columns);
-    const Index height = joined ? std::max(run_words / width / word_tile_rows, Index{1}) * word_tile_rows
-                         : width > word_tile_columns ? 1
-                                                     : word_tile_rows;
-
-    for (Index r = 0; r < block.rows; r += height) {
-      for (Index c = 0; c < block.columns; c += width) {
-        const auto at = [&](Strided<float> operand, Index row) {
-          operand.data += row * operand.row_stride + c * operand.column_stride;
-          return operand;
-        };
-        const auto generate = [&](Index row, Index count, float* to) {
-          const Index place = block.place + row * block.place_stride + c;
-          const auto ahead = [&](Strided<float> operand) {
-            return operand.column_stride == 1 ? at(operand, row).data : to;
-          };
-          // The words before this place in its block land in the gap before `to`.
-          random_kernels(machine_.isa)
-              .generate(state, static_cast<std::uint64_t>(place / 4), count + place % 4, to - place % 4, ahead(input),
-                        ahead(output));
-        };
-        AnyRows rows{{at(output, r), Strided<float>{words, joined ? width : word_tile_pitch, 1}, at(input, r)},
-                     std::min(height, block.rows - r),
-                     std::min(width, block.columns - c)};
-        for (Index i = 0; i < (joined ? 1 : rows.rows); ++i) {
-          generate(r + i, joined ? rows.rows * width : rows.columns, words + i * word_tile_pitch);
-        }
-        if (!along_memory && output.row_stride == 1) {
-          // Then the words are transposed, instead of the input and the output.
-          for (AnyMatrix& operand : rows.operands) std::swap(operand.row_stride, operand.column_stride);
-          std::swap(rows.rows, rows.columns);
-        }
-        run_rows(kernel_.from_words, &transform_, rows, transpose_kernels(machine_.isa));
-      }
-    }
+    if (end < row.columns) run_tiles({end, row.columns});
   }
 
   const Machine& machine_;
@@ -147,13 +86,14 @@ class RandomPlan final : public Plan {
   RandomTransform transform_;
   Index state_stride_;
   Blocking blocking_;
+  DType dtype_;
   StoreMode mode_;
 };
 
 Planned plan_random(const Problem& problem, const Machine& machine, const RandomKernel& kernel,
                     const RandomTransform& transform) {
   const TensorSpec& output = problem.outputs[0];
-  if (output.dtype != DType::f32) return "it is for f32";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const TensorSpec places = spec_in(Layout::contiguous, DType::f32, output.shape);
   const std::array operands{&places, &output, problem.inputs.data()};
   return std::make_unique<RandomPlan>(problem, machine, kernel, transform,
@@ -204,7 +144,7 @@ Planned plan_uniform(const Problem& problem, const Machine& machine) {
   return plan_random(problem, machine, random_kernels(machine.isa).uniform,
                      {.offset = low,
                       .factor = static_cast<float>(options.high - options.low),
-                      .top = std::nextafter(static_cast<float>(options.high), low)});
+                      .top = static_cast<float>(greatest_uniform_value(options))});
 }
 
 }  // namespace ranvier::detail::cpu

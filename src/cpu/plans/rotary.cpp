@@ -31,6 +31,7 @@ class RotaryPlan final : public Plan {
       : machine_(machine),
         kernel_(options.interleaved ? rotary_kernels(machine.isa).interleaved : rotary_kernels(machine.isa).halves),
         direction_(direction),
+        types_{problem.inputs[0].dtype, problem.inputs[1].dtype, problem.inputs[2].dtype},
         shape_(problem.inputs[0].shape),
         input_(problem.inputs[0].strides),
         output_(problem.outputs[0].strides),
@@ -49,7 +50,7 @@ class RotaryPlan final : public Plan {
     if (input_[3] != 1 || output_[3] != 1) features_ = scratch_.add(rows * shape_[3], workers);
     stages_tables_ = pairs_ > 1 && (tables_[0][2] != 1 || tables_[1][2] != 1);
     if (stages_tables_) angles_ = scratch_.add(2 * rows * pairs_, workers);
-    const auto in_lines = [](Index floats) { return floats % line_floats == 0; };
+    const auto in_lines = [&](Index elements) { return elements * bytes_of(types_[0]) % cache_line_bytes == 0; };
     streams_ = pairs_ > 0 && output_[3] == 1 && in_lines(output_[inner_]) && in_lines(shape_[3]) &&
                in_lines(options.interleaved ? 2 * pairs_ : pairs_) && is_worth_streaming(problem.outputs[0], machine);
   }
@@ -92,12 +93,13 @@ class RotaryPlan final : public Plan {
     const Range rows = block_of(shape_[inner_], most_run_rows, run % runs_);
     const Index sample = line / shape_[outer_];
     const Index other = line % shape_[outer_];
-    const auto rows_in = [&]<class T>(T* data, const Dims& strides) {
-      return Strided<T>{data + sample * strides[0] + other * strides[outer_] + rows.begin * strides[inner_],
-                        strides[inner_], strides[3]};
+    const auto rows_in = [&](const void* data, const Dims& strides) {
+      const Index offset = sample * strides[0] + other * strides[outer_] + rows.begin * strides[inner_];
+      return AnyMatrix(AnyFloats(data, types_[0]) + offset, strides[inner_], strides[3]);
     };
     const auto table = [&](std::size_t i) {
-      return Strided<const float>{arguments.input(1 + i) + sample * tables_[i][0], tables_[i][1], tables_[i][2]};
+      return AnyMatrix(AnyFloats(arguments.inputs[1 + i], types_[1 + i]) + sample * tables_[i][0], tables_[i][1],
+                       tables_[i][2]);
     };
     std::array<Index, most_run_rows> positions;
     for (Index r = 0; r < rows.size(); ++r) {
@@ -106,8 +108,8 @@ class RotaryPlan final : public Plan {
           positions_.defined() ? position_at(arguments, sample * position_strides_[0] + token * position_strides_[1])
                                : token;
     }
-    const Strided<float> output = rows_in(arguments.output(), output_);
-    Rotation rotation{.input = rows_in(arguments.input<const float>(0), input_),
+    const AnyMatrix output = rows_in(arguments.outputs[0], output_);
+    Rotation rotation{.input = rows_in(arguments.inputs[0], input_),
                       .output = output,
                       .cosines = table(0),
                       .sines = table(1),
@@ -116,35 +118,35 @@ class RotaryPlan final : public Plan {
                       .pairs = pairs_,
                       .rest = shape_[3] - 2 * pairs_,
                       .direction = direction_};
-    rotation.streams = streams_ && rotation.input.data != output.data &&
-                       reinterpret_cast<std::uintptr_t>(output.data) % cache_line_bytes == 0;
+    rotation.streams = streams_ && rotation.input.data != output.data && elements_to_line(output.data) == 0;
 
     const TransposeKernels& copies = transpose_kernels(machine_.isa);
     if (stages_tables_) {
       float* to = angles_.in(arguments, worker);
-      for (Strided<const float>* angles : {&rotation.cosines, &rotation.sines}) {
-        const Strided<const float> from = std::exchange(*angles, {to, pairs_, 1});
+      for (AnyMatrix* angles : {&rotation.cosines, &rotation.sines}) {
+        const AnyMatrix from = std::exchange(*angles, AnyMatrix(to, pairs_, 1));
         for (Index r = 0; r < rows.size(); ++r, to += pairs_) {
-          copies.copy_matrix({from.data + rotation.positions[r] * from.row_stride, 0, from.column_stride},
-                             {to, pairs_, 1}, 1, pairs_);
+          copies.copy_matrix(from.from(rotation.positions[r], 0), {to, pairs_, 1}, 1, pairs_);
         }
       }
       std::iota(positions.begin(), positions.end(), 0);
     }
-    const Strided<float> staged{features_.in(arguments, worker), shape_[3], 1};
+    const AnyMatrix staged({features_.in(arguments, worker), types_[0]}, shape_[3], 1);
     if (input_[3] != 1) {
       copies.copy_matrix(rotation.input, staged, rows.size(), shape_[3]);
-      rotation.input = {staged.data, staged.row_stride, 1};
+      rotation.input = staged;
     }
     if (output_[3] != 1) rotation.output = staged;
     if (rotation.input.data == rotation.output.data) rotation.rest = 0;
     kernel_(rotation);
-    if (output_[3] != 1) copies.copy_matrix({staged.data, staged.row_stride, 1}, output, rows.size(), shape_[3]);
+    if (output_[3] != 1) copies.copy_matrix(staged, output, rows.size(), shape_[3]);
   }
 
   const Machine& machine_;
   void (*kernel_)(const Rotation&);
   float direction_;
+  /// Of the input and the two tables.
+  std::array<DType, 3> types_;
   Dims shape_;
   // Strides. Those of the tables are for a sample, a token or a position, and a pair.
   Dims input_;
@@ -168,7 +170,7 @@ class RotaryPlan final : public Plan {
 }  // namespace
 
 Planned plan_rotary_embedding(const Problem& problem, const Machine& machine) {
-  if (problem.inputs[0].dtype != DType::f32) return "it is for f32";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   if (is<RotaryEmbedding>(problem.op)) {
     return std::make_unique<RotaryPlan>(problem, machine, problem.options<RotaryEmbedding>(), 1.0F);
   }

@@ -9,7 +9,6 @@
 
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/optimizer.hpp"
-#include "cpu/plans/run_rows.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -21,7 +20,7 @@ constexpr Index sparse_row_cost = 128;
 /// The start of a row is fetched this many entries early, which is as many misses as a core can have in flight. The
 /// hardware takes over within a longer row.
 constexpr Index sparse_lookahead = 4;
-constexpr Index sparse_prefetch_floats = 8 * line_floats;
+constexpr Index sparse_prefetch_bytes = 8 * cache_line_bytes;
 /// The counts of a sort's digit fit in L1.
 constexpr int most_digit_bits = 11;
 
@@ -56,29 +55,44 @@ SparseEntries sorted_by_row(SparseEntries entries, SparseEntries spare, Index co
   return entries;
 }
 
+[[gnu::always_inline]] inline void prefetch_row(AnyFloats row, Index columns) {
+  const Index bytes = std::min(columns * row.element_bytes(), sparse_prefetch_bytes);
+  for (Index at = 0; at < bytes; at += cache_line_bytes) __builtin_prefetch(row.as<std::byte>() + at);
+}
+
 class SparseStepPlan final : public Plan {
  public:
   SparseStepPlan(const Problem& problem, const Machine& machine)
       : machine_(machine),
         schedule_(problem),
-        first_(schedule_.optimizer().first_parameter()),
-        parameter_(problem.inputs[first_]),
-        indices_(problem.inputs[first_ + 1]),
-        gradient_strides_(problem.inputs[first_ + 2].strides),
-        has_square_(problem.inputs.size() > first_ + 3),
-        square_strides_(problem.inputs.back().strides),
+        at_(schedule_.optimizer()),
+        parameter_(problem.inputs[at_.parameter]),
+        indices_(problem.inputs[at_.indices]),
+        gradient_dtype_(problem.inputs[at_.rows].dtype),
+        gradient_strides_(problem.inputs[at_.rows].strides),
+        copies_(problem.inputs[at_.rounded].defined()),
+        stochastic_(problem.inputs[at_.random_state].defined() && is_narrow_float(parameter_.dtype)),
+        state_stride_(stochastic_ ? problem.inputs[at_.random_state].strides[0] : 0),
         count_(indices_.shape[0]),
         columns_(parameter_.shape[1]),
         staged_(gradient_strides_[1] != 1 && columns_ > 1),
         column_blocks_(ceil_div(columns_, sparse_block_columns)),
         lists_(scratch_.add<Index>(checked_multiply(4, count_))),
-        gradient_(scratch_.add(staged_ ? count_ * columns_ : 0)) {
+        gradient_(scratch_.add<std::byte>(staged_ ? count_ * columns_ * bytes_of(gradient_dtype_) : 0)) {
+    const auto add_table = [&](std::size_t input) {
+      const TensorSpec& spec = problem.inputs[input];
+      types_[tables_.size()] = spec.dtype;
+      tables_.push_back({input, spec.strides[0], spec.strides[1]});
+    };
+    add_table(at_.parameter);
+    if (at_.has_square) add_table(at_.square);
+    if (copies_) add_table(at_.rounded);
     parts_ = std::min(count_, streaming_tasks(count_ * (std::min(columns_, sparse_block_columns) + sparse_row_cost)));
   }
 
   void run(const Arguments& arguments) const override {
     const StepFactors factors = schedule_.factors(arguments, machine_);
-    const IntegerView indices{arguments.inputs[first_ + 1], indices_};
+    const IntegerView indices{arguments.inputs[at_.indices], indices_};
     check_row_indices(indices, parameter_.shape[0]);
     if (count_ == 0 || columns_ == 0) return;
 
@@ -89,7 +103,8 @@ class SparseStepPlan final : public Plan {
       entries.offsets[i] = i * (staged_ ? columns_ : gradient_strides_[0]);
     }
     entries = sorted_by_row(entries, {lists + 2 * count_, lists + 3 * count_}, count_, parameter_.shape[0]);
-    const float* gradient = staged_ ? staged_gradient(arguments) : arguments.input(first_ + 2);
+    const AnyFloats given(arguments.inputs[at_.rows], gradient_dtype_);
+    const AnyFloats gradient = staged_ ? staged_gradient(arguments, given) : given;
     const auto run_task = [&](Index task, int /*worker*/) {
       apply(arguments, factors, entries, gradient, even_part(count_, parts_, task / column_blocks_),
             block_of(columns_, sparse_block_columns, task % column_blocks_));
@@ -101,11 +116,18 @@ class SparseStepPlan final : public Plan {
   Index scratch_bytes() const override { return scratch_.bytes(); }
 
  private:
-  const float* staged_gradient(const Arguments& arguments) const {
-    float* staged = gradient_.in(arguments);
+  /// An input whose rows are written.
+  struct Table {
+    std::size_t input;
+    Index row_stride;
+    Index column_stride;
+  };
+
+  AnyFloats staged_gradient(const Arguments& arguments, AnyFloats given) const {
+    const AnyFloats staged(gradient_.in(arguments), gradient_dtype_);
     machine_.pool.parallel_for(parts_, [&](Index part, int /*worker*/) {
       const Range rows = even_part(count_, parts_, part);
-      const float* from = arguments.input(first_ + 2) + rows.begin * gradient_strides_[0];
+      const AnyFloats from = given + rows.begin * gradient_strides_[0];
       transpose_kernels(machine_.isa)
           .copy_matrix({from, gradient_strides_[0], gradient_strides_[1]},
                        {staged + rows.begin * columns_, columns_, 1}, rows.size(), columns_);
@@ -114,14 +136,17 @@ class SparseStepPlan final : public Plan {
   }
 
   /// Updates the rows whose first entry is in `part`.
-  void apply(const Arguments& arguments, const StepFactors& factors, SparseEntries entries, const float* gradient,
+  void apply(const Arguments& arguments, const StepFactors& factors, SparseEntries entries, AnyFloats gradient,
              Range part, Range columns) const {
     const OptimizerKernels& kernels = optimizer_kernels(machine_.isa);
-    const TransposeKernels& transposes = transpose_kernels(machine_.isa);
-    const RowKernel& kernel = kernels.steps[static_cast<std::size_t>(schedule_.optimizer().rule)][has_square_ ? 1 : 0];
-    const auto row_of = [&](std::size_t input, const Dims& strides, Index entry) {
-      return Strided<float>{arguments.input(input) + entries.rows[entry] * strides[0] + columns.begin * strides[1], 0,
-                            strides[1]};
+    const StepKernel kernel(kernels.steps[static_cast<std::size_t>(schedule_.optimizer().rule)][at_.has_square ? 1 : 0],
+                            factors, types_, copies_, stochastic_);
+    RandomBits bits{.dtype = DType::bf16};
+    if (stochastic_) bits.state = random_state_at(arguments.inputs[at_.random_state], state_stride_);
+    const auto row_of = [&](std::size_t i, Index entry) {
+      const Table& table = tables_[i];
+      const Index offset = entries.rows[entry] * table.row_stride + columns.begin * table.column_stride;
+      return AnyMatrix(AnyFloats(arguments.inputs[table.input], types_[i]) + offset, 0, table.column_stride);
     };
     gradient += columns.begin;
     alignas(cache_line_bytes) float total[sparse_block_columns];
@@ -132,30 +157,32 @@ class SparseStepPlan final : public Plan {
     for (Index end = begin; begin < part.end; begin = end) {
       while (end < count_ && entries.rows[end] == entries.rows[begin]) ++end;
       const Index ahead = std::min(end + sparse_lookahead, count_) - 1;
-      for (Index c = 0; c < std::min(columns.size(), sparse_prefetch_floats); c += line_floats) {
-        __builtin_prefetch(gradient + entries.offsets[ahead] + c);
-        __builtin_prefetch(row_of(first_, parameter_.strides, ahead).data + c * parameter_.strides[1]);
-        if (has_square_) __builtin_prefetch(row_of(first_ + 3, square_strides_, ahead).data + c * square_strides_[1]);
+      prefetch_row(gradient + entries.offsets[ahead], columns.size());
+      for (std::size_t i = 0; i < tables_.size(); ++i) {
+        prefetch_row(row_of(i, ahead).data, columns.size());
+        rows.operands[i] = row_of(i, begin);
       }
       const bool repeated = end - begin > 1;
       if (repeated) kernels.sum_rows(gradient, entries.offsets + begin, end - begin, columns.size(), total);
-      rows.operands[0] = row_of(first_, parameter_.strides, begin);
-      if (has_square_) rows.operands[1] = row_of(first_ + 3, square_strides_, begin);
-      rows.operands[has_square_ ? 2 : 1] = {repeated ? total : const_cast<float*>(gradient) + entries.offsets[begin], 0,
-                                            1};
-      run_rows(kernel, &factors, rows, transposes);
+      rows.operands[tables_.size()] = {repeated ? total : gradient + entries.offsets[begin], 0, 1};
+      bits.place = entries.rows[begin] * columns_ + columns.begin;
+      kernel.run(rows, bits, machine_.isa);
     }
   }
 
   const Machine& machine_;
   StepSchedule schedule_;
-  /// Where the parameter is among the inputs. The indices, the gradient's rows and any square follow it.
-  std::size_t first_;
+  SparseStepInputs at_;
   TensorSpec parameter_;
   TensorSpec indices_;
+  DType gradient_dtype_;
   Dims gradient_strides_;
-  bool has_square_;
-  Dims square_strides_;
+  bool copies_;
+  bool stochastic_;
+  Index state_stride_;
+  /// The parameter, its square and its rounded copy, where it has them, and their types.
+  SmallVector<Table, 3> tables_;
+  std::array<DType, 3> types_{};
   Index count_;
   Index columns_;
   /// Whether the gradient is copied first, so that its columns are adjacent.
@@ -164,13 +191,13 @@ class SparseStepPlan final : public Plan {
   Index parts_ = 0;
   ScratchLayout scratch_;
   ScratchLayout::Piece<Index> lists_;
-  ScratchLayout::Piece<float> gradient_;
+  ScratchLayout::Piece<std::byte> gradient_;
 };
 
 }  // namespace
 
 Planned plan_sparse_step(const Problem& problem, const Machine& machine) {
-  if (problem.inputs.back().dtype != DType::f32) return "only f32 is supported";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   return std::make_unique<SparseStepPlan>(problem, machine);
 }
 

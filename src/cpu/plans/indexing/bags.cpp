@@ -4,6 +4,7 @@
 #include <optional>
 #include <ranvier/ops/indexing.hpp>
 
+#include "base/element.hpp"
 #include "cpu/plans/indexing/operands.hpp"
 #include "cpu/plans/indexing/row_scatter.hpp"
 #include "cpu/plans/mosaic.hpp"
@@ -11,11 +12,6 @@
 
 namespace ranvier::detail::cpu {
 namespace {
-
-template <class T>
-Strided<T> matrix_at(T* data, const Dims& strides) {
-  return {data, strides[0], strides[1]};
-}
 
 /// What both directions share: the forward op's inputs, which start at `first`, checked and made flat.
 class BagPlan : public Plan {
@@ -40,6 +36,11 @@ class BagPlan : public Plan {
   Index scratch_bytes() const final { return scratch_.bytes(); }
 
  protected:
+  /// The table, the result and their gradients are all of one type.
+  AnyMatrix matrix_at(const void* data, const Dims& strides) const {
+    return {{data, weight_.dtype}, strides[0], strides[1]};
+  }
+
   /// The forward op as a job without a target or runs.
   RowRuns read_bags(const Arguments& arguments) const {
     const auto data = [&](std::size_t i) {
@@ -56,7 +57,7 @@ class BagPlan : public Plan {
       starts[i] = offsets[i];
       check_bag_offset(i, starts[i], previous, lookups_);
     }
-    return {.source = matrix_at(static_cast<const float*>(data(1)), weight_.strides),
+    return {.source = matrix_at(data(1), weight_.strides),
             .columns = columns_,
             .rows = indices_.read(data(0), arguments),
             .weights = sample_weights_.read(data(3), arguments),
@@ -122,7 +123,7 @@ class BagForwardPlan final : public BagPlan {
       const Range columns = block_of(columns_, width, task % parts);
       RowRuns job = all;
       job.source.data += columns.begin * job.source.column_stride;
-      job.target = matrix_at(arguments.output() + columns.begin * output_strides_[1], output_strides_);
+      job.target = matrix_at(arguments.outputs[0], output_strides_).from(0, columns.begin);
       job.columns = columns.size();
       job.runs = bags_of(all.starts, groups, task / parts);
       (mode_ == BagMode::max ? kernels_.max_rows : kernels_.sum_rows)(job);
@@ -150,7 +151,10 @@ class BagBackwardPlan final : public BagPlan {
     std::optional<Dims> as_matrix;
     if (mode_ != BagMode::max) as_matrix = view_strides(problem.inputs[0], {bags, columns_});
     dy_strides_ = as_matrix.value_or(Dims{columns_, 1});
-    if (!as_matrix) flat_dy_.emplace(problem.inputs[0], scratch_, machine);
+    if (const TensorSpec& dy = problem.inputs[0]; !as_matrix && !has_layout(dy, Layout::contiguous)) {
+      flatten_dy_.emplace(spec_in(Layout::contiguous, dy.dtype, dy.shape), dy, machine);
+      flat_dy_ = scratch_.add<std::byte>(bags * columns_ * bytes_of(dy.dtype));
+    }
     if (sparse) return;
     const TensorSpec& dw = outputs_[0];
     clear_.emplace(dw, one_element_throughout(dw), machine);
@@ -160,8 +164,8 @@ class BagBackwardPlan final : public BagPlan {
 
   void run(const Arguments& arguments) const override {
     const RowRuns forward = read_bags(arguments);
-    const Strided<const float> dy = matrix_at<const float>(
-        flat_dy_ ? flat_dy_->read(arguments.inputs[0], arguments) : arguments.input(0), dy_strides_);
+    if (flatten_dy_) flatten_dy_->run(flat_dy_.in(arguments), arguments.inputs);
+    const AnyMatrix dy = matrix_at(flatten_dy_ ? flat_dy_.in(arguments) : arguments.inputs[0], dy_strides_);
     float* winners = mode_ == BagMode::max ? winners_.in(arguments) : nullptr;
     const Index tasks = std::min(bags_, tasks_for(weighted_ || winners ? columns_ : 1));
     pool_.parallel_for(tasks, [&](Index task, int /*worker*/) {
@@ -178,7 +182,7 @@ class BagBackwardPlan final : public BagPlan {
     for (const Range outside : {Range{0, in_bags.begin}, Range{in_bags.end, lookups_}}) {
       for (Index i = outside.begin; i < outside.end; ++i) {
         source_rows[i] = -1;
-        if (weighted_) sample_weight_gradient(arguments, i) = 0;
+        if (weighted_) store_sample_weight_gradient(arguments, i, 0);
       }
     }
 
@@ -187,7 +191,7 @@ class BagBackwardPlan final : public BagPlan {
       float zero = 0;
       clear_->run(arguments.outputs[0], std::array<void*, 1>{&zero});
       scatter_->run(arguments, {in_bags, forward.rows, padding_, source_rows, weights, 1, winners}, dy.data,
-                    arguments.output());
+                    {arguments.outputs[0], weight_.dtype});
       return;
     }
     const Index row_tasks = std::min(lookups_, streaming_tasks(lookups_ * columns_));
@@ -196,7 +200,7 @@ class BagBackwardPlan final : public BagPlan {
       for (Index i = own.begin; i < own.end; ++i)
         arguments.output<Index>()[i * outputs_[0].strides[0]] = forward.rows[i];
       kernels_.sum_rows({.source = dy,
-                         .target = matrix_at(arguments.output(1), outputs_[1].strides),
+                         .target = matrix_at(arguments.outputs[1], outputs_[1].strides),
                          .columns = columns_,
                          .rows = source_rows,
                          .weights = weights,
@@ -208,16 +212,16 @@ class BagBackwardPlan final : public BagPlan {
   std::string kernel() const override { return scatter_ ? "sorted_rows" : "rows"; }
 
  private:
-  float& sample_weight_gradient(const Arguments& arguments, Index lookup) const {
+  void store_sample_weight_gradient(const Arguments& arguments, Index lookup, float value) const {
     const TensorSpec& spec = outputs_[outputs_.size() - 1];
     const Index offset = spec.rank() == 1
                              ? lookup * spec.strides[0]
                              : lookup / spec.shape[1] * spec.strides[0] + lookup % spec.shape[1] * spec.strides[1];
-    return arguments.output(outputs_.size() - 1)[offset];
+    store_element(arguments.outputs[outputs_.size() - 1], spec.dtype, offset, value);
   }
 
   /// Notes which row of `dy` each of a bag's lookups gets and its share of it, and finds the gradients of its weights.
-  void note_terms(const Arguments& arguments, const RowRuns& job, Strided<const float> dy, Index bag) const {
+  void note_terms(const Arguments& arguments, const RowRuns& job, const AnyMatrix& dy, Index bag) const {
     const Range own{job.starts[bag], job.starts[bag + 1]};
     Index* source_rows = source_rows_.in(arguments);
     Index count = 0;
@@ -227,11 +231,11 @@ class BagBackwardPlan final : public BagPlan {
     }
     const float share = 1 / static_cast<float>(std::max<Index>(count, 1));
     if (job.mean) std::fill_n(shares_.in(arguments) + own.begin, own.size(), share);
-    const float* gradient = dy.data + bag * dy.row_stride;
+    const AnyFloats gradient = dy.data + bag * dy.row_stride;
     for (Index i = own.begin; weighted_ && i < own.end; ++i) {
-      const float* row = job.source.data + job.rows[i] * job.source.row_stride;
+      const AnyFloats row = job.source.data + job.rows[i] * job.source.row_stride;
       const float product = kernels_.dot(gradient, dy.column_stride, row, job.source.column_stride, columns_);
-      sample_weight_gradient(arguments, i) = source_rows[i] < 0 ? 0 : product;
+      store_sample_weight_gradient(arguments, i, source_rows[i] < 0 ? 0 : product);
     }
   }
 
@@ -242,7 +246,8 @@ class BagBackwardPlan final : public BagPlan {
   ScratchLayout::Piece<float> winners_;
   Dims dy_strides_;
   /// For a gradient that cannot be read as it is.
-  std::optional<FlatOperand<float>> flat_dy_;
+  std::optional<Mosaic> flatten_dy_;
+  ScratchLayout::Piece<std::byte> flat_dy_;
   /// These two are for a dense result.
   std::optional<Mosaic> clear_;
   std::optional<RowScatter> scatter_;
@@ -251,12 +256,12 @@ class BagBackwardPlan final : public BagPlan {
 }  // namespace
 
 Planned plan_embedding_bag(const Problem& problem, const Machine& machine) {
-  if (problem.outputs[0].dtype != DType::f32) return "only f32 is supported";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   return std::make_unique<BagForwardPlan>(problem, machine);
 }
 
 Planned plan_embedding_backward(const Problem& problem, const Machine& machine) {
-  if (problem.inputs[0].dtype != DType::f32) return "only f32 is supported";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const bool sparse = is<EmbeddingBackwardSparse>(problem.op);
   const Embedding& options =
       sparse ? problem.options<EmbeddingBackwardSparse>().forward : problem.options<EmbeddingBackward>().forward;
@@ -265,7 +270,7 @@ Planned plan_embedding_backward(const Problem& problem, const Machine& machine) 
 }
 
 Planned plan_embedding_bag_backward(const Problem& problem, const Machine& machine) {
-  if (problem.inputs[0].dtype != DType::f32) return "only f32 is supported";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const bool sparse = is<EmbeddingBagBackwardSparse>(problem.op);
   const EmbeddingBag& options =
       sparse ? problem.options<EmbeddingBagBackwardSparse>().forward : problem.options<EmbeddingBagBackward>().forward;

@@ -52,7 +52,7 @@ template <class T>
 class FlatOperand {
  public:
   FlatOperand(const TensorSpec& spec, ScratchLayout& scratch, const Machine& machine)
-      : pool_(machine.pool), dtype_(spec.dtype) {
+      : pool_(machine.pool), transposes_(transpose_kernels(machine.isa)), dtype_(spec.dtype) {
     if (!spec.defined() || element_count(spec.shape) == 0) return;
     if (spec.dtype == dtype_of<T> && has_layout(spec, Layout::contiguous)) return;
     const TensorSpec flat = spec_in(Layout::contiguous, dtype_of<T>, spec.shape);
@@ -64,6 +64,8 @@ class FlatOperand {
     if (!blocking_) return static_cast<const T*>(data);
     if constexpr (std::is_integral_v<T>) {
       if (dtype_ == DType::i32) return convert(static_cast<const std::int32_t*>(data), copy_.in(arguments));
+    } else if (is_narrow_float(dtype_)) {
+      return widen({data, dtype_}, copy_.in(arguments));
     }
     return convert(static_cast<const T*>(data), copy_.in(arguments));
   }
@@ -85,7 +87,18 @@ class FlatOperand {
     return copy;
   }
 
+  const float* widen(AnyFloats data, float* copy) const {
+    pool_.parallel_for(blocking_->tasks(), [&](Index task, int /*worker*/) {
+      blocking_->for_each_block(task, [&](const Blocking::Block& block) {
+        transposes_.copy_matrix(blocking_->locate(block, 1, data), blocking_->locate(block, 0, copy), block.rows,
+                                block.columns);
+      });
+    });
+    return copy;
+  }
+
   const ThreadPool& pool_;
+  const TransposeKernels& transposes_;
   DType dtype_;
   std::optional<Blocking> blocking_;
   ScratchLayout::Piece<T> copy_;

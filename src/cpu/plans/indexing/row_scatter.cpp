@@ -57,11 +57,11 @@ RowScatter::RowScatter(Index most_terms, const Axis& rows, const Axis& columns, 
   digit_bits_ = static_cast<int>(ceil_div(index_bits, sort_passes_));
   keys_ = scratch.add<Key>(most_terms, 2);
   counts_ = scratch.add<Index>(sort_tasks(most_terms) << digit_bits_);
-  carries_ = scratch.add(checked_multiply(most_windows_, columns.size * position_count(outer)));
-  carry_runs_ = scratch.add<Index>(most_windows_ + 1, 3);
+  carries_ = scratch.add(checked_multiply(2 * most_windows_, columns.size * position_count(outer)));
+  carry_runs_ = scratch.add<Index>(2 * most_windows_ + 1, 3);
 }
 
-void RowScatter::run(const Arguments& arguments, const Terms& terms, const float* source, float* target) const {
+void RowScatter::run(const Arguments& arguments, const Terms& terms, AnyFloats source, AnyFloats target) const {
   const Keys keys = sort(arguments, terms);
   const Index windows = ceil_div(std::ssize(keys), window_);
   const Index floats_per_term = std::max(columns_.size, line_floats) * position_count(outer_);
@@ -111,15 +111,15 @@ RowScatter::Keys RowScatter::sort(const Arguments& arguments, const Terms& terms
   return {keys, std::partition_point(keys, keys + count, [&](Key key) { return index_of(key) < rows_.size; })};
 }
 
-RowScatter::Panel RowScatter::panel_at(Index number, const Arguments& arguments, const float* source,
-                                       float* target) const {
+RowScatter::Panel RowScatter::panel_at(Index number, const Arguments& arguments, AnyFloats source,
+                                       AnyFloats target) const {
   const Index position = number / column_parts_;
   const Range columns = block_of(columns_.size, panel_columns, number % column_parts_);
   Offsets offsets = offsets_at(outer_, position);
   advance(offsets, columns_, columns.begin);
   return {{source + offsets[1], rows_.strides[1], columns_.strides[1]},
           {target + offsets[0], rows_.strides[0], columns_.strides[0]},
-          {carries_.in(arguments) + position * most_windows_ * columns_.size + columns.begin, columns_.size, 1},
+          {carries_.in(arguments) + position * 2 * most_windows_ * columns_.size + columns.begin, columns_.size, 1},
           offsets[1],
           columns.size()};
 }
@@ -145,6 +145,8 @@ void RowScatter::add_window(Keys keys, Index window, const Terms& terms, const P
   }
   starts[runs] = own.size();
 
+  const Index first_own = carries_on(keys, window) ? 1 : 0;
+  const Index end_own = std::max(first_own, runs - (carries_on(keys, window + 1) ? 1 : 0));
   RowRuns job{.source = panel.source,
               .target = panel.target,
               .columns = panel.columns,
@@ -152,22 +154,25 @@ void RowScatter::add_window(Keys keys, Index window, const Terms& terms, const P
               .weights = terms.weights ? weights.data() : nullptr,
               .starts = starts.data(),
               .targets = targets.data(),
-              .runs = {carries_on(keys, window) ? 1 : 0, runs},
+              .runs = {first_own, end_own},
               .scale = terms.scale,
               .accumulate = true,
               .labels = positions.data(),
               .winners = terms.winners ? terms.winners + panel.source_offset : nullptr};
   kernels_.sum_rows(job);
-  if (job.runs.begin == 0) return;
   job.target = panel.carries;
-  job.targets = &window;
-  job.runs = {0, 1};
   job.accumulate = false;
-  kernels_.sum_rows(job);
+  const auto set_aside = [&](Index run, Index carry) {
+    targets[run] = carry;
+    job.runs = {run, run + 1};
+    kernels_.sum_rows(job);
+  };
+  if (first_own > 0) set_aside(0, 2 * window);
+  if (end_own < runs) set_aside(end_own, 2 * window + 1);
 }
 
-void RowScatter::add_carries(Keys keys, const Arguments& arguments, const float* source, float* target) const {
-  Index* windows = carry_runs_.in(arguments, 0);
+void RowScatter::add_carries(Keys keys, const Arguments& arguments, AnyFloats source, AnyFloats target) const {
+  Index* rows = carry_runs_.in(arguments, 0);
   Index* starts = carry_runs_.in(arguments, 1);
   Index* targets = carry_runs_.in(arguments, 2);
   Index carries = 0;
@@ -178,16 +183,17 @@ void RowScatter::add_carries(Keys keys, const Arguments& arguments, const float*
     if (runs == 0 || targets[runs - 1] != index) {
       starts[runs] = carries;
       targets[runs++] = index;
+      rows[carries++] = 2 * window - 1;
     }
-    windows[carries++] = window;
+    rows[carries++] = 2 * window;
   }
   starts[runs] = carries;
   deal_items(pool_, runs * panels_, (carries + runs) * columns_.size * position_count(outer_), [&](Index item) {
     const Panel panel = panel_at(item / runs, arguments, source, target);
-    kernels_.sum_rows({.source = {panel.carries.data, panel.carries.row_stride, 1},
+    kernels_.sum_rows({.source = panel.carries,
                        .target = panel.target,
                        .columns = panel.columns,
-                       .rows = windows,
+                       .rows = rows,
                        .starts = starts,
                        .targets = targets,
                        .runs = {item % runs, item % runs + 1},

@@ -1,8 +1,9 @@
 // Adding rows at indices that may repeat, in parallel and in an order that depends on the data alone.
 //
 // The terms are sorted by index, stably, and cut into windows of equal length, which are the tasks however uneven the
-// indices are. A window adds each run of one index to its row of the target. A run that began in an earlier window is
-// summed aside instead, and these carries are added when all windows are done. No step depends on the target's length.
+// indices are. A window adds each run of one index to its row of the target. The parts of a run that spans windows are
+// summed aside in f32 instead, and these carries are added when all windows are done, so that each row of the target is
+// rounded once. No step depends on the target's length.
 #pragma once
 
 #include <cstdint>
@@ -34,7 +35,7 @@ class RowScatter {
     /// As for RowRuns, with positions as the labels.
     const float* winners = nullptr;
   };
-  void run(const Arguments& arguments, const Terms& terms, const float* source, float* target) const;
+  void run(const Arguments& arguments, const Terms& terms, AnyFloats source, AnyFloats target) const;
 
  private:
   /// A term's index, above its position.
@@ -42,21 +43,24 @@ class RowScatter {
   using Keys = std::span<const Key>;
   /// Some columns at one outer position.
   struct Panel {
-    Strided<const float> source;
-    Strided<float> target;
-    Strided<float> carries;
+    AnyMatrix source;
+    AnyMatrix target;
+    /// Two rows for each window: for a run that it takes over, and for one that it starts and hands on.
+    AnyMatrix carries;
     Index source_offset;
     Index columns;
   };
 
   Index index_of(Key key) const { return static_cast<Index>(key >> position_bits_); }
+  /// Whether this window takes a run over from the one before.
   bool carries_on(Keys keys, Index window) const {
-    return window > 0 && index_of(keys[window * window_ - 1]) == index_of(keys[window * window_]);
+    return window > 0 && window * window_ < std::ssize(keys) &&
+           index_of(keys[window * window_ - 1]) == index_of(keys[window * window_]);
   }
   Keys sort(const Arguments& arguments, const Terms& terms) const;
-  Panel panel_at(Index number, const Arguments& arguments, const float* source, float* target) const;
+  Panel panel_at(Index number, const Arguments& arguments, AnyFloats source, AnyFloats target) const;
   void add_window(Keys keys, Index window, const Terms& terms, const Panel& panel) const;
-  void add_carries(Keys keys, const Arguments& arguments, const float* source, float* target) const;
+  void add_carries(Keys keys, const Arguments& arguments, AnyFloats source, AnyFloats target) const;
 
   const ThreadPool& pool_;
   const LookupKernels& kernels_;

@@ -56,6 +56,7 @@ class ScatterPlan : public Plan {
   ScatterPlan(const Problem& problem, const ScatterLines& work, const Machine& machine)
       : machine_(machine),
         work_(work),
+        dtype_(problem.outputs[0].dtype),
         check_(problem.inputs[1], work.places, machine),
         copy_(problem.outputs[0], problem.inputs[0], machine) {}
 
@@ -66,12 +67,13 @@ class ScatterPlan : public Plan {
 
   const Machine& machine_;
   ScatterLines work_;
+  DType dtype_;
   ScratchLayout scratch_;
   IndexCheck check_;
   Mosaic copy_;
 };
 
-/// For f32 lines that all have the same indices, and so form rows.
+/// For lines of floats that all have the same indices, and so form rows.
 class ScatterRowsPlan final : public ScatterPlan {
  public:
   ScatterRowsPlan(const Problem& problem, const ScatterLines& work, const Machine& machine)
@@ -88,7 +90,7 @@ class ScatterRowsPlan final : public ScatterPlan {
     const RowScatter::Terms terms{.positions = {0, work_.terms.size},
                                   .indices = indices_.read(arguments.inputs[1], arguments),
                                   .scale = static_cast<float>(work_.alpha)};
-    scatter_.run(arguments, terms, arguments.input(2), arguments.output());
+    scatter_.run(arguments, terms, {arguments.inputs[2], dtype_}, {arguments.outputs[0], dtype_});
   }
 
  private:
@@ -103,9 +105,13 @@ constexpr Index most_direct_terms = 256;
 /// A band's steps that take about as long as memory's latency.
 constexpr Index prefetched_terms = 8;
 
+/// Narrow floats are widened in tiles of this many, and a band of them has few enough sums to stay in L2.
+constexpr Index widened_tile = 2048;
+constexpr Index most_narrow_sums = 32768;
+
 /// Tasks take bands of neighbouring lines, and add their terms one by one. Long lines of floats are summed in doubles
 /// on the side. So are long lines that are too few to share out, in slices whose number depends on the shapes alone.
-/// Integers are unsigned here, so that they wrap around.
+/// Integers are unsigned here, so that they wrap around. Narrow floats, for which T is float, are always summed aside.
 template <class T, class I>
 class ScatterLinesPlan final : public ScatterPlan {
  public:
@@ -117,13 +123,14 @@ class ScatterLinesPlan final : public ScatterPlan {
                     (work.lines.size < least_run || std::abs(work.terms.strides[1]) < std::abs(work.lines.strides[1]));
     const bool is_long = terms > most_direct_terms;
     band_ = is_long ? 1 : ceil_div(streaming_task_elements, terms);
+    if (narrow()) band_ = std::min(band_, ceil_div(most_narrow_sums, std::max<Index>(work.places, 1)));
     band_ = std::min(line_by_line_ ? band_ : round_up(band_, line_floats), work.lines.size);
     bands_across_ = ceil_div(work.lines.size, band_);
     bands_ = bands_across_ * position_count(work.outer);
     // A slice has more terms than sums to clear and to collect.
     const Index least_slice = std::max(2 * work.places, streaming_task_elements / band_);
     slices_ = is_long ? std::clamp<Index>(terms / least_slice, 1, ceil_div(cores_to_feed, bands_)) : 1;
-    aside_ = slices_ > 1 || (is_long && std::is_floating_point_v<T>);
+    aside_ = narrow() || slices_ > 1 || (is_long && std::is_floating_point_v<T>);
     tasks_ = TileTasks(bands_ * slices_, band_ * terms / slices_, machine);
     const int copies = slices_ > 1 ? static_cast<int>(bands_ * slices_) : tasks_.slots();
     if (aside_) sums_ = scratch_.add<Sum>(band_ * work.places, copies);
@@ -151,6 +158,8 @@ class ScatterLinesPlan final : public ScatterPlan {
  private:
   using Sum = std::conditional_t<std::is_floating_point_v<T>, double, T>;
 
+  bool narrow() const { return std::is_floating_point_v<T> && is_narrow_float(dtype_); }
+
   struct Band {
     Offsets offsets;
     Index lines;
@@ -170,14 +179,16 @@ class ScatterLinesPlan final : public ScatterPlan {
   void add_tile(const Arguments& arguments, Index tile, int slot) const {
     const Band band = band_at(tile / slices_);
     const Range terms = even_part(work_.terms.size, slices_, tile % slices_);
-    const Strided<T> output = output_of(arguments, band);
     if (copies_bands_ && !in_place(arguments)) {
-      const CopyBox box{{{band.lines, work_.lines.strides[3], output.column_stride},
-                         {work_.places, work_.input_place_stride, output.row_stride}}};
+      const Index width = bytes_of(dtype_);
+      const CopyBox box{{{band.lines, work_.lines.strides[3], work_.lines.strides[0]},
+                         {work_.places, work_.input_place_stride, work_.place_stride}}};
       box_kernels(machine_.isa)
-          .copy[std::countr_zero(sizeof(T))](arguments.input<T>(0) + band.offsets[3], output.data, box);
+          .copy[std::countr_zero(static_cast<unsigned>(width))](arguments.input<std::byte>(0) + band.offsets[3] * width,
+                                                                arguments.output<std::byte>() + band.offsets[0] * width,
+                                                                box);
     }
-    if (!aside_) return add_terms(arguments, band, terms, output);
+    if (!aside_) return add_terms(arguments, band, terms, output_of(arguments, band));
     Sum* sums = sums_.in(arguments, slot);
     std::fill_n(sums, band_ * work_.places, -Sum{0});  // Adding −0 changes no float, not even another −0.
     add_terms<Sum>(arguments, band, terms, {sums, band_, 1});
@@ -200,19 +211,48 @@ class ScatterLinesPlan final : public ScatterPlan {
 
   template <class Total>
   void add_terms(const Arguments& arguments, const Band& band, Range terms, Strided<Total> totals) const {
-    using Factor = std::conditional_t<std::is_floating_point_v<T>, double, Index>;
-    const auto alpha = static_cast<Total>(static_cast<Factor>(work_.alpha));
     Axis inner{terms.size(), {0, work_.terms.strides[1], work_.terms.strides[2]}};
     Axis outer{band.lines, {totals.column_stride, work_.lines.strides[1], work_.lines.strides[2]}};
     Offsets at{0, band.offsets[1], band.offsets[2]};
     advance(at, inner, terms.begin);
     if (!line_by_line_) std::swap(inner, outer);
+    if (!narrow()) return add_matrix(arguments, arguments.input<const T>(2), inner, outer, at, totals);
+    if constexpr (std::is_floating_point_v<T>) {
+      alignas(cache_line_bytes) float tile[widened_tile];
+      for_each_tile(outer.size, inner.size, [&](Range down, Range along) {
+        Offsets first = at;
+        advance(first, outer, down.begin);
+        advance(first, inner, along.begin);
+        const AnyFloats source = AnyFloats(arguments.inputs[2], dtype_) + std::exchange(first[1], 0);
+        transpose_kernels(machine_.isa)
+            .copy_matrix({source, outer.strides[1], inner.strides[1]}, {tile, along.size(), 1}, down.size(),
+                         along.size());
+        add_matrix(arguments, tile, {along.size(), {inner.strides[0], 1, inner.strides[2]}},
+                   {down.size(), {outer.strides[0], along.size(), outer.strides[2]}}, first, totals);
+      });
+    }
+  }
+
+  template <class Visit>
+  static void for_each_tile(Index rows, Index columns, const Visit& visit) {
+    const Index width = std::min(columns, widened_tile);
+    for (Index r = 0, height = widened_tile / width; r * height < rows; ++r) {
+      for (Index c = 0; c * width < columns; ++c) visit(block_of(rows, height, r), block_of(columns, width, c));
+    }
+  }
+
+  /// In the axes and in `at`, the operands are the totals, the values and the indices.
+  template <class Total>
+  void add_matrix(const Arguments& arguments, const T* values, Axis inner, Axis outer, Offsets at,
+                  Strided<Total> totals) const {
+    using Factor = std::conditional_t<std::is_floating_point_v<T>, double, Index>;
+    const auto alpha = static_cast<Total>(static_cast<Factor>(work_.alpha));
     const IndexCheck::Guard checked = check_.guard(arguments.inputs[1]);
     const bool is_plain = inner.strides[0] == 0 && inner.strides[1] == 1 && inner.strides[2] == 1 &&
                           totals.row_stride == 1 && work_.alpha == 1;
     for (Index i = 0; i < outer.size; ++i, advance(at, outer, 1)) {
       Total* total = totals.data + at[0];
-      const T* source = arguments.input<const T>(2) + at[1];
+      const T* source = values + at[1];
       const I* indices = arguments.input<const I>(1) + at[2];
       if (is_plain) {
 #pragma GCC unroll 4
@@ -231,7 +271,26 @@ class ScatterLinesPlan final : public ScatterPlan {
     }
   }
 
+  void collect_narrow(const Arguments& arguments, const Band& band, Range places, const Sum* sums) const {
+    const TransposeKernels& copies = transpose_kernels(machine_.isa);
+    const AnyMatrix output(AnyFloats(arguments.outputs[0], dtype_) + band.offsets[0], work_.place_stride,
+                           work_.lines.strides[0]);
+    alignas(cache_line_bytes) float tile[widened_tile];
+    for_each_tile(places.size(), band.lines, [&](Range down, Range along) {
+      const AnyMatrix part = output.from(places.begin + down.begin, along.begin);
+      copies.copy_matrix(part, {tile, along.size(), 1}, down.size(), along.size());
+      float* result = tile;
+      for (Index place = places.begin + down.begin; place < places.begin + down.end; ++place) {
+        for (Index line = along.begin; line < along.end; ++line, ++result) {
+          *result = static_cast<float>(*result + static_cast<double>(sums[place * band_ + line]));
+        }
+      }
+      copies.copy_matrix({tile, along.size(), 1}, part, down.size(), along.size());
+    });
+  }
+
   void collect(const Arguments& arguments, const Band& band, Range places, const Sum* sums) const {
+    if (narrow()) return collect_narrow(arguments, band, places, sums);
     const Strided<T> output = output_of(arguments, band);
     const auto add_sum = [](T& result, Sum sum) { result = static_cast<T>(result + sum); };
     for (Index place = places.begin; band_ == 1 && place < places.end; ++place) {
@@ -268,10 +327,11 @@ Planned plan_scatter(const Problem& problem, const ScatterLines& work, const Mac
   const DType dtype = problem.outputs[0].dtype;
   if (dtype == DType::i32) return plan_lines<std::uint32_t>(problem, work, machine);
   if (dtype == DType::i64) return plan_lines<std::uint64_t>(problem, work, machine);
-  if (dtype != DType::f32) return "only f32, i32 and i64 are supported";
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
   // Sorting costs more than adding one element, but less than clearing sums for many places that no term reaches.
   const bool has_rows = work.lines.size >= least_run && work.lines.strides[0] == 1 && work.lines.strides[1] == 1;
-  const bool is_sparse = work.terms.size > most_direct_terms && work.places / least_run > work.terms.size;
+  const bool is_sparse =
+      (work.terms.size > most_direct_terms || is_narrow_float(dtype)) && work.places / least_run > work.terms.size;
   if (work.share_indices && (has_rows || is_sparse)) return std::make_unique<ScatterRowsPlan>(problem, work, machine);
   return plan_lines<float>(problem, work, machine);
 }
