@@ -1,14 +1,13 @@
 // Convolution, its two gradients and its transpose. All are one sum of products x·w·y, with a different factor as the
 // result.
 #include <ranvier/ops/conv.hpp>
-#include <ranvier/ops/elementwise.hpp>
 #include <ranvier/ops/movement.hpp>
 #include <ranvier/ops/reduce.hpp>
-#include "base/element.hpp"
 #include "ops/conv_geometry.hpp"
 #include "ops/conv_samples.hpp"
 #include "ops/conv_terms.hpp"
 #include "ops/definition.hpp"
+#include "ops/mixed_types.hpp"
 
 namespace ranvier::detail {
 
@@ -49,30 +48,14 @@ std::vector<Option> conv_options() {
   return options;
 }
 
-/// Any types of float go together, except that f64 goes only with itself.
-void require_mixable(std::string_view name, DType dtype, DType input) {
-  if (dtype == DType::none || (is_floating(dtype) && (dtype == DType::f64) == (input == DType::f64))) return;
-  fail(ErrorCode::invalid_type, "{} is {}, but with an input of {} it must be {}", name, dtype, input,
-       input == DType::f64 ? "f64" : "f32, bf16 or f16");
-}
-
-/// Checks the types of a forward op, and returns that of its output.
-DType check_types(const TensorSpec& input, const TensorSpec& weight, const TensorSpec& bias, DType output) {
-  require_floating("input", input);
-  require_mixable("weight", weight.dtype, input.dtype);
-  require_mixable("bias", bias.dtype, input.dtype);
-  require_mixable("output_dtype", output, input.dtype);
-  return output == DType::none ? input.dtype : output;
-}
-
 Dims output_shape(const Conv& options, const TensorSpec& input, const TensorSpec& weight) {
   return conv_output_shape(conv_geometry(options, input.shape, weight.shape), weight.shape);
 }
 
 void check_backward(const Conv& options, const TensorSpec& input, const TensorSpec& weight,
                     const TensorSpec& grad_output) {
-  check_types(input, weight, {}, options.output_dtype);
-  require_mixable("grad_output", grad_output.dtype, input.dtype);
+  product_dtype("input", input, "weight", weight, {}, options.output_dtype);
+  require_mixable("grad_output", grad_output.dtype, "input", input.dtype);
   require_shape("grad_output", grad_output, output_shape(options, input, weight));
 }
 
@@ -146,7 +129,7 @@ OpRecord conv_record() {
       .traits = contraction,
       .infer =
           [](const Conv& options, Specs inputs, SpecList& outputs) {
-            const DType dtype = check_types(inputs[0], inputs[1], inputs[2], options.output_dtype);
+            const DType dtype = product_dtype("input", inputs[0], "weight", inputs[1], inputs[2], options.output_dtype);
             const Dims shape = output_shape(options, inputs[0], inputs[1]);
             require_shape("bias", inputs[2], shape[1]);
             outputs.push_back(spec_in(layout_following(inputs[0]), dtype, shape));
@@ -243,7 +226,7 @@ OpRecord conv_transpose_record() {
       .traits = contraction,
       .infer =
           [](const ConvTranspose& options, Specs inputs, SpecList& outputs) {
-            const DType dtype = check_types(inputs[0], inputs[1], inputs[2], options.output_dtype);
+            const DType dtype = product_dtype("input", inputs[0], "weight", inputs[1], inputs[2], options.output_dtype);
             const Dims shape = conv_transpose_output_shape(options, inputs[0].shape, inputs[1].shape);
             require_shape("bias", inputs[2], shape[1]);
             outputs.push_back(spec_in(layout_following(inputs[0]), dtype, shape));
@@ -283,8 +266,7 @@ Tensor conv_backward_bias(const Tensor& grad_output, DType dtype) {
                   grad_output.shape());
   Dims axes{0};
   for (int axis = 2; axis < grad_output.rank(); ++axis) axes.push_back(axis);
-  const Tensor sums = sum(grad_output, {.axes = axes});
-  return dtype == DType::none || dtype == sums.dtype() ? sums : cast(sums, dtype);
+  return sum(grad_output, {.axes = axes, .output_dtype = dtype});
 }
 
 }  // namespace ranvier

@@ -120,6 +120,39 @@ TEST(ConvBackwardData, SpreadsAnImpulseByStrideAndDilation) {
   });
 }
 
+TEST(Conv, RoundsANarrowResultOnceAfterItsResidual) {
+  // bf16 has no 801, so a sum that was rounded before its residual would end as 0.
+  in_both_layouts([](Layout layout) {
+    for (const std::int64_t channels : {1, 3, 267, 801}) {
+      const Tensor x = Tensor::full({1, channels, 5, 9}, 1, DType::bf16, layout);
+      const Tensor w = Tensor::full({24, channels, 1, 1}, 801.0 / static_cast<double>(channels));
+      const Tensor residual = Tensor::full({1, 24, 5, 9}, -800, DType::bf16, layout);
+      const Primitive layer(Engine(), Conv{}, {.constants = {w}, .epilogue = {Add{}, Relu{}}});
+      EXPECT_EQ(layer({x, residual})[0].to_vector(), Floats(24 * 45, 1)) << channels;
+    }
+  });
+}
+
+TEST(Conv, OfLargeThinNarrowImagesIsTheRoundedF32Result) {
+  on_every_isa([] {
+    for (const DType dtype : {DType::bf16, DType::f16}) {
+      for (const std::int64_t outputs : {24, 80}) {
+        const Tensor x = small_integers({2, 5, 211, 199}, Layout::channels_last);
+        const Tensor w = small_integers({outputs, 5, 1, 1});
+        const Tensor y = conv(cast(x, dtype), cast(w, dtype));
+        EXPECT_EQ(y.dtype(), dtype);
+        EXPECT_EQ(sum(abs(cast(y, DType::f32) - conv(x, w))).to_vector(), Floats{0});
+      }
+    }
+  });
+}
+
+TEST(ConvBackwardBias, HasTheTypeThatIsAskedForWithoutARoundingBetween) {
+  const Tensor gradient = conv_backward_bias(Tensor::full({1, 2, 801}, 1, DType::bf16), DType::f32);
+  EXPECT_EQ(gradient.dtype(), DType::f32);
+  EXPECT_EQ(gradient.to_vector(), Floats(2, 801));
+}
+
 TEST(Conv, NamesWhatIsWrongAndLeavesTheOutputAlone) {
   const Tensor x = small_integers({1, 4, 5, 5});
   const Tensor w = small_integers({4, 4, 3, 3});
@@ -146,8 +179,9 @@ TEST(Conv, NamesWhatIsWrongAndLeavesTheOutputAlone) {
   rejects("output overlaps input", padded, {y, w});
   rejects("conv_backward_data: grad_output has shape [1,4,5,5]", ConvBackwardData{}, {x, w, x});
   rejects("conv_backward_weight: grad_output has shape [1,4,5,5]", ConvBackwardWeight{}, {x, x, w});
-  expect_error(ErrorCode::invalid_type, "weight [4,4,3,3] is f64, but must be f32 like input",
+  expect_error(ErrorCode::invalid_type, "weight is f64, but since input is f32 it must be f32, bf16 or f16",
                [&] { call(padded, {x, Tensor::empty(w.shape(), DType::f64)}, {y}); });
+  expect_error(ErrorCode::invalid_type, "output_dtype is i8", [&] { conv(x, w, {}, {.output_dtype = DType::i8}); });
   EXPECT_EQ(y.to_vector(), Floats(100, 7));
 }
 

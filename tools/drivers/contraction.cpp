@@ -3,6 +3,7 @@
 #include <ranvier/ops/conv.hpp>
 #include <ranvier/ops/matmul.hpp>
 #include <ranvier/ops/quantized.hpp>
+#include <ranvier/ops/reduce.hpp>
 #include <span>
 
 #include "base/element.hpp"
@@ -31,11 +32,19 @@ void declare_weights_and_bias(Workload& work, const TensorSpec& weights, Index o
   if (job.has_bias()) work.declare_weights("bias", {bias_type, outputs}, constant);
 }
 
+/// The options of an op whose result has this type.
+template <class Options>
+Options giving(DType result, DType input, Options options) {
+  if (result != input) options.output_dtype = result;
+  return options;
+}
+
 void add_bias_gradient(const Job& job, Workload& work) {
   if (!job.has_bias()) return;
   Sizes axes{0};
   for (Index axis = 2; axis < std::ssize(job.geometry.destination); ++axis) axes.push_back(axis);
-  work.call(op_named("sum", {{"axes", axes}}), {"diff_dst"}, {"diff_bias"});
+  work.call(giving(work.spec("bias").dtype, job.types.destination, Sum{.axes = Dims(axes)}), {"diff_dst"},
+            {"diff_bias"});
 }
 
 void read_convolution(std::string_view text, Job& job) {
@@ -72,13 +81,6 @@ Conv declare_convolution(const Job& job, Workload& work) {
       geometry.destination[1]);
   const ConvAlgorithm algorithm = job.algorithm() == "direct" ? ConvAlgorithm::direct : ConvAlgorithm::automatic;
   return with_window(geometry.window, Conv{.groups = geometry.groups, .algorithm = algorithm});
-}
-
-/// The options of an op whose result has this type.
-template <class Options>
-Options giving(DType result, DType input, Options options) {
-  if (result != input) options.output_dtype = result;
-  return options;
 }
 
 void add_conv(const Job& job, Workload& work) {

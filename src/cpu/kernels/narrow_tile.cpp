@@ -76,6 +76,13 @@ HWY_FLATTEN void widen_rows(const void* data, Index from_stride, float* to, Inde
   }
 }
 
+template <class T>
+HWY_FLATTEN void widen_listed_rows(const void* from, const Index* from_rows, float* to, Index pitch, Index rows,
+                                   Index columns) {
+  for (Index r = 0; r < rows; ++r, to += pitch)
+    widen_rows<T>(static_cast<const T*>(from) + from_rows[r], 0, to, 0, 1, columns);
+}
+
 /// Like `store_pair`, for values that are not signalling NaNs. x86 can then round both at once, in lanes of 16 bits.
 template <class T>
 HWY_INLINE void store_sums(Vector first, Vector second, T* to) {
@@ -147,7 +154,7 @@ constexpr int widening_rows = HWY_NATIVE_FMA && lanes > 1 ? rows_for(best_vector
 
 template <class T>
 constexpr NarrowTileKernels kernels_for{widening_family<T>(std::make_integer_sequence<int, widening_rows>()),
-                                        widen_rows<T>, round_rows<T>};
+                                        widen_rows<T>, widen_listed_rows<T>, round_rows<T>};
 
 }  // namespace
 

@@ -27,6 +27,8 @@ struct NarrowTileKernels {
   TileKernels::Family widening;
   /// Rows into scratch memory, where each has room for whole vectors. What follows its last column is arbitrary.
   void (*widen)(const void* from, Index from_stride, float* to, Index pitch, Index rows, Index columns);
+  /// The same for rows that start wherever a table says.
+  void (*widen_listed)(const void* from, const Index* from_rows, float* to, Index pitch, Index rows, Index columns);
   void (*round)(const Rounding& rounding, Index rows);
 };
 

@@ -2,13 +2,13 @@
 //
 // The roles are the reverse of the contraction kernel's: the operand that is read once comes in vectors, from as many
 // planes as there are channels, and the results go to as many again. No hardware prefetcher follows that many streams.
-// So the first tile copies the panel as it multiplies, and all tiles can draw in the next panel and its place in the
-// output.
+// So the first tile copies the panel, in f32, as it multiplies, and all tiles can draw in the next panel and its place
+// in the output.
 #pragma once
 
 #include <array>
 
-#include "cpu/kernels/tile.hpp"
+#include "cpu/kernels/narrow_tile.hpp"
 
 namespace ranvier::detail::cpu {
 
@@ -20,17 +20,22 @@ struct PlanePanel {
   Index rows;
   Index depth;
   /// Only its `columns` are read. It may be the buffer, with its rows `columns` apart, rounded up to whole vectors.
-  const float* b;
+  AnyFloats b;
   Index b_stride;
   Index columns;
   /// Room for `depth` rows of whole vectors.
   float* buffer;
-  float* c;
+  AnyFloats c;
   Index c_stride;
-  Finish finish;
+  /// These three are as in Finish, and the addend has the type of `c`.
+  const float* bias;
+  AnyFloats addend;
+  bool relu;
+  /// For a narrow `c`.
+  void (*round)(const Rounding& rounding, Index rows);
   /// What is laid out like b and like c and is used next, or null. It need not be readable.
-  const float* next_b;
-  const float* next_c;
+  AnyFloats next_b;
+  AnyFloats next_c;
 };
 
 /// What the taps of a two-dimensional kernel read for a run of pixels, counted along the rows of the output.
@@ -67,8 +72,8 @@ struct PlaneTileKernels {
   /// For the few pixels left over at the end of a plane, whose vector is filled with `rim_steps` steps of the sum. The
   /// depth is a multiple of that, and `a_step` is 1.
   void (*multiply_rim)(const PlanePanel& panel);
-  /// Writes a row of `panel`, `pitch` long, for each channel and tap.
-  void (*gather)(const PlaneWindows& windows, const float* image, Range pixels, float* panel, Index pitch);
+  /// Writes a row of `panel`, `pitch` long, for each channel and tap. Narrow rows are at least a vector long.
+  void (*gather)(const PlaneWindows& windows, AnyFloats image, Range pixels, float* panel, Index pitch);
 };
 
 const PlaneTileKernels& plane_tile_kernels(Isa isa);

@@ -13,6 +13,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 
+HWY_INLINE hn::Mask<Floats> lanes_below(Index count) {
+  return hn::FirstN(floats, static_cast<std::size_t>(HWY_MIN(HWY_MAX(count, 0), lanes)));
+}
+
 /// The lanes of a vector that starts at column `first` which lie in a row of `width`. The others load as zero, and
 /// their memory is never touched.
 class Span {
@@ -30,12 +34,42 @@ class Span {
   }
 
  private:
-  HWY_INLINE static hn::Mask<Floats> lanes_below(Index count) {
-    return hn::FirstN(floats, static_cast<std::size_t>(HWY_MIN(HWY_MAX(count, 0), lanes)));
-  }
-
   hn::Mask<Floats> mask_;
   bool whole_;
+};
+
+/// The same for loads of narrow floats. AVX2 has no masks for those, so it loads the nearest vector that lies in the
+/// row, which must have room for one, and moves its lanes.
+class NarrowSpan {
+ public:
+  HWY_INLINE NarrowSpan() : NarrowSpan(0, lanes) {}
+#if HWY_TARGET == HWY_AVX3
+  HWY_INLINE NarrowSpan(Index first, Index width)
+      : mask_(hn::AndNot(lanes_below(-first), lanes_below(width - first))) {}
+  template <NarrowFloat T>
+  HWY_INLINE Vector load(const T* from) const {
+    return narrow::widened<T>({_mm256_maskz_loadu_epi16(mask_.raw, from)});
+  }
+
+ private:
+  hn::Mask<Floats> mask_;
+#else
+  HWY_INLINE NarrowSpan(Index first, Index width) : shift_(HWY_MIN(HWY_MAX(first, 0), width - lanes) - first) {
+    const hn::Full128<std::uint8_t> bytes;
+    const auto start = static_cast<std::uint8_t>(-2 * HWY_MIN(HWY_MAX(shift_, -lanes), lanes));
+    order_ = hn::SaturatedAdd(hn::Add(hn::Iota(bytes, 0), hn::Set(bytes, start)), hn::Set(bytes, 0x70)).raw;
+  }
+  template <NarrowFloat T>
+  HWY_INLINE Vector load(const T* from) const {
+    return narrow::widened<T>(
+        {_mm_shuffle_epi8(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from + shift_)), order_)});
+  }
+
+ private:
+  Index shift_;
+  /// Where each byte comes from. With its top bit set, it is zero.
+  __m128i order_;
+#endif
 };
 
 /// The lanes of `low` from `First` on, followed by those of `high`.
@@ -52,16 +86,16 @@ HWY_INLINE Vector lanes_from(Vector low, Vector high) {
 
 /// What a row of `Taps` taps reads for a vector of outputs: in lane j of vector x, the column first + j·Stride +
 /// x·dilation. Only a stride of 1 can have a dilation.
-template <int Taps, int Stride>
+template <int Taps, int Stride, class T = float>
 class Strip {
  public:
   HWY_INLINE Strip(Index first, Index width, Index dilation) : dilation_(dilation) {
     RANVIER_UNROLL
-    for (int i = 0; i < loads; ++i) spans_[i] = Span(first + offset(i), width);
+    for (int i = 0; i < loads; ++i) spans_[i] = {first + offset(i), width};
   }
 
   /// `from` is at column `first`.
-  HWY_INLINE void load(const float* from, Vector (&values)[Taps]) const {
+  HWY_INLINE void load(const T* from, Vector (&values)[Taps]) const {
     Vector loaded[loads];
     RANVIER_UNROLL
     for (int i = 0; i < loads; ++i) loaded[i] = spans_[i].load(from + offset(i));
@@ -87,7 +121,7 @@ class Strip {
   static constexpr int loads = Stride == 1 ? Taps : Taps == 1 ? 2 : 3;
   HWY_INLINE Index offset(int i) const { return i * (Stride == 1 ? dilation_ : lanes); }
 
-  Span spans_[loads];
+  std::conditional_t<NarrowFloat<T>, NarrowSpan, Span> spans_[loads];
   Index dilation_;
 };
 

@@ -1,5 +1,7 @@
 #include "cpu/plans/conv/correlation.hpp"
 
+#include "cpu/kernels/narrow_tile.hpp"
+
 namespace ranvier::detail::cpu {
 
 Filter::Filter(const TensorSpec& spec, const ConvGeometry& geometry) : dtype(spec.dtype) {
@@ -61,7 +63,7 @@ std::optional<Correlation> Correlation::of(const Problem& problem) {
 }
 
 ContiguousBias::ContiguousBias(const Problem& problem, const Machine& machine, ScratchLayout& scratch)
-    : channels_(problem.outputs[0].shape[1]), copies_(&transpose_kernels(machine.isa)) {
+    : channels_(problem.outputs[0].shape[1]), isa_(machine.isa) {
   if (is<ConvBackwardData>(problem.op) || !problem.inputs[2].defined()) return;
   stride_ = channels_ == 1 ? 1 : problem.inputs[2].strides[0];
   dtype_ = problem.inputs[2].dtype;
@@ -72,7 +74,7 @@ const float* ContiguousBias::get(const Arguments& arguments) const {
   if (!stride_) return nullptr;
   if (stride_ == 1 && dtype_ == DType::f32) return arguments.input(2);
   float* copy = copy_.in(arguments);
-  copies_->copy_matrix({{arguments.inputs[2], dtype_}, 0, *stride_}, {copy, 0, 1}, 1, channels_);
+  stage_rows(isa_, {{arguments.inputs[2], dtype_}, 0, *stride_}, copy, 0, 1, channels_);
   return copy;
 }
 

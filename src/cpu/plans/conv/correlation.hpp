@@ -58,7 +58,7 @@ class ContiguousBias {
   std::optional<Index> stride_;
   Index channels_;
   DType dtype_ = DType::f32;
-  const TransposeKernels* copies_;
+  Isa isa_;
   ScratchLayout::Piece<float> copy_;
 };
 

@@ -5,6 +5,7 @@
 // a pointwise convolution is a plain matmul. Nothing like im2col is ever made.
 #include "cpu/plans/contraction.hpp"
 #include "cpu/plans/conv/correlation.hpp"
+#include "cpu/plans/conv/narrow_bands.hpp"
 #include "cpu/plans/conv/results.hpp"
 #include "cpu/plans/conv/window.hpp"
 #include "cpu/plans/packed_weights.hpp"
@@ -16,25 +17,25 @@ class DirectConv final : public Plan {
  public:
   DirectConv(const Problem& problem, const Machine& machine, const Correlation& correlation)
       : machine_(machine),
-        results_(problem, machine, ConvResults::Kernel::finishes),
+        input_(correlation.input),
+        results_(problem, machine, ConvResults::Kernel::narrows),
         // An epilogue that runs over the results needs their true indices.
         geometry_(results_.has_late_epilogue() ? correlation.geometry
-                                               : join_rows(correlation.geometry, correlation.input, results_.image())),
+                                               : join_rows(correlation.geometry, input_, results_.image())),
         filter_(correlation.filter),
         depth_(geometry_.taps() * geometry_.input_channels),
-        contraction_(machine, geometry_.output_channels,
-                     geometry_.input_channels *
-                         (geometry_.axes[width_axis].dilation == 1 ? geometry_.axes[width_axis].kernel : 1)),
+        contraction_(contraction_for(problem)),
+        widens_rows_(input_.narrow() && input_.channel_stride == 1 && geometry_.taps() == 1 &&
+                     std::ranges::none_of(geometry_.axes, &ConvAxis::padded)),
         streams_output_(should_stream_output()),
         grid_(choose_tasks()),
         boxes_(boxes_of(grid_.most_rows)),
-        window_(geometry_, correlation.input, boxes_.largest(),
+        window_(geometry_, input_, boxes_.largest(),
                 geometry_.axes[width_axis].kernel > 1 ? geometry_.input_channels
-                                                      : correlation.input.staged_pitch(geometry_.input_channels),
-                Window::needs_staging(geometry_, correlation.input)),
+                                                      : input_.staged_pitch(geometry_.input_channels),
+                !widens_rows_ && Window::needs_staging(geometry_, input_)),
         bias_(problem, machine, scratch_),
         packs_late_(!PackedWeights::constant(problem) && !streams_output_ && boxes_.count() <= 2) {
-    if (repeats_channels(problem)) contraction_.expect_equal_terms();
     PerAxis taps = sizes_of(geometry_, &ConvAxis::kernel);
     segment_depth_ = geometry_.input_channels;
     if (window_.tap_steps()[width_axis] == segment_depth_) segment_depth_ *= std::exchange(taps[width_axis], 1);
@@ -42,25 +43,39 @@ class DirectConv final : public Plan {
     list_pixels(taps, window_.tap_steps(), segments_.data());
     const Index pixels = geometry_.product(&ConvAxis::output);
     streams_input_ = window_.buffer_floats() == 0 && segments_.size() == 1 && pixels > geometry_.output_channels &&
-                     pixels * (depth_ + geometry_.output_channels) * Index{sizeof(float)} > machine.l2_bytes;
+                     pixels * (depth_ + geometry_.output_channels) * Index{sizeof(float)} > machine.l2_bytes &&
+                     !widens_rows_;
 
     const int workers = grid_.shared ? machine.threads() : 1;
-    const Index columns = ceil_div(contraction_.panel_count(), grid_.column_parts) * contraction_.panel_width();
+    const Index columns =
+        std::min(ceil_div(contraction_.panel_count(), grid_.column_parts) * contraction_.panel_width(),
+                 geometry_.output_channels);
     if (packs_late_) {
-      panel_buffer_ = scratch_.add(depth_ * contraction_.panel_width(), workers);
+      panel_buffer_ = scratch_.add(packed_floats(contraction_.panel_width()), workers);
     } else {
-      weights_ = PackedWeights(problem, scratch_, "direct", segment_depth_,
-                               checked_multiply(geometry_.groups * depth_, contraction_.padded_columns()));
+      weights_ = PackedWeights(problem, scratch_, narrow_panels() ? "narrow direct" : "direct", segment_depth_,
+                               checked_multiply(geometry_.groups, packed_floats(contraction_.padded_columns())));
     }
-    // Boxes differ only along their outermost axis, so the rows of each are the first rows of the largest.
+    list_rows(columns);
     const PerAxis& largest = boxes_.largest();
-    result_pitch_ = results_.image().staged_pitch(std::min(columns, geometry_.output_channels));
-    rows_ = std::make_unique_for_overwrite<Index[]>(static_cast<std::size_t>(2 * volume(largest)));
-    list_pixels(largest, window_.output_steps(), rows_.get());
-    list_pixels(largest, results_.staged() ? dense_strides(largest, result_pitch_) : results_.image().strides,
-                rows_.get() + volume(largest));
+    if (widens_rows_ || rounds()) {
+      const bool dense_output =
+          !results_.staged() && columns == geometry_.output_channels && is_dense(results_.image().strides, columns);
+      bands_.emplace(machine, contraction_,
+                     NarrowBands::Shape{.input = widens_rows_ ? input_.dtype : DType::f32,
+                                        .output = rounds() ? results_.image().dtype : DType::f32,
+                                        .depth = depth_,
+                                        .rows = volume(largest),
+                                        .columns = columns,
+                                        .packed = !packs_late_,
+                                        .dense_input = is_dense(window_.output_steps(), depth_),
+                                        .dense_output = dense_output,
+                                        .streams_output = dense_output && streams_output_});
+      band_buffer_ = scratch_.add(bands_->buffer_floats(), workers);
+    }
     window_buffer_ = scratch_.add(window_.buffer_floats(), workers);
-    result_buffer_ = scratch_.add(results_.buffer_floats(boxes_.largest(), columns), workers);
+    result_buffer_ = scratch_.add(buffers_results() ? volume(largest) * result_pitch_ : 0, workers);
+    widened_panel_ = scratch_.add(contraction_.widened_floats(depth_), workers);
   }
 
   void run(const Arguments& arguments) const override {
@@ -78,6 +93,46 @@ class DirectConv final : public Plan {
   bool reads_before_writing(std::size_t input) const override { return results_.reads_before_writing(input); }
 
  private:
+  Contraction contraction_for(const Problem& problem) const {
+    const ConvAxis& width = geometry_.axes[width_axis];
+    Contraction contraction(machine_, geometry_.output_channels,
+                            geometry_.input_channels * (width.dilation == 1 ? width.kernel : 1));
+    if (repeats_channels(problem)) contraction.expect_equal_terms();
+    // More pixels than these hide the fetching of f32 panels, and would only lose by widening narrow ones.
+    constexpr Index most_waiting_pixels = 16;
+    const Index pixels = geometry_.product(&ConvAxis::output);
+    if (is_narrow_float(filter_.dtype) && PackedWeights::constant(problem) && pixels <= most_waiting_pixels &&
+        contraction.better_narrow(machine_, depth_, pixels))
+      contraction.keep_narrow(filter_.dtype);
+    return contraction;
+  }
+  bool narrow_panels() const { return is_narrow_float(contraction_.stored()); }
+  Index packed_floats(Index columns) const { return contraction_.packed_floats(depth_, columns); }
+
+  /// Whether the products round their results into the output themselves.
+  bool rounds() const { return results_.image().narrow() && !results_.staged(); }
+  /// Those that do need a buffer only between the blocks of a long sum.
+  bool buffers_results() const { return results_.staged() || (rounds() && contraction_.block_depth(depth_) < depth_); }
+
+  /// Boxes differ only along their outermost axis, so the rows of each are the first rows of the largest.
+  void list_rows(Index columns) {
+    const PerAxis& largest = boxes_.largest();
+    const Index rows = volume(largest);
+    result_pitch_ = results_.image().staged_pitch(columns);
+    rows_ = std::make_unique_for_overwrite<Index[]>(static_cast<std::size_t>(3 * rows));
+    list_pixels(largest, window_.output_steps(), rows_.get());
+    output_rows_ = sum_rows_ = rows_.get() + rows;
+    if (!results_.staged()) list_pixels(largest, results_.image().strides, output_rows_);
+    if (buffers_results()) list_pixels(largest, dense_strides(largest, result_pitch_), sum_rows_ += rows);
+  }
+
+  /// Whether a box's pixels, with these strides, follow each other `pitch` apart.
+  bool is_dense(const PerAxis& strides, Index pitch) const {
+    const PerAxis dense = dense_strides(boxes_.largest(), pitch);
+    return std::ranges::all_of(std::array{0, 1, 2, 3},
+                               [&](int axis) { return boxes_.largest()[axis] == 1 || strides[axis] == dense[axis]; });
+  }
+
   /// The window of a box one pixel wide is laid out differently, and the segments with it. So the thread count, which
   /// decides `most_pixels` but must not decide the order of a sum, can never make a box that narrow.
   BoxGrid boxes_of(Index most_pixels) const {
@@ -101,11 +156,12 @@ class DirectConv final : public Plan {
       return volume(box) <= 64 ||
              Window::pixels(geometry_, box) * geometry_.input_channels + volume(box) * width <= l2_floats * 2 / 5;
     });
-    const Index most_panels = results_.staged() || results_.has_late_epilogue()
+    const Index most_panels = buffers_results() || results_.has_late_epilogue()
                                   ? std::max<Index>(l2_floats / 4 / most_rows / width, 1)
                                   : contraction_.panel_count();
     const PerAxis largest = BoxGrid(outputs, most_rows).largest();
-    const double row_cycles = fetch_cycles *
+    // Half as much is fetched of a narrow input, but no arithmetic hides its widening.
+    const double row_cycles = (input_.narrow() ? 2 : 1) * fetch_cycles *
                               static_cast<double>(Window::pixels(geometry_, largest) * geometry_.input_channels) /
                               static_cast<double>(volume(largest));
     const auto cut_rows = [&](Index most) { return boxes_of(most).cut(); };
@@ -128,7 +184,7 @@ class DirectConv final : public Plan {
       const Index group = task / panels;
       const Index panel = task % panels;
       pack_panel(weights, group, panel,
-                 packed + (group * contraction_.padded_columns() + panel * contraction_.panel_width()) * depth_);
+                 packed + packed_floats(group * contraction_.padded_columns() + panel * contraction_.panel_width()));
     });
   }
 
@@ -138,7 +194,9 @@ class DirectConv final : public Plan {
     contraction_.clear_padding(depth_, panel, to);
     const StagedBox box = filter_.staged(sizes_of(geometry_, &ConvAxis::kernel), geometry_.input_channels,
                                          columns.size(), geometry_.input_channels * width, width);
-    box.copy_in(weights + filter_.offset(group, columns.begin, 0), to, transpose_kernels(machine_.isa));
+    box.copy_in(weights + filter_.offset(group, columns.begin, 0), {to, contraction_.stored()},
+                transpose_kernels(machine_.isa));
+    if (narrow_panels()) return contraction_.seal_narrow(depth_, panel, to);
     contraction_.seal(std::ssize(segments_), segment_depth_, to);
   }
 
@@ -151,8 +209,8 @@ class DirectConv final : public Plan {
     const Range inputs{group * geometry_.input_channels, (group + 1) * geometry_.input_channels};
     const Range outputs{group * geometry_.output_channels + columns.begin,
                         group * geometry_.output_channels + columns.end};
-    const BoxTarget target =
-        results_.target(arguments, bias, box, outputs, result_buffer_.in(arguments, worker), result_pitch_);
+    float* const sums = result_buffer_.in(arguments, worker);
+    const BoxTarget target = results_.target(arguments, bias, box, outputs, sums, result_pitch_);
 
     const Index rows = volume(sizes_of(box));
     const Index l2_floats = machine_.l2_bytes / Index{sizeof(float)};
@@ -169,32 +227,45 @@ class DirectConv final : public Plan {
         .upcoming = streams_input_ ? rows_ahead(a, rows, window_.output_steps()[width_axis], segment_depth_)
                                    : window_.next_rows(arguments.input(0), box, l2_floats),
         .c = target.data.as(),
-        .c_rows = rows_.get() + volume(boxes_.largest()),
+        .c_rows = sum_rows_,
         .finish = target.finish(),
+        .widened = widened_panel_.in(arguments, worker),
     };
-    if (packs_late_) {
-      contraction_.multiply_packing(product, panel_buffer_.in(arguments, worker), [&](Index panel, float* to) {
+    if (rounds()) {
+      product.narrow = {target.data, output_rows_, target.addend};
+      product.c = buffers_results() ? sums : nullptr;
+      product.finish.addend = nullptr;
+    }
+    if (!packs_late_) {
+      packed += group * packed_floats(contraction_.padded_columns());
+      product.b = packed + packed_floats(columns.begin);
+      product.b_next = packed + (panels.end < contraction_.panel_count() ? packed_floats(columns.end) : 0);
+    }
+    const auto multiply = [&](const Product& part) {
+      if (!packs_late_) return contraction_.multiply(part);
+      contraction_.multiply_packing(part, panel_buffer_.in(arguments, worker), [&](Index panel, float* to) {
         pack_panel({arguments.inputs[1], filter_.dtype}, group, panel, to);
       });
+    };
+    if (bands_) {
+      bands_->run(product, band_buffer_.in(arguments, worker), multiply);
+    } else if (streams_output_) {
+      contraction_.multiply_in_bands(product);
     } else {
-      packed += group * contraction_.padded_columns() * depth_;
-      product.b = packed + columns.begin * depth_;
-      product.b_next = packed + (panels.end < contraction_.panel_count() ? columns.end * depth_ : 0);
-      if (streams_output_) {
-        contraction_.multiply_in_bands(product);
-      } else {
-        contraction_.multiply(product);
-      }
+      multiply(product);
     }
     results_.complete(arguments, target, box, outputs);
   }
 
   const Machine& machine_;
+  Image input_;
   ConvResults results_;
   ConvGeometry geometry_;
   Filter filter_;
   Index depth_;
   Contraction contraction_;
+  /// Each row of A is one narrow pixel, so it needs no window.
+  bool widens_rows_;
   bool streams_output_;
   Grid grid_;
   BoxGrid boxes_;
@@ -207,10 +278,15 @@ class DirectConv final : public Plan {
   std::vector<Index> segments_;
   Index segment_depth_;
   Index result_pitch_;
-  /// The offsets of a box's windows, then of its results.
+  /// The offsets of a box's windows, then of its pixels in the output, and where their f32 sums go.
   std::unique_ptr<Index[]> rows_;
+  Index* output_rows_;
+  Index* sum_rows_;
+  std::optional<NarrowBands> bands_;
   bool streams_input_;
   ScratchLayout::Piece<float> panel_buffer_;
+  ScratchLayout::Piece<float> widened_panel_;
+  ScratchLayout::Piece<float> band_buffer_;
   ScratchLayout::Piece<float> window_buffer_;
   ScratchLayout::Piece<float> result_buffer_;
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/plans/contraction.hpp"
+
 namespace ranvier::detail::cpu {
 namespace {
 

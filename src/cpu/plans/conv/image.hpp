@@ -3,7 +3,6 @@
 
 #include <array>
 
-#include "cpu/plans/contraction.hpp"
 #include "cpu/plans/grid.hpp"
 #include "cpu/plans/staging.hpp"
 #include "ops/conv_geometry.hpp"
@@ -45,6 +44,15 @@ struct Pixels {
   PerAxis strides;
 };
 
+/// The same of any type.
+struct AnyPixels {
+  AnyPixels(AnyFloats first, const PerAxis& apart) : data(first), strides(apart) {}
+  AnyPixels(const Pixels& pixels) : AnyPixels(pixels.data, pixels.strides) {}
+
+  AnyFloats data;
+  PerAxis strides;
+};
+
 /// Where a tensor's elements are. For a weight [O,C,...], the batch axis is its output channels and the pixels its
 /// taps.
 struct Image {
@@ -74,11 +82,6 @@ struct Image {
   Pixels read(const void* data, const Box& box, Range channels, float* buffer, const TransposeKernels& copies) const;
   Index buffer_floats(const PerAxis& sizes, Index channels) const;
 };
-
-/// So many elements of any type, for a product to prefetch.
-inline Upcoming upcoming(AnyFloats first, Index elements) {
-  return {first.as(), first.narrow() ? ceil_div(elements, 2) : elements};
-}
 
 /// The same convolution with whole rows, planes or images joined into longer rows, as far as it is pointwise and they
 /// follow each other evenly in both tensors. Longer rows can be cut more evenly.

@@ -32,7 +32,7 @@ class Lookahead {
     AnyFloats run = data_;
     for (int axis = 0; axis < pixel_axes; ++axis) run += at_[axis] * strides_[axis];
     const Index count = std::min(portion_, run_floats_ - taken_);
-    const Upcoming portion = upcoming(run + taken_, count);
+    const Upcoming portion = upcoming_floats(run + taken_, count);
     taken_ += count;
     if (taken_ == run_floats_) {
       taken_ = 0;

@@ -7,6 +7,7 @@
 #include "cpu/kernels/plane_tile.hpp"
 #include "cpu/plans/conv/correlation.hpp"
 #include "cpu/plans/conv/plane_results.hpp"
+#include "cpu/plans/packed_weights.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -74,7 +75,8 @@ class PlanesConv final : public Plan {
         geometry_(correlation.geometry),
         input_(correlation.input),
         filter_(correlation.filter),
-        results_(problem, machine, false),
+        // Sums between passes stay in f32.
+        results_(problem, machine, geometry_.taps() * geometry_.input_channels <= most_depth),
         bias_(problem, machine, scratch_),
         lanes_(tile_kernels(machine.isa).lanes),
         pixels_(plane_pixels(geometry_)),
@@ -100,13 +102,27 @@ class PlanesConv final : public Plan {
     cut_tasks(gathering_cycles(correlation, lanes_));
     streams_ = copies() * pixels_ * (depth_ + geometry_.output_channels) >
                machine.l2_bytes / Index{sizeof(float)} * machine.threads() * 4;
-    buffer_ = scratch_.add(std::min(depth_, most_depth) * panel_width(), shared_ ? machine.threads() : 1);
+    const int workers = shared_ ? machine.threads() : 1;
+    const Index rows = ceil_div(row_tiles(), row_blocks_) * plane_tile_rows;
+    buffer_ = scratch_.add(std::min(depth_, most_depth) * panel_width(), workers);
+    if (results_.staged()) result_buffer_ = scratch_.add(rows * panel_width(), workers);
+    if (!is_narrow_float(filter_.dtype)) return;
+    if (PackedWeights::constant(problem) || geometry_.axes[0].output * column_parts_ > 4) {
+      widened_.emplace(problem, scratch_, "rows", Dims{}, geometry_.groups * geometry_.output_channels * depth_);
+    } else {
+      weight_buffer_ = scratch_.add(rows * depth_, workers);
+    }
   }
 
   void run(const Arguments& arguments) const override {
+    const float* widened =
+        widened_ ? widened_->get(arguments, [&](AnyFloats weights, float* to) { widen_all(weights, to); }) : nullptr;
     const float* bias = bias_.get(arguments);
     run_tasks(machine_, copies() * column_parts_ * row_blocks_, shared_,
-              [&](Index task, int worker) { run_task(arguments, bias, task, worker); });
+              [&](Index task, int worker) { run_task(arguments, widened, bias, task, worker); });
+  }
+  void prepare() const override {
+    if (widened_) widened_->prepare([&](AnyFloats weights, float* to) { widen_all(weights, to); });
   }
   std::string kernel() const override { return geometry_.taps() == 1 ? "pointwise on planes" : "direct on planes"; }
   Index scratch_bytes() const override { return scratch_.bytes(); }
@@ -164,7 +180,35 @@ class PlanesConv final : public Plan {
     column_parts_ = std::min(ceil_div(threads * tasks_per_thread, copies() * row_blocks_), panels_);
   }
 
-  void run_task(const Arguments& arguments, const float* bias, Index task, int worker) const {
+  /// Some output channels' weights, by the steps of the sum.
+  AnyMatrix rows_of(AnyFloats weights, Index group, Index first) const {
+    return {weights + filter_.offset(group, first, 0), filter_.output_stride, windows_ ? 1 : filter_.input_stride};
+  }
+
+  void widen_all(AnyFloats weights, float* to) const {
+    constexpr Index block_rows = 32;
+    const Index outputs = geometry_.output_channels;
+    const Index blocks = ceil_div(outputs, block_rows);
+    const bool shared = worth_sharing(fetch_cycles * static_cast<double>(geometry_.groups * outputs * depth_));
+    run_tasks(machine_, geometry_.groups * blocks, shared, [&](Index task, int /*worker*/) {
+      const Range rows = block_of(outputs, block_rows, task % blocks);
+      transpose_kernels(machine_.isa)
+          .copy_matrix(rows_of(weights, task / blocks, rows.begin),
+                       {to + (task / blocks * outputs + rows.begin) * depth_, depth_, 1}, rows.size(), depth_);
+    });
+  }
+
+  Strided<const float> weights_of(const Arguments& arguments, const float* widened, Index group, Range rows,
+                                  int worker) const {
+    if (widened_) return {widened + (group * geometry_.output_channels + rows.begin) * depth_, depth_, 1};
+    const AnyMatrix given = rows_of({arguments.inputs[1], filter_.dtype}, group, rows.begin);
+    if (!given.data.narrow()) return given.as<const float>();
+    float* const copy = weight_buffer_.in(arguments, worker);
+    transpose_kernels(machine_.isa).copy_matrix(given, {copy, depth_, 1}, rows.size(), depth_);
+    return {copy, depth_, 1};
+  }
+
+  void run_task(const Arguments& arguments, const float* widened, const float* bias, Index task, int worker) const {
     const Index part = task % (column_parts_ * row_blocks_);
     const Index copy = task / (column_parts_ * row_blocks_);
     const Index image = copy / geometry_.groups;
@@ -173,39 +217,43 @@ class PlanesConv final : public Plan {
     const Range tiles = spread_part(row_tiles(), row_blocks_, part / column_parts_);
     const Range rows{tiles.begin * plane_tile_rows, std::min(tiles.end * plane_tile_rows, geometry_.output_channels)};
     const Index channel = group * geometry_.output_channels + rows.begin;
-    const float* input =
-        arguments.input(0) + image * input_.strides[0] + group * geometry_.input_channels * input_.channel_stride;
-    const float* weights = arguments.input(1) + filter_.offset(group, rows.begin, 0);
+    const Range channels{channel, channel + rows.size()};
+    const AnyFloats input = input_.at(
+        arguments.inputs[0], image * input_.strides[0] + group * geometry_.input_channels * input_.channel_stride);
+    const Strided<const float> weights = weights_of(arguments, widened, group, rows, worker);
     const Index pass_depth = round_up(ceil_div(depth_, passes_), rim_steps);
 
     PlanePanel panel{};
-    panel.a_stride = filter_.output_stride;
-    panel.a_step = windows_ ? 1 : filter_.input_stride;
+    panel.a_stride = weights.row_stride;
+    panel.a_step = weights.column_stride;
     panel.rows = rows.size();
     panel.b_stride = input_.channel_stride;
     panel.buffer = buffer_.in(arguments, worker);
-    panel.c_stride = results_.image().channel_stride;
+    panel.round = narrow_tile_kernels(machine_.isa, results_.image().dtype).round;
     const auto multiply = [&](Range pixels, void (*product)(const PlanePanel&)) {
-      const PlaneTarget target = results_.target(arguments, image, {channel, channel + rows.size()}, pixels, nullptr);
-      const Finish finish{bias ? bias + channel : nullptr, target.addend.as(), target.relu};
+      const PlaneTarget target =
+          results_.target(arguments, image, channels, pixels, result_buffer_.in(arguments, worker));
       const bool more = streams_ && pixels.end < pixels_;
       panel.columns = pixels.size();
-      panel.c = target.data.as();
+      panel.c = target.data;
+      panel.c_stride = target.plane_stride;
       if (windows_) kernels_.gather(*windows_, input, pixels, panel.buffer, round_up(pixels.size(), lanes_));
       for (Index pass = 0, k = 0; pass < passes_; ++pass, k += pass_depth) {
         const bool last = pass + 1 == passes_;
-        panel.a = weights + k * panel.a_step;
+        panel.a = weights.data + k * panel.a_step;
         panel.depth = std::min(pass_depth, depth_ - k);
-        panel.b = windows_ ? panel.buffer : input + k * panel.b_stride + pixels.begin;
-        panel.finish = {pass == 0 ? finish.bias : nullptr, pass == 0 ? finish.addend : panel.c, last && finish.relu};
+        panel.b = windows_ ? panel.buffer : input + (k * panel.b_stride + pixels.begin);
+        panel.bias = pass == 0 && bias ? bias + channel : nullptr;
+        panel.addend = pass == 0 ? target.addend : panel.c;
+        panel.relu = last && target.relu;
         panel.next_b = windows_ || !streams_ ? nullptr
                        : !last               ? panel.b + pass_depth * panel.b_stride
                        : more                ? input + pixels.end
                                              : nullptr;
-        panel.next_c = last && more ? panel.c + pixels.size() : nullptr;
+        panel.next_c = last && more && !results_.staged() ? panel.c + pixels.size() : nullptr;
         product(panel);
       }
-      results_.complete(arguments, target, image, {channel, channel + rows.size()}, pixels);
+      results_.complete(arguments, target, image, channels, pixels);
     };
     // The steps of `spread_part`, whose divisions would take a tenth as long as a small panel.
     const Index least_vectors = vectors_ / panels_;
@@ -246,6 +294,10 @@ class PlanesConv final : public Plan {
   /// Whether the planes are likely to come from memory. Out of a cache, prefetches only cost time.
   bool streams_;
   ScratchLayout::Piece<float> buffer_;
+  ScratchLayout::Piece<float> result_buffer_;
+  /// Narrow weights become rows of f32 all at once or, if they change and few tasks share them, in each task.
+  std::optional<PackedWeights> widened_;
+  ScratchLayout::Piece<float> weight_buffer_;
 };
 
 /// Why the windows cannot be gathered, or null.
@@ -256,6 +308,8 @@ const char* gathering_obstacle(const Correlation& correlation, const Machine& ma
   if (!depth.pointwise() || depth.input != 1 || width.stride > 2 || geometry.border != Border::zeros)
     return "it needs at most two dimensions, a stride of 1 or 2 and a border of zeros";
   if (correlation.input.strides[width_axis] != 1) return "the input's rows have gaps";
+  if (correlation.input.narrow() && width.input < tile_kernels(machine.isa).lanes)
+    return "narrow rows must fill a vector";
   if (geometry.taps() * geometry.input_channels > most_depth) return "the windows are too large to gather";
   return has_dense_rows(correlation.filter, geometry) ? nullptr : "the weights have gaps";
 }
@@ -284,7 +338,6 @@ bool transposing_wins(const Correlation& correlation, const Machine& machine) {
 
 Planned plan_conv_planes(const Problem& problem, const Machine& machine) {
   if (const char* why = PlaneResults::obstacle(problem)) return why;
-  if (!all_f32(problem) || (problem.accumulate && !problem.epilogue.empty())) return "it writes f32 in place";
   const std::optional<Correlation> correlation = Correlation::of(problem);
   if (!correlation) return "a gradient needs stride 1 and a border of zeros";
   if (!reads_in_place(*correlation)) {

@@ -2,6 +2,7 @@
 // layout and type, else through f32 in a buffer, and through the epilogue either way. A narrow result is rounded once.
 #pragma once
 
+#include "cpu/plans/contraction.hpp"
 #include "cpu/plans/conv/image.hpp"
 #include "cpu/plans/fusion.hpp"
 

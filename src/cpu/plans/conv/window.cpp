@@ -81,9 +81,10 @@ Upcoming Window::next_rows(const void* tensor, const Box& box, Index cache_float
       geometry_.product(&ConvAxis::input) * geometry_.input_channels < cache_floats / 2) {
     return {};
   }
-  return upcoming(image_.at(tensor, box[0].begin * image_.strides[0] + box[1].begin * image_.strides[1] +
-                                        (height.position(box[width_axis - 1].end - 1, height.kernel - 1) + 1) * row),
-                  box[width_axis - 1].size() * height.stride * row);
+  return upcoming_floats(
+      image_.at(tensor, box[0].begin * image_.strides[0] + box[1].begin * image_.strides[1] +
+                            (height.position(box[width_axis - 1].end - 1, height.kernel - 1) + 1) * row),
+      box[width_axis - 1].size() * height.stride * row);
 }
 
 void Window::stage(int axis, AnyFloats from, const Box& box, Index channels, float* to,

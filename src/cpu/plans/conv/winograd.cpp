@@ -125,7 +125,7 @@ class WinogradConv final : public Plan {
         contraction_(machine, operands_.outputs, operands_.inputs),
         blocking_(machine, tiles_, contraction_, operands_.inputs),
         layout_(tiles_, contraction_, groups_, operands_.inputs, blocking_.stage_windows()),
-        results_(problem, machine, ConvResults::Kernel::finishes),
+        results_(problem, machine, ConvResults::Kernel::narrows),
         bias_(problem, machine, scratch_),
         weights_(problem, scratch_, "winograd", packing_parameters(geometry), layout_.floats()) {
     if (repeats_channels(problem)) contraction_.expect_equal_terms();
@@ -155,7 +155,9 @@ class WinogradConv final : public Plan {
     inputs_ = scratch_.add(blocking_.stage_windows() * window_floats_, workers);
     products_ = scratch_.add(kept * tiles_.points() * product_stride_, workers);
     zeros_ = scratch_.add(operands_.inputs, workers);
-    input_buffer_ = scratch_.add(input_.buffer_floats(tiles_.most_inputs(boxes_.largest()), operands_.inputs), workers);
+    if (input_.channel_stride != 1)
+      input_buffer_ =
+          scratch_.add(input_.buffer_floats(tiles_.most_inputs(boxes_.largest()), operands_.inputs), workers);
     result_buffer_ = scratch_.add(
         results_.buffer_floats(tiles_.most_outputs(boxes_.largest()), contraction_.panel_width()), workers);
   }
@@ -202,8 +204,12 @@ class WinogradConv final : public Plan {
     const TileList list = tiles_.list(box);
     const Box input_region = tiles_.inputs_of(box);
     const Box region = tiles_.outputs_of(box);
-    const Pixels pixels = input_.read(arguments.input(0), input_region, input_channels,
-                                      input_buffer_.in(arguments, worker), transpose_kernels(machine_.isa));
+    const AnyPixels pixels =
+        input_.channel_stride == 1
+            ? AnyPixels(input_.at(arguments.inputs[0], input_.offset(input_region, input_channels.begin)),
+                        input_.strides)
+            : input_.read(arguments.input(0), input_region, input_channels, input_buffer_.in(arguments, worker),
+                          transpose_kernels(machine_.isa));
     float* const zeros = zeros_.in(arguments, worker);
     std::fill_n(zeros, operands_.inputs, 0.0F);
     float* const inputs = inputs_.in(arguments, worker);
@@ -236,7 +242,7 @@ class WinogradConv final : public Plan {
     }
   }
 
-  void transform_inputs(const TileList& list, Range windows, const Pixels& pixels, const Box& region,
+  void transform_inputs(const TileList& list, Range windows, const AnyPixels& pixels, const Box& region,
                         const float* zeros, float* points) const {
     for (Index i = 0; i < windows.size(); ++i) {
       const auto& [window, places] = windows_[static_cast<std::size_t>(windows.begin + i)];
@@ -278,11 +284,46 @@ class WinogradConv final : public Plan {
   /// What a short tile finds at the points that it skipped goes only to the outputs that it lacks.
   void transform_products(const TileList& list, Index phase, const float* products, Index channels,
                           const BoxTarget& target, const Box& region) const {
-    const Finish finish = target.finish();
     const PerPoint places = layout_.points_of(phase).places(product_stride_);
+    if (target.data.narrow()) return round_products(list, phase, products, places, channels, target, region);
+    const Finish finish = target.finish();
     tiles_.find_outputs(list, phase, target.strides, region, [&](Index number, const PerPoint& offsets, Index shift) {
       tiles_.kernels().output(products + number * contraction_.panel_width(), places.data(), channels,
                               target.data.as() + shift, offsets.data(), finish.shifted(0, shift));
+    });
+  }
+
+  /// The same into a narrow output, by way of a tile in L1.
+  void round_products(const TileList& list, Index phase, const float* products, const PerPoint& places, Index channels,
+                      const BoxTarget& target, const Box& region) const {
+    alignas(cache_line_bytes) std::array<float, most_tile_points * passing_channels> buffer;
+    const auto round = narrow_tile_kernels(machine_.isa, target.data.dtype()).round;
+    const PerPoint* listed = nullptr;
+    PerPoint in_buffer;
+    PerPoint sum_rows;
+    PerPoint output_rows;
+    std::size_t rows = 0;
+    tiles_.find_outputs(list, phase, target.strides, region, [&](Index number, const PerPoint& offsets, Index shift) {
+      if (shift == 0 || listed != &offsets) {
+        listed = &offsets;
+        rows = 0;
+        for (std::size_t i = 0; i < static_cast<std::size_t>(tiles_.outputs()); ++i) {
+          in_buffer[i] = offsets[i] == no_offset ? no_offset : static_cast<Index>(i) * contraction_.panel_width();
+          sum_rows[rows] = in_buffer[i];
+          output_rows[rows] = offsets[i];
+          rows += offsets[i] != no_offset ? 1 : 0;
+        }
+      }
+      tiles_.kernels().output(products + number * contraction_.panel_width(), places.data(), channels, buffer.data(),
+                              in_buffer.data(), {.bias = target.bias});
+      const Rounding rounding{buffer.data(),
+                              sum_rows.data(),
+                              (target.data + shift).as<void>(),
+                              target.addend ? (target.addend + shift).as<void>() : nullptr,
+                              output_rows.data(),
+                              channels,
+                              target.relu};
+      round(rounding, static_cast<Index>(rows));
     });
   }
 
@@ -347,7 +388,7 @@ Planned plan_conv_winograd(const Problem& problem, const Machine& machine) {
       machine, geometry, operands.transposed, direct, weights / static_cast<double>(2 * contraction.lanes()), cycles);
   if (!tiles) return "its transforms would cost more than it saves";
   if (tiles->interleaved()) {
-    const ConvResults results(problem, machine, ConvResults::Kernel::finishes);
+    const ConvResults results(problem, machine, ConvResults::Kernel::narrows);
     if (results.staged() || results.has_late_epilogue())
       return "dilated tiles interleave, so they must finish in registers";
   }

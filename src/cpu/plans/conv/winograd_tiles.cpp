@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "cpu/kernels/narrow_tile.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -39,6 +40,39 @@ PerAxis place_of(Index index, const PerAxis& sizes) {
   return place;
 }
 
+/// The offsets of a tile's pixels, row by row, from those along each axis.
+void join_offsets(Index image, const std::array<WinogradAxis::Offsets, pixel_axes>& offsets, int rows, int columns,
+                  PerPoint& found) {
+  Index* next = found.data();
+  for (int i = 0; i < rows; ++i) {
+    const bool inside = offsets[1][0] != no_offset && offsets[2][i] != no_offset;
+    for (int j = 0; j < columns; ++j)
+      *next++ =
+          inside && offsets[3][j] != no_offset ? image + offsets[1][0] + offsets[2][i] + offsets[3][j] : no_offset;
+  }
+}
+
+/// What a tile's transform reads: f32 pixels where they lie, and narrow ones in a buffer.
+struct Sources {
+  void find(const PerPoint& offsets, Index points, AnyFloats data, const float* buffer, const float* zeros) {
+    widened = 0;
+    for (std::size_t i = 0; i < static_cast<std::size_t>(points); ++i) {
+      if (offsets[i] == no_offset) {
+        pixels[i] = zeros;
+      } else if (!data.narrow()) {
+        pixels[i] = data.as() + offsets[i];
+      } else {
+        pixels[i] = buffer + widened * passing_channels;
+        narrow_offsets[static_cast<std::size_t>(widened++)] = offsets[i];
+      }
+    }
+  }
+
+  std::array<const float*, most_tile_points> pixels;
+  PerPoint narrow_offsets;
+  Index widened;
+};
+
 }  // namespace
 
 PerPoint PointSet::places(Index stride) const {
@@ -69,6 +103,7 @@ WinogradTiles::WinogradTiles(const Machine& machine, const WinogradKernels& kern
             WinogradAxis(geometry.axes[1], geometry.border, transposed, {}),
             WinogradAxis(geometry.axes[2], geometry.border, transposed, kernels.vertical),
             WinogradAxis(geometry.axes[3], geometry.border, transposed, kernels.horizontal)},
+      isa_(machine.isa),
       lanes_(tile_kernels(machine.isa).lanes) {
   for (const WinogradAxis::Products& along : per_axis(&WinogradAxis::products))
     products_ = {products_.most * along.most, products_.mean * along.mean};
@@ -160,27 +195,20 @@ TileList WinogradTiles::list(const Box& tiles) const {
   return list;
 }
 
-void WinogradTiles::find_inputs(const TileList::Tile& tile, const Window& window, const Pixels& pixels,
-                                const Box& region, const float* zeros, Sources& found) const {
+void WinogradTiles::find_inputs(const TileList::Tile& tile, const Window& window, const PerAxis& strides,
+                                const Box& region, PerPoint& found) const {
   std::array<WinogradAxis::Offsets, pixel_axes> offsets;
   for (int axis = 1; axis < pixel_axes; ++axis)
-    axes_[axis].find_inputs(tile[axis], window.axes[axis], region[axis].begin, pixels.strides[axis], offsets[axis]);
-  const Index image = (tile[0].first - region[0].begin) * pixels.strides[0];
-  const int columns = kernels_->horizontal.points();
-  const float** next = found.data();
-  for (int i = 0; i < kernels_->vertical.points(); ++i, next += columns) {
-    if (offsets[1][0] == no_offset || offsets[2][i] == no_offset) {
-      std::fill_n(next, columns, zeros);
-      continue;
-    }
-    const Index row = image + offsets[1][0] + offsets[2][i];
-    for (int j = 0; j < columns; ++j) next[j] = offsets[3][j] == no_offset ? zeros : pixels.data + row + offsets[3][j];
-  }
+    axes_[axis].find_inputs(tile[axis], window.axes[axis], region[axis].begin, strides[axis], offsets[axis]);
+  join_offsets((tile[0].first - region[0].begin) * strides[0], offsets, kernels_->vertical.points(),
+               kernels_->horizontal.points(), found);
 }
 
-void WinogradTiles::transform_inputs(const TileList& list, const Window& window, const Pixels& pixels,
+void WinogradTiles::transform_inputs(const TileList& list, const Window& window, const AnyPixels& pixels,
                                      const Box& region, Index channels, const float* zeros, float* points, Index pitch,
                                      const PerPoint& places) const {
+  alignas(cache_line_bytes) std::array<float, most_tile_points * passing_channels> buffer;
+  const auto widen = narrow_tile_kernels(isa_, pixels.data.dtype()).widen_listed;
   Sources inner;
   Sources outer;
   std::optional<Index> inner_start;
@@ -192,9 +220,24 @@ void WinogradTiles::transform_inputs(const TileList& list, const Window& window,
       whole = whole && axes_[axis].has_inputs(tile[axis], window.axes[axis]);
       start += tile[axis].first * axes_[axis].stride() * pixels.strides[axis];
     }
-    if (!whole || !inner_start) find_inputs(tile, window, pixels, region, zeros, whole ? inner : outer);
+    Sources& sources = whole ? inner : outer;
+    if (!whole || !inner_start) {
+      PerPoint offsets;
+      find_inputs(tile, window, pixels.strides, region, offsets);
+      sources.find(offsets, this->points(), pixels.data, buffer.data(), zeros);
+    }
     if (whole && !inner_start) inner_start = start;
-    kernels_->input((whole ? inner : outer).data(), whole ? start - *inner_start : 0, channels, points, places.data());
+    const Index shift = whole ? start - *inner_start : 0;
+    if (!pixels.data.narrow()) {
+      kernels_->input(sources.pixels.data(), shift, channels, points, places.data());
+      continue;
+    }
+    for (Index first = 0; first < channels; first += passing_channels) {
+      const Index count = std::min(passing_channels, channels - first);
+      widen((pixels.data + (shift + first)).as<void>(), sources.narrow_offsets.data(), buffer.data(), passing_channels,
+            sources.widened, count);
+      kernels_->input(sources.pixels.data(), 0, count, points + first, places.data());
+    }
   }
 }
 
@@ -203,14 +246,8 @@ void WinogradTiles::find_outputs(const TileList::Tile& tile, const PerAxis& phas
   std::array<WinogradAxis::Offsets, pixel_axes> offsets;
   for (int axis = 1; axis < pixel_axes; ++axis)
     axes_[axis].find_outputs(tile[axis], phase[axis], region[axis].begin, strides[axis], offsets[axis]);
-  const Index image = (tile[0].first - region[0].begin) * strides[0];
-  Index* next = found.data();
-  for (int i = 0; i < kernels_->vertical.outputs; ++i) {
-    const bool inside = offsets[1][0] != no_offset && offsets[2][i] != no_offset;
-    for (int j = 0; j < kernels_->horizontal.outputs; ++j)
-      *next++ =
-          inside && offsets[3][j] != no_offset ? image + offsets[1][0] + offsets[2][i] + offsets[3][j] : no_offset;
-  }
+  join_offsets((tile[0].first - region[0].begin) * strides[0], offsets, kernels_->vertical.outputs,
+               kernels_->horizontal.outputs, found);
 }
 
 void WinogradTiles::find_outputs(const TileList& list, Index phase, const PerAxis& strides, const Box& region,

@@ -16,6 +16,9 @@ constexpr double product_start_cycles = 150;
 /// A number for each point of a tile, or for each of its pixels.
 using PerPoint = std::array<Index, most_tile_points>;
 
+/// Narrow pixels pass through f32 in L1 on their way to or from a transform, a tile and so many channels at a time.
+constexpr Index passing_channels = Index{most_tile_vectors} * line_floats;
+
 /// Some of a tile's points, a bit for each.
 struct PointSet {
   std::uint64_t bits = 0;
@@ -91,7 +94,7 @@ class WinogradTiles {
   TileList list(const Box& tiles) const;
   /// Transforms the tiles' inputs under one window, to rows that are `pitch` apart. `pixels` starts at `region`, and
   /// `zeros` stands for the padding.
-  void transform_inputs(const TileList& list, const Window& window, const Pixels& pixels, const Box& region,
+  void transform_inputs(const TileList& list, const Window& window, const AnyPixels& pixels, const Box& region,
                         Index channels, const float* zeros, float* points, Index pitch, const PerPoint& places) const;
   /// Tells `visit` where each tile's outputs in a phase are, from the start of `region`: at `shift + offsets[i]`,
   /// unless the offset is `no_offset`. Tiles that lack nothing have the same offsets, and the others a shift of 0.
@@ -106,15 +109,15 @@ class WinogradTiles {
     for (std::size_t axis = 0; axis < pixel_axes; ++axis) results[axis] = (axes_[axis].*member)(arguments[axis]...);
     return results;
   }
-  using Sources = std::array<const float*, most_tile_points>;
-  void find_inputs(const TileList::Tile& tile, const Window& window, const Pixels& pixels, const Box& region,
-                   const float* zeros, Sources& found) const;
+  void find_inputs(const TileList::Tile& tile, const Window& window, const PerAxis& strides, const Box& region,
+                   PerPoint& found) const;
   void find_outputs(const TileList::Tile& tile, const PerAxis& phase, const PerAxis& strides, const Box& region,
                     PerPoint& found) const;
   PointSet points_of(Range depth_slots, Range vertical_slots, Range horizontal_slots) const;
 
   const WinogradKernels* kernels_;
   std::array<WinogradAxis, pixel_axes> axes_;
+  Isa isa_;
   Index lanes_;
   WinogradAxis::Products products_{1, 1};
 };
