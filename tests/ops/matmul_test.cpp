@@ -1,3 +1,7 @@
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
 #include "ops/contractions.hpp"
 
 namespace ranvier {
@@ -94,6 +98,41 @@ TEST(Matmul, NamesWhatIsWrongAndLeavesTheOutputAlone) {
   expect_error(ErrorCode::invalid_type, "b is i8, but since a is f32 it must be f32, bf16 or f16",
                [&] { call(Matmul{}, {a, Tensor::empty({3, 3}, DType::i8)}, {y}); });
   EXPECT_EQ(y.to_vector(), Floats(9, 7));
+}
+
+TEST(Matmul, RoundsOnceToNearestEvenAndKeepsEveryNan) {
+  Floats values;
+  for (const std::uint32_t high : {0x3f80U, 0x3f81U, 0xbfffU, 0x7f7fU, 0x7f80U, 0x7fffU, 0xffffU, 0x477fU}) {
+    for (const std::uint32_t low : {0U, 1U, 0x1000U, 0x3000U, 0x7fffU, 0x8000U, 0x8001U, 0xffffU}) {
+      values.push_back(std::bit_cast<float>(high << 16 | low));
+    }
+  }
+  on_every_isa([&] {
+    const Tensor row = Tensor::from_values(values, {1, 64});
+    for (const DType dtype : {DType::bf16, DType::f16}) {
+      const Floats expected = cast(row, dtype).to_vector();
+      const Floats found = matmul(Tensor::full({1, 1}, 1), row, {}, {.output_dtype = dtype}).to_vector();
+      for (std::size_t i = 0; i < found.size(); ++i) {
+        ASSERT_TRUE(std::isnan(values[i]) ? std::isnan(found[i]) : found[i] == expected[i]) << i;
+      }
+    }
+  });
+}
+
+TEST(Matmul, GivesLargeNarrowConstantsTheSumsOfTheirF32Values) {
+  on_every_isa([] {
+    // Panels that stay narrow, of which the last is ragged, and a sum of several blocks.
+    const Tensor b = small_integers({800, 2701});
+    const Tensor a = small_integers({26, 800});
+    const Tensor exact = matmul(a, b);
+    for (const DType dtype : {DType::bf16, DType::f16}) {
+      const Primitive layer(Engine(), Matmul{}, {.constants = {cast(b, dtype)}});
+      for (const std::int64_t rows : {2, 13, 26}) {
+        const Tensor found = layer({cast(a.slice(0, 0, rows), dtype)})[0];
+        ASSERT_EQ(found.to_vector(), cast(exact.slice(0, 0, rows), dtype).to_vector()) << rows;
+      }
+    }
+  });
 }
 
 TEST(Linear, PacksAConstantWeightAndFusesAnEpilogue) {

@@ -18,10 +18,12 @@ Index quotient_up(Index a, Index b) { return quotient(a + b - 1, b); }
 /// Up to this many tiles each widen a panel for themselves. Of more, the first leaves a copy for the others.
 constexpr Index most_widening_tiles = 3;
 /// Enough to repay the calls, and few enough for the store buffer.
-constexpr Index tiles_rounded_together = 4;
+constexpr Index tiles_together = 4;
+/// What a band of widened rows may take of L1, beside a panel.
+constexpr Index widened_band_floats = 2048;
 constexpr Index widest_panel = most_tile_vectors * line_floats;
 constexpr auto rounded_rows = [] {
-  std::array<Index, tiles_rounded_together * most_tile_rows> rows{};
+  std::array<Index, tiles_together * most_tile_rows> rows{};
   for (std::size_t row = 0; row < rows.size(); ++row) rows[row] = static_cast<Index>(row) * widest_panel;
   return rows;
 }();
@@ -180,11 +182,19 @@ void Contraction::run_narrow(TileRun& run, Index width, const TileCut& cut, cons
   const auto round = results.c ? narrow_tile_kernels(isa_, results.c.dtype()).round : nullptr;
   if (round) run.finish.relu = false;
 
-  for (Index tile = 0; tile < cut.tiles;) {
+  const NarrowRows& a = product.narrow_a;
+  const Index together =
+      a.band  ? std::clamp<Index>(quotient(widened_band_floats, cut.rows * run.depth + 1), 1, tiles_together)
+      : round ? tiles_together
+              : cut.tiles;
+  for (Index tile = 0, row = 0; tile < cut.tiles;) {
     const bool tall = tile < cut.taller;
     const Index rows = cut.rows + (tall ? 1 : 0);
-    const Index most = run.b_copy ? 1 : round ? tiles_rounded_together : cut.tiles;
-    const Index count = std::min((tall ? cut.taller : cut.tiles) - tile, most);
+    const Index count = std::min((tall ? cut.taller : cut.tiles) - tile, run.b_copy ? 1 : together);
+    if (a.band) {
+      stage_rows(isa_, a.from.from(row, 0), a.band, a.pitch, count * rows, run.depth);
+      run.a_rows = product.a_rows;
+    }
     if (passes) run.c_rows = rounded_rows.data();
     rounding.sum_rows = run.c_rows;
     family->kernels[static_cast<std::size_t>(rows - 1)](run, count);
@@ -194,6 +204,7 @@ void Contraction::run_narrow(TileRun& run, Index width, const TileCut& cut, cons
     }
     if (run.b_copy) read_widened();
     tile += count;
+    row += count * rows;
   }
 }
 
@@ -272,7 +283,7 @@ void Contraction::multiply(const Product& product) const {
         // Few tiles cannot ask for every line. Spread over the whole panel, they draw the hardware's prefetcher along.
         run.prefetch_step = quotient_up(row_floats(width) * float_bytes, tiles);
       }
-      if (widens() || (last && product.narrow.c)) {
+      if (widens() || product.narrow_a.band || (last && product.narrow.c)) {
         run_narrow(run, width, {tiles, tile_rows, taller}, product, column, last);
       } else {
         if (taller > 0) kernels[tile_rows](run, taller);

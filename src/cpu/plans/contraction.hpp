@@ -56,6 +56,14 @@ struct NarrowResults {
   AnyFloats addend{};
 };
 
+/// Narrow rows of A that meet only one panel. They are widened a few tiles at a time, and never leave L1.
+struct NarrowRows {
+  AnyMatrix from{};
+  /// The product's `a`, whose rows are `pitch` apart.
+  float* band = nullptr;
+  Index pitch = 0;
+};
+
 /// Some panels of a product, in the terms of TileRun. `b`, `c` and the finish are given at the first of those panels.
 struct Product {
   const float* a;
@@ -64,6 +72,8 @@ struct Product {
   Index a_step = 1;
   std::span<const Index> segments = one_segment;
   Index depth;
+  /// If given, the sum is one block of one segment.
+  NarrowRows narrow_a{};
 
   const float* b;
   Range panels;
@@ -159,7 +169,7 @@ class Contraction {
     Index rows;
     Index taller;
   };
-  /// One block of one panel, if B or the results are narrow. The `last` block ends the sum.
+  /// One block of one panel, if anything is narrow. The `last` block ends the sum.
   void run_narrow(TileRun& run, Index width, const TileCut& cut, const Product& product, Index column, bool last) const;
 
   Isa isa_;

@@ -183,16 +183,19 @@ class MatmulTiles final : public Plan {
     product.depth = contraction_.steps(terms);
     if (!copies_a_) {
       if (streams_a_) product.upcoming = rows_ahead(product.a, product.rows, a_pitch_, product.depth);
-      return;
-    }
-    if (dots_) {
+    } else if (dots_) {
       for (Index row = 0; terms % 2 != 0 && row < product.rows; ++row) block[row * a_pitch_ + terms / 2] = 0;
       transpose_kernels(machine_.isa).copy_matrix(a, {{block, DType::bf16}, 2 * a_pitch_, 1}, product.rows, terms);
+    } else if (a.data.narrow() && a.column_stride == 1 && product.panels.size() == 1 &&
+               product.rows * a_pitch_ > machine_.l1_bytes / 2 / Index{sizeof(float)}) {
+      product.narrow_a = {a, block, a_pitch_};
+      if (streams_a_)
+        product.upcoming = rows_ahead(a.data.as(), product.rows, ceil_div(a.row_stride, 2), ceil_div(terms, 2));
     } else {
       stage_rows(machine_.isa, a, block, a_pitch_, product.rows, terms);
-    }
-    if (streams_a_ && a.row_stride == terms) {
-      product.upcoming = upcoming_floats(a.from(product.rows, 0).data, product.rows * terms);
+      if (streams_a_ && a.row_stride == terms) {
+        product.upcoming = upcoming_floats(a.from(product.rows, 0).data, product.rows * terms);
+      }
     }
   }
 
