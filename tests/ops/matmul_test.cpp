@@ -1,7 +1,9 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
+#include "core/access.hpp"
 #include "ops/contractions.hpp"
 
 namespace ranvier {
@@ -133,6 +135,21 @@ TEST(Matmul, GivesLargeNarrowConstantsTheSumsOfTheirF32Values) {
       }
     }
   });
+}
+
+TEST(Matmul, GivesEachGradientTheTypeOfItsOperand) {
+  const auto typed = [](const Dims& shape, DType dtype) { return cast(small_integers(shape), dtype); };
+  for (const auto& [op, b_shape] :
+       {std::pair<Op, Dims>{Matmul{}, {4, 4}}, {Matmul{}, {3, 1, 4, 4}}, {Linear{}, {4, 4}}}) {
+    const std::vector inputs{typed({2, 5, 4}, DType::bf16), typed(b_shape, DType::f16), typed({4}, DType::f32)};
+    const std::vector<Tensor> outputs = call(op, inputs);
+    const std::vector<Tensor> gradients =
+        detail::record_of(op).gradient(op, {inputs, outputs, outputs, {true, true, true}});
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      EXPECT_EQ(gradients[i].dtype(), inputs[i].dtype()) << to_string(op) << ' ' << i;
+      EXPECT_EQ(gradients[i].shape(), inputs[i].shape()) << to_string(op) << ' ' << i;
+    }
+  }
 }
 
 TEST(Linear, PacksAConstantWeightAndFusesAnEpilogue) {
