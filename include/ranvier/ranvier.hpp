@@ -25,6 +25,7 @@
 #include <ranvier/ops/resample.hpp>
 #include <ranvier/ops/softmax.hpp>
 #include <ranvier/ops/sparse.hpp>
+#include <ranvier/ops/weight_only.hpp>
 #include <ranvier/primitive.hpp>
 #include <ranvier/stream.hpp>
 #include <ranvier/tensor.hpp>

@@ -24,6 +24,7 @@
   OP(copy_record) \
   OP(cumulative_sum_record) \
   OP(depth_to_space_record) \
+  OP(dequantize_weight_record) \
   OP(dropout_record) \
   OP(dropout_backward_record) \
   OP(embedding_record) \
@@ -53,6 +54,7 @@
   OP(pad_backward_record) \
   OP(prelu_record) \
   OP(prelu_backward_record) \
+  OP(quantize_weight_record) \
   OP(quantized_conv_record) \
   OP(quantized_matmul_record) \
   OP(resample_record) \
@@ -72,6 +74,7 @@
   OP(split_record) \
   OP(top_k_record) \
   OP(uniform_record) \
+  OP(weight_only_linear_record) \
   OP(weighted_sum_record) \
   OP(where_record)
 

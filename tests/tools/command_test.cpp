@@ -138,6 +138,7 @@ class IdlePeer final : public Peer {
     std::string kernel() const override { return "idle"; }
     void run() override {}
     std::vector<std::string> run_and_store() override { return {"dst"}; }
+    void rotate_weights(std::size_t /*copies*/, const std::function<void*(std::size_t)>& /*allocate*/) override {}
     void create_again() const override {}
   };
   std::string name() const override { return "idle"; }

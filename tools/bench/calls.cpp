@@ -48,6 +48,13 @@ Tensor filled_tensor(const check::Operand& operand, std::optional<std::uint64_t>
     detail::store_array(values, tensor.data(), spec);
   } else if (spec.dtype == DType::f32) {
     for (Index i = 0; i < offsets.size(); ++i) static_cast<float*>(data)[i] = static_cast<float>(value_at(i));
+  } else if (spec.dtype == DType::i8 || spec.dtype == DType::u8) {
+    const int lowest = spec.dtype == DType::i8 ? -128 : 0;
+    const auto first = static_cast<int>(std::clamp<double>(low, lowest, lowest + 255));
+    const auto count = static_cast<float>(std::clamp<double>(low + width, first + 1, lowest + 256) - first);
+    for (Index i = 0; i < offsets.size(); ++i)
+      static_cast<std::uint8_t*>(data)[i] =
+          static_cast<std::uint8_t>(first + static_cast<int>(count * uniform_at(i, *seed)));
   } else {
     for (Index i = 0; i < offsets.size(); ++i) detail::store_element(data, spec.dtype, i, value_at(i));
   }
@@ -66,6 +73,24 @@ Calls::Calls(const Workload& workload, const Engine& engine) : engine_(engine), 
     (step.phase == Phase::timed ? timed_ : after_).push_back(call);
     for (const Binding& output : step.outputs) results_.insert(output.name);
   }
+}
+
+void Calls::rotate_weights(const Workload& workload, std::size_t copies) {
+  copies_.push_back(timed_);
+  while (copies_.size() < copies) {
+    // A primitive copies its constants itself.
+    for (auto& [name, tensor] : tensors_) {
+      if (is_of_weights(name) && !workload.tensor(name).constant) tensor = call(Op("copy"), {tensor})[0];
+    }
+    std::vector<Call>& calls = copies_.emplace_back();
+    for (const Step& step : workload.steps()) {
+      if (step.phase != Phase::timed) continue;
+      calls.push_back(make_call(workload, step));
+      calls.back().scratch = timed_[calls.size() - 1].scratch;
+    }
+  }
+  // Whatever packs its weights does so now.
+  for (const std::vector<Call>& calls : copies_) run(calls);
 }
 
 Call Calls::make_call(const Workload& workload, const Step& step) {

@@ -30,7 +30,9 @@ class Calls {
   /// Runs the steps that come before the clock. What is written without being read starts as NaN.
   Calls(const Workload& workload, const Engine& engine);
 
-  void run() const { run(timed_); }
+  void run() const { run(copies_.empty() ? timed_ : copies_[runs_++ % copies_.size()]); }
+  /// From now on, each run takes the next of so many copies of the weights.
+  void rotate_weights(const Workload& workload, std::size_t copies);
   /// Runs the steps that come after the clock.
   void finish() const { run(after_); }
 
@@ -52,6 +54,8 @@ class Calls {
   std::set<std::string> results_;
   std::vector<Call> timed_;
   std::vector<Call> after_;
+  std::vector<std::vector<Call>> copies_;
+  mutable std::size_t runs_ = 0;
 };
 
 }  // namespace ranvier::tools

@@ -85,6 +85,8 @@ struct Job {
   double budget_seconds = 0.25;
   Direction direction = Direction::inference;
   PerTensor<DType> types{{DType::f32}, DType::f32, DType::f32};
+  /// Whether the weights are s4 or u4, which lie two to a byte of their type.
+  bool nibble_weights = false;
   PerTensor<std::string> tags{{"any"}, "any", "any"};
   /// In place of the problem's batch size, unless 0.
   std::int64_t batch = 0;
@@ -102,6 +104,13 @@ struct Job {
   std::int64_t integer(std::string_view name) const { return static_cast<std::int64_t>(real(name)); }
 
   bool forward() const { return direction <= Direction::training_with_bias; }
+  /// Whether integer weights meet float activations.
+  bool weight_only() const {
+    const auto is_byte = [](DType dtype) { return dtype == DType::i8 || dtype == DType::u8; };
+    return is_byte(types.weights) && !is_byte(types.source());
+  }
+  /// Whether each call must find its weights in no cache.
+  bool cold_weights() const { return words.contains("cold-cache") && words.at("cold-cache") == "wei"; }
   bool has_bias() const {
     return bias || direction == Direction::training_with_bias || direction == Direction::backward_weights_and_bias;
   }
@@ -111,6 +120,8 @@ struct Job {
 // passes over any other name.
 
 inline std::string source_name(std::size_t i) { return i == 0 ? "src" : "src_" + std::to_string(i); }
+/// The weights, or their scales or zero points.
+inline bool is_of_weights(const std::string& name) { return name.starts_with("weight"); }
 inline std::string post_op_operand_name(std::size_t i) { return "post_op_" + std::to_string(i); }
 /// What a `select` chooses by.
 inline std::string post_op_condition_name(std::size_t i) { return post_op_operand_name(i) + "_condition"; }

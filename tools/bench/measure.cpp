@@ -77,6 +77,15 @@ Timing describe(const Calls& calls) {
   return timing;
 }
 
+/// How many copies of the weights no cache holds.
+std::size_t cold_copies(const Calls& calls) {
+  constexpr double most_copies = 4096;
+  const auto bytes = static_cast<double>(bytes_of(calls.tensors().at("weights")));
+  detail::require(bytes * most_copies >= memory_working_set_bytes(),
+                  "--cold-cache needs at least {:.0f} bytes of weights", memory_working_set_bytes() / most_copies);
+  return static_cast<std::size_t>(std::ceil(memory_working_set_bytes() / bytes));
+}
+
 using PeerPlans = std::vector<std::unique_ptr<PeerPlan>>;
 
 /// What an element of an 8-bit product may differ by. Two orders of scaling can round to neighbouring integers. And
@@ -128,6 +137,16 @@ class Rival {
     return worst;
   }
 
+  /// The copies come from our engine, so that both sides have pages of one size.
+  void rotate_weights(std::size_t copies, const Engine& engine) {
+    for (const std::unique_ptr<PeerPlan>& plan : plans) {
+      plan->rotate_weights(copies, [&](std::size_t bytes) {
+        const auto size = static_cast<std::int64_t>(bytes);
+        return copies_.emplace_back(Tensor::empty(size, DType::u8, Layout::contiguous, engine)).data();
+      });
+    }
+  }
+
   PeerPlans plans;
 
  private:
@@ -146,6 +165,7 @@ class Rival {
   bool reads_results_ = false;
   double allowed_ = 0;
   std::map<std::string, Tensor> results_;
+  std::vector<Tensor> copies_;
 };
 
 /// Each round drops the plans that are clearly behind, so that little time goes on the hopeless ones.
@@ -225,12 +245,16 @@ void Bench::check(const Job& job, Result& result) const {
 
 void Bench::time(const Job& job, Result& result) {
   const Workload workload = workload_of(job);
-  const Calls calls(workload, engine_);
+  Calls calls(workload, engine_);
+  if (job.cold_weights()) calls.rotate_weights(workload, cold_copies(calls));
   const Side ours{[&] { calls.run(); }, [] { std::this_thread::sleep_for(pool_rest); }};
   for (const Call& call : calls.timed()) join(result.kernel, call.explanation.kernel);
   Timing timing = describe(calls);
   if (peer_ != nullptr) peer_->rest();
-  const double least_seconds = ceilings_.least_seconds(timing.flops, timing.bytes);
+  const double read_seconds =
+      job.cold_weights() ? timing.bytes / ceilings_.bandwidth(memory_working_set_bytes()).read : 0;
+  const double least_seconds = job.cold_weights() ? std::max(read_seconds, timing.flops / ceilings_.flops())
+                                                  : ceilings_.least_seconds(timing.flops, timing.bytes);
 
   if (copier_ != nullptr) {
     const Copier::Way copy = copier_->fastest(timing.bytes);
@@ -242,6 +266,7 @@ void Bench::time(const Job& job, Result& result) {
   } else {
     ours.rest();
     Rival rival(*peer_, workload, calls, engine_);
+    if (job.cold_weights()) rival.rotate_weights(cold_copies(calls), engine_);
     const std::unique_ptr<PeerPlan> fastest = fastest_of(std::move(rival.plans));
     PeerPlan& plan = *fastest;
     result.relative_error = rival.compare(plan);
@@ -252,6 +277,7 @@ void Bench::time(const Job& job, Result& result) {
                    comparison.speedup};
   }
   timing.ceiling_share = least_seconds / timing.seconds;
+  timing.read_share = read_seconds / timing.seconds;
   result.timing = timing;
 }
 

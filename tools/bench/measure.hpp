@@ -21,6 +21,8 @@ struct Timing {
   std::size_t scratch_bytes = 0;
   /// The least time that the roofline allows, over `seconds`.
   double ceiling_share = 0;
+  /// With cold weights, `bytes` per second over the rate at which memory can be read; else 0.
+  double read_share = 0;
 };
 
 struct PeerTiming {

@@ -1,6 +1,7 @@
 // Another library, to time ours against. It lives in a module of its own, so that the command never depends on it.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -20,6 +21,8 @@ struct PeerTensor {
   bool any_layout = false;
   /// Whether the job writes it.
   bool is_result = false;
+  /// Whether its elements are the halves of bytes of its type.
+  bool nibbles = false;
 };
 using PeerTensors = std::map<std::string, PeerTensor>;
 
@@ -33,6 +36,8 @@ class PeerPlan {
   virtual void run() = 0;
   /// Runs once from what the tensors hold now, and leaves the results in them. Returns the names that it wrote.
   virtual std::vector<std::string> run_and_store() = 0;
+  /// From now on, each run takes the next of so many copies of the weights, in memory that outlives the plan.
+  virtual void rotate_weights(std::size_t copies, const std::function<void*(std::size_t bytes)>& allocate) = 0;
   /// Creates the main primitive again, with no cache, and drops it.
   virtual void create_again() const = 0;
 };

@@ -13,6 +13,7 @@
 #include "bench/text.hpp"
 #include "drivers/functions.hpp"
 #include "drivers/quantized.hpp"
+#include "drivers/weight_only.hpp"
 #include "drivers/window.hpp"
 
 namespace ranvier::tools {
@@ -143,6 +144,7 @@ void read_matmul(std::string_view text, Job& job) {
 }
 
 void add_matmul(const Job& job, Workload& work) {
+  if (job.weight_only()) return add_weight_only_matmul(job, work);
   const Sizes& weights = job.geometry.weights;
   work.declare_data("abx", false);
   declare_weights_and_bias(work, spec_of(job.types.weights, weights, job.tags.weights), weights.back(),
@@ -226,8 +228,8 @@ Driver matmul_driver() {
   return {.name = "matmul",
           .example = "128x768:768x3072",
           .primitives = "matmul",
-          .options = with_quantization_options(
-              {direction_option("FWD_I FWD_D FWD_B"), bias_option(), weights_tag_option(), post_ops_option()}),
+          .options = with_weight_options(with_quantization_options(
+              {direction_option("FWD_I FWD_D FWD_B"), bias_option(), weights_tag_option(), post_ops_option()})),
           .read_problem = read_matmul,
           .add_calls = add_matmul,
           .read_log = read_matmul_log};

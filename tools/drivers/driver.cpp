@@ -29,7 +29,11 @@ std::vector<T> parse_each(std::string_view text, T (*parse)(std::string_view)) {
 }
 
 void set_types(const Option& /*option*/, std::string_view text, Job& job) {
-  const std::vector<DType> types = parse_each(text, parse_type);
+  std::string bytes(text);
+  const std::vector<std::string_view> names = split(text, ':');
+  job.nibble_weights = names.size() == 3 && (names[1] == "s4" || names[1] == "u4");
+  if (job.nibble_weights) bytes[names[0].size() + 2] = '8';
+  const std::vector<DType> types = parse_each(bytes, parse_type);
   require(types.size() <= 3, "expected one type, src:dst or src:weights:dst");
   job.types = {{types[0]}, types[types.size() == 3 ? 1 : 0], types.back()};
 }
@@ -112,6 +116,8 @@ void read_problem(Job& job) {
 
 Workload workload_of(const Job& job) {
   require(job.forward() || job.post_ops.empty(), "{} takes no post-ops", name_of(job.direction));
+  require(!job.nibble_weights || (job.driver == "matmul" && job.weight_only()),
+          "4-bit weights are for --matmul with float activations");
   Workload work(job);
   driver_named(job.driver).add_calls(job, work);
   return work;

@@ -74,6 +74,7 @@ void set_up_deconv(const Job& job, Plan& plan) {
 }
 
 void set_up_matmul(const Job& job, Plan& plan) {
+  if (job.weight_only()) set_up_weight_decompression(job, plan);
   if (plan.has("bias")) {
     PeerTensor& bias = plan.tensor("bias");
     bias.strides.insert(bias.strides.begin(), job.geometry.destination.size() - 1, bias.shape[0]);

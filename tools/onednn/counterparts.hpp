@@ -22,6 +22,9 @@ std::vector<Counterpart> elementwise_counterparts();
 std::vector<Counterpart> norm_counterparts();
 std::vector<Counterpart> recurrent_counterparts();
 
+/// Sets the attributes and the tensors of a matmul whose weights alone are integers.
+void set_up_weight_decompression(const Job& job, Plan& plan);
+
 /// For a primitive on images that cannot be asked what it prefers.
 inline std::vector<Layouts> image_layouts() {
   using enum Layouts::Choice;

@@ -139,7 +139,8 @@ void Plan::run_forward(const dnnl::primitive_desc& forward) {
 
 memory::desc Plan::given_layout(const std::string& name) const {
   const PeerTensor& found = tensors_.at(name);
-  return {found.shape, type_of(found.dtype), found.strides};
+  const memory::data_type nibble = found.dtype == DType::i8 ? memory::data_type::s4 : memory::data_type::u4;
+  return {found.shape, found.nibbles ? nibble : type_of(found.dtype), found.strides};
 }
 
 memory Plan::given(const std::string& name) const { return {given_layout(name), engine_, tensors_.at(name).data}; }
@@ -190,10 +191,21 @@ Plan::Call Plan::make_reorder(const memory& from, const memory& to) {
 }
 
 memory Plan::input(const std::string& name, const memory::desc& layout) {
-  if (layout == given_layout(name)) return given(name);
-  memory own = converted(given(name), layout);
-  if (!tensors_.at(name).any_layout) reorders_before_.push_back(make_reorder(given(name), own));
+  const memory original = given(name);
+  memory own = converted(original, layout);
+  const bool reordered_each_time = layout != given_layout(name) && !tensors_.at(name).any_layout;
+  if (reordered_each_time) reorders_before_.push_back(make_reorder(original, own));
+  if (is_of_weights(name)) count_as_weights(reordered_each_time ? original : own);
   return own;
+}
+
+void Plan::rotate_weights(std::size_t copies, const std::function<void*(std::size_t)>& allocate) {
+  stream_.wait();
+  for (Rotating& weights : weights_) {
+    const std::size_t bytes = weights.memory.get_desc().get_size();
+    while (weights.copies.size() < copies)
+      weights.copies.push_back(std::memcpy(allocate(bytes), weights.memory.get_data_handle(), bytes));
+  }
 }
 
 memory Plan::output(const std::string& name, const memory::desc& layout) {
@@ -214,6 +226,10 @@ void Plan::execute(std::span<const Call> calls) {
 }
 
 void Plan::run() {
+  for (const Rotating& weights : weights_) {
+    if (!weights.copies.empty()) weights.memory.set_data_handle(weights.copies[runs_ % weights.copies.size()]);
+  }
+  ++runs_;
   execute(reorders_before_);
   execute(first_);
   main_.primitive.execute(stream_, main_.arguments);

@@ -32,6 +32,7 @@ class Plan final : public PeerPlan {
   std::string kernel() const override;
   void run() override;
   std::vector<std::string> run_and_store() override;
+  void rotate_weights(std::size_t copies, const std::function<void*(std::size_t)>& allocate) override;
   void create_again() const override;
 
   bool is_reference() const;
@@ -41,7 +42,7 @@ class Plan final : public PeerPlan {
   // For the functions that set a plan up.
 
   const dnnl::engine& engine() const { return engine_; }
-  const dnnl::primitive_attr& attributes() const { return attributes_; }
+  dnnl::primitive_attr& attributes() { return attributes_; }
   Layouts layouts() const { return layouts_; }
   bool has(const std::string& name) const { return tensors_.contains(name); }
   /// To give it the axes that oneDNN expects.
@@ -60,6 +61,8 @@ class Plan final : public PeerPlan {
   dnnl::memory input(const std::string& name, const dnnl::memory::desc& layout);
   dnnl::memory output(const std::string& name, const dnnl::memory::desc& layout);
   void bind(int argument, const dnnl::memory& memory) { main_.arguments[argument] = memory; }
+  /// For `rotate_weights`. `input` does this by itself.
+  void count_as_weights(const dnnl::memory& memory) { weights_.push_back({memory}); }
   /// Other primitives inside the clock, where oneDNN needs more than one.
   void run_first(Call call) { first_.push_back(std::move(call)); }
   void run_last(Call call) { last_.push_back(std::move(call)); }
@@ -89,6 +92,13 @@ class Plan final : public PeerPlan {
   std::unordered_map<int, dnnl::memory> saved_;
   std::vector<int> sums_;
   std::vector<std::string> written_;
+
+  struct Rotating {
+    dnnl::memory memory;
+    std::vector<void*> copies{};
+  };
+  std::vector<Rotating> weights_;
+  std::size_t runs_ = 0;
 
   // In the order in which they run.
   std::vector<Call> untimed_before_;

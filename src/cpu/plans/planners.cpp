@@ -81,6 +81,7 @@
   ROW("ctc_loss_backward", "ctc", plan_ctc_loss) \
   ROW("cumulative_sum", "scan", plan_cumulative_sum) \
   ROW("depth_to_space", "copy", plan_depth_to_space) \
+  ROW("dequantize_weight", "panels", plan_dequantize_weight) \
   ROW("divide", "elementwise", plan_elementwise) \
   ROW("dropout", "philox", plan_dropout) \
   ROW("dropout_backward", "philox", plan_dropout) \
@@ -173,6 +174,7 @@
   ROW("prelu", "elementwise", plan_elementwise) \
   ROW("prelu_backward", "prelu_backward", plan_prelu_backward) \
   ROW("product", "folds", plan_reduction) \
+  ROW("quantize_weight", "rows", plan_quantize_weight) \
   ROW("quantized_conv", "bytes", plan_quantized_product) \
   ROW("quantized_matmul", "bytes", plan_quantized_product) \
   ROW("relu", "elementwise", plan_elementwise) \
@@ -220,6 +222,8 @@
   ROW("uniform", "philox", plan_uniform) \
   ROW("variance", "folds", plan_reduction) \
   ROW("vector_norm", "folds", plan_reduction) \
+  ROW("weight_only_linear", "dots", plan_weight_only_dots) \
+  ROW("weight_only_linear", "panels", plan_weight_only_panels) \
   ROW("weighted_sum", "weighted_sum", plan_weighted_sum) \
   ROW("where", "elementwise", plan_elementwise)
 

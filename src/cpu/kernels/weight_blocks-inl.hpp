@@ -1,0 +1,180 @@
+// The inner loops of weight_only.cpp: the sums over some blocks of a few rows of weights. Compiled once per target,
+// hence the toggling guard.
+#if defined(RANVIER_WEIGHT_BLOCKS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef RANVIER_WEIGHT_BLOCKS_INL
+#undef RANVIER_WEIGHT_BLOCKS_INL
+#else
+#define RANVIER_WEIGHT_BLOCKS_INL
+#endif
+
+#include "cpu/kernels/packed_words-inl.hpp"
+#include "cpu/kernels/strips-inl.hpp"
+#include "cpu/kernels/weight_only.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace ranvier::detail::cpu::HWY_NAMESPACE {
+
+/// Each weight is expanded once for this many rows of activations, which are read from L1.
+constexpr int most_dot_rows = lanes >= 8 ? 6 : RANVIER_HAS_BYTES ? 3 : 1;
+
+/// Some blocks of each stream.
+struct BlockRun {
+  const std::uint8_t* values[weight_streams];
+  /// A row of each for each stream. They can be read a vector beyond the last group.
+  const float* scales;
+  const float* zero_points;
+  Index pitch;
+  bool is_signed;
+  /// Whether no block has more than one group.
+  bool whole_blocks;
+  Index blocks;
+  const std::int32_t* word_groups;
+  const float* arranged;
+  /// A vector for each stream and row.
+  float* totals;
+};
+using AddBlocks = void (*)(const BlockRun& run);
+
+/// Adds `product(words, zero_points, x, sums)`, times the scales, to the totals, for each block of each stream. The
+/// streams share a block's activations while those are in L1.
+template <int Rows, int Vectors, bool WholeBlocks, class Product>
+HWY_INLINE void walk_blocks(const BlockRun& run, const Product& product) {
+  /// What a stream is sent during the latency of memory, with a margin.
+  constexpr Index bytes_ahead = 512;
+  float* const totals = run.totals;
+  const Index pitch = run.pitch;
+  const Index end = run.blocks * block_bytes;
+  const float* x = run.arranged;
+  const std::int32_t* groups = run.word_groups;
+  for (Index offset = 0; offset < end; offset += block_bytes, groups += lanes, x += Rows * Vectors * lanes) {
+    const auto order = hn::IndicesFromVec(floats, hn::Sub(load_words(groups), hn::Set(integers, *groups)));
+    const auto of_lanes = [&](const float* first) RANVIER_INLINED {
+      return WholeBlocks ? splat(*first) : hn::TableLookupLanes(load(first), order);
+    };
+    const float* const scales = run.scales;
+    const float* const zero_points = run.zero_points;
+    Index at = *groups;
+    const auto add_stream = [&](int stream) RANVIER_INLINED {
+      const std::uint8_t* values = run.values[stream] + offset;
+      __builtin_prefetch(values + bytes_ahead);
+      Vector sums[Rows];
+      product(load_words(values), hn::BitCast(integers, of_lanes(zero_points + at)), x, sums);
+      const Vector scale = of_lanes(scales + at);
+      RANVIER_UNROLL
+      for (int r = 0; r < Rows; ++r) {
+        float* total = totals + (stream * Rows + r) * lanes;
+        store(hn::MulAdd(sums[r], scale, load(total)), total);
+      }
+      at = opaque(at + pitch);
+    };
+    if constexpr (Rows == 1 && lanes >= 8) {
+      RANVIER_UNROLL
+      for (int stream = 0; stream < weight_streams; ++stream) add_stream(stream);
+    } else {
+      RANVIER_KEEP_ROLLED
+      for (int stream = 0; stream < weight_streams; ++stream) add_stream(stream);
+    }
+  }
+}
+
+/// Broadcasting a scale saves one instruction, which counts only with one row.
+template <int Rows, int Vectors, class Product>
+HWY_INLINE void add_products(const BlockRun& run, const Product& product) {
+  if constexpr (Rows == 1 && lanes >= 8) {
+    if (run.whole_blocks) return walk_blocks<Rows, Vectors, true>(run, product);
+  }
+  walk_blocks<Rows, Vectors, false>(run, product);
+}
+
+template <int Bits, bool Centred>
+struct FloatBlocks {
+  template <int Rows>
+  static void add(const BlockRun& run) {
+    constexpr int vectors = 32 / Bits;
+    const Expander<Bits, Centred> expander(run.is_signed);
+    add_products<Rows, vectors>(
+        run, [&](Integers words, Integers zero_points, const float* x, Vector* sums) RANVIER_INLINED {
+          expander.expand(words, zero_points, [&](int i, Vector weight) RANVIER_INLINED {
+            RANVIER_UNROLL
+            for (int r = 0; r < Rows; ++r) {
+              const Vector factor = load(x + (r * vectors + i) * lanes);
+              sums[r] = i == 0 ? hn::Mul(weight, factor) : hn::MulAdd(weight, factor, sums[r]);
+            }
+          });
+        });
+  }
+};
+
+/// Each word's sum of the products of its nibbles, as `nibbles` gives them, with signed bytes. The second half counts
+/// `weight` times.
+template <bool Dot, int Weight>
+HWY_INLINE Integers nibble_products(const Integers (&halves)[2], Integers first, Integers second) {
+  const Integers x[2] = {first, second};
+  Integers sums[2] = {hn::Zero(integers), hn::Zero(integers)};
+  if constexpr (Dot) {
+    for (int half = 0; half < 2; ++half) add_byte_products(sums[Weight == 1 ? 0 : half], halves[half], x[half]);
+  } else {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
+#if HWY_TARGET == HWY_AVX3
+#define RANVIER_X86(name) _mm512_##name
+#elif HWY_TARGET == HWY_AVX2
+#define RANVIER_X86(name) _mm256_##name
+#else
+#define RANVIER_X86(name) _mm_##name
+#endif
+    // Nibbles are too small for a pair's sum to saturate.
+    const auto low = RANVIER_X86(maddubs_epi16)(halves[0].raw, first.raw);
+    const auto high = RANVIER_X86(maddubs_epi16)(halves[1].raw, second.raw);
+    const auto ones = RANVIER_X86(set1_epi16)(1);
+    if constexpr (Weight == 1) return {RANVIER_X86(madd_epi16)(RANVIER_X86(add_epi16)(low, high), ones)};
+    return hn::Add(Integers{RANVIER_X86(madd_epi16)(low, ones)},
+                   Integers{RANVIER_X86(madd_epi16)(high, RANVIER_X86(set1_epi16)(Weight))});
+#undef RANVIER_X86
+#elif HWY_TARGET == HWY_NEON
+    for (int half = 0; half < 2; ++half) {
+      const int8x16_t a = vreinterpretq_s8_s32(halves[half].raw);
+      const int8x16_t b = vreinterpretq_s8_s32(x[half].raw);
+      sums[half] = Integers(vpaddlq_s16(vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b))));
+    }
+#else
+    for (int i = 0; i < 8; ++i) {
+      sums[i / 4] =
+          hn::Add(sums[i / 4], hn::Mul(signed_field(halves[i / 4], 8, i % 4), signed_field(x[i / 4], 8, i % 4)));
+    }
+#endif
+  }
+  return hn::Add(sums[0], hn::ShiftLeft < Weight == 1 ? 0 : 4 > (sums[1]));
+}
+
+/// The values are taken as unsigned, and zero point · Σ x is subtracted from each word's sum. All of that is exact.
+template <int Bits, bool Dot>
+struct IntegerBlocks {
+  template <int Rows>
+  static void add(const BlockRun& run) {
+    constexpr int vectors = integer_vectors(Bits);
+    const Integers flip = each_byte(!run.is_signed ? 0 : Bits == 4 ? 0x88 : 0x80);
+    add_products<Rows, vectors>(
+        run, [&](Integers raw, Integers zero_points, const float* x, Vector* sums) RANVIER_INLINED {
+          const Integers words = hn::Xor(raw, flip);
+          const Integers halves[2] = {nibbles(words, 0), nibbles(words, 1)};
+          const Vector offset = hn::ConvertTo(floats, zero_points);
+          RANVIER_UNROLL
+          for (int r = 0; r < Rows; ++r, x += vectors * lanes) {
+            Integers sum = hn::Zero(integers);
+            if constexpr (Bits == 8 && Dot && int8_dot_takes_unsigned) {
+              add_byte_products(sum, words, load_words(x));
+            } else {
+              sum = nibble_products < Dot,
+              Bits == 8 ? 16 : 1 > (halves, load_words(x), load_words(x + (vectors - 3) * lanes));
+            }
+            const Vector exact = hn::NegMulAdd(offset, load(x + (vectors - 2) * lanes), hn::ConvertTo(floats, sum));
+            sums[r] = hn::Mul(exact, load(x + (vectors - 1) * lanes));
+          }
+        });
+  }
+};
+
+}  // namespace ranvier::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

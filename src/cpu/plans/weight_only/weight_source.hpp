@@ -1,0 +1,43 @@
+// A quantised weight with any strides, as the rows that kernels read.
+#pragma once
+
+#include "cpu/kernels/weight_only.hpp"
+#include "cpu/plans/planner.hpp"
+#include "ops/weight_format.hpp"
+
+namespace ranvier::detail::cpu {
+
+class WeightSource {
+ public:
+  /// The weight's three parts are the problem's inputs from `first_input` on.
+  WeightSource(const Problem& problem, const Machine& machine, const WeightFormat& format, std::size_t first_input);
+
+  const WeightFormat& format() const { return format_; }
+  Index rows() const { return rows_; }
+  /// Makes room for the parts that are not contiguous along a row.
+  void reserve(ScratchLayout& scratch, Index most_rows, int workers);
+  /// They lie where they are if they can, and else in this worker's scratch.
+  PackedRows get(const Arguments& arguments, Range rows, int worker) const;
+
+ private:
+  struct Part {
+    DType dtype = DType::none;
+    Index columns = 0;
+    Index row_stride = 0;
+    Index column_stride = 1;
+    ScratchLayout::Piece<std::uint8_t> copy{};
+  };
+  Strided<const std::uint8_t> contiguous(const Arguments& arguments, std::size_t index, Range rows, int worker) const;
+
+  Isa isa_;
+  WeightFormat format_;
+  std::size_t first_input_;
+  Index rows_;
+  std::array<Part, weight_parts> parts_;
+  bool common_zero_point_;
+};
+
+/// Some of the rows, counted from their first.
+PackedRows rows_of(PackedRows all, Range rows);
+
+}  // namespace ranvier::detail::cpu
