@@ -101,6 +101,7 @@ Sample sample_of(const WeightOnlyLinear& options, const Dims& input, std::vector
   return {options, std::move(weight)};
 }
 
+/// Those with `quantize_input`, which has no gradient, are too large to be asked for one.
 std::vector<Sample> samples() {
   using enum SampleZeroPoint;
   const auto sample = [](const WeightOnlyLinear& options, const Dims& input, Index features, DType dtype,
@@ -110,15 +111,15 @@ std::vector<Sample> samples() {
   };
   const DType i8 = DType::i8;
   const DType u8 = DType::u8;
-  return {sample({}, {1, 300}, 75, i8, none),
+  return {sample({}, {1, 150}, 35, i8, none),
           sample({4, 32}, {333}, 19, i8, none),
           sample({4, 8}, {2, 3, 400}, 21, u8, per_group),
           sample({4, 128}, {7, 512}, 10, u8, one),
           sample({8, 48}, {4, 200}, 9, u8, per_group),
-          sample({4, 32}, {2, 9, 801}, 17, i8, per_group),
-          sample({8, 0}, {30, 100}, 70, u8, none),
-          sample({4, 32, true}, {5, 521}, 41, u8, per_group),
-          sample({8, 0, true}, {2, 650}, 80, i8, none),
+          sample({4, 32}, {2, 9, 801}, 5, i8, per_group),
+          sample({8, 0}, {17, 40}, 70, u8, none),
+          sample({4, 32, true}, {11, 521}, 19, u8, per_group),
+          sample({8, 0, true}, {9, 650}, 18, i8, none),
           sample({8, 64, true}, {70, 130}, 12, u8, per_group),
           sample({4, 32}, {3, 0}, 5, u8, per_group),
           sample({8, 0}, {20, 0}, 5, i8, none),
@@ -130,7 +131,7 @@ Sample random_sample(Random& random) {
   for (Index axes = random.integer(0, 2); axes > 0; --axes) input.push_back(random.integer(1, 5));
   input.push_back(random.integer(1, 300));
   const WeightFormat format = random_weight_format(random, input.back());
-  std::vector<SampleInput> weight = random_sample_weight(random, format, random.integer(1, 40));
+  std::vector<SampleInput> weight = random_sample_weight(random, format, random.integer(1, 20));
   return sample_of({format.bits, format.group_size}, input, std::move(weight), random.chance());
 }
 

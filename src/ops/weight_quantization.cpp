@@ -20,7 +20,8 @@ void infer_quantize(const QuantizeWeight& options, Specs inputs, SpecList& outpu
   };
   outputs.push_back(rows_of(options.symmetric ? DType::i8 : DType::u8, format.row_bytes()));
   outputs.push_back(rows_of(chosen_float("scale_dtype", options.scale_dtype, weight.dtype), format.groups()));
-  outputs.push_back(options.symmetric ? TensorSpec() : rows_of(DType::u8, format.bytes(format.groups())));
+  outputs.push_back(options.symmetric ? spec_in(Layout::contiguous, DType::i8, {})
+                                      : rows_of(DType::u8, format.bytes(format.groups())));
 }
 
 /// Sets value `position` of a row of packed integers, which started as zeros.
@@ -52,7 +53,7 @@ std::vector<Sample> quantize_samples() {
   return {{QuantizeWeight{}, {{{5, 70}}}},
           {QuantizeWeight{4, 32, false}, {{{9, 200}}}},
           {QuantizeWeight{4, 2, false, DType::f16}, {{{3, 301}, DType::f32, 0.5, 2}}},
-          {QuantizeWeight{4, 16, true, DType::bf16}, {{{130, 275}}}},
+          {QuantizeWeight{4, 16, true, DType::bf16}, {{{33, 1001}}}},
           {QuantizeWeight{8, 7, false}, {{{4, 30}, DType::f32, 0, 0}}},
           {QuantizeWeight{8, 0, false, DType::f16}, {{{6, 40}, DType::f32, -2e-5, 1e-5}}},  // Scales that underflow.
           {QuantizeWeight{4, 0, false}, {{{3, 0}}}}};
@@ -87,7 +88,7 @@ void dequantize_reference(const DequantizeWeight& options, Arrays inputs, Arrays
 std::vector<Sample> dequantize_samples() {
   using enum SampleZeroPoint;
   return {{DequantizeWeight{}, sample_weight({8, 0, 70}, 5, DType::i8, none)},
-          {DequantizeWeight{4, 32}, sample_weight({4, 32, 1100}, 70, DType::u8, per_group)},
+          {DequantizeWeight{4, 32}, sample_weight({4, 32, 600}, 19, DType::u8, per_group)},
           {DequantizeWeight{4, 3, 41, DType::bf16}, sample_weight({4, 3, 41}, 9, DType::i8, per_group)},
           {DequantizeWeight{8, 16}, sample_weight({8, 16, 50}, 20, DType::u8, one)}};
 }
@@ -107,7 +108,7 @@ OpRecord quantize_weight_record() {
       .inputs = {{"weight", "[out,in]."}},
       .outputs = {{"values", "[out,in], or [out,⌈in/2⌉] for 4 bits; i8 if symmetric, else u8."},
                   {"scale", "[out,groups]."},
-                  {"zero_point", "[out,groups], packed like the values; absent if symmetric.", true}},
+                  {"zero_point", "[out,groups], packed like the values; if symmetric, one 0."}},
       .options = {{"bits", &QuantizeWeight::bits, bits_doc},
                   {"group_size", &QuantizeWeight::group_size, group_doc},
                   {"symmetric", &QuantizeWeight::symmetric,

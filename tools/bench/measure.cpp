@@ -251,8 +251,7 @@ void Bench::time(const Job& job, Result& result) {
   for (const Call& call : calls.timed()) join(result.kernel, call.explanation.kernel);
   Timing timing = describe(calls);
   if (peer_ != nullptr) peer_->rest();
-  const double read_seconds =
-      job.cold_weights() ? timing.bytes / ceilings_.bandwidth(memory_working_set_bytes()).read : 0;
+  const double read_seconds = job.cold_weights() ? timing.bytes / ceilings_.memory_read_rate() : 0;
   const double least_seconds = job.cold_weights() ? std::max(read_seconds, timing.flops / ceilings_.flops())
                                                   : ceilings_.least_seconds(timing.flops, timing.bytes);
 

@@ -82,6 +82,12 @@ Bandwidth Ceilings::bandwidth(double bytes) {
   return bandwidths_[step];
 }
 
+double Ceilings::memory_read_rate() {
+  for (int tries = memory_read_rate_ == 0 ? 3 : 1; tries > 0; --tries)
+    memory_read_rate_ = std::max(memory_read_rate_, measure_bandwidth(engine_, memory_working_set_bytes()).read);
+  return memory_read_rate_;
+}
+
 double Ceilings::least_seconds(double operations, double bytes) {
   const Bandwidth rates = bandwidth(bytes);
   return std::max(operations / flops(), bytes / std::max(rates.read, rates.copy));

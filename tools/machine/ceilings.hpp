@@ -22,12 +22,15 @@ class Ceilings {
   /// For a working set of about this size, shared out among the threads. It is measured by size and not by the name of
   /// a cache, because a virtual machine has only part of the last level that it reports.
   Bandwidth bandwidth(double bytes);
+  /// The rate of reading a working set that no cache holds. Each question tries again for a better figure.
+  double memory_read_rate();
   /// The least time in which this much arithmetic and traffic could be done.
   double least_seconds(double operations, double bytes);
 
  private:
   Engine engine_;
   double flops_ = 0;
+  double memory_read_rate_ = 0;
   std::map<int, Bandwidth> bandwidths_;
 };
 

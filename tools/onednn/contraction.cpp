@@ -145,7 +145,7 @@ std::vector<Counterpart> contraction_counterparts() {
       {preferred, preferred}, {channels_last, preferred}, {given, preferred}, {given, given}};
   return {{"conv", set_up_conv, of_convolution},
           {"deconv", set_up_deconv, of_convolution},
-          {"matmul", set_up_matmul, {{given, preferred}, {given, given}}},
+          {"matmul", set_up_matmul, {{given, preferred}, {given, given}, {given, row_major}}},
           {"ip", set_up_inner_product, {{preferred, preferred}, {given, preferred}, {given, given}}},
           {"pool", set_up_pool, image_layouts()},
           {"resampling", set_up_resampling, image_layouts()}};

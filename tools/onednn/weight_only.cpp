@@ -50,7 +50,8 @@ void set_up_weight_decompression(const Job& job, Plan& plan) {
   const bool grouped = scales.shape[0] > 1;
   const int mask = grouped ? 3 : 2;
   const memory::dims groups = grouped ? memory::dims{job.integer("wei-group"), 1} : memory::dims{};
-  const memory::data_type scale_type = plan.given("weight_scales").get_desc().get_data_type();
+  // Narrow scales would leave it with its reference code.
+  const memory::data_type scale_type = memory::data_type::f32;
   attributes.set_scales(DNNL_ARG_WEIGHTS, mask, groups, scale_type);
   plan.bind(DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS,
             plan.input("weight_scales", {scales.shape, scale_type, memory::format_tag::ab}));

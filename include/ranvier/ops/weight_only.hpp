@@ -37,7 +37,7 @@ inline Tensor weight_only_linear(const Tensor& input, const QuantizedWeight& wei
 }
 
 /// Rounds a weight [out,in] to the nearest of 2^bits levels per group, with ties to even. A symmetric group has signed
-/// values, no zero point and the scale max|w| / (2^(bits−1) − 1). Otherwise the values are unsigned, and span the
+/// values, the zero point 0 and the scale max|w| / (2^(bits−1) − 1). Otherwise the values are unsigned, and span the
 /// group's range widened to include 0. A group that holds an infinity or a NaN gets the scale NaN and the values 0.
 struct QuantizeWeight {
   static constexpr std::string_view op_name = "quantize_weight";

@@ -94,15 +94,23 @@ class Expander {
     }
   }
 
-  /// Calls `visit(i, vector)` for weight i of each word.
-  template <class Visit>
-  HWY_INLINE void expand(Integers words, Integers zero_points, const Visit& visit) const {
-    if constexpr (!(by_table && Centred)) words = hn::Xor(words, flip_);
+  /// Calls `visit(i, vectors)` with weight i of each word of each of a few vectors.
+  template <int Count, class Visit>
+  HWY_INLINE void expand(const Integers (&words)[Count], const Integers (&zero_points)[Count],
+                         const Visit& visit) const {
     RANVIER_UNROLL
     for (int half = 0; half < halves; ++half) {
-      const Integers bytes = bytes_of(words, zero_points, half);
+      Integers bytes[Count];
       RANVIER_UNROLL
-      for (int byte = 0; byte < 4; ++byte) visit(byte * halves + half, float_of(bytes, zero_points, byte));
+      for (int v = 0; v < Count; ++v)
+        bytes[v] = bytes_of(by_table && Centred ? words[v] : hn::Xor(words[v], flip_), zero_points[v], half);
+      RANVIER_UNROLL
+      for (int byte = 0; byte < 4; ++byte) {
+        Vector values[Count];
+        RANVIER_UNROLL
+        for (int v = 0; v < Count; ++v) values[v] = float_of(bytes[v], zero_points[v], byte);
+        visit(byte * halves + half, values);
+      }
     }
   }
 

@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 
 /// Each weight is expanded once for this many rows of activations, which are read from L1.
-constexpr int most_dot_rows = lanes >= 8 ? 6 : RANVIER_HAS_BYTES ? 3 : 1;
+constexpr int most_dot_rows = lanes >= 8 ? 4 : RANVIER_HAS_BYTES ? 3 : 1;
 
 /// Some blocks of each stream.
 struct BlockRun {
@@ -24,6 +24,9 @@ struct BlockRun {
   const float* scales;
   const float* zero_points;
   Index pitch;
+  /// The scales of each stream's next row, which are prefetched, and the size of one.
+  const char* next_scales[weight_streams];
+  Index scale_bytes;
   bool is_signed;
   /// Whether no block has more than one group.
   bool whole_blocks;
@@ -35,13 +38,27 @@ struct BlockRun {
 };
 using AddBlocks = void (*)(const BlockRun& run);
 
-/// Adds `product(words, zero_points, x, sums)`, times the scales, to the totals, for each block of each stream. The
+/// The streams that share each load of the activations, as far as their sums fit in registers.
+template <int Rows>
+constexpr int streams_together = !RANVIER_HAS_BYTES         ? 1
+                                 : Rows == 1 || lanes == 16 ? 4
+                                                            : 2;
+
+/// One block of a few streams.
+template <int Rows, int Streams = streams_together<Rows>>
+struct BlockTile {
+  static constexpr int streams = Streams;
+  Integers words[Streams];
+  Integers zero_points[Streams];
+  Vector sums[Streams][Rows];
+};
+
+/// Adds the sums that `product(tile, x)` finds, times the scales, to the totals, for each block of each stream. The
 /// streams share a block's activations while those are in L1.
 template <int Rows, int Vectors, bool WholeBlocks, class Product>
 HWY_INLINE void walk_blocks(const BlockRun& run, const Product& product) {
   /// What a stream is sent during the latency of memory, with a margin.
   constexpr Index bytes_ahead = 512;
-  float* const totals = run.totals;
   const Index pitch = run.pitch;
   const Index end = run.blocks * block_bytes;
   const float* x = run.arranged;
@@ -51,28 +68,28 @@ HWY_INLINE void walk_blocks(const BlockRun& run, const Product& product) {
     const auto of_lanes = [&](const float* first) RANVIER_INLINED {
       return WholeBlocks ? splat(*first) : hn::TableLookupLanes(load(first), order);
     };
-    const float* const scales = run.scales;
-    const float* const zero_points = run.zero_points;
-    Index at = *groups;
-    const auto add_stream = [&](int stream) RANVIER_INLINED {
-      const std::uint8_t* values = run.values[stream] + offset;
-      __builtin_prefetch(values + bytes_ahead);
-      Vector sums[Rows];
-      product(load_words(values), hn::BitCast(integers, of_lanes(zero_points + at)), x, sums);
-      const Vector scale = of_lanes(scales + at);
+    const float* scales = run.scales + *groups;
+    const float* zero_points = run.zero_points + *groups;
+    const Index scale_offset = *groups * run.scale_bytes;
+    float* total = run.totals;
+    BlockTile<Rows> tile;
+    RANVIER_KEEP_ROLLED
+    for (int first = 0; first < weight_streams; first += tile.streams) {
       RANVIER_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        float* total = totals + (stream * Rows + r) * lanes;
-        store(hn::MulAdd(sums[r], scale, load(total)), total);
+      for (int s = 0; s < tile.streams; ++s, zero_points += pitch) {
+        const std::uint8_t* values = run.values[first + s] + offset;
+        __builtin_prefetch(values + bytes_ahead);
+        __builtin_prefetch(run.next_scales[first + s] + scale_offset);
+        tile.words[s] = load_words(values);
+        tile.zero_points[s] = hn::BitCast(integers, of_lanes(zero_points));
       }
-      at = opaque(at + pitch);
-    };
-    if constexpr (Rows == 1 && lanes >= 8) {
+      product(tile, x);
       RANVIER_UNROLL
-      for (int stream = 0; stream < weight_streams; ++stream) add_stream(stream);
-    } else {
-      RANVIER_KEEP_ROLLED
-      for (int stream = 0; stream < weight_streams; ++stream) add_stream(stream);
+      for (int s = 0; s < tile.streams; ++s, scales += pitch) {
+        const Vector scale = of_lanes(scales);
+        RANVIER_UNROLL
+        for (int r = 0; r < Rows; ++r, total += lanes) store(hn::MulAdd(tile.sums[s][r], scale, load(total)), total);
+      }
     }
   }
 }
@@ -92,16 +109,22 @@ struct FloatBlocks {
   static void add(const BlockRun& run) {
     constexpr int vectors = 32 / Bits;
     const Expander<Bits, Centred> expander(run.is_signed);
-    add_products<Rows, vectors>(
-        run, [&](Integers words, Integers zero_points, const float* x, Vector* sums) RANVIER_INLINED {
-          expander.expand(words, zero_points, [&](int i, Vector weight) RANVIER_INLINED {
-            RANVIER_UNROLL
-            for (int r = 0; r < Rows; ++r) {
-              const Vector factor = load(x + (r * vectors + i) * lanes);
-              sums[r] = i == 0 ? hn::Mul(weight, factor) : hn::MulAdd(weight, factor, sums[r]);
+    add_products<Rows, vectors>(run, [&](BlockTile<Rows>& tile, const float* x) RANVIER_INLINED {
+      expander.expand(tile.words, tile.zero_points, [&](int i, const Vector* weights) RANVIER_INLINED {
+        RANVIER_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+          const Vector factor = load(x + (r * vectors + i) * lanes);
+          RANVIER_UNROLL
+          for (int s = 0; s < tile.streams; ++s) {
+            if (i == 0) {
+              tile.sums[s][r] = hn::Mul(weights[s], factor);
+            } else {
+              add_product(tile.sums[s][r], weights[s], factor);
             }
-          });
-        });
+          }
+        }
+      });
+    });
   }
 };
 
@@ -153,24 +176,27 @@ struct IntegerBlocks {
   static void add(const BlockRun& run) {
     constexpr int vectors = integer_vectors(Bits);
     const Integers flip = each_byte(!run.is_signed ? 0 : Bits == 4 ? 0x88 : 0x80);
-    add_products<Rows, vectors>(
-        run, [&](Integers raw, Integers zero_points, const float* x, Vector* sums) RANVIER_INLINED {
-          const Integers words = hn::Xor(raw, flip);
-          const Integers halves[2] = {nibbles(words, 0), nibbles(words, 1)};
-          const Vector offset = hn::ConvertTo(floats, zero_points);
-          RANVIER_UNROLL
-          for (int r = 0; r < Rows; ++r, x += vectors * lanes) {
-            Integers sum = hn::Zero(integers);
-            if constexpr (Bits == 8 && Dot && int8_dot_takes_unsigned) {
-              add_byte_products(sum, words, load_words(x));
-            } else {
-              sum = nibble_products < Dot,
-              Bits == 8 ? 16 : 1 > (halves, load_words(x), load_words(x + (vectors - 3) * lanes));
-            }
-            const Vector exact = hn::NegMulAdd(offset, load(x + (vectors - 2) * lanes), hn::ConvertTo(floats, sum));
-            sums[r] = hn::Mul(exact, load(x + (vectors - 1) * lanes));
+    add_products<Rows, vectors>(run, [&](BlockTile<Rows>& tile, const float* first) RANVIER_INLINED {
+      RANVIER_UNROLL
+      for (int s = 0; s < tile.streams; ++s) {
+        const Integers words = hn::Xor(tile.words[s], flip);
+        const Integers halves[2] = {nibbles(words, 0), nibbles(words, 1)};
+        const Vector offset = hn::ConvertTo(floats, tile.zero_points[s]);
+        RANVIER_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+          const float* x = first + r * vectors * lanes;
+          Integers sum = hn::Zero(integers);
+          if constexpr (Bits == 8 && Dot && int8_dot_takes_unsigned) {
+            add_byte_products(sum, words, load_words(x));
+          } else {
+            sum = nibble_products < Dot,
+            Bits == 8 ? 16 : 1 > (halves, load_words(x), load_words(x + (vectors - 3) * lanes));
           }
-        });
+          const Vector exact = hn::NegMulAdd(offset, load(x + (vectors - 2) * lanes), hn::ConvertTo(floats, sum));
+          tile.sums[s][r] = hn::Mul(exact, load(x + (vectors - 1) * lanes));
+        }
+      }
+    });
   }
 };
 

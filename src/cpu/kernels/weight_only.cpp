@@ -50,6 +50,7 @@ HWY_NOINLINE void stage_zero_points(const PackedRows& weights, Index row, Range 
   const std::uint8_t* from = weights.zero_points + row * weights.zero_point_stride + groups.begin / (paired ? 2 : 1);
   const Index bytes = paired ? ceil_div(groups.size(), 2) : groups.size();
   const int flip = flip_of(weights);
+  for (Index i = 0; i < bytes; i += cache_line_bytes) __builtin_prefetch(from + 2 * weights.zero_point_stride + i);
   if (bytes < lanes) {
     for (Index i = 0; i < bytes; ++i) {
       put(paired ? 2 * i : i, (from[i] ^ flip) & (paired ? 15 : 255));
@@ -117,6 +118,8 @@ void multiply(const WeightDots& dots, const Blocks& blocks) {
                .scales = dots.scratch,
                .zero_points = zero_points,
                .pitch = pitch,
+               .next_scales = {},
+               .scale_bytes = weights.scales.element_bytes(),
                .is_signed = weights.is_signed,
                .whole_blocks = weights.groups == 1 || weights.span * weights.bits % (Index{8} * block_bytes) == 0,
                .blocks = whole,
@@ -133,6 +136,7 @@ void multiply(const WeightDots& dots, const Blocks& blocks) {
     const auto row_of = [&](int stream) { return std::min(stream * length + step, weights.count - 1); };
     for (int stream = 0; stream < weight_streams; ++stream) {
       run.values[stream] = weights.values + row_of(stream) * weights.value_stride;
+      run.next_scales[stream] = (weights.scales + (row_of(stream) + 1) * weights.scale_stride).as<char>();
       stage_scales(weights, row_of(stream), groups, dots.scratch + stream * pitch);
       if (blocks.zero_point_spread != 0 && (weights.zero_points || step == 0))
         stage_zero_points(weights, row_of(stream), groups, blocks.zero_point_spread, zero_points + stream * pitch);
@@ -143,6 +147,7 @@ void multiply(const WeightDots& dots, const Blocks& blocks) {
       for (int stream = 0; stream < weight_streams; ++stream) {
         copy_tail(run.values[stream] + whole * block_bytes, row_bytes - whole * block_bytes, tails[stream]);
         tail.values[stream] = tails[stream];
+        tail.next_scales[stream] = run.next_scales[stream];
       }
       add(tail);
     }
@@ -240,8 +245,8 @@ void expand_square(const PackedRows& weights, const Square& square, Range ks, fl
     const Index word_end = word_begin + Words::weights;
     const Index end = std::min({word_end, group_end, ks.end});
     const auto expand_into = [&](float* rows, Index stride) RANVIER_INLINED {
-      expander.expand(load_words(word), zero_points, [&](int i, Vector weight) RANVIER_INLINED {
-        store(hn::Mul(Words::unit == 1 ? weight : hn::Mul(weight, splat(1 / Words::unit)), scale), rows + i * stride);
+      expander.expand({load_words(word)}, {zero_points}, [&](int i, const Vector* weight) RANVIER_INLINED {
+        store(hn::Mul(Words::unit == 1 ? *weight : hn::Mul(*weight, splat(1 / Words::unit)), scale), rows + i * stride);
       });
     };
     if (end - k == Words::weights) {

@@ -30,6 +30,7 @@ class QuantizeRows final : public Plan {
         weight_(problem.inputs[0]),
         outputs_(problem.outputs),
         format_(WeightFormat::of(problem.options<QuantizeWeight>(), weight_.shape[1])),
+        symmetric_(problem.options<QuantizeWeight>().symmetric),
         // Rows that cross the memory are read a cache line of them at a time.
         band_(weight_.strides[1] == 1 ? 1 : line_floats),
         pitch_(round_up(format_.depth, packing_step) + line_floats),
@@ -40,6 +41,7 @@ class QuantizeRows final : public Plan {
         words_(scratch_.add<std::int32_t>(std::max(pitch_, packing_step) / 4, tasks_.workers)) {}
 
   void run(const Arguments& arguments) const override {
+    if (symmetric_) *arguments.output<std::int8_t>(2) = 0;
     machine_.pool.parallel_for(tasks_.count, [&](Index task, int worker) {
       const Range bands = even_part(ceil_div(weight_.shape[0], band_), tasks_.count, task);
       for (Index band = bands.begin; band < bands.end; ++band)
@@ -54,7 +56,6 @@ class QuantizeRows final : public Plan {
     const TransposeKernels& copies = transpose_kernels(machine_.isa);
     const QuantizeGroupsKernels& kernels = quantize_groups_kernels(machine_.isa);
     const Index groups = format_.groups();
-    const bool symmetric = !outputs_[2].defined();
     float* values = values_.in(arguments, worker);
     float* const scales = scales_.in(arguments, worker);
     float* const zero_points = zero_points_.in(arguments, worker);
@@ -73,11 +74,11 @@ class QuantizeRows final : public Plan {
             .copy[0](words_.in(arguments, worker), arguments.output<std::uint8_t>(output) + row * strides[0],
                      {{{format_.bytes(count), 1, strides[1]}}});
       };
-      kernels.round({format_.depth, format_.span(), groups, format_.bits, symmetric, outputs_[1].dtype}, values, scales,
-                    zero_points);
+      kernels.round({format_.depth, format_.span(), groups, format_.bits, symmetric_, outputs_[1].dtype}, values,
+                    scales, zero_points);
       store_packed(values, format_.depth, 0);
       copies.copy_matrix({scales, groups, 1}, matrix_of(arguments.outputs[1], outputs_[1]).from(row, 0), 1, groups);
-      if (!symmetric) store_packed(zero_points, groups, 2);
+      if (!symmetric_) store_packed(zero_points, groups, 2);
     }
   }
 
@@ -85,6 +86,7 @@ class QuantizeRows final : public Plan {
   TensorSpec weight_;
   SpecList outputs_;
   WeightFormat format_;
+  bool symmetric_;
   Index band_;
   Index pitch_;
   RowTasks tasks_;

@@ -12,7 +12,7 @@ namespace ranvier::detail::cpu {
 namespace {
 
 /// Beyond this many rows of floats, expanding panels for the contraction kernel is repaid.
-constexpr Index most_float_rows = 12;
+constexpr Index most_float_rows = 16;
 /// A task's weights stay in L2 beside the band, and are enough that starting its streams costs little.
 constexpr Index most_task_bytes = 256 << 10;
 constexpr Index most_task_columns = 512;
