@@ -21,6 +21,8 @@ std::vector<Option> with_weight_options(std::vector<Option> options) {
 void add_weight_only_matmul(const Job& job, Workload& work) {
   const Sizes& shape = job.geometry.weights;
   require(shape.size() == 2, "quantised weights under float activations must have two axes");
+  require(!job.words.contains("attr-scales") && !job.words.contains("attr-zero-points"),
+          "under float activations, weights take --wei-group, --wei-scales and --wei-zero-points");
   const Index bits = job.nibble_weights ? 4 : 8;
   const Index group_size = job.integer("wei-group");
   const Index n = shape[1];
