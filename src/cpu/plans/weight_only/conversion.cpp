@@ -108,6 +108,7 @@ class DequantizePanels final : public Plan {
   }
 
   void run(const Arguments& arguments) const override {
+    weights_.prepare();
     machine_.pool.parallel_for(tasks_.count, [&](Index task, int worker) {
       const Range panels = even_part(ceil_div(weights_.rows(), width), tasks_.count, task);
       for (Index panel = panels.begin; panel < panels.end; ++panel)

@@ -64,6 +64,7 @@ class WeightOnlyDots final : public Plan {
   }
 
   void run(const Arguments& arguments) const override {
+    prepare();
     list_groups(word_groups_.in(arguments));
     for (Index index = 0; index < bands_; ++index) {
       const Range band = even_part(rows_, bands_, index);
@@ -73,6 +74,7 @@ class WeightOnlyDots final : public Plan {
       run_tasks(machine_, tasks_, shared_, [&](Index task, int worker) { multiply(arguments, band, task, worker); });
     }
   }
+  void prepare() const override { weights_.prepare(); }
   std::string kernel() const override {
     if (!integers_) return "dot products";
     return machine_.dots.int8 ? "integer dot products, int8 dot" : "integer dot products";

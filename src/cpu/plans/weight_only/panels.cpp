@@ -55,8 +55,10 @@ class WeightOnlyPanels final : public Plan {
   }
 
   void run(const Arguments& arguments) const override {
+    prepare();
     run_tasks(machine_, grid_.tasks, grid_.shared, [&](Index task, int worker) { run_task(arguments, task, worker); });
   }
+  void prepare() const override { weights_.prepare(); }
   std::string kernel() const override { return "tiles, expanded panels"; }
   Index scratch_bytes() const override { return scratch_.bytes(); }
 

@@ -1,6 +1,7 @@
 // A quantised weight with any strides, as the rows that kernels read.
 #pragma once
 
+#include "core/constants.hpp"
 #include "cpu/kernels/weight_only.hpp"
 #include "cpu/plans/planner.hpp"
 #include "ops/weight_format.hpp"
@@ -14,9 +15,10 @@ class WeightSource {
 
   const WeightFormat& format() const { return format_; }
   Index rows() const { return rows_; }
-  /// Makes room for the parts that are not contiguous along a row.
+  /// A part that is not contiguous along a row is copied: once if it is constant, and else by each task, in this room.
   void reserve(ScratchLayout& scratch, Index most_rows, int workers);
-  /// They lie where they are if they can, and else in this worker's scratch.
+  /// Makes the copies of constants, if that has not been done. It comes before the tasks that `get` them.
+  void prepare() const;
   PackedRows get(const Arguments& arguments, Range rows, int worker) const;
 
  private:
@@ -26,10 +28,14 @@ class WeightSource {
     Index row_stride = 0;
     Index column_stride = 1;
     ScratchLayout::Piece<std::uint8_t> copy{};
+    Constants::Packed* kept = nullptr;
+    const std::uint8_t* snapshot = nullptr;
   };
+  void copy(const Part& part, const std::uint8_t* all, Range rows, std::uint8_t* to) const;
+  const std::uint8_t* kept(const Part& part) const;
   Strided<const std::uint8_t> contiguous(const Arguments& arguments, std::size_t index, Range rows, int worker) const;
 
-  Isa isa_;
+  const Machine& machine_;
   WeightFormat format_;
   std::size_t first_input_;
   Index rows_;
