@@ -120,7 +120,7 @@ std::vector<Sample> samples() {
           sample({8, 0}, {17, 40}, 70, u8, none),
           sample({4, 32, true}, {11, 521}, 19, u8, per_group),
           sample({8, 0, true}, {9, 650}, 18, i8, none),
-          sample({8, 64, true}, {70, 130}, 12, u8, per_group),
+          sample({8, 48, true}, {17, 850}, 7, u8, per_group),
           sample({4, 32}, {3, 0}, 5, u8, per_group),
           sample({8, 0}, {20, 0}, 5, i8, none),
           sample({}, {0, 8}, 3, i8, none)};
@@ -153,7 +153,8 @@ OpRecord weight_only_linear_record() {
                   {"group_size", &WeightOnlyLinear::group_size, "The last group may be short. 0 is the whole row."},
                   {"quantize_input", &WeightOnlyLinear::quantize_input,
                    "Rounds each group of each row of the input to 8 bits, as a symmetric quantize_weight with f32 "
-                   "scales would, and multiplies integers. It needs a group_size that is a multiple of 8, and has no "
+                   "scales would, so that a few rows can be multiplied as integers. It needs a group_size that is a "
+                   "multiple of 8, and has no "
                    "gradient."},
                   {"output_dtype", &WeightOnlyLinear::output_dtype, "f32, bf16 or f16; by default the input's."}},
       .traits = {.fusion = Fusion::takes_epilogue},

@@ -25,8 +25,8 @@ struct WeightOnlyLinear {
   /// 8 or 4.
   std::int64_t bits = 8;
   std::int64_t group_size = 0;
-  /// Rounds each group of each row of x to 8 bits first, as a symmetric QuantizeWeight with f32 scales would, and
-  /// multiplies integers. It needs a `group_size` that is a multiple of 8, and has no gradient.
+  /// Rounds each group of each row of x to 8 bits first, as a symmetric QuantizeWeight with f32 scales would, so that a
+  /// few rows can be multiplied as integers. It needs a `group_size` that is a multiple of 8, and has no gradient.
   bool quantize_input = false;
   /// By default the input's.
   DType output_dtype = DType::none;

@@ -43,8 +43,9 @@ HWY_FLATTEN void round_groups(const GroupRounding& rounding, float* values, floa
     };
     const Vector zero_point = symmetric ? zero() : hn::Min(steps(splat(-low)), splat(most));
     for_each_vector(ks.size(), [&](Index k, const auto& part) HWY_ATTR {
-      part.store(clamp(hn::Add(steps(part.load(first + k)), zero_point), splat(symmetric ? -most : 0), splat(most)),
-                 first + k);
+      const Vector whole =
+          clamp(hn::Add(steps(part.load(first + k)), zero_point), splat(symmetric ? -most : 0), splat(most));
+      part.store(rounding.scales_back ? hn::Mul(whole, scale) : whole, first + k);
     });
     scales[group] = hn::GetLane(scale);
     if (zero_points) zero_points[group] = hn::GetLane(zero_point);

@@ -13,9 +13,11 @@ struct GroupRounding {
   Index depth;
   Index span;
   Index groups;
-  Index bits;
-  bool symmetric;
-  DType scale_dtype;
+  Index bits = 8;
+  bool symmetric = true;
+  DType scale_dtype = DType::f32;
+  /// For symmetric groups: whether to leave what the whole numbers stand for in their place.
+  bool scales_back = false;
 };
 
 /// The most values that `pack` takes at once.

@@ -172,7 +172,7 @@ void multiply_integers(const WeightDots& dots) {
   multiply(dots, dots.weights.bits == 4 ? integer_blocks<4, Dot> : integer_blocks<8, Dot>);
 }
 
-/// The weights come with a factor of up to 2^28, so a row that is not small is scaled down to keep its sums in range.
+/// The weights come with a factor of up to 2^28, so a row of huge values is scaled down to keep its sums in range.
 template <int Bits>
 float arrange_floats(const ArrangedRow& row) {
   constexpr int count = 32 / Bits;
@@ -181,7 +181,7 @@ float arrange_floats(const ArrangedRow& row) {
     const Vector size = hn::Abs(load(row.values + i));
     largest = hn::IfThenElse(hn::Gt(size, largest), size, largest);
   }
-  const float factor = hn::AllTrue(floats, hn::Lt(largest, splat(1))) ? 1 : 0x1p28F;
+  const float factor = hn::AllTrue(floats, hn::Lt(largest, splat(0x1p32F))) ? 1 : 0x1p28F;
   for (Index block = 0; block < row.blocks; ++block) {
     Vector values[count];
     load_by_words(row.values + block * count * lanes, values);
@@ -285,8 +285,12 @@ void expand(const PackedRows& weights, Range ks, float* to, Index width) {
       if (part.end > square.groups.end * weights.span) {
         const Index first = k / weights.span / 2 * 2;
         square.groups = {first, std::min(first + Square::most_groups, groups_end)};
-        stage_across(square.groups.size(), square.scales,
-                     [&](int lane, float* row) { stage_scales(weights, row_of(lane), square.groups, row); });
+        stage_across(square.groups.size(), square.scales, [&](int lane, float* row) {
+          const AnyFloats next = weights.scales + (row_of(lane) + weights.count) * weights.scale_stride;
+          __builtin_prefetch((next + square.groups.begin).as<char>(), 0, 2);
+          __builtin_prefetch((next + (square.groups.end - 1)).as<char>(), 0, 2);
+          stage_scales(weights, row_of(lane), square.groups, row);
+        });
         if (!centred) {
           stage_across(square.groups.size(), square.zero_points, [&](int lane, float* row) {
             stage_zero_points(weights, row_of(lane), square.groups, spread, row);

@@ -1,7 +1,7 @@
-// weight_only_linear as dot products with the weights where they lie: for a few rows, or any number of 8-bit ones.
+// weight_only_linear for a few rows, as dot products with the weights where they lie.
 //
-// A band of rows is arranged once for all the threads, in tiles. A task then takes some columns through each tile, so
-// that only the first reads its weights from memory.
+// The rows are arranged once for all the threads, in tiles. A task then takes some columns through each tile, so that
+// only the first reads its weights from memory.
 #include <algorithm>
 
 #include "cpu/kernels/quantize_groups.hpp"
@@ -11,12 +11,11 @@
 namespace ranvier::detail::cpu {
 namespace {
 
-/// Beyond this many rows of floats, expanding panels for the contraction kernel is repaid.
-constexpr Index most_float_rows = 16;
-/// A task's weights stay in L2 beside the band, and are enough that starting its streams costs little.
+/// Beyond this many rows, expanding panels for the contraction kernel is repaid.
+constexpr Index most_rows = 16;
+/// A task's weights stay in L2 beside the rows, and are enough that starting its streams costs little.
 constexpr Index most_task_bytes = 256 << 10;
 constexpr Index most_task_columns = 512;
-constexpr Index most_band_rows = 48;
 
 class WeightOnlyDots final : public Plan {
  public:
@@ -29,22 +28,17 @@ class WeightOnlyDots final : public Plan {
         rows_(WeightOnlyLayer::rows_in(problem)) {
     const WeightOnlyKernels& kernels = weight_only_kernels(machine.isa);
     kernels_ = !integers_ ? kernels.floats : machine.dots.int8 ? kernels.integer_dots : kernels.integers;
-    tile_rows_ = kernels.most_rows;
+    tiles_ = ceil_div(rows_, kernels.most_rows);
     const Index block_weights = weights_per_word(format_.bits) * kernels.lanes;
     blocks_ = ceil_div(format_.depth, block_weights);
     padded_depth_ = blocks_ * block_weights;
     block_floats_ = integers_ ? integer_vectors(format_.bits) * kernels.lanes : block_weights;
-    const Index row_floats = std::max<Index>(blocks_ * block_floats_, 1);
-    const Index band_tiles = std::clamp<Index>(machine.l2_bytes / 3 / Index{sizeof(float)} / row_floats / tile_rows_, 1,
-                                               most_band_rows / tile_rows_);
-    bands_ = ceil_div(rows_, std::max(band_tiles * tile_rows_, most_float_rows));
-    const Index band_rows = ceil_div(rows_, bands_);
 
     // In cycles for each vector of weights: about one to expand it, and a half for each row.
     const Index steps = ceil_div(weights_.rows(), weight_streams);
     shared_ =
         worth_sharing(static_cast<double>(weights_.rows()) * static_cast<double>(padded_depth_ / kernels.lanes + 8) *
-                      (1 + static_cast<double>(band_rows) / 2));
+                      (1 + static_cast<double>(rows_) / 2));
     const Index task_steps =
         std::clamp<Index>(std::min(most_task_bytes, machine.l2_bytes / 4) / (format_.row_bytes() + 1) / weight_streams,
                           1, most_task_columns / weight_streams);
@@ -55,24 +49,20 @@ class WeightOnlyDots final : public Plan {
 
     const int workers = shared_ ? machine.threads() : 1;
     word_groups_ = scratch_.add<std::int32_t>(blocks_ * kernels.lanes);
-    arranged_ = scratch_.add(band_rows * row_floats);
-    factors_ = scratch_.add(band_rows);
+    arranged_ = scratch_.add(rows_ * blocks_ * block_floats_);
+    factors_ = scratch_.add(rows_);
     row_ = scratch_.add(padded_depth_ + format_.groups(), workers);
     groups_ = scratch_.add(2 * Index{weight_streams} * padded_groups(format_.groups()), workers);
-    sums_ = scratch_.add(band_rows * pitch_, workers);
+    sums_ = scratch_.add(rows_ * pitch_, workers);
     weights_.reserve(scratch_, pitch_, workers);
   }
 
   void run(const Arguments& arguments) const override {
     prepare();
     list_groups(word_groups_.in(arguments));
-    for (Index index = 0; index < bands_; ++index) {
-      const Range band = even_part(rows_, bands_, index);
-      const Index tiles = ceil_div(band.size(), tile_rows_);
-      run_tasks(machine_, tiles, shared_,
-                [&](Index tile, int worker) { arrange(arguments, band, even_part(band.size(), tiles, tile), worker); });
-      run_tasks(machine_, tasks_, shared_, [&](Index task, int worker) { multiply(arguments, band, task, worker); });
-    }
+    run_tasks(machine_, tiles_, shared_,
+              [&](Index tile, int worker) { arrange(arguments, even_part(rows_, tiles_, tile), worker); });
+    run_tasks(machine_, tasks_, shared_, [&](Index task, int worker) { multiply(arguments, task, worker); });
   }
   void prepare() const override { weights_.prepare(); }
   std::string kernel() const override {
@@ -92,16 +82,15 @@ class WeightOnlyDots final : public Plan {
     }
   }
 
-  /// `tile` counts from the band's first row.
-  void arrange(const Arguments& arguments, Range band, Range tile, int worker) const {
+  void arrange(const Arguments& arguments, Range tile, int worker) const {
     float* const values = row_.in(arguments, worker);
     float* const scales = values + padded_depth_;
     std::fill(values + format_.depth, scales, 0.0F);
     for (Index r = tile.begin; r < tile.end; ++r) {
-      layer_.read(arguments, {band.begin + r, band.begin + r + 1}, {0, format_.depth}, values, padded_depth_);
+      layer_.read(arguments, {r, r + 1}, {0, format_.depth}, values, padded_depth_);
       if (integers_) {
         quantize_groups_kernels(machine_.isa)
-            .round({format_.depth, format_.span(), format_.groups(), 8, true, DType::f32}, values, scales, nullptr);
+            .round({format_.depth, format_.span(), format_.groups()}, values, scales, nullptr);
       }
       factors_.in(arguments)[r] =
           kernels_.arrange({values, blocks_, format_.bits, scales, word_groups_.in(arguments),
@@ -110,14 +99,13 @@ class WeightOnlyDots final : public Plan {
     }
   }
 
-  void multiply(const Arguments& arguments, Range band, Index task, int worker) const {
+  void multiply(const Arguments& arguments, Index task, int worker) const {
     const Range steps = even_part(ceil_div(weights_.rows(), weight_streams), tasks_, task);
     const Range columns{steps.begin * weight_streams, std::min(steps.end * weight_streams, weights_.rows())};
     const PackedRows weights = weights_.get(arguments, columns, worker);
     float* const sums = sums_.in(arguments, worker);
-    const Index tiles = ceil_div(band.size(), tile_rows_);
-    for (Index index = 0; index < tiles; ++index) {
-      const Range tile = even_part(band.size(), tiles, index);
+    for (Index index = 0; index < tiles_; ++index) {
+      const Range tile = even_part(rows_, tiles_, index);
       kernels_.multiply({.weights = weights,
                          .word_groups = word_groups_.in(arguments),
                          .arranged = arranged_.in(arguments) + tile.begin * blocks_ * block_floats_,
@@ -127,7 +115,7 @@ class WeightOnlyDots final : public Plan {
                          .out_stride = pitch_,
                          .scratch = groups_.in(arguments, worker)});
     }
-    layer_.write(arguments, sums, pitch_, band, columns);
+    layer_.write(arguments, sums, pitch_, {0, rows_}, columns);
   }
 
   const Machine& machine_;
@@ -137,12 +125,11 @@ class WeightOnlyDots final : public Plan {
   bool integers_;
   Index rows_;
   WeightOnlyKernels::Dots kernels_{};
-  Index tile_rows_;
+  Index tiles_;
   Index blocks_;
   Index padded_depth_;
   /// What one row of one block is arranged into.
   Index block_floats_;
-  Index bands_;
   bool shared_;
   Index tasks_;
   Index pitch_;
@@ -163,8 +150,7 @@ Planned plan_weight_only_dots(const Problem& problem, const Machine& machine) {
   if (format.groups() > 1 && format.span() % weights_per_word(format.bits) != 0)
     return "a group must be a whole number of 32-bit words";
   if (format.groups() > INT32_MAX) return "it counts groups in 32 bits";
-  if (!problem.options<WeightOnlyLinear>().quantize_input && WeightOnlyLayer::rows_in(problem) > most_float_rows)
-    return "it is for a few rows";
+  if (WeightOnlyLayer::rows_in(problem) > most_rows) return "it is for a few rows";
   return std::make_unique<WeightOnlyDots>(problem, machine);
 }
 
