@@ -20,14 +20,21 @@ HWY_INLINE void store_sums(Integers sums, std::int32_t* to) { hn::StoreU(sums, i
 
 inline void strip_factors(const Requantization& how, Index row, Range channels, std::int32_t zero_point,
                           const std::int32_t* column_sums, StripFactors& factors) {
+  const bool biased = how.bias.stride != 0 || how.bias[0] != 0;
+  auto tame = hn::FirstN(floats, lanes);
   for (Index j = 0; j < channels.size(); j += lanes) {
     const Index first = channels.begin + j;
     const Index count = std::min<Index>(lanes, channels.end - first);
     const Integers excess = hn::Mul(hn::Set(integers, zero_point), load_sums(column_sums + j));
+    const Vector multipliers = multipliers_of(how, first, count, row);
+    const Vector offsets = biased ? offsets_of(how, first, count) : zero();
     store_sums(hn::Sub(integer_biases_of(how, first, count), excess), factors.start.data() + j);
-    store(multipliers_of(how, first, count, row), factors.multipliers.data() + j);
-    store(offsets_of(how, first, count), factors.offsets.data() + j);
+    store(multipliers, factors.multipliers.data() + j);
+    store(offsets, factors.offsets.data() + j);
+    tame = hn::And(tame, hn::And(hn::Le(hn::Abs(multipliers), splat(0.5F)), hn::Le(hn::Abs(offsets), splat(0x1p29F))));
   }
+  factors.tame = hn::AllTrue(floats, tame);
+  factors.offset = biased;
 }
 
 inline void subtract_products(std::int32_t* sums, Index rows, Index columns, const std::int32_t* of_columns,
@@ -39,9 +46,72 @@ inline void subtract_products(std::int32_t* sums, Index rows, Index columns, con
   }
 }
 
+/// Four vectors of sums as bytes, for any factors.
+struct AnyNarrowing {
+  HWY_INLINE explicit AnyNarrowing(const Requantization& how) : requantizer(how) {}
+  Requantizer requantizer;
+  HWY_INLINE Vector scaled(Integers sums, Vector multipliers, Vector offsets) const {
+    return requantizer.scaled(sums, multipliers, offsets);
+  }
+  HWY_INLINE void store(const Vector (&steps)[4], std::uint8_t* to) const {
+    requantizer.store_bytes(steps[0], steps[1], steps[2], steps[3], to);
+  }
+};
+
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+/// The same bytes for tame factors, in two thirds of the time: they are limited once they are narrow. A `Bare` result
+/// has no offsets, and no bounds but those of its type.
+template <bool Bare>
+class TameNarrowing {
+ public:
+  HWY_INLINE explicit TameNarrowing(const Requantization& how) {
+    const int to_unsigned = how.dtype == DType::i8 ? 128 : 0;
+    const int zero_point = how.output_zero_point + to_unsigned;
+    zero_point_ = hn::Set(words, static_cast<std::int16_t>(zero_point));
+    low_ = hn::Set(bytes, static_cast<std::uint8_t>(static_cast<int>(how.low) + zero_point));
+    high_ = hn::Set(bytes, static_cast<std::uint8_t>(static_cast<int>(how.high) + zero_point));
+    flip_ = hn::Set(bytes, static_cast<std::uint8_t>(to_unsigned));
+  }
+  HWY_INLINE static Vector scaled(Integers sums, Vector multipliers, Vector offsets) {
+    const Vector product = hn::Mul(hn::ConvertTo(floats, sums), multipliers);
+    return Bare ? product : hn::Add(product, offsets);
+  }
+  HWY_INLINE void store(const Vector (&steps)[4], std::uint8_t* to) const {
+    Bytes values = packed(steps);
+    if constexpr (!Bare) values = hn::Min(hn::Max(values, low_), high_);
+    hn::StoreU(hn::Xor(values, flip_), bytes, to);
+  }
+
+ private:
+  static constexpr hn::ScalableTag<std::int16_t> words{};
+  static constexpr hn::ScalableTag<std::uint8_t> bytes{};
+  using Bytes = hn::Vec<hn::ScalableTag<std::uint8_t>>;
+
+  HWY_INLINE Bytes packed(const Vector (&steps)[4]) const {
+    const auto whole = [&](int i) HWY_ATTR { return Requantizer::rounded(steps[i]).raw; };
+#if HWY_TARGET == HWY_AVX3
+    const __m512i all = _mm512_packus_epi16(_mm512_adds_epi16(_mm512_packs_epi32(whole(0), whole(1)), zero_point_.raw),
+                                            _mm512_adds_epi16(_mm512_packs_epi32(whole(2), whole(3)), zero_point_.raw));
+    const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    return {_mm512_maskz_permutexvar_epi32(0xffff, order, all)};
+#else
+    const __m256i all = _mm256_packus_epi16(_mm256_adds_epi16(_mm256_packs_epi32(whole(0), whole(1)), zero_point_.raw),
+                                            _mm256_adds_epi16(_mm256_packs_epi32(whole(2), whole(3)), zero_point_.raw));
+    return {_mm256_permutevar8x32_epi32(all, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
+#endif
+  }
+
+  hn::Vec<hn::ScalableTag<std::int16_t>> zero_point_;
+  Bytes low_;
+  Bytes high_;
+  Bytes flip_;
+};
+#endif
+
 /// Four vectors are narrowed together: neighbours in a row while there are any, and then those of four rows.
-inline void finish_bytes(const Requantization& how, const StripFactors& factors, const StripSums strip) {
-  const Requantizer requantizer(how);
+template <class Narrowing>
+void finish_bytes(const Requantization& how, const StripFactors& factors, const StripSums strip) {
+  const Narrowing narrowing(how);
   auto* const results = static_cast<std::uint8_t*>(strip.results);
   Index j = 0;
   for (; j + 4 * lanes <= strip.columns; j += 4 * lanes) {
@@ -56,9 +126,8 @@ inline void finish_bytes(const Requantization& how, const StripFactors& factors,
     for (Index r = 0; r < strip.rows; ++r, sums += strip_columns) {
       Vector steps[4];
       RANVIER_UNROLL
-      for (int v = 0; v < 4; ++v)
-        steps[v] = requantizer.scaled(load_sums(sums + v * lanes), multipliers[v], offsets[v]);
-      requantizer.store_bytes(steps[0], steps[1], steps[2], steps[3], results + strip.result_rows[r] + j);
+      for (int v = 0; v < 4; ++v) steps[v] = narrowing.scaled(load_sums(sums + v * lanes), multipliers[v], offsets[v]);
+      narrowing.store(steps, results + strip.result_rows[r] + j);
     }
   }
   for (; j < strip.columns; j += lanes) {
@@ -71,13 +140,14 @@ inline void finish_bytes(const Requantization& how, const StripFactors& factors,
       Vector steps[4];
       RANVIER_UNROLL
       for (int i = 0; i < 4; ++i)
-        steps[i] = requantizer.scaled(load_sums(sums + i * strip_columns), multipliers, offsets);
+        steps[i] = narrowing.scaled(load_sums(sums + i * strip_columns), multipliers, offsets);
       HWY_ALIGN std::uint8_t bytes[4 * lanes];
-      requantizer.store_bytes(steps[0], steps[1], steps[2], steps[3], bytes);
+      narrowing.store(steps, bytes);
       const std::uint8_t* stored = opaque(&bytes[0]);  // Loads part the rows, and leave the shuffle ports free.
       RANVIER_UNROLL
       for (int i = 0; i < 4; ++i) std::memcpy(results + strip.result_rows[r + i] + j, stored + i * lanes, lanes);
     }
+    const Requantizer requantizer(how);
     for (; r < strip.rows; ++r, sums += strip_columns) {
       requantizer.store_bytes(requantizer.scaled(load_sums(sums), multipliers, offsets),
                               results + strip.result_rows[r] + j, count);
@@ -99,7 +169,13 @@ HWY_INLINE void finish_rows(const StripSums strip, T* results, const Result& res
 }
 
 inline void finish_strip(const Requantization& how, const StripFactors& factors, const StripSums& strip) {
-  if (how.gives_bytes()) return finish_bytes(how, factors, strip);
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  if (how.gives_bytes() && factors.tame) {
+    const bool bare = !factors.offset && how.high - how.low == 255;
+    return (bare ? finish_bytes<TameNarrowing<true>> : finish_bytes<TameNarrowing<false>>)(how, factors, strip);
+  }
+#endif
+  if (how.gives_bytes()) return finish_bytes<AnyNarrowing>(how, factors, strip);
   if (how.dtype == DType::i32) {
     return finish_rows(strip, static_cast<float*>(strip.results),
                        [](Integers sums, Index /*j*/) HWY_ATTR { return hn::BitCast(floats, sums); });

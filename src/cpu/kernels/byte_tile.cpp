@@ -12,6 +12,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/kernels/byte_strip-inl.hpp"
+#include "cpu/kernels/strips-inl.hpp"
 
 #undef RANVIER_X86_VECTORS
 #define RANVIER_X86_VECTORS (HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4)
@@ -79,62 +80,114 @@ HWY_INLINE void add_pairs(Integers& sum, Words pairs) {
 }
 #endif
 
+/// Bytes `First` and the next of each lane, as words.
+template <int First>
+HWY_INLINE Integers widened_pair(Integers quads) {
+#if RANVIER_X86_VECTORS
+  constexpr std::int32_t first = 0x0101'0000 + First * 0x0101'0101;
+  constexpr std::int32_t next = 0x0404'0404;
+  HWY_ALIGN static constexpr std::int32_t doubled[4] = {first, first + next, first + 2 * next, first + 3 * next};
+  const Integers bytes = hn::TableLookupBytes(quads, hn::LoadDup128(integers, doubled));
+  return hn::BitCast(integers, hn::ShiftRight<8>(hn::BitCast(words, bytes)));
+#else
+  return hn::Or(hn::And(byte_of<First>(quads), hn::Set(integers, 0xffff)),
+                hn::ShiftLeft<16>(byte_of<First + 1>(quads)));
+#endif
+}
+
 template <ByteMethod Method>
 HWY_INLINE void add_products(Integers& sum, Integers a, Integers b) {
   if constexpr (Method == ByteMethod::dot) add_byte_products(sum, a, b);
-  if constexpr (Method == ByteMethod::words) add_word_products(sum, a, b);
+  if constexpr (reads_words(Method)) add_word_products(sum, a, b);
 #if RANVIER_X86_VECTORS
   if constexpr (Method == ByteMethod::pairs) add_pairs(sum, pair_sums(a, b));
 #endif
 }
 
-template <ByteMethod Method, int Rows, int Vectors>
-void sum_tiles(ByteTiles& run, Index tiles) {
-  using Element = std::conditional_t<Method == ByteMethod::words, std::uint16_t, std::uint8_t>;
-  constexpr int parts = sizeof(Element);
-  const Index* const steps_end = run.steps + run.step_count;
-  const Index prefetch_step = run.prefetch_step;
-  const char* prefetch = run.prefetch;
-
-  for (; tiles > 0;
-       --tiles, run.a_rows += Rows, run.start += Rows * run.start_pitch, run.sums += Rows * strip_columns) {
-    const Element* a[Rows];
-    Integers sums[Rows][Vectors];
-    const std::int32_t* start = run.start;
+/// One step of the sum. `a` has bytes or words.
+template <ByteMethod Method, int Rows, int Vectors, class Element>
+HWY_INLINE void add_step(Integers (&sums)[Rows][Vectors], const Element* const (&a)[Rows], Index offset,
+                         const std::int32_t* b, std::int32_t* wide_b) {
+  constexpr int width = Vectors * lanes;
+  RANVIER_UNROLL
+  for (int part = 0; part < int{sizeof(Element)}; ++part) {
+    Integers row[Vectors];
     RANVIER_UNROLL
-    for (int r = 0; r < Rows; ++r, start = opaque(start + run.start_pitch)) {
-      a[r] = opaque(static_cast<const Element*>(run.a) + run.a_rows[r]);
-      RANVIER_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = load_sums(start + v * lanes);
-    }
-    const std::int32_t* b = run.b;
-    RANVIER_KEEP_ROLLED
-    for (const Index* step = run.steps; step != steps_end; ++step, prefetch += prefetch_step) {
-      __builtin_prefetch(prefetch, 0, 2);
-      const Index offset = *step;
-      RANVIER_UNROLL
-      for (int part = 0; part < parts; ++part, b += Vectors * lanes) {
-        Integers row[Vectors];
-        RANVIER_UNROLL
-        for (int v = 0; v < Vectors; ++v) row[v] = load_sums(b + v * lanes);
-        RANVIER_UNROLL
-        for (int r = 0; r < Rows; ++r) {
-          std::int32_t terms = 0;
-          hwy::CopyBytes<sizeof(terms)>(a[r] + offset + 2 * part, &terms);
-          const Integers repeated = hn::Set(integers, terms);
-          RANVIER_UNROLL
-          for (int v = 0; v < Vectors; ++v) add_products<Method>(sums[r][v], repeated, row[v]);
-        }
+    for (int v = 0; v < Vectors; ++v) {
+      if constexpr (Method == ByteMethod::widening) {
+        const Integers quads = load_sums(opaque(b) + v * lanes);
+        row[v] = part == 0 ? widened_pair<0>(quads) : widened_pair<2>(quads);
+        store_sums(row[v], wide_b + part * width + v * lanes);
+      } else {
+        row[v] = load_sums(b + part * width + v * lanes);
       }
     }
-    std::int32_t* const to = run.sums;
     RANVIER_UNROLL
     for (int r = 0; r < Rows; ++r) {
+      std::int32_t terms = 0;
+      hwy::CopyBytes<sizeof(terms)>(a[r] + offset + 2 * part, &terms);
+      const Integers repeated = hn::Set(integers, terms);
       RANVIER_UNROLL
-      for (int v = 0; v < Vectors; ++v) store_sums(sums[r][v], to + r * strip_columns + v * lanes);
+      for (int v = 0; v < Vectors; ++v) add_products<Method>(sums[r][v], repeated, row[v]);
     }
   }
+}
+
+template <int Rows, int Vectors, class Visit>
+HWY_INLINE void for_each_sum(const Visit& visit) {
+  RANVIER_UNROLL
+  for (int i = 0; i < Rows * Vectors; ++i)
+    visit(i / Vectors, i % Vectors, i / Vectors * strip_columns + i % Vectors * lanes);
+}
+
+template <ByteMethod Method, int Rows, int Vectors>
+void sum_tiles(ByteTiles& run, Index tiles) {
+  using Element = std::conditional_t<reads_words(Method), std::uint16_t, std::uint8_t>;
+  constexpr int b_step = (Method == ByteMethod::words ? 2 : 1) * Vectors * lanes;
+  // Too few sums to cover the latency of a dot product are doubled, for even and odd steps.
+  constexpr bool doubled = Method == ByteMethod::dot && Vectors == 1;
+  const Index* const steps = run.steps;
+  const Index* const steps_end = steps + run.step_count;
+  const Index prefetch_step = run.prefetch_step;
+  const char* prefetch = run.prefetch;
+  const Index* a_rows = run.a_rows;
+  std::int32_t* to = run.sums;
+
+  for (; tiles > 0; --tiles, a_rows += Rows, to += Rows * strip_columns) {
+    const Element* a[Rows];
+    RANVIER_UNROLL
+    for (int r = 0; r < Rows; ++r) a[r] = opaque(static_cast<const Element*>(run.a) + a_rows[r]);
+    Integers sums[Rows][Vectors];
+    if (const std::int32_t* start = run.start) {
+      for_each_sum<Rows, Vectors>([&](int r, int v, Index)
+                                      RANVIER_INLINED { sums[r][v] = load_sums(start + v * lanes); });
+    } else {
+      for_each_sum<Rows, Vectors>([&](int r, int v, Index at) RANVIER_INLINED { sums[r][v] = load_sums(to + at); });
+    }
+    const std::int32_t* b = run.b;
+    const Index* step = steps;
+    if constexpr (doubled) {
+      Integers odd[Rows][1];
+      for_each_sum<Rows, 1>([&](int r, int, Index) RANVIER_INLINED { odd[r][0] = hn::Zero(integers); });
+      RANVIER_KEEP_ROLLED
+      for (; step + 1 < steps_end; step += 2, b += 2 * b_step, prefetch += prefetch_step) {
+        __builtin_prefetch(prefetch, 0, 2);
+        add_step<Method>(sums, a, step[0], b, nullptr);
+        add_step<Method>(odd, a, step[1], b + b_step, nullptr);
+      }
+      for_each_sum<Rows, 1>([&](int r, int, Index) RANVIER_INLINED { sums[r][0] = hn::Add(sums[r][0], odd[r][0]); });
+    }
+    RANVIER_KEEP_ROLLED
+    for (std::int32_t* wide_b = run.wide_b; step != steps_end; ++step, b += b_step, prefetch += prefetch_step) {
+      __builtin_prefetch(prefetch, 0, 2);
+      add_step<Method>(sums, a, *step, b, wide_b);
+      if constexpr (Method == ByteMethod::widening) wide_b += run.wide_step;
+    }
+    for_each_sum<Rows, Vectors>([&](int r, int v, Index at) RANVIER_INLINED { store_sums(sums[r][v], to + at); });
+  }
   run.prefetch = prefetch;
+  run.a_rows = a_rows;
+  run.sums = to;
 }
 
 template <ByteMethod Method, int... Tile>
@@ -143,7 +196,7 @@ constexpr ByteKernels::Family family_of(std::integer_sequence<int, Tile...> /*ti
   ((family[Tile / most_rows][Tile % most_rows] = sum_tiles<Method, Tile % most_rows + 1, Tile / most_rows + 1>), ...);
   return family;
 }
-template <ByteMethod Method, bool Exists>
+template <ByteMethod Method, bool Exists = true>
 constexpr ByteKernels::Family family =
     family_of<Method>(std::make_integer_sequence<int, Exists ? most_rows * most_vectors : 0>());
 
@@ -178,31 +231,6 @@ bool seal(std::int32_t* panel, Index steps, Index width, std::uint8_t flip, std:
   return small;
 }
 
-/// Bytes `First` and the next of each lane, as words.
-template <int First>
-HWY_INLINE Integers widened_pair(Integers quads) {
-#if RANVIER_X86_VECTORS
-  constexpr std::int32_t first = 0x0101'0000 + First * 0x0101'0101;
-  constexpr std::int32_t next = 0x0404'0404;
-  HWY_ALIGN static constexpr std::int32_t doubled[4] = {first, first + next, first + 2 * next, first + 3 * next};
-  const Integers bytes = hn::TableLookupBytes(quads, hn::LoadDup128(integers, doubled));
-  return hn::BitCast(integers, hn::ShiftRight<8>(hn::BitCast(words, bytes)));
-#else
-  return hn::Or(hn::And(byte_of<First>(quads), hn::Set(integers, 0xffff)),
-                hn::ShiftLeft<16>(byte_of<First + 1>(quads)));
-#endif
-}
-
-void widen_panel(const std::int32_t* panel, Index steps, Index width, std::int32_t* to) {
-  for (; steps > 0; --steps, panel += width, to += 2 * width) {
-    for (Index column = 0; column < width; column += lanes) {
-      const Integers quads = load_sums(panel + column);
-      store_sums(widened_pair<0>(quads), to + column);
-      store_sums(widened_pair<2>(quads), to + width + column);
-    }
-  }
-}
-
 template <class T>
 void convert_bytes(const std::uint8_t* from, Index count, std::uint8_t flip, T* to) {
   constexpr hn::ScalableTag<T> wide;
@@ -230,9 +258,8 @@ constexpr ByteKernels byte_table{
     .most_rows = most_rows,
     .dot_takes_signed = !int8_dot_takes_unsigned,
     .tiles = {family<ByteMethod::dot, has_int8_dot>, family<ByteMethod::pairs, RANVIER_X86_VECTORS>,
-              family<ByteMethod::words, true>},
+              family<ByteMethod::words>, family<ByteMethod::widening>},
     .seal = seal,
-    .widen_panel = widen_panel,
     .copy_bytes = convert_bytes<std::uint8_t>,
     .widen_bytes = convert_bytes<std::uint16_t>,
     .factors = strip_factors,

@@ -25,9 +25,14 @@ enum class ByteMethod {
   pairs,
   /// Four, on operands that have been widened to 16 bits.
   words,
+  /// The same for a panel's first tile, which widens B in registers and stores it for the others.
+  widening,
 };
 
-/// sums[r][j] = start[r·start_pitch + j] + Σ over s and i of a[a_rows[r] + steps[s] + i] · b[s][j][i], wrapping around.
+constexpr bool reads_words(ByteMethod method) { return method >= ByteMethod::words; }
+
+/// sums[r][j] = start[j] + Σ over s and i of a[a_rows[r] + steps[s] + i] · b[s][j][i], wrapping around.
+/// Without a start, the terms are added to the sums.
 struct ByteTiles {
   const void* a;
   const Index* a_rows;
@@ -35,8 +40,10 @@ struct ByteTiles {
   Index step_count;
   const std::int32_t* b;
   const std::int32_t* start;
-  Index start_pitch;
   std::int32_t* sums;
+  /// Where `widening` stores B, and how far apart its steps are.
+  std::int32_t* wide_b;
+  Index wide_step;
   /// Memory that is drawn into L2 meanwhile, at so many bytes per step. It need not be readable.
   const char* prefetch;
   Index prefetch_step;
@@ -47,6 +54,9 @@ struct alignas(cache_line_bytes) StripFactors {
   std::array<std::int32_t, strip_columns> start;
   std::array<float, strip_columns> multipliers;
   std::array<float, strip_columns> offsets;
+  /// Whether no sum can be scaled beyond 32 bits, and whether any offset is not 0.
+  bool tame;
+  bool offset;
 };
 
 /// Rows of sums, and the element of `results` at which each row goes.
@@ -61,7 +71,7 @@ struct StripSums {
 struct ByteKernels {
   static constexpr int row_limit = 6;
   static constexpr int vector_limit = 4;
-  /// Computes so many tiles, and moves the run's rows, start, sums and prefetch past them.
+  /// Computes so many tiles, and moves the run's rows, sums and prefetch past them.
   using Tiles = void (*)(ByteTiles& run, Index tiles);
   /// By the number of vectors and of rows, each less one. All are null if the target lacks the method.
   using Family = std::array<std::array<Tiles, row_limit>, vector_limit>;
@@ -71,12 +81,10 @@ struct ByteKernels {
   int most_rows;
   /// A is unsigned for every other method.
   bool dot_takes_signed;
-  std::array<Family, 3> tiles;
+  std::array<Family, 4> tiles;
 
   /// XORs the bytes of a panel of B with `flip`, and sums its columns. Returns whether `pairs` is exact for it.
   bool (*seal)(std::int32_t* panel, Index steps, Index width, std::uint8_t flip, std::int32_t* column_sums);
-  /// Steps of a panel, in twice the memory, as `words` reads them.
-  void (*widen_panel)(const std::int32_t* panel, Index steps, Index width, std::int32_t* to);
   /// to = from XOR flip.
   void (*copy_bytes)(const std::uint8_t* from, Index count, std::uint8_t flip, std::uint8_t* to);
   void (*widen_bytes)(const std::uint8_t* from, Index count, std::uint8_t flip, std::uint16_t* to);
@@ -90,7 +98,6 @@ struct ByteKernels {
   void (*finish)(const Requantization& how, const StripFactors& factors, const StripSums& strip);
 
   const Family& family(ByteMethod method) const { return tiles[static_cast<std::size_t>(method)]; }
-  bool has(ByteMethod method) const { return family(method)[0][0] != nullptr; }
 };
 
 const ByteKernels& byte_kernels(Isa isa);

@@ -98,8 +98,7 @@ class Requantizer {
 #endif
   }
 
- private:
-  /// Steps are small, so x86 needs none of Highway's care for overflow.
+  /// For steps that fit in 32 bits on x86, and in 22 elsewhere. So it needs none of Highway's care for overflow.
   HWY_INLINE static Integers rounded(Vector steps) {
 #if HWY_TARGET == HWY_AVX3
     return {_mm512_maskz_cvtps_epi32(0xffff, steps.raw)};
@@ -112,6 +111,7 @@ class Requantizer {
 #endif
   }
 
+ private:
   Vector low_;
   Vector high_;
   int zero_point_;

@@ -1,7 +1,6 @@
 #include "cpu/plans/quantized/byte_window.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "cpu/plans/quantized/copy_along.hpp"
 
@@ -64,45 +63,50 @@ Index ByteWindow::bytes_spanned(const PerAxis& sizes) const {
 std::span<const std::uint8_t> ByteWindow::read(const std::uint8_t* input, const Box& box, std::uint8_t padding,
                                                std::uint8_t* buffer) const {
   const auto bytes = static_cast<std::size_t>(bytes_spanned(sizes_of(box)));
-  bool inside = true;
-  Index offset = 0;
-  for (int axis = 0; axis < pixel_axes; ++axis) {
-    const ConvAxis& along = axes_[axis];
-    const Index first = along.position(box[axis].begin, 0);
-    inside = inside && first >= 0 && first + positions_spanned(along, box[axis].size()) <= along.input;
-    offset += first * image_.strides[axis];
+  if (staged_) {
+    if (bytes > 0) stage(input, box, padding, buffer);
+    return {buffer, bytes};
   }
-  if (!staged_) return {input + offset, bytes};
-  if (bytes == 0) return {buffer, bytes};
-  if (!inside) std::memset(buffer, padding, bytes);
-  stage(input, box, buffer);
-  return {buffer, bytes};
+  for (int axis = 0; axis < pixel_axes; ++axis)
+    input += axes_[axis].position(box[axis].begin, 0) * image_.strides[axis];
+  return {input, bytes};
 }
 
-void ByteWindow::stage(const std::uint8_t* input, const Box& box, std::uint8_t* buffer) const {
+void ByteWindow::stage(const std::uint8_t* input, const Box& box, std::uint8_t padding, std::uint8_t* buffer) const {
   Index runs = 1;
   for (int axis = 0; axis < pixel_axes; ++axis) runs *= per_tap_[axis] ? axes_[axis].kernel : 1;
   for (Index run = 0; run < runs; ++run) {
-    CopyAxes copy;
-    copy[pixel_axes] = {channels_, image_.channel_stride, 1};
-    Index from = 0;
+    // Along each axis in turn, the padding at both ends is filled, and what is left to do shrinks to the part between.
+    CopyAxes left;
+    left[pixel_axes] = {channels_, 0, 1};
+    PerAxis firsts;
     Index to = 0;
     Index rest = run;
     for (int axis = 0; axis < pixel_axes; ++axis) {
       const ConvAxis& along = axes_[axis];
       const Index tap = per_tap_[axis] ? std::exchange(rest, rest / along.kernel) % along.kernel : 0;
-      const Index first = along.position(box[axis].begin, tap);
-      const Index step = per_tap_[axis] ? along.stride : 1;
-      const Index length = per_tap_[axis] ? box[axis].size() : positions_spanned(along, box[axis].size());
-      const Index begin = std::max<Index>(ceil_div(-first, step), 0);
-      const Index end = std::min(ceil_div(along.input - first, step), length);
-      copy[axis] = {end - begin, step * image_.strides[axis], strides_[axis]};
-      from += (first + begin * step) * image_.strides[axis];
-      to += tap * tap_steps_[axis] + begin * strides_[axis];
+      firsts[axis] = along.position(box[axis].begin, tap);
+      left[axis] = {per_tap_[axis] ? box[axis].size() : positions_spanned(along, box[axis].size()), 0, strides_[axis]};
+      to += tap * tap_steps_[axis];
     }
-    if (std::ranges::all_of(copy, [](const CopyAxis& axis) { return axis.size > 0; })) {
-      copy_along(isa_, input + from, buffer + to, copy);
+    const auto step_along = [&](int axis) { return per_tap_[axis] ? axes_[axis].stride : 1; };
+    Index from = 0;
+    for (int axis = 0; axis < pixel_axes; ++axis) {
+      Index& size = left[axis].size;
+      const Index step = step_along(axis);
+      const Index begin = std::clamp<Index>(ceil_div(-firsts[axis], step), 0, size);
+      const Index end = std::clamp(ceil_div(axes_[axis].input - firsts[axis], step), begin, size);
+      for (const Range outside : {Range{0, begin}, Range{end, size}}) {
+        size = outside.size();
+        if (size > 0) copy_along(isa_, &padding, buffer + to + outside.begin * strides_[axis], left);
+      }
+      size = end - begin;
+      from += (firsts[axis] + begin * step) * image_.strides[axis];
+      to += begin * strides_[axis];
     }
+    for (int axis = 0; axis < pixel_axes; ++axis) left[axis].from = step_along(axis) * image_.strides[axis];
+    left[pixel_axes].from = image_.channel_stride;
+    if (std::ranges::min(left, {}, &CopyAxis::size).size > 0) copy_along(isa_, input + from, buffer + to, left);
   }
 }
 

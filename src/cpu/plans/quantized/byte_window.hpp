@@ -27,7 +27,7 @@ class ByteWindow {
  private:
   void set_steps(const PerAxis& strides, const PerAxis& largest);
   Index bytes_spanned(const PerAxis& sizes) const;
-  void stage(const std::uint8_t* input, const Box& box, std::uint8_t* buffer) const;
+  void stage(const std::uint8_t* input, const Box& box, std::uint8_t padding, std::uint8_t* buffer) const;
 
   std::array<ConvAxis, pixel_axes> axes_;
   Index channels_;

@@ -94,13 +94,15 @@ class QuantizedProduct final : public Plan {
     });
     const PerAxis largest = BoxGrid(outputs, most_rows).largest();
     constexpr double byte_cycles = fetch_cycles / sizeof(float);
-    const double row_cycles = byte_cycles * static_cast<double>(ByteWindow::bytes_read(shape_, largest)) /
+    const bool padded = std::ranges::any_of(shape_.geometry.axes, &ConvAxis::padded);
+    const double passes = static_cast<double>(copies_of_window) + (padded ? 1 : 0);
+    const double row_cycles = passes * byte_cycles * static_cast<double>(ByteWindow::bytes_read(shape_, largest)) /
                               static_cast<double>(volume(largest));
     const auto terms = static_cast<double>(shape_.geometry.taps() * shape_.channels());
     const double vectors =
         static_cast<double>(ceil_div(shape_.columns(), kernels_.lanes)) / static_cast<double>(strips_);
     const double vector_cycles = terms / step_terms * (machine_.dots.int8 ? 0.5 : 1.25) + 4;
-    const double strip_cycles = vectors * kernels_.lanes * terms * byte_cycles * (constant_ ? 1 : 3) + 200;
+    const double strip_cycles = vectors * kernels_.lanes * terms * byte_cycles * (constant_ ? 0.5 : 3) + 200;
     const auto cut_rows = [&](Index most) { return BoxGrid(outputs, most).cut(); };
     const auto task_cycles = [&](Index rows, Index strips) {
       return static_cast<double>(strips) * (strip_cycles + static_cast<double>(rows) * vectors * vector_cycles) +

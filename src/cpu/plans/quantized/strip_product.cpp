@@ -11,8 +11,8 @@ constexpr Index last_band_tiles = 10;
 
 /// A block of a strip stays in L2 while the rows pass by. Under few rows, a widened one should not leave L1.
 constexpr Index most_block_steps = 384;
-constexpr Index few_rows = 12;
-constexpr Index few_rows_block_steps = 32;
+constexpr Index few_rows = 24;
+constexpr Index few_rows_block_steps = 48;
 
 }  // namespace
 
@@ -63,8 +63,9 @@ void StripProduct::multiply(Rows& rows, const PackedStrip& strip, Index columns,
   const Index panel_width = lanes * kernels_.most_vectors;
   const Index padded = round_up(columns, lanes);
   const Index steps = std::ssize(steps_);
-  const Index block_steps =
-      widens && rows.count <= few_rows ? std::min(block_steps_, few_rows_block_steps) : block_steps_;
+  const Index block_steps = widens && rows.count > most_rows && rows.count <= few_rows
+                                ? std::min(block_steps_, few_rows_block_steps)
+                                : block_steps_;
   std::int32_t* const all_sums = sums_.in(rows.arguments, rows.worker);
   std::int32_t* const wide = wide_panels_.in(rows.arguments, rows.worker);
 
@@ -76,7 +77,6 @@ void StripProduct::multiply(Rows& rows, const PackedStrip& strip, Index columns,
   for (Index first_step = 0; first_step == 0 || first_step < steps; first_step += block_steps) {
     run.steps = steps_.data() + first_step;
     run.step_count = std::min(block_steps, steps - first_step);
-    run.start_pitch = first_step == 0 ? 0 : strip_columns;
     for (Range band; band.end < rows.count;) {
       const bool last = rows.count - band.end <= last_band_tiles * most_rows;
       band = {band.end, last ? rows.count : band.end + band_tiles * most_rows};
@@ -88,16 +88,21 @@ void StripProduct::multiply(Rows& rows, const PackedStrip& strip, Index columns,
       for (Index column = 0, vectors = kernels_.most_vectors; column < padded; column += panel_width) {
         if (padded - column < panel_width) vectors = (padded - column) / lanes;
         run.b = strip.panels() + column * steps + first_step * vectors * lanes;
-        if (widens) {
-          std::int32_t* const panel = wide + 2 * column * block_steps;
-          if (band.begin == 0) kernels_.widen_panel(run.b, run.step_count, vectors * lanes, panel);
-          run.b = panel;
-        }
         run.a_rows = rows.offsets + band.begin;
         run.sums = sums + column;
-        run.start = first_step == 0 ? start + column : run.sums;
+        run.start = first_step == 0 ? start + column : nullptr;
+        Index short_tiles = tiles - taller;
+        if (widens) {
+          run.wide_b = wide + 2 * column * block_steps;
+          run.wide_step = rows.count > most_rows ? 2 * vectors * lanes : 0;
+          if (band.begin == 0) {
+            kernels_.family(ByteMethod::widening)[vectors - 1][height - 1](run, 1);
+            --short_tiles;
+          }
+          run.b = run.wide_b;
+        }
         if (taller > 0) family[vectors - 1][height](run, taller);
-        family[vectors - 1][height - 1](run, tiles - taller);
+        if (short_tiles > 0) family[vectors - 1][height - 1](run, short_tiles);
       }
       if (first_step + block_steps >= steps) finish(band, sums);
     }
