@@ -71,6 +71,8 @@ std::vector<Sample> samples() {
       {sums, {{{13, 64}, i8, -128, -128}, {{64, 17}, i8, -128, -128}}},
       {sums, {{{13, 64}, u8, 255, 255}, {{64, 40}, i8, -66, -62}}},
       {QuantizedMatmul{}, {sample_bytes({4, 0}, u8), sample_bytes({0, 5}, u8), {{5}}}},
+      {sums, {{{13, 1700}, u8, 250, 255}, {{1700, 70}, i8, -66, 66}}},  // A few such pairs.
+      sample(random, {2, 70, 41}, {41, 3}),
       sample(random, {2, 1, 4, 9}, {3, 9, 6}),
       sample(random, {3, 11, 20}, {20, 33}),
       sample(random, {1, 700}, {700, 150}),
@@ -83,8 +85,8 @@ std::vector<Sample> samples() {
 }
 
 Sample random_sample(Random& random) {
-  const Index m = random.integer(1, random.pick({3, 40}));
-  const Index n = random.integer(1, random.pick({20, 140}));
+  const Index m = random.integer(1, random.pick({3, 40, 70}));
+  const Index n = random.integer(1, random.pick({3, 20, 140, 140}));
   const Index k = random.integer(1, 90);
   const Dims a = random.chance() ? Dims{m, k} : Dims{2, m, k};
   const Dims b = random.chance(0.7) ? Dims{k, n} : Dims{2, k, n};

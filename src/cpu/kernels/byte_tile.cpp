@@ -12,6 +12,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/kernels/byte_strip-inl.hpp"
+#include "cpu/kernels/byte_thin-inl.hpp"
 #include "cpu/kernels/strips-inl.hpp"
 
 #undef RANVIER_X86_VECTORS
@@ -51,9 +52,6 @@ HWY_INLINE void add_word_products(Integers& sum, Integers a, Integers b) {
 }
 
 #if RANVIER_X86_VECTORS
-constexpr hn::ScalableTag<std::int16_t> words;
-using Words = hn::Vec<decltype(words)>;
-
 /// The products of unsigned and signed bytes, summed in pairs with saturation.
 HWY_INLINE Words pair_sums(Integers a, Integers b) {
 #if HWY_TARGET == HWY_AVX3
@@ -200,8 +198,6 @@ template <ByteMethod Method, bool Exists = true>
 constexpr ByteKernels::Family family =
     family_of<Method>(std::make_integer_sequence<int, Exists ? most_rows * most_vectors : 0>());
 
-/// Two products of 255 fit in 16 bits if their weights differ in sign or sum to at most 128, and the second covers the
-/// first.
 bool seal(std::int32_t* panel, Index steps, Index width, std::uint8_t flip, std::int32_t* column_sums) {
   const Integers flips = hn::Set(integers, static_cast<std::int32_t>(flip * 0x0101'0101U));
   bool small = RANVIER_X86_VECTORS;
@@ -225,7 +221,7 @@ bool seal(std::int32_t* panel, Index steps, Index width, std::uint8_t flip, std:
     }
     store_sums(sum, column_sums + column);
 #if RANVIER_X86_VECTORS
-    small = small && hn::AllTrue(words, hn::Lt(largest, hn::Set(words, 129)));
+    small = small && hn::AllTrue(words, hn::Lt(largest, hn::Set(words, largest_small_pair + 1)));
 #endif
   }
   return small;
@@ -254,11 +250,13 @@ void convert_bytes(const std::uint8_t* from, Index count, std::uint8_t flip, T* 
 
 constexpr ByteKernels byte_table{
     .lanes = lanes,
+    .word_lanes = word_lanes,
     .most_vectors = most_vectors,
     .most_rows = most_rows,
     .dot_takes_signed = !int8_dot_takes_unsigned,
     .tiles = {family<ByteMethod::dot, has_int8_dot>, family<ByteMethod::pairs, RANVIER_X86_VECTORS>,
               family<ByteMethod::words>, family<ByteMethod::widening>},
+    .add_column_dots = {add_column_dots<std::uint8_t>, add_column_dots<std::int8_t>},
     .seal = seal,
     .copy_bytes = convert_bytes<std::uint8_t>,
     .widen_bytes = convert_bytes<std::uint16_t>,

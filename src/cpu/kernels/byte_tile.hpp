@@ -29,6 +29,9 @@ enum class ByteMethod {
   widening,
 };
 
+/// Two products of 255 fit in 16 bits if their weights sum to at most this, as those of opposite signs always do.
+constexpr int largest_small_pair = 128;
+
 constexpr bool reads_words(ByteMethod method) { return method >= ByteMethod::words; }
 
 /// sums[r][j] = start[j] + Σ over s and i of a[a_rows[r] + steps[s] + i] · b[s][j][i], wrapping around.
@@ -68,6 +71,16 @@ struct StripSums {
   const Index* result_rows;
 };
 
+/// A row of words, and columns of at least `word_lanes` contiguous bytes. A column's last vector is moved back to fit,
+/// so the row's has its terms at the end, after zeros.
+struct ThinBytes {
+  const std::int16_t* a;
+  Index terms;
+  const void* b;
+  Index b_stride;
+  Index columns;
+};
+
 struct ByteKernels {
   static constexpr int row_limit = 6;
   static constexpr int vector_limit = 4;
@@ -77,11 +90,14 @@ struct ByteKernels {
   using Family = std::array<std::array<Tiles, row_limit>, vector_limit>;
 
   int lanes;
+  int word_lanes;
   int most_vectors;
   int most_rows;
   /// A is unsigned for every other method.
   bool dot_takes_signed;
   std::array<Family, 4> tiles;
+  /// For unsigned columns, and signed ones.
+  std::array<void (*)(const ThinBytes& run, std::int32_t* sums), 2> add_column_dots;
 
   /// XORs the bytes of a panel of B with `flip`, and sums its columns. Returns whether `pairs` is exact for it.
   bool (*seal)(std::int32_t* panel, Index steps, Index width, std::uint8_t flip, std::int32_t* column_sums);
@@ -97,7 +113,9 @@ struct ByteKernels {
                             const std::int32_t* of_rows);
   void (*finish)(const Requantization& how, const StripFactors& factors, const StripSums& strip);
 
+  Index panel_width() const { return Index{lanes} * most_vectors; }
   const Family& family(ByteMethod method) const { return tiles[static_cast<std::size_t>(method)]; }
+  bool has(ByteMethod method) const { return family(method)[0][0] != nullptr; }
 };
 
 const ByteKernels& byte_kernels(Isa isa);

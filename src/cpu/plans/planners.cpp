@@ -176,6 +176,7 @@
   ROW("product", "folds", plan_reduction) \
   ROW("quantize_weight", "rows", plan_quantize_weight) \
   ROW("quantized_conv", "bytes", plan_quantized_product) \
+  ROW("quantized_matmul", "thin", plan_quantized_thin) \
   ROW("quantized_matmul", "bytes", plan_quantized_product) \
   ROW("relu", "elementwise", plan_elementwise) \
   ROW("relu_backward", "elementwise", plan_elementwise) \

@@ -20,8 +20,9 @@ void for_each_tap(const PerAxis& taps, const PerAxis& strides, const Visit& visi
 
 }  // namespace
 
-ByteWeights::ByteWeights(const ProductShape& shape, DType dtype, const PerAxis& tap_steps, Isa isa)
-    : shape_(shape), isa_(isa), kernels_(byte_kernels(isa)), flip_(dtype == DType::u8 ? 0x80 : 0) {
+ByteWeights::ByteWeights(const ProductShape& shape, DType dtype, const PerAxis& tap_steps, const Machine& machine,
+                         bool kept)
+    : shape_(shape), isa_(machine.isa), kernels_(byte_kernels(isa_)), flip_(dtype == DType::u8 ? 0x80 : 0) {
   PerAxis segments = sizes_of(shape.geometry, &ConvAxis::kernel);
   const bool joined = shape.channels() % step_terms != 0 && tap_steps[width_axis] == shape.channels();
   segment_taps_ = joined ? std::exchange(segments[width_axis], 1) : 1;
@@ -31,10 +32,21 @@ ByteWeights::ByteWeights(const ProductShape& shape, DType dtype, const PerAxis& 
   for_each_tap(segments, tap_steps, [&, terms = segment_terms_](Index offset) {
     for (Index term = 0; term < terms; term += step_terms) *next++ = offset + term;
   });
+  if (kept && !machine.dots.int8 && kernels_.has(ByteMethod::pairs))
+    extra_room_ = ExtraSteps::room_for(std::ssize(steps_));
+  whole_strip_bytes_ = strip_bytes(strip_columns);
+}
+
+ExtraSteps ByteWeights::extra_steps(const PackedStrip& strip, Index columns, Index column) const {
+  const Index padded = round_up(columns, kernels_.lanes);
+  const Index offset = padded * std::ssize(steps_) + column * ExtraSteps::depth(extra_room_, kernels_.lanes);
+  return {const_cast<std::int32_t*>(strip.panels()) + offset, extra_room_,
+          std::min(kernels_.panel_width(), padded - column)};
 }
 
 Index ByteWeights::strip_bytes(Index columns) const {
-  const Index panels = round_up(columns, kernels_.lanes) * std::ssize(steps_) * step_terms;
+  const Index depth = std::ssize(steps_) + ExtraSteps::depth(extra_room_, kernels_.lanes);
+  const Index panels = round_up(columns, kernels_.lanes) * depth * step_terms;
   return Index{sizeof(PackedStrip)} + round_up(panels, cache_line_bytes);
 }
 
@@ -45,6 +57,15 @@ Index ByteWeights::matrix_bytes() const {
 
 void ByteWeights::pack(const std::uint8_t* matrix, Range columns, PackedStrip& strip) const {
   pack(matrix, shape_.weights.image, flip_, columns, strip);
+  if (strip.small || extra_room_ == 0) return;
+  const Index steps = std::ssize(steps_);
+  for (Index column = 0; column < columns.size(); column += kernels_.panel_width()) {
+    if (!find_large_pairs(strip.panels() + column * steps, steps, extra_steps(strip, columns.size(), column))) return;
+  }
+  for (Index column = 0; column < columns.size(); column += kernels_.panel_width()) {
+    split_large_pairs(strip.panels() + column * steps, extra_steps(strip, columns.size(), column));
+  }
+  strip.small = strip.split = true;
 }
 
 void ByteWeights::pack_ones(PackedStrip& strip) const {
@@ -59,8 +80,9 @@ void ByteWeights::pack(const std::uint8_t* matrix, const Image& image, std::uint
                        PackedStrip& strip) const {
   const ConvGeometry& geometry = shape_.geometry;
   const Index steps = std::ssize(steps_);
-  const Index panel_width = Index{kernels_.lanes} * kernels_.most_vectors;
+  const Index panel_width = kernels_.panel_width();
   strip.small = true;
+  strip.split = false;
   for (Index first = 0; first < columns.size(); first += panel_width) {
     const Index count = std::min(panel_width, columns.size() - first);
     const Index width = round_up(count, kernels_.lanes);

@@ -5,14 +5,16 @@
 
 #include "cpu/kernels/byte_tile.hpp"
 #include "cpu/plans/quantized/product_shape.hpp"
+#include "cpu/plans/quantized/split_pairs.hpp"
 
 namespace ranvier::detail::cpu {
 
-/// The start of a packed strip. Its panels follow.
+/// The start of a packed strip. Its panels follow, and then the room for their extra steps.
 struct alignas(cache_line_bytes) PackedStrip {
   std::array<std::int32_t, strip_columns> column_sums;
-  /// Whether `ByteMethod::pairs` is exact for it.
+  /// Whether `ByteMethod::pairs` is exact for it, and whether that takes extra steps.
   bool small;
+  bool split;
 
   std::int32_t* panels() { return reinterpret_cast<std::int32_t*>(this + 1); }
   const std::int32_t* panels() const { return reinterpret_cast<const std::int32_t*>(this + 1); }
@@ -20,8 +22,8 @@ struct alignas(cache_line_bytes) PackedStrip {
 
 class ByteWeights {
  public:
-  /// `shape` outlives this.
-  ByteWeights(const ProductShape& shape, DType dtype, const PerAxis& tap_steps, Isa isa);
+  /// `shape` outlives this. Only weights that are `kept` are worth splitting.
+  ByteWeights(const ProductShape& shape, DType dtype, const PerAxis& tap_steps, const Machine& machine, bool kept);
 
   /// What tells this form from others of the same weights.
   Dims parameters() const { return {segment_terms_, shape_.geometry.groups}; }
@@ -30,10 +32,14 @@ class ByteWeights {
   /// What packing adds to each value.
   int shift() const { return flip_ != 0 ? -128 : 0; }
 
+  Index extra_room() const { return extra_room_; }
+  /// Those of the panel that starts at `column`, in a strip of so many.
+  ExtraSteps extra_steps(const PackedStrip& strip, Index columns, Index column) const;
+
   Index strip_bytes(Index columns) const;
   Index matrix_bytes() const;
   /// Where a strip is in its packed matrix.
-  Index strip_offset(Index strip) const { return strip * strip_bytes(strip_columns); }
+  Index strip_offset(Index strip) const { return strip * whole_strip_bytes_; }
 
   void pack(const std::uint8_t* matrix, Range columns, PackedStrip& strip) const;
   /// Up to a vector of columns with ones in place of the weights, whose products are the sums of the windows.
@@ -52,6 +58,8 @@ class ByteWeights {
   Index segment_taps_;
   Index segment_terms_;
   std::vector<Index> steps_;
+  Index extra_room_ = 0;
+  Index whole_strip_bytes_;
 };
 
 }  // namespace ranvier::detail::cpu

@@ -45,4 +45,11 @@ Requantization QuantizedParameters::read(const Arguments& arguments) const {
   return how;
 }
 
+void run_quantized_tasks(const Machine& machine, Index tasks, bool shared, ThreadPool::Task task) {
+  if (shared) return machine.pool.parallel_for(tasks, task);
+  machine.pool.parallel_for(1, [&](Index /*only*/, int /*worker*/) {
+    for (Index i = 0; i < tasks; ++i) task(i, 0);
+  });
+}
+
 }  // namespace ranvier::detail::cpu

@@ -4,6 +4,7 @@
 
 #include "core/plan.hpp"
 #include "cpu/kernels/requantize.hpp"
+#include "cpu/runtime/machine.hpp"
 #include "ops/quantized_product.hpp"
 
 namespace ranvier::detail::cpu {
@@ -28,5 +29,8 @@ class QuantizedParameters {
   std::array<DType, QuantizedInput::count> dtypes_{};
   std::array<Index, QuantizedInput::count> strides_{};
 };
+
+/// As `run_tasks`, but denormals are kept, since requantising is defined with them.
+void run_quantized_tasks(const Machine& machine, Index tasks, bool shared, ThreadPool::Task task);
 
 }  // namespace ranvier::detail::cpu

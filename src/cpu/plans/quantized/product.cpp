@@ -7,7 +7,7 @@
 // Packing sums the columns of B, so the middle term is where a sum starts. The last is needed only where zb is not 0,
 // and then Σ a is one more product, with a vector of ones. Any of these may wrap around, but their total fits.
 #include "base/element.hpp"
-#include "core/constants.hpp"
+#include "cpu/plans/packed_weights.hpp"
 #include "cpu/plans/quantized/byte_window.hpp"
 #include "cpu/plans/quantized/copy_along.hpp"
 #include "cpu/plans/quantized/parameters.hpp"
@@ -30,16 +30,16 @@ class QuantizedProduct final : public Plan {
         shape_(ProductShape::of(problem, kernels_.lanes)),
         parameters_(problem, shape_.result),
         strips_(ceil_div(shape_.columns(), strip_columns)),
-        constant_(problem.constants && problem.constants->has(Input::weights)),
+        constant_(PackedWeights::constant(problem)),
         grid_(choose_tasks()),
         workers_(grid_.shared ? machine.threads() : 1),
         boxes_(sizes_of(shape_.geometry, &ConvAxis::output), grid_.most_rows),
         rows_(volume(boxes_.largest())),
         window_(shape_, boxes_.largest(),
                 StripProduct::converts(machine, problem.inputs[Input::values].dtype, shape_.channels()), machine.isa),
-        weights_(shape_, problem.inputs[Input::weights].dtype, window_.tap_steps(), machine.isa),
-        product_(machine, problem.inputs[Input::values].dtype, shape_.channels(), weights_.steps(), rows_,
-                 window_.most_bytes(), scratch_, workers_),
+        weights_(shape_, problem.inputs[Input::weights].dtype, window_.tap_steps(), machine, constant_),
+        product_(machine, problem.inputs[Input::values].dtype, shape_.channels(), weights_, rows_, window_.most_bytes(),
+                 scratch_, workers_),
         results_(problem, machine, shape_, boxes_.largest(), scratch_, workers_),
         packs_late_(!constant_ && boxes_.count() <= 2),
         has_weight_zero_points_(weights_.shift() != 0 || problem.inputs[Input::weight_zero_point].defined()),
@@ -67,8 +67,8 @@ class QuantizedProduct final : public Plan {
   void run(const Arguments& arguments) const override {
     const std::byte* packed = constant_ ? kept() : packs_late_ ? nullptr : packed_.in(arguments);
     if (!constant_ && !packs_late_) pack(arguments.inputs[Input::weights], packed_.in(arguments));
-    for_each_task(grid_.tasks, grid_.shared,
-                  [&](Index task, int worker) { run_task(arguments, packed, task, worker); });
+    run_quantized_tasks(machine_, grid_.tasks, grid_.shared,
+                        [&](Index task, int worker) { run_task(arguments, packed, task, worker); });
   }
   void prepare() const override {
     if (constant_) kept();
@@ -113,14 +113,6 @@ class QuantizedProduct final : public Plan {
         machine_.threads());
   }
 
-  /// Unlike other contractions, these keep denormals: requantising is defined with them.
-  void for_each_task(Index tasks, bool shared, ThreadPool::Task task) const {
-    if (shared) return machine_.pool.parallel_for(tasks, task);
-    machine_.pool.parallel_for(1, [&](Index /*only*/, int /*worker*/) {
-      for (Index i = 0; i < tasks; ++i) task(i, 0);
-    });
-  }
-
   Range columns_of(Index strip) const { return block_of(shape_.columns(), strip_columns, strip); }
   Index packed_bytes() const { return checked_multiply(element_count(shape_.matrices), matrix_bytes_); }
   const std::byte* kept() const {
@@ -129,7 +121,7 @@ class QuantizedProduct final : public Plan {
 
   void pack(const void* weights, std::byte* packed) const {
     const bool shared = worth_sharing(fetch_cycles * static_cast<double>(packed_bytes()));
-    for_each_task(element_count(shape_.matrices) * strips_, shared, [&](Index task, int /*worker*/) {
+    run_quantized_tasks(machine_, element_count(shape_.matrices) * strips_, shared, [&](Index task, int /*worker*/) {
       const Index matrix = task / strips_;
       const Index strip = task % strips_;
       pack_strip(weights, unravel(matrix, shape_.matrices), strip,

@@ -15,8 +15,8 @@ class StripProduct {
     return !machine.dots.int8 || flip_for(machine, dtype) != 0 || channels % step_terms != 0;
   }
 
-  /// For so many rows at most, in a window of so many bytes. `steps` outlives this.
-  StripProduct(const Machine& machine, DType dtype, Index channels, std::span<const Index> steps, Index rows,
+  /// For so many rows at most, in a window of so many bytes. `weights` outlives this.
+  StripProduct(const Machine& machine, DType dtype, Index channels, const ByteWeights& weights, Index rows,
                Index window_bytes, ScratchLayout& scratch, int workers);
 
   /// What converting adds to each value of A.
@@ -47,12 +47,13 @@ class StripProduct {
   std::uint8_t flip_;
   int shift_;
   bool copies_bytes_;
-  std::span<const Index> steps_;
+  const ByteWeights& weights_;
   Index block_steps_;
   ScratchLayout::Piece<std::uint8_t> bytes_;
   ScratchLayout::Piece<std::uint16_t> words_;
   ScratchLayout::Piece<std::int32_t> wide_panels_;
   ScratchLayout::Piece<std::int32_t> sums_;
+  ScratchLayout::Piece<Index> extra_offsets_;
 };
 
 }  // namespace ranvier::detail::cpu
