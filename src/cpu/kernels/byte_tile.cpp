@@ -142,8 +142,6 @@ template <ByteMethod Method, int Rows, int Vectors>
 void sum_tiles(ByteTiles& run, Index tiles) {
   using Element = std::conditional_t<reads_words(Method), std::uint16_t, std::uint8_t>;
   constexpr int b_step = (Method == ByteMethod::words ? 2 : 1) * Vectors * lanes;
-  // Too few sums to cover the latency of a dot product are doubled, for even and odd steps.
-  constexpr bool doubled = Method == ByteMethod::dot && Vectors == 1;
   const Index* const steps = run.steps;
   const Index* const steps_end = steps + run.step_count;
   const Index prefetch_step = run.prefetch_step;
@@ -163,20 +161,9 @@ void sum_tiles(ByteTiles& run, Index tiles) {
       for_each_sum<Rows, Vectors>([&](int r, int v, Index at) RANVIER_INLINED { sums[r][v] = load_sums(to + at); });
     }
     const std::int32_t* b = run.b;
-    const Index* step = steps;
-    if constexpr (doubled) {
-      Integers odd[Rows][1];
-      for_each_sum<Rows, 1>([&](int r, int, Index) RANVIER_INLINED { odd[r][0] = hn::Zero(integers); });
-      RANVIER_KEEP_ROLLED
-      for (; step + 1 < steps_end; step += 2, b += 2 * b_step, prefetch += prefetch_step) {
-        __builtin_prefetch(prefetch, 0, 2);
-        add_step<Method>(sums, a, step[0], b, nullptr);
-        add_step<Method>(odd, a, step[1], b + b_step, nullptr);
-      }
-      for_each_sum<Rows, 1>([&](int r, int, Index) RANVIER_INLINED { sums[r][0] = hn::Add(sums[r][0], odd[r][0]); });
-    }
+    std::int32_t* wide_b = run.wide_b;
     RANVIER_KEEP_ROLLED
-    for (std::int32_t* wide_b = run.wide_b; step != steps_end; ++step, b += b_step, prefetch += prefetch_step) {
+    for (const Index* step = steps; step != steps_end; ++step, b += b_step, prefetch += prefetch_step) {
       __builtin_prefetch(prefetch, 0, 2);
       add_step<Method>(sums, a, *step, b, wide_b);
       if constexpr (Method == ByteMethod::widening) wide_b += run.wide_step;

@@ -75,6 +75,7 @@ class QuantizedProduct final : public Plan {
   }
   std::string kernel() const override { return machine_.dots.int8 ? "bytes_dot" : "bytes"; }
   Index scratch_bytes() const override { return scratch_.bytes(); }
+  bool reads_before_writing(std::size_t /*input*/) const override { return true; }
 
  private:
   /// What the strips of one task share.
@@ -136,8 +137,11 @@ class QuantizedProduct final : public Plan {
   void run_task(const Arguments& arguments, const std::byte* packed, Index index, int worker) const {
     const Range strips = even_part(strips_, grid_.column_parts, index % grid_.column_parts);
     index /= grid_.column_parts;
-    const Box box = boxes_.box(index % boxes_.count());
-    index /= boxes_.count();
+    // Groups share cache lines, so those of one box go to one core. A matmul's copies share their weights.
+    const bool grouped = shape_.channels_per_copy > 0;
+    const Index inner = grouped ? shape_.copies[0] : boxes_.count();
+    const Box box = boxes_.box(grouped ? index / inner : index % inner);
+    index = grouped ? index % inner : index / inner;
     const Dims copy = unravel(index, shape_.copies);
     Index matrix = 0;
     for (int axis = 0; axis < copy.size(); ++axis) {
