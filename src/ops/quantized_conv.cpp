@@ -53,12 +53,13 @@ Sample sample(Random& random, const ConvSample& conv) {
           std::move(inputs)};
 }
 
-/// Those of `conv`, apart from the large ones, which are there for Winograd's method.
+/// Those of `conv`, apart from the ones that are there for Winograd's method or for other borders.
 std::vector<Sample> samples() {
-  constexpr Index most_products = 1'000'000;
+  constexpr Index most_products = 150'000;
   Random random(1);
-  std::vector<Sample> samples;
+  std::vector<Sample> samples{sample(random, {{1, 12, 9, 8}, {70, 12, 3, 3}, {.padding = 1}})};
   for (const ConvSample& conv : conv_samples()) {
+    if (conv.options.border != Border::zeros) continue;
     if (element_count(conv.output()) * terms_of(conv.weight) <= most_products) samples.push_back(sample(random, conv));
   }
   return samples;

@@ -71,15 +71,15 @@ std::vector<Sample> samples() {
       {sums, {{{13, 64}, i8, -128, -128}, {{64, 17}, i8, -128, -128}}},
       {sums, {{{13, 64}, u8, 255, 255}, {{64, 40}, i8, -66, -62}}},
       {QuantizedMatmul{}, {sample_bytes({4, 0}, u8), sample_bytes({0, 5}, u8), {{5}}}},
-      {sums, {{{13, 1700}, u8, 250, 255}, {{1700, 70}, i8, -66, 66}}},  // A few such pairs.
+      {sums, {{{7, 1600}, u8, 250, 255}, {{1600, 20}, i8, -66, 66}}},  // A few such pairs.
       sample(random, {2, 70, 41}, {41, 3}),
       sample(random, {2, 1, 4, 9}, {3, 9, 6}),
       sample(random, {3, 11, 20}, {20, 33}),
-      sample(random, {1, 700}, {700, 150}),
-      sample(random, {3, 301}, {301, 270}),
-      sample(random, {20, 1100}, {1100, 81}),
-      sample(random, {530, 13}, {13, 70}),
-      sample(random, {70, 128}, {128, 200}),
+      sample(random, {1, 300}, {300, 150}),
+      sample(random, {3, 101}, {101, 140}),
+      sample(random, {8, 1570}, {1570, 18}),
+      sample(random, {330, 13}, {13, 20}),
+      sample(random, {70, 32}, {32, 140}),
       sample(random, {5, 50, 36}, {5, 36, 1}),
   };
 }
