@@ -291,7 +291,7 @@ OpRecord attention_record() {
              "sequence. A query that sees no key gives zeros. To decode against a cache, pass its whole buffers, its "
              "filled length as key_lengths, causal and align_ends.",
       .inputs = attention_inputs(),
-      .outputs = {{"output", "[N,H,L,V], in the query's layout."},
+      .outputs = {{"output", "[N,H,L,V], in the query's type and layout."},
                   {"log_sum_exp", "[N,H,L]: the log of the softmax's denominator; f32 unless the query is f64."}},
       .options = attention_options(),
       .infer =

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <span>
 
 #include "cpu/kernels/narrow_tile.hpp"
@@ -158,7 +159,8 @@ class Contraction {
 
  private:
   const TileKernels::Family& family_of(Index width) const {
-    return paired_ ? *paired_ : kernels_->plain[static_cast<std::size_t>(width / lanes() - 1)];
+    const Index vectors = width >> std::countr_zero(static_cast<unsigned>(kernels_->lanes));  // Spares a division.
+    return paired_ ? *paired_ : kernels_->plain[static_cast<std::size_t>(vectors - 1)];
   }
   bool widens() const { return stored_ != DType::f32 && !dots_; }
   Index row_floats(Index width) const { return widens() ? width / 2 : width; }

@@ -15,15 +15,20 @@ namespace ranvier::detail::cpu {
 namespace {
 
 /// Rows up to 1 KiB apart spread over enough sets of L1 to be read as fast as a packed panel. The kernel reads whole
-/// vectors, so a ragged row must run on into the next.
+/// vectors, so a ragged row must run on into the next. A small, dense B of a narrow type is widened as it lies.
 bool can_read_b_in_place(const MatmulLayout& layout, const Machine& machine) {
   const auto& b = layout.b;
+  const bool small = layout.n <= line_floats || layout.k * layout.n <= machine.l1_bytes / 2 / Index{sizeof(float)};
+  if (is_narrow_float(b.dtype) && (!small || b.row_stride != layout.n)) return false;
   return b.column_stride == 1 && b.row_stride > 0 && b.row_stride <= 256 &&
          (layout.n % tile_kernels(machine.isa).lanes == 0 || b.row_stride == layout.n);
 }
 
 /// Paired tiles need a packed B, which takes about this many rows to repay.
 constexpr Index rows_worth_pairing = 48;
+/// After a worker's block of A: room for a whole last vector, and for the lines that the hardware's prefetcher would
+/// otherwise take from the next worker.
+constexpr Index block_gap = 24 * line_floats;
 
 class MatmulTiles final : public Plan {
  public:
@@ -34,9 +39,7 @@ class MatmulTiles final : public Plan {
         contraction_(machine, layout.n, constant_ || layout.m >= rows_worth_pairing ? layout.k : 0),
         epilogue_(problem, machine, FusedEpilogue::Registers::any_addend_and_relu, layout.other_bias()),
         dots_(machine.dots.bf16 && layout.a.dtype == DType::bf16 && layout.b.dtype == DType::bf16),
-        b_in_place_(
-            !constant_ && !dots_ && !contraction_.paired() && can_read_b_in_place(layout, machine) &&
-            (layout.b.dtype == DType::f32 || (contraction_.panel_count() == 1 && layout.b.row_stride == layout.n))),
+        b_in_place_(!constant_ && !dots_ && !contraction_.paired() && can_read_b_in_place(layout, machine)),
         b_end_(offset_range(problem.inputs[1]).end),
         stages_c_(layout.c.column_stride != 1 || epilogue_.needs_buffer(layout.c.dtype, layout.k > 0)),
         rounds_(!stages_c_ && is_narrow_float(layout.c.dtype)) {
@@ -82,12 +85,15 @@ class MatmulTiles final : public Plan {
     streams_a_ = layout.a.column_stride == 1 && layout.m > layout.n &&
                  element_count(layout.batch) * layout.m * layout.k > l2_floats / 2;
     const int workers = grid_.shared ? machine.threads() : 1;
-    a_pitch_ = copies_a_ ? spread_pitch(steps) : layout.a.row_stride / (dots_ ? 2 : 1);
+    // Dense rows that do not crowd are widened as one long row.
+    const bool dense = !dots_ && layout.a.column_stride == 1 && layout.a.row_stride == depth_ && depth_ % 256 != 0;
+    a_pitch_ = copies_a_ && !dense ? spread_pitch(steps) : layout.a.row_stride / (dots_ ? 2 : 1);
     c_pitch_ = buffers_c_ ? spread_pitch(panels * width) : layout.c.row_stride;
-    if (copies_a_) a_block_ = scratch_.add(rows_.largest * a_pitch_ + line_floats, workers);
+    if (copies_a_) a_block_ = scratch_.add(rows_.largest * a_pitch_ + block_gap, workers);
     if (buffers_c_) c_block_ = scratch_.add(rows_.largest * c_pitch_, workers);
     bias_ = scratch_.add(layout.bias_floats(panels * width), workers);
-    b_panel_ = scratch_.add(constant_ ? contraction_.widened_floats(steps) : steps * width, workers);
+    const Index b_columns = b_in_place_ && is_narrow_float(layout.b.dtype) ? contraction_.padded_columns() : width;
+    b_panel_ = scratch_.add(constant_ ? contraction_.widened_floats(steps) : steps * b_columns, workers);
     if (constant_) {
       weights_ = PackedWeights(problem, scratch_,
                                dots_    ? "panels of pairs"
@@ -173,7 +179,8 @@ class MatmulTiles final : public Plan {
       k = terms.end;
     } while (k < layout_.k);
 
-    layout_.run_epilogue(epilogue_.rest(), arguments, {c, c_pitch_, 1}, batch, rows, columns);
+    if (!epilogue_.rest().empty())
+      layout_.run_epilogue(epilogue_.rest(), arguments, {c, c_pitch_, 1}, batch, rows, columns);
     if (stages_c_) copies.copy_matrix({c, c_pitch_, 1}, output, rows.size(), columns.size());
   }
 
@@ -216,9 +223,8 @@ class MatmulTiles final : public Plan {
     const AnyMatrix b = layout_.b.at(arguments.inputs[1], batch, terms.begin, 0);
     const Index width = contraction_.panel_width();
     if (b_in_place_ && b.data.narrow()) {
-      // It is widened as one long row.
       stage_rows(machine_.isa, b, b_panel_.in(arguments, worker), layout_.n, terms.size(), layout_.n);
-      product.b = b_panel_.in(arguments, worker);
+      product.b = b_panel_.in(arguments, worker) + product.panels.begin * width;
       product.b_step = layout_.n;
       return contraction_.multiply(product);
     }
