@@ -118,8 +118,8 @@ HWY_FLATTEN void run_local_response(const ResponseTile& given) {
 }
 
 /// The sums of a strip over `taps` rows that are `step` floats apart, or those of its squares.
-template <bool Squares, class AnyStrip, class T>
-HWY_INLINE void sum_response_taps(AnyStrip strip, const T* row, Index taps, Index step, Vector* sums) {
+template <bool Squares, class AnyStrip>
+HWY_INLINE void sum_response_taps(AnyStrip strip, const float* row, Index taps, Index step, Vector* sums) {
   RANVIER_UNROLL
   for (int v = 0; v < strip.vectors; ++v) {
     const Vector value = strip.load(row, v);
@@ -137,8 +137,8 @@ HWY_INLINE void sum_response_taps(AnyStrip strip, const T* row, Index taps, Inde
 }
 
 /// Turns a strip's sums of squares into its results.
-template <class AnyStrip, class T>
-HWY_INLINE void respond(const ResponseRows& sample, AnyStrip strip, const T* x, Vector* values) {
+template <class AnyStrip>
+HWY_INLINE void respond(const ResponseRows& sample, AnyStrip strip, const float* x, Vector* values) {
   RANVIER_UNROLL
   for (int v = 0; v < strip.vectors; ++v) values[v] = hn::MulAdd(values[v], splat(sample.scale), splat(sample.k));
   if (HWY_LIKELY(sample.beta == 0.75F)) {
@@ -152,7 +152,6 @@ HWY_INLINE void respond(const ResponseRows& sample, AnyStrip strip, const T* x, 
   for (int v = 0; v < strip.vectors; ++v) values[v] = hn::Mul(strip.load(x, v), values[v]);
 }
 
-template <class T>
 HWY_FLATTEN void run_response_rows(const ResponseRows& given, Range rows, Range columns) {
   const ResponseRows sample = given;
   const ResponseAxis down = sample.down;
@@ -167,7 +166,7 @@ HWY_FLATTEN void run_response_rows(const ResponseRows& given, Range rows, Range 
   }
   for (Index row = rows.begin; row < rows.end; ++row) {
     const Range window{HWY_MAX(row - down.before, 0), HWY_MIN(row + down.after + 1, sample.count)};
-    const T* top = static_cast<const T*>(sample.input) + window.begin * down.step;
+    const float* top = sample.input + window.begin * down.step;
     if (taps_along > 1) {
       for_each_strip({0, inside.size()}, [&](const auto strip) HWY_ATTR {
         Vector sums[decltype(strip)::vectors];
@@ -176,9 +175,9 @@ HWY_FLATTEN void run_response_rows(const ResponseRows& given, Range rows, Range 
         for (int v = 0; v < strip.vectors; ++v) strip.store(sums[v], sample.sums + (inside.begin - reach.begin), v);
       });
     }
-    const T* x = static_cast<const T*>(sample.input) + row * down.step + columns.begin;
-    const T* upcoming = x + (down.after + 1) * down.step;
-    T* y = static_cast<T*>(sample.output) + row * down.step + columns.begin;
+    const float* x = sample.input + row * down.step + columns.begin;
+    const float* upcoming = x + (down.after + 1) * down.step;
+    float* y = sample.output + row * down.step + columns.begin;
     store_row(y, columns.size(), sample.mode, [&](const auto strip, Vector* values) HWY_ATTR {
       if (sample.mode != StoreMode::plain) prefetch_strip(strip, upcoming);
       if (taps_along > 1) {
@@ -194,7 +193,6 @@ HWY_FLATTEN void run_response_rows(const ResponseRows& given, Range rows, Range 
 
 /// A batch of rows is copied to where each has zeros around it. By the time that they are read at odd places, the
 /// stores are done.
-template <class T>
 HWY_FLATTEN void run_response_pixels(const ResponseRows& given, Range rows) {
   const ResponseRows sample = given;
   const Index length = sample.length;
@@ -202,14 +200,14 @@ HWY_FLATTEN void run_response_pixels(const ResponseRows& given, Range rows) {
   const Index margin = round_up(taps - 1, line_floats);
   const Index pitch = round_up(length, line_floats) + margin;
   const Index batch = ceil_div(response_batch_floats, length);
-  const StoreMode mode = mode_of_rows<T>({static_cast<T*>(sample.output), 0, length}, length, length, sample.mode);
+  const StoreMode mode = mode_of_rows({sample.output, 0, length}, length, length, sample.mode);
   const InputFetcher fetcher(mode == StoreMode::plain ? 0 : batch * length, length, length);
   std::fill_n(sample.sums, margin + batch * pitch, 0.0F);
   float* copies = sample.sums + margin;
   for (Index first = rows.begin; first < rows.end; first += batch) {
     const Index count = HWY_MIN(batch, rows.end - first);
-    const T* input = static_cast<const T*>(sample.input) + first * length;
-    T* output = static_cast<T*>(sample.output) + first * length;
+    const float* input = sample.input + first * length;
+    float* output = sample.output + first * length;
     for_each_strip<1>({0, length}, [&](const auto strip) HWY_ATTR {
       for (Index row = 0; row < count; ++row) strip.store(strip.load(input + row * length), copies + row * pitch);
     });
@@ -229,9 +227,7 @@ HWY_FLATTEN void run_response_pixels(const ResponseRows& given, Range rows) {
 }  // namespace
 
 constexpr LocalResponseKernels local_response_table{
-    .run = run_local_response, .in_place = by_type<fast_target>([]<class T>(T) {
-                                 return ResponseRowKernels{run_response_rows<T>, run_response_pixels<T>};
-                               })};
+    .run = run_local_response, .run_rows = run_response_rows, .run_pixels = run_response_pixels};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

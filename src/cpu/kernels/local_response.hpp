@@ -6,7 +6,6 @@
 #include <span>
 
 #include "base/math.hpp"
-#include "cpu/kernels/by_type.hpp"
 #include "cpu/kernels/stores.hpp"
 #include "cpu/runtime/isa.hpp"
 
@@ -42,16 +41,15 @@ struct ResponseTile {
   Index upcoming_floats;
 };
 
-/// A sample as `count` rows of `length` elements, without gaps. Windows reach `down` the rows and may reach `along`
-/// them.
+/// A sample as `count` rows of `length` floats, without gaps. Windows reach `down` the rows and may reach `along` them.
 struct ResponseRows {
   Index count;
   Index length;
   ResponseAxis down;
   ResponseAxis along;
-  /// At the start of the sample, and of one type.
-  const void* input;
-  void* output;
+  /// At the start of the sample.
+  const float* input;
+  float* output;
   /// Scratch: a row of a tile with its border if windows reach along it, or `response_pixel_floats` for `run_pixels`.
   float* sums;
   float k;
@@ -67,16 +65,12 @@ constexpr Index response_pixel_floats(Index length, Index border) {
   return margin + ceil_div(response_batch_floats, length) * (round_up(length, line_floats) + margin);
 }
 
-/// Forward only.
-struct ResponseRowKernels {
-  void (*run_rows)(const ResponseRows& sample, Range rows, Range columns);
-  /// For windows that only reach along whole rows, with a step of 1.
-  void (*run_pixels)(const ResponseRows& sample, Range rows);
-};
-
 struct LocalResponseKernels {
   void (*run)(const ResponseTile& tile);
-  ByType<ResponseRowKernels> in_place;
+  /// Forward only.
+  void (*run_rows)(const ResponseRows& sample, Range rows, Range columns);
+  /// The same for windows that only reach along whole rows, with a step of 1.
+  void (*run_pixels)(const ResponseRows& sample, Range rows);
 };
 
 const LocalResponseKernels& local_response_kernels(Isa isa);

@@ -16,7 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 
 /// For `by_type`.
-constexpr bool fast_target = false;
+constexpr bool fast_target = can_stream;
 
 /// Lane i of the result combines the lanes of `rows[i]`, in a third of the steps that each would take alone.
 template <class Combine>

@@ -28,7 +28,7 @@ HWY_INLINE Index pixels_ahead(Index channels) { return channels >= 256 ? 2 : cha
 template <class AnyStrip, class T>
 HWY_INLINE void store_result(AnyStrip strip, Vector value, T* pixel, int v, StoreMode mode) {
   if (can_stream && !std::is_same_v<AnyStrip, TailStrip> && mode == StoreMode::streamed) {
-    return hn::Stream(value, floats, pixel + strip.offset + Index{v} * lanes);
+    return stream(value, pixel + strip.offset + Index{v} * lanes);
   }
   strip.store(value, pixel, v);
 }
