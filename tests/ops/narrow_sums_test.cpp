@@ -135,7 +135,7 @@ TEST(NarrowOps, StreamImagesWithTheSameBits) {
     expect_streaming_keeps_the_bits(
         {2, 96, 96, 96}, layout == Layout::contiguous ? DType::f16 : DType::bf16, layout,
         {[](const Tensor& x) { return batch_norm_inference(x, Tensor::full({96}, 1), Tensor::full({96}, 2)); },
-         [](const Tensor& x) { return local_response_norm(x); },
+
          [](const Tensor& x) { return max_pool(x, {.kernel = 3, .stride = 2, .padding = 1}); },
          [](const Tensor& x) { return avg_pool_backward(avg_pool(x, {.kernel = 2}), x, {.kernel = 2}); },
          [](const Tensor& x) { return resample(x, {.size = Dims{96, 128}, .mode = Interpolation::linear}); }});

@@ -25,8 +25,8 @@ struct ByType {
   const Kernels& operator[](DType dtype) const { return dtype == DType::bf16 ? bf16 : dtype == DType::f16 ? f16 : f32; }
 };
 
-/// Fills one with `make(T{})`. Only `Fast` targets, whose arithmetic outruns memory, are worth the code for narrow
-/// floats.
+/// Fills one with `make(T{})`. The code for narrow floats is worth having only on targets that are `Fast` enough to
+/// wait for memory, which are those that stream.
 template <bool Fast, class Make>
 constexpr auto by_type(const Make& make) {
   using Kernels = decltype(make(float{}));
@@ -36,9 +36,5 @@ constexpr auto by_type(const Make& make) {
     return ByType<Kernels>{make(float{})};
   }
 }
-
-/// The elements in a cache line.
-template <class T>
-constexpr Index line_of = cache_line_bytes / Index{sizeof(T)};
 
 }  // namespace ranvier::detail::cpu

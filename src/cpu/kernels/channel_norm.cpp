@@ -270,7 +270,7 @@ HWY_FLATTEN void differentiate_channels(const ChannelGradientPiece& given, const
 
 }  // namespace
 
-constexpr ChannelNormKernels channel_norm_table{.pieces = by_type<fast_target>([]<class T>(T) {
+constexpr ChannelNormKernels channel_norm_table{.pieces = by_type<can_stream>([]<class T>(T) {
                                                   return ChannelPieceKernels{measure_channels<T>, normalise_channels<T>,
                                                                              correlate_channels<T>,
                                                                              differentiate_channels<T>};

@@ -29,7 +29,7 @@ constexpr Index far_results_at_once = 4;
 template <class T, class... Rows>
 HWY_INLINE Index pixels_per_row(const PieceShape& shape, const Rows&... operands) {
   if (!shape.across || !((!operands.data || operands.row_stride == shape.channels) && ...)) return 1;
-  Index fold = line_of<T> / std::gcd(shape.channels, line_of<T>);
+  Index fold = line_elements<T> / std::gcd(shape.channels, line_elements<T>);
   fold *= ceil_div(least_folded_floats, fold * shape.channels);
   return fold * shape.channels <= most_folded_floats && 4 * fold <= shape.pixels ? fold : 1;
 }

@@ -338,7 +338,7 @@ HWY_FLATTEN void sum_shares(GroupRows<const float> shares, Index rows, Range col
 }  // namespace
 
 constexpr LayerNormKernels layer_norm_table{
-    .along = by_type<fast_target>([]<class T>(T) { return LayerTileKernels{forward_along<T>, backward_along<T>}; }),
+    .along = by_type<can_stream>([]<class T>(T) { return LayerTileKernels{forward_along<T>, backward_along<T>}; }),
     .across = {forward_across, backward_across},
     .sum_shares = sum_shares};
 

@@ -15,9 +15,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 
-/// For `by_type`.
-constexpr bool fast_target = can_stream;
-
 /// Lane i of the result combines the lanes of `rows[i]`, in a third of the steps that each would take alone.
 template <class Combine>
 HWY_INLINE Vector combine_lanes_of_rows(Vector (&rows)[lanes], [[maybe_unused]] const Combine& combine) {
@@ -108,7 +105,7 @@ HWY_INLINE Sums<Vector> sum_along_rows(Index rows, Index planes, Index count, co
 template <class T = float>
 HWY_INLINE StoreMode mode_of_rows(const PieceRows<T>& rows, Index step, Index columns, StoreMode mode) {
   const bool whole_lines = reinterpret_cast<std::uintptr_t>(rows.data) % cache_line_bytes == 0 &&
-                           (rows.plane_stride | step | columns) % line_of<T> == 0;
+                           (rows.plane_stride | step | columns) % line_elements<T> == 0;
   return mode == StoreMode::streamed && !whole_lines ? StoreMode::prefetched : mode;
 }
 

@@ -14,88 +14,12 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/kernels/pool_gather-inl.hpp"
+#include "cpu/kernels/pool_windows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace pooling {
 namespace {
-
-using TapStrides = std::array<Index, 3>;
-
-struct Tap {
-  Index depth;
-  Index height;
-  Index width;
-  /// Its place in the window's order.
-  Index number;
-  HWY_INLINE Index offset(const TapStrides& strides) const {
-    return depth * strides[0] + height * strides[1] + width * strides[2];
-  }
-};
-
-/// The commonest windows, unrolled. They are so short that neighbours overlap in the pipeline, so one vector will do.
-/// Their loops would also feel the tests for a row's `mode` and `leap`, so only `Large` ones make those.
-template <int Size, bool Large>
-struct SquareWindow {
-  static constexpr bool large = Large;
-  static constexpr int size = Size;
-  static constexpr int vectors = 1;
-  static constexpr bool is_long() { return false; }
-  template <class Visit>
-  HWY_INLINE static void for_each_tap(const Visit& visit) {
-    RANVIER_UNROLL
-    for (int tap = 0; tap < Size * Size; ++tap) visit(Tap{0, tap / Size, tap % Size, tap});
-  }
-};
-
-struct AnyWindow {
-  static constexpr bool large = true;
-  static constexpr int vectors = strip_vectors;
-  std::array<Index, 3> taps;
-  /// Whether a plain sum of its taps would lose precision.
-  HWY_INLINE bool is_long() const { return taps[0] * taps[1] * taps[2] > 2 * plain_terms; }
-  template <class Visit>
-  HWY_INLINE void for_each_tap(const Visit& visit) const {
-    Index number = 0;
-    for (Index depth = 0; depth < taps[0]; ++depth) {
-      for (Index height = 0; height < taps[1]; ++height) {
-        for (Index width = 0; width < taps[2]; ++width) visit(Tap{depth, height, width, number++});
-      }
-    }
-  }
-};
-
-/// Not inlined, so that a short row does not wait for what the other shapes of window would prepare.
-template <class Window, class Body>
-HWY_NOINLINE HWY_FLATTEN void walk_windows(const WindowRow& row, const Window window, const Body& given) {
-  const Body body = given;
-  const Index channels = row.channels;
-  const Index windows = row.windows;
-  const Index leap = Window::large ? row.leap : 1;
-  const StoreMode mode = Window::large ? row.mode : StoreMode::plain;
-  for (Index first = 0; first < leap; ++first) {
-    for (Index index = first; index < windows; index += leap) {
-      for_each_strip<Window::vectors>({0, channels},
-                                      [&](const auto strip) HWY_ATTR { body(window, index, strip, mode); });
-    }
-  }
-}
-
-/// Calls `body(window, index, strip, mode)` for each window of the row and each strip of its channels. Bodies copy the
-/// operands that they use, since a vector store might otherwise have changed them for all that the compiler knows.
-template <class T, class Body>
-HWY_INLINE void for_each_window(const WindowRow& row, const Body& body) {
-  const Index square = row.taps[0] == 1 && row.taps[1] == row.taps[2] ? row.taps[1] : 0;
-  // Narrow floats have more arithmetic to hide the tests under.
-  const bool large = NarrowFloat<T> || row.mode == StoreMode::streamed || row.leap > 1;
-  if (square == 2 && large) return walk_windows(row, SquareWindow<2, can_stream>{}, body);
-  if (square == 3 && large) return walk_windows(row, SquareWindow<3, can_stream>{}, body);
-  if constexpr (!NarrowFloat<T>) {
-    if (square == 2) return walk_windows(row, SquareWindow<2, false>{}, body);
-    if (square == 3) return walk_windows(row, SquareWindow<3, false>{}, body);
-  }
-  walk_windows(row, AnyWindow{row.taps}, body);
-}
 
 /// Keeps a value in a register, where GCC would load it again for each use.
 HWY_INLINE Vector held(Vector value) {
@@ -163,7 +87,7 @@ HWY_INLINE void search(SquareWindow<Size, Large> /*window*/, AnyStrip strip, con
     if (tap > 0 && (taps - tap) % 2 == 1) probe = hn::MulAdd(values[tap - 1], values[tap], probe);
   }
   if (HWY_UNLIKELY(!hn::AllFalse(floats, hn::IsNaN(probe)))) {
-    return search<Numbered>(AnyWindow{{1, Size, Size}}, here, opaque(first), strides, number_of, best, winners);
+    return search<Numbered>(AnyWindow<>{{1, Size, Size}}, here, opaque(first), strides, number_of, best, winners);
   }
   best[0] = rows[0];
   RANVIER_UNROLL
@@ -181,7 +105,7 @@ HWY_INLINE void search(SquareWindow<Size, Large> /*window*/, AnyStrip strip, con
 /// Fetches the taps of a later window that no earlier one has, if it is square and at a stride of up to 2.
 template <class Window, class AnyStrip, class T>
 HWY_INLINE void fetch_window(Window window, AnyStrip strip, const T* x, Index ahead, const TapStrides& strides) {
-  if constexpr (Window::vectors == 1) {
+  if constexpr (requires { Window::size; }) {
     if (ahead == 0) return;
     const T* last = opaque(x + ahead + (window.size - 1) * (strides[1] + strides[2]));
     RANVIER_UNROLL
@@ -207,7 +131,7 @@ void max(const WindowRow& row, const Taps<AnyFloat>& any_input, const PerWindow<
     hn::Vec<Numbers> unused[vectors];
     search<false>(window, strip, x, input.strides, nullptr, best, unused);
     RANVIER_UNROLL
-    for (int v = 0; v < vectors; ++v) store_result(strip, best[v], output.data + index * output.stride, v, mode);
+    for (int v = 0; v < vectors; ++v) store_exact(strip, best[v], output.data + index * output.stride, v, mode);
   });
 }
 
@@ -229,7 +153,7 @@ void max_with_winners(const WindowRow& row, const Taps<AnyFloat>& any_input, con
     const auto first = splat_number(numbers.first + index * numbers.window_stride);
     RANVIER_UNROLL
     for (int v = 0; v < vectors; ++v) {
-      if (output.data) store_result(strip, best[v], output.data + index * output.stride, v, mode);
+      if (output.data) store_exact(strip, best[v], output.data + index * output.stride, v, mode);
       const hn::Vec<Numbers> number = hn::Add(won[v], first);
       if (winners.tile) {
         strip.store(hn::BitCast(floats, number), winners.tile + index * winners.stride, v);
@@ -278,11 +202,11 @@ template <class Window, class AnyStrip, class T, class Gradient>
 HWY_INLINE void scatter(Window window, AnyStrip strip, T* first_tap, Index ahead, const TapStrides& strides,
                         StoreMode mode, const Gradient& gradient) {
   if (mode != StoreMode::streamed) fetch_window(window, strip, first_tap, ahead, strides);
-  window.for_each_tap([&](Tap tap) HWY_ATTR {
+  window.for_each_tap([&](Tap tap) RANVIER_INLINED {
+    Vector values[AnyStrip::vectors];
     RANVIER_UNROLL
-    for (int v = 0; v < AnyStrip::vectors; ++v) {
-      store_result(strip, gradient(tap, v), first_tap + tap.offset(strides), v, mode);
-    }
+    for (int v = 0; v < AnyStrip::vectors; ++v) values[v] = gradient(tap, v);
+    store_strip(strip, values, first_tap + tap.offset(strides), mode == StoreMode::streamed ? mode : StoreMode::plain);
   });
 }
 
@@ -302,7 +226,7 @@ void max_backward(const WindowRow& row, const PerWindow<AnyFloat>& any_grad_outp
   const auto input = any_input.as<const T>();
   const auto grad_input = any_grad_input.as<T>();
   const Index ahead = lookahead_of(row, grad_input.window_stride);
-  for_each_window<T>(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
+  for_each_scattered_window<T>(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     const auto number_of = [](Tap tap) HWY_ATTR { return splat_number(tap.number); };
     Vector best[vectors];
@@ -311,7 +235,7 @@ void max_backward(const WindowRow& row, const PerWindow<AnyFloat>& any_grad_outp
     search<true>(window, strip, input.data + index * input.window_stride, input.strides, number_of, best, winners);
     load_gradients(strip, grad_output.data + index * grad_output.stride, mode, gradients);
     scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides, mode,
-            [&](Tap tap, int v) HWY_ATTR { return if_won(winners[v], number_of(tap), gradients[v]); });
+            [&](Tap tap, int v) RANVIER_INLINED { return if_won(winners[v], number_of(tap), gradients[v]); });
   });
 }
 
@@ -324,7 +248,8 @@ Index compact_backward(const WindowRow& row, const PerWindow<AnyFloat>& any_grad
   const Index first = numbers.first;
   const Index ahead = lookahead_of(row, grad_input.window_stride);
   auto largest = hn::Zero(Numbers());
-  for_each_window<T>(row, [=, &largest](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
+  for_each_scattered_window<T>(row, [=, &largest](const auto window, Index index, const auto strip,
+                                                  StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     Vector gradients[vectors];
     hn::Vec<Numbers> winners[vectors];
@@ -336,7 +261,7 @@ Index compact_backward(const WindowRow& row, const PerWindow<AnyFloat>& any_grad
     }
     scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides, mode,
             [&](Tap tap, int v)
-                HWY_ATTR { return if_won(winners[v], splat_number(first + tap.offset(steps)), gradients[v]); });
+                RANVIER_INLINED { return if_won(winners[v], splat_number(first + tap.offset(steps)), gradients[v]); });
   });
   return hn::GetLane(hn::MaxOfLanes(Numbers(), largest));
 }
@@ -348,14 +273,14 @@ void average_backward(const WindowRow& row, const PerWindow<AnyFloat>& any_grad_
   const auto grad_input = any_grad_input.as<T>();
   const float divisor = row.divisor;
   const Index ahead = lookahead_of(row, grad_input.window_stride);
-  for_each_window<T>(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
+  for_each_scattered_window<T>(row, [=](const auto window, Index index, const auto strip, StoreMode mode) HWY_ATTR {
     constexpr int vectors = decltype(strip)::vectors;
     Vector shares[vectors];
     load_gradients(strip, grad_output.data + index * grad_output.stride, mode, shares);
     RANVIER_UNROLL
     for (Vector& share : shares) share = hn::Div(share, splat(divisor));
     scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides, mode,
-            [&](Tap /*tap*/, int v) HWY_ATTR { return shares[v]; });
+            [&](Tap /*tap*/, int v) RANVIER_INLINED { return shares[v]; });
   });
 }
 
@@ -404,7 +329,7 @@ bool number_places(const WindowRow& row, const WindowPlaces& places, const TapNu
   const bool wide = places.dtype == DType::i64;
   const Index words_per_window = places.stride * (wide ? 2 : 1);
   Vector signs = zero();
-  walk_windows(row, AnyWindow{row.taps},
+  walk_windows(row, AnyWindow<>{row.taps},
                [=, &signs](const auto window, Index index, const auto strip, StoreMode /*mode*/) HWY_ATTR {
                  constexpr int vectors = decltype(strip)::vectors;
                  const float* words = static_cast<const float*>(places.indices) + index * words_per_window;
@@ -441,8 +366,8 @@ void add_typed_plane_rows(const T* input, Index plane_stride, Index planes, Inde
       for_each_strip<1>({0, width}, [&](const auto strip) HWY_ATTR {
         for (Index plane = first; plane < end; ++plane) {
           const T* from = input + plane * plane_stride + row * width;
-          if (strip.offset % line_of<T> == 0)
-            __builtin_prefetch(from + strip.offset + stream_lookahead / line_floats * line_of<T>);
+          if (strip.offset % line_elements<T> == 0)
+            __builtin_prefetch(from + strip.offset + stream_lookahead / line_floats * line_elements<T>);
           strip.store(hn::Add(strip.load(sums + plane * width), strip.load(from)), sums + plane * width);
         }
       });
@@ -463,7 +388,7 @@ constexpr WindowKernels window_kernels{.max = max<T>,
                                        .compact_backward = compact_backward<T>,
                                        .average_backward = average_backward<T>};
 
-constexpr PoolKernels table{.windows = by_type<fast_target>([]<class T>(T) { return window_kernels<T>; }),
+constexpr PoolKernels table{.windows = by_type<can_stream>([]<class T>(T) { return window_kernels<T>; }),
                             .gather = gather,
                             .gather_quads = gather_quads,
                             .write_winners = write_winners,

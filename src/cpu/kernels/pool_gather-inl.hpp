@@ -28,9 +28,23 @@ HWY_INLINE Index pixels_ahead(Index channels) { return channels >= 256 ? 2 : cha
 template <class AnyStrip, class T>
 HWY_INLINE void store_result(AnyStrip strip, Vector value, T* pixel, int v, StoreMode mode) {
   if (can_stream && !std::is_same_v<AnyStrip, TailStrip> && mode == StoreMode::streamed) {
-    return stream(value, pixel + strip.offset + Index{v} * lanes);
+    const Vector values[] = {value};
+    return stream_vectors(values, pixel + strip.offset + Index{v} * lanes);
   }
   strip.store(value, pixel, v);
+}
+
+/// The same for a value that needs no rounding.
+template <class AnyStrip, class T>
+HWY_INLINE void store_exact(AnyStrip strip, Vector value, T* pixel, int v, StoreMode mode) {
+  if constexpr (std::is_same_v<T, Bf16> && !std::is_same_v<AnyStrip, TailStrip>) {
+    const narrow::Bits bits = narrow::low_halves(hn::ShiftRight<16>(hn::BitCast(narrow::words, value)));
+    auto* to = reinterpret_cast<std::uint16_t*>(pixel + strip.offset + Index{v} * lanes);
+    if (mode == StoreMode::streamed) return hn::Stream(bits, narrow::shorts, to);
+    hn::StoreU(bits, narrow::shorts, to);
+  } else {
+    store_result(strip, value, pixel, v, mode);
+  }
 }
 
 /// A vector of a strip of compact indices.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <cstring>
 #include <limits>
 #include <type_traits>
@@ -12,6 +13,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/kernels/folds-inl.hpp"
+#include "cpu/kernels/stores-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -62,7 +64,7 @@ class Loops {
   /// Narrow floats are read in place by the loop for large inputs, and by the others too if the fold is `Common`.
   template <bool Common = false>
   static constexpr FoldKernels kernels() {
-    constexpr bool narrow = (HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2) && F::chains > 1;
+    constexpr bool narrow = can_stream && F::chains > 1;
     return {
         F::words, start, merge, by_type<narrow>([]<class Any>(Any) {
           return Loops<F, std::conditional_t<NarrowFloat<Any>, Any, T>>::template loops<Common || !NarrowFloat<Any>>();
@@ -276,12 +278,12 @@ class Loops {
       for (State<D>& state : states) state = empty_at(matrix.first_place);
       for (const Index end = HWY_MIN(t + run, matrix.terms); t < end;) {
         // The rows after these are likely to be next.
-        constexpr Index lookahead = stream_lookahead / line_floats * line_of<T>;
+        constexpr Index lookahead = stream_lookahead / line_floats * line_elements<T>;
         const Index ahead = t + lookahead + (t + lookahead < matrix.terms ? 0 : to_next_rows);
         RANVIER_UNROLL
         for (const T* row : x) __builtin_prefetch(row + ahead);
         RANVIER_KEEP_ROLLED
-        for (Index i = 0; i < line_of<T>; i += width, t += width, places = hn::Add(places, step)) {
+        for (Index i = 0; i < line_elements<T>; i += width, t += width, places = hn::Add(places, step)) {
           RANVIER_UNROLL
           for (int r = 0; r < read_streams; ++r) {
             const V context = F::context == Context::origin ? origins[r] : places;
@@ -343,7 +345,8 @@ constexpr ReduceKernels table{
     .power_sum = Loops<Total<float, Doubles, Term::power, 1>>::kernels(),
     .count = Loops<Total<float, Floats, Term::nonzero, 1>>::kernels(),
     .product = Loops<Multiplying<float, Doubles>>::kernels(),
-    .extremes = Loops<Extremes<float, Floats, Term::plain, 4>>::kernels(), .absolute_extremes = Loops<Extremes<float, Floats, Term::absolute, 4>>::kernels(),
+    .extremes = Loops<Extremes<float, Floats, Term::plain, 4>>::kernels(),
+    .absolute_extremes = Loops<Extremes<float, Floats, Term::absolute, 4>>::kernels(),
     .moments = Loops<Moments>::kernels(),
     .place = Loops<Place<float, Doubles, 2>>::kernels(),
     .integer_sum = Loops<Total<std::int64_t, Integers, Term::plain, 1>>::kernels(),

@@ -240,7 +240,7 @@ HWY_FLATTEN void blend_lanes(const LaneBlend& given, const ResampleLines& given_
 }  // namespace
 
 constexpr ResampleKernels resample_table{.lanes = lanes,
-                                         .blend_runs = by_type<fast_target>([]<class T>(T) { return &blend_runs<T>; }),
+                                         .blend_runs = by_type<can_stream>([]<class T>(T) { return &blend_runs<T>; }),
                                          .blend_lanes = blend_lanes};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

@@ -21,9 +21,10 @@ constexpr Index scanned_rows = 4;
 constexpr Index scan_lookahead = 32 * line_floats;
 
 /// How many of `count` sums that run up or down from `edge` are streamed: all whole lines, if it starts one.
-HWY_INLINE Index streamed_sums(const float* edge, Index count, StoreMode mode) {
+template <class T>
+HWY_INLINE Index streamed_sums(const T* edge, Index count, StoreMode mode) {
   const bool starts_line = reinterpret_cast<std::uintptr_t>(edge) % cache_line_bytes == 0;
-  return can_stream && mode == StoreMode::streamed && starts_line ? count - count % line_floats : 0;
+  return can_stream && mode == StoreMode::streamed && starts_line ? count - count % line_elements<T> : 0;
 }
 
 HWY_INLINE void store_sums(DoubleVector sums, float* to, bool streamed) {
@@ -140,9 +141,45 @@ void scan_rows(const ScanMatrix& given) {
   complete_stores(matrix.mode);
 }
 
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+template <NarrowFloat T>
+HWY_INLINE void scan_typed_row(const T* from, T* to, Index length, double& total, StoreMode mode) {
+  const LaneScan<1> scan;
+  DoubleVector before = hn::Set(Doubles(), total);
+  const auto next_sums = [&](DoubleVector terms) HWY_ATTR {
+    const DoubleVector sums = scan.sums(terms);
+    const auto result = hn::DemoteTo(hn::Half<Floats>(), hn::Add(before, sums));
+    before = hn::Add(before, scan.total(sums));
+    return result;
+  };
+  // Where the vectors start decides the order of a sum, so it must not depend on the alignment.
+  const Index streamed = streamed_sums(to, length, mode);
+  for_each_strip<2>({0, length}, [&](const auto strip) RANVIER_INLINED {
+    prefetch_strip(strip, from + 2 * scan_lookahead);
+    Vector sums[decltype(strip)::vectors];
+    RANVIER_UNROLL
+    for (int v = 0; v < strip.vectors; ++v) {
+      const Vector terms = strip.load(from, v);
+      const auto low = next_sums(promoted_half<0>(Doubles(), terms));
+      sums[v] = hn::Combine(floats, next_sums(promoted_half<1>(Doubles(), terms)), low);
+    }
+    store_strip(strip, sums, to, strip.offset < streamed ? mode : StoreMode::prefetched);
+  });
+  total = hn::GetLane(before);
+}
+
+void scan_narrow_row(AnyFloats from, AnyFloats to, Index length, double& total, StoreMode mode) {
+  if (from.dtype() == DType::bf16) return scan_typed_row(from.as<Bf16>(), to.as<Bf16>(), length, total, mode);
+  scan_typed_row(from.as<F16>(), to.as<F16>(), length, total, mode);
+}
+#else
+constexpr decltype(ScanKernels::narrow_row) scan_narrow_row = nullptr;
+#endif
+
 }  // namespace
 
-constexpr ScanKernels scan_table{.columns = scan_columns, .rows = scan_rows<1>, .falling_rows = scan_rows<-1>};
+constexpr ScanKernels scan_table{
+    .columns = scan_columns, .rows = scan_rows<1>, .falling_rows = scan_rows<-1>, .narrow_row = scan_narrow_row};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/math.hpp"
+#include "cpu/kernels/any_floats.hpp"
 #include "cpu/kernels/stores.hpp"
 #include "cpu/runtime/isa.hpp"
 
@@ -28,6 +29,8 @@ struct ScanKernels {
   /// The terms of a line are, at rising or at falling addresses.
   void (*rows)(const ScanMatrix& matrix);
   void (*falling_rows)(const ScanMatrix& matrix);
+  /// One line of narrow floats at rising addresses, and its sums. The caller completes the stores. It may be null.
+  void (*narrow_row)(AnyFloats from, AnyFloats to, Index length, double& total, StoreMode mode);
 };
 
 const ScanKernels& scan_kernels(Isa isa);

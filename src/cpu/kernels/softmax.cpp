@@ -278,7 +278,7 @@ constexpr SoftmaxSteps softmax_steps{whole_softmax<Measure, Write>, measure_soft
 
 constexpr SoftmaxKernels softmax_table{
     .forward = softmax_steps<sum_exponentials, write_softmax>,
-    .gradient = by_type<fast_target>([]<class T>(T) { return softmax_steps<sum_gradients<T>, write_gradient<T>>; }),
+    .gradient = by_type<can_stream>([]<class T>(T) { return softmax_steps<sum_gradients<T>, write_gradient<T>>; }),
     .settle = settle_softmax};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

@@ -124,7 +124,7 @@ HWY_FLATTEN void pipeline_softmax_rows(const SoftmaxRows& given) {
 
 }  // namespace
 
-constexpr auto softmax_row_table = by_type<fast_target>([]<class T>(T) {
+constexpr auto softmax_row_table = by_type<can_stream>([]<class T>(T) {
   return SoftmaxRowKernels{.sum = pipeline_softmax_rows<RowResult::sum, T>,
                            .scaled = pipeline_softmax_rows<RowResult::scaled, T>,
                            .logarithmic = pipeline_softmax_rows<RowResult::logarithmic, T>};

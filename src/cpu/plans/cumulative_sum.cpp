@@ -9,6 +9,7 @@
 #include <string>
 
 #include "base/element.hpp"
+#include "cpu/kernels/arrays.hpp"
 #include "cpu/kernels/reduce.hpp"
 #include "cpu/kernels/scan.hpp"
 #include "cpu/plans/axis_lines.hpp"
@@ -142,7 +143,7 @@ class CumulativeSumPlan final : public Plan {
     const AnyFloats to = output ? AnyFloats(output, dtype_) + slice.offsets[1] : AnyFloats();
     const StoreMode mode = streams_ && output && output != input ? StoreMode::streamed : StoreMode::plain;
     if (method_ == Method::rows) {
-      if (from.narrow()) return scan_narrow_rows(slice, from, to, totals);
+      if (from.narrow()) return scan_narrow_rows(slice, from, to, totals, mode);
       return rows_kernel()({from.as(), to.as(), across[0], across[1], slice.lines, slice.length, totals, mode});
     }
     if (method_ == Method::columns && !from.narrow()) {
@@ -168,10 +169,17 @@ class CumulativeSumPlan final : public Plan {
   }
 
   /// Tiles keep the order of memory, whichever way the sums run.
-  void scan_narrow_rows(const Slice& slice, AnyFloats from, AnyFloats to, double* totals) const {
+  void scan_narrow_rows(const Slice& slice, AnyFloats from, AnyFloats to, double* totals, StoreMode mode) const {
     const TransposeKernels& transposes = transpose_kernels(machine_.isa);
     const Offsets& across = lines_.across.strides;
     const Index step = along_.strides[0];
+    if (const auto in_place = scan_kernels(machine_.isa).narrow_row; in_place && to && step > 0) {
+      for (Index i = 0; i < slice.lines; ++i) {
+        in_place(from + i * across[0], to + i * across[1], slice.length, totals[i], mode);
+      }
+      if (mode == StoreMode::streamed) array_kernels(machine_.isa).finish_streaming();
+      return;
+    }
     alignas(cache_line_bytes) float tile[tile_floats];
     const Index height = tile_floats / std::clamp<Index>(slice.length, 1, tile_floats);
     for (Index line = 0; line < slice.lines; line += height) {

@@ -1,6 +1,6 @@
 // Local response norm, forward and backward. A tile is a box of the tensor, staged in the order of its memory with the
 // border that its windows reach, so one kernel serves both kinds of window and every layout. The forward op needs no
-// staging where its windows reach across long rows of adjacent floats.
+// staging where its windows reach across long rows of adjacent f32.
 #include "cpu/kernels/local_response.hpp"
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include <ranvier/ops/norm.hpp>
 
 #include "base/small_vector.hpp"
+#include "cpu/kernels/by_type.hpp"
 #include "cpu/plans/staging.hpp"
 #include "cpu/plans/store_mode.hpp"
 
@@ -217,15 +218,15 @@ std::optional<ResponseRows> as_response_rows(const LocalResponseNorm& options, c
 /// Tiles are bands of rows, cut into columns. Those of one column follow each other, since they share rows.
 class ResponseRowsPlan : public Plan {
  public:
-  ResponseRowsPlan(const ResponseRows& sample, Index samples, DType dtype, const Machine& machine)
-      : machine_(machine), dtype_(dtype), sample_(sample) {
+  ResponseRowsPlan(const ResponseRows& sample, Index samples, const Machine& machine)
+      : machine_(machine), sample_(sample) {
     const Index total = samples * sample.count * sample.length;
     const Index border = (sample.along.before + sample.along.after) * sample.along.step;
     const Index columns = ceil_div(sample.length, std::max(response_row_floats, border * least_borders_per_tile / 2));
     width_ = round_up(ceil_div(sample.length, columns), line_floats);
     height_ = ceil_div(sample.count, ceil_div(sample.count * width_, floats_per_tile(total)));
     tile_counts_ = {samples, ceil_div(sample.length, width_), ceil_div(sample.count, height_)};
-    sample_.mode = store_mode_for(in_floats(2 * total, dtype), machine);
+    sample_.mode = store_mode_for(2 * total, machine);
     const Index tiles = element_count(tile_counts_);
     tasks_ = TileTasks(tiles, height_ * width_, machine, least_per_task(tiles, sample_.mode, machine));
     sums_ = scratch_.add(border > 0 ? width_ + border : 0, tasks_.slots());
@@ -239,10 +240,9 @@ class ResponseRowsPlan : public Plan {
       for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
         const Dims position = unravel(tile, tile_counts_);
         const Index first = position[0] * sample.count * sample.length;
-        sample.input = (AnyFloats(arguments.inputs[0], dtype_) + first).as();
-        sample.output = (AnyFloats(arguments.outputs[0], dtype_) + first).as();
+        sample.input = arguments.input(0) + first;
+        sample.output = arguments.output() + first;
         local_response_kernels(machine_.isa)
-            .in_place[dtype_]
             .run_rows(sample, block_of(sample.count, height_, position[2]),
                       block_of(sample.length, width_, position[1]));
       }
@@ -254,7 +254,6 @@ class ResponseRowsPlan : public Plan {
 
  private:
   const Machine& machine_;
-  DType dtype_;
   ResponseRows sample_;
   Index width_;
   Index height_;
@@ -268,16 +267,15 @@ class ResponseRowsPlan : public Plan {
 /// For windows across channels that come last. The pixels of all samples are the rows of one.
 class ResponsePixelsPlan : public Plan {
  public:
-  ResponsePixelsPlan(const LocalResponseNorm& options, const Dims& shape, DType dtype, const Machine& machine)
+  ResponsePixelsPlan(const LocalResponseNorm& options, const Dims& shape, const Machine& machine)
       : machine_(machine),
-        dtype_(dtype),
         pixels_{.count = element_count(shape) / shape[1],
                 .length = shape[1],
                 .along = reach_along(options, shape[1], 1),
                 .k = static_cast<float>(options.k),
                 .scale = scale_of(options, 1),
                 .beta = static_cast<float>(options.beta),
-                .mode = store_mode_for(in_floats(2 * element_count(shape), dtype), machine)},
+                .mode = store_mode_for(2 * element_count(shape), machine)},
         height_(ceil_div(floats_per_tile(element_count(shape)), shape[1])) {
     const Index tiles = ceil_div(pixels_.count, height_);
     tasks_ = TileTasks(tiles, height_ * pixels_.length, machine, least_per_task(tiles, pixels_.mode, machine));
@@ -293,7 +291,6 @@ class ResponsePixelsPlan : public Plan {
       pixels.sums = sums_.in(arguments, tasks_.slot_of(task, worker));
       const Range tiles = tasks_.tiles_of(task);
       local_response_kernels(machine_.isa)
-          .in_place[dtype_]
           .run_pixels(pixels, {tiles.begin * height_, std::min(tiles.end * height_, pixels.count)});
     };
     machine_.pool.parallel_for(tasks_.count(), run_task, Denormals::flush);
@@ -303,7 +300,6 @@ class ResponsePixelsPlan : public Plan {
 
  private:
   const Machine& machine_;
-  DType dtype_;
   ResponseRows pixels_;
   Index height_;
   TileTasks tasks_;
@@ -316,17 +312,15 @@ class ResponsePixelsPlan : public Plan {
 Planned plan_local_response_norm(const Problem& problem, const Machine& machine) {
   if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const auto& options = problem.options<LocalResponseNorm>();
+  if (is_narrow_float(problem.inputs[0].dtype)) return std::make_unique<LocalResponsePlan>(options, problem, machine);
+  if (const std::optional<ResponseRows> sample = as_response_rows(options, problem.inputs[0], problem.outputs[0])) {
+    return std::make_unique<ResponseRowsPlan>(*sample, problem.inputs[0].shape[0], machine);
+  }
   const TensorSpec& input = problem.inputs[0];
-  if (!local_response_kernels(machine.isa).in_place[input.dtype].run_rows) {
-    return std::make_unique<LocalResponsePlan>(options, problem, machine);
-  }
-  if (const std::optional<ResponseRows> sample = as_response_rows(options, input, problem.outputs[0])) {
-    return std::make_unique<ResponseRowsPlan>(*sample, input.shape[0], input.dtype, machine);
-  }
   if (!options.within_channel && input.rank() >= 3 && input.shape[1] >= least_response_run &&
       element_count(input.shape) > 0 && has_layout(input, Layout::channels_last) &&
       has_layout(problem.outputs[0], Layout::channels_last)) {
-    return std::make_unique<ResponsePixelsPlan>(options, input.shape, input.dtype, machine);
+    return std::make_unique<ResponsePixelsPlan>(options, input.shape, machine);
   }
   return std::make_unique<LocalResponsePlan>(options, problem, machine);
 }

@@ -11,7 +11,6 @@
 #include <optional>
 #include <string>
 
-#include "cpu/kernels/by_type.hpp"
 #include "cpu/plans/staging.hpp"
 #include "ops/pool.hpp"
 
@@ -52,7 +51,7 @@ class UnpoolPlan final : public Plan {
     const Index parts = ceil_div(machine.threads(), images);
     block_channels_ = is_channels_first(image) ? 1 : round_up(ceil_div(channels_, parts), line_floats);
     if (is_narrow_float(dtype_)) {
-      block_channels_ = std::min({block_channels_, channels_, line_of<Bf16>});
+      block_channels_ = std::min({block_channels_, channels_, 2 * line_floats});
       pixel_stride_ = block_channels_;
       strides_.channel = 1;
     }
