@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "core/record.hpp"
 #include "ops/expectations.hpp"
 
 namespace ranvier::expectations {
@@ -82,6 +83,24 @@ TEST(NarrowCrossEntropy, SubtractsTheLabelBeforeRounding) {
       EXPECT_NEAR(slopes.to_vector()[0], rounded(-others, dtype), others / 128 + 2e-7);
     }
   });
+}
+
+TEST(NarrowGradients, HaveTheTypesOfTheirInputs) {
+  const auto gradients = [](const Op& op, const std::vector<Tensor>& inputs) {
+    const std::vector<Tensor> outputs = call(op, inputs);
+    const std::vector<Tensor> ones{Tensor::full({}, 1, outputs[0].dtype())};
+    return detail::record_of(op).gradient(op, {inputs, outputs, ones, std::vector<bool>(inputs.size(), true)});
+  };
+  const Tensor x = Tensor::zeros({4, 2}, DType::bf16);
+  const Tensor of_mean = gradients(Mean{.output_dtype = DType::f32}, {x})[0];
+  EXPECT_EQ(of_mean.dtype(), DType::bf16);
+  EXPECT_EQ(of_mean.to_vector(), Floats(8, 0.125));
+  const std::vector<Tensor> of_loss =
+      gradients(CrossEntropy{Reduction::sum}, {x, Tensor::full({4, 2}, 0.5, DType::bf16), Tensor::full({2}, 1)});
+  EXPECT_EQ(of_loss[0].dtype(), DType::bf16);
+  EXPECT_EQ(of_loss[1].dtype(), DType::bf16);
+  EXPECT_EQ(of_loss[2].dtype(), DType::f32);
+  EXPECT_NEAR(of_loss[2].to_vector()[0], 2 * std::log(2), 0.01);
 }
 
 TEST(NarrowOps, ConformWhereTheyTakePathsOfTheirOwn) {

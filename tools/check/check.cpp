@@ -81,7 +81,9 @@ void compare(const Tensor& tensor, const Answer& answer, Verdict& verdict) {
     if (!within_bound && wrong++ == 0) first_wrong = i;
     if (error > 0) verdict.worst_share = std::max(verdict.worst_share, error / allowed[i]);
     if (!std::isfinite(exact.values[i])) continue;
-    error_squares += error * error;
+    // Rounding to a denormal of f16 costs half a step, however small the value.
+    const bool denormal = exact.dtype == DType::f16 && std::abs(exact.values[i]) < 0x1p-14;
+    if (!denormal || error > 0x1p-25) error_squares += error * error;
     exact_squares += exact.values[i] * exact.values[i];
     allowed_squares += allowed[i] * allowed[i];
   }

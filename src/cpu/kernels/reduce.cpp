@@ -345,7 +345,7 @@ constexpr ReduceKernels table{
     .power_sum = Loops<Total<float, Doubles, Term::power, 1>>::kernels(),
     .count = Loops<Total<float, Floats, Term::nonzero, 1>>::kernels(),
     .product = Loops<Multiplying<float, Doubles>>::kernels(),
-    .extremes = Loops<Extremes<float, Floats, Term::plain, 4>>::kernels(),
+    .extremes = Loops<Extremes<float, Floats, Term::plain, 4>>::kernels<true>(),
     .absolute_extremes = Loops<Extremes<float, Floats, Term::absolute, 4>>::kernels(),
     .moments = Loops<Moments>::kernels(),
     .place = Loops<Place<float, Doubles, 2>>::kernels(),

@@ -225,11 +225,14 @@ class ResamplePlan final : public Plan {
     return next;
   }
 
-  /// Whether the last pass at least halves sources that overflow the caches. Repeating some of its arithmetic then
-  /// costs less than another pass.
-  bool shrinks_from_memory() const {
+  bool last_pass_halves() const {
     const ResampleBands& last = bands(passes_[passes_.size() - 1]);
-    return reads_ahead_ && !last.interpolates() && last.sources() >= 2 * last.results();
+    return !last.interpolates() && last.sources() >= 2 * last.results();
+  }
+  bool shrinks_from_memory() const { return reads_ahead_ && last_pass_halves(); }
+
+  bool has_narrow_runs() const {
+    return is_narrow_float(dtype_) && !in_lanes_ && !source_staged_ && !result_staged_ && kernels_.blend_runs[dtype_];
   }
 
   /// The sources of a single result, if they need no pass of their own: one that is copied, or a few that the last pass
@@ -240,7 +243,9 @@ class ResamplePlan final : public Plan {
     if (results[i].size() != 1 || (in_lanes_ && next_is_last)) return {};
     const RunBlend only = bands(i).run_blend(results[i], 0, arguments);
     const Index count = only.bands->count;
-    const bool stacks = next_is_last && (count == 2 || (count == 4 && shrinks_from_memory()));
+    // Repeating some arithmetic costs less than another pass over sources that overflow the caches or must be staged.
+    const bool repeats = (reads_ahead_ || has_narrow_runs()) && last_pass_halves();
+    const bool stacks = next_is_last && (count == 2 || (count == 4 && repeats));
     if (stacks || (count == 1 && only.weights[0] == 1)) return only;
     return {};
   }
@@ -248,7 +253,7 @@ class ResamplePlan final : public Plan {
   /// Narrow floats are staged, unless one pass leads straight from one tensor to the other.
   bool converts(const Box& results, const Arguments& arguments) const {
     if (!is_narrow_float(dtype_)) return false;
-    if (in_lanes_ || source_staged_ || result_staged_ || !kernels_.blend_runs[dtype_]) return true;
+    if (!has_narrow_runs()) return true;
     for (std::size_t pass = 0; pass + 1 < passes_.size(); ++pass) {
       if (!stack_of(pass, results, arguments)) return true;
     }
