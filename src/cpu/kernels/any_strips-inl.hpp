@@ -65,7 +65,8 @@ HWY_INLINE void load_strip(AnyStrip strip, Row row, Vector (&values)[AnyStrip::v
     if constexpr (std::is_same_v<AnyStrip, TailStrip>) {
       values[0] = strip.load(typed);
     } else {
-      (prefetch_strip(strip, typed + ahead), ...);
+      // A loop that tests no types is short enough to be slowed by hints that it does not need.
+      if (!std::is_pointer_v<Row> || HWY_UNLIKELY(((ahead != 0) || ...))) (prefetch_strip(strip, typed + ahead), ...);
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) values[v] = load_streaming(typed + strip.offset + Index{v} * lanes);
     }

@@ -152,20 +152,30 @@ RANVIER_INTERLEAVED void map_mixed_interleaved_rows(const AnyRows& rows, const v
   map_mixed<Options, Function, Inputs, mixed_interleaved_vectors>(rows, parameters);
 }
 
-/// The loops that a function gets. A slow one gains too little from converting in registers to be compiled again.
-enum class Loops { plain, interleaved, slow };
+/// The loops that a function gets, by the length of its chain of instructions.
+enum class Loops {
+  plain,
+  /// It keeps up with memory in f32 as it is, but must be interleaved to gain from fewer bytes.
+  long_chain,
+  interleaved,
+  /// It is bound by arithmetic and seldom used, so converting in registers is not worth compiling it again.
+  slow,
+};
 
 template <class Options, class Function, int Inputs, Loops Kind = Loops::plain>
 constexpr RowKernel map_kernel() {
   RowKernel kernel{.operands = 1 + Inputs};
   if constexpr (Kind == Loops::interleaved) {
     kernel.run = map_interleaved_rows<Options, Function, Inputs>;
-    if constexpr (has_mixed_loops) kernel.run_mixed = map_mixed_interleaved_rows<Options, Function, Inputs>;
   } else {
     kernel.run = map_rows<Options, Function, Inputs>;
-    if constexpr (has_mixed_loops && Kind == Loops::plain) kernel.run_mixed = map_mixed_rows<Options, Function, Inputs>;
   }
-  kernel.mixed_multiple = Index{Kind == Loops::interleaved ? mixed_interleaved_vectors : any_strip_vectors} * lanes;
+  if constexpr (has_mixed_loops && Kind == Loops::plain) {
+    kernel.run_mixed = map_mixed_rows<Options, Function, Inputs>;
+  } else if constexpr (has_mixed_loops && Kind != Loops::slow) {
+    kernel.run_mixed = map_mixed_interleaved_rows<Options, Function, Inputs>;
+  }
+  kernel.mixed_multiple = Index{Kind == Loops::plain ? any_strip_vectors : mixed_interleaved_vectors} * lanes;
   return kernel;
 }
 
@@ -191,7 +201,7 @@ bool is_exact(const Gelu& options) { return options.approximate == GeluApproxima
 template <int Inputs>
 constexpr RowKernel gelu_kernel =
     EitherKernel<Gelu, is_exact, kernel_of<Gelu, activations::ExactGelu, Inputs, Loops::interleaved>,
-                 kernel_of<Gelu, activations::TanhGelu, Inputs>>::kernel;
+                 kernel_of<Gelu, activations::TanhGelu, Inputs, Loops::long_chain>>::kernel;
 
 bool is_simple(const Pow& options) { return arithmetic::SimplePow::takes(options.exponent); }
 constexpr RowKernel constant_power_kernel =
@@ -204,12 +214,12 @@ struct ElementwiseEntry {
 
 template <class Options, class Function, int Inputs = 1, Loops Kind = Loops::plain>
 constexpr ElementwiseEntry mapped{Options::op_name, kernel_of<Options, Function, Inputs, Kind>};
-template <class Options, auto Function, int Inputs = 1>
-constexpr ElementwiseEntry plain = mapped<Options, arithmetic::Plain<Function>, Inputs>;
+template <class Options, auto Function, int Inputs = 1, Loops Kind = Loops::plain>
+constexpr ElementwiseEntry plain = mapped<Options, arithmetic::Plain<Function>, Inputs, Kind>;
 template <class Options, class Function>
 constexpr ElementwiseEntry interleaved = mapped<Options, Function, 1, Loops::interleaved>;
-template <class Backward, class Forward, class Function>
-constexpr ElementwiseEntry backward{Backward::op_name, kernel_of<Forward, Function, 2>};
+template <class Backward, class Forward, class Function, Loops Kind = Loops::plain>
+constexpr ElementwiseEntry backward{Backward::op_name, kernel_of<Forward, Function, 2, Kind>};
 
 HWY_INLINE Vector unchanged(Vector x) { return x; }
 
@@ -229,29 +239,29 @@ constexpr ElementwiseEntry elementwise_entries[] = {
     mapped<LeakyRelu, activations::LeakyRelu>,
     backward<LeakyReluBackward, LeakyRelu, activations::LeakyRelu>,
     mapped<Prelu, activations::Prelu, 2>,
-    mapped<Elu, activations::Elu>,
-    backward<EluBackward, Elu, activations::Elu>,
+    mapped<Elu, activations::Elu, 1, Loops::long_chain>,
+    backward<EluBackward, Elu, activations::Elu, Loops::slow>,
     {Gelu::op_name, gelu_kernel<1>},
     {GeluBackward::op_name, gelu_kernel<2>},
-    mapped<Sigmoid, activations::Sigmoid>,
+    mapped<Sigmoid, activations::Sigmoid, 1, Loops::long_chain>,
     backward<SigmoidBackward, Sigmoid, activations::Sigmoid>,
     mapped<HardSigmoid, activations::HardSigmoid>,
     backward<HardSigmoidBackward, HardSigmoid, activations::HardSigmoid>,
     interleaved<Swish, activations::Swish>,
-    backward<SwishBackward, Swish, activations::Swish>,
+    backward<SwishBackward, Swish, activations::Swish, Loops::long_chain>,
     mapped<HardSwish, activations::HardSwish>,
     backward<HardSwishBackward, HardSwish, activations::HardSwish>,
-    mapped<Mish, activations::Mish>,
-    backward<MishBackward, Mish, activations::Mish>,
+    mapped<Mish, activations::Mish, 1, Loops::slow>,
+    backward<MishBackward, Mish, activations::Mish, Loops::slow>,
     interleaved<Softplus, activations::Softplus>,
-    backward<SoftplusBackward, Softplus, activations::Softplus>,
+    backward<SoftplusBackward, Softplus, activations::Softplus, Loops::slow>,
     interleaved<Tanh, activations::Tanh>,
     backward<TanhBackward, Tanh, activations::Tanh>,
     mapped<Clip, activations::Clip>,
     backward<ClipBackward, Clip, activations::Clip>,
 
-    plain<Exp, exponential>,
-    plain<Log, logarithm>,
+    plain<Exp, exponential, 1, Loops::long_chain>,
+    plain<Log, logarithm, 1, Loops::long_chain>,
     plain<Sqrt, square_root>,
     plain<Rsqrt, inverse_square_root>,
     plain<Square, arithmetic::square>,
@@ -263,8 +273,8 @@ constexpr ElementwiseEntry elementwise_entries[] = {
     plain<Round, arithmetic::round>,
     plain<Floor, arithmetic::floor>,
     plain<Ceil, arithmetic::ceil>,
-    plain<Sin, sinusoid<false>>,
-    plain<Cos, sinusoid<true>>,
+    plain<Sin, sinusoid<false>, 1, Loops::slow>,
+    plain<Cos, sinusoid<true>, 1, Loops::slow>,
     interleaved<Erf, arithmetic::Plain<error_function>>,
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <type_traits>
 
 #include "cpu/kernels/dispatch.hpp"
 #undef HWY_TARGET_INCLUDE
@@ -27,20 +28,34 @@ class SpacedLanes {
   HWY_INLINE SpacedLanes(Index count, Index stride) : count_(std::min<Index>(count, lanes)), stride_(stride) {}
   template <class T>
   HWY_INLINE Vector load(const T* from) const {
-    if (stride_ == 1) return count_ == lanes ? Whole::load(from) : Partial(count_).load(from);
-    HWY_ALIGN T buffer[lanes] = {};
-    for (Index i = 0; i < count_; ++i) buffer[i] = from[i * stride_];
-    return Whole::load(buffer);
+    if (stride_ == 1 && count_ == lanes) return Whole::load(from);
+    HWY_ALIGN float values[lanes];
+    gather(from, values);
+    return Whole::load(values);
   }
   template <class T>
   HWY_INLINE void store(Vector value, T* to) const {
-    if (stride_ == 1) return count_ == lanes ? Whole::store(value, to) : Partial(count_).store(value, to);
-    HWY_ALIGN T buffer[lanes];
-    Whole::store(value, buffer);
-    for (Index i = 0; i < count_; ++i) to[i * stride_] = buffer[i];
+    HWY_ALIGN float values[lanes];
+    Whole::store(value, values);
+    scatter(values, to);
   }
 
  private:
+  template <class T>
+  HWY_NOINLINE void gather(const T* from, float* values) const {
+    if (stride_ == 1) return Whole::store(Partial(count_).load(from), values);
+    HWY_ALIGN T buffer[lanes] = {};
+    for (Index i = 0; i < count_; ++i) buffer[i] = from[i * stride_];
+    Whole::store(Whole::load(buffer), values);
+  }
+  template <class T>
+  HWY_NOINLINE void scatter(const float* values, T* to) const {
+    if (stride_ == 1) return Partial(count_).store(Whole::load(values), to);
+    HWY_ALIGN T buffer[lanes];
+    Whole::store(Whole::load(values), buffer);
+    for (Index i = 0; i < count_; ++i) to[i * stride_] = buffer[i];
+  }
+
   Index count_;
   Index stride_;
 };
@@ -211,7 +226,7 @@ void combine_rows(const RowRuns& given) {
   const Index whole = job.source.column_stride == 1 && job.target.column_stride == 1 ? job.columns : 0;
   for (Index run = job.runs.begin; run < job.runs.end; ++run) {
     Index column = 0;
-    if constexpr (Combine::most_vectors == 8) {
+    if constexpr (Combine::most_vectors == 8 && (lanes >= 8 || std::is_pointer_v<Row>)) {
       for (; column + 8 * lanes <= whole; column += 8 * lanes)
         Combine::run(job, RunColumns<Row, 8, Whole>{run, column, ahead});
     }
@@ -219,7 +234,8 @@ void combine_rows(const RowRuns& given) {
       Combine::run(job, RunColumns<Row, 4, Whole>{run, column, ahead});
     for (; column + 2 * lanes <= whole; column += 2 * lanes)
       Combine::run(job, RunColumns<Row, 2, Whole>{run, column, ahead});
-    for (; column < whole; column += lanes) {
+    // Without masked loads, a Partial is little faster than SpacedLanes.
+    for (; (lanes >= 8 || std::is_pointer_v<Row>) && column < whole; column += lanes) {
       const Partial part(std::min<Index>(whole - column, lanes));
       Combine::run(job, RunColumns<Row, 1, Partial>{run, column, ahead, part, part});
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <type_traits>
 
 #include "cpu/kernels/dispatch.hpp"
 #undef HWY_TARGET_INCLUDE
@@ -317,7 +318,10 @@ template <class Formula, bool Gradient>
 constexpr RowKernel loss_kernel() {
   RowKernel kernel{.run = pointwise_rows<Formula, Gradient>,
                    .mixed_multiple = Index{mixed_loss_vectors<Formula>} * lanes};
-  if constexpr (has_mixed_loops) kernel.run_mixed = mixed_loss_rows<Formula, Gradient>;
+  // These are bound by arithmetic, and gain too little by converting in registers.
+  constexpr bool slow =
+      std::is_same_v<Formula, DivergenceFormula<true>> || (std::is_same_v<Formula, BinaryFormula> && !Gradient);
+  if constexpr (has_mixed_loops && !slow) kernel.run_mixed = mixed_loss_rows<Formula, Gradient>;
   return kernel;
 }
 

@@ -151,7 +151,8 @@ void random_rows(const Rows& rows, const void* parameters) {
 
 template <auto Values, bool Reads>
 RANVIER_INTERLEAVED void random_run(const RandomRun& given, const RandomTransform& given_transform) {
-  constexpr int vectors = HWY_MAX(interleaved_vectors, word_vectors);
+  // Philox is one long chain, so that one vector of blocks at a time leaves most ports idle.
+  constexpr int vectors = lanes >= 8 ? 2 * interleaved_vectors : word_vectors;
   static_assert(random_run_multiple % (Index{vectors} * lanes) == 0);
   const RandomRun run = given;
   const RandomTransform transform = given_transform;

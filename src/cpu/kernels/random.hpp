@@ -23,7 +23,7 @@ struct RandomTransform {
 };
 
 /// The length of a RandomRun is a multiple of this.
-constexpr Index random_run_multiple = 64;
+constexpr Index random_run_multiple = 128;
 
 /// Elements that follow each other both in memory and in contiguous order, from the start of a block on. The numbers of
 /// their blocks have the same high word.

@@ -134,8 +134,7 @@ HWY_FLATTEN void turn_interleaved(const Rotation& given) {
 }
 
 void rotate_halves(const Rotation& rotation) {
-  (rotation.input.data.narrow() ? turn_halves<AnyFloats, any_strip_vectors> : turn_halves < float*,
-   lanes == 8 ? 2 : 1 >)(rotation);
+  (rotation.input.data.narrow() ? turn_halves<AnyFloats, any_strip_vectors> : turn_halves<float*, 2>)(rotation);
 }
 
 void rotate_interleaved(const Rotation& rotation) {

@@ -148,7 +148,8 @@ class WeightedSumPlan final : public Plan {
 
   void run(const Arguments& arguments) const override {
     run_blocks(*blocking_, output_.dtype, mode_, machine_, [&](const Blocking::Block& block) {
-      if (terms_.size() <= most_weighted_terms) return add_terms(arguments, block, {0, block.rows}, {0, block.columns});
+      if (terms_.size() <= most_weighted_terms || sums_in_output())
+        return add_terms(arguments, block, {0, block.rows}, {0, block.columns});
       const Index width =
           std::min(block.columns, std::max(least_columns, partial_floats / block.rows / least_columns * least_columns));
       const Index height = partial_floats / width;
@@ -165,7 +166,7 @@ class WeightedSumPlan final : public Plan {
  private:
   /// A Blocking follows this many layouts. Its last operand then gives indices, by which any others are found.
   static constexpr std::size_t indexed = max_operands - 1;
-  /// The sum so far waits in L1, in a piece that can be transposed in whole cache lines.
+  /// Unless it is in the output, the sum so far waits in L1, in a piece that can be transposed in whole cache lines.
   static constexpr Index partial_floats = 2048;
   static constexpr Index least_columns = 64;
 
@@ -174,6 +175,8 @@ class WeightedSumPlan final : public Plan {
     std::size_t layout;
     float weight;
   };
+
+  bool sums_in_output() const { return output_.dtype == DType::f32 && mode_ != StoreMode::streamed; }
 
   /// An element's offset has its indices as digits. Each axis has a digit to spare, so that no two are joined.
   TensorSpec packed_indices() const {
@@ -199,10 +202,11 @@ class WeightedSumPlan final : public Plan {
   /// Adds as many inputs as a kernel takes to the sum so far, until there are none left.
   void add_terms(const Arguments& arguments, const Blocking::Block& block, Range down, Range along) const {
     alignas(cache_line_bytes) float floats[partial_floats];
-    const AnyMatrix partial(floats, along.size(), 1);
     const auto piece_of = [&](std::size_t layout, const void* data) {
       return locate(block, layout, data).from(down.begin, along.begin);
     };
+    const AnyMatrix result = piece_of(0, arguments.outputs[0]);
+    const AnyMatrix partial = sums_in_output() ? result : AnyMatrix(floats, along.size(), 1);
     for (std::size_t next = 0; next < terms_.size();) {
       AnyRows rows{{partial, partial}, down.size(), along.size(), mode_};
       std::array<float, most_weighted_terms> weights{1};
@@ -211,7 +215,7 @@ class WeightedSumPlan final : public Plan {
         rows.operands[1 + count] = piece_of(terms_[next].layout, arguments.inputs[next]);
         weights[count] = terms_[next].weight;
       }
-      if (next == terms_.size()) rows.operands[0] = piece_of(0, arguments.outputs[0]);
+      if (next == terms_.size()) rows.operands[0] = result;
       if (next < terms_.size() || arguments.outputs[0] == arguments.inputs[0]) {
         rows.mode = std::min(mode_, StoreMode::prefetched);
       }

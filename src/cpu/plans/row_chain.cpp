@@ -14,6 +14,12 @@ constexpr Index chained_piece = 1024;
 /// The width of a piece that is transposed, which leaves it enough rows to move whole cache lines.
 constexpr Index transposed_piece_columns = 64;
 
+void run_step(const RowStep& step, const AnyRows& rows, Isa isa) {
+  // The f32 loop meets a narrow result only as a tile.
+  const MapParameters parameters{step.options, rows.mode == StoreMode::streamed && !rows.operands[0].data.narrow()};
+  run_rows(*step.kernel, &parameters, rows, transpose_kernels(isa));
+}
+
 /// Steps before the last write to `partial`, which may be the result.
 void run_steps(std::span<const RowStep> steps, const AnyRows& rows, const AnyMatrix& partial, Isa isa) {
   AnyRows operands = rows;
@@ -26,16 +32,14 @@ void run_steps(std::span<const RowStep> steps, const AnyRows& rows, const AnyMat
     }
     operands.operands[0] = last ? rows.operands[0] : partial;
     operands.mode = last ? rows.mode : std::min(rows.mode, StoreMode::prefetched);
-    // The f32 loop meets a narrow result only as a tile.
-    const MapParameters parameters{step.options,
-                                   operands.mode == StoreMode::streamed && !rows.operands[0].data.narrow()};
-    run_rows(*step.kernel, &parameters, operands, transpose_kernels(isa));
+    run_step(step, operands, isa);
   }
 }
 
 /// The result so far is kept `aside` in f32, or else in the result's own place.
 void run_pieces(std::span<const RowStep> steps, const AnyRows& rows, bool plain, bool aside, Isa isa) {
-  if (steps.size() == 1 || (!plain && !aside)) return run_steps(steps, rows, rows.operands[0], isa);
+  if (steps.size() == 1) return run_step(steps[0], rows, isa);
+  if (!plain && !aside) return run_steps(steps, rows, rows.operands[0], isa);
   alignas(cache_line_bytes) float partial[2 * chained_piece];
   const Index widest = plain ? 2 * chained_piece : std::max(transposed_piece_columns, 2 * chained_piece / rows.rows);
   const Index width = plain && rows.columns > widest ? chained_piece : std::min(rows.columns, widest);
@@ -50,7 +54,8 @@ void run_pieces(std::span<const RowStep> steps, const AnyRows& rows, bool plain,
 
 }  // namespace
 
-void run_chain(std::span<const RowStep> steps, AnyRows rows, Isa isa) {
+void run_chain(std::span<const RowStep> steps, AnyRows& rows, Isa isa) {
+  if (steps.size() == 1 && rows.mode != StoreMode::streamed) return run_step(steps[0], rows, isa);
   const AnyMatrix& result = rows.operands[0];
   // Operands that `run_rows` must gather need tiles of its choosing.
   bool plain = result.column_stride == 1 && rows.columns >= line_floats;

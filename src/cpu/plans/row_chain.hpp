@@ -16,7 +16,7 @@ struct RowStep {
 
 /// Operand 0 is the result, and the inputs of each step follow. The first input of every step but the first is the
 /// result so far, which is not listed again, and unused operands are null. Any input may be the result. Rows
-/// are not streamed where that would not pay.
-void run_chain(std::span<const RowStep> steps, AnyRows rows, Isa isa);
+/// are not streamed where that would not pay. `rows` is used up.
+void run_chain(std::span<const RowStep> steps, AnyRows& rows, Isa isa);
 
 }  // namespace ranvier::detail::cpu

@@ -46,8 +46,12 @@ class RowRunner {
 
  private:
   /// Operands that lie along the rows, as a rectangle of this size.
-  void run_along(const AnyRows& given, Index rows, Index columns, unsigned narrow) const {
+  [[gnu::always_inline]] void run_along(const AnyRows& given, Index rows, Index columns, unsigned narrow) const {
     if (narrow == 0 && kernel_.run) return run_f32(given, rows, columns);
+    run_any_along(given, rows, columns, narrow);
+  }
+
+  [[gnu::noinline]] void run_any_along(const AnyRows& given, Index rows, Index columns, unsigned narrow) const {
     AnyRows whole{given.operands, rows, columns, given.mode};
     if (!kernel_.run_mixed) return run_tiles(whole, 0, narrow, false);
     // One long row is streamed from its first whole cache line on.
@@ -60,8 +64,10 @@ class RowRunner {
     if (end < columns) run_tiles(whole.part({0, rows}, {end, columns}), 0, narrow, false);
   }
 
-  void run_f32(const AnyRows& given, Index rows, Index columns) const {
-    Rows typed{.rows = rows, .columns = columns};
+  [[gnu::always_inline]] void run_f32(const AnyRows& given, Index rows, Index columns) const {
+    Rows typed;
+    typed.rows = rows;
+    typed.columns = columns;
     for (int i = 0; i < kernel_.operands; ++i) typed.operands[i] = given.operands[i].as();
     kernel_.run(typed, parameters_);
   }

@@ -143,14 +143,18 @@ class SparseStepPlan final : public Plan {
                             factors, types_, copies_, stochastic_);
     RandomBits bits{.dtype = DType::bf16};
     if (stochastic_) bits.state = random_state_at(arguments.inputs[at_.random_state], state_stride_);
+    AnyRows rows{.rows = 1, .columns = columns.size()};
+    std::array<AnyFloats, 3> firsts;
+    const std::size_t table_count = tables_.size();
+    for (std::size_t i = 0; i < table_count; ++i) {
+      firsts[i] = AnyFloats(arguments.inputs[tables_[i].input], types_[i]) + columns.begin * tables_[i].column_stride;
+      rows.operands[i].column_stride = tables_[i].column_stride;
+    }
     const auto row_of = [&](std::size_t i, Index entry) {
-      const Table& table = tables_[i];
-      const Index offset = entries.rows[entry] * table.row_stride + columns.begin * table.column_stride;
-      return AnyMatrix(AnyFloats(arguments.inputs[table.input], types_[i]) + offset, 0, table.column_stride);
+      return firsts[i] + entries.rows[entry] * tables_[i].row_stride;
     };
     gradient += columns.begin;
     alignas(cache_line_bytes) float total[sparse_block_columns];
-    AnyRows rows{.rows = 1, .columns = columns.size()};
 
     Index begin = part.begin;
     while (begin > 0 && begin < part.end && entries.rows[begin] == entries.rows[begin - 1]) ++begin;
@@ -158,13 +162,13 @@ class SparseStepPlan final : public Plan {
       while (end < count_ && entries.rows[end] == entries.rows[begin]) ++end;
       const Index ahead = std::min(end + sparse_lookahead, count_) - 1;
       prefetch_row(gradient + entries.offsets[ahead], columns.size());
-      for (std::size_t i = 0; i < tables_.size(); ++i) {
-        prefetch_row(row_of(i, ahead).data, columns.size());
-        rows.operands[i] = row_of(i, begin);
+      for (std::size_t i = 0; i < table_count; ++i) {
+        prefetch_row(row_of(i, ahead), columns.size());
+        rows.operands[i].data = row_of(i, begin);
       }
       const bool repeated = end - begin > 1;
       if (repeated) kernels.sum_rows(gradient, entries.offsets + begin, end - begin, columns.size(), total);
-      rows.operands[tables_.size()] = {repeated ? total : gradient + entries.offsets[begin], 0, 1};
+      rows.operands[table_count] = {repeated ? total : gradient + entries.offsets[begin], 0, 1};
       bits.place = entries.rows[begin] * columns_ + columns.begin;
       kernel.run(rows, bits, machine_.isa);
     }
