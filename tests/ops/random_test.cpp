@@ -41,7 +41,7 @@ TEST(Philox, GivesThePublishedKnownAnswers) {
 
 TEST(Philox, ARunTakesTheHighWordOfItsBlocks) {
   const detail::RandomState state{3, 5};
-  const std::uint64_t block = 0x1234'FFFFFFF0;
+  const std::uint64_t block = 0x1235'00000000 - cpu::random_run_multiple / 4;  // It ends just before the carry.
   for (const cpu::Isa isa : cpu::available_isas()) {
     std::array<float, cpu::random_run_multiple> found{};
     cpu::random_kernels(isa).uniform.run({state, block, std::ssize(found), nullptr, found.data()}, {.top = 1});

@@ -128,3 +128,13 @@ def test_one_number_is_a_list_of_one_real(weight):
 def test_a_bad_call_names_its_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_optimisers_return_rounded_parameters_and_take_a_random_state() -> None:
+    rate, gradient = rv.full(1, 2**-10), rv.cast(rv.full(1000, 1), dtype="bf16")
+    master, weight = rv.full(1000, 1), rv.cast(rv.full(1000, 1), dtype="bf16")
+    for _ in range(4):
+        assert rv.sgd(rate, [master], [gradient], output_dtype="bf16", out=[weight])[0] is weight
+    assert rv.max(weight).item() == 1 - 2**-8
+    assert rv.sgd(rate, [weight], [gradient], random_state=np.array([1, 0], np.int64)) is None
+    assert (rv.min(weight).item(), rv.max(weight).item()) == (1 - 2**-7, 1 - 2**-8)
