@@ -15,41 +15,50 @@ namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 HWY_INLINE void prefetch(CascadeBand::Ahead& ahead) {
-  const char* const end = ahead.first + ahead.step;
+  const std::byte* const end = ahead.first + ahead.step;
   RANVIER_KEEP_ROLLED
-  for (const char* line = ahead.first; line < end; line += cache_line_bytes) __builtin_prefetch(line, 0, 2);
+  for (const std::byte* line = ahead.first; line < end; line += cache_line_bytes) __builtin_prefetch(line, 0, 2);
   ahead.first = end;
 }
 
-/// A vector of channels on its way along a band.
-template <int Size, int Stride, int Gap, int Rows>
+/// A vector of channels on its way along a band. The columns that it holds are sums going forward, and the output's
+/// gradient going back. The taps, or their sums, and the bias are on the stack, where they take no register to find.
+template <int Size, int Stride, int Gap, int Rows, bool Gradient>
 class Cascade {
  public:
-  HWY_INLINE Cascade(CascadeBand& band, Index channel)
+  HWY_INLINE Cascade(CascadeBand& band, Index channel, float* stack)
       : band_(&band),
         part_(HWY_MIN(band.channels - channel, Index{lanes})),
         channel_(channel),
-        weights_(band.weights + channel * Size * Size) {}
+        input_(opaque((band.input + channel).as<std::byte>())),
+        output_(opaque((band.output + channel).as<std::byte>())),
+        taps_(stack + lanes),
+        bias_(stack) {}
 
   /// Gives the step after the run.
   HWY_INLINE const CascadeStep* run(const CascadeStep* step) {
+    for_each_tap([&](float* copy, const float* tap) HWY_ATTR { store(Gradient ? zero() : load(tap), copy); });
     // The bias may be all of a result, and so has to come from arithmetic too.
-    HWY_ALIGN float bias[lanes];
-    store(band_->bias ? hn::Add(part_.load(band_->bias + channel_), zero()) : zero(), bias);
-    Column sums[carried];
+    const Vector bias = !Gradient && band_->bias ? hn::Add(part_.load(band_->bias + channel_), zero()) : zero();
+    store(bias, bias_);
+    Column held[carried];
     RANVIER_UNROLL
-    for (Column& column : sums) start(column, bias);
+    for (int i = 0; i < carried * Rows; ++i) held[i / Rows][i % Rows] = bias;
     do {
-      // The band is read afresh each time. Otherwise GCC parks it in vector registers, at the cost of their ports.
-      asm volatile("" : "+r"(band_), "+m"(bias));
-      if (band_->later[0].step != 0) {
+      // The band and the stack are read afresh each time. Otherwise GCC keeps them in registers that it does not have.
+      asm volatile("" : "+r"(band_), "+m"(*reinterpret_cast<float(*)[stack_floats]>(bias_)));
+      if (HWY_UNLIKELY(band_->later[0].step != 0)) {
         prefetch(band_->later[0]);
         prefetch(band_->later[1]);
       }
-      take(*step, sums, bias);
+      take(*step, held);
     } while (!step++->ends_run);
+    if constexpr (Gradient)
+      for_each_tap([](const float* sum, float* tap) HWY_ATTR { store(hn::Add(load(sum), load(tap)), tap); });
     return step;
   }
+
+  static constexpr int stack_floats = (Size * Size + 1) * lanes;
 
  private:
   static constexpr int outer = Size / 2;
@@ -60,54 +69,68 @@ class Cascade {
   using Column = Vector[Rows];
   using Inputs = Vector[inner + 2 * outer];
 
-  HWY_INLINE static void start(Column& column, const float* bias) {
-    RANVIER_UNROLL
-    for (Vector& sum : column) sum = load(bias);
+  template <class Body>
+  HWY_INLINE void for_each_tap(const Body& body) const {
+    for_each_address<Size * Size>(band_->weights + channel_ * Size * Size, band_->tap_stride * Index{sizeof(float)},
+                                  [&](int i, float* tap) HWY_ATTR { body(taps_ + i * lanes, tap); });
   }
 
-  HWY_INLINE void take(const CascadeStep& step, Column (&sums)[carried], const float* bias) const {
+  /// The oldest column goes first, to make room for the newest.
+  HWY_INLINE void take(const CascadeStep& step, Column (&held)[carried]) const {
     Inputs inputs;
-    read(step.inputs[0], inputs);
+    read_inputs(step.inputs[0], inputs);
     RANVIER_UNROLL
     for (int age = carried + Gap - 1; age >= 0; --age) {
       Column column;
-      RANVIER_UNROLL
-      for (int row = 0; row < Rows; ++row) column[row] = age < Gap ? load(bias) : sums[age - Gap][row];
-      add(step, age * Stride, inputs, column);
-      if (age >= carried) {
-        write(step.outputs[static_cast<std::size_t>(age - carried)], column);
+      if (Gradient && age == 0) {
+        read_gradients(step.outputs[0], column);
       } else {
         RANVIER_UNROLL
-        for (int row = 0; row < Rows; ++row) sums[age][row] = column[row];
+        for (int row = 0; row < Rows; ++row) column[row] = age < Gap ? load(bias_) : held[age - Gap][row];
+      }
+      multiply(step, age * Stride, inputs, column);
+      if (age < carried) {
+        RANVIER_UNROLL
+        for (int row = 0; row < Rows; ++row) held[age][row] = column[row];
+      } else if constexpr (!Gradient) {
+        write(step.outputs[static_cast<std::size_t>(age - carried)], column);
       }
     }
     if constexpr (Stride == 2) {
-      read(step.inputs[1], inputs);
+      read_inputs(step.inputs[1], inputs);
       RANVIER_UNROLL
-      for (int age = 0; age < carried; ++age) add(step, 2 * age + 1, inputs, sums[age]);
+      for (int age = 0; age < carried; ++age) multiply(step, 2 * age + 1, inputs, held[age]);
     }
   }
 
-  HWY_INLINE void read(Index column, Inputs& inputs) const {
-    if (HWY_UNLIKELY(column == no_offset)) {
+  /// Calls `body` with `address` as a pointer to the type of `tensor`.
+  template <class Body>
+  HWY_INLINE static void in_type_of(const AnyFloats& tensor, const std::byte* address, const Body& body) {
+    auto* const data = const_cast<std::byte*>(address);
+    if (HWY_LIKELY(tensor.dtype() == DType::bf16)) return body(reinterpret_cast<Bf16*>(data));
+    if (HWY_LIKELY(tensor.dtype() == DType::f16)) return body(reinterpret_cast<F16*>(data));
+    body(reinterpret_cast<float*>(data));
+  }
+
+  HWY_INLINE void read_inputs(Index offset, Inputs& inputs) const {
+    if (HWY_UNLIKELY(offset == no_offset)) {
       RANVIER_UNROLL
       for (Vector& value : inputs) value = zero();
       return;
     }
-    with_type(band_->input, [&](const auto* first) HWY_ATTR {
-      first = opaque(first + channel_ + column);
+    in_type_of(band_->input, input_ + offset, [&](const auto* first) HWY_ATTR {
       const BandLines& lines = band_->lines;
       const auto read_listed = [&](int line, int listed) HWY_ATTR {
         if (line % line_gap != 0) return;
-        const Index offset = lines.offsets[static_cast<std::size_t>(listed)];
-        inputs[outer + line] = HWY_LIKELY(offset != no_offset) ? part_.load(first + offset) : zero();
+        const Index distance = lines.offsets[static_cast<std::size_t>(listed)];
+        inputs[outer + line] = HWY_LIKELY(distance != no_offset) ? part_.load(moved(first, distance)) : zero();
       };
       RANVIER_UNROLL
       for (int k = 0; k < outer; ++k) read_listed(k - outer, k);
       if constexpr (Rows == 1) {
         read_listed(0, outer);
       } else {
-        for_each_address<ceil_div(inner, Gap)>(first + lines.offsets[outer], lines.stride * Index{sizeof(*first)},
+        for_each_address<ceil_div(inner, Gap)>(moved(first, lines.offsets[outer]), lines.stride,
                                                [&](int i, const auto* from)
                                                    HWY_ATTR { inputs[outer + i * Gap] = part_.load(from); });
       }
@@ -116,67 +139,95 @@ class Cascade {
     });
   }
 
-  HWY_INLINE void add(const CascadeStep& step, int across, const Inputs& inputs, Column& column) const {
+  /// Calls `body(row, value)` down a column of a tensor that is like the output.
+  template <class Body>
+  HWY_INLINE void read_rows(const std::byte* address, const Body& body) const {
+    in_type_of(band_->output, address, [&](const auto* first) HWY_ATTR {
+      for_each_address<Rows>(first, band_->row_stride,
+                             [&](int row, const auto* from) HWY_ATTR { body(row, part_.load(from)); });
+    });
+  }
+
+  HWY_INLINE void read_gradients(Index offset, Column& column) const {
+    if (HWY_LIKELY(offset != no_offset))
+      return read_rows(output_ + offset, [&](int row, Vector value) HWY_ATTR { column[row] = value; });
+    RANVIER_UNROLL
+    for (Vector& value : column) value = zero();
+  }
+
+  HWY_INLINE void multiply(const CascadeStep& step, int across, const Inputs& inputs, Column& column) const {
     if (HWY_UNLIKELY((step.taps >> across & 1) == 0)) return;
-    const Index stride = band_->tap_stride;
-    for_each_address<Size>(weights_ + across * stride, Size * stride * Index{sizeof(float)},
-                           [&](int k, const float* from) HWY_ATTR {
-                             const Vector tap = load(from);
-                             RANVIER_UNROLL
-                             for (int row = 0; row < Rows; ++row) {
-                               if ((row * Stride + k - outer) % line_gap == 0)
-                                 add_product(column[row], inputs[row * Stride + k], tap);
-                             }
-                           });
+    RANVIER_UNROLL
+    for (int k = 0; k < Size; ++k) {
+      float* const place = taps_ + (k * Size + across) * lanes;
+      Vector tap = load(place);
+      RANVIER_UNROLL
+      for (int row = 0; row < Rows; ++row) {
+        if ((row * Stride + k - outer) % line_gap != 0) continue;
+        if constexpr (Gradient) {
+          add_product(tap, inputs[row * Stride + k], column[row]);
+        } else {
+          add_product(column[row], inputs[row * Stride + k], tap);
+        }
+      }
+      if constexpr (Gradient) store(tap, place);
+    }
   }
 
   HWY_INLINE void write(Index offset, Column& column) const {
     if (HWY_UNLIKELY(offset == no_offset)) return;
-    offset += channel_;
-    if (HWY_UNLIKELY(static_cast<bool>(band_->addend))) {
-      with_type(band_->addend, [&](const auto* first) HWY_ATTR {
-        for_each_address<Rows>(first + offset, band_->row_stride * Index{sizeof(*first)},
-                               [&](int row, const auto* from)
-                                   HWY_ATTR { column[row] = hn::Add(column[row], part_.load(from)); });
-      });
+    if (HWY_UNLIKELY(band_->addend != nullptr)) {
+      read_rows(band_->addend + (output_ - band_->output.as<std::byte>()) + offset,
+                [&](int row, Vector value) HWY_ATTR { column[row] = hn::Add(column[row], value); });
     }
     if (band_->relu) {
       RANVIER_UNROLL
       for (Vector& sum : column) sum = rectified(sum);
     }
-    with_type(band_->output, [&](auto* first) HWY_ATTR { part_.store(column, first + offset, band_->row_stride); });
+    in_type_of(band_->output, output_ + offset,
+               [&](auto* first) HWY_ATTR { part_.store(column, first, band_->row_stride); });
   }
 
   CascadeBand* band_;
   ColumnChannels part_;
   Index channel_;
-  const float* weights_;
+  const std::byte* input_;
+  const std::byte* output_;
+  float* taps_;
+  float* bias_;
 };
 
-template <int Size, int Stride, int Gap, int Rows>
+template <int Size, int Stride, int Gap, int Rows, bool Gradient>
 HWY_FLATTEN void cascade_band(CascadeBand& band) {
+  using Walk = Cascade<Size, Stride, Gap, Rows, Gradient>;
+  HWY_ALIGN float stack[Walk::stack_floats];
   for (const CascadeStep* next = band.steps; next != band.steps_end;) {
     const CascadeStep* const run = next;
     Index channel = 0;
     do {
-      next = Cascade<Size, Stride, Gap, Rows>(band, channel).run(run);
+      next = Walk(band, channel, stack).run(run);
     } while ((channel += lanes) < band.channels);
   }
 }
 
-template <int Size, int Stride, int Gap, int Rows>
+template <int Size, int Stride, int Gap, int Rows, bool Gradient>
 constexpr CascadeKernels::Kernel kernel() {
-  if constexpr (Rows == 1 || Rows % Gap == 0) return cascade_band<Size, Stride, Gap, Rows>;
-  return nullptr;
+  if constexpr (Gap == 1 || (!Gradient && (Rows == 1 || Rows % Gap == 0))) {
+    return cascade_band<Size, Stride, Gap, Rows, Gradient>;
+  } else {
+    return nullptr;
+  }
 }
 
 /// The rows are as many as leave a few registers free, of 32 or of 16.
 template <int Size, int Stride, int Gap, int RowsOf32, int RowsOf16>
 constexpr CascadeKernels::Variant variant() {
+  constexpr int rows = vector_registers == 32 ? RowsOf32 : RowsOf16;
   if constexpr (lanes >= 8 || (HWY_ARCH_ARM_A64 && lanes > 1)) {
     return []<int... Row>(std::integer_sequence<int, Row...> /*rows*/) {
-      return CascadeKernels::Variant{sizeof...(Row), {kernel<Size, Stride, Gap, Row + 1>()...}};
-    }(std::make_integer_sequence<int, vector_registers == 32 ? RowsOf32 : RowsOf16>());
+      return CascadeKernels::Variant{
+          rows, {kernel<Size, Stride, Gap, Row + 1, false>()...}, {kernel<Size, Stride, Gap, Row + 1, true>()...}};
+    }(std::make_integer_sequence<int, rows>());
   } else {
     return {};
   }

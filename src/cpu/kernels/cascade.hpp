@@ -1,8 +1,9 @@
 // Depthwise convolutions with 3 or 5 taps a side, from and to any type of float.
 //
 // The bands are those of the sliding kernels, but each input is loaded, and so widened, only once. A column of inputs
-// is held in registers and added to every column of outputs that it reaches. The sums then move on by one column, and
-// the oldest are stored. Loads and stores stand apart from the arithmetic, so one kernel picks their types as it runs.
+// is held in registers and meets every column of outputs that it reaches, which are in registers too. Those then move
+// on by one column, and the oldest leave. Loads and stores stand apart from the arithmetic, so one kernel picks their
+// types as it runs. All offsets and strides of pixels are in bytes.
 #pragma once
 
 #include <cstdint>
@@ -12,15 +13,16 @@
 
 namespace ranvier::detail::cpu {
 
-/// The stride and the gap hold along the row too. So step s of a run reads the `stride` columns from position
-/// s·stride·gap on, where output t has its tap k at position t·stride + k, and completes `gap` outputs.
+/// The stride and the gap hold along the row too, where output t has its tap k at position t·stride + k. A step reads
+/// `stride` columns of inputs, and the next starts stride·gap positions on.
 struct CascadeStep {
   /// Their offsets, or `no_offset`.
   std::array<Index, 2> inputs;
+  /// The same for the `gap` outputs that it completes or, in the weight gradient, for the one that it is first to read.
   std::array<Index, 2> outputs;
   /// A bit for each column of taps that has both its input and its output.
   std::uint32_t taps;
-  /// A vector of channels takes a run of steps, which starts with nothing but the bias, before the next has its turn.
+  /// A vector of channels takes a run of steps before the next has its turn. Its sums start as the bias.
   bool ends_run;
 };
 
@@ -31,20 +33,20 @@ struct CascadeBand {
   const CascadeStep* steps_end;
 
   /// The first tap, of size² whole vectors for each vector of channels.
-  const float* weights;
+  float* weights;
   Index tap_stride;
 
   AnyFloats output;
   Index row_stride;
   Index channels;
-  /// As in Finish.
+  /// As in Finish. The addend has the output's type.
   const float* bias;
-  AnyFloats addend;
+  const std::byte* addend;
   bool relu;
 
   /// Memory that is drawn into L2, at so many bytes a step. It need not be readable. A kernel moves it on.
   struct Ahead {
-    const char* first = nullptr;
+    const std::byte* first = nullptr;
     Index step = 0;
   };
   std::array<Ahead, 2> later;
@@ -54,8 +56,9 @@ struct CascadeKernels {
   using Kernel = void (*)(CascadeBand& band);
   struct Variant {
     int most_rows;
-    /// By the number of rows less one.
+    /// As in the sliding kernels.
     std::array<Kernel, 8> forward;
+    std::array<Kernel, 8> weight_gradient;
   };
 
   /// The channels must be a multiple of this.

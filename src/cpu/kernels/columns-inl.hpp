@@ -51,9 +51,9 @@ class ColumnChannels {
 #endif
 
   template <int Rows, class T>
-  HWY_INLINE void store(const Vector (&values)[Rows], T* first, Index row_stride) const {
+  HWY_INLINE void store(const Vector (&values)[Rows], T* first, Index row_bytes) const {
     [[maybe_unused]] T* before = nullptr;
-    for_each_address<Rows>(first, row_stride * Index{sizeof(T)}, [&](int row, T* to) HWY_ATTR {
+    for_each_address<Rows>(first, row_bytes, [&](int row, T* to) HWY_ATTR {
 #if HWY_TARGET == HWY_AVX2
       if constexpr (std::is_same_v<T, Bf16>) {
         if (row % 2 == 0) before = to;

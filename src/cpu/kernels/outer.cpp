@@ -87,7 +87,7 @@ HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const OuterRun& run, c
 
 enum class Packing { none, of_panel, done };
 
-template <int Rows, int Vectors, Packing Mode>
+template <int Rows, int Vectors, Packing Mode, class B = float>
 void multiply(OuterRun& run, Index tiles) {
   constexpr bool packed = Mode == Packing::done;
   constexpr int width = Vectors * lanes;
@@ -120,7 +120,7 @@ void multiply(OuterRun& run, Index tiles) {
     float* panel = run.panel;
     for (Index s = 0; s < (packed ? 1 : run.segment_count); ++s) {
       const float* a = run.a.data + run.a.segments[s];
-      const float* b = run.b.data + run.b.segments[s];
+      const B* b = reinterpret_cast<const B*>(run.b.data) + run.b.segments[s];
       const auto step = [&]() __attribute__((always_inline)) {
         Vector row[Vectors];
         RANVIER_UNROLL
@@ -158,9 +158,26 @@ void multiply(OuterRun& run, Index tiles) {
   run.prefetch = prefetch;
 }
 
+/// A vector that may be short, though only on targets that can widen f16.
+template <class Tag, class T>
+HWY_INLINE auto load_few(Tag tag, const T* from) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::LoadU(tag, from);
+  } else if constexpr (hn::MaxLanes(Tag()) == lanes) {
+    return load(from);
+  } else {
+    const auto bits = hn::LoadU(hn::Rebind<std::uint16_t, Tag>(), reinterpret_cast<const std::uint16_t*>(from));
+    if constexpr (std::is_same_v<T, F16>) {
+      return hn::PromoteTo(tag, hn::BitCast(hn::Rebind<hwy::float16_t, Tag>(), bits));
+    } else {
+      return hn::BitCast(tag, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<Tag>(), bits)));
+    }
+  }
+}
+
 /// Each step's floats go to `to`, `Rows` after the last's. Whatever more is copied is overwritten by the next step.
-template <int Rows, int Floats, int Steps>
-HWY_INLINE void copy_steps(const float* from, Index step, float* to) {
+template <int Rows, int Floats, int Steps, class T>
+HWY_INLINE void copy_steps(const T* from, Index step, float* to) {
   RANVIER_UNROLL
   for (int k = 0; k < Steps; ++k, from += step) {
     constexpr int piece = std::min<int>(std::bit_floor(unsigned{Floats}), lanes);
@@ -168,22 +185,22 @@ HWY_INLINE void copy_steps(const float* from, Index step, float* to) {
     RANVIER_UNROLL
     for (int i = 0; i < Floats; i += piece) {
       const int at = std::min(i, Floats - piece);
-      hn::StoreU(hn::LoadU(tag, from + at), tag, to + k * Rows + at);
+      hn::StoreU(load_few(tag, from + at), tag, to + k * Rows + at);
     }
   }
 }
 
 /// A few pixels at a time are read from end to end, so that each line and each page is visited once.
-template <int Rows>
-void pack_rows(const OuterRun& run, Index tiles, float* packed) {
+template <int Rows, class T>
+HWY_INLINE void copy_rows(const OuterRun& run, const T* data, Index tiles, float* packed) {
   const Index step = run.a.step;
   const Index tile_floats = run.a_tile_step;
   for (Index s = 0; s < run.segment_count; ++s) {
-    const float* pixel = run.a.data + run.a.segments[s];
+    const T* pixel = data + run.a.segments[s];
     Index left = run.depth;
     const auto copy = [&]<int Steps>() __attribute__((always_inline)) {
       for (; left >= Steps; left -= Steps, pixel += Steps * step, packed += Steps * Rows) {
-        const float* from = pixel;
+        const T* from = pixel;
         float* to = packed;
         for (Index tile = 1; tile < tiles; ++tile, from += Rows, to += tile_floats)
           copy_steps<Rows, std::bit_ceil(unsigned{Rows}), Steps>(from, step, to);
@@ -193,6 +210,11 @@ void pack_rows(const OuterRun& run, Index tiles, float* packed) {
     copy.template operator()<7>();  // Lines a page apart share a set of L1, which has eight ways.
     copy.template operator()<1>();
   }
+}
+
+template <int Rows>
+void pack_rows(const OuterRun& run, AnyFloats from, Index tiles, float* packed) {
+  with_type(from, [&](const auto* data) HWY_ATTR { copy_rows<Rows>(run, data, tiles, packed); });
 }
 
 template <int Vectors, class T, class Last>
@@ -227,7 +249,9 @@ constexpr OuterKernels::Width kernels_of_width() {
       constexpr int rows = sizeof...(Row);
       return OuterKernels::Width{rows,
                                  {multiply<Row + 1, Vectors, Packing::none>...},
-                                 multiply<rows, Vectors, Packing::of_panel>,
+                                 by_type<tuned>([]<class B>(B /*type*/) -> OuterKernels::Width::Multiply {
+                                   return multiply<rows, Vectors, Packing::of_panel, B>;
+                                 }),
                                  multiply<rows, Vectors, Packing::done>,
                                  pack_panel<Vectors>,
                                  pack_rows<rows>};

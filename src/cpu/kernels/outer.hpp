@@ -7,7 +7,7 @@
 #include <array>
 
 #include "base/math.hpp"
-#include "cpu/kernels/any_floats.hpp"
+#include "cpu/kernels/by_type.hpp"
 #include "cpu/runtime/isa.hpp"
 
 namespace ranvier::detail::cpu {
@@ -66,15 +66,15 @@ struct OuterKernels {
     using Multiply = void (*)(OuterRun& run, Index tiles);
     /// By the number of rows less one.
     std::array<Multiply, most_outer_rows> multiply;
-    /// The tallest tile, which packs B on the way.
-    Multiply multiply_packing;
+    /// The tallest tile, which packs B on the way. B may be of any type.
+    ByType<Multiply> multiply_packing;
     /// The tallest tile, for a sum of one segment whose operands are both packed.
     Multiply multiply_packed;
-    /// Only packs B, and reads no more than its columns. Its data is `from`, not the run's.
+    /// Only packs B, and reads no more than its columns. This and the next take the operand's data from `from`.
     void (*pack_panel)(const OuterRun& run, AnyFloats from);
     /// Packs A for some of the tallest tiles, each with its steps one after another. They lie `a_tile_step` apart, and
     /// the line after each is overwritten.
-    void (*pack_rows)(const OuterRun& run, Index tiles, float* packed);
+    void (*pack_rows)(const OuterRun& run, AnyFloats from, Index tiles, float* packed);
   };
 
   int lanes;

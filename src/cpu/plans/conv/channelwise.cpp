@@ -13,8 +13,9 @@ Index most_box_pixels(const Machine& machine, const Sweep& sweep, Index units, b
   constexpr Index unbuffered_pixels = 4096;
   if (!buffered) return unbuffered_pixels;
   return most_pixels_that_fit(sweep.target_sizes(), unbuffered_pixels, [&](const PerAxis& box) {
-    return volume(box) <= 64 ||
-           (volume(sweep.most_sources(box)) + volume(box)) * (units + 1) * cache_line_bytes <= machine.l2_bytes / 3;
+    return volume(box) <= 64 || (volume(sweep.most_sources(box)) + volume(box)) *
+                                        (units * sweep.unit_lanes() + line_floats) * Index{sizeof(float)} <=
+                                    machine.l2_bytes / 3;
   });
 }
 
@@ -36,7 +37,8 @@ class ChannelwiseConv final : public Plan {
         filter_(problem.inputs[1], geometry),
         results_(problem, machine, results_kernel(sweep_, geometry, kind)),
         bias_(problem, machine, scratch_),
-        weights_(problem, scratch_, sweep_.packing(), {}, checked_multiply(sweep_.units(), sweep_.unit_floats())) {
+        weights_(problem, scratch_, sweep_.packing(), {sweep_.unit_lanes()},
+                 checked_multiply(sweep_.units(), sweep_.unit_floats())) {
     const PerAxis targets = sweep_.target_sizes();
     const bool transposes = sweep_.transposes_sources() || results_.image().channel_stride != 1;
     const bool staged = sweep_.stages_sources() || results_.staged();
@@ -58,7 +60,7 @@ class ChannelwiseConv final : public Plan {
     const int workers = grid_.shared ? machine.threads() : 1;
     const Index part = ceil_div(sweep_.units(), grid_.column_parts);
     source_buffer_ = scratch_.add(sweep_.source_buffer_floats(boxes_.largest(), part), workers);
-    result_buffer_ = scratch_.add(results_.buffer_floats(boxes_.largest(), part * line_floats), workers);
+    result_buffer_ = scratch_.add(results_.buffer_floats(boxes_.largest(), part * sweep_.unit_lanes()), workers);
     tables_ = scratch_.add<std::byte>(sweep_.table_bytes(), workers);
   }
 
@@ -71,7 +73,7 @@ class ChannelwiseConv final : public Plan {
       const Range units = even_part(sweep_.units(), grid_.column_parts, task % grid_.column_parts);
       const Range channels = sweep_.target_channels(units);
       const Box box = boxes_.box(task / grid_.column_parts);
-      const Sweep::Sources sources =
+      const Sweep::AnyPixels sources =
           sweep_.read_sources(arguments.inputs[0], box, channels, source_buffer_.in(arguments, worker));
       const BoxTarget targets = results_.target(arguments, bias, box, channels, result_buffer_.in(arguments, worker));
       sweep_.run(sources, targets, packed + units.begin * sweep_.unit_floats(), box, channels,
@@ -110,7 +112,7 @@ class ChannelwiseWeightGradient final : public Plan {
         sweep_(machine, geometry, Sweep::Kind::weight_gradient, Image(problem.inputs[1]), Image(problem.inputs[0])),
         grad_output_(problem.inputs[0]),
         filter_(problem.outputs[0], geometry) {
-    const bool staged = grad_output_.needs_staging() || sweep_.stages_sources();
+    const bool staged = sweep_.stages_targets() || sweep_.stages_sources();
     blocks_ =
         ceil_div(sweep_.units(), most_units(sweep_, grad_output_.channel_stride != 1 || sweep_.transposes_sources()));
     // What is in cache is shared by channels first, since blocks have no sums to add up afterwards.
@@ -126,19 +128,19 @@ class ChannelwiseWeightGradient final : public Plan {
                        {blocks_, units * sweep_.unit_floats(), boxes_.count(),
                         static_cast<double>(pixels * units) * sweep_.cycles_per_unit()});
     input_buffer_ = scratch_.add(sweep_.source_buffer_floats(boxes_.largest(), units), sums_.workers());
-    grad_output_buffer_ =
-        scratch_.add(grad_output_.buffer_floats(boxes_.largest(), units * line_floats), sums_.workers());
+    if (sweep_.stages_targets())
+      grad_output_buffer_ =
+          scratch_.add(grad_output_.buffer_floats(boxes_.largest(), units * sweep_.unit_lanes()), sums_.workers());
     tables_ = scratch_.add<std::byte>(sweep_.table_bytes(), sums_.workers());
   }
 
   void run(const Arguments& arguments) const override {
-    const TransposeKernels& copies = transpose_kernels(machine_.isa);
     const auto add = [&](Index block, Range boxes, float* sums, int worker) {
       const Range channels = sweep_.target_channels(even_part(sweep_.units(), blocks_, block));
       for (Index index = boxes.begin; index < boxes.end; ++index) {
         const Box box = boxes_.box(index);
-        const Pixels gradients =
-            grad_output_.read(arguments.inputs[0], box, channels, grad_output_buffer_.in(arguments, worker), copies);
+        const Sweep::AnyPixels gradients =
+            sweep_.read_targets(arguments.inputs[0], box, channels, grad_output_buffer_.in(arguments, worker));
         sweep_.run(sweep_.read_sources(arguments.inputs[1], box, channels, input_buffer_.in(arguments, worker)),
                    {gradients.data, gradients.strides}, sums, box, channels, tables_.in(arguments, worker));
       }

@@ -86,11 +86,9 @@ class RowTiles {
     const Index leading = count() - (lower_[1] > 0 ? 1 : 0);
     for (Index row_run = 0; row_run < rows_.runs.count; ++row_run) {
       float* const to = room + row_run * count() * packed_floats_;
-      run.a.data = rows_.data.as() + rows_.offsets[row_run];
-      kernels.pack_rows(run, leading, to);
-      if (lower_[1] == 0) continue;
-      run.a.data += rows_.runs.length - height_;
-      kernels.pack_rows(run, 1, to + leading * packed_floats_);
+      const AnyFloats from = rows_.data + rows_.offsets[row_run];
+      kernels.pack_rows(run, from, leading, to);
+      if (lower_[1] > 0) kernels.pack_rows(run, from + (rows_.runs.length - height_), 1, to + leading * packed_floats_);
     }
     a_ = segments.packed(room, height_, table);
   }
@@ -192,9 +190,9 @@ bool OuterProducts::packs_rows(Index row_step, Runs columns) const {
   return !compact(row_step) && columns.count * columns.length > most_columns_in_place;
 }
 
-Index OuterProducts::best_pixels(Index row_step, Runs columns) const {
-  // With nothing of the rows to keep in L1, the panel may as well stream too.
-  if (compact(row_step)) return most_outer_pixels;
+Index OuterProducts::best_pixels(Index row_step, Runs columns, bool narrow_columns) const {
+  // With nothing of the rows to keep in L1, the panel may as well stream too, unless it has to be written first.
+  if (compact(row_step) && !narrow_columns) return most_outer_pixels;
   // Rows that are read in place often straddle two lines.
   const Index floats =
       panels_of(columns.length).vectors * lanes() + (packs_rows(row_step, columns) ? 0 : 2 * line_floats);
@@ -258,11 +256,13 @@ void OuterProducts::multiply(const Factor& rows, const Factor& columns, const Pe
         run.depth = segments.pixels();
       };
       const bool overreads =
-          run.columns < floats && !(columns.readable_end && last_pixel + floats <= columns.readable_end - run.b.data);
+          run.columns < floats && !(columns.readable_end && (last_pixel + floats) * first.element_bytes() <=
+                                                                columns.readable_end - first.as<const char>());
       const bool dense = b.step == floats && segments.count() == 1;
-      bool packs = tile_count >= least_tiles_to_pack &&
-                   ((packed_rows && !dense) || lies_badly(run.b.data, b.step, floats, lanes()));
-      if (first.narrow() || overreads || (packs && !tallest)) {
+      bool packs = first.narrow() || (tile_count >= least_tiles_to_pack &&
+                                      ((packed_rows && !dense) || lies_badly(run.b.data, b.step, floats, lanes())));
+      const OuterKernels::Width::Multiply multiply_packing = kernels.multiply_packing[first.dtype()];
+      if (overreads || (packs && !(tallest && multiply_packing))) {
         kernels.pack_panel(run, first);
         run.b = packed_b;
         join_segments();
@@ -275,7 +275,7 @@ void OuterProducts::multiply(const Factor& rows, const Factor& columns, const Pe
         Index tall = tiles.tall();
         tiles.point_at_tall(row_run, run);
         if (std::exchange(packs, false)) {
-          kernels.multiply_packing(run, 1);
+          multiply_packing(run, 1);
           run.b = packed_b;
           join_segments();
           --tall;

@@ -12,6 +12,9 @@ namespace ranvier::detail::cpu {
 /// The most pixels in one product, so that its tables fit on the stack.
 constexpr Index most_outer_pixels = 512;
 
+/// It is sure to hold one of the tallest tiles.
+constexpr Index least_narrow_run = Index{2} * most_outer_rows;
+
 /// What an operand holds for each pixel: some runs of adjacent floats, such as the channels under each tap.
 struct Runs {
   Index count;
@@ -20,7 +23,7 @@ struct Runs {
 
 /// An operand over a box of pixels.
 struct Factor {
-  /// Only that of the columns may be narrow.
+  /// Rows may only be narrow if they are packed, and each run has `least_narrow_run` of them.
   AnyFloats data;
   /// Between neighbouring pixels.
   PerAxis steps;
@@ -28,7 +31,7 @@ struct Factor {
   /// Where each run starts.
   const Index* offsets;
   /// Where everything from `data` on may be read, the end of that; else null.
-  const float* readable_end;
+  const char* readable_end;
 };
 
 /// Where the sums of a product lie. Those of a run of columns are adjacent.
@@ -84,7 +87,7 @@ class OuterProducts {
     return rows.count * (rows.length + most_outer_rows) * (pixels + 4);
   }
   /// The most pixels that a product should have, for the sake of L1.
-  Index best_pixels(Index row_step, Runs columns) const;
+  Index best_pixels(Index row_step, Runs columns, bool narrow_columns) const;
 
   /// Sums the products of each float of `rows` with each of `columns` over a box that has pixels, and adds `addend`
   /// unless its data is null.

@@ -30,14 +30,16 @@ Sweep::Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind, co
       geometry_(geometry),
       kind_(kind),
       source_(source),
+      target_(target),
       narrow_(source.narrow() || target.narrow()),
       lanes_(tile_kernels(machine.isa).lanes),
+      unit_lanes_(narrow_ ? 2 * line_floats : line_floats),
       group_sources_(transposed() ? geometry.output_channels : geometry.input_channels),
       group_targets_(transposed() ? geometry.input_channels : geometry.output_channels),
       channels_(geometry.groups * group_targets_),
       patch_groups_(groups_per_patch(machine, geometry, kind)),
       vector_targets_(patch_groups_ > 0 ? patch_groups_ * group_targets_ : lanes_),
-      unit_targets_(line_floats / lanes_ * vector_targets_) {
+      unit_targets_(unit_lanes_ / lanes_ * vector_targets_) {
   if (permutes() || patch_groups_ > 0) {
     permutations_.resize(static_cast<std::size_t>(group_sources_ * lanes_));
     for (Index c = 0; c < group_sources_; ++c) {
@@ -67,18 +69,21 @@ PerAxis Sweep::most_sources(const PerAxis& targets) const {
   return sizes;
 }
 
-Sweep::Sources Sweep::read_sources(const void* tensor, const Box& targets, Range channels, float* buffer) const {
+Sweep::AnyPixels Sweep::read(const Image& image, const void* tensor, const Box& box, Range channels,
+                             float* buffer) const {
+  if (!stages(image)) return {image.at(tensor, image.offset(box, channels.begin)), image.strides};
+  const Pixels copy = image.read(tensor, box, channels, buffer, transpose_kernels(machine_.isa));
+  return {copy.data, copy.strides};
+}
+
+Sweep::AnyPixels Sweep::read_sources(const void* tensor, const Box& targets, Range channels, float* buffer) const {
   const Box box = sources_of(targets);
   const Range sources{channels.begin / group_targets_ * group_sources_, channels.end / group_targets_ * group_sources_};
-  const TransposeKernels& copies = transpose_kernels(machine_.isa);
   if (std::ranges::any_of(box, &Range::empty)) return {source_.at(tensor), {}};
-  if (!stages_sources()) return {source_.at(tensor, source_.offset(box, sources.begin)), source_.strides};
-  if (!sorts_sources()) {
-    const Pixels copy = source_.read(tensor, box, sources, buffer, copies);
-    return {copy.data, copy.strides};
-  }
+  if (!sorts_sources()) return read(source_, tensor, box, sources, buffer);
+  const TransposeKernels& copies = transpose_kernels(machine_.isa);
   const Index pitch = plane_pitch(channels.size());
-  const Sources sorted{buffer, dense_strides(sizes_of(box), group_sources_ * pitch)};
+  const AnyPixels sorted{buffer, dense_strides(sizes_of(box), group_sources_ * pitch)};
   Image plane = source_;
   plane.channel_stride *= group_sources_;
   for (Index c = 0; c < group_sources_; ++c) {
@@ -100,7 +105,7 @@ Index Sweep::most_units() const {
   constexpr Index small_kernel = 25;
   if (patch_groups_ > 0 || geometry_.taps() * group_sources_ <= small_kernel) return units();
   const Index pixels = volume(most_sources({1, 1, 1, tile})) + tile;
-  return std::max<Index>(l1_floats(machine_) / (pixels * line_floats + unit_floats()), 4);
+  return std::max<Index>(l1_floats(machine_) / (pixels * unit_lanes_ + unit_floats()), narrow_ ? 2 : 4);
 }
 
 double Sweep::cycles_per_unit() const {
@@ -109,46 +114,6 @@ double Sweep::cycles_per_unit() const {
   // The products, and the lines of targets and sources, from L2 or from beyond it.
   return static_cast<double>(unit_floats()) * std::min(sources, 1.0) * 0.6 / static_cast<double>(lanes_) +
          (streams() ? 10 : 3) * (1 + sources);
-}
-
-template <class Copy>
-void Sweep::for_each_weight_block(const Filter& filter, Range units, const Copy& copy) const {
-  const Range channels = target_channels(units);
-  const PerAxis kernel = sizes_of(geometry_, &ConvAxis::kernel);
-  const bool taps_inside = patch_groups_ > 0;
-  const PerAxis pitches = dense_strides(kernel, taps_inside ? lanes_ : group_sources_ * lanes_);
-  const Index vector_floats = geometry_.taps() * group_sources_ * lanes_;
-  const Index source_stride = transposed() ? filter.output_stride : filter.input_stride;
-  const Index vector_groups = vector_targets_ / group_targets_;
-  const Index whole = channels.size() / vector_targets_;
-  // The whole vectors, and then the groups that are left.
-  for (const auto& [first, vectors, groups] :
-       {std::array{Index{0}, whole, vector_groups},
-        std::array{whole, Index{1}, channels.size() % vector_targets_ / group_targets_}}) {
-    if (vectors == 0 || groups == 0) continue;
-    StagedBox box;
-    box.add_axis(vectors, vector_groups * filter.group_stride, vector_floats);
-    box.add_axis(groups, filter.group_stride, group_targets_);
-    box.add_axis(group_targets_, transposed() ? filter.input_stride : filter.output_stride, 1);
-    if (taps_inside) box.add_axis(group_sources_, source_stride, pitches[0]);
-    for (int axis = 1; axis < pixel_axes; ++axis) box.add_axis(kernel[axis], filter.tap_strides[axis], pitches[axis]);
-    if (!taps_inside) box.add_axis(group_sources_, source_stride, lanes_);
-    copy(box, (channels.begin + first * vector_targets_) / group_targets_ * filter.group_stride, first * vector_floats);
-  }
-}
-
-void Sweep::pack(AnyFloats weights, const Filter& filter, Range units, float* packed) const {
-  const Index full_units = vector_targets_ == lanes_ ? units.size() - 1 : 0;
-  std::fill(packed + full_units * unit_floats(), packed + units.size() * unit_floats(), 0.0F);
-  for_each_weight_block(filter, units, [&](const StagedBox& box, Index weight, Index place) {
-    box.copy_in(weights + weight, packed + place, transpose_kernels(machine_.isa));
-  });
-}
-
-void Sweep::unpack(const float* packed, const Filter& filter, Range units, AnyFloats weights) const {
-  for_each_weight_block(filter, units, [&](const StagedBox& box, Index weight, Index place) {
-    box.copy_out(packed + place, weights + weight, transpose_kernels(machine_.isa));
-  });
 }
 
 const ChannelwiseKernels::Variant& Sweep::variant_for(Index taps, Index stride) const {
@@ -169,7 +134,9 @@ const ChannelwiseKernels::Variant& Sweep::variant_for(Index taps, Index stride) 
 Index Sweep::table_bytes() const {
   if (patch_groups_ > 0) return most_strip * Index{sizeof(PatchRun)};
   // At worst each target is a run of its own.
-  if (cascade_) return std::min(most_strip, target_sizes()[width_axis]) * slide_->size * Index{sizeof(CascadeStep)};
+  if (cascade_)
+    return std::max(std::min(most_strip, target_sizes()[width_axis]) * slide_->size, cascade_run) *
+           Index{sizeof(CascadeStep)};
   if (slide_) return most_strip * (slide_->size + 1) * Index{sizeof(Index)};
   // At worst each target is a pass and a tile of its own, and each tap a single.
   const Index targets = std::min(most_strip, target_sizes()[width_axis]);
@@ -231,7 +198,7 @@ void Sweep::add_passes(Range strip, Index first_target, Index first_source, cons
   }
 }
 
-void Sweep::run(const Sources& sources, const BoxTarget& targets, float* weights, const Box& box, Range channels,
+void Sweep::run(const AnyPixels& sources, const BoxTarget& targets, float* weights, const Box& box, Range channels,
                 std::byte* tables) const {
   const Job job{{sources.data.as(), sources.strides},
                 sources_of(box),

@@ -39,6 +39,7 @@ class Sweep {
 
   /// Channels are dealt out in units of a cache line of targets, or as much of it as whole groups fill.
   Index units() const { return ceil_div(channels_, unit_targets_); }
+  Index unit_lanes() const { return unit_lanes_; }
   /// The most units in a task.
   Index most_units() const;
   Range target_channels(Range units) const {
@@ -51,29 +52,36 @@ class Sweep {
   /// Whether a vector of targets has more sources than a vector holds, so that they must be staged, sorted into planes.
   bool sorts_sources() const { return patch_groups_ == 0 && group_sources_ > group_targets_; }
   bool transposes_sources() const { return sorts_sources() || source_.channel_stride != 1; }
-  bool stages_sources() const { return transposes_sources() || (source_.narrow() && !converts()); }
-  struct Sources {
+  bool stages_sources() const { return sorts_sources() || stages(source_); }
+  struct AnyPixels {
     AnyFloats data;
     PerAxis strides;
   };
   /// The sources of a box and some channels of targets, as `run` wants them, and the floats that `buffer` needs.
-  Sources read_sources(const void* tensor, const Box& targets, Range channels, float* buffer) const;
+  AnyPixels read_sources(const void* tensor, const Box& targets, Range channels, float* buffer) const;
   Index source_buffer_floats(const PerAxis& targets, Index units) const;
+  /// The same for the targets of the weight gradient.
+  bool stages_targets() const { return stages(target_); }
+  AnyPixels read_targets(const void* tensor, const Box& box, Range channels, float* buffer) const {
+    return read(target_, tensor, box, channels, buffer);
+  }
 
   /// Packed weights are [vector][tap][source in group][lane], or for patches [vector][source][tap][lane].
   const char* packing() const { return patch_groups_ > 0 ? "patches" : "channelwise"; }
-  Index unit_floats() const { return geometry_.taps() * group_sources_ * line_floats; }
+  Index unit_floats() const { return geometry_.taps() * group_sources_ * unit_lanes_; }
   void pack(AnyFloats weights, const Filter& filter, Range units, float* packed) const;
   void unpack(const float* packed, const Filter& filter, Range units, AnyFloats weights) const;
 
   Index table_bytes() const;
   /// `targets` and `weights` start at the box and at `channels`.
-  void run(const Sources& sources, const BoxTarget& targets, float* weights, const Box& box, Range channels,
+  void run(const AnyPixels& sources, const BoxTarget& targets, float* weights, const Box& box, Range channels,
            std::byte* tables) const;
 
  private:
   /// A row is swept in strips of at most this many targets, which bounds the tables.
   static constexpr Index most_strip = 128;
+  /// The steps in a run of the cascading kernels, whose lines the next vector finds in L1.
+  static constexpr Index cascade_run = 28;
   static constexpr int height_axis = 2;
 
   /// The arguments of `run`, with the box that `sources` starts at.
@@ -119,6 +127,8 @@ class Sweep {
   };
 
   bool transposed() const { return kind_ == Kind::data_gradient; }
+  bool stages(const Image& image) const { return converts() ? image.channel_stride != 1 : image.needs_staging(); }
+  AnyPixels read(const Image& image, const void* tensor, const Box& box, Range channels, float* buffer) const;
   bool permutes() const { return group_targets_ > 1; }
   /// The floats between the planes of a staged pixel, when it has one for each of a group's sources.
   static Index plane_pitch(Index targets) { return round_up(targets, line_floats); }
@@ -140,6 +150,10 @@ class Sweep {
   void fold(const Job& job, int axis) const;
   template <class Copy>
   void for_each_weight_block(const Filter& filter, Range units, const Copy& copy) const;
+  /// Narrow weights are converted fastest as one run, apart from their transposition. Calls `body(units, first weight,
+  /// weights, buffer)` for chunks that fit in a buffer on the stack, unless that does not suit the filter.
+  template <class Body>
+  bool for_each_narrow_chunk(const Filter& filter, Range units, const Body& body) const;
 
   // These drive the sliding kernels, in sweep_bands.cpp.
   const SlideKernels::Variant* slide_variant() const;
@@ -158,8 +172,9 @@ class Sweep {
   const CascadeKernels::Variant* cascade_variant() const;
   /// Writes the steps for a run of the box's columns that share their sources, and gives their end.
   CascadeStep* list_run(const Job& job, Index first, Index count, CascadeStep* steps) const;
+  CascadeStep* list_runs(const Job& job, Range strip, CascadeStep* steps) const;
   /// Of the job's sources and targets, it only uses the strides.
-  void cascade(const Job& job, AnyFloats sources, const BoxTarget& targets) const;
+  void cascade(Job job, AnyFloats sources, const BoxTarget& targets) const;
 
   // These drive the patch kernels, in sweep_patches.cpp.
   /// The groups in a vector, or 0 if the kernels do not suit.
@@ -175,9 +190,11 @@ class Sweep {
   ConvGeometry geometry_;
   Kind kind_;
   Image source_;
+  Image target_;
   /// Whether the sources or the targets are.
   bool narrow_;
   Index lanes_;
+  Index unit_lanes_;
   Index group_sources_;
   Index group_targets_;
   Index channels_;

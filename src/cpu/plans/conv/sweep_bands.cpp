@@ -13,8 +13,18 @@ constexpr Index joined_steps = 48;
 constexpr Index cached_run = 12;
 /// Fewer rows leave a band more addresses to work out than products.
 constexpr Index least_rows = 4;
-/// The columns of sources in a run of the cascading kernels, whose lines the next vector finds in L1.
-constexpr Index cascade_run = 28;
+
+/// Fills a table with its first `count` steps for one image after another, all as one run. At the end of a run the
+/// kernels hold no sum that has been added to, so another can follow it.
+void join_images(std::span<CascadeStep> steps, Index count, Index source_stride, Index target_stride) {
+  const auto before = static_cast<std::size_t>(count);
+  for (std::size_t i = before; i < steps.size(); ++i) {
+    steps[i - before].ends_run = false;
+    steps[i] = steps[i - before];
+    for (Index& offset : steps[i].inputs) offset += offset == no_offset ? 0 : source_stride;
+    for (Index& offset : steps[i].outputs) offset += offset == no_offset ? 0 : target_stride;
+  }
+}
 
 }  // namespace
 
@@ -167,7 +177,7 @@ void Sweep::slide(const Job& job) const {
 
 const CascadeKernels::Variant* Sweep::cascade_variant() const {
   const CascadeKernels& kernels = cascade_kernels(machine_.isa);
-  if (kind_ == Kind::weight_gradient || folds(geometry_, kind_) || channels_ % kernels.channel_step != 0 ||
+  if (folds(geometry_, kind_) || channels_ % kernels.channel_step != 0 ||
       advance_of(geometry_.axes[width_axis]) != advance_of(geometry_.axes[height_axis]))
     return nullptr;
   return &kernels.variants[static_cast<std::size_t>(slide_ - slide_kernels(machine_.isa).variants.data())];
@@ -201,66 +211,79 @@ CascadeStep* Sweep::list_run(const Job& job, Index first, Index count, CascadeSt
       step->taps |= 1U << k;
     }
     for (int i = 0; i < gap; ++i) {
-      const Index t = newest - carried - i;
+      const Index t = kind_ == Kind::weight_gradient ? newest : newest - carried - i;
       if (in_run(t))
         step->outputs[static_cast<std::size_t>(i)] = (first + t * spacing) * job.targets.strides[width_axis];
     }
-    if (step != steps || step->taps != 0 || newest >= carried) ++step;
+    if (step->taps != 0 || step->outputs[0] != no_offset || step != steps || newest >= carried) ++step;
   }
   return step;
 }
 
-void Sweep::cascade(const Job& job, AnyFloats sources, const BoxTarget& targets) const {
-  const auto& [batch, depth, height, width] = geometry_.axes;
+CascadeStep* Sweep::list_runs(const Job& job, Range strip, CascadeStep* steps) const {
+  const Index spacing = spacing_along(width_axis);
+  for (Index phase = 0; phase < std::min(spacing, strip.size()); ++phase) {
+    const Index count = spacing == 1 ? strip.size() : ceil_div(strip.size() - phase, spacing);
+    const Index runs = ceil_div(count * slide_->stride, cascade_run) / slide_->gap;
+    if (runs <= 1) steps = list_run(job, strip.begin + phase, count, steps);
+    for (Index run = 0; runs > 1 && run < runs; ++run) {
+      const Range part = even_part(count, runs, run);
+      steps = list_run(job, strip.begin + phase + part.begin * spacing, part.size(), steps);
+    }
+  }
+  return steps;
+}
+
+void Sweep::cascade(Job job, AnyFloats sources, const BoxTarget& targets) const {
+  for (Index& stride : job.sources.strides) stride *= sources.element_bytes();
+  for (Index& stride : job.targets.strides) stride *= targets.data.element_bytes();
   const Index size = slide_->size;
   const Index columns = job.box[width_axis].size();
   const Index channels = job.channels.size();
-  const Index spacing = spacing_along(width_axis);
   const Index strips = ceil_div(columns, most_strip);
+  const auto& kernels = kind_ == Kind::weight_gradient ? cascade_->weight_gradient : cascade_->forward;
   auto* const steps = reinterpret_cast<CascadeStep*>(job.tables);
+  const Index line_bytes = job.sources.strides[height_axis];
+  const Index row_bytes = job.targets.strides[height_axis];
   CascadeBand band{.steps = steps,
                    .weights = job.weights + (transposed() ? (size * size - 1) * lanes_ : 0),
                    .tap_stride = transposed() ? -lanes_ : lanes_,
-                   .row_stride = spacing_along(height_axis) * targets.strides[height_axis],
+                   .row_stride = spacing_along(height_axis) * row_bytes,
                    .channels = channels,
                    .bias = targets.bias,
                    .relu = targets.relu};
   // A band is prefetched if it is all of a piece, and fits in L2 beside the one before.
-  const Index line_bytes = job.sources.strides[height_axis] * sources.element_bytes();
-  const Index row_bytes = targets.strides[height_axis] * targets.data.element_bytes();
-  const bool prefetches = streams() && strips == 1 && height.dilation == 1 &&
-                          job.sources.strides[width_axis] == channels &&
-                          targets.strides[height_axis] == columns * channels && line_bytes > 0 &&
+  const bool prefetches = streams() && strips == 1 && geometry_.axes[height_axis].dilation == 1 && line_bytes > 0 &&
+                          job.sources.strides[width_axis] == channels * sources.element_bytes() &&
+                          targets.strides[height_axis] == columns * channels &&
                           3 * cascade_->most_rows * (slide_->stride * line_bytes + row_bytes) <= 2 * machine_.l2_bytes;
 
   for (Index i = 0; i < strips; ++i) {
-    const Range strip = even_part(columns, strips, i);
-    CascadeStep* end = steps;
-    for (Index phase = 0; phase < std::min(spacing, strip.size()); ++phase) {
-      const Index count = ceil_div(strip.size() - phase, spacing);
-      const Index runs = ceil_div(count * slide_->stride, cascade_run * slide_->gap);
-      for (Index run = 0; run < runs; ++run) {
-        const Range part = even_part(count, runs, run);
-        end = list_run(job, strip.begin + phase + part.begin * spacing, part.size(), end);
-      }
-    }
-    band.steps_end = end;
-    const Index band_steps = (end - steps) * ceil_div(channels, lanes_);
-    for (Index n = 0; n < job.box[0].size(); ++n) {
+    const Index count = list_runs(job, strips == 1 ? Range{0, columns} : even_part(columns, strips, i), steps) - steps;
+    const Index images =
+        prefetches || job.box[0].size() == 1 ? 1 : std::clamp<Index>(cascade_run / count, 1, job.box[0].size());
+    join_images({steps, static_cast<std::size_t>(images * count)}, count, job.sources.strides[0],
+                job.targets.strides[0]);
+    const Index band_steps = count * ceil_div(channels, lanes_);
+    for (Index n = 0; n < job.box[0].size(); n += images) {
+      CascadeStep* const end = steps + std::min(images, job.box[0].size() - n) * count;
+      end[-1].ends_run = true;
+      band.steps_end = end;
       for_each_band(job, n, cascade_->most_rows, band.lines, [&](Index source, Index target, Index rows) {
-        band.input = sources + source;
-        band.output = targets.data + target;
-        if (targets.addend) band.addend = targets.addend + target;
+        const std::byte* const input = sources.as<std::byte>() + source;
+        const std::byte* const output = targets.data.as<std::byte>() + target;
+        band.input = {input, sources.dtype()};
+        band.output = {output, targets.data.dtype()};
+        if (targets.addend) band.addend = targets.addend.as<std::byte>() + target;
         const Index middle = band.lines.offsets[static_cast<std::size_t>(size / 2)];
         band.later = {};
         if (prefetches && middle != no_offset) {
           const Index lines = ceil_div(rows * slide_->stride, slide_->gap);
           const Index first_new = lines + size / 2 / slide_->gap - (slide_->stride - 1);
-          band.later = {
-              {{(band.input + middle).as<char>() + first_new * line_bytes, ceil_div(lines * line_bytes, band_steps)},
-               {band.output.as<char>() + rows * row_bytes, ceil_div(rows * row_bytes, band_steps)}}};
+          band.later = {{{input + middle + first_new * line_bytes, ceil_div(lines * line_bytes, band_steps)},
+                         {output + rows * row_bytes, ceil_div(rows * row_bytes, band_steps)}}};
         }
-        cascade_->forward[static_cast<std::size_t>(rows - 1)](band);
+        kernels[static_cast<std::size_t>(rows - 1)](band);
       });
     }
   }

@@ -54,10 +54,13 @@ class WeightDirect final : public Plan {
         taps_(geometry.taps()),
         pixels_(geometry.product(&ConvAxis::output)),
         x_gives_vectors_(whole_cycles(true) <= whole_cycles(false)) {
-    // The vectors are widened as they are packed.
-    (x_gives_vectors_ ? dy_ : x_).stage_if_narrow();
     choose_boxes(repeats_pixels(grad_output) && repeats_pixels(input) ? most_equal_terms : most_outer_pixels);
     choose_blocks();
+    // Narrow floats are widened as they are packed, which vectors always can be.
+    WeightOperand& rows = x_gives_vectors_ ? dy_ : x_;
+    const Index row_parts = x_gives_vectors_ ? dy_parts_ : x_parts_;
+    const Index shortest_run = rows.channels_in(rows.units() / row_parts) - (row_parts > 1 ? line_floats : 0);
+    if (rows.narrow() && !(packs_rows() && shortest_run >= least_narrow_run)) rows.stage();
 
     const auto [inputs, outputs] = largest_block();
     const PerAxis kernel = sizes_of(geometry, &ConvAxis::kernel);
@@ -78,9 +81,8 @@ class WeightDirect final : public Plan {
     x_.reserve(scratch_, workers, boxes_.largest(), inputs);
     dy_.reserve(scratch_, workers, boxes_.largest(), outputs);
     panel_ = scratch_.add(box_pixels() * products_.most_panel_width(), workers);
-    const Index packed_floats = packed_row_floats({inputs, outputs});
-    packs_rows_ = packed_floats > 0 && packed_floats <= l2_floats() / 4;
-    if (packs_rows_) packed_rows_ = scratch_.add(packed_floats, workers);
+    packs_rows_ = packs_rows();
+    if (packs_rows_) packed_rows_ = scratch_.add(packed_row_floats({inputs, outputs}), workers);
     tables_ = scratch_.add<Index>(3 * taps_, workers);
     prefetches_ = element_count(input.shape) + element_count(grad_output.shape) > l2_floats() / 2;
     if (prefetches_) stretches_ = scratch_.add<PrefetchCursor::Stretch>(most_stretches, workers);
@@ -148,6 +150,10 @@ class WeightDirect final : public Plan {
     return OuterProducts::packed_floats(x_gives_vectors_ ? dy_.runs(block.outputs) : x_.runs(block.inputs),
                                         box_pixels());
   }
+  bool packs_rows() const {
+    const Index floats = packed_row_floats(largest_block());
+    return floats > 0 && floats <= l2_floats() / 4;
+  }
 
   double pixel_cycles(bool x_gives_vectors, Channels block) const {
     return x_gives_vectors ? products_.cycles(dy_.runs(block.outputs), x_.runs(block.inputs))
@@ -189,7 +195,8 @@ class WeightDirect final : public Plan {
   void choose_boxes(Index limit) {
     const Index beside_square = static_cast<Index>(std::sqrt(static_cast<double>(l2_floats()))) / 4;
     const Index beside_whole = l2_floats() / 6 / (x_.channels() + dy_.channels());
-    const Index most = std::min({products_.best_pixels(row_step(all_channels()), columns_of(all_channels())),
+    const Index most = std::min({products_.best_pixels(row_step(all_channels()), columns_of(all_channels()),
+                                                       (x_gives_vectors_ ? x_ : dy_).narrow()),
                                  std::max(beside_square, beside_whole), limit});
     const PerAxis sizes = sizes_of(x_.geometry(), &ConvAxis::output);
     const Index channels = std::min(x_.channels(), WeightOperand::few_channels);

@@ -55,14 +55,15 @@ Factor WeightOperand::read(const Arguments& arguments, const Box& box, Index gro
   const void* const tensor = arguments.inputs[input_];
   float* const buffer = buffer_.in(arguments, worker);
   const Index first = group * channels();
+  const AnyFloats end = staged_               ? buffer + window_->buffer_floats() + line_floats
+                        : gapless_floats_ > 0 ? image_.at(tensor, gapless_floats_)
+                                              : AnyFloats();
   return {.data = {window_->read(tensor, box, {first + some.begin, first + some.end}, buffer, copies),
                    staged_ ? DType::f32 : image_.dtype},
           .steps = window_->output_steps(),
           .runs = runs(some.size()),
           .offsets = offsets,
-          .readable_end = staged_               ? buffer + window_->buffer_floats() + line_floats
-                          : gapless_floats_ > 0 ? image_.at(tensor, gapless_floats_).as()
-                                                : nullptr};
+          .readable_end = end.as<char>()};
 }
 
 void WeightOperand::prefetch(const Arguments& arguments, Box box, Index group, Range some, PrefetchList& list) const {

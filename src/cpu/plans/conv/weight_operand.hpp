@@ -20,8 +20,9 @@ class WeightOperand {
   const ConvGeometry& geometry() const { return geometry_; }
   Index channels() const { return geometry_.input_channels; }
   bool staged() const { return staged_; }
-  /// Makes sure that what is read is f32.
-  void stage_if_narrow() { staged_ = staged_ || image_.narrow(); }
+  /// Whether what is read is, and how to make sure that it is not.
+  bool narrow() const { return !staged_ && image_.narrow(); }
+  void stage() { staged_ = true; }
   /// Whether the taps of a row, with all their channels, are adjacent.
   bool joins_taps() const { return joins_taps_; }
   /// The floats between neighbouring outputs' windows, if each holds so many channels.
