@@ -22,43 +22,51 @@ HWY_INLINE void prefetch(CascadeBand::Ahead& ahead) {
 }
 
 /// A vector of channels on its way along a band. The columns that it holds are sums going forward, and the output's
-/// gradient going back. The taps, or their sums, and the bias are on the stack, where they take no register to find.
+/// gradient going back.
 template <int Size, int Stride, int Gap, int Rows, bool Gradient>
 class Cascade {
  public:
-  HWY_INLINE Cascade(CascadeBand& band, Index channel, float* stack)
+  /// What may have to stay in memory: the bias, and the taps or their sums over a run.
+  struct Room {
+    Vector& bias;
+    Vector (&taps)[Size * Size];
+  };
+
+  HWY_INLINE Cascade(CascadeBand& band, Index channel, Room room)
       : band_(&band),
         part_(HWY_MIN(band.channels - channel, Index{lanes})),
-        channel_(channel),
         input_(opaque((band.input + channel).as<std::byte>())),
         output_(opaque((band.output + channel).as<std::byte>())),
-        taps_(stack + lanes),
-        bias_(stack) {}
+        weights_(band.weights + channel * Size * Size),
+        room_(room) {
+    // The bias may be all of a result, and so has to come from arithmetic too.
+    room_.bias = !Gradient && band.bias ? hn::Add(part_.load(band.bias + channel), zero()) : zero();
+  }
 
   /// Gives the step after the run.
   HWY_INLINE const CascadeStep* run(const CascadeStep* step) {
-    for_each_tap([&](float* copy, const float* tap) HWY_ATTR { store(Gradient ? zero() : load(tap), copy); });
-    // The bias may be all of a result, and so has to come from arithmetic too.
-    const Vector bias = !Gradient && band_->bias ? hn::Add(part_.load(band_->bias + channel_), zero()) : zero();
-    store(bias, bias_);
+    RANVIER_UNROLL
+    for (int i = 0; i < Size * Size && (Gradient || resident); ++i)
+      room_.taps[i] = Gradient ? zero() : load(weights_ + i * lanes);
     Column held[carried];
     RANVIER_UNROLL
-    for (int i = 0; i < carried * Rows; ++i) held[i / Rows][i % Rows] = bias;
+    for (int i = 0; i < carried * Rows; ++i) held[i / Rows][i % Rows] = room_.bias;
     do {
-      // The band and the stack are read afresh each time. Otherwise GCC keeps them in registers that it does not have.
-      asm volatile("" : "+r"(band_), "+m"(*reinterpret_cast<float(*)[stack_floats]>(bias_)));
+      // These are read afresh each time. Otherwise GCC keeps them in registers that it does not have.
+      asm volatile("" : "+r"(band_), "+r"(weights_));
+      if constexpr (!Gradient) asm volatile("" : "+m"(room_.bias));
+      if constexpr (Gradient && !resident) asm volatile("" : "+m"(room_.taps));
       if (HWY_UNLIKELY(band_->later[0].step != 0)) {
         prefetch(band_->later[0]);
         prefetch(band_->later[1]);
       }
       take(*step, held);
     } while (!step++->ends_run);
-    if constexpr (Gradient)
-      for_each_tap([](const float* sum, float* tap) HWY_ATTR { store(hn::Add(load(sum), load(tap)), tap); });
+    RANVIER_UNROLL
+    for (int i = 0; i < Size * Size && Gradient; ++i)
+      store(hn::Add(room_.taps[i], load(weights_ + i * lanes)), weights_ + i * lanes);
     return step;
   }
-
-  static constexpr int stack_floats = (Size * Size + 1) * lanes;
 
  private:
   static constexpr int outer = Size / 2;
@@ -66,14 +74,11 @@ class Cascade {
   static constexpr int line_gap = Rows == 1 ? 1 : Gap;
   static constexpr int inner = (Rows - 1) * Stride + 1;
   static constexpr int carried = ceil_div(Size, Stride) - Gap;
+  /// Whether the taps stay in registers, beside what it takes to round.
+  static constexpr bool resident =
+      Size * Size + ceil_div(inner + 2 * outer, line_gap) + carried * Rows + (Gradient ? 1 : 5) <= vector_registers;
   using Column = Vector[Rows];
   using Inputs = Vector[inner + 2 * outer];
-
-  template <class Body>
-  HWY_INLINE void for_each_tap(const Body& body) const {
-    for_each_address<Size * Size>(band_->weights + channel_ * Size * Size, band_->tap_stride * Index{sizeof(float)},
-                                  [&](int i, float* tap) HWY_ATTR { body(taps_ + i * lanes, tap); });
-  }
 
   /// The oldest column goes first, to make room for the newest.
   HWY_INLINE void take(const CascadeStep& step, Column (&held)[carried]) const {
@@ -86,7 +91,7 @@ class Cascade {
         read_gradients(step.outputs[0], column);
       } else {
         RANVIER_UNROLL
-        for (int row = 0; row < Rows; ++row) column[row] = age < Gap ? load(bias_) : held[age - Gap][row];
+        for (int row = 0; row < Rows; ++row) column[row] = age < Gap ? room_.bias : held[age - Gap][row];
       }
       multiply(step, age * Stride, inputs, column);
       if (age < carried) {
@@ -159,8 +164,8 @@ class Cascade {
     if (HWY_UNLIKELY((step.taps >> across & 1) == 0)) return;
     RANVIER_UNROLL
     for (int k = 0; k < Size; ++k) {
-      float* const place = taps_ + (k * Size + across) * lanes;
-      Vector tap = load(place);
+      const int place = k * Size + across;
+      Vector tap = Gradient || resident ? room_.taps[place] : load(weights_ + place * lanes);
       RANVIER_UNROLL
       for (int row = 0; row < Rows; ++row) {
         if ((row * Stride + k - outer) % line_gap != 0) continue;
@@ -170,7 +175,7 @@ class Cascade {
           add_product(column[row], inputs[row * Stride + k], tap);
         }
       }
-      if constexpr (Gradient) store(tap, place);
+      if constexpr (Gradient) room_.taps[place] = tap;
     }
   }
 
@@ -190,22 +195,21 @@ class Cascade {
 
   CascadeBand* band_;
   ColumnChannels part_;
-  Index channel_;
   const std::byte* input_;
   const std::byte* output_;
-  float* taps_;
-  float* bias_;
+  float* weights_;
+  Room room_;
 };
 
 template <int Size, int Stride, int Gap, int Rows, bool Gradient>
 HWY_FLATTEN void cascade_band(CascadeBand& band) {
-  using Walk = Cascade<Size, Stride, Gap, Rows, Gradient>;
-  HWY_ALIGN float stack[Walk::stack_floats];
+  Vector bias;
+  Vector taps[Size * Size];
   for (const CascadeStep* next = band.steps; next != band.steps_end;) {
     const CascadeStep* const run = next;
     Index channel = 0;
     do {
-      next = Walk(band, channel, stack).run(run);
+      next = Cascade<Size, Stride, Gap, Rows, Gradient>(band, channel, {bias, taps}).run(run);
     } while ((channel += lanes) < band.channels);
   }
 }

@@ -32,9 +32,8 @@ struct CascadeBand {
   const CascadeStep* steps;
   const CascadeStep* steps_end;
 
-  /// The first tap, of size² whole vectors for each vector of channels.
+  /// Size² whole vectors for each vector of channels.
   float* weights;
-  Index tap_stride;
 
   AnyFloats output;
   Index row_stride;

@@ -99,15 +99,31 @@ class ColumnChannels {
 #if HWY_TARGET == HWY_AVX2
   /// The two as bf16. They are rounded together, as a vector of high halves and one of low halves.
   HWY_INLINE static __m256i rounded_pair(Vector first, Vector second) {
-    const __m256i sorted = _mm256_setr_epi16(0x100, 0x504, 0x908, 0xd0c, 0x302, 0x706, 0xb0a, 0xf0e,  //
-                                             0x100, 0x504, 0x908, 0xd0c, 0x302, 0x706, 0xb0a, 0xf0e);
-    const __m256i a = _mm256_shuffle_epi8(_mm256_castps_si256(first.raw), sorted);
-    const __m256i b = _mm256_shuffle_epi8(_mm256_castps_si256(second.raw), sorted);
+    struct alignas(32) Constants {
+      std::uint16_t sorted[16];
+      std::uint16_t one[16];
+      std::uint16_t most[16];
+    };
+    static constexpr Constants constants = [] {
+      Constants made{};
+      for (int i = 0; i < 16; ++i) {
+        const int half = i % 4 * 2 + i / 4 % 2;
+        made.sorted[i] = static_cast<std::uint16_t>(0x100 + half * 0x202);
+        made.one[i] = 1;
+        made.most[i] = 0xfffe;
+      }
+      return made;
+    }();
+    // There is no register for a constant, and GCC would spill the sums to make one.
+    const auto* table = reinterpret_cast<const __m256i*>(&constants);
+    asm volatile("" : "+r"(table));
+    const __m256i a = _mm256_shuffle_epi8(_mm256_castps_si256(first.raw), table[0]);
+    const __m256i b = _mm256_shuffle_epi8(_mm256_castps_si256(second.raw), table[0]);
     const __m256i high = _mm256_unpackhi_epi64(a, b);
-    const __m256i even = _mm256_andnot_si256(high, _mm256_set1_epi16(1));
-    const __m256i carry = _mm256_srli_epi16(_mm256_subs_epu16(_mm256_unpacklo_epi64(a, b), even), 15);
+    const __m256i low = _mm256_unpacklo_epi64(a, b);
+    const __m256i carry = _mm256_srli_epi16(_mm256_subs_epu16(low, _mm256_andnot_si256(high, table[1])), 15);
     // The minimum and the saturation keep the last NaN of each sign from wrapping around.
-    return _mm256_permute4x64_epi64(_mm256_adds_epi16(_mm256_min_epu16(high, _mm256_set1_epi16(-2)), carry), 0xd8);
+    return _mm256_permute4x64_epi64(_mm256_adds_epi16(_mm256_min_epu16(high, table[2]), carry), 0xd8);
   }
 #endif
 };

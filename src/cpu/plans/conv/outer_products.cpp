@@ -217,6 +217,23 @@ double OuterProducts::cycles(Runs rows, Runs columns) const {
   return static_cast<double>(rows.count * tiles) * tile + line_cycles * static_cast<double>(floats) / line_floats;
 }
 
+AnyMatrix OuterProducts::multiply_narrowing(OuterKernels::Width::Multiply kernel, OuterRun& run, Index tiles,
+                                            Index height, AnyMatrix to) const {
+  // The sums of a tile are no more than the registers.
+  constexpr Index most_tiles = 4;
+  alignas(cache_line_bytes) float sums[most_tiles * 32 * line_floats];
+  run.c_pitch = (run.columns + lanes() - 1) & -lanes();
+  for (; tiles > 0; tiles -= most_tiles) {
+    const Index count = std::min(tiles, most_tiles);
+    run.c = sums;
+    kernel(run, count);
+    copies_->copy_matrix({sums, run.c_pitch, 1}, to, count * height, run.columns);
+    to = to.from(count * height, 0);
+  }
+  run.c = nullptr;
+  return to;
+}
+
 void OuterProducts::multiply(const Factor& rows, const Factor& columns, const PerAxis& box, const ProductSums& addend,
                              const ProductSums& result, const PrefetchList& upcoming, PackingRoom room) const {
   const Segments segments(box, rows.steps, columns.steps);
@@ -270,22 +287,29 @@ void OuterProducts::multiply(const Factor& rows, const Factor& columns, const Pe
       }
 
       for (Index row_run = 0; row_run < rows.runs.count; ++row_run) {
-        run.c = result.at(row_run, column_run, column);
-        run.addend = addend.at(row_run, column_run, column);
+        AnyMatrix to{result.at(row_run, column_run, column), result.pitch, 1};
+        run.c = to.data.as();
+        run.addend = addend.at(row_run, column_run, column).as();
+        const auto run_tiles = [&](OuterKernels::Width::Multiply kernel, Index count, Index height) {
+          if (!to.data.narrow()) return kernel(run, count);
+          to = multiply_narrowing(kernel, run, count, height, to);
+        };
         Index tall = tiles.tall();
         tiles.point_at_tall(row_run, run);
         if (std::exchange(packs, false)) {
-          multiply_packing(run, 1);
+          run_tiles(multiply_packing, 1, tiles.height());
           run.b = packed_b;
           join_segments();
           --tall;
         }
+        const auto kernel_of = [&](Index height) { return kernels.multiply[static_cast<std::size_t>(height - 1)]; };
         const bool both_packed = packed_rows && tallest && run.b.step == floats && run.segment_count == 1;
         if (tall > 0)
-          (both_packed ? kernels.multiply_packed : kernels.multiply[static_cast<std::size_t>(tiles.height() - 1)])(
-              run, tall);
-        for (Index i = 0; i < tiles.count() - tiles.tall(); ++i)
-          kernels.multiply[static_cast<std::size_t>(tiles.point_at_lower(i, run) - 1)](run, 1);
+          run_tiles(both_packed ? kernels.multiply_packed : kernel_of(tiles.height()), tall, tiles.height());
+        for (Index i = 0; i < tiles.count() - tiles.tall(); ++i) {
+          const Index height = tiles.point_at_lower(i, run);
+          run_tiles(kernel_of(height), 1, height);
+        }
       }
     }
   }

@@ -36,14 +36,15 @@ struct Factor {
 
 /// Where the sums of a product lie. Those of a run of columns are adjacent.
 struct ProductSums {
-  float* data;
+  /// Only a result may be narrow.
+  AnyFloats data;
   /// Where each run of rows and of columns starts.
   const Index* row_offsets;
   const Index* column_offsets;
   Index pitch;
 
-  float* at(Index row_run, Index column_run, Index column) const {
-    return data ? data + row_offsets[row_run] + column_offsets[column_run] + column : nullptr;
+  AnyFloats at(Index row_run, Index column_run, Index column) const {
+    return data ? data + (row_offsets[row_run] + column_offsets[column_run] + column) : AnyFloats();
   }
 };
 
@@ -74,7 +75,9 @@ class PrefetchList {
 class OuterProducts {
  public:
   explicit OuterProducts(const Machine& machine)
-      : kernels_(&outer_kernels(machine.isa)), l1_floats_(machine.l1_bytes / Index{sizeof(float)}) {}
+      : kernels_(&outer_kernels(machine.isa)),
+        copies_(&transpose_kernels(machine.isa)),
+        l1_floats_(machine.l1_bytes / Index{sizeof(float)}) {}
 
   Index most_panel_width() const { return kernels_->most_vectors * lanes(); }
   /// About how many cycles each pixel takes.
@@ -108,8 +111,12 @@ class OuterProducts {
   const OuterKernels::Width& width(Index vectors) const {
     return kernels_->widths[static_cast<std::size_t>(vectors - 1)];
   }
+  /// Runs a kernel for tiles of some height whose results are narrow, by way of L1. Gives where the next go.
+  AnyMatrix multiply_narrowing(OuterKernels::Width::Multiply kernel, OuterRun& run, Index tiles, Index height,
+                               AnyMatrix to) const;
 
   const OuterKernels* kernels_;
+  const TransposeKernels* copies_;
   Index l1_floats_;
 };
 

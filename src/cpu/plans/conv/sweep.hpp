@@ -67,7 +67,9 @@ class Sweep {
   }
 
   /// Packed weights are [vector][tap][source in group][lane], or for patches [vector][source][tap][lane].
-  const char* packing() const { return patch_groups_ > 0 ? "patches" : "channelwise"; }
+  const char* packing() const {
+    return patch_groups_ > 0 ? "patches" : reverses_taps() ? "reversed channelwise" : "channelwise";
+  }
   Index unit_floats() const { return geometry_.taps() * group_sources_ * unit_lanes_; }
   void pack(AnyFloats weights, const Filter& filter, Range units, float* packed) const;
   void unpack(const float* packed, const Filter& filter, Range units, AnyFloats weights) const;
@@ -129,6 +131,8 @@ class Sweep {
   bool transposed() const { return kind_ == Kind::data_gradient; }
   bool stages(const Image& image) const { return converts() ? image.channel_stride != 1 : image.needs_staging(); }
   AnyPixels read(const Image& image, const void* tensor, const Box& box, Range channels, float* buffer) const;
+  /// Going back, the cascading kernels slide the same window with its taps packed in reverse.
+  bool reverses_taps() const { return cascade_ && transposed(); }
   bool permutes() const { return group_targets_ > 1; }
   /// The floats between the planes of a staged pixel, when it has one for each of a group's sources.
   static Index plane_pitch(Index targets) { return round_up(targets, line_floats); }

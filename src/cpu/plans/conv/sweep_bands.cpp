@@ -246,8 +246,7 @@ void Sweep::cascade(Job job, AnyFloats sources, const BoxTarget& targets) const 
   const Index line_bytes = job.sources.strides[height_axis];
   const Index row_bytes = job.targets.strides[height_axis];
   CascadeBand band{.steps = steps,
-                   .weights = job.weights + (transposed() ? (size * size - 1) * lanes_ : 0),
-                   .tap_stride = transposed() ? -lanes_ : lanes_,
+                   .weights = job.weights,
                    .row_stride = spacing_along(height_axis) * row_bytes,
                    .channels = channels,
                    .bias = targets.bias,

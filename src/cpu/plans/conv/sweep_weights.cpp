@@ -1,5 +1,6 @@
 // The part of a sweep that moves weights to and from their packed form.
 #include <algorithm>
+#include <cstring>
 
 #include "cpu/plans/conv/sweep.hpp"
 
@@ -19,6 +20,14 @@ bool is_gapless(const Filter& filter, const ConvGeometry& geometry) {
     next *= size;
   }
   return filter.group_stride == next;
+}
+
+/// The lanes of a sliding kernel are a multiple of four, which any CPU moves at once.
+void swap_four(float* first, float* second) {
+  std::array<float, 4> kept;
+  std::memcpy(kept.data(), first, sizeof kept);
+  std::memcpy(first, second, sizeof kept);
+  std::memcpy(second, kept.data(), sizeof kept);
 }
 
 }  // namespace
@@ -78,6 +87,13 @@ void Sweep::pack(AnyFloats weights, const Filter& filter, Range units, float* pa
     copy(chunk, AnyFloats(buffer) - first);
   };
   if (!for_each_narrow_chunk(filter, units, copy_chunk)) copy(units, weights);
+  if (!reverses_taps()) return;
+  const Index last = (geometry_.taps() - 1) * lanes_;
+  for (float* vector = packed; vector != packed + units.size() * unit_floats(); vector += last + lanes_) {
+    for (Index tap = 0; 2 * tap < last; tap += lanes_) {
+      for (Index lane = 0; lane < lanes_; lane += 4) swap_four(vector + tap + lane, vector + last - tap + lane);
+    }
+  }
 }
 
 void Sweep::unpack(const float* packed, const Filter& filter, Range units, AnyFloats weights) const {

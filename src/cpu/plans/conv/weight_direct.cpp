@@ -135,12 +135,12 @@ class WeightDirect final : public Plan {
   bool taps_inside() const {
     return taps_ > 1 && std::abs(filter_.input_stride) > std::abs(filter_.tap_strides[width_axis]);
   }
-  /// Whether the weight is laid out as the kernel stores.
+  /// Whether the kernel can store to the weight itself.
   bool fits_weight(bool x_gives_vectors) const {
     return (x_gives_vectors ? filter_.input_stride : filter_.output_stride) == 1 &&
            (!x_.joins_taps() || filter_.tap_strides[width_axis] == x_.channels() * filter_.input_stride);
   }
-  bool finishes() const { return pixels_ > 0 && filter_.dtype == DType::f32 && fits_weight(x_gives_vectors_); }
+  bool finishes() const { return pixels_ > 0 && fits_weight(x_gives_vectors_); }
   Index row_step(Channels block) const {
     return x_gives_vectors_ ? dy_.pixel_step(block.outputs) : x_.pixel_step(block.inputs);
   }
@@ -255,14 +255,14 @@ class WeightDirect final : public Plan {
     const Block block = block_at(number);
     Index* const tables = tables_.in(arguments, worker);
     x_.list_runs(tables);
-    const auto sums_at = [&](float* data, const Places& places, Index* offsets) {
+    const auto sums_at = [&](AnyFloats data, const Places& places, Index* offsets) {
       list_pixels(x_.run_taps(), places.taps, offsets);
       return x_gives_vectors_ ? ProductSums{data, one_segment.data(), offsets, places.output}
                               : ProductSums{data, offsets, one_segment.data(), places.input};
     };
     const ProductSums partial = sums_at(buffer, block_, tables + taps_);
     const ProductSums whole =
-        to_weight ? sums_at(weights_of(arguments, block).as(), weight_places(), tables + 2 * taps_) : partial;
+        to_weight ? sums_at(weights_of(arguments, block), weight_places(), tables + 2 * taps_) : partial;
     const PackingRoom room{packs_rows_ ? packed_rows_.in(arguments, worker) : nullptr, panel_.in(arguments, worker)};
     const TransposeKernels& copies = transpose_kernels(machine_.isa);
 
