@@ -26,45 +26,41 @@ HWY_INLINE void prefetch(CascadeBand::Ahead& ahead) {
 template <int Size, int Stride, int Gap, int Rows, bool Gradient>
 class Cascade {
  public:
-  /// What may have to stay in memory: the bias, and the taps or their sums over a run.
-  struct Room {
-    Vector& bias;
-    Vector (&taps)[Size * Size];
-  };
-
-  HWY_INLINE Cascade(CascadeBand& band, Index channel, Room room)
+  HWY_INLINE Cascade(CascadeBand& band, Index channel, float* stack)
       : band_(&band),
         part_(HWY_MIN(band.channels - channel, Index{lanes})),
         input_(opaque((band.input + channel).as<std::byte>())),
         output_(opaque((band.output + channel).as<std::byte>())),
         weights_(band.weights + channel * Size * Size),
-        room_(room) {
+        stack_(stack) {
     // The bias may be all of a result, and so has to come from arithmetic too.
-    room_.bias = !Gradient && band.bias ? hn::Add(part_.load(band.bias + channel), zero()) : zero();
+    if constexpr (!Gradient) store(band.bias ? hn::Add(part_.load(band.bias + channel), zero()) : zero(), stack_);
   }
+
+  /// The bias going forward, and going back any sums over a run that have no registers.
+  static constexpr int stack_floats = (Gradient ? Size * Size : 1) * lanes;
 
   /// Gives the step after the run.
   HWY_INLINE const CascadeStep* run(const CascadeStep* step) {
+    if constexpr (Gradient || resident) {
+      RANVIER_UNROLL
+      for (int i = 0; i < Size * Size; ++i) set_tap(i, Gradient ? zero() : load(weights_ + i * lanes));
+    }
     RANVIER_UNROLL
-    for (int i = 0; i < Size * Size && (Gradient || resident); ++i)
-      room_.taps[i] = Gradient ? zero() : load(weights_ + i * lanes);
-    Column held[carried];
-    RANVIER_UNROLL
-    for (int i = 0; i < carried * Rows; ++i) held[i / Rows][i % Rows] = room_.bias;
+    for (int i = 0; i < carried * Rows; ++i) held_[i / Rows][i % Rows] = Gradient ? zero() : load(stack_);
     do {
       // These are read afresh each time. Otherwise GCC keeps them in registers that it does not have.
-      asm volatile("" : "+r"(band_), "+r"(weights_));
-      if constexpr (!Gradient) asm volatile("" : "+m"(room_.bias));
-      if constexpr (Gradient && !resident) asm volatile("" : "+m"(room_.taps));
+      asm volatile("" : "+r"(band_), "+m"(*reinterpret_cast<float(*)[stack_floats]>(stack_)));
       if (HWY_UNLIKELY(band_->later[0].step != 0)) {
         prefetch(band_->later[0]);
         prefetch(band_->later[1]);
       }
-      take(*step, held);
+      take(*step);
     } while (!step++->ends_run);
-    RANVIER_UNROLL
-    for (int i = 0; i < Size * Size && Gradient; ++i)
-      store(hn::Add(room_.taps[i], load(weights_ + i * lanes)), weights_ + i * lanes);
+    if constexpr (Gradient) {
+      RANVIER_UNROLL
+      for (int i = 0; i < Size * Size; ++i) store(hn::Add(tap(i), load(weights_ + i * lanes)), weights_ + i * lanes);
+    }
     return step;
   }
 
@@ -80,32 +76,47 @@ class Cascade {
   using Column = Vector[Rows];
   using Inputs = Vector[inner + 2 * outer];
 
-  /// The oldest column goes first, to make room for the newest.
-  HWY_INLINE void take(const CascadeStep& step, Column (&held)[carried]) const {
+  HWY_INLINE Vector tap(int i) const { return resident ? taps_[i] : load((Gradient ? stack_ : weights_) + i * lanes); }
+  HWY_INLINE void set_tap(int i, Vector value) {
+    if constexpr (resident) {
+      taps_[i] = value;
+    } else {
+      store(value, stack_ + i * lanes);
+    }
+  }
+
+  HWY_INLINE void take(const CascadeStep& step) {
     Inputs inputs;
     read_inputs(step.inputs[0], inputs);
-    RANVIER_UNROLL
-    for (int age = carried + Gap - 1; age >= 0; --age) {
-      Column column;
-      if (Gradient && age == 0) {
-        read_gradients(step.outputs[0], column);
-      } else {
-        RANVIER_UNROLL
-        for (int row = 0; row < Rows; ++row) column[row] = age < Gap ? room_.bias : held[age - Gap][row];
-      }
-      multiply(step, age * Stride, inputs, column);
-      if (age < carried) {
-        RANVIER_UNROLL
-        for (int row = 0; row < Rows; ++row) held[age][row] = column[row];
-      } else if constexpr (!Gradient) {
-        write(step.outputs[static_cast<std::size_t>(age - carried)], column);
-      }
-    }
+    move_on<carried + Gap - 1>(step, inputs);
     if constexpr (Stride == 2) {
       read_inputs(step.inputs[1], inputs);
-      RANVIER_UNROLL
-      for (int age = 0; age < carried; ++age) multiply(step, 2 * age + 1, inputs, held[age]);
+      multiply<1>(step, inputs, held_[0]);
+      if constexpr (carried > 1) multiply<3>(step, inputs, held_[1]);
     }
+  }
+
+  /// Brings the inputs to the column of this age, and then to the younger ones, for which it has made room.
+  template <int Age>
+  HWY_INLINE void move_on(const CascadeStep& step, const Inputs& inputs) {
+    Column column;
+    if constexpr (Age >= Gap) {
+      RANVIER_UNROLL
+      for (int row = 0; row < Rows; ++row) column[row].raw = held_[Age - Gap][row].raw;
+    } else if constexpr (Gradient) {
+      read_gradients(step.outputs[0], column);
+    } else {
+      RANVIER_UNROLL
+      for (int row = 0; row < Rows; ++row) column[row] = load(stack_);
+    }
+    multiply<Age * Stride>(step, inputs, column);
+    if constexpr (Age < carried) {
+      RANVIER_UNROLL
+      for (int row = 0; row < Rows; ++row) held_[Age][row].raw = column[row].raw;
+    } else if constexpr (!Gradient) {
+      write(step.outputs[Age - carried], column);
+    }
+    if constexpr (Age > 0) move_on<Age - 1>(step, inputs);
   }
 
   /// Calls `body` with `address` as a pointer to the type of `tensor`.
@@ -120,7 +131,7 @@ class Cascade {
   HWY_INLINE void read_inputs(Index offset, Inputs& inputs) const {
     if (HWY_UNLIKELY(offset == no_offset)) {
       RANVIER_UNROLL
-      for (Vector& value : inputs) value = zero();
+      for (int line = 0; line < inner + 2 * outer; ++line) inputs[line] = zero();
       return;
     }
     in_type_of(band_->input, input_ + offset, [&](const auto* first) HWY_ATTR {
@@ -144,50 +155,50 @@ class Cascade {
     });
   }
 
-  /// Calls `body(row, value)` down a column of a tensor that is like the output.
-  template <class Body>
-  HWY_INLINE void read_rows(const std::byte* address, const Body& body) const {
+  /// Loads or adds a column of a tensor that is like the output.
+  template <bool Adds>
+  HWY_INLINE void read_rows(const std::byte* address, Column& column) const {
     in_type_of(band_->output, address, [&](const auto* first) HWY_ATTR {
-      for_each_address<Rows>(first, band_->row_stride,
-                             [&](int row, const auto* from) HWY_ATTR { body(row, part_.load(from)); });
+      for_each_address<Rows>(first, band_->row_stride, [&](int row, const auto* from) HWY_ATTR {
+        const Vector value = part_.load(from);
+        column[row].raw = Adds ? hn::Add(column[row], value).raw : value.raw;
+      });
     });
   }
 
   HWY_INLINE void read_gradients(Index offset, Column& column) const {
-    if (HWY_LIKELY(offset != no_offset))
-      return read_rows(output_ + offset, [&](int row, Vector value) HWY_ATTR { column[row] = value; });
+    if (HWY_LIKELY(offset != no_offset)) return read_rows<false>(output_ + offset, column);
     RANVIER_UNROLL
-    for (Vector& value : column) value = zero();
+    for (int row = 0; row < Rows; ++row) column[row] = zero();
   }
 
-  HWY_INLINE void multiply(const CascadeStep& step, int across, const Inputs& inputs, Column& column) const {
-    if (HWY_UNLIKELY((step.taps >> across & 1) == 0)) return;
+  template <int Across>
+  HWY_INLINE void multiply(const CascadeStep& step, const Inputs& inputs, Column& column) {
+    if (HWY_UNLIKELY((step.taps >> Across & 1) == 0)) return;
     RANVIER_UNROLL
     for (int k = 0; k < Size; ++k) {
-      const int place = k * Size + across;
-      Vector tap = Gradient || resident ? room_.taps[place] : load(weights_ + place * lanes);
+      Vector value = tap(k * Size + Across);
       RANVIER_UNROLL
       for (int row = 0; row < Rows; ++row) {
         if ((row * Stride + k - outer) % line_gap != 0) continue;
         if constexpr (Gradient) {
-          add_product(tap, inputs[row * Stride + k], column[row]);
+          add_product(value, inputs[row * Stride + k], column[row]);
         } else {
-          add_product(column[row], inputs[row * Stride + k], tap);
+          add_product(column[row], inputs[row * Stride + k], value);
         }
       }
-      if constexpr (Gradient) room_.taps[place] = tap;
+      if constexpr (Gradient) set_tap(k * Size + Across, value);
     }
   }
 
   HWY_INLINE void write(Index offset, Column& column) const {
     if (HWY_UNLIKELY(offset == no_offset)) return;
     if (HWY_UNLIKELY(band_->addend != nullptr)) {
-      read_rows(band_->addend + (output_ - band_->output.as<std::byte>()) + offset,
-                [&](int row, Vector value) HWY_ATTR { column[row] = hn::Add(column[row], value); });
+      read_rows<true>(band_->addend + (output_ - band_->output.as<std::byte>()) + offset, column);
     }
     if (band_->relu) {
       RANVIER_UNROLL
-      for (Vector& sum : column) sum = rectified(sum);
+      for (int row = 0; row < Rows; ++row) column[row] = rectified(column[row]);
     }
     in_type_of(band_->output, output_ + offset,
                [&](auto* first) HWY_ATTR { part_.store(column, first, band_->row_stride); });
@@ -198,18 +209,20 @@ class Cascade {
   const std::byte* input_;
   const std::byte* output_;
   float* weights_;
-  Room room_;
+  float* stack_;
+  Vector taps_[Size * Size];
+  Column held_[carried];
 };
 
 template <int Size, int Stride, int Gap, int Rows, bool Gradient>
 HWY_FLATTEN void cascade_band(CascadeBand& band) {
-  Vector bias;
-  Vector taps[Size * Size];
+  using Walk = Cascade<Size, Stride, Gap, Rows, Gradient>;
+  HWY_ALIGN float stack[Walk::stack_floats];
   for (const CascadeStep* next = band.steps; next != band.steps_end;) {
     const CascadeStep* const run = next;
     Index channel = 0;
     do {
-      next = Cascade<Size, Stride, Gap, Rows, Gradient>(band, channel, {bias, taps}).run(run);
+      next = Walk(band, channel, stack).run(run);
     } while ((channel += lanes) < band.channels);
   }
 }
