@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/outer.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/simd-inl.hpp"
+#include "cpu/kernels/columns-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -65,7 +65,7 @@ HWY_INLINE void advance(PrefetchCursor& cursor) {
 }
 
 template <int Rows, int Vectors, class Last>
-HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const OuterRun& run, const Last& last) {
+HWY_INLINE void add_addend(Vector (&sums)[Rows][Vectors], const OuterRun& run, const Last& last) {
   if (const float* addend = run.addend) {
     const Index pitch = run.addend_pitch;
     RANVIER_UNROLL
@@ -75,8 +75,13 @@ HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const OuterRun& run, c
         sums[r][v] = hn::Add(sums[r][v], v + 1 < Vectors ? load(addend + v * lanes) : last.load(addend + v * lanes));
     }
   }
+}
+
+template <int Rows, int Vectors, class Last>
+HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const OuterRun& run, const Last& last) {
+  add_addend(sums, run, last);
   const Index pitch = run.c_pitch;
-  float* c = run.c;
+  float* c = run.c.as();
   RANVIER_UNROLL
   for (int r = 0; r < Rows; ++r, c = opaque(c + pitch)) {
     RANVIER_UNROLL
@@ -85,12 +90,25 @@ HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const OuterRun& run, c
   }
 }
 
+template <int Rows, int Vectors, class T>
+HWY_INLINE void round_tile(const Vector (&sums)[Rows][Vectors], const OuterRun& run, T* c) {
+  RANVIER_UNROLL
+  for (int v = 0; v < Vectors; ++v) {
+    Vector column[Rows];
+    RANVIER_UNROLL
+    for (int r = 0; r < Rows; ++r) column[r].raw = sums[r][v].raw;
+    ColumnChannels(v + 1 < Vectors ? lanes : run.columns - Index{v} * lanes)
+        .store(column, c + v * lanes, run.c_pitch * Index{sizeof(T)});
+  }
+}
+
 enum class Packing { none, of_panel, done };
 
-template <int Rows, int Vectors, Packing Mode, class B = float>
+template <int Rows, int Vectors, Packing Mode, class B = float, bool Narrows = false>
 void multiply(OuterRun& run, Index tiles) {
   constexpr bool packed = Mode == Packing::done;
   constexpr int width = Vectors * lanes;
+  constexpr Index c_bytes = Narrows ? sizeof(Bf16) : sizeof(float);
   // Every instruction in the loop counts: a step of a narrow tile fills the front end, and a core that runs two threads
   // gives each only half of it.
   constexpr int unroll = !tuned ? 2 : packed && lanes < 16 ? 8 : packed || width <= 32 ? 4 : 2;
@@ -102,12 +120,12 @@ void multiply(OuterRun& run, Index tiles) {
 
   for (; tiles > 0; --tiles) {
     // Results that go somewhere new find their lines while the sum runs.
-    if (run.c != run.addend) {
+    if (run.c.as() != run.addend) {
       RANVIER_KEEP_ROLLED
       for (int r = 0; r < Rows; ++r) {
         RANVIER_UNROLL
-        for (int column = 0; column < width; column += line_floats)
-          __builtin_prefetch(run.c + r * run.c_pitch + column, 0, 2);
+        for (int column = 0; column < width; column += cache_line_bytes / c_bytes)
+          __builtin_prefetch(run.c.as<char>() + (r * run.c_pitch + column) * c_bytes, 0, 2);
       }
     }
     Vector sums[Rows][Vectors];
@@ -145,7 +163,14 @@ void multiply(OuterRun& run, Index tiles) {
       for (; left > 0; --left) step();
     }
 
-    if (tuned && !Partial::cheap && run.columns == width) {
+    if constexpr (Narrows) {
+      add_addend(sums, run, Partial(run.columns - (width - lanes)));
+      if (run.c.dtype() == DType::bf16) {
+        round_tile(sums, run, run.c.as<Bf16>());
+      } else {
+        round_tile(sums, run, run.c.as<F16>());
+      }
+    } else if (tuned && !Partial::cheap && run.columns == width) {
       store_tile(sums, run, Whole());
     } else {
       store_tile(sums, run, Partial(run.columns - (width - lanes)));
@@ -240,6 +265,12 @@ void pack_panel(const OuterRun& run, AnyFloats from) {
   });
 }
 
+template <int Rows, int Vectors>
+constexpr OuterKernels::Width::Multiply narrowing_kernel() {
+  if constexpr (tuned) return multiply<Rows, Vectors, Packing::none, float, true>;
+  return nullptr;
+}
+
 template <int Vectors>
 constexpr OuterKernels::Width kernels_of_width() {
   if constexpr (Vectors > most_vectors) {
@@ -253,6 +284,7 @@ constexpr OuterKernels::Width kernels_of_width() {
                                    return multiply<rows, Vectors, Packing::of_panel, B>;
                                  }),
                                  multiply<rows, Vectors, Packing::done>,
+                                 narrowing_kernel<rows, Vectors>(),
                                  pack_panel<Vectors>,
                                  pack_rows<rows>};
     }(std::make_integer_sequence<int, rows_for(Vectors)>());
@@ -263,6 +295,7 @@ constexpr OuterKernels::Width kernels_of_width() {
 
 constexpr OuterKernels outer_table{
     .lanes = lanes,
+    .narrows_any_columns = Partial::cheap,
     .best_vectors = best_vectors,
     .most_vectors = most_vectors,
     .widths = {kernels_of_width<1>(), kernels_of_width<2>(), kernels_of_width<3>(), kernels_of_width<4>(),

@@ -44,7 +44,8 @@ struct OuterRun {
   OuterOperand b;
   Index segment_count;
   Index depth;
-  float* c;
+  /// It is f32 for every kernel but `multiply_narrowing`.
+  AnyFloats c;
   Index c_pitch;
   /// Null for none. It may be C itself.
   const float* addend;
@@ -70,6 +71,8 @@ struct OuterKernels {
     ByType<Multiply> multiply_packing;
     /// The tallest tile, for a sum of one segment whose operands are both packed.
     Multiply multiply_packed;
+    /// The tallest tile, which rounds its results to bf16 or f16. It may be null.
+    Multiply multiply_narrowing;
     /// Only packs B, and reads no more than its columns. This and the next take the operand's data from `from`.
     void (*pack_panel)(const OuterRun& run, AnyFloats from);
     /// Packs A for some of the tallest tiles, each with its steps one after another. They lie `a_tile_step` apart, and
@@ -78,6 +81,8 @@ struct OuterKernels {
   };
 
   int lanes;
+  /// Whether `multiply_narrowing` takes columns that do not fill their vectors.
+  bool narrows_any_columns;
   /// The width of the tile with the best ratio of arithmetic to loads, and of the widest that there is.
   int best_vectors;
   int most_vectors;

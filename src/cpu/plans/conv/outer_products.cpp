@@ -217,11 +217,12 @@ double OuterProducts::cycles(Runs rows, Runs columns) const {
   return static_cast<double>(rows.count * tiles) * tile + line_cycles * static_cast<double>(floats) / line_floats;
 }
 
-AnyMatrix OuterProducts::multiply_narrowing(OuterKernels::Width::Multiply kernel, OuterRun& run, Index tiles,
-                                            Index height, AnyMatrix to) const {
+void OuterProducts::multiply_through_l1(OuterKernels::Width::Multiply kernel, OuterRun& run, Index tiles,
+                                        Index height) const {
   // The sums of a tile are no more than the registers.
   constexpr Index most_tiles = 4;
   alignas(cache_line_bytes) float sums[most_tiles * 32 * line_floats];
+  AnyMatrix to{run.c, run.c_pitch, 1};
   run.c_pitch = (run.columns + lanes() - 1) & -lanes();
   for (; tiles > 0; tiles -= most_tiles) {
     const Index count = std::min(tiles, most_tiles);
@@ -230,8 +231,8 @@ AnyMatrix OuterProducts::multiply_narrowing(OuterKernels::Width::Multiply kernel
     copies_->copy_matrix({sums, run.c_pitch, 1}, to, count * height, run.columns);
     to = to.from(count * height, 0);
   }
-  run.c = nullptr;
-  return to;
+  run.c = to.data;
+  run.c_pitch = to.row_stride;
 }
 
 void OuterProducts::multiply(const Factor& rows, const Factor& columns, const PerAxis& box, const ProductSums& addend,
@@ -261,6 +262,8 @@ void OuterProducts::multiply(const Factor& rows, const Factor& columns, const Pe
     const bool tallest = tiles.tall() > 0 && tiles.height() == kernels.most_rows;
     const OuterOperand packed_b = segments.packed(room.panel, floats, tables[3]);
     run.columns = std::min(floats, columns.runs.length - column);
+    const bool narrows = result.data.narrow() && tallest && kernels.multiply_narrowing &&
+                         (kernels_->narrows_any_columns || run.columns == floats);
 
     for (Index column_run = 0; column_run < columns.runs.count; ++column_run) {
       const AnyFloats first = columns.data + (columns.offsets[column_run] + column);
@@ -287,12 +290,11 @@ void OuterProducts::multiply(const Factor& rows, const Factor& columns, const Pe
       }
 
       for (Index row_run = 0; row_run < rows.runs.count; ++row_run) {
-        AnyMatrix to{result.at(row_run, column_run, column), result.pitch, 1};
-        run.c = to.data.as();
+        run.c = result.at(row_run, column_run, column);
         run.addend = addend.at(row_run, column_run, column).as();
         const auto run_tiles = [&](OuterKernels::Width::Multiply kernel, Index count, Index height) {
-          if (!to.data.narrow()) return kernel(run, count);
-          to = multiply_narrowing(kernel, run, count, height, to);
+          if (!run.c.narrow() || kernel == kernels.multiply_narrowing) return kernel(run, count);
+          multiply_through_l1(kernel, run, count, height);
         };
         Index tall = tiles.tall();
         tiles.point_at_tall(row_run, run);
@@ -305,7 +307,10 @@ void OuterProducts::multiply(const Factor& rows, const Factor& columns, const Pe
         const auto kernel_of = [&](Index height) { return kernels.multiply[static_cast<std::size_t>(height - 1)]; };
         const bool both_packed = packed_rows && tallest && run.b.step == floats && run.segment_count == 1;
         if (tall > 0)
-          run_tiles(both_packed ? kernels.multiply_packed : kernel_of(tiles.height()), tall, tiles.height());
+          run_tiles(narrows       ? kernels.multiply_narrowing
+                    : both_packed ? kernels.multiply_packed
+                                  : kernel_of(tiles.height()),
+                    tall, tiles.height());
         for (Index i = 0; i < tiles.count() - tiles.tall(); ++i) {
           const Index height = tiles.point_at_lower(i, run);
           run_tiles(kernel_of(height), 1, height);

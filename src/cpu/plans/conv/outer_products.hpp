@@ -111,9 +111,8 @@ class OuterProducts {
   const OuterKernels::Width& width(Index vectors) const {
     return kernels_->widths[static_cast<std::size_t>(vectors - 1)];
   }
-  /// Runs a kernel for tiles of some height whose results are narrow, by way of L1. Gives where the next go.
-  AnyMatrix multiply_narrowing(OuterKernels::Width::Multiply kernel, OuterRun& run, Index tiles, Index height,
-                               AnyMatrix to) const;
+  /// Runs a kernel that stores f32, for tiles of some height whose results are narrow.
+  void multiply_through_l1(OuterKernels::Width::Multiply kernel, OuterRun& run, Index tiles, Index height) const;
 
   const OuterKernels* kernels_;
   const TransposeKernels* copies_;
