@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/patch.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/simd-inl.hpp"
+#include "cpu/kernels/columns-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -88,6 +88,16 @@ HWY_INLINE void add_round(Vector (&held)[Rows][Columns], const float* copy, cons
   }
 }
 
+template <class T, int Rows, int Columns>
+HWY_INLINE void round_patch(const Vector (&sums)[Rows][Columns], const Patch& patch) {
+  const ColumnChannels part(patch.outputs);
+  T* output = patch.output.as<T>() + patch.offset;
+  RANVIER_UNROLL
+  for (int y = 0; y < Rows; ++y, output = opaque(output + patch.row_stride)) {
+    part.store(sums[y], output, patch.column_stride * Index{sizeof(T)});
+  }
+}
+
 template <int Stride, bool Gradient, int Rows, int Columns>
 HWY_FLATTEN void run_patch(Patch& patch) {
   HWY_ALIGN float copy[reach_of(Rows, Stride) * reach_of(Columns, Stride) * lanes];
@@ -102,8 +112,8 @@ HWY_FLATTEN void run_patch(Patch& patch) {
       for (int x = 0; x < Columns; ++x) body(held[y][x], first + x * column_stride);
     }
   };
-  const Vector bias = !Gradient && patch.finish.bias ? part.load(patch.finish.bias) : zero();
-  for_each_output(patch.output,
+  const Vector bias = !Gradient && patch.bias ? part.load(patch.bias) : zero();
+  for_each_output(patch.output.as() + patch.offset,
                   [&](Vector& to, const float* from) HWY_ATTR { to = Gradient ? part.load(from) : bias; });
 
   float* weights = patch.weights;
@@ -122,15 +132,18 @@ HWY_FLATTEN void run_patch(Patch& patch) {
   } while (first < patch.rounds);
 
   if constexpr (!Gradient) {
-    if (HWY_UNLIKELY(patch.finish.addend != nullptr)) {
-      for_each_output(patch.finish.addend,
+    if (HWY_UNLIKELY(patch.addend != nullptr)) {
+      for_each_output(patch.addend + patch.offset,
                       [&](Vector& sum, const float* from) HWY_ATTR { sum = hn::Add(sum, part.load(from)); });
     }
-    if (patch.finish.relu) for_each_output(patch.output, [](Vector& sum, float*) HWY_ATTR { sum = rectified(sum); });
+    float* const output = patch.output.as() + patch.offset;
+    if (patch.relu) for_each_output(output, [](Vector& sum, float*) HWY_ATTR { sum = rectified(sum); });
+    if (patch.output.dtype() == DType::bf16) return round_patch<Bf16>(held, patch);
+    if (patch.output.dtype() == DType::f16) return round_patch<F16>(held, patch);
     if (!Partial::cheap && patch.outputs == lanes) {
-      for_each_output(patch.output, [](Vector& sum, float* to) HWY_ATTR { store(sum, to); });
+      for_each_output(output, [](Vector& sum, float* to) HWY_ATTR { store(sum, to); });
     } else {
-      for_each_output(patch.output, [&](Vector& sum, float* to) HWY_ATTR { part.store(sum, to); });
+      for_each_output(output, [&](Vector& sum, float* to) HWY_ATTR { part.store(sum, to); });
     }
   }
 }
@@ -148,7 +161,7 @@ constexpr auto shapes = std::make_integer_sequence<int, 2 * most_rows * most_pat
 
 }  // namespace
 
-constexpr PatchKernels patch_table{most_rows, table_of<false>(shapes), table_of<true>(shapes)};
+constexpr PatchKernels patch_table{most_rows, Partial::cheap, table_of<false>(shapes), table_of<true>(shapes)};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

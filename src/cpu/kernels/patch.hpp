@@ -7,6 +7,7 @@
 
 #include <cstdint>
 
+#include "cpu/kernels/any_floats.hpp"
 #include "cpu/kernels/tile.hpp"
 
 namespace ranvier::detail::cpu {
@@ -33,10 +34,16 @@ struct Patch {
   /// [round][tap][lane].
   float* weights;
 
-  float* output;
+  /// The patch starts `offset` elements into the output, and into any addend. Only `forward` takes a narrow output:
+  /// with no addend, and with whole vectors unless `narrows_any_outputs`.
+  AnyFloats output;
+  Index offset;
   Index row_stride;
   Index column_stride;
-  Finish finish;
+  /// As in Finish.
+  const float* bias;
+  const float* addend;
+  bool relu;
 
   /// Memory that is drawn into L2 meanwhile, at so many lines a round. It need not be readable. A kernel moves it on.
   struct Ahead {
@@ -53,6 +60,7 @@ struct PatchKernels {
 
   /// It is 0 on a target that lacks these kernels.
   int most_rows;
+  bool narrows_any_outputs;
   /// output = Σ input · weights.
   Table forward;
   /// weights += Σ input · output.

@@ -24,8 +24,10 @@ Index most_units(const Sweep& sweep, bool transposes) {
   return std::min(sweep.units(), transposes ? 1 : sweep.most_units());
 }
 
-ConvResults::Kernel results_kernel(const Sweep& sweep, const ConvGeometry& geometry, Sweep::Kind kind) {
-  if (sweep.converts()) return ConvResults::Kernel::narrows;
+ConvResults::Kernel results_kernel(const Problem& problem, const Sweep& sweep, const ConvGeometry& geometry,
+                                   Sweep::Kind kind) {
+  const bool may_add = problem.accumulate || problem.inputs.size() > problem.own_inputs().size();
+  if (sweep.converts() || (sweep.narrows() && !may_add)) return ConvResults::Kernel::narrows;
   return Sweep::folds(geometry, kind) ? ConvResults::Kernel::only_sums : ConvResults::Kernel::finishes;
 }
 
@@ -35,7 +37,7 @@ class ChannelwiseConv final : public Plan {
       : machine_(machine),
         sweep_(machine, geometry, kind, Image(problem.inputs[0]), Image(problem.outputs[0])),
         filter_(problem.inputs[1], geometry),
-        results_(problem, machine, results_kernel(sweep_, geometry, kind)),
+        results_(problem, machine, results_kernel(problem, sweep_, geometry, kind)),
         bias_(problem, machine, scratch_),
         weights_(problem, scratch_, sweep_.packing(), {sweep_.unit_lanes()},
                  checked_multiply(sweep_.units(), sweep_.unit_floats())) {

@@ -48,7 +48,7 @@ Sweep::Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind, co
     }
   }
   if (group_sources_ * group_targets_ == 1) slide_ = slide_variant();
-  if (slide_ && narrow_) cascade_ = cascade_variant();
+  if (slide_) cascade_ = cascade_variant();
 }
 
 Box Sweep::sources_of(const Box& targets) const {
@@ -146,8 +146,8 @@ Index Sweep::table_bytes() const {
          checked_multiply(targets * tile * Index{sizeof(Index)}, taps);
 }
 
-void Sweep::add_passes(Range strip, Index first_target, Index first_source, const Pixels& sources,
-                       const Pixels& targets, Tables& tables) const {
+void Sweep::add_passes(Range strip, Index first_target, Index first_source, const AnyPixels& sources,
+                       const BoxTarget& targets, Tables& tables) const {
   const ConvAxis& along = geometry_.axes[width_axis];
   const Index common = std::gcd(along.stride, along.dilation);
   // Targets a period apart use the same taps. Their sources advance by `advance`, and by `reach` from tap to tap.
@@ -200,15 +200,8 @@ void Sweep::add_passes(Range strip, Index first_target, Index first_source, cons
 
 void Sweep::run(const AnyPixels& sources, const BoxTarget& targets, float* weights, const Box& box, Range channels,
                 std::byte* tables) const {
-  const Job job{{sources.data.as(), sources.strides},
-                sources_of(box),
-                targets.pixels(),
-                box,
-                weights,
-                targets.finish(),
-                channels,
-                tables};
-  if (cascade_) return cascade(job, sources.data, targets);
+  const Job job{sources, sources_of(box), targets, box, weights, channels, tables};
+  if (cascade_) return cascade(job);
   fold(job, folds(geometry_, kind_) ? 1 : pixel_axes);
 }
 
@@ -232,14 +225,14 @@ void Sweep::fold(const Job& job, int axis) const {
 
 void Sweep::sweep_tiles(const Job& job) const {
   const auto& [batch, depth, height, width] = geometry_.axes;
-  const auto& [sources, reach, targets, box, weights, given_finish, channels, tables, adds] = job;
+  const auto& [sources, reach, targets, box, weights, channels, tables, adds] = job;
   const Index room = std::min(most_strip, target_sizes()[width_axis]);
   auto* const lines = reinterpret_cast<ChannelwiseLine*>(tables);
   auto* const passes = reinterpret_cast<Pass*>(lines + depth.kernel * height.kernel * group_sources_);
   auto* const tiles = reinterpret_cast<ChannelwiseTile*>(passes + room);
   const Index tap_floats = group_sources_ * lanes_;
   const Index plane_step = sorts_sources() ? plane_pitch(channels.size()) : 0;
-  ChannelwiseRow row{.input = sources.data,
+  ChannelwiseRow row{.input = sources.data.as(),
                      .weights = weights,
                      .output = nullptr,
                      .lines = lines,
@@ -279,7 +272,7 @@ void Sweep::sweep_tiles(const Job& job) const {
             }
           }
           const Index offset = n * targets.strides[0] + d * targets.strides[1] + h * targets.strides[2];
-          row.output = targets.data + offset;
+          row.output = targets.data.as() + offset;
           row.finish = job.finish_at(offset);
           for (const Pass* pass = passes; pass != left.passes; ++pass) pass->kernel(row, pass->tiles);
         }

@@ -31,6 +31,8 @@ class Sweep {
   Sweep(const Machine& machine, const ConvGeometry& geometry, Kind kind, const Image& source, const Image& target);
   /// Whether the kernels take sources and targets of any type. Otherwise both must be f32.
   bool converts() const { return cascade_ != nullptr; }
+  /// Whether they take targets of any type, if there is nothing to add to those.
+  bool narrows() const;
 
   std::string name() const { return group_sources_ * group_targets_ > 1 ? "narrow groups" : "depthwise"; }
   PerAxis target_sizes() const { return sizes_of(geometry_, transposed() ? &ConvAxis::input : &ConvAxis::output); }
@@ -88,19 +90,18 @@ class Sweep {
 
   /// The arguments of `run`, with the box that `sources` starts at.
   struct Job {
-    Pixels sources;
+    AnyPixels sources;
     Box reach;
-    Pixels targets;
+    BoxTarget targets;
     Box box;
     float* weights;
-    Finish finish;
     Range channels;
     std::byte* tables;
     /// Whether the sums are added to the targets, instead of being finished.
     bool adds = false;
 
     Finish finish_at(Index offset) const {
-      return adds ? Finish{.addend = targets.data + offset} : finish.shifted(0, offset);
+      return adds ? Finish{.addend = targets.data.as() + offset} : targets.finish().shifted(0, offset);
     }
   };
   struct Pass {
@@ -147,8 +148,8 @@ class Sweep {
     return axis.dilation == 1 ? axis.stride : axis.stride / std::gcd(axis.stride, axis.dilation);
   }
   const ChannelwiseKernels::Variant& variant_for(Index taps, Index stride) const;
-  void add_passes(Range strip, Index first_target, Index first_source, const Pixels& sources, const Pixels& targets,
-                  Tables& tables) const;
+  void add_passes(Range strip, Index first_target, Index first_source, const AnyPixels& sources,
+                  const BoxTarget& targets, Tables& tables) const;
   void sweep_tiles(const Job& job) const;
   /// Sweeps the box, and then each position in the padding that stands for a part of it, along `axis` and those after.
   void fold(const Job& job, int axis) const;
@@ -177,8 +178,7 @@ class Sweep {
   /// Writes the steps for a run of the box's columns that share their sources, and gives their end.
   CascadeStep* list_run(const Job& job, Index first, Index count, CascadeStep* steps) const;
   CascadeStep* list_runs(const Job& job, Range strip, CascadeStep* steps) const;
-  /// Of the job's sources and targets, it only uses the strides.
-  void cascade(Job job, AnyFloats sources, const BoxTarget& targets) const;
+  void cascade(Job job) const;
 
   // These drive the patch kernels, in sweep_patches.cpp.
   /// The groups in a vector, or 0 if the kernels do not suit.
@@ -208,7 +208,7 @@ class Sweep {
   std::vector<std::int32_t> permutations_;
   /// The sliding kernels, if they suit.
   const SlideKernels::Variant* slide_ = nullptr;
-  /// What takes their place for narrow floats, if that suits too.
+  /// What takes their place, above all for narrow floats, if that suits too.
   const CascadeKernels::Variant* cascade_ = nullptr;
 };
 

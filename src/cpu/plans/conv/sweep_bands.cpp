@@ -72,7 +72,7 @@ Index Sweep::place_band(Index first_row, Index rows, Index most, Index first_sou
 
 template <class Body>
 void Sweep::for_each_band(const Job& job, Index image, Index most_rows, BandLines& lines, const Body& body) const {
-  const auto& [sources, reach, targets, box, weights, finish, channels, tables, adds] = job;
+  const auto& [sources, reach, targets, box, weights, channels, tables, adds] = job;
   const Index spacing = spacing_along(height_axis);
   for (Index d = 0; d < box[1].size(); ++d) {
     const Index plane = source_of(1, box[1].begin + d, 0);
@@ -131,7 +131,7 @@ void Sweep::list_steps(const Job& job, Range strip, Index images, Index* step) c
 }
 
 void Sweep::slide(const Job& job) const {
-  const auto& [sources, reach, targets, box, weights, finish, channels, tables, adds] = job;
+  const auto& [sources, reach, targets, box, weights, channels, tables, adds] = job;
   const ConvAxis& width = geometry_.axes[width_axis];
   auto* const steps = reinterpret_cast<Index*>(tables);
   const Index size = slide_->size;
@@ -157,8 +157,8 @@ void Sweep::slide(const Job& job) const {
     for (Index n = 0; n < box[0].size(); n += banding.images) {
       band.step_count = std::min(banding.images, box[0].size() - n) * strip.size();
       for_each_band(job, n, banding.rows, band.lines, [&](Index source, Index target, Index rows) {
-        band.input = sources.data + source;
-        band.output = targets.data + target;
+        band.input = sources.data.as() + source;
+        band.output = targets.data.as() + target;
         band.finish = job.finish_at(target);
         const Index middle = band.lines.offsets[static_cast<std::size_t>(size / 2)];
         band.later_input.first = nullptr;
@@ -176,6 +176,10 @@ void Sweep::slide(const Job& job) const {
 }
 
 const CascadeKernels::Variant* Sweep::cascade_variant() const {
+  // With wide vectors they are faster for f32 too, where the sliding kernels load each input for five columns of taps.
+  const bool faster =
+      slide_->size > 3 && lanes_ >= 16 && kind_ == Kind::forward && geometry_.axes[width_axis].output > short_row;
+  if (!narrow_ && !faster) return nullptr;
   const CascadeKernels& kernels = cascade_kernels(machine_.isa);
   if (folds(geometry_, kind_) || channels_ % kernels.channel_step != 0 ||
       advance_of(geometry_.axes[width_axis]) != advance_of(geometry_.axes[height_axis]))
@@ -198,7 +202,7 @@ CascadeStep* Sweep::list_run(const Job& job, Index first, Index count, CascadeSt
   Index newest = gap == 2 && (column - width.position(0, size - 1)) % width.stride != 0 ? 1 : 0;
   for (bool done = false; !done; newest += gap) {
     done = newest - carried >= count - 1;
-    *step = {{no_offset, no_offset}, {no_offset, no_offset}, 0, done};
+    *step = {{no_offset, no_offset}, {no_offset, no_offset}, 0, false};
     for (int k = 0; k < size; ++k) {
       const Index t = newest - (k >> shift);
       if (!in_run(t)) continue;
@@ -217,6 +221,9 @@ CascadeStep* Sweep::list_run(const Job& job, Index first, Index count, CascadeSt
     }
     if (step->taps != 0 || step->outputs[0] != no_offset || step != steps || newest >= carried) ++step;
   }
+  // The weight gradient has nothing to store, and so ends with its last product.
+  while (kind_ == Kind::weight_gradient && step - steps > 1 && step[-1].taps == 0) --step;
+  step[-1].ends_run = true;
   return step;
 }
 
@@ -234,7 +241,9 @@ CascadeStep* Sweep::list_runs(const Job& job, Range strip, CascadeStep* steps) c
   return steps;
 }
 
-void Sweep::cascade(Job job, AnyFloats sources, const BoxTarget& targets) const {
+void Sweep::cascade(Job job) const {
+  const AnyFloats sources = job.sources.data;
+  const BoxTarget& targets = job.targets;
   for (Index& stride : job.sources.strides) stride *= sources.element_bytes();
   for (Index& stride : job.targets.strides) stride *= targets.data.element_bytes();
   const Index size = slide_->size;
@@ -254,7 +263,7 @@ void Sweep::cascade(Job job, AnyFloats sources, const BoxTarget& targets) const 
   // A band is prefetched if it is all of a piece, and fits in L2 beside the one before.
   const bool prefetches = streams() && strips == 1 && geometry_.axes[height_axis].dilation == 1 && line_bytes > 0 &&
                           job.sources.strides[width_axis] == channels * sources.element_bytes() &&
-                          targets.strides[height_axis] == columns * channels &&
+                          row_bytes == columns * channels * targets.data.element_bytes() &&
                           3 * cascade_->most_rows * (slide_->stride * line_bytes + row_bytes) <= 2 * machine_.l2_bytes;
 
   for (Index i = 0; i < strips; ++i) {

@@ -21,6 +21,11 @@ Index Sweep::groups_per_patch(const Machine& machine, const ConvGeometry& geomet
   return 2 * groups * targets >= lanes + (groups == 1 ? 1 : 0) ? groups : 0;
 }
 
+bool Sweep::narrows() const {
+  if (patch_groups_ == 0 || folds(geometry_, kind_)) return converts();
+  return patch_kernels(machine_.isa).narrows_any_outputs || (vector_targets_ == lanes_ && channels_ % lanes_ == 0);
+}
+
 template <class Body>
 void Sweep::for_each_patch_run(const Job& job, int axis, Range targets, Index most, const Body& body) const {
   const Index spacing = spacing_along(axis);
@@ -51,16 +56,19 @@ void Sweep::run_patches(const Job& job, Index offset, std::span<const PatchRun> 
                              ? kernels.weight_gradient
                              : kernels.forward)[static_cast<std::size_t>(advance_of(geometry_.axes[width_axis]) - 1)];
   const auto& by_columns = by_rows[static_cast<std::size_t>(rows - 1)];
-  const Finish finish = job.finish_at(offset);
+  const Finish finish = job.finish_at(0);
+  patch.output = job.targets.data;
+  patch.addend = finish.addend;
+  patch.relu = finish.relu;
   patch.weights = job.weights;
   patch.inputs = patch_groups_ * group_sources_;
   for (Index channel = 0; channel < job.channels.size(); channel += vector_targets_) {
     patch.outputs = std::min(vector_targets_, job.channels.size() - channel);
     if (patch.outputs < vector_targets_) patch.inputs = patch.outputs / group_targets_ * group_sources_;
+    patch.bias = finish.shifted(channel, 0).bias;
     for (const PatchRun& run : runs) {
       patch.columns = &run.sources;
-      patch.output = job.targets.data + offset + run.target + channel;
-      patch.finish = finish.shifted(channel, run.target + channel);
+      patch.offset = offset + run.target + channel;
       by_columns[static_cast<std::size_t>(run.count - 1)](patch);
     }
     patch.input += patch.inputs;
@@ -69,7 +77,7 @@ void Sweep::run_patches(const Job& job, Index offset, std::span<const PatchRun> 
 }
 
 void Sweep::sweep_patches(const Job& job) const {
-  const auto& [sources, reach, targets, box, weights, finish, channels, tables, adds] = job;
+  const auto& [sources, reach, targets, box, weights, channels, tables, adds] = job;
   const ConvAxis& height = geometry_.axes[height_axis];
   const Index direction = transposed() ? -1 : 1;
   Patch patch{.rounds = group_sources_,
@@ -99,7 +107,7 @@ void Sweep::sweep_patches(const Job& job) const {
         const Index plane = source_of(1, box[1].begin + d, 0);
         for_each_patch_run(job, height_axis, box[height_axis], most_rows, [&](const PatchRun& band) {
           const Index offset = n * targets.strides[0] + d * targets.strides[1] + band.target;
-          patch.input = sources.data + n * sources.strides[0] + (plane - reach[1].begin) * sources.strides[1];
+          patch.input = sources.data.as() + n * sources.strides[0] + (plane - reach[1].begin) * sources.strides[1];
           patch.lines = band.sources;
           if (plane < 0) patch.lines.fill(no_offset);
           patch.later = {};
@@ -108,7 +116,7 @@ void Sweep::sweep_patches(const Job& job) const {
             const Index ahead = transposed() ? 1 : band.count;
             patch.later = {{{patch.input + patch.lines[1] + ahead * source_row + (height.stride == 1 ? source_row : 0),
                              ceil_div(band.count * source_row, rounds * line_floats)},
-                            {targets.data + offset + ahead * target_row,
+                            {targets.data.as() + offset + ahead * target_row,
                              ceil_div(band.count * target_row, rounds * line_floats)}}};
           }
           run_patches(job, offset, {runs, end}, band.count, patch);
