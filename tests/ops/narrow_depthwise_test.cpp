@@ -74,7 +74,7 @@ TEST(NarrowWeightGradient, AccumulatesBeforeItRounds) {
       const Tensor dy = Tensor::full({257, 16, 1, 1}, 1, DType::bf16, layout);
       const Tensor dw = Tensor::full({16, 16 / groups, 3, 3}, -256, DType::bf16, layout);
       const Primitive gradient{ones.engine(), ConvBackwardWeight{{.groups = groups}}, {.accumulate = true}};
-      gradient.run({dy, ones, Tensor::empty(dw.shape(), DType::bf16)}, {dw});
+      gradient.run(Stream::current(), {dy, ones, Tensor::empty(dw.shape(), DType::bf16)}, {dw});
       EXPECT_EQ(dw.to_vector(), Floats(static_cast<std::size_t>(16 * 16 / groups * 9), 1));
     }
   });
