@@ -1,4 +1,4 @@
-"""Times CSR × dense against oneDNN and PyTorch. After scripts/peers and scripts/test:
+"""Times CSR times dense against oneDNN and PyTorch. After scripts/peers and scripts/test:
 
     scripts/python benchmarks/sparse_vs_peers.py
 
@@ -97,7 +97,7 @@ def measure(shape: tuple[int, int, int], zeros: float, lengths: str, turns: int)
         lambda: ranvier.sparse_matmul(*operands[:4], shape=(m, k), out=operands[5]),
     ]
     times = [[block(side) for side in sides] for _ in range(turns)]
-    name = f"{m}×{k} by {n} columns, {zeros:.0%} zeros, {lengths}"
+    name = f"{m}x{k} by {n} columns, {zeros:.0%} zeros, {lengths}"
     if not all((result - results[0]).norm() <= TOLERANCE * results[0].norm() for result in results):
         sys.exit(f"{name}: the results disagree")
     ours, onednn, pytorch, _ = map(statistics.median, zip(*times, strict=True))
@@ -123,7 +123,8 @@ def main() -> None:
     for shape, zeros, lengths in itertools.product(SHAPES, ZEROS, ROW_LENGTHS):
         row = measure(shape, zeros, lengths, settings.turns)
         ours, onednn, pytorch = (row[key] * 1e6 for key in ("seconds", "onednn_seconds", "pytorch_seconds"))
-        line = f"{row['name']:52}{ours:12.1f}{onednn:12.1f}{pytorch:13.1f}{row['speedup']:10.2f}{row['one_off_speedup']:9.2f}"
+        line = f"{row['name']:52}{ours:12.1f}{onednn:12.1f}{pytorch:13.1f}"
+        line += f"{row['speedup']:10.2f}{row['one_off_speedup']:9.2f}"
         print(json.dumps(row) if settings.json else line, flush=True)
 
 

@@ -19,7 +19,7 @@ __all__ = ["Matrix", "matmul", "matmul_backward"]
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """Entry e adds values[e] at (rows[e], columns[e]). In "csr", `rows` holds offsets instead, and in "csc" `columns`."""
+    """Entry e adds values[e] at (rows[e], columns[e]). In "csr" `rows` holds offsets, and in "csc" `columns`."""
 
     values: TensorLike
     rows: TensorLike
