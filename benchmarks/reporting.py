@@ -143,13 +143,13 @@ def laggards_table(results: Iterable[Result], least: float) -> str:
     return f"{count}.\n\n" + table(["Problem", "Speed-up", "Kernel", "oneDNN's"], lines[:MOST_LAGGARDS])
 
 
-def provenance(settings: argparse.Namespace, sides: str, script: str) -> str:
+def provenance(settings: argparse.Namespace, sides: str, script: str, types: str = "in f32") -> str:
     command = f"{script} --max-ms-per-prb={settings.max_ms_per_prb:g} --runs={settings.runs}"
     sampling = ""
     if settings.every > 1:
         command += f" --every={settings.every}"
         sampling = f" **This is a sample:** one problem in {settings.every} of each list."
-    return f"{sides}, in f32. `{command}` made these figures.{sampling}"
+    return f"{sides}, {types}. `{command}` made these figures.{sampling}"
 
 
 def write(path: Path, text: str) -> None:

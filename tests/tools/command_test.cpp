@@ -91,6 +91,18 @@ TEST(Command, ACopyIsAPeerForAnyOp) {
   EXPECT_FALSE(line.contains("peer_create_seconds"));
 }
 
+TEST(Command, TheSameProblemInF32IsAPeer) {
+  const auto lines = run("bench --vs=f32 --json --max-ms-per-prb=1 --op add/bf16:1000/bf16:1000 --matmul --dt=u8:s8:u8 "
+                         "40x64:64x64")
+                         .lines();
+  ASSERT_EQ(lines.size(), 2);
+  EXPECT_EQ(lines[0].at("bytes"), 2 * 3000);
+  EXPECT_GT(lines[0].at("speedup"), 0);
+  const auto wide = run("bench --json --max-ms-per-prb=1 --matmul 40x64:64x64").lines().at(0);
+  EXPECT_EQ(lines[1].at("peer_kernel"), wide.at("kernel"));
+  EXPECT_NE(lines[1].at("kernel"), wide.at("kernel"));
+}
+
 TEST(Command, JsonHasOneLinePerProblemWithTheFixedKeys) {
   const auto lines = run("bench --json --max-ms-per-prb=1 --matmul 2x3:3x4_n\"a\\b\" 1x1:1x1_n\xe9").lines();
   ASSERT_EQ(lines.size(), 2);

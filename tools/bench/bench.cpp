@@ -63,6 +63,7 @@ Options of a run:
   --engine=cpu               where to run
   --vs=onednn                also run oneDNN, and compare the results and any times
   --vs=copy                  also time a copy that moves as many bytes
+  --vs=f32                   also time the same problem in f32
   --json                     one line of JSON per problem, in place of the table
 
 A post-op is sum, FUNCTION[:ALPHA[:BETA]] for an algorithm of --eltwise, OP:f32[:MASK] for one of --binary, or
@@ -80,10 +81,13 @@ int run_bench(std::span<const std::string> arguments, std::ostream& out, std::os
   }
   const Engine engine;
   const bool against_copy = request.peer == "copy";
-  detail::require(!against_copy || !std::ranges::all_of(request.jobs, &Job::check),
-                  "--vs=copy is for timed runs, but --mode=C checks against the reference; drop one of them");
-  const std::unique_ptr<Peer> peer = request.peer.empty() || against_copy ? nullptr : peer_for(request, engine);
-  const std::string against = peer ? " against " + peer->name() : against_copy ? " against a copy" : "";
+  const bool only_timed = against_copy || request.peer == "f32";
+  detail::require(!only_timed || !std::ranges::all_of(request.jobs, &Job::check),
+                  "--vs={} is for timed runs, but --mode=C checks against the reference; drop one of them",
+                  request.peer);
+  const std::unique_ptr<Peer> peer = request.peer.empty() || only_timed ? nullptr : peer_for(request, engine);
+  const std::string peer_name = peer ? peer->name() : against_copy ? "a copy" : request.peer;
+  const std::string against = peer_name.empty() ? "" : " against " + peer_name;
   std::optional<Table> table;
   if (!request.json) {
     out << detail::format("Ranvier {}{}, {}, {} thread{}\n", version(), against, engine.isa(), engine.threads(),

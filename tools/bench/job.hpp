@@ -82,6 +82,8 @@ struct Job {
 
   bool check = false;
   bool has_peer = false;
+  /// Whether that peer is Ranvier itself, on the same problem in f32.
+  bool against_f32 = false;
   double budget_seconds = 0.25;
   Direction direction = Direction::inference;
   PerTensor<DType> types{{DType::f32}, DType::f32, DType::f32};

@@ -268,6 +268,15 @@ void Bench::time(const Job& job, Result& result) {
     const Comparison comparison = time_in_turns(ours, {copy.run, ours.rest}, job.budget_seconds);
     timing.seconds = comparison.seconds;
     result.peer = {copy.name, comparison.peer_seconds, 0, comparison.speedup};
+  } else if (job.against_f32) {
+    const Job wide_job = in_f32(job);
+    const Workload wide_workload = workload_of(wide_job);
+    Calls wide(wide_workload, engine_);
+    if (job.cold_weights()) wide.rotate_weights(wide_workload, cold_copies(wide));
+    const Comparison comparison = time_in_turns(ours, {[&] { wide.run(); }, ours.rest}, job.budget_seconds);
+    timing.seconds = comparison.seconds;
+    result.peer = {"", comparison.peer_seconds, 0, comparison.speedup};
+    for (const Call& call : wide.timed()) join(result.peer->kernel, call.explanation.kernel);
   } else if (peer_ == nullptr) {
     timing.seconds = time_alone(ours.run, job.budget_seconds);
   } else {

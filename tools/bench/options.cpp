@@ -67,7 +67,7 @@ class Parser {
 
   void read_option(const std::string& name, const std::string& value) {
     if (name == "vs") {
-      require(value == "onednn" || value == "copy", "the peers are onednn and copy");
+      require(value == "onednn" || value == "copy" || value == "f32", "the peers are onednn, copy and f32");
       request_.peer = value;
     } else if (name == "mode" && lower_case(value) == "l") {
       request_.list = true;
@@ -142,7 +142,10 @@ Request parse_request(std::span<const std::string> arguments) {
   }
   Request request = parser.take();
   require(!request.jobs.empty(), "no problem was given; try `ranvier bench --matmul 128x768:768x768`");
-  for (Job& job : request.jobs) job.has_peer = !request.peer.empty();
+  for (Job& job : request.jobs) {
+    job.has_peer = !request.peer.empty();
+    job.against_f32 = request.peer == "f32";
+  }
   return request;
 }
 

@@ -114,6 +114,19 @@ void read_problem(Job& job) {
   require(job.types.sources.size() <= job.geometry.sources.size(), "there are more types than sources");
 }
 
+Job in_f32(Job job) {
+  job.types = {{DType::f32}, DType::f32, DType::f32};
+  job.nibble_weights = false;
+  if (driver_named(job.driver).is_benchdnn) return job;
+  for (const std::string_view narrow : {"/bf16:", "/f16:"}) {
+    for (std::size_t at = job.text.find(narrow); at != std::string::npos; at = job.text.find(narrow, at)) {
+      job.text.replace(at, narrow.size(), "/f32:");
+    }
+  }
+  read_problem(job);
+  return job;
+}
+
 Workload workload_of(const Job& job) {
   require(job.forward() || job.post_ops.empty(), "{} takes no post-ops", name_of(job.direction));
   require(!job.nibble_weights || (job.driver == "matmul" && job.weight_only()),

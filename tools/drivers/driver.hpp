@@ -44,6 +44,8 @@ std::span<const Driver> drivers();
 const Driver& driver_named(std::string_view name);
 /// Reads the job's text.
 void read_problem(Job& job);
+/// The same job with f32 for every type. In the text of an `--op`, only the narrow floats change.
+Job in_f32(Job job);
 /// Throws if the library would refuse a call.
 Workload workload_of(const Job& job);
 
