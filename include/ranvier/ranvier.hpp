@@ -18,6 +18,7 @@
 #include <ranvier/ops/norm.hpp>
 #include <ranvier/ops/optimizer.hpp>
 #include <ranvier/ops/pool.hpp>
+#include <ranvier/ops/quantize.hpp>
 #include <ranvier/ops/quantized.hpp>
 #include <ranvier/ops/random.hpp>
 #include <ranvier/ops/recurrent.hpp>

@@ -9,6 +9,7 @@
 
 #include "ops/definition.hpp"
 #include "ops/pool_samples.hpp"
+#include "ops/quantize.hpp"
 
 namespace ranvier::detail {
 namespace {
@@ -19,7 +20,9 @@ template <class Pool>
 constexpr bool is_max_pool = requires { &Pool::return_indices; };
 
 void infer_pool(const Pooling& pooling, const TensorSpec& input, SpecList& outputs) {
-  require_floating("input", input);
+  if (!pooling.takes_max || !is_8_bit(input.dtype)) require_floating("input", input);
+  require(!pooling.returns_indices || !is_8_bit(input.dtype), "input {} is {}, but return_indices is only for floats",
+          input.shape, input.dtype);
   const Dims shape = pooling.output_shape(input.shape);
   outputs.push_back(spec_like(input, input.dtype, shape));
   if (!pooling.returns_indices) return;
@@ -123,6 +126,30 @@ void pool_backward_reference(const Pooling& pooling, Arrays inputs, Array& grad_
       place = pooling.indices == PoolIndices::taps ? window.place_of_tap(given) : given;
     }
     if (place >= 0) grad_input[window.plane + place] += gradient;
+  });
+}
+
+void infer_quantized_pool(const Pooling& pooling, Specs inputs, SpecList& outputs) {
+  constexpr Index most_taps = std::numeric_limits<std::int32_t>::max() / 255;
+  const TensorSpec& input = inputs[0];
+  require_dtype("input", input, {DType::i8, DType::u8});
+  check_quantization("input_", inputs[1], inputs[2], input.dtype, input.shape, 1);
+  check_quantization("output_", inputs[3], inputs[4], input.dtype, input.shape, 1);
+  require(pooling.window_taps() <= most_taps,
+          "input {} needs sums of {} terms, but only those of up to {} are sure to fit in 32 bits", input.shape,
+          pooling.window_taps(), most_taps);
+  outputs.push_back(spec_like(input, input.dtype, pooling.output_shape(input.shape)));
+}
+
+void quantized_pool_reference(const Pooling& pooling, Arrays inputs, Array& output) {
+  for_each_index(output.shape, [&](const Dims& index) {
+    const PoolWindow window(pooling, index, output.shape[1]);
+    const double zero_point = of_element(inputs[2], index, 1, 0);
+    double sum = 0;
+    for (const PoolWindow::Tap& tap : window.taps) sum += inputs[0][window.plane + tap.place] - zero_point;
+    const float multiplier = in_steps(of_element(inputs[1], index, 1, 1), of_element(inputs[3], index, 1, 1)) *
+                             (1 / static_cast<float>(std::max(window.divisor, 1.0)));
+    output.at(index) = from_steps(static_cast<float>(sum) * multiplier, of_element(inputs[4], index, 1, 0), output.dtype);
   });
 }
 
@@ -237,12 +264,42 @@ OpRecord pool_backward_record(std::string_view doc) {
   return make_record(definition);
 }
 
+template <class Quantized, class Pool = decltype(Quantized::windows)>
+OpRecord quantized_pool_record(std::string_view doc) {
+  static_assert(std::is_standard_layout_v<Quantized>, "the members of `windows` are reached through the whole struct");
+  constexpr std::string_view scale = "f32, with one element or [C]; by default 1.";
+  constexpr std::string_view zero_point = "Of the input's type, with one element or [C]; by default 0.";
+  return make_record(Definition<Quantized>{
+      .doc = doc,
+      .inputs = {{"input", "[N,C,...], i8 or u8, with 1, 2 or 3 spatial axes."},
+                 {"input_scale", scale, true},
+                 {"input_zero_point", zero_point, true},
+                 {"output_scale", scale, true},
+                 {"output_zero_point", zero_point, true}},
+      .outputs = {{"output", "[N,C,...], in the input's type and layout."}},
+      .options = pool_options<Pool>(),
+      .infer =
+          [](const Quantized& options, Specs inputs, SpecList& outputs) {
+            infer_quantized_pool(pooling_of(options.windows, inputs[0].shape), inputs, outputs);
+          },
+      .reference =
+          [](const Quantized& options, Arrays inputs, Arrays outputs) {
+            quantized_pool_reference(pooling_of(options.windows, inputs[0].shape), inputs, outputs[0]);
+          },
+      .flops =
+          [](const Quantized& options, Specs inputs, Specs /*outputs*/) {
+            return count_pool_taps(pooling_of(options.windows, inputs[0].shape), inputs[0].shape);
+          },
+      .samples = [] { return pool_samples(Op(Quantized{})); },
+      .random_sample = [](Random& random) { return random_pool_sample(Op(Quantized{}), random); }});
+}
+
 }  // namespace
 
 void pool_records(std::vector<OpRecord>& records) {
   records.push_back(pool_record<MaxPool, MaxPoolBackward>(
       "The largest value in each window. NaN counts as largest, and padding never does: a dilated window that misses "
-      "the input gives minus infinity."));
+      "the input gives minus infinity, or the least i8 or u8. Those types are taken without indices."));
   records.push_back(pool_backward_record<MaxPoolBackward>(
       "The gradient of max_pool: each window's is added where its index says, or without indices to the first of its "
       "largest inputs, or to its last NaN."));
@@ -251,13 +308,19 @@ void pool_records(std::vector<OpRecord>& records) {
   records.push_back(
       pool_backward_record<AvgPoolBackward>("The gradient of avg_pool: each window's is spread evenly over it."));
   records.push_back(pool_record<AdaptiveMaxPool, AdaptiveMaxPoolBackward>(
-      "The largest value in each of a given number of windows, by default one. NaN counts as largest."));
+      "The largest value in each of a given number of windows, by default one. NaN counts as largest. It takes i8 and u8 too, without indices."));
   records.push_back(
       pool_backward_record<AdaptiveMaxPoolBackward>("The gradient of adaptive_max_pool, as in max_pool_backward."));
   records.push_back(pool_record<AdaptiveAvgPool, AdaptiveAvgPoolBackward>(
       "The mean of each of a given number of windows, by default one."));
   records.push_back(pool_backward_record<AdaptiveAvgPoolBackward>(
       "The gradient of adaptive_avg_pool: each window's is spread evenly over it."));
+  records.push_back(quantized_pool_record<QuantizedAvgPool>(
+      "`avg_pool` on 8 bits: round(Σ (x − input_zero_point) · ((input_scale / output_scale) · (1 / divisor))) + "
+      "output_zero_point, with ties to even and saturation. The sum is exact, each other operation is rounded to f32, "
+      "and the padding stands for 0."));
+  records.push_back(quantized_pool_record<QuantizedAdaptiveAvgPool>(
+      "`quantized_avg_pool` over a given number of windows, by default one."));
 }
 
 }  // namespace ranvier::detail

@@ -79,7 +79,7 @@ Pooling pooling_of(const MaxPool& options, const Dims& input);
 Pooling pooling_of(const AvgPool& options, const Dims& input);
 Pooling pooling_of(const AdaptiveMaxPool& options, const Dims& input);
 Pooling pooling_of(const AdaptiveAvgPool& options, const Dims& input);
-/// Of any pooling op, forward or backward.
+/// Of any pooling op: forward, backward or quantised.
 Pooling pooling_of_op(const Op& op, const Dims& input);
 
 }  // namespace ranvier::detail

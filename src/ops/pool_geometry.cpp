@@ -117,8 +117,9 @@ Pooling pooling_of(const AdaptiveAvgPool& options, const Dims& input) {
 }
 
 Pooling pooling_of_op(const Op& op, const Dims& input) {
-  // A backward op's options are those of its forward op, at the same address.
-  const std::string_view name = op.name();
+  // A backward or quantised op's options are those of the plain op, at the same address.
+  std::string_view name = op.name();
+  if (constexpr std::string_view prefix = "quantized_"; name.starts_with(prefix)) name.remove_prefix(prefix.size());
   if (name.starts_with(MaxPool::op_name)) return pooling_of(options_of<MaxPool>(op), input);
   if (name.starts_with(AvgPool::op_name)) return pooling_of(options_of<AvgPool>(op), input);
   if (name.starts_with(AdaptiveMaxPool::op_name)) return pooling_of(options_of<AdaptiveMaxPool>(op), input);

@@ -4,12 +4,22 @@
 #include <vector>
 
 #include "ops/pool.hpp"
+#include "ops/quantize.hpp"
 
 namespace ranvier::detail {
 namespace {
 
 bool pool_has_option(const Op& op, std::string_view name) {
   return std::ranges::count(op.schema().options, name, &OptionSchema::name) > 0;
+}
+
+DType type_of_bytes(Index variant) { return variant % 2 == 0 ? DType::u8 : DType::i8; }
+
+Sample quantized_pool_sample(const Op& op, const Dims& input, Index variant) {
+  Random random(static_cast<std::uint64_t>(variant + element_count(input)));
+  std::vector<SampleInput> inputs{sample_bytes(input, type_of_bytes(variant))};
+  for (int side = 0; side < 2; ++side) add_sample_quantization(inputs, random, inputs[0].dtype, input[1], 0.01, 0.03);
+  return {op, std::move(inputs)};
 }
 
 /// `op` with the options that it shares with `windows`. `variant` picks whether a max pool has indices, and which.
@@ -21,6 +31,7 @@ Sample pool_sample(Op op, const Op& windows, const Dims& input, Index variant) {
   const bool compact = indexed && variant % 3 == 2 && pool_has_option(op, "compact_indices");
   if (indexed) op.set("return_indices", true);
   if (compact) op.set("compact_indices", true);
+  if (op.name().starts_with("quantized")) return quantized_pool_sample(op, input, variant);
   if (!op.name().ends_with("backward")) return {op, {{input}}};
 
   const Pooling pooling = pooling_of_op(op, input);
@@ -38,8 +49,12 @@ Sample pool_sample(Op op, const Op& windows, const Dims& input, Index variant) {
 
 std::vector<Sample> pool_samples(const Op& op) {
   std::vector<Sample> samples;
+  Index count = 0;
   const auto add = [&](const Op& windows, const Dims& input) {
-    samples.push_back(pool_sample(op, windows, input, std::ssize(samples)));
+    samples.push_back(pool_sample(op, windows, input, count++));
+    if (op.name().ends_with("max_pool") && count % 2 == 1) {
+      samples.push_back({pool_sample(op, windows, input, 0).op, {sample_bytes(input, type_of_bytes(count / 2))}});
+    }
   };
   if (pool_has_option(op, "output_size")) {
     add(AdaptiveAvgPool{}, {2, 37, 7, 7});

@@ -41,11 +41,7 @@ void check_result(const QuantizedResult& result, Specs inputs) {
   const bool real = inputs[Input::bias].dtype == DType::f32 || inputs[Input::scale].defined() ||
                     inputs[Input::weight_scale].defined() || result.min || result.max;
   require(dtype != DType::i32 || !real, "an i32 output is the sum alone, and takes no scales, f32 bias, min or max");
-  require(!std::isnan(result.min.value_or(0)), "min is NaN, but must be a number or be left unset");
-  require(!std::isnan(result.max.value_or(0)), "max is NaN, but must be a number or be left unset");
-  if (result.min && result.max) {
-    require(*result.min <= *result.max, "min is {}, but must be at most max, which is {}", *result.min, *result.max);
-  }
+  check_bounds(result);
   const TensorSpec& scale = inputs[Input::output_scale];
   const TensorSpec& zero_point = inputs[Input::output_zero_point];
   require(is_8_bit(dtype) || !(scale.defined() || zero_point.defined()),
@@ -64,6 +60,14 @@ float nearest_integer(float value) { return value - std::remainder(value, 1.0F);
 float in_steps(float value, float output_scale) {
   const float quotient = value / output_scale;
   return std::isnan(quotient) ? 0 : std::clamp(quotient, -most_steps, most_steps);
+}
+
+void check_bounds(const QuantizedResult& result) {
+  require(!std::isnan(result.min.value_or(0)), "min is NaN, but must be a number or be left unset");
+  require(!std::isnan(result.max.value_or(0)), "max is NaN, but must be a number or be left unset");
+  if (result.min && result.max) {
+    require(*result.min <= *result.max, "min is {}, but must be at most max, which is {}", *result.min, *result.max);
+  }
 }
 
 StepBounds step_bounds(const QuantizedResult& result, float output_scale, int zero_point) {

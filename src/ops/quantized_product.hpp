@@ -45,6 +45,9 @@ constexpr float most_steps = 0x1p96F;
 /// A real number as a multiple of the output's scale, limited to ±`most_steps`, and 0 in place of NaN.
 float in_steps(float value, float output_scale);
 
+/// Throws unless `min` and `max` are numbers, in order.
+void check_bounds(const QuantizedResult& result);
+
 /// The least and the greatest that an 8-bit result may be, less its zero point: whole numbers, in order.
 struct StepBounds {
   float low;

@@ -87,6 +87,7 @@
   FAMILY(optimizer_records) \
   FAMILY(pointwise_loss_records) \
   FAMILY(pool_records) \
+  FAMILY(quantize_records) \
   FAMILY(recurrent_records) \
   FAMILY(reduction_records) \
   FAMILY(sparse_records)

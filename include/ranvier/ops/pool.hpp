@@ -12,7 +12,8 @@ struct MaxPoolResult {
   Tensor indices;
 };
 
-/// The largest value in each window; NaN counts as largest, and padding never does.
+/// The largest value in each window; NaN counts as largest, and padding never does. Without indices it also takes i8
+/// and u8, which keep their scale, if that is positive, and their zero point.
 struct MaxPool {
   static constexpr std::string_view op_name = "max_pool";
   Dims kernel{};
