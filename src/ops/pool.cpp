@@ -149,7 +149,8 @@ void quantized_pool_reference(const Pooling& pooling, Arrays inputs, Array& outp
     for (const PoolWindow::Tap& tap : window.taps) sum += inputs[0][window.plane + tap.place] - zero_point;
     const float multiplier = in_steps(of_element(inputs[1], index, 1, 1), of_element(inputs[3], index, 1, 1)) *
                              (1 / static_cast<float>(std::max(window.divisor, 1.0)));
-    output.at(index) = from_steps(static_cast<float>(sum) * multiplier, of_element(inputs[4], index, 1, 0), output.dtype);
+    output.at(index) =
+        from_steps(static_cast<float>(sum) * multiplier, of_element(inputs[4], index, 1, 0), output.dtype);
   });
 }
 
@@ -308,7 +309,8 @@ void pool_records(std::vector<OpRecord>& records) {
   records.push_back(
       pool_backward_record<AvgPoolBackward>("The gradient of avg_pool: each window's is spread evenly over it."));
   records.push_back(pool_record<AdaptiveMaxPool, AdaptiveMaxPoolBackward>(
-      "The largest value in each of a given number of windows, by default one. NaN counts as largest. It takes i8 and u8 too, without indices."));
+      "The largest value in each of a given number of windows, by default one. NaN counts as largest. It takes i8 and "
+      "u8 too, without indices."));
   records.push_back(
       pool_backward_record<AdaptiveMaxPoolBackward>("The gradient of adaptive_max_pool, as in max_pool_backward."));
   records.push_back(pool_record<AdaptiveAvgPool, AdaptiveAvgPoolBackward>(

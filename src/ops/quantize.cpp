@@ -207,18 +207,18 @@ OpRecord quantize_record() {
 }
 
 OpRecord dequantize_record() {
-  return make_record(Definition<Dequantize>{
-      .doc = "(x − zero_point) · scale, computed in f32, as ONNX's DequantizeLinear.",
-      .inputs = {{"input", "i8 or u8, or i32 without a zero point."},
-                 {"scale", scale_doc, true},
-                 {"zero_point", zero_point_doc, true}},
-      .outputs = {{"output", "The input's shape and layout."}},
-      .options = {{"output_dtype", &Dequantize::output_dtype, "f32, bf16 or f16."},
-                  {"axis", &Dequantize::axis, axis_doc}},
-      .infer = infer_dequantize,
-      .reference = dequantize_reference,
-      .samples = samples_of<dequantize_sample>,
-      .random_sample = random_sample_of<dequantize_sample>});
+  return make_record(
+      Definition<Dequantize>{.doc = "(x − zero_point) · scale, computed in f32, as ONNX's DequantizeLinear.",
+                             .inputs = {{"input", "i8 or u8, or i32 without a zero point."},
+                                        {"scale", scale_doc, true},
+                                        {"zero_point", zero_point_doc, true}},
+                             .outputs = {{"output", "The input's shape and layout."}},
+                             .options = {{"output_dtype", &Dequantize::output_dtype, "f32, bf16 or f16."},
+                                         {"axis", &Dequantize::axis, axis_doc}},
+                             .infer = infer_dequantize,
+                             .reference = dequantize_reference,
+                             .samples = samples_of<dequantize_sample>,
+                             .random_sample = random_sample_of<dequantize_sample>});
 }
 
 OpRecord dynamic_record() {
@@ -292,7 +292,8 @@ FittedQuantization fit_quantization(const QuantizeDynamic& options, float low, f
 }
 
 float of_element(const Array& values, const Dims& index, Index axis, float if_absent) {
-  return static_cast<float>(of_line(values, values.size() > 1 ? index[checked_axis(axis, index.size())] : 0, if_absent));
+  return static_cast<float>(
+      of_line(values, values.size() > 1 ? index[checked_axis(axis, index.size())] : 0, if_absent));
 }
 
 double from_steps(float steps, float zero_point, DType dtype) {

@@ -75,8 +75,8 @@ struct QuantizedAdd {
 };
 inline Tensor quantized_add(const Tensor& a, const Quantization& of_a, const Tensor& b, const Quantization& of_b,
                             const Quantization& of_output, const QuantizedAdd& options = {}) {
-  return call(options,
-              {a, b, of_a.scale, of_a.zero_point, of_b.scale, of_b.zero_point, of_output.scale, of_output.zero_point})[0];
+  return call(options, {a, b, of_a.scale, of_a.zero_point, of_b.scale, of_b.zero_point, of_output.scale,
+                        of_output.zero_point})[0];
 }
 
 /// AvgPool from and to one 8-bit type, with scales and zero points per tensor or per channel:

@@ -85,7 +85,8 @@ HWY_INLINE Block narrowed(const Integers (&values)[4], Block lows) {
   const int low = parts_of<std::int16_t>(lows).of[0];
   Parts<std::uint8_t> bytes;
   RANVIER_UNROLL
-  for (int j = 0; j < 4; ++j) bytes.of[j] = static_cast<std::uint8_t>(HWY_MIN(HWY_MAX(values[j].raw, low), low + 255) - low);
+  for (int j = 0; j < 4; ++j)
+    bytes.of[j] = static_cast<std::uint8_t>(HWY_MIN(HWY_MAX(values[j].raw, low), low + 255) - low);
   return joined(bytes);
 }
 
@@ -134,8 +135,8 @@ HWY_INLINE Block narrowed(const Integers (&values)[4], Block lows) {
   return {_mm256_packus_epi16(first.raw, second.raw)};
 #else
   const hn::Rebind<std::uint8_t, decltype(shorts)> half;
-  return hn::BitCast(integers, hn::Combine(hn::ScalableTag<std::uint8_t>(), hn::DemoteTo(half, second),
-                                           hn::DemoteTo(half, first)));
+  return hn::BitCast(
+      integers, hn::Combine(hn::ScalableTag<std::uint8_t>(), hn::DemoteTo(half, second), hn::DemoteTo(half, first)));
 #endif
 }
 

@@ -49,7 +49,8 @@ HWY_INLINE void largest_of(const ByteWindows& windows, Index first) {
       }
     });
     RANVIER_UNROLL
-    for (int i = 0; i < Count; ++i) store_block(best[i], windows.output + (first + i) * windows.output_stride + channel);
+    for (int i = 0; i < Count; ++i)
+      store_block(best[i], windows.output + (first + i) * windows.output_stride + channel);
   });
 }
 
@@ -75,7 +76,8 @@ class ByteSums {
  public:
   HWY_INLINE void add(Block bytes) {
     const Halves terms = shorts_of(bytes);
-    shorts_ = {blocks::add<std::uint16_t>(shorts_.low, terms.low), blocks::add<std::uint16_t>(shorts_.high, terms.high)};
+    shorts_ = {blocks::add<std::uint16_t>(shorts_.low, terms.low),
+               blocks::add<std::uint16_t>(shorts_.high, terms.high)};
   }
   /// Adds them to `totals`, in zipped order, and starts again.
   HWY_INLINE void move_to(Integers (&totals)[4]) {
@@ -96,14 +98,15 @@ void average_of(const ByteWindows& given, const AverageParameters& parameters, f
   const Block flip = each_byte(sign_flip(windows.dtype));
   const auto taps = static_cast<std::int32_t>(windows.taps[0] * windows.taps[1] * windows.taps[2]);
   for_each_block(windows.channels, [&](Index channel) RANVIER_INLINED {
+    const Index line = parameters.varies ? channel : 0;
     Vector multipliers[4];
     Integers starts[4];
     Integers zero_points[4];
     RANVIER_UNROLL
     for (int j = 0; j < 4; ++j) {
-      multipliers[j] = hn::Mul(load_zipped(floats, parameters.multipliers + channel, j), splat(share));
-      starts[j] = hn::Mul(load_zipped(integers, parameters.input_zero_points + channel, j), integer(-taps));
-      zero_points[j] = load_zipped(integers, parameters.output_zero_points + channel, j);
+      multipliers[j] = hn::Mul(load_zipped(floats, parameters.multipliers + line, j), splat(share));
+      starts[j] = hn::Mul(load_zipped(integers, parameters.input_zero_points + line, j), integer(-taps));
+      zero_points[j] = load_zipped(integers, parameters.output_zero_points + line, j);
     }
     for (Index i = 0; i < windows.count; ++i) {
       Integers values[4] = {starts[0], starts[1], starts[2], starts[3]};

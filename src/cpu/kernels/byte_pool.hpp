@@ -26,11 +26,12 @@ struct ByteWindows {
   DType dtype;
 };
 
-/// One of each for every channel, and readable for a block. Zero points count from the type's least value.
+/// One of each for every channel if they vary, and in any case for a block. Zero points count from the least value.
 struct AverageParameters {
   const float* multipliers;
   const std::int32_t* input_zero_points;
   const std::int32_t* output_zero_points;
+  bool varies;
 };
 
 struct BytePoolKernels {

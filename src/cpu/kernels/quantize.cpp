@@ -133,7 +133,8 @@ struct Addend {
     Integers carried[4];
     carry(Varies ? for_plain_order(bytes) : bytes, carried);
     RANVIER_UNROLL
-    for (int j = 0; j < 4; ++j) to[j] = hn::Mul(less_zero_point(carried[j], zero_point(first, j)), multiplier(first, j));
+    for (int j = 0; j < 4; ++j)
+      to[j] = hn::Mul(less_zero_point(carried[j], zero_point(first, j)), multiplier(first, j));
   }
 
   Parameter<Varies> multiplier;
@@ -208,8 +209,10 @@ void extend_ranges(AnyMatrix values, Index rows, Index columns, FloatRange* rang
 }  // namespace maps
 }  // namespace
 
-constexpr QuantizeKernels quantize_table{
-    .quantize = maps::quantize, .dequantize = maps::dequantize, .add = maps::add_runs, .extend_ranges = maps::extend_ranges};
+constexpr QuantizeKernels quantize_table{.quantize = maps::quantize,
+                                         .dequantize = maps::dequantize,
+                                         .add = maps::add_runs,
+                                         .extend_ranges = maps::extend_ranges};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -17,6 +17,7 @@
   ROW("adaptive_avg_pool", "windows", plan_pool) \
   ROW("adaptive_avg_pool_backward", "global", plan_global_average_backward) \
   ROW("adaptive_avg_pool_backward", "windows", plan_pool_backward) \
+  ROW("adaptive_max_pool", "byte blocks", plan_byte_pool) \
   ROW("adaptive_max_pool", "global", plan_global_pool) \
   ROW("adaptive_max_pool", "planes", plan_pool_planes) \
   ROW("adaptive_max_pool", "windows", plan_pool) \
@@ -81,6 +82,7 @@
   ROW("ctc_loss_backward", "ctc", plan_ctc_loss) \
   ROW("cumulative_sum", "scan", plan_cumulative_sum) \
   ROW("depth_to_space", "copy", plan_depth_to_space) \
+  ROW("dequantize", "blocks", plan_dequantize) \
   ROW("dequantize_weight", "panels", plan_dequantize_weight) \
   ROW("divide", "elementwise", plan_elementwise) \
   ROW("dropout", "philox", plan_dropout) \
@@ -147,6 +149,7 @@
   ROW("matmul", "slices", plan_matmul_slices) \
   ROW("matmul", "tiles", plan_matmul_tiles) \
   ROW("max", "folds", plan_reduction) \
+  ROW("max_pool", "byte blocks", plan_byte_pool) \
   ROW("max_pool", "global", plan_global_pool) \
   ROW("max_pool", "planes", plan_pool_planes) \
   ROW("max_pool", "windows", plan_pool) \
@@ -174,7 +177,13 @@
   ROW("prelu", "elementwise", plan_elementwise) \
   ROW("prelu_backward", "prelu_backward", plan_prelu_backward) \
   ROW("product", "folds", plan_reduction) \
+  ROW("quantize", "blocks", plan_quantize) \
+  ROW("quantize_dynamic", "blocks", plan_quantize_dynamic) \
   ROW("quantize_weight", "rows", plan_quantize_weight) \
+  ROW("quantized_adaptive_avg_pool", "byte blocks", plan_byte_pool) \
+  ROW("quantized_add", "blocks", plan_quantized_add) \
+  ROW("quantized_avg_pool", "byte blocks", plan_byte_pool) \
+  ROW("quantized_conv", "depthwise", plan_quantized_depthwise) \
   ROW("quantized_conv", "bytes", plan_quantized_product) \
   ROW("quantized_matmul", "thin", plan_quantized_thin) \
   ROW("quantized_matmul", "bytes", plan_quantized_product) \

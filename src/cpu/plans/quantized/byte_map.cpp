@@ -99,7 +99,8 @@ void ByteMap::run_tile(const ByteMapRectangle& tile, float* buffers, Repeated& r
   }
   if (run.varies && !(contiguous(parameters) && count == padded)) {
     if (repeated.first != parameters.data || repeated.rows < tile.rows || repeated.columns != tile.columns) {
-      for (int p = 0; p < parameters_; ++p) gather(parameters, sizeof(float), p * tile.pitch, buffers + p * tile_elements);
+      for (int p = 0; p < parameters_; ++p)
+        gather(parameters, sizeof(float), p * tile.pitch, buffers + p * tile_elements);
       repeated = {parameters.data, tile.rows, tile.columns};
     }
     run.parameters = buffers;

@@ -153,7 +153,8 @@ class RowsPlan final : public DynamicPlan {
     Offsets offsets = offsets_at(outer_, group / groups_along_rows_);
     advance(offsets, rows_, rows.begin);
     const auto locate = [&](std::size_t tensor, void* first) {
-      return Strided<std::byte>{map_.at(tensor, first, offsets[tensor]), rows_.strides[tensor], columns_.strides[tensor]};
+      return Strided<std::byte>{map_.at(tensor, first, offsets[tensor]), rows_.strides[tensor],
+                                columns_.strides[tensor]};
     };
     const Strided<std::byte> input = locate(1, arguments.inputs[0]);
 
@@ -164,8 +165,8 @@ class RowsPlan final : public DynamicPlan {
       settle(ranges[static_cast<std::size_t>(r)], arguments, offsets[2] + r * rows_.strides[2],
              offsets[3] + r * rows_.strides[3], table + r, most_rows);
     }
-    map_.run({{locate(0, arguments.outputs[0]), input}, {table, 1, 0}, most_rows, rows.size(), columns_.size}, arguments,
-             worker);
+    map_.run({{locate(0, arguments.outputs[0]), input}, {table, 1, 0}, most_rows, rows.size(), columns_.size},
+             arguments, worker);
   }
 
   /// Their operands are the values, the input, the scale and the zero point.

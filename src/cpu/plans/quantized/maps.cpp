@@ -13,7 +13,9 @@ class MapPlan : public Plan {
  public:
   void run(const Arguments& arguments) const override {
     float* table = table_.in(arguments);
-    const auto fill = [&](Index task, int /*worker*/) { fill_table(arguments, even_part(lines_, fills_, task), table); };
+    const auto fill = [&](Index task, int /*worker*/) {
+      fill_table(arguments, even_part(lines_, fills_, task), table);
+    };
     machine_.pool.parallel_for(fills_, fill);
     machine_.pool.parallel_for(blocking_.tasks(), [&](Index task, int worker) {
       blocking_.for_each_block(task, [&](const Blocking::Block& block) {
@@ -93,7 +95,8 @@ class AffinePlan final : public MapPlan {
   void fill_table(const Arguments& arguments, Range range, float* table) const override {
     for (Index line = range.begin; line < range.end; ++line) {
       table[AffineParameter::scale * lines() + line] = quantization_.scale(arguments, line);
-      table[AffineParameter::zero_point * lines() + line] = static_cast<float>(quantization_.zero_point(arguments, line));
+      table[AffineParameter::zero_point * lines() + line] =
+          static_cast<float>(quantization_.zero_point(arguments, line));
     }
   }
 
@@ -118,7 +121,9 @@ class SumPlan final : public MapPlan {
       const float scale = output_.scale(arguments, line);
       const int zero_point = output_.zero_point(arguments, line);
       if (line == range.begin || output_.varies()) bounds = step_bounds(result_, scale, zero_point);
-      const auto set = [&](int parameter, auto value) { table[parameter * lines() + line] = static_cast<float>(value); };
+      const auto set = [&](int parameter, auto value) {
+        table[parameter * lines() + line] = static_cast<float>(value);
+      };
       set(SumParameter::a_multiplier, in_steps(a_.scale(arguments, line), scale));
       set(SumParameter::a_zero_point, a_.zero_point(arguments, line));
       set(SumParameter::b_multiplier, in_steps(b_.scale(arguments, line), scale));
