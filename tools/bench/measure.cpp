@@ -95,10 +95,13 @@ double products_per_float(const Job& job, const Engine& engine) {
   return !is_8_bit_product(job) ? 1 : detail::cpu::machine_of(engine).dots.int8 ? 4 : 2;
 }
 
-/// What an element of an 8-bit product may differ by. Two orders of scaling can round to neighbouring integers. And
+/// What an element of an 8-bit result may differ by. Two orders of scaling can round to neighbouring integers. And
 /// without a dot product, oneDNN saturates pairs of full-range products, and halves the weights under a signed source.
 double allowed_in_integers(const Job& job, const Engine& engine) {
-  if (!is_8_bit_product(job)) return 0;
+  if (!is_8_bit_product(job)) {
+    const bool rescales = has_scale_options(job) || (job.driver == "pool" && job.algorithm() != "max");
+    return rescales && detail::bytes_of(job.types.destination) == 1 ? 1 : 0;
+  }
   const bool loses_bits = job.words.at("weight-bits") == "8" || job.types.source() == DType::i8;
   if (loses_bits && !detail::cpu::machine_of(engine).dots.int8) return std::numeric_limits<double>::infinity();
   return detail::bytes_of(job.types.destination) == 1 ? 1 : 0;

@@ -8,6 +8,7 @@
 #include "bench/notation.hpp"
 #include "bench/text.hpp"
 #include "drivers/functions.hpp"
+#include "drivers/quantized.hpp"
 
 namespace ranvier::tools {
 namespace {
@@ -107,6 +108,8 @@ void make_boolean(Workload& work, const std::string& name) {
 void add_binary(const Job& job, Workload& work) {
   const Op op = binary_op(job.algorithm());
   work.declare_data("abx");
+  if (job.algorithm() == "add" && is_quantized(job)) return call_quantized_add(work);
+  require(!has_scale_options(job), "scales and zero points are only for an 8-bit --alg=add");
   if (job.algorithm() == "select") {
     make_boolean(work, "src_2");
     return call_with_post_ops(work, op, {"src_2", "src", "src_1"}, {"dst"});
@@ -175,7 +178,7 @@ Driver binary_driver() {
   return {.name = "binary",
           .example = "16x64x56x56:1x64x1x1",
           .primitives = "binary",
-          .options = {word_option("alg", binary_algorithms()), post_ops_option()},
+          .options = with_scale_options({word_option("alg", binary_algorithms()), post_ops_option()}),
           .read_problem = read_binary,
           .add_calls = add_binary,
           .read_log = [](LogLine& line) {

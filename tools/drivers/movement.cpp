@@ -3,6 +3,7 @@
 #include "base/format.hpp"
 #include "bench/notation.hpp"
 #include "drivers/driver.hpp"
+#include "drivers/quantized.hpp"
 
 namespace ranvier::tools {
 namespace {
@@ -43,6 +44,7 @@ void add_reorder(const Job& job, Workload& work) {
   const DType from = job.types.source();
   const DType to = job.types.destination;
   work.declare_data("abx", false);
+  if (has_scale_options(job)) return call_quantized_reorder(work);
   if (from == to) return work.call(Op("copy"), {"src"}, {"dst"});
   const Op cast = op_named("cast", {{"dtype", std::string(to_string(to))}});
   if (detail::is_floating(to)) return work.call(cast, {"src"}, {"dst"});
@@ -87,7 +89,7 @@ Driver reorder_driver() {
   return {.name = "reorder",
           .example = "16x64x56x56",
           .primitives = "reorder",
-          .options = {},
+          .options = with_scale_options({}),
           .read_problem = read_one_shape,
           .add_calls = add_reorder,
           .read_log = [](LogLine& line) { line.add_data(); }};

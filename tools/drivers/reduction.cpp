@@ -2,11 +2,13 @@
 #include <algorithm>
 #include <cmath>
 #include <ranvier/ops/pool.hpp>
+#include <ranvier/ops/quantize.hpp>
 
 #include "base/format.hpp"
 #include "base/shape.hpp"
 #include "bench/notation.hpp"
 #include "drivers/functions.hpp"
+#include "drivers/quantized.hpp"
 #include "drivers/window.hpp"
 
 namespace ranvier::tools {
@@ -50,7 +52,8 @@ void add_pool(const Job& job, Workload& work) {
   const Window& window = job.geometry.window;
   const AvgPool pool =
       with_window(window, AvgPool{.kernel = Dims(window.kernel), .count_padding = job.algorithm() == "avg_p"});
-  if (job.forward()) return call_with_post_ops(work, pool, {"src"}, {"dst"});
+  if (job.forward())
+    return call_with_post_ops(work, is_quantized(job) ? Op(QuantizedAvgPool{pool}) : Op(pool), {"src"}, {"dst"});
   work.call(AvgPoolBackward{pool}, {"diff_dst", "src"}, {"diff_src"});
 }
 

@@ -142,19 +142,21 @@ HWY_NOINLINE void prepare_channels(const DepthwiseBlock& block, int zero_point, 
 HWY_NOINLINE void store_unusual(const Integers (&sums)[4], const Channels& channels, const Requantization& how,
                                 std::uint8_t* to) {
   const Requantizer requantizer(how);
-  Integers steps[4];
+  const auto scaled = [&](int j) RANVIER_INLINED {
+    return requantizer.scaled(sums[j], channels.multipliers[j], channels.offsets[j]);
+  };
+  if (how.gives_bytes()) {
+    const ByteRange range(static_cast<int>(how.low), static_cast<int>(how.high), how.output_zero_point);
+    return store_block(range({nearest(scaled(0)), nearest(scaled(1)), nearest(scaled(2)), nearest(scaled(3))}), to);
+  }
   RANVIER_UNROLL
   for (int j = 0; j < 4; ++j) {
-    const Vector values = requantizer.scaled(sums[j], channels.multipliers[j], channels.offsets[j]);
-    if (how.gives_bytes()) {
-      steps[j] = hn::Add(nearest(values), integer(how.output_zero_point + sign_flip(how.dtype)));
-    } else if (how.dtype == DType::i32) {
+    if (how.dtype == DType::i32) {
       store_zipped(sums[j], integers, reinterpret_cast<std::int32_t*>(to), j);
     } else {
-      store_zipped(values, floats, reinterpret_cast<float*>(to), j);
+      store_zipped(scaled(j), floats, reinterpret_cast<float*>(to), j);
     }
   }
-  if (how.gives_bytes()) store_block(hn::Xor(narrowed(steps, integer(0)), each_byte(sign_flip(how.dtype))), to);
 }
 
 /// Sums a row of outputs, two at a time, over `count` words each, and calls `finish(sums, place)` for each.

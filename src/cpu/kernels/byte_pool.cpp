@@ -74,6 +74,7 @@ constexpr Index most_short_terms = 257;
 /// Sums of unsigned bytes, which are kept in 16 bits for as long as they fit.
 class ByteSums {
  public:
+  HWY_INLINE ByteSums() : shorts_{integer(0), integer(0)} {}
   HWY_INLINE void add(Block bytes) {
     const Halves terms = shorts_of(bytes);
     shorts_ = {blocks::add<std::uint16_t>(shorts_.low, terms.low),
@@ -85,11 +86,11 @@ class ByteSums {
     zip_shorts(shorts_, {integer(0), integer(0)}, sums);
     RANVIER_UNROLL
     for (int j = 0; j < 4; ++j) totals[j] = hn::Add(totals[j], sums[j]);
-    *this = {};
+    shorts_ = {integer(0), integer(0)};
   }
 
  private:
-  Halves shorts_{integer(0), integer(0)};
+  Halves shorts_;
 };
 
 template <bool Long>

@@ -192,7 +192,7 @@ class ByteDepthwisePlan final : public Plan {
       std::memset(buffer, work.how->zero_point[0], static_cast<std::size_t>(to.strides[0]));
       work.inputs[2] = {first, first + width};
     }
-    copy_pixels(from, to, sizes, channels.size(), 1, box_kernels(machine_.isa));
+    copy_pixels(machine_.isa, from, to, sizes, channels.size());
     work.input = buffer;
     work.input_strides = {to.strides[1], to.strides[2], to.strides[3]};
     if (copies_ == 1) return;
@@ -203,8 +203,9 @@ class ByteDepthwisePlan final : public Plan {
   void deliver(const AnyPixels& results, const Box& box, Range channels, const Arguments& arguments) const {
     if (floats_)
       return floats_->complete(arguments, {static_cast<float*>(results.data), results.strides}, box, channels);
-    copy_pixels(results, {output_at(arguments, box, channels.begin), output_.strides, output_.channel_stride},
-                sizes_of(box), channels.size(), result_bytes_, box_kernels(machine_.isa));
+    copy_pixels(machine_.isa, results,
+                {output_at(arguments, box, channels.begin), output_.strides, output_.channel_stride}, sizes_of(box),
+                channels.size(), result_bytes_);
   }
 
   const Machine& machine_;

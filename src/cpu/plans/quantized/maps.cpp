@@ -58,13 +58,13 @@ class MapPlan : public Plan {
     TensorSpec table_;
   };
 
-  MapPlan(const Operands& operands, QuantizeKernels::Map kernel, int parameters, const Machine& machine)
+  MapPlan(const Operands& operands, QuantizeKernels::Map map, int parameters, const Machine& machine)
       : machine_(machine),
         tensors_(operands.list.size() - 1),
-        lines_(element_count(operands.list.back()->shape)),
+        lines_(element_count(operands.list[tensors_]->shape)),
         fills_(streaming_tasks(lines_ * line_cost)),
         blocking_(operands.list),
-        map_(kernel, {operands.list.begin(), tensors_}, parameters, blocking_.tasks() == 1 ? 1 : machine.threads(),
+        map_(map, {operands.list.begin(), tensors_}, parameters, blocking_.tasks() == 1 ? 1 : machine.threads(),
              scratch_, machine),
         table_(scratch_.add(parameters * lines_)) {}
 
@@ -88,8 +88,8 @@ class MapPlan : public Plan {
 
 class AffinePlan final : public MapPlan {
  public:
-  AffinePlan(const Problem& problem, Index axis, QuantizeKernels::Map kernel, DType dtype, const Machine& machine)
-      : MapPlan({problem, 1, axis}, kernel, AffineParameter::count, machine), quantization_(problem, 1, dtype) {}
+  AffinePlan(const Problem& problem, Index axis, QuantizeKernels::Map map, DType dtype, const Machine& machine)
+      : MapPlan({problem, 1, axis}, map, AffineParameter::count, machine), quantization_(problem, 1, dtype) {}
 
  private:
   void fill_table(const Arguments& arguments, Range range, float* table) const override {

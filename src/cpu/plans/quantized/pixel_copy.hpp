@@ -1,9 +1,7 @@
 #pragma once
 
-#include <bit>
-
-#include "cpu/kernels/boxes.hpp"
 #include "cpu/plans/conv/image.hpp"
+#include "cpu/plans/quantized/copy_along.hpp"
 
 namespace ranvier::detail::cpu {
 
@@ -14,21 +12,12 @@ struct AnyPixels {
   Index channel_stride = 1;
 };
 
-/// Copies some channels of a box of pixels, whose elements have `width` bytes.
-inline void copy_pixels(const AnyPixels& from, const AnyPixels& to, const PerAxis& sizes, Index channels, Index width,
-                        const BoxKernels& kernels) {
-  CopyBox box{{{channels, from.channel_stride, to.channel_stride}}};
-  std::size_t last = 0;
-  for (int axis = width_axis; axis > 0; --axis) {
-    if (sizes[axis] <= 0) return;
-    CopyAxis& inner = box[last];
-    if (from.strides[axis] == inner.size * inner.from && to.strides[axis] == inner.size * inner.to) {
-      inner.size *= sizes[axis];
-    } else if (sizes[axis] > 1) {
-      box[++last] = {sizes[axis], from.strides[axis], to.strides[axis]};
-    }
-  }
-  kernels.copy[static_cast<std::size_t>(std::countr_zero(static_cast<unsigned>(width)))](from.data, to.data, box);
+inline void copy_pixels(Isa isa, const AnyPixels& from, const AnyPixels& to, const PerAxis& sizes, Index channels,
+                        Index element_bytes = 1) {
+  CopyAxes axes{{{channels, from.channel_stride, to.channel_stride}}};
+  for (std::size_t axis = 1; axis < pixel_axes; ++axis)
+    axes[axis] = {sizes[axis], from.strides[axis], to.strides[axis]};
+  copy_along(isa, from.data, to.data, axes, element_bytes);
 }
 
 }  // namespace ranvier::detail::cpu

@@ -104,7 +104,7 @@ class BytePoolPlan final : public Plan {
                     input_.channel_stride};
     if (stages_input_) {
       const AnyPixels staged{input_buffer_.in(arguments, slot), dense_strides(sizes_of(reach), channels.size())};
-      copy_pixels(input, staged, sizes_of(reach), channels.size(), 1, box_kernels(machine_.isa));
+      copy_pixels(machine_.isa, input, staged, sizes_of(reach), channels.size());
       input = staged;
     }
     const AnyPixels output{arguments.output<std::uint8_t>() + output_.offset(box, channels.begin), output_.strides,
@@ -112,7 +112,7 @@ class BytePoolPlan final : public Plan {
     if (!stages_output_) return pool_box(input, reach, output, box, channels, arguments);
     const AnyPixels staged{output_buffer_.in(arguments, slot), dense_strides(sizes_of(box), channels.size())};
     pool_box(input, reach, staged, box, channels, arguments);
-    copy_pixels(staged, output, sizes_of(box), channels.size(), 1, box_kernels(machine_.isa));
+    copy_pixels(machine_.isa, staged, output, sizes_of(box), channels.size());
   }
 
   void pool_box(const AnyPixels& input, const Box& reach, const AnyPixels& output, const Box& box, Range channels,
