@@ -1,6 +1,7 @@
 #include "cpu/kernels/byte_depthwise.hpp"
 
 #include <cstdint>
+#include <utility>
 
 #include "cpu/kernels/dispatch.hpp"
 #include "ops/quantized_product.hpp"
@@ -8,9 +9,8 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/byte_depthwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/byte_blocks-inl.hpp"
+#include "cpu/kernels/byte_words-inl.hpp"
 #include "cpu/kernels/requantize-inl.hpp"
-#include "cpu/kernels/strips-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -19,88 +19,13 @@ namespace byte_depthwise {
 
 using namespace blocks;
 
-/// A word of each of a block's channels takes four vectors.
-constexpr Index word_size = block_bytes;
-
-HWY_INLINE Integers load_word(const std::int32_t* words, int j) { return hn::Load(integers, words + j * lanes); }
-HWY_INLINE void store_word(const Integers (&word)[4], std::int32_t* to) {
-  RANVIER_UNROLL
-  for (int j = 0; j < 4; ++j) hn::Store(word[j], integers, to + j * lanes);
-}
-
-/// Each sum gains the two products of its lane's signed 16-bit values.
-HWY_INLINE void add_short_products(Integers& sum, Integers a, Integers b) {
-#if HWY_TARGET == HWY_AVX3
-  sum = hn::Add(sum, Integers{_mm512_madd_epi16(a.raw, b.raw)});
-#elif HWY_TARGET == HWY_AVX2
-  sum = hn::Add(sum, Integers{_mm256_madd_epi16(a.raw, b.raw)});
-#elif HWY_TARGET == HWY_SSE4
-  sum = hn::Add(sum, Integers{_mm_madd_epi16(a.raw, b.raw)});
-#elif HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64
-  const int16x8_t x = vreinterpretq_s16_s32(a.raw);
-  const int16x8_t y = vreinterpretq_s16_s32(b.raw);
-  sum = hn::Add(sum, Integers(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y))));
-#else
-  const auto low = [](Integers pair) RANVIER_INLINED { return hn::ShiftRight<16>(hn::ShiftLeft<16>(pair)); };
-  sum = hn::Add(sum, hn::Add(hn::Mul(low(a), low(b)), hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b))));
-#endif
-}
-
-/// The input's bytes as the multiplication takes them, which is unsigned but for Arm's dot product.
-struct InputBytes {
-  HWY_INLINE InputBytes(const Requantization& how, bool as_signed)
-      : flips(how.zero_point.is_signed != as_signed),
-        zero_point(how.zero_point[0] + (!flips      ? 0
-                                        : as_signed ? -128
-                                                    : 128)) {}
-  bool flips;
-  int zero_point;
-};
-
-/// Makes `count` words, from the one whose first tap is at `column`. Columns count from `row`, which has `width`.
-template <int Taps, bool Flips>
-HWY_INLINE void zip_row(const std::uint8_t* row, Index stride, Index width, Index column, Index step, Index dilation,
-                        Block padding, std::int32_t* to, Index count) {
-  const auto at = [&](Index place) RANVIER_INLINED {
-    if (HWY_UNLIKELY(static_cast<std::uint64_t>(place) >= static_cast<std::uint64_t>(width))) return padding;
-    const Block bytes = load_block(row + place * stride);
-    return Flips ? hn::Xor(bytes, each_byte(0x80)) : bytes;
-  };
-  const auto pair_at = [&](Index place) RANVIER_INLINED { return zip<std::uint8_t>(at(place), at(place + dilation)); };
-  Integers word[4];
-  const std::int32_t* end = to + count * word_size;
-  if (Taps == 4 && step == 2 * dilation) {
-    for (Halves first = pair_at(column); to < end; to += word_size) {
-      const Halves second = pair_at(column += step);
-      zip_shorts(first, second, word);
-      store_word(word, to);
-      first = second;
-    }
-    return;
-  }
-  for (; to < end; to += word_size, column += step) {
-    const Halves first = pair_at(column);
-    if constexpr (Taps == 4) {
-      zip_shorts(first, pair_at(column + 2 * dilation), word);
-    } else {
-      const Halves low = shorts_of(first.low);
-      const Halves high = shorts_of(first.high);
-      word[0] = low.low;
-      word[1] = low.high;
-      word[2] = high.low;
-      word[3] = high.high;
-    }
-    store_word(word, to);
-  }
-}
-
 /// What turns a block's sums into results, in zipped order.
 struct Channels {
   Integers starts[4];
   Vector multipliers[4];
   Vector offsets[4];
-  /// Whether no result's steps can pass what `nearest` takes.
-  bool small;
+  /// Whether the results are bytes, whose steps cannot pass what `nearest` takes.
+  bool usual;
 };
 
 HWY_NOINLINE void prepare_channels(const DepthwiseBlock& block, int zero_point, Channels& to) {
@@ -135,7 +60,7 @@ HWY_NOINLINE void prepare_channels(const DepthwiseBlock& block, int zero_point, 
     to.multipliers[j] = load_zipped(floats, multipliers, j);
     to.offsets[j] = load_zipped(floats, offsets, j);
   }
-  to.small = hn::AllTrue(floats, hn::Lt(furthest, splat(0x1p30F)));
+  to.usual = how.gives_bytes() && hn::AllTrue(floats, hn::Lt(furthest, splat(0x1p30F)));
 }
 
 /// Results other than the usual bytes.
@@ -159,144 +84,225 @@ HWY_NOINLINE void store_unusual(const Integers (&sums)[4], const Channels& chann
   }
 }
 
-/// Sums a row of outputs, two at a time, over `count` words each, and calls `finish(sums, place)` for each.
+/// Stores the usual bytes.
+class ByteResults {
+ public:
+  HWY_INLINE ByteResults(const Channels& channels, const Requantization& how)
+      : channels_(channels), range_(static_cast<int>(how.low), static_cast<int>(how.high), how.output_zero_point) {}
+
+  HWY_INLINE void operator()(const Integers (&sums)[4], std::uint8_t* to) const {
+    Integers steps[4];
+    RANVIER_UNROLL
+    for (int j = 0; j < 4; ++j) {
+      steps[j] =
+          nearest(hn::Add(hn::Mul(hn::ConvertTo(floats, sums[j]), channels_.multipliers[j]), channels_.offsets[j]));
+    }
+    store_block(range_(steps), to);
+  }
+
+ private:
+  const Channels& channels_;
+  ByteRange range_;
+};
+
+/// Adds one term to two neighbouring outputs. With one phase, the second's word follows the first's.
+template <int Taps, int Phases>
+HWY_INLINE void add_term(Integers (&sums)[2][4], const std::int32_t* words, const std::int32_t* weights) {
+  RANVIER_UNROLL
+  for (int j = 0; j < 4; ++j) {
+    const Integers shared = load_word(Phases == 2 ? words : weights, j);
+    RANVIER_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      const Integers own = load_word((Phases == 2 ? weights : words) + i * word_size, j);
+      // Only a dot product tells its operands apart.
+      const bool inputs_shared = Phases == 2 || Taps == 2;
+      add_word_terms<Taps>(sums[i][j], inputs_shared ? shared : own, inputs_shared ? own : shared);
+    }
+  }
+}
+
+/// Sums a row of outputs, two at a time, over the listed terms, and calls `finish(sums, place)` for each.
 template <int Taps, int Phases, class Finish>
-HWY_INLINE void sum_row(const std::int32_t* const* terms, Index count, const std::int32_t* weights,
-                        const Channels& channels, std::uint8_t* to, Index stride, Index columns, const Finish& finish) {
-  for (Index offset = 0; columns > 0; columns -= 2, to += 2 * stride, offset += word_size * (2 / Phases)) {
+HWY_INLINE void sum_row(const DepthwiseBlock& block, const std::int32_t* const* end, const Channels& channels,
+                        std::uint8_t* to, const Finish& finish) {
+  const std::int32_t* const* const terms = block.terms;
+  const std::int32_t* const weights = block.weights + word_size;
+  const Index stride = block.output_stride;
+  for (Index left = block.columns, offset = 0; left > 0;
+       left -= 2, to += 2 * stride, offset += word_size * (2 / Phases)) {
     Integers sums[2][4];
     RANVIER_UNROLL
     for (int j = 0; j < 4; ++j) sums[0][j] = sums[1][j] = channels.starts[j];
     const std::int32_t* weight = weights;
     const std::int32_t* const* term = terms;
     do {
-      const std::int32_t* words = opaque(*term + offset);
-      RANVIER_UNROLL
-      for (int j = 0; j < 4; ++j) {
-        RANVIER_UNROLL
-        for (int i = 0; i < 2; ++i) {
-          const Integers a = load_word(words + (Phases == 2 ? 0 : i * word_size), j);
-          const Integers b = load_word(weight + (Phases == 2 ? i * word_size : 0), j);
-          if constexpr (Taps == 4) {
-            add_byte_products(sums[i][j], a, b);
-          } else {
-            add_short_products(sums[i][j], a, b);
+      add_term<Taps, Phases>(sums, opaque(*term + offset), weight);
+      weight += Phases * word_size;
+    } while (++term < end);
+    finish(sums[0], to);
+    if (HWY_LIKELY(left > 1)) finish(sums[1], to + stride);
+  }
+}
+
+/// Any kernel and any type of result. For each row of outputs, it makes the words of the input rows that are new, and
+/// then sums.
+template <int Taps, int Phases>
+HWY_NOINLINE void convolve_any(const DepthwiseBlock& block, const InputRow& input, const Channels& channels) {
+  const WordLayout& layout = *block.layout;
+  const auto& [batch, depth, height, width] = *block.axes;
+  const Index row_words = layout.row_words(block.columns);
+  // Words that no outputs share are in a run for each of the kernel's.
+  const Index run_words = layout.spacing > 0 ? row_words : row_words / layout.words;
+  const Index apart = (layout.spacing > 0 ? layout.spacing : run_words) * word_size;
+  const Index first_column = width.position(block.first_column, 0) - block.inputs[2].begin;
+  Index top_slot = 0;
+  for (Index first = 0; first < HWY_MIN(layout.row_period, block.rows.size()); ++first) {
+    for (Index r = first; r < block.rows.size(); r += layout.row_period) {
+      const Index fresh = r == first ? height.kernel : layout.row_shift;
+      top_slot += top_slot + fresh < height.kernel ? fresh : fresh - height.kernel;
+      const std::int32_t** term = block.terms;
+      for (Index d = 0; d < depth.kernel; ++d) {
+        for (Index h = 0, slot = top_slot; h < height.kernel; ++h, slot = slot + 1 < height.kernel ? slot + 1 : 0) {
+          std::int32_t* words = block.ring + (d * height.kernel + slot) * row_words * word_size;
+          for (Index i = 0; i < layout.words; ++i) *term++ = words + i * apart;
+          if (h < height.kernel - fresh) continue;
+          const InputRow row =
+              input.at(block, depth.position(block.depth, d), height.position(block.rows.begin + r, h));
+          for (Index done = 0, column = first_column; done < row_words;
+               done += run_words, column += Taps * width.dilation) {
+            make_words<Taps>(row, word_flip<Taps>(block), column, layout.step, width.dilation, words + done * word_size,
+                             run_words);
           }
         }
       }
-      weight += Phases * word_size;
-    } while (++term < terms + count);
-    finish(sums[0], to);
-    if (HWY_LIKELY(columns > 1)) finish(sums[1], to + stride);
-  }
-}
-
-/// The words of the input rows under the kernel, at each of its depths.
-template <int Taps>
-class Ring {
- public:
-  HWY_INLINE Ring(const DepthwiseBlock& block, InputBytes bytes)
-      : block_(block),
-        flips_(bytes.flips),
-        padding_(each_byte(bytes.zero_point)),
-        row_words_(block.layout->row_words(block.columns)),
-        run_words_(block.layout->spacing > 0 ? row_words_ : row_words_ / block.layout->words) {}
-
-  /// Moves under an output row, for which the last `fresh` rows of the kernel are new, and lists its terms.
-  HWY_INLINE void advance(Index output_row, Index fresh) {
-    const WordLayout& layout = *block_.layout;
-    const ConvAxis& depth = (*block_.axes)[1];
-    const ConvAxis& height = (*block_.axes)[2];
-    const Index apart = (layout.spacing > 0 ? layout.spacing : run_words_) * word_size;
-    first_ += first_ + fresh < height.kernel ? fresh : fresh - height.kernel;
-    const std::int32_t** term = block_.terms;
-    for (Index d = 0; d < depth.kernel; ++d) {
-      for (Index h = 0, slot = first_; h < height.kernel; ++h, slot = slot + 1 < height.kernel ? slot + 1 : 0) {
-        std::int32_t* words = block_.ring + (d * height.kernel + slot) * row_words_ * word_size;
-        if (h >= height.kernel - fresh) fill(depth.position(block_.depth, d), height.position(output_row, h), words);
-        for (Index i = 0; i < layout.words; ++i) *term++ = words + i * apart;
-      }
-    }
-  }
-
- private:
-  HWY_INLINE void fill(Index plane, Index row, std::int32_t* to) const {
-    const auto& [planes, rows, columns] = block_.inputs;
-    if (plane < planes.begin || plane >= planes.end || row < rows.begin || row >= rows.end || columns.empty()) {
-      const Integers word = Taps == 4 ? padding_ : shorts_of(padding_).low;
-      for (Index i = 0; i < row_words_; ++i) store_word({word, word, word, word}, to + i * word_size);
-      return;
-    }
-    const auto& strides = block_.input_strides;
-    const std::uint8_t* from = block_.input + (plane - planes.begin) * strides[0] + (row - rows.begin) * strides[1];
-    const ConvAxis& width = (*block_.axes)[width_axis];
-    const Index step = block_.layout->step;
-    Index column = width.position(block_.first_column, 0) - columns.begin;
-    for (Index done = 0; done < row_words_; done += run_words_, column += Taps * width.dilation) {
-      std::int32_t* run = to + done * word_size;
-      if (flips_) {
-        zip_row<Taps, true>(from, strides[2], columns.size(), column, step, width.dilation, padding_, run, run_words_);
-      } else {
-        zip_row<Taps, false>(from, strides[2], columns.size(), column, step, width.dilation, padding_, run, run_words_);
-      }
-    }
-  }
-
-  const DepthwiseBlock& block_;
-  bool flips_;
-  Block padding_;
-  Index row_words_;
-  /// Words that no outputs share are in a run for each of the kernel's.
-  Index run_words_;
-  Index first_ = 0;
-};
-
-template <int Taps, int Phases>
-void convolve(const DepthwiseBlock& block) {
-  const Requantization& how = *block.how;
-  const WordLayout& layout = *block.layout;
-  const InputBytes bytes(how, Taps == 4 && !int8_dot_takes_unsigned);
-  Channels prepared;
-  prepare_channels(block, bytes.zero_point, prepared);
-  const Channels channels = prepared;  // No store can change this copy, so it may stay in registers.
-  const bool usual = how.gives_bytes() && channels.small;
-  const ByteRange range(usual ? static_cast<int>(how.low) : 0, usual ? static_cast<int>(how.high) : 0,
-                        how.output_zero_point);
-  const auto finish = [&](const Integers(&sums)[4], std::uint8_t* to) RANVIER_INLINED {
-    Integers steps[4];
-    RANVIER_UNROLL
-    for (int j = 0; j < 4; ++j) {
-      steps[j] =
-          nearest(hn::Add(hn::Mul(hn::ConvertTo(floats, sums[j]), channels.multipliers[j]), channels.offsets[j]));
-    }
-    store_block(range(steps), to);
-  };
-  const auto finish_unusual = [&](const Integers(&sums)[4], std::uint8_t* to) RANVIER_INLINED {
-    store_unusual({sums[0], sums[1], sums[2], sums[3]}, prepared, how, to);
-  };
-
-  const Index kernel_rows = (*block.axes)[2].kernel;
-  const Index terms = (*block.axes)[1].kernel * kernel_rows * layout.words;
-  const std::int32_t* weights = block.weights + word_size;
-  Ring<Taps> ring(block, bytes);
-  for (Index first = 0; first < HWY_MIN(layout.row_period, block.rows.size()); ++first) {
-    for (Index r = first; r < block.rows.size(); r += layout.row_period) {
-      ring.advance(block.rows.begin + r, r == first ? kernel_rows : layout.row_shift);
       std::uint8_t* to = block.output + r * block.output_row_stride;
-      if (usual) {
-        sum_row<Taps, Phases>(block.terms, terms, weights, channels, to, block.output_stride, block.columns, finish);
+      if (channels.usual) {
+        sum_row<Taps, Phases>(block, term, channels, to, ByteResults(channels, *block.how));
       } else {
-        sum_row<Taps, Phases>(block.terms, terms, weights, prepared, to, block.output_stride, block.columns,
-                              finish_unusual);
+        sum_row<Taps, Phases>(block, term, channels, to,
+                              [&](const Integers(&sums)[4], std::uint8_t* place) RANVIER_INLINED {
+                                store_unusual({sums[0], sums[1], sums[2], sums[3]}, channels, *block.how, place);
+                              });
       }
     }
   }
 }
 
-template <int Phases>
-constexpr ByteDepthwiseKernels::Kernel of_quads() {
-  if constexpr (has_int8_dot) return convolve < has_int8_dot ? 4 : 2, Phases > ;
+/// A dense kernel of `Size` taps a side, with the usual results. It makes each word just before its first use, so that
+/// reading the input overlaps the arithmetic. `Step` and `Fresh` are the layout's `step` and `row_shift`.
+template <int Taps, int Phases, int Size, int Step, int Fresh>
+HWY_NOINLINE void convolve_square(const DepthwiseBlock& block, const InputRow& input, const Channels& prepared) {
+  constexpr int words = (Size + Taps - 1) / Taps;
+  constexpr int spacing = Taps / Step;
+  constexpr int ahead = (words - 1) * spacing;
+  constexpr int turn_words = 2 / Phases;
+  constexpr int kept = Size - Fresh;
+  const Channels channels = prepared;  // No store can change this copy, so it may stay in registers.
+  const ByteResults finish(channels, *block.how);
+  const auto& [batch, depth, height, width] = *block.axes;
+  const Index plane = depth.position(block.depth, 0);
+  const Index first_column = width.position(block.first_column, 0) - block.inputs[2].begin;
+  const Index row_words = block.layout->row_words(block.columns);
+  const Index stride = block.output_stride;
+  Index top = height.position(block.rows.begin, 0);
+
+  std::int32_t* slots[Size];
+  RANVIER_UNROLL
+  for (int h = 0; h < Size; ++h) slots[h] = block.ring + h * row_words * word_size;
+  for (int h = 0; h < kept; ++h) {
+    make_words<Taps>(input.at(block, plane, top + h), word_flip<Taps>(block), first_column, Step, 1,
+                     block.ring + h * row_words * word_size, row_words);
+  }
+  const Block flip = each_byte(word_flip<Taps>(block));
+  for (Index r = 0; r < block.rows.size(); ++r, top += Fresh) {
+    using Maker = WordMaker<Taps, Step == 2>;
+    // With one fresh row, the first of each of these is unused.
+    const InputRow rows[2] = {input.at(block, plane, top + kept), input.at(block, plane, top + Size - 1)};
+    Maker makers[2] = {{rows[0], first_column, 1, flip}, {rows[1], first_column, 1, flip}};
+    if (Fresh == 2) makers[0].store(rows[0], first_column, Step, 1, slots[kept], ahead);
+    makers[1].store(rows[1], first_column, Step, 1, slots[Size - 1], ahead);
+    Index column = first_column + ahead * Step + Maker::skipped;
+    std::uint8_t* to = block.output + r * block.output_row_stride;
+    Index offset = 0;
+    for (Index left = block.columns; left > 0; left -= 2, to += 2 * stride, column += turn_words * Step) {
+      HWY_ALIGN std::uint8_t buffers[2][turn_words * Step * block_bytes];
+      Columns fresh[2];
+      RANVIER_UNROLL
+      for (int f = 2 - Fresh; f < 2; ++f) fresh[f] = rows[f].template read<turn_words * Step>(column, 1, buffers[f]);
+      Integers sums[2][4];
+      RANVIER_UNROLL
+      for (int j = 0; j < 4; ++j) sums[0][j] = sums[1][j] = channels.starts[j];
+      const std::int32_t* all_weights = opaque(block.weights + word_size);
+      RANVIER_UNROLL
+      for (int h = 0; h < Size; ++h) {
+        std::int32_t* row = slots[h] + offset;
+        // The last word is first, because the second output may need it for an earlier term.
+        RANVIER_UNROLL
+        for (int w = words - 1; w >= 0; --w) {
+          const std::int32_t* weights = all_weights + (h * words + w) * Phases * word_size;
+          if (h < kept || w < words - 1) {
+            add_term<Taps, Phases>(sums, row + w * spacing * word_size, weights);
+            continue;
+          }
+          RANVIER_UNROLL
+          for (int i = 0; i < turn_words; ++i) {
+            Integers word[4];
+            makers[h == Size - 1].make(fresh[h == Size - 1], i * Step, word);
+            if (words > 1 || h >= Fresh) store_word(word, row + (ahead + i) * word_size);
+            RANVIER_UNROLL
+            for (int k = 0; k < 4 * Phases; ++k)
+              add_word_terms<Taps>(sums[i + k / 4][k % 4], word[k % 4], load_word(weights, k));
+          }
+        }
+      }
+      offset += turn_words * word_size;
+      finish(sums[0], to);
+      if (HWY_LIKELY(left > 1)) finish(sums[1], to + stride);
+    }
+    RANVIER_UNROLL
+    for (int turn = 0; turn < Fresh; ++turn) {
+      RANVIER_UNROLL
+      for (int h = 0; h + 1 < Size; ++h) std::swap(slots[h], slots[h + 1]);
+    }
+  }
+}
+
+using Convolve = void (*)(const DepthwiseBlock&, const InputRow&, const Channels&);
+
+/// The kernel for the shapes that models mostly have, on the targets that are worth its size; or null.
+template <int Taps>
+Convolve square_kernel([[maybe_unused]] const DepthwiseBlock& block) {
+  if constexpr (has_int8_dot) {
+    const WordLayout& layout = *block.layout;
+    const auto& [batch, depth, height, width] = *block.axes;
+    if (depth.kernel != 1 || height.kernel != width.kernel || height.dilation != 1 || width.dilation != 1)
+      return nullptr;
+    const auto is = [&, size = width.kernel](int phases, int taps, int step, int fresh) {
+      return layout.phases == phases && size == taps && layout.step == step && layout.row_shift == fresh;
+    };
+    if (is(2, 3, 2, 1)) return convolve_square<Taps, 2, 3, 2, 1>;
+    if (is(1, 3, 2, 2)) return convolve_square<Taps, 1, 3, 2, 2>;
+    if (is(2, 5, 2, 1)) return convolve_square<Taps, 2, 5, 2, 1>;
+    if (is(1, 5, 2, 2)) return convolve_square<Taps, 1, 5, 2, 2>;
+    // 16 or 32 channels, folded.
+    if constexpr (block_bytes >= 32) {
+      if (is(1, 3, 2, 1)) return convolve_square<Taps, 1, 3, 2, 1>;
+    }
+    if constexpr (block_bytes == 64 && Taps == 4) {
+      if (is(1, 3, 4, 1)) return convolve_square<Taps, 1, 3, 4, 1>;
+    }
+  }
   return nullptr;
+}
+
+template <int Taps>
+void convolve(const DepthwiseBlock& block) {
+  const int zero_point = (block.how->zero_point[0] ^ word_flip<Taps>(block)) & 0xff;
+  Channels channels;
+  prepare_channels(block, Taps == 4 && !int8_dot_takes_unsigned ? (zero_point ^ 0x80) - 128 : zero_point, channels);
+  Convolve kernel = channels.usual ? square_kernel<Taps>(block) : nullptr;
+  if (!kernel) kernel = block.layout->phases == 2 ? convolve_any<Taps, 2> : convolve_any<Taps, 1>;
+  kernel(block, InputRow(block), channels);
 }
 
 void repeat_channels(const std::uint8_t* from, std::uint8_t* to, Index pixels, Index first, Index copies) {
@@ -320,8 +326,8 @@ void repeat_channels(const std::uint8_t* from, std::uint8_t* to, Index pixels, I
 
 constexpr ByteDepthwiseKernels byte_depthwise_table{
     .block = blocks::block_bytes,
-    .of_pairs = {byte_depthwise::convolve<2, 1>, byte_depthwise::convolve<2, 2>},
-    .of_quads = {byte_depthwise::of_quads<1>(), byte_depthwise::of_quads<2>()},
+    .of_pairs = byte_depthwise::convolve<2>,
+    .of_quads = has_int8_dot ? byte_depthwise::convolve < has_int8_dot ? 4 : 2 > : nullptr,
     .repeat_channels = byte_depthwise::repeat_channels};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

@@ -23,7 +23,7 @@ struct WordLayout {
   int phases;
   /// Words for one row of the kernel.
   Index words;
-  /// With few channels, a block is this many whole pixels of a padded row, and so is each output.
+  /// With few channels, a block is this many whole pixels of a row without gaps, and so is each output.
   Index fold;
   /// Input columns from one word of a row to the next.
   Index step;
@@ -50,8 +50,9 @@ struct DepthwiseBlock {
   /// The sum of each lane's weights, then the words of weights by depth, row, word and phase. All are in zipped order.
   const std::int32_t* weights;
 
-  /// The first of the pixels in `inputs`. Any other is padding.
+  /// The first of the pixels in `inputs`. Any other is padding. A block can be read from the start of each row.
   const std::uint8_t* input;
+  bool is_signed;
   std::array<Range, 3> inputs;
   std::array<Index, 3> input_strides;
 
@@ -73,9 +74,9 @@ struct DepthwiseBlock {
 struct ByteDepthwiseKernels {
   using Kernel = void (*)(const DepthwiseBlock& block);
   Index block;
-  /// With one phase and with two. The second pair needs `Machine::dots`, and weights that fit in an i8.
-  std::array<Kernel, 2> of_pairs;
-  std::array<Kernel, 2> of_quads;
+  Kernel of_pairs;
+  /// It needs `Machine::dots`, and weights that fit in an i8.
+  Kernel of_quads;
   /// Byte i of each block of `to` is byte (`first` + i) / `copies` of that of `from`, after whose last a block may be
   /// read. The two may not overlap.
   void (*repeat_channels)(const std::uint8_t* from, std::uint8_t* to, Index pixels, Index first, Index copies);

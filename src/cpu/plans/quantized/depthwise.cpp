@@ -1,8 +1,8 @@
 // quantized_conv where each group has one input channel. A task takes a box of outputs through some blocks of channels.
 // Where a tensor has no contiguous block of the kernel's type, its part of the box goes through a buffer.
 #include <algorithm>
-#include <cstring>
 #include <optional>
+#include <utility>
 
 #include "base/element.hpp"
 #include "cpu/plans/conv/results.hpp"
@@ -31,7 +31,9 @@ class ByteDepthwisePlan final : public Plan {
     if (is_floating(output_.dtype)) floats_.emplace(problem, machine, ConvResults::Kernel::only_sums);
     const bool whole_folds = layout_.fold * channels_ == kernels_.block && output_.strides[width_axis] == channels_ &&
                              axes_[width_axis].output % layout_.fold == 0;
-    stages_input_ = input_.channel_stride != 1 || channels_ < kernels_.block || copies_ > 1;
+    const bool long_rows = layout_.fold > 1 && input_.strides[width_axis] == channels_ &&
+                           axes_[width_axis].input * channels_ >= kernels_.block;
+    stages_input_ = input_.channel_stride != 1 || (channels_ < kernels_.block && !long_rows) || copies_ > 1;
     stages_output_ = output_.channel_stride != 1 || (channels_ < kernels_.block && !whole_folds) ||
                      (floats_ && (floats_->staged() || floats_->has_late_epilogue()));
     cut_tasks();
@@ -109,22 +111,22 @@ class ByteDepthwisePlan final : public Plan {
   void lay_out_scratch() {
     const int slots = tasks_ > 1 ? machine_.threads() : 1;
     const Index rows = ceil_div(axes_[2].output, bands_);
-    ring_ = scratch_.add<std::int32_t>(ring_bytes(strip_) / 4, slots);
-    terms_ = scratch_.add<const std::int32_t*>(weights_.terms(), slots);
+    // Both are written for every row, so no prefetcher may run on from one core's into another's.
+    constexpr Index page = 4096;
+    ring_ = scratch_.add<std::int32_t>((ring_bytes(strip_) + page) / 4, slots);
+    terms_ = scratch_.add<const std::int32_t*>(weights_.terms() + page / 8, slots);
     if (stages_output_) results_ = scratch_.add<std::uint8_t>(rows * result_row(strip_) * result_bytes_, slots);
     if (!stages_input_) return;
     const auto reach = [&](int axis, Index outputs) {
       return most_inputs_reached(axes_[axis], outputs, Border::zeros);
     };
-    const Index row = layout_.fold > 1 ? folded_width(strip_) * channels_ : reach(width_axis, strip_) * kernels_.block;
+    const Index row = reach(width_axis, strip_ * layout_.fold) * staged_pitch();
     staged_bytes_ = round_up(checked_multiply(reach(1, 1) * reach(2, rows), row) + widest_block, cache_line_bytes);
     staged_ = scratch_.add<std::uint8_t>(staged_bytes_ * (copies_ > 1 ? 2 : 1), slots);
   }
 
-  /// The pixels of a padded row that so many folded outputs read.
-  Index folded_width(Index columns) const { return columns * layout_.fold + axes_[width_axis].kernel - 1; }
-  /// The elements between pixels, and between rows, of staged results.
-  Index result_pitch() const { return layout_.fold > 1 ? channels_ : kernels_.block; }
+  /// The elements between staged pixels, and between rows of staged results.
+  Index staged_pitch() const { return layout_.fold > 1 ? channels_ : kernels_.block; }
   Index result_row(Index columns) const { return columns * kernels_.block; }
 
   void run_tile(Index tile, const Requantization& how, const std::int32_t* weights, const Arguments& arguments,
@@ -140,13 +142,15 @@ class ByteDepthwisePlan final : public Plan {
                    rows,
                    {columns.begin * layout_.fold, std::min(columns.end * layout_.fold, axes_[width_axis].output)}}};
     Box reach = box;
-    for (int axis = 1; axis < pixel_axes; ++axis) reach[axis] = inputs_reached(axes_[axis], box[axis], Border::zeros);
+    for (int axis = 1; axis < pixel_axes; ++axis)
+      reach[axis] = stages_input_ ? inputs_reached(axes_[axis], box[axis], Border::zeros) : Range{0, axes_[axis].input};
 
     const PerAxis results =
-        stages_output_ ? PerAxis{0, 0, result_row(columns.size()), result_pitch()} : output_.strides;
+        stages_output_ ? PerAxis{0, 0, result_row(columns.size()), staged_pitch()} : output_.strides;
     DepthwiseBlock work{.axes = &axes_,
                         .layout = &layout_,
                         .how = &how,
+                        .is_signed = input_.dtype == DType::i8,
                         .inputs = {reach[1], reach[2], reach[3]},
                         .input_strides = {input_.strides[1], input_.strides[2], input_.strides[3]},
                         .depth = depth,
@@ -157,7 +161,7 @@ class ByteDepthwisePlan final : public Plan {
                         .output_stride = results[width_axis] * layout_.fold * result_bytes_,
                         .ring = ring_.in(arguments, slot),
                         .terms = terms_.in(arguments, slot)};
-    const auto convolve = (layout_.taps == 4 ? kernels_.of_quads : kernels_.of_pairs)[layout_.phases == 2 ? 1 : 0];
+    const auto convolve = layout_.taps == 4 ? kernels_.of_quads : kernels_.of_pairs;
     for (Index block = blocks.begin; block < blocks.end; ++block) {
       work.channels = weights_.channels_of(block);
       work.weights = weights + block * weights_.block_size();
@@ -181,17 +185,8 @@ class ByteDepthwisePlan final : public Plan {
     const Range channels{work.channels.begin / copies_, ceil_div(work.channels.end, copies_)};
     const AnyPixels from{const_cast<std::uint8_t*>(work.input) + channels.begin * input_.channel_stride, input_.strides,
                          input_.channel_stride};
-    PerAxis sizes = sizes_of(reach);
-    AnyPixels to{buffer, dense_strides(sizes, kernels_.block)};
-    if (layout_.fold > 1) {
-      // A block spans several pixels, so the padding has to be there.
-      const Index first = axes_[width_axis].position(work.first_column, 0);
-      const Index width = folded_width(work.columns);
-      to = {buffer + (reach[width_axis].begin - first) * channels_,
-            dense_strides({1, sizes[1], sizes[2], width}, channels_)};
-      std::memset(buffer, work.how->zero_point[0], static_cast<std::size_t>(to.strides[0]));
-      work.inputs[2] = {first, first + width};
-    }
+    const PerAxis sizes = sizes_of(reach);
+    const AnyPixels to{buffer, dense_strides(sizes, staged_pitch())};
     copy_pixels(machine_.isa, from, to, sizes, channels.size());
     work.input = buffer;
     work.input_strides = {to.strides[1], to.strides[2], to.strides[3]};
