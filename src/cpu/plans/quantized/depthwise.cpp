@@ -1,6 +1,7 @@
 // quantized_conv where each group has one input channel. A task takes a box of outputs through some blocks of channels.
 // Where a tensor has no contiguous block of the kernel's type, its part of the box goes through a buffer.
 #include <algorithm>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -70,12 +71,13 @@ class ByteDepthwisePlan final : public Plan {
   /// Parts of the channels are made of these, and the last takes any block that is moved back.
   Index whole_blocks() const { return std::max<Index>(channels_ / kernels_.block, 1); }
 
-  /// Strips of columns are as wide as leaves the ring half of L1. Rows or channels are then cut, whichever is quicker.
+  /// Strips of columns are as wide as leaves most of L1 to the input and the results. Rows or channels are then cut,
+  /// whichever is quicker.
   void cut_tasks() {
     constexpr Index least_strip = 8;
     const Index pairs = ceil_div(columns_, 2);
     const Index pair_bytes = ring_bytes(4) - ring_bytes(2);
-    const Index most_pairs = std::max(1 + (machine_.l1_bytes / 2 - ring_bytes(2)) / pair_bytes, least_strip / 2);
+    const Index most_pairs = std::max(1 + (machine_.l1_bytes * 3 / 8 - ring_bytes(2)) / pair_bytes, least_strip / 2);
     strip_ = 2 * ceil_div(pairs, ceil_div(pairs, most_pairs));
     strips_ = ceil_div(columns_, strip_);
 
@@ -92,7 +94,9 @@ class ByteDepthwisePlan final : public Plan {
 
     Index best = 0;
     for (Index parts = 1; parts <= std::min(whole_blocks(), wanted); parts *= 2) {
-      const Index bands = std::min(std::max(ceil_div(wanted, planes * parts), least_bands), rows);
+      const Index even = threads / std::gcd(threads, planes * parts);
+      const Index bands = std::min(
+          round_up(std::max(ceil_div(wanted, planes * parts), least_bands), planes < 4 * threads ? even : 1), rows);
       const Index blocks = std::max(ceil_div(weights_.blocks(), parts),
                                     weights_.blocks() - (parts - 1) * ceil_div(whole_blocks(), parts));
       const Index time = ceil_div(planes * parts * bands, threads) * blocks *
@@ -105,7 +109,7 @@ class ByteDepthwisePlan final : public Plan {
       bands_ = bands;
     }
     tiles_ = planes * parts_ * bands_;
-    tasks_ = tiles_ < 2 * wanted && threads > 1 ? tiles_ : std::min(tiles_, wanted);
+    tasks_ = std::min(tiles_, wanted);
   }
 
   void lay_out_scratch() {
