@@ -187,10 +187,10 @@ class ByteDepthwisePlan final : public Plan {
   void stage_input(DepthwiseBlock& work, const Box& reach, std::uint8_t* buffer) const {
     if (std::ranges::any_of(reach, &Range::empty)) return;
     const Range channels{work.channels.begin / copies_, ceil_div(work.channels.end, copies_)};
-    const AnyPixels from{const_cast<std::uint8_t*>(work.input) + channels.begin * input_.channel_stride, input_.strides,
-                         input_.channel_stride};
+    const StridedPixels from{const_cast<std::uint8_t*>(work.input) + channels.begin * input_.channel_stride,
+                             input_.strides, input_.channel_stride};
     const PerAxis sizes = sizes_of(reach);
-    const AnyPixels to{buffer, dense_strides(sizes, staged_pitch())};
+    const StridedPixels to{buffer, dense_strides(sizes, staged_pitch())};
     copy_pixels(machine_.isa, from, to, sizes, channels.size());
     work.input = buffer;
     work.input_strides = {to.strides[1], to.strides[2], to.strides[3]};
@@ -199,7 +199,7 @@ class ByteDepthwisePlan final : public Plan {
     work.input += staged_bytes_;
   }
 
-  void deliver(const AnyPixels& results, const Box& box, Range channels, const Arguments& arguments) const {
+  void deliver(const StridedPixels& results, const Box& box, Range channels, const Arguments& arguments) const {
     if (floats_)
       return floats_->complete(arguments, {static_cast<float*>(results.data), results.strides}, box, channels);
     copy_pixels(machine_.isa, results,

@@ -6,14 +6,14 @@
 namespace ranvier::detail::cpu {
 
 /// Pixels of one image, of any type. Strides count elements, and that of the batch is unused.
-struct AnyPixels {
+struct StridedPixels {
   void* data;
   PerAxis strides;
   Index channel_stride = 1;
 };
 
-inline void copy_pixels(Isa isa, const AnyPixels& from, const AnyPixels& to, const PerAxis& sizes, Index channels,
-                        Index element_bytes = 1) {
+inline void copy_pixels(Isa isa, const StridedPixels& from, const StridedPixels& to, const PerAxis& sizes,
+                        Index channels, Index element_bytes = 1) {
   CopyAxes axes{{{channels, from.channel_stride, to.channel_stride}}};
   for (std::size_t axis = 1; axis < pixel_axes; ++axis)
     axes[axis] = {sizes[axis], from.strides[axis], to.strides[axis]};

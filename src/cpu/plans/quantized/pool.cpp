@@ -100,23 +100,23 @@ class BytePoolPlan final : public Plan {
       reach[axis] = {std::max<Index>(along(axis).start(box[axis].begin), 0),
                      std::min(along(axis).end(box[axis].end - 1), along(axis).input)};
     }
-    AnyPixels input{arguments.input<std::uint8_t>(0) + input_.offset(reach, channels.begin), input_.strides,
-                    input_.channel_stride};
+    StridedPixels input{arguments.input<std::uint8_t>(0) + input_.offset(reach, channels.begin), input_.strides,
+                        input_.channel_stride};
     if (stages_input_) {
-      const AnyPixels staged{input_buffer_.in(arguments, slot), dense_strides(sizes_of(reach), channels.size())};
+      const StridedPixels staged{input_buffer_.in(arguments, slot), dense_strides(sizes_of(reach), channels.size())};
       copy_pixels(machine_.isa, input, staged, sizes_of(reach), channels.size());
       input = staged;
     }
-    const AnyPixels output{arguments.output<std::uint8_t>() + output_.offset(box, channels.begin), output_.strides,
-                           output_.channel_stride};
+    const StridedPixels output{arguments.output<std::uint8_t>() + output_.offset(box, channels.begin), output_.strides,
+                               output_.channel_stride};
     if (!stages_output_) return pool_box(input, reach, output, box, channels, arguments);
-    const AnyPixels staged{output_buffer_.in(arguments, slot), dense_strides(sizes_of(box), channels.size())};
+    const StridedPixels staged{output_buffer_.in(arguments, slot), dense_strides(sizes_of(box), channels.size())};
     pool_box(input, reach, staged, box, channels, arguments);
     copy_pixels(machine_.isa, staged, output, sizes_of(box), channels.size());
   }
 
-  void pool_box(const AnyPixels& input, const Box& reach, const AnyPixels& output, const Box& box, Range channels,
-                const Arguments& arguments) const {
+  void pool_box(const StridedPixels& input, const Box& reach, const StridedPixels& output, const Box& box,
+                Range channels, const Arguments& arguments) const {
     const Index first = varies_ ? channels.begin : 0;
     const AverageParameters parameters{multipliers_.in(arguments) + first, zero_points_.in(arguments) + first,
                                        zero_points_.in(arguments) + table_size() + first, varies_};
