@@ -204,8 +204,6 @@ HWY_NOINLINE void convolve_square(const DepthwiseBlock& block, const InputRow& i
   const Index first_column = width.position(block.first_column, 0) - block.inputs[2].begin;
   const Index row_words = block.layout->row_words(block.columns);
   const Index stride = block.output_stride;
-  // From an input to the end of the one that takes its place for the next row of outputs.
-  const Index next_rows = Fresh * block.input_strides[1] + block_bytes - 1;
   Index top = height.position(block.rows.begin, 0);
 
   std::int32_t* slots[Size];
@@ -217,6 +215,8 @@ HWY_NOINLINE void convolve_square(const DepthwiseBlock& block, const InputRow& i
   }
   const Block flip = each_byte(word_flip<Taps>(block));
   for (Index r = 0; r < block.rows.size(); ++r, top += Fresh) {
+    // With one phase there is too little arithmetic to hide L2, so the end of each of the next inputs is fetched.
+    const Index next_rows = r + 1 < block.rows.size() ? Fresh * block.input_strides[1] + block_bytes - 1 : 0;
     using Maker = WordMaker<Taps, Step == 2>;
     // With one fresh row, the first of each of these is unused.
     const InputRow rows[2] = {input.at(block, plane, top + kept), input.at(block, plane, top + Size - 1)};
@@ -230,11 +230,8 @@ HWY_NOINLINE void convolve_square(const DepthwiseBlock& block, const InputRow& i
       HWY_ALIGN std::uint8_t buffers[2][turn_words * Step * block_bytes];
       Columns fresh[2];
       RANVIER_UNROLL
-      for (int f = 2 - Fresh; f < 2; ++f) {
-        fresh[f] = rows[f].template read<turn_words * Step>(column, 1, buffers[f]);
-        RANVIER_UNROLL
-        for (int i = 0; i < turn_words * Step; ++i) __builtin_prefetch(fresh[f].data + i * fresh[f].stride + next_rows);
-      }
+      for (int f = 2 - Fresh; f < 2; ++f)
+        fresh[f] = rows[f].template read<turn_words * Step, (Phases == 1)>(column, 1, buffers[f], next_rows);
       Integers sums[2][4];
       RANVIER_UNROLL
       for (int j = 0; j < 4; ++j) sums[0][j] = sums[1][j] = channels.starts[j];

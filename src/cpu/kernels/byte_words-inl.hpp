@@ -82,11 +82,18 @@ class InputRow {
     return moved;
   }
 
-  /// `Count` columns from `first`: where they lie, unless some are padding, and then in `buffer`.
-  template <int Count>
-  HWY_INLINE Columns read(Index first, Index dilation, std::uint8_t* buffer) const {
-    if (HWY_LIKELY(first >= 0 && first + (Count - 1) * dilation < columns_))
-      return {data_ + first * stride_, dilation * stride_};
+  /// `Count` columns from `first`: where they lie, unless some are padding, and then in `buffer`. It may fetch what is
+  /// `ahead` bytes on from each.
+  template <int Count, bool Fetches = false>
+  HWY_INLINE Columns read(Index first, Index dilation, std::uint8_t* buffer, Index ahead = 0) const {
+    if (HWY_LIKELY(first >= 0 && first + (Count - 1) * dilation < columns_)) {
+      const Columns inside{data_ + first * stride_, dilation * stride_};
+      RANVIER_UNROLL
+      for (int i = 0; i < Count; ++i) {
+        if (Fetches) __builtin_prefetch(inside.data + i * inside.stride + ahead);
+      }
+      return inside;
+    }
     if (HWY_UNLIKELY(folded_bytes_ != 0)) {
       RANVIER_KEEP_ROLLED
       for (int i = 0; i < Count; ++i) store_block(overhanging((first + i) * stride_), buffer + i * block_bytes);
