@@ -116,6 +116,7 @@ TEST(QuantizedDepthwise, ConformsInTheShapesOfModels) {
       for (const int stride : {1, 2}) expect_right(problem(72, 13, kernel, stride, "0.001:0.003"));
     }
     for (const int channels : {3, 16, 32}) expect_right(problem(channels, 24, 3, 1, "0.001:0.003"));
+    expect_right(problem(6, 24, 5, 2, "0.001:0.003"));
     expect_right(problem(64, 75, 3, 1, "0.001:0.003"));
     expect_right(problem(64, 3, 3, 1, "1e9:1e10"));
   }

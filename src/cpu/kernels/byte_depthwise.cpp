@@ -215,8 +215,8 @@ HWY_NOINLINE void convolve_square(const DepthwiseBlock& block, const InputRow& i
   }
   const Block flip = each_byte(word_flip<Taps>(block));
   for (Index r = 0; r < block.rows.size(); ++r, top += Fresh) {
-    // With one phase there is too little arithmetic to hide L2, so the end of each of the next inputs is fetched.
-    const Index next_rows = r + 1 < block.rows.size() ? Fresh * block.input_strides[1] + block_bytes - 1 : 0;
+    // With one phase there is too little arithmetic to hide L2, so the next outputs' rows are fetched.
+    const Index next_rows = r + 1 < block.rows.size() ? Fresh * block.input_strides[1] : 0;
     using Maker = WordMaker<Taps, Step == 2>;
     // With one fresh row, the first of each of these is unused.
     const InputRow rows[2] = {input.at(block, plane, top + kept), input.at(block, plane, top + Size - 1)};

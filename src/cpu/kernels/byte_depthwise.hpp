@@ -50,7 +50,8 @@ struct DepthwiseBlock {
   /// The sum of each lane's weights, then the words of weights by depth, row, word and phase. All are in zipped order.
   const std::int32_t* weights;
 
-  /// The first of the pixels in `inputs`. Any other is padding. A block can be read from the start of each row.
+  /// The first of the pixels in `inputs`. Any other is padding. With fewer channels than a block, all that lies
+  /// within a row can be read, and so can a block from its start.
   const std::uint8_t* input;
   bool is_signed;
   std::array<Range, 3> inputs;

@@ -64,9 +64,9 @@ class InputRow {
       : stride_(block.input_strides[2]),
         columns_(HWY_MAX(block.inputs[2].size(), Index{0})),
         zero_point_(block.how->zero_point[0]) {
-    if (block.layout->fold == 1) return;
-    folded_bytes_ = columns_ * stride_;
-    columns_ = folded_bytes_ < block_bytes ? 0 : (folded_bytes_ - block_bytes) / stride_ + 1;
+    if (block.channels.size() == block_bytes) return;
+    row_bytes_ = columns_ * stride_;
+    columns_ = row_bytes_ < block_bytes ? 0 : (row_bytes_ - block_bytes) / stride_ + 1;
   }
 
   HWY_INLINE InputRow at(const DepthwiseBlock& block, Index plane, Index row) const {
@@ -74,7 +74,7 @@ class InputRow {
     const Range rows = block.inputs[1];
     InputRow moved = *this;
     if (plane < planes.begin || plane >= planes.end || row < rows.begin || row >= rows.end) {
-      moved.columns_ = moved.folded_bytes_ = 0;
+      moved.columns_ = moved.row_bytes_ = 0;
     } else {
       moved.data_ =
           block.input + (plane - planes.begin) * block.input_strides[0] + (row - rows.begin) * block.input_strides[1];
@@ -88,15 +88,20 @@ class InputRow {
   HWY_INLINE Columns read(Index first, Index dilation, std::uint8_t* buffer, Index ahead = 0) const {
     if (HWY_LIKELY(first >= 0 && first + (Count - 1) * dilation < columns_)) {
       const Columns inside{data_ + first * stride_, dilation * stride_};
-      RANVIER_UNROLL
-      for (int i = 0; i < Count; ++i) {
-        if (Fetches) __builtin_prefetch(inside.data + i * inside.stride + ahead);
+      if constexpr (Fetches) {
+        RANVIER_UNROLL
+        for (int i = 0; i < Count; ++i) {
+          __builtin_prefetch(inside.data + i * inside.stride + ahead);
+          if (block_bytes == cache_line_bytes)
+            __builtin_prefetch(inside.data + i * inside.stride + ahead + block_bytes - 1);
+        }
       }
       return inside;
     }
-    if (HWY_UNLIKELY(folded_bytes_ != 0)) {
+    if (HWY_UNLIKELY(row_bytes_ != 0)) {
       RANVIER_KEEP_ROLLED
-      for (int i = 0; i < Count; ++i) store_block(overhanging((first + i) * stride_), buffer + i * block_bytes);
+      for (int i = 0; i < Count; ++i)
+        store_block(overhanging((first + i * dilation) * stride_), buffer + i * block_bytes);
       return {buffer, block_bytes};
     }
     RANVIER_UNROLL
@@ -109,15 +114,15 @@ class InputRow {
   }
 
  private:
-  /// Folded pixels, of which some may be padding. The nearest whole block is shifted by way of memory.
+  /// A block of several pixels, of which some may be padding. The nearest whole block is shifted by way of memory.
   HWY_INLINE Block overhanging(Index offset) const {
     const Block padding = each_byte(zero_point_);
-    if (offset <= -block_bytes || offset >= folded_bytes_) return padding;
-    const Index nearest = HWY_MAX(HWY_MIN(offset, folded_bytes_ - block_bytes), Index{0});
+    if (offset <= -block_bytes || offset >= row_bytes_) return padding;
+    const Index nearest = HWY_MAX(HWY_MIN(offset, row_bytes_ - block_bytes), Index{0});
     HWY_ALIGN std::uint8_t buffer[3 * block_bytes];
     store_block(padding, buffer);
     store_block(load_block(data_ + nearest), buffer + block_bytes);
-    store_block(padding, buffer + block_bytes + HWY_MIN(folded_bytes_, Index{block_bytes}));
+    store_block(padding, buffer + block_bytes + HWY_MIN(row_bytes_, Index{block_bytes}));
     return load_block(buffer + block_bytes + (offset - nearest));
   }
 
@@ -125,8 +130,8 @@ class InputRow {
   Index stride_;
   /// Those from which a whole block can be read.
   Index columns_;
-  /// The row's length if pixels are folded, else 0.
-  Index folded_bytes_ = 0;
+  /// The row's length if a block runs on past its first pixel's channels, else 0.
+  Index row_bytes_ = 0;
   int zero_point_;
 };
 

@@ -37,19 +37,25 @@ void ByteMap::run(const ByteMapRectangle& rectangle, const Arguments& arguments,
   };
   const bool contiguous = !any_columns([](Index stride) { return stride != 1; });
   const bool transposed = any_columns([](Index stride) { return stride != 0 && stride != 1; }) && rectangle.rows > 1;
-  const bool by_rows = !transposed && (rectangle.rows == 1 || rectangle.columns >= long_row);
+  // Rows that follow each other or repeat are joined for nothing.
+  const auto joins = [&](const Strided<std::byte>& tensor) {
+    return tensor.row_stride == rectangle.columns || tensor.row_stride == 0;
+  };
+  const bool joined_freely = 2 * rectangle.columns <= tile_elements && rectangle.columns % widest_block == 0 &&
+                             rectangle.parameters.row_stride == 0 && std::ranges::all_of(rectangle.tensors, joins);
+  const bool by_rows = !transposed && (rectangle.rows == 1 || (rectangle.columns >= long_row && !joined_freely));
   const Index in_place = by_rows && contiguous && !streams_ ? rectangle.columns / widest_block * widest_block : 0;
   const Index widest = transposed ? std::max(widest_block, tile_elements / rectangle.rows) : tile_elements;
   const Index columns = std::clamp<Index>(rectangle.columns - in_place, 1, widest);
   const Index rows = by_rows ? 1 : tile_elements / columns;
 
-  Repeated repeated;
+  HeldTiles held;
   for (Index r = 0; r < rectangle.rows; r += rows) {
     const Range band{r, std::min(r + rows, rectangle.rows)};
     if (in_place > 0) run_in_place(part_of(rectangle, band, {0, in_place}));
     for (Index c = in_place; c < rectangle.columns; c += columns) {
       run_tile(part_of(rectangle, band, {c, std::min(c + columns, rectangle.columns)}), buffers_.in(arguments, slot),
-               repeated);
+               held);
     }
   }
   if (streams_) arrays_.finish_streaming();
@@ -76,7 +82,7 @@ void ByteMap::run_in_place(const ByteMapRectangle& row) const {
            row.parameters.column_stride != 0});
 }
 
-void ByteMap::run_tile(const ByteMapRectangle& tile, float* buffers, Repeated& repeated) const {
+void ByteMap::run_tile(const ByteMapRectangle& tile, float* buffers, HeldTiles& held) const {
   const Index count = tile.rows * tile.columns;
   const Index padded = round_up(count, widest_block);
   const auto contiguous = [&](const auto& matrix) {
@@ -95,13 +101,13 @@ void ByteMap::run_tile(const ByteMapRectangle& tile, float* buffers, Repeated& r
   for (std::size_t i = 0; i < tensors_; ++i, buffers += tile_elements) {
     const bool in_place = contiguous(tile.tensors[i]) && count == padded && !(i == 0 && streams_);
     run.data[i] = in_place ? tile.tensors[i].data : reinterpret_cast<std::byte*>(buffers);
-    if (!in_place && i > 0) gather(tile.tensors[i], widths_[i], 0, buffers);
+    if (!in_place && i > 0 && held[i].replace({tile.tensors[i].data, tile.rows, tile.columns}))
+      gather(tile.tensors[i], widths_[i], 0, buffers);
   }
   if (run.varies && !(contiguous(parameters) && count == padded)) {
-    if (repeated.first != parameters.data || repeated.rows < tile.rows || repeated.columns != tile.columns) {
+    if (held[0].replace({parameters.data, tile.rows, tile.columns})) {
       for (int p = 0; p < parameters_; ++p)
         gather(parameters, sizeof(float), p * tile.pitch, buffers + p * tile_elements);
-      repeated = {parameters.data, tile.rows, tile.columns};
     }
     run.parameters = buffers;
     run.pitch = tile_elements;

@@ -37,16 +37,25 @@ class ByteMap {
   void run(const ByteMapRectangle& rectangle, const Arguments& arguments, int slot) const;
 
  private:
-  /// The parameters that are in a slot's tiles.
-  struct Repeated {
-    const float* first = nullptr;
+  /// What was last gathered into a tile, which need not be again if it is broadcast.
+  struct Held {
+    const void* first = nullptr;
     Index rows = 0;
     Index columns = 0;
+
+    /// Returns whether it has to be gathered.
+    bool replace(const Held& wanted) {
+      if (first == wanted.first && rows >= wanted.rows && columns == wanted.columns) return false;
+      *this = wanted;
+      return true;
+    }
   };
+  /// The parameters take the result's place.
+  using HeldTiles = std::array<Held, QuantizedRun::most_tensors>;
 
   ByteMapRectangle part_of(const ByteMapRectangle& whole, Range rows, Range columns) const;
   void run_in_place(const ByteMapRectangle& row) const;
-  void run_tile(const ByteMapRectangle& tile, float* buffers, Repeated& repeated) const;
+  void run_tile(const ByteMapRectangle& tile, float* buffers, HeldTiles& held) const;
   void copy(Index width, const void* from, void* to, const CopyBox& box) const;
 
   QuantizeKernels::Map kernel_;

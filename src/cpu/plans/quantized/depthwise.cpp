@@ -32,8 +32,8 @@ class ByteDepthwisePlan final : public Plan {
     if (is_floating(output_.dtype)) floats_.emplace(problem, machine, ConvResults::Kernel::only_sums);
     const bool whole_folds = layout_.fold * channels_ == kernels_.block && output_.strides[width_axis] == channels_ &&
                              axes_[width_axis].output % layout_.fold == 0;
-    const bool long_rows = layout_.fold > 1 && input_.strides[width_axis] == channels_ &&
-                           axes_[width_axis].input * channels_ >= kernels_.block;
+    const bool long_rows =
+        input_.strides[width_axis] == channels_ && axes_[width_axis].input * channels_ >= kernels_.block;
     stages_input_ = input_.channel_stride != 1 || (channels_ < kernels_.block && !long_rows) || copies_ > 1;
     stages_output_ = output_.channel_stride != 1 || (channels_ < kernels_.block && !whole_folds) ||
                      (floats_ && (floats_->staged() || floats_->has_late_epilogue()));
@@ -130,8 +130,8 @@ class ByteDepthwisePlan final : public Plan {
   }
 
   /// The elements between staged pixels, and between rows of staged results.
-  Index staged_pitch() const { return layout_.fold > 1 ? channels_ : kernels_.block; }
-  Index result_row(Index columns) const { return columns * kernels_.block; }
+  Index staged_pitch() const { return copies_ == 1 ? std::min(channels_, kernels_.block) : kernels_.block; }
+  Index result_row(Index columns) const { return (columns - 1) * layout_.fold * staged_pitch() + kernels_.block; }
 
   void run_tile(Index tile, const Requantization& how, const std::int32_t* weights, const Arguments& arguments,
                 int slot) const {
