@@ -11,6 +11,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/kernels/doubles-inl.hpp"
+#include "cpu/kernels/interleave-inl.hpp"
 #include "cpu/kernels/mixed_rows-inl.hpp"
 #include "cpu/kernels/rows-inl.hpp"
 
@@ -73,12 +74,20 @@ struct RmsPropRule {
 /// Adagrad is RMSProp whose square keeps all and takes all.
 using AdagradRule = RmsPropRule<false, false>;
 
+/// Turns gradients into g.
+template <int Vectors>
+HWY_INLINE void add_decay(const StepFactors& factors, const Vector* parameters, Vector (&gradients)[Vectors]) {
+  RANVIER_UNROLL
+  for (Vector& g : gradients) g = hn::Mul(splat(factors.sign), g);
+  // Without the test, an infinite parameter would become NaN.
+  if (factors.decay == 0) return;
+  RANVIER_UNROLL
+  for (int v = 0; v < Vectors; ++v) gradients[v] = hn::MulAdd(splat(factors.decay), parameters[v], gradients[v]);
+}
+
 /// Updates the parameter and the states that follow it.
 template <class Rule>
-HWY_INLINE void take_step(const StepFactors& factors, Vector gradient, Vector* values) {
-  Vector g = hn::Mul(splat(factors.sign), gradient);
-  // Without the test, an infinite parameter would become NaN.
-  if (factors.decay != 0) g = hn::MulAdd(splat(factors.decay), values[0], g);
+HWY_INLINE void take_step(const StepFactors& factors, Vector g, Vector* values) {
   const Vector direction = Rule::direction(factors, g, values + 1);
   values[0] = hn::NegMulAdd(splat(factors.rate), direction, hn::Mul(splat(factors.shrink), values[0]));
 }
@@ -90,7 +99,9 @@ HWY_FLATTEN void step_rows(const Rows& rows, const void* parameters) {
     Vector values[1 + most_states];
     RANVIER_UNROLL
     for (int i = 0; i <= Rule::states; ++i) values[i] = part.load(at[i]);
-    take_step<Rule>(factors, part.load(at[Rule::states + 1]), values);
+    Vector g[] = {part.load(at[Rule::states + 1])};
+    add_decay(factors, values, g);
+    take_step<Rule>(factors, g[0], values);
     RANVIER_UNROLL
     for (int i = Rule::states; i >= 0; --i) part.store(values[i], at[i]);
   });
@@ -144,8 +155,8 @@ struct MixedSteps {
     run_rule(rows, *static_cast<const StepParameters*>(parameters), {std::is_same_v<Rule, Rules>...});
   }
 
-  HWY_NOINLINE HWY_FLATTEN static void run_rule(const AnyRows& rows, const StepParameters& given,
-                                                std::array<bool, sizeof...(Rules)> chosen) {
+  HWY_NOINLINE RANVIER_INTERLEAVED static void run_rule(const AnyRows& rows, const StepParameters& given,
+                                                        std::array<bool, sizeof...(Rules)> chosen) {
     // The gradient is put in one place, and the copy or the random bits after it.
     const StepParameters step = given;
     std::array<AnyMatrix, max_operands> operands = rows.operands;
@@ -160,6 +171,7 @@ struct MixedSteps {
         RANVIER_UNROLL
         for (int i = 0; i < written; ++i) row.load_along(i, strip, values[i]);
         row.load(written, strip, gradients);
+        add_decay(step.factors, values[0], gradients);
         std::size_t rule = 0;
         static_cast<void>(((chosen[rule++] && (step_strip<Rules>(step.factors, gradients, values), true)) || ...));
         if (step.copies) row.store(written + 1, strip, values[0]);
@@ -169,8 +181,9 @@ struct MixedSteps {
           RANVIER_UNROLL
           for (int i = 0; i < written; ++i) round_stochastically(values[i], random, step.stochastic[i]);
         }
+        // The parameter waits longest for its root and its division.
         RANVIER_UNROLL
-        for (int i = 0; i < written; ++i) row.store_back(i, strip, values[i]);
+        for (int i = written - 1; i >= 0; --i) row.store_back(i, strip, values[i]);
       });
     }
   }
