@@ -277,14 +277,16 @@ Definition<EmbeddingBag> bag_definition() {
       .doc =
           "The sum, mean or maximum of each bag of rows of the weight. An empty bag gives zeros, and NaN counts as "
           "largest. An index or an offset out of range is an error.",
-      .inputs = {{"indices", "i32 or i64: [B,L] for B bags of L, or with offsets a vector."},
-                 {"weight", "[V,D]."},
-                 {.name = "offsets",
-                  .doc = "i32 or i64, not descending: where each bag starts. It runs to the next offset or the end.",
-                  .optional = true},
-                 {.name = "per_sample_weights",
-                  .doc = "In the shape of the indices: the factors of the terms of a sum.",
-                  .optional = true}},
+      .inputs =
+          {{"indices", "i32 or i64: [B,L] for B bags of L, or with offsets a vector."},
+           {"weight", "[V,D]."},
+           {.name = "offsets",
+            .doc = "i32 or i64, not descending: where each bag starts. It runs to the next offset or the end.",
+            .optional = true},
+           {.name = "per_sample_weights",
+            .doc =
+                "In the shape of the indices: the factors of the terms of a sum. Beside bf16 or f16 they may be f32.",
+            .optional = true}},
       .outputs = {{"output", "[B,D]."}},
       .options =
           {{"mode", &EmbeddingBag::mode, "How the rows of a bag are combined."},

@@ -41,7 +41,7 @@ PointwiseLoss find_pointwise_loss(std::string_view name, const void* options) {
 constexpr std::array<OperandSchema, 4> pointwise_loss_operands{{
     {"input", "The predictions, of any shape."},
     {"target", "In the input's type and shape."},
-    {"weight", "A factor for each element, broadcast to the input.", true},
+    {"weight", "A factor for each element, broadcast to the input. Beside bf16 or f16 it may be f32.", true},
     {"positive_weight", "A factor for the term of the positive class, broadcast to the input.", true},
 }};
 

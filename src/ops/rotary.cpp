@@ -140,7 +140,9 @@ Sample random_rotary_sample(Random& random) {
 
 std::vector<OperandSchema> rotary_inputs(std::string_view first) {
   return {{first, "[N,H,L,E]."},
-          {"cosines", "A table [positions,P], or without positions [N,L,P] or [L,P]. 2P is at most E."},
+          {"cosines",
+           "A table [positions,P], or without positions [N,L,P] or [L,P]. 2P is at most E. "
+           "Beside bf16 or f16 it may be f32."},
           {"sines", "Like the cosines."},
           {"positions", "i32 or i64, [N,L] or [L]: each token's row of the tables.", true}};
 }
