@@ -31,7 +31,9 @@ WeightOperand::WeightOperand(std::size_t input, const TensorSpec& spec, const Co
 }
 
 Index WeightOperand::staged_pitch(Index some_channels) const {
-  return joins_taps_ ? some_channels : image_.staged_pitch(some_channels);
+  if (joins_taps_) return some_channels;
+  // A tile reads down a column of pixels, which must not crowd a few sets of L1.
+  return some_channels % (4 * line_floats) == 0 ? spread_pitch(some_channels) : image_.staged_pitch(some_channels);
 }
 
 Index WeightOperand::pixel_step(Index some_channels) const {
