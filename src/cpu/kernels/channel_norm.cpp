@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <numeric>
 #include <type_traits>
+#include <utility>
 
 #include "cpu/kernels/dispatch.hpp"
 #undef HWY_TARGET_INCLUDE
@@ -26,6 +27,20 @@ template <class T>
 HWY_INLINE InputFetcher fetcher_of(const PieceShape& shape, const PieceRows<const T>& rows, Index ahead) {
   if (shape.across) return InputFetcher(ahead);
   return {ahead, shape.pixels, shape.planes > 1 ? rows.plane_stride : rows.row_stride};
+}
+
+// These address a strip with one pointer, where the compiler would keep, and spill, one for each vector.
+
+template <class AnyStrip, class T>
+HWY_INLINE void load_at(AnyStrip strip, const T* row, Vector* values) {
+  if constexpr (AnyStrip::vectors > 1) row = opaque(row + std::exchange(strip.offset, 0));
+  RANVIER_UNROLL
+  for (int v = 0; v < AnyStrip::vectors; ++v) values[v] = strip.load(row, v);
+}
+template <class AnyStrip, class T>
+HWY_INLINE void store_at(AnyStrip strip, const Vector (&values)[AnyStrip::vectors], T* row, StoreMode mode) {
+  if constexpr (AnyStrip::vectors > 1) row = opaque(row + std::exchange(strip.offset, 0));
+  store_strip(strip, values, row, mode);
 }
 
 // The two sources of `sum_channels`.
@@ -61,15 +76,17 @@ struct Correlations {
   HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row<T>(shape, dy, x, y); }
   template <class AnyStrip, class AnyValues>
   HWY_INLINE void terms(Index plane, Index row, AnyStrip strip, const AnyValues& c, Terms* terms) const {
+    Vector gradients[AnyStrip::vectors];
+    Vector values[AnyStrip::vectors];
+    load_at(strip, dy.row(plane, row), gradients);
+    load_at(strip, x.row(plane, row), values);
     RANVIER_UNROLL
-    for (int v = 0; v < strip.vectors; ++v) {
-      terms[v].a = strip.load(dy.row(plane, row), v);
-      terms[v].b = hn::Sub(strip.load(x.row(plane, row), v), c.of[0][v]);
-    }
+    for (int v = 0; v < strip.vectors; ++v) terms[v] = {gradients[v], hn::Sub(values[v], c.of[0][v])};
     if (y.data) {
+      load_at(strip, y.row(plane, row), values);
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
-        terms[v].a = hn::IfThenZeroElse(hn::Le(strip.load(y.row(plane, row), v), zero()), terms[v].a);
+        terms[v].a = hn::IfThenZeroElse(hn::Le(values[v], zero()), terms[v].a);
       }
     } else if (has_bias) {
       RANVIER_UNROLL
@@ -204,19 +221,22 @@ HWY_FLATTEN void normalise_channels(const ChannelNormPiece& given, const Channel
   const InputFetcher fetcher = fetcher_of(piece.shape, input, piece.ahead);
   const auto body = [&](Index plane, Index row, const auto strip, const auto& c) HWY_ATTR {
     Vector y[decltype(strip)::vectors];
+    load_at(strip, input.row(plane, row), y);
     RANVIER_UNROLL
     for (int v = 0; v < strip.vectors; ++v) {
-      y[v] = hn::MulAdd(hn::Sub(strip.load(input.row(plane, row), v), c.of[0][v]), c.of[1][v], c.of[2][v]);
+      y[v] = hn::MulAdd(hn::Sub(y[v], c.of[0][v]), c.of[1][v], c.of[2][v]);
     }
     if (residual.data) {
+      Vector added[decltype(strip)::vectors];
+      load_at(strip, residual.row(plane, row), added);
       RANVIER_UNROLL
-      for (int v = 0; v < strip.vectors; ++v) y[v] = hn::Add(y[v], strip.load(residual.row(plane, row), v));
+      for (int v = 0; v < strip.vectors; ++v) y[v] = hn::Add(y[v], added[v]);
     }
     if (piece.relu) {
       RANVIER_UNROLL
       for (Vector& value : y) value = rectified(value);
     }
-    store_strip(strip, y, output.row(plane, row), mode);
+    store_at(strip, y, output.row(plane, row), mode);
   };
   map_channels(piece.shape, fold, mode, input, fetcher, {map.centre, map.slope, map.offset}, body);
   complete_stores(mode);
@@ -251,7 +271,7 @@ HWY_FLATTEN void differentiate_channels(const ChannelGradientPiece& given, const
     source.terms(plane, row, strip, c, terms);
     RANVIER_UNROLL
     for (int v = 0; v < strip.vectors; ++v) gradients[v] = terms[v].a;
-    if (grad_residual.data) store_strip(strip, gradients, grad_residual.row(plane, row), mode);
+    if (grad_residual.data) store_at(strip, gradients, grad_residual.row(plane, row), mode);
     if (input.data) {
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
@@ -261,7 +281,7 @@ HWY_FLATTEN void differentiate_channels(const ChannelGradientPiece& given, const
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) gradients[v] = hn::Mul(gradients[v], c.of[1][v]);
     }
-    store_strip(strip, gradients, grad_input.row(plane, row), mode);
+    store_at(strip, gradients, grad_input.row(plane, row), mode);
   };
   map_channels(piece.shape, fold, mode, grad_output, fetcher,
                {map.centre, map.gain, map.bias ? map.bias : map.centre, map.slope, map.offset}, body);

@@ -106,7 +106,14 @@ class ClassLossPlan : public Plan {
   /// Whether the kernels for long rows do all the work, and so may take the logits' own type.
   bool typed() const { return in_long_rows() && !spreads() && softmax_row_kernels(machine_.isa)[input_.dtype].sum; }
   const SoftmaxRowKernels& row_kernels() const { return softmax_row_kernels(machine_.isa)[logits_->kernel_dtype()]; }
-  float value_at(AnyFloats element) const { return element.narrow() ? kernels_.widen_one(element) : *element.as(); }
+  /// Calls `body` with a function from an offset in a tensor of the logits' type to its value.
+  template <class Body>
+  auto with_values(const void* tensor, const Body& body) const {
+    const AnyFloats first(tensor, input_.dtype);
+    if (first.narrow())
+      return body([first, widen = kernels_.widen_one](Index offset) { return widen(first + offset); });
+    return body([values = first.as()](Index offset) { return values[offset]; });
+  }
   ClassShares shares_of(const Run& run, const GroupTile& tile, int slot) const {
     return {soft_ ? soft_->read(run.arguments.input(first_ + 1), tile, run.arguments, slot).as<const float>()
                   : GroupRows<const float>{},
@@ -161,8 +168,10 @@ class ClassLossForward final : public ClassLossPlan {
     double* task_losses = task_losses_.in(arguments);
     machine_.pool.parallel_for(tasks.count(), [&](Index task, int worker) {
       double loss = 0;
-      tiling_.for_each_tile(task,
-                            [&](const GroupTile& tile) { loss += run_tile(run, tile, tasks.slot_of(task, worker)); });
+      with_values(arguments.inputs[0], [&](const auto input_at) {
+        tiling_.for_each_tile(
+            task, [&](const GroupTile& tile) { loss += run_tile(run, tile, tasks.slot_of(task, worker), input_at); });
+      });
       task_losses[task] = loss;
     });
     if (loss_.reduction == Reduction::none) return;
@@ -173,12 +182,13 @@ class ClassLossForward final : public ClassLossPlan {
   }
 
  private:
-  double run_tile(const Run& run, const GroupTile& tile, int slot) const {
+  template <class InputAt>
+  double run_tile(const Run& run, const GroupTile& tile, int slot, InputAt input_at) const {
     const Arguments& arguments = run.arguments;
-    const AnyFloats input(arguments.inputs[0], input_.dtype);
+
     const SampleOffsets inputs(tiling_, tile, input_.strides);
     const auto at_label = [&, stride = input_.strides[1]](Index sample, Index label) {
-      return static_cast<double>(value_at(input + (inputs[sample] + label * stride)));
+      return static_cast<double>(input_at(inputs[sample] + label * stride));
     };
     if (!logits_) {
       return sum_samples(run, tile, slot, [&](Index sample, Index label) {
@@ -274,13 +284,15 @@ class ClassLossBackward final : public ClassLossPlan {
   void run_tile(const Run& run, const GroupTile& tile, int slot) const {
     const Arguments& arguments = run.arguments;
     const Groups groups = tile.groups;
-    const AnyFloats grad_output(arguments.inputs[0], input_.dtype);
+    const void* grad_output = arguments.inputs[0];
     const SampleOffsets losses(tiling_, tile, loss_strides_);
     const double share = 1 / run.divisor;
     float* factors = factors_.in(arguments, slot);
-    for (Index sample = 0; sample < groups.count; ++sample) {
-      factors[sample] = static_cast<float>(grad_output ? value_at(grad_output + losses[sample]) * share : share);
-    }
+    with_values(grad_output, [&](const auto given_at) {
+      for (Index sample = 0; sample < groups.count; ++sample) {
+        factors[sample] = static_cast<float>(grad_output ? given_at(losses[sample]) * share : share);
+      }
+    });
 
     const GroupRows<AnyFloat> gradient = gradient_.target(arguments.output(), tile, arguments, slot);
     if (logits_) {
@@ -292,15 +304,17 @@ class ClassLossBackward final : public ClassLossPlan {
     const SampleOffsets labels(tiling_, tile, label_strides_);
     const Index sample_step = groups.across ? 1 : gradient.stride;
     const Index class_step = groups.across ? gradient.stride : 1;
+    // Only a gradient whose labels the kernel has taken can be narrow.
+    const bool taken = kernel_takes_labels();
     for (Index sample = 0; sample < groups.count && !soft_; ++sample) {
-      const AnyFloats own = gradient.data + sample * sample_step;
+      const Index own = sample * sample_step;
       if (const Index label = run.labels[labels[sample]]; label != loss_.ignore_label) {
-        if (kernel_takes_labels()) continue;
-        own.as()[label * class_step] -= factors[sample] * static_cast<float>(run.label_share(label));
+        if (taken) continue;
+        gradient.data.as()[own + label * class_step] -= factors[sample] * static_cast<float>(run.label_share(label));
       } else if (logits_ && groups.across) {
-        for (Index c = 0; c < groups.length; ++c) own.as()[c * class_step] = 0;
+        for (Index c = 0; c < groups.length; ++c) gradient.data.as()[own + c * class_step] = 0;
       } else if (logits_) {
-        std::fill_n(own.as<std::byte>(), groups.length * own.element_bytes(), std::byte{0});
+        std::fill_n((gradient.data + own).as<std::byte>(), groups.length * gradient.data.element_bytes(), std::byte{0});
       }
     }
     gradient_.write_back(gradient, arguments.output(), tile);
