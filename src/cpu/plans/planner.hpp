@@ -30,9 +30,7 @@ struct Planner {
 
 std::span<const Planner> planners();
 
-/// Whether every tensor of the problem that is present is f32.
-bool all_f32(const Problem& problem);
-/// Whether none is f64, so that kernels can compute on all its floats in f32.
+/// Whether no tensor of the problem is f64, so that kernels can compute on all its floats in f32.
 bool computes_in_f32(const Problem& problem);
 inline constexpr const char* f64_has_no_kernel = "it does not take f64";
 

@@ -250,11 +250,6 @@ std::span<const Planner> planners() {
   return rows;
 }
 
-bool all_f32(const Problem& problem) {
-  const auto fits = [](const TensorSpec& spec) { return !spec.defined() || spec.dtype == DType::f32; };
-  return std::ranges::all_of(problem.inputs, fits) && std::ranges::all_of(problem.outputs, fits);
-}
-
 bool computes_in_f32(const Problem& problem) {
   const auto fits = [](const TensorSpec& spec) { return spec.dtype != DType::f64; };
   return std::ranges::all_of(problem.inputs, fits) && std::ranges::all_of(problem.outputs, fits);
