@@ -45,12 +45,15 @@ def adagrad(
     parameters: Sequence[TensorLike],
     gradients: Sequence[TensorLike],
     squares: Sequence[TensorLike],
+    random_state: TensorLike | None = None,
     *,
     learning_rate_decay: float = 0.0,
     epsilon: float = 1e-10,
     weight_decay: float = 0.0,
     maximize: bool = False,
-) -> None:
+    output_dtype: DTypeLike = "none",
+    out: TensorLike | Sequence[TensorLike | None] | None = None,
+) -> Any:
     """One step of Adagrad, in place. With g = gradient + weight_decay · parameter: square += g², and then
     parameter −= learning_rate · g / (√square + epsilon). Denormal values may become 0.
 
@@ -58,13 +61,22 @@ def adagrad(
         learning_rate: One f32 element, read when the op runs.
         step: One i32, i64 or f32 element: the number of this step, from 1. Only learning_rate_decay
             needs it.
-        parameters: Any shapes. Changed in place.
-        gradients: Each of its parameter's type and shape.
-        squares: Like the gradients, and zeros before the first step. Changed in place.
+        parameters: Any shapes. Without a random_state, one of bf16 or f16 loses each update that is
+            below half an ulp. Changed in place.
+        gradients: Each of its parameter's shape. It is f32, bf16 or f16, or f64 if that is.
+        squares: Like the parameters or f32, and zeros before the first step. Changed in place.
+        random_state: i64 [2], new for each step. With it, parameters and states of bf16 and f16 are
+            rounded stochastically, without bias, to the same bits in any layout.
         learning_rate_decay: The learning rate is divided by 1 + (step − 1) times this.
         epsilon: What is added to the root, so that it is never 0.
         weight_decay: How strongly the parameter is drawn towards 0.
         maximize: Whether to go up the gradient instead of down.
+        output_dtype: bf16 or f16, to train with master weights; or none.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        rounded_parameters: With an output_dtype: the new parameters, which must be f32, rounded to
+            nearest in the same pass.
     """
 
 def adam(
@@ -75,6 +87,7 @@ def adam(
     averages: Sequence[TensorLike],
     squares: Sequence[TensorLike],
     largest_squares: Sequence[TensorLike] | None = None,
+    random_state: TensorLike | None = None,
     *,
     beta1: float = 0.9,
     beta2: float = 0.999,
@@ -82,7 +95,9 @@ def adam(
     epsilon: float = 1e-08,
     weight_decay: float = 0.0,
     maximize: bool = False,
-) -> None:
+    output_dtype: DTypeLike = "none",
+    out: TensorLike | Sequence[TensorLike | None] | None = None,
+) -> Any:
     """One step of Adam, in place. With g = gradient + weight_decay · parameter: average = beta1 · average
     + (1 − beta1) · g, square = beta2 · square + (1 − beta2) · g², and then parameter −= learning_rate ·
     average / (1 − beta1^step) / (√(square / (1 − beta2^step)) + epsilon). Denormal values may become 0.
@@ -90,17 +105,26 @@ def adam(
     Args:
         learning_rate: One f32 element, read when the op runs.
         step: One i32, i64 or f32 element: the number of this step, from 1.
-        parameters: Any shapes. Changed in place.
-        gradients: Each of its parameter's type and shape.
-        averages: Like the gradients, and zeros before the first step. Changed in place.
-        squares: Like the gradients, and zeros before the first step. Changed in place.
+        parameters: Any shapes. Without a random_state, one of bf16 or f16 loses each update that is
+            below half an ulp. Changed in place.
+        gradients: Each of its parameter's shape. It is f32, bf16 or f16, or f64 if that is.
+        averages: Like the parameters or f32, and zeros before the first step. Changed in place.
+        squares: Like the parameters or f32, and zeros before the first step. Changed in place.
         largest_squares: Like the squares; for amsgrad alone. Changed in place.
+        random_state: i64 [2], new for each step. With it, parameters and states of bf16 and f16 are
+            rounded stochastically, without bias, to the same bits in any layout.
         beta1: The share of the average that is kept from step to step.
         beta2: The share of the square that is kept from step to step.
         amsgrad: Whether the largest square so far takes the square's place in the step.
         epsilon: What is added to the root, so that it is never 0.
         weight_decay: How strongly the parameter is drawn towards 0.
         maximize: Whether to go up the gradient instead of down.
+        output_dtype: bf16 or f16, to train with master weights; or none.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        rounded_parameters: With an output_dtype: the new parameters, which must be f32, rounded to
+            nearest in the same pass.
     """
 
 def adamw(
@@ -111,6 +135,7 @@ def adamw(
     averages: Sequence[TensorLike],
     squares: Sequence[TensorLike],
     largest_squares: Sequence[TensorLike] | None = None,
+    random_state: TensorLike | None = None,
     *,
     beta1: float = 0.9,
     beta2: float = 0.999,
@@ -118,24 +143,35 @@ def adamw(
     epsilon: float = 1e-08,
     weight_decay: float = 0.01,
     maximize: bool = False,
-) -> None:
+    output_dtype: DTypeLike = "none",
+    out: TensorLike | Sequence[TensorLike | None] | None = None,
+) -> Any:
     """One step of adam, but with the weight decay kept out of g: the parameter is first multiplied by 1 −
     learning_rate · weight_decay.
 
     Args:
         learning_rate: One f32 element, read when the op runs.
         step: One i32, i64 or f32 element: the number of this step, from 1.
-        parameters: Any shapes. Changed in place.
-        gradients: Each of its parameter's type and shape.
-        averages: Like the gradients, and zeros before the first step. Changed in place.
-        squares: Like the gradients, and zeros before the first step. Changed in place.
+        parameters: Any shapes. Without a random_state, one of bf16 or f16 loses each update that is
+            below half an ulp. Changed in place.
+        gradients: Each of its parameter's shape. It is f32, bf16 or f16, or f64 if that is.
+        averages: Like the parameters or f32, and zeros before the first step. Changed in place.
+        squares: Like the parameters or f32, and zeros before the first step. Changed in place.
         largest_squares: Like the squares; for amsgrad alone. Changed in place.
+        random_state: i64 [2], new for each step. With it, parameters and states of bf16 and f16 are
+            rounded stochastically, without bias, to the same bits in any layout.
         beta1: The share of the average that is kept from step to step.
         beta2: The share of the square that is kept from step to step.
         amsgrad: Whether the largest square so far takes the square's place in the step.
         epsilon: What is added to the root, so that it is never 0.
         weight_decay: How strongly the parameter is drawn towards 0.
         maximize: Whether to go up the gradient instead of down.
+        output_dtype: bf16 or f16, to train with master weights; or none.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        rounded_parameters: With an output_dtype: the new parameters, which must be f32, rounded to
+            nearest in the same pass.
     """
 
 def adaptive_avg_pool(
@@ -183,7 +219,8 @@ def adaptive_max_pool(
     return_indices: bool = False,
     out: TensorLike | Sequence[TensorLike | None] | None = None,
 ) -> Any:
-    """The largest value in each of a given number of windows, by default one. NaN counts as largest.
+    """The largest value in each of a given number of windows, by default one. NaN counts as largest. It
+    takes i8 and u8 too, without indices.
 
     Args:
         input: [N,C,...], with 1, 2 or 3 spatial axes.
@@ -365,7 +402,7 @@ def attention(
         out: Where to write the result. By default it is allocated.
 
     Returns:
-        output: [N,H,L,V], in the query's layout.
+        output: [N,H,L,V], in the query's type and layout.
         log_sum_exp: [N,H,L]: the log of the softmax's denominator; f32 unless the query is f64.
     """
 
@@ -667,7 +704,7 @@ def binary_cross_entropy(
     Args:
         input: The predictions, of any shape.
         target: In the input's type and shape.
-        weight: A factor for each element, broadcast to the input.
+        weight: A factor for each element, broadcast to the input. Beside bf16 or f16 it may be f32.
         reduction: Whether the loss is the samples' mean, their sum, one for each, or their sum over the
             batch size.
         out: Where to write the result. By default it is allocated.
@@ -692,7 +729,7 @@ def binary_cross_entropy_backward(
         grad_output: The gradient of the loss; if absent, 1.
         input: The predictions, of any shape.
         target: In the input's type and shape.
-        weight: A factor for each element, broadcast to the input.
+        weight: A factor for each element, broadcast to the input. Beside bf16 or f16 it may be f32.
         reduction: Whether the loss is the samples' mean, their sum, one for each, or their sum over the
             batch size.
         out: Where to write the result. By default it is allocated.
@@ -716,7 +753,7 @@ def binary_cross_entropy_with_logits(
     Args:
         input: The predictions, of any shape.
         target: In the input's type and shape.
-        weight: A factor for each element, broadcast to the input.
+        weight: A factor for each element, broadcast to the input. Beside bf16 or f16 it may be f32.
         positive_weight: A factor for the term of the positive class, broadcast to the input.
         reduction: Whether the loss is the samples' mean, their sum, one for each, or their sum over the
             batch size.
@@ -742,7 +779,7 @@ def binary_cross_entropy_with_logits_backward(
         grad_output: The gradient of the loss; if absent, 1.
         input: The predictions, of any shape.
         target: In the input's type and shape.
-        weight: A factor for each element, broadcast to the input.
+        weight: A factor for each element, broadcast to the input. Beside bf16 or f16 it may be f32.
         positive_weight: A factor for the term of the positive class, broadcast to the input.
         reduction: Whether the loss is the samples' mean, their sum, one for each, or their sum over the
             batch size.
@@ -896,10 +933,12 @@ def conv(
     same_padding: bool = False,
     border: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
     algorithm: Literal["automatic", "direct"] = "automatic",
+    output_dtype: DTypeLike = "none",
     out: TensorLike | None = None,
 ) -> Tensor:
     """Convolution in 1, 2 or 3 dimensions: y[n,o,p] = bias[o] + Σ x[n, c, p·stride + k·dilation − padding]
-    · weight[o,c,k], over the taps k and the channels c of o's group.
+    · weight[o,c,k], over the taps k and the channels c of o's group. Each operand is f32, bf16 or f16,
+    whatever the others are, or all are f64.
 
     Args:
         input: [N,C,...].
@@ -917,6 +956,7 @@ def conv(
         algorithm: `automatic` may use Winograd's method, which rounds differently, spreads a NaN or an
             infinity over a few neighbouring outputs and does not keep exact zeros. `direct` sums the
             products as they are written.
+        output_dtype: The type of the forward op's output; by default, that of its input.
         out: Where to write the result. By default it is allocated.
 
     Returns:
@@ -937,6 +977,7 @@ def conv_backward_data(
     same_padding: bool = False,
     border: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
     algorithm: Literal["automatic", "direct"] = "automatic",
+    output_dtype: DTypeLike = "none",
     out: TensorLike | None = None,
 ) -> Tensor:
     """The gradient of `conv`, with the same options, with respect to its input.
@@ -944,7 +985,7 @@ def conv_backward_data(
     Args:
         grad_output: The gradient of the convolution's output.
         weight: [O,C/groups,...], with the kernel's sizes last.
-        input: Gives the result's shape and layout, so the result's own tensor will do.
+        input: Gives the result's type, shape and layout, so the result's own tensor will do.
         stride: The step between windows, for all spatial axes or for each.
         padding: What is added before each spatial axis, and by default after it. Negative padding
             crops.
@@ -957,6 +998,7 @@ def conv_backward_data(
         algorithm: `automatic` may use Winograd's method, which rounds differently, spreads a NaN or an
             infinity over a few neighbouring outputs and does not keep exact zeros. `direct` sums the
             products as they are written.
+        output_dtype: The type of the forward op's output; by default, that of its input.
         out: Where to write the result. By default it is allocated.
 
     Returns:
@@ -976,6 +1018,7 @@ def conv_backward_weight(
     same_padding: bool = False,
     border: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
     algorithm: Literal["automatic", "direct"] = "automatic",
+    output_dtype: DTypeLike = "none",
     out: TensorLike | None = None,
 ) -> Tensor:
     """The gradient of `conv`, with the same options, with respect to its weight. The gradient of its bias
@@ -984,7 +1027,7 @@ def conv_backward_weight(
     Args:
         grad_output: The gradient of the convolution's output.
         input: [N,C,...].
-        weight: Gives the result's shape and layout, so the result's own tensor will do.
+        weight: Gives the result's type, shape and layout, so the result's own tensor will do.
         stride: The step between windows, for all spatial axes or for each.
         padding: What is added before each spatial axis, and by default after it. Negative padding
             crops.
@@ -997,6 +1040,7 @@ def conv_backward_weight(
         algorithm: `automatic` may use Winograd's method, which rounds differently, spreads a NaN or an
             infinity over a few neighbouring outputs and does not keep exact zeros. `direct` sums the
             products as they are written.
+        output_dtype: The type of the forward op's output; by default, that of its input.
         out: Where to write the result. By default it is allocated.
 
     Returns:
@@ -1017,6 +1061,7 @@ def conv_transpose(
     border: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
     algorithm: Literal["automatic", "direct"] = "automatic",
     output_padding: int | Sequence[int] = 0,
+    output_dtype: DTypeLike = "none",
     out: TensorLike | None = None,
 ) -> Tensor:
     """The transpose of the `conv` that has the same options, plus a bias. An output size is (size −
@@ -1040,6 +1085,7 @@ def conv_transpose(
             infinity over a few neighbouring outputs and does not keep exact zeros. `direct` sums the
             products as they are written.
         output_padding: What is added to the end of each axis of the output.
+        output_dtype: The type of the forward op's output; by default, that of its input.
         out: Where to write the result. By default it is allocated.
 
     Returns:
@@ -1242,6 +1288,56 @@ def depth_to_space(
         output: In the input's layout.
     """
 
+def dequantize(
+    input: TensorLike,
+    scale: TensorLike | None = None,
+    zero_point: TensorLike | None = None,
+    *,
+    output_dtype: DTypeLike = "f32",
+    axis: int = 1,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """(x − zero_point) · scale, computed in f32, as ONNX's DequantizeLinear.
+
+    Args:
+        input: i8 or u8, or i32 without a zero point.
+        scale: f32, with one element or one per index along `axis`; by default 1.
+        zero_point: Of its tensor's type, and shaped as a scale may be; by default 0.
+        output_dtype: f32, bf16 or f16.
+        axis: The axis along which a scale or a zero point with several elements runs.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        output: The input's shape and layout.
+    """
+
+def dequantize_weight(
+    weight: TensorLike,
+    scale: TensorLike,
+    zero_point: TensorLike | None = None,
+    *,
+    bits: int = 8,
+    group_size: int = 0,
+    in_features: int | None = None,
+    output_dtype: DTypeLike = "none",
+    out: TensorLike | None = None,
+) -> Tensor:
+    """The floats that a quantised weight stands for: scale · (weight − zero_point).
+
+    Args:
+        weight: As for weight_only_linear.
+        scale: As for weight_only_linear.
+        zero_point: As for weight_only_linear.
+        bits: 8 or 4. 4-bit values lie two to a byte, the first in the low half.
+        group_size: The values of a row that share a scale; the last group may be short. 0 is all.
+        in_features: By default as many as the bytes of a row hold.
+        output_dtype: f32, bf16 or f16; by default the scale's.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        output: [out,in], contiguous.
+    """
+
 def divide(
     a: TensorLike,
     b: TensorLike,
@@ -1420,7 +1516,8 @@ def embedding_bag(
         weight: [V,D].
         offsets: i32 or i64, not descending: where each bag starts. It runs to the next offset or the
             end.
-        per_sample_weights: In the shape of the indices: the factors of the terms of a sum.
+        per_sample_weights: In the shape of the indices: the factors of the terms of a sum. Beside bf16
+            or f16 they may be f32.
         mode: How the rows of a bag are combined.
         padding_index: A row that is left out of every bag, and not counted in a mean. A negative one
             counts from the end.
@@ -1452,7 +1549,8 @@ def embedding_bag_backward(
         weight: [V,D].
         offsets: i32 or i64, not descending: where each bag starts. It runs to the next offset or the
             end.
-        per_sample_weights: In the shape of the indices: the factors of the terms of a sum.
+        per_sample_weights: In the shape of the indices: the factors of the terms of a sum. Beside bf16
+            or f16 they may be f32.
         mode: How the rows of a bag are combined.
         padding_index: A row that is left out of every bag, and not counted in a mean. A negative one
             counts from the end.
@@ -1485,7 +1583,8 @@ def embedding_bag_backward_sparse(
         weight: [V,D].
         offsets: i32 or i64, not descending: where each bag starts. It runs to the next offset or the
             end.
-        per_sample_weights: In the shape of the indices: the factors of the terms of a sum.
+        per_sample_weights: In the shape of the indices: the factors of the terms of a sum. Beside bf16
+            or f16 they may be f32.
         mode: How the rows of a bag are combined.
         padding_index: A row that is left out of every bag, and not counted in a mean. A negative one
             counts from the end.
@@ -2258,14 +2357,17 @@ def linear(
     weight: TensorLike,
     bias: TensorLike | None = None,
     *,
+    output_dtype: DTypeLike = "none",
     out: TensorLike | None = None,
 ) -> Tensor:
-    """A dense layer: y = x·weightᵀ + bias.
+    """A dense layer: y = x·weightᵀ + bias. Each operand is f32, bf16 or f16, whatever the others are, or
+    all are f64.
 
     Args:
         input: [...,in].
         weight: [out,in].
         bias: [out].
+        output_dtype: The result's type; by default that of the input.
         out: Where to write the result. By default it is allocated.
 
     Returns:
@@ -2545,15 +2647,18 @@ def matmul(
     b: TensorLike,
     bias: TensorLike | None = None,
     *,
+    output_dtype: DTypeLike = "none",
     out: TensorLike | None = None,
 ) -> Tensor:
     """y = a·b + bias, with the leading axes broadcast. A vector is a row on the left and a column on the
     right, and its axis is dropped from the result. To transpose an operand, pass a transposed view.
+    Each operand is f32, bf16 or f16, whatever the others are, or all are f64.
 
     Args:
         a: [...,m,k] or [k].
         b: [...,k,n] or [k].
         bias: Broadcast to the result.
+        output_dtype: The result's type; by default that of a.
         out: Where to write the result. By default it is allocated.
 
     Returns:
@@ -2593,7 +2698,8 @@ def max_pool(
     out: TensorLike | Sequence[TensorLike | None] | None = None,
 ) -> Any:
     """The largest value in each window. NaN counts as largest, and padding never does: a dilated window
-    that misses the input gives minus infinity.
+    that misses the input gives minus infinity, or the least i8 or u8. Those types are taken without
+    indices.
 
     Args:
         input: [N,C,...], with 1, 2 or 3 spatial axes.
@@ -2676,6 +2782,7 @@ def mean(
     *,
     axes: int | Sequence[int] = (),
     keep_dims: bool = False,
+    output_dtype: DTypeLike = "none",
     out: TensorLike | None = None,
 ) -> Tensor:
     """The mean over some axes, which is NaN for nothing.
@@ -2684,6 +2791,7 @@ def mean(
         input: Any shape.
         axes: The axes to reduce, or all if there are none.
         keep_dims: Whether the axes stay in the result, with size 1.
+        output_dtype: For an input of f32, bf16 or f16, any of those. By default it is the input's.
         out: Where to write the result. By default it is allocated.
 
     Returns:
@@ -3033,7 +3141,7 @@ def prelu(
     Args:
         input: Any shape.
         weight: With one axis, a slope for each channel (axis 1) or one for all. Otherwise it is
-            broadcast to the input.
+            broadcast to the input. Beside bf16 or f16 it may be f32.
         out: Where to write the result. By default it is allocated.
 
     Returns:
@@ -3054,7 +3162,7 @@ def prelu_backward(
         grad_output: The gradient dy, of the input's shape.
         input: The forward op's input x.
         weight: With one axis, a slope for each channel (axis 1) or one for all. Otherwise it is
-            broadcast to the input.
+            broadcast to the input. Beside bf16 or f16 it may be f32.
         out: Where to write the result. By default it is allocated.
 
     Returns:
@@ -3082,6 +3190,241 @@ def product(
         output: The axes that are not reduced, in the order that they have in the input's memory.
     """
 
+def quantize(
+    input: TensorLike,
+    scale: TensorLike | None = None,
+    zero_point: TensorLike | None = None,
+    *,
+    output_dtype: DTypeLike = "none",
+    axis: int = 1,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """round(x / scale) + zero_point, with one f32 division, ties to even and saturation, as ONNX's
+    QuantizeLinear. A NaN quotient gives the zero point. So a scale of 0 gives the ends of the range, or
+    the zero point where x is 0.
+
+    Args:
+        input: f32, bf16 or f16.
+        scale: f32, with one element or one per index along `axis`; by default 1.
+        zero_point: Of its tensor's type, and shaped as a scale may be; by default 0.
+        output_dtype: i8 or u8. By default that of the zero point, or else u8.
+        axis: The axis along which a scale or a zero point with several elements runs.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        output: The input's shape and layout.
+    """
+
+def quantize_dynamic(
+    input: TensorLike,
+    *,
+    output_dtype: DTypeLike = "u8",
+    per_row: bool = False,
+    symmetric: bool = False,
+    out: TensorLike | Sequence[TensorLike | None] | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`quantize`, with the scale and the zero point that just fit the input and 0. With low = min(x, 0)
+    and high = max(x, 0), scale = (high − low) / 255 and zero_point = the type's least value +
+    round(−low / scale). By default it is ONNX's DynamicQuantizeLinear. A scale that would be 0 is 1. A
+    NaN or an infinity in the input gives a scale that is not finite.
+
+    Args:
+        input: f32, bf16 or f16.
+        output_dtype: i8 or u8.
+        per_row: Whether each row, along the last axis, has its own scale.
+        symmetric: Whether scale = the largest magnitude / 127, and the zero point is 0 for i8 and 128
+            for u8.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        values: The input's shape and layout.
+        scale: f32, with no axes, or with all of the input's but the last.
+        zero_point: Of the values' type and the scale's shape.
+    """
+
+def quantize_weight(
+    weight: TensorLike,
+    *,
+    bits: int = 8,
+    group_size: int = 0,
+    symmetric: bool = True,
+    scale_dtype: DTypeLike = "none",
+    out: TensorLike | Sequence[TensorLike | None] | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Rounds a weight to the nearest of 2^bits levels per group, with ties to even, for
+    weight_only_linear. A group that holds an infinity or a NaN gets the scale NaN and the values 0.
+
+    Args:
+        weight: [out,in].
+        bits: 8 or 4. 4-bit values lie two to a byte, the first in the low half.
+        group_size: The values of a row that share a scale; the last group may be short. 0 is all.
+        symmetric: Whether the scale is max|w| / (2^(bits−1) − 1). If not, the levels span the group's
+            range, widened to include 0.
+        scale_dtype: f32, bf16 or f16; by default the weight's.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        values: [out,in], or [out,⌈in/2⌉] for 4 bits; i8 if symmetric, else u8.
+        scale: [out,groups].
+        zero_point: [out,groups], packed like the values; if symmetric, one 0.
+    """
+
+def quantized_adaptive_avg_pool(
+    input: TensorLike,
+    input_scale: TensorLike | None = None,
+    input_zero_point: TensorLike | None = None,
+    output_scale: TensorLike | None = None,
+    output_zero_point: TensorLike | None = None,
+    *,
+    output_size: int | Sequence[int] = 1,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """`quantized_avg_pool` over a given number of windows, by default one.
+
+    Args:
+        input: [N,C,...], i8 or u8, with 1, 2 or 3 spatial axes.
+        input_scale: f32, with one element or [C]; by default 1.
+        input_zero_point: Of the input's type, with one element or [C]; by default 0.
+        output_scale: f32, with one element or [C]; by default 1.
+        output_zero_point: Of the input's type, with one element or [C]; by default 0.
+        output_size: The number of windows. Of m over n inputs, window i is from ⌊i·n/m⌋ up to ⌈(i +
+            1)·n/m⌉.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        output: [N,C,...], in the input's type and layout.
+    """
+
+def quantized_add(
+    a: TensorLike,
+    b: TensorLike,
+    a_scale: TensorLike | None = None,
+    a_zero_point: TensorLike | None = None,
+    b_scale: TensorLike | None = None,
+    b_zero_point: TensorLike | None = None,
+    output_scale: TensorLike | None = None,
+    output_zero_point: TensorLike | None = None,
+    *,
+    output_dtype: DTypeLike = "none",
+    axis: int = 1,
+    min: float | None = None,
+    max: float | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """round((a − a_zero_point) · (a_scale / output_scale) + (b − b_zero_point) · (b_scale / output_scale))
+    + output_zero_point, where each operation is rounded to f32, with ties to even and saturation. A
+    quotient of scales is limited to ±2⁹⁶, and is 0 in place of NaN.
+
+    Args:
+        a: i8 or u8.
+        b: i8 or u8. The two are broadcast by NumPy's rule.
+        a_scale: f32, with one element or one per index along `axis`; by default 1.
+        a_zero_point: Of its tensor's type, and shaped as a scale may be; by default 0.
+        b_scale: f32, with one element or one per index along `axis`; by default 1.
+        b_zero_point: Of its tensor's type, and shaped as a scale may be; by default 0.
+        output_scale: f32, with one element or one per index along `axis`; by default 1.
+        output_zero_point: Of its tensor's type, and shaped as a scale may be; by default 0.
+        output_dtype: i8 or u8. By default that of the output's zero point, or else of a.
+        axis: The result's axis along which scales and zero points may run.
+        min: The least that the real sum may be; 0 for ReLU.
+        max: The most that it may be.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        output: It has the layout of the first input that has its shape. It may be a or b.
+    """
+
+def quantized_avg_pool(
+    input: TensorLike,
+    input_scale: TensorLike | None = None,
+    input_zero_point: TensorLike | None = None,
+    output_scale: TensorLike | None = None,
+    output_zero_point: TensorLike | None = None,
+    *,
+    kernel: int | Sequence[int] = (),
+    stride: int | Sequence[int] = (),
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    padding_end: int | Sequence[int] = (),
+    ceil_mode: bool = False,
+    count_padding: bool = True,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """`avg_pool` on 8 bits: round(Σ (x − input_zero_point) · ((input_scale / output_scale) · (1 /
+    divisor))) + output_zero_point, with ties to even and saturation. The sum is exact, each other
+    operation is rounded to f32, and the padding stands for 0.
+
+    Args:
+        input: [N,C,...], i8 or u8, with 1, 2 or 3 spatial axes.
+        input_scale: f32, with one element or [C]; by default 1.
+        input_zero_point: Of the input's type, with one element or [C]; by default 0.
+        output_scale: f32, with one element or [C]; by default 1.
+        output_zero_point: Of the input's type, with one element or [C]; by default 0.
+        kernel: The size of a window.
+        stride: The step between windows; by default, the kernel.
+        padding: The padding on both sides of each spatial axis, less than a window's span.
+        dilation: The step between a window's taps; 1 is dense.
+        padding_end: The padding after each axis, where it differs from that before.
+        ceil_mode: Whether a last window that overhangs the padded input is kept, if it starts before
+            the end padding.
+        count_padding: Whether padding counts in the divisor. What overhangs the padding never does.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        output: [N,C,...], in the input's type and layout.
+    """
+
+def quantized_conv(
+    input: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    weight_scale: TensorLike | None = None,
+    weight_zero_point: TensorLike | None = None,
+    input_scale: TensorLike | None = None,
+    input_zero_point: TensorLike | None = None,
+    output_scale: TensorLike | None = None,
+    output_zero_point: TensorLike | None = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    padding_end: int | Sequence[int] = (),
+    same_padding: bool = False,
+    output_dtype: DTypeLike = "f32",
+    min: float | None = None,
+    max: float | None = None,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """`conv` on 8 bits: y = input_scale · weight_scale · Σ (input − input_zero_point)(weight −
+    weight_zero_point) + bias. The padding holds the input's zero point, which stands for 0. The sum is
+    exact, and becomes a result as in `quantized_matmul`.
+
+    Args:
+        input: [N,C,...], i8 or u8.
+        weight: [O,C/groups,...], i8 or u8.
+        bias: [O], f32 or i32.
+        weight_scale: f32, with one element or [O]; by default 1.
+        weight_zero_point: Of the weight's type, with one element or [O]; by default 0.
+        input_scale: f32, with one element; by default 1.
+        input_zero_point: Of the input's type, with one element; by default 0.
+        output_scale: f32, with one element; by default 1.
+        output_zero_point: Of the output's type, with one element; by default 0.
+        stride: The step between windows, for all spatial axes or for each.
+        padding: What is added before each spatial axis, and by default after.
+        dilation: The step between a kernel's taps; 1 is dense.
+        groups: How many separate convolutions the channels are divided among.
+        padding_end: The padding after each axis, where it differs.
+        same_padding: Pads so that an output size is ceil(size / stride).
+        output_dtype: f32, bf16, f16, i32, i8 or u8.
+        min: The least that y may be, before it is quantised; 0 for ReLU.
+        max: The most that y may be.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        output: [N,O,...]. Channels-first if the input is, else channels-last.
+    """
+
 def quantized_matmul(
     a: TensorLike,
     b: TensorLike,
@@ -3094,18 +3437,21 @@ def quantized_matmul(
     output_zero_point: TensorLike | None = None,
     *,
     output_dtype: DTypeLike = "f32",
+    min: float | None = None,
+    max: float | None = None,
     out: TensorLike | None = None,
 ) -> Tensor:
-    """y = a_scale · b_scale · Σ (a − a_zero_point)(b − b_zero_point) + bias, with an exact integer sum. A
-    k at which some values would overflow 32 bits is an error; 33,025 is always allowed. An i32 result
-    is the sum alone. An i8 or u8 result is round(y / output_scale) + output_zero_point, with ties to
-    even, saturated, and a NaN quotient counts as 0. So an output_scale of 0 gives the ends of the
-    range, or the zero point where y is 0.
+    """y = a_scale · b_scale · Σ (a − a_zero_point)(b − b_zero_point) + bias, with an exact integer sum,
+    which an i32 bias joins before it is scaled. A k at which some values would overflow 32 bits is an
+    error; 33,025 is always allowed. An i32 result is the sum alone. An i8 or u8 result is round(y /
+    output_scale) + output_zero_point, with ties to even, saturated. It has the same bits on every CPU,
+    because y / output_scale is f32(sum) · ((a_scale · b_scale) / output_scale) + bias / output_scale,
+    with each operation rounded to f32, and each quotient limited to ±2⁹⁶ and 0 in place of NaN.
 
     Args:
         a: [...,m,k], i8 or u8.
         b: [...,k,n], i8 or u8. The leading axes of a and b are broadcast.
-        bias: f32, broadcast to the result.
+        bias: f32 or i32, broadcast to the result.
         b_scale: f32, with one element or [n]; by default 1.
         b_zero_point: Of b's type, with one element or [n]; by default 0.
         a_scale: f32, with one element or [m]; by default 1.
@@ -3113,6 +3459,8 @@ def quantized_matmul(
         output_scale: f32, with one element; by default 1.
         output_zero_point: Of the output's type, with one element; by default 0.
         output_dtype: f32, bf16, f16, i32, i8 or u8.
+        min: The least that y may be, before it is quantised; 0 for ReLU.
+        max: The most that y may be.
         out: Where to write the result. By default it is allocated.
 
     Returns:
@@ -3262,6 +3610,7 @@ def rmsprop(
     squares: Sequence[TensorLike],
     velocities: Sequence[TensorLike] | None = None,
     averages: Sequence[TensorLike] | None = None,
+    random_state: TensorLike | None = None,
     *,
     alpha: float = 0.99,
     momentum: float = 0.0,
@@ -3269,25 +3618,36 @@ def rmsprop(
     epsilon: float = 1e-08,
     weight_decay: float = 0.0,
     maximize: bool = False,
-) -> None:
+    output_dtype: DTypeLike = "none",
+    out: TensorLike | Sequence[TensorLike | None] | None = None,
+) -> Any:
     """One step of RMSProp, in place. With g = gradient + weight_decay · parameter: square = alpha · square
     + (1 − alpha) · g², velocity = momentum · velocity + g / (√square + epsilon), and then parameter −=
     learning_rate · velocity. Denormal values may become 0.
 
     Args:
         learning_rate: One f32 element, read when the op runs.
-        parameters: Any shapes. Changed in place.
-        gradients: Each of its parameter's type and shape.
-        squares: Like the gradients, and zeros before the first step. Changed in place.
-        velocities: Like the gradients, and zeros before the first step. Without momentum they may be
-            absent. Changed in place.
+        parameters: Any shapes. Without a random_state, one of bf16 or f16 loses each update that is
+            below half an ulp. Changed in place.
+        gradients: Each of its parameter's shape. It is f32, bf16 or f16, or f64 if that is.
+        squares: Like the parameters or f32, and zeros before the first step. Changed in place.
+        velocities: Like the parameters or f32, and zeros before the first step. Without momentum they
+            may be absent. Changed in place.
         averages: Like the squares; for centered alone. Changed in place.
+        random_state: i64 [2], new for each step. With it, parameters and states of bf16 and f16 are
+            rounded stochastically, without bias, to the same bits in any layout.
         alpha: The share of the square and of the average that is kept from step to step.
         momentum: The share of the velocity that is kept from step to step.
         centered: Whether g is averaged too, and the root is of max(square − average², 0).
         epsilon: What is added to the root, so that it is never 0.
         weight_decay: How strongly the parameter is drawn towards 0.
         maximize: Whether to go up the gradient instead of down.
+        output_dtype: bf16 or f16, to train with master weights; or none.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        rounded_parameters: With an output_dtype: the new parameters, which must be f32, rounded to
+            nearest in the same pass.
     """
 
 def rnn(
@@ -3386,7 +3746,8 @@ def rotary_embedding(
 
     Args:
         input: [N,H,L,E].
-        cosines: A table [positions,P], or without positions [N,L,P] or [L,P]. 2P is at most E.
+        cosines: A table [positions,P], or without positions [N,L,P] or [L,P]. 2P is at most E. Beside
+            bf16 or f16 it may be f32.
         sines: Like the cosines.
         positions: i32 or i64, [N,L] or [L]: each token's row of the tables.
         interleaved: Whether pair j is features 2j and 2j + 1. Otherwise it is j and P + j.
@@ -3409,7 +3770,8 @@ def rotary_embedding_backward(
 
     Args:
         grad_output: [N,H,L,E].
-        cosines: A table [positions,P], or without positions [N,L,P] or [L,P]. 2P is at most E.
+        cosines: A table [positions,P], or without positions [N,L,P] or [L,P]. 2P is at most E. Beside
+            bf16 or f16 it may be f32.
         sines: Like the cosines.
         positions: i32 or i64, [N,L] or [L]: each token's row of the tables.
         interleaved: Whether pair j is features 2j and 2j + 1. Otherwise it is j and P + j.
@@ -3501,13 +3863,16 @@ def sgd(
     parameters: Sequence[TensorLike],
     gradients: Sequence[TensorLike],
     velocities: Sequence[TensorLike] | None = None,
+    random_state: TensorLike | None = None,
     *,
     momentum: float = 0.0,
     dampening: float = 0.0,
     nesterov: bool = False,
     weight_decay: float = 0.0,
     maximize: bool = False,
-) -> None:
+    output_dtype: DTypeLike = "none",
+    out: TensorLike | Sequence[TensorLike | None] | None = None,
+) -> Any:
     """One step of stochastic gradient descent, in place. With g = gradient + weight_decay · parameter:
     velocity = momentum · velocity + (1 − dampening) · g, and then parameter −= learning_rate ·
     velocity. PyTorch does not dampen its first step; to do the same, take that one with dampening 0.
@@ -3515,15 +3880,24 @@ def sgd(
 
     Args:
         learning_rate: One f32 element, read when the op runs.
-        parameters: Any shapes. Changed in place.
-        gradients: Each of its parameter's type and shape.
-        velocities: Like the gradients, and zeros before the first step. Without momentum they may be
-            absent. Changed in place.
+        parameters: Any shapes. Without a random_state, one of bf16 or f16 loses each update that is
+            below half an ulp. Changed in place.
+        gradients: Each of its parameter's shape. It is f32, bf16 or f16, or f64 if that is.
+        velocities: Like the parameters or f32, and zeros before the first step. Without momentum they
+            may be absent. Changed in place.
+        random_state: i64 [2], new for each step. With it, parameters and states of bf16 and f16 are
+            rounded stochastically, without bias, to the same bits in any layout.
         momentum: The share of the velocity that is kept from step to step.
         dampening: The share of g that is left out of the velocity, if there is momentum.
         nesterov: Whether the step is along g + momentum · velocity instead.
         weight_decay: How strongly the parameter is drawn towards 0.
         maximize: Whether to go up the gradient instead of down.
+        output_dtype: bf16 or f16, to train with master weights; or none.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        rounded_parameters: With an output_dtype: the new parameters, which must be f32, rounded to
+            nearest in the same pass.
     """
 
 def sigmoid(
@@ -3770,6 +4144,8 @@ def sparse_adagrad(
     indices: TensorLike,
     rows: TensorLike,
     square: TensorLike,
+    rounded_parameter: TensorLike | None = None,
+    random_state: TensorLike | None = None,
     *,
     learning_rate_decay: float = 0.0,
     epsilon: float = 1e-10,
@@ -3785,10 +4161,76 @@ def sparse_adagrad(
         parameter: [V,D]. Changed in place.
         indices: [K], i32 or i64, from 0 to V − 1. They may repeat.
         rows: [K,D]: what each index adds to that row of the gradient.
-        square: Like the parameter, and zeros before the first step. Changed in place.
+        square: Like the parameter or f32, and zeros before the first step. Changed in place.
+        rounded_parameter: bf16 or f16 [V,D], beside an f32 parameter. Each row that changes is also
+            written here, rounded to nearest. Changed in place.
+        random_state: i64 [2], new for each step. With it, parameters and states of bf16 and f16 are
+            rounded stochastically, without bias, to the same bits in any layout.
         learning_rate_decay: The learning rate is divided by 1 + (step − 1) times this.
         epsilon: What is added to the root, so that it is never 0.
         maximize: Whether to go up the gradient instead of down.
+    """
+
+def sparse_matmul(
+    dense: TensorLike,
+    values: TensorLike,
+    rows: TensorLike,
+    columns: TensorLike,
+    *,
+    shape: int | Sequence[int] = (),
+    format: Literal["csr", "csc", "coo"] = "csr",
+    side: Literal["left", "right"] = "left",
+    out: TensorLike | None = None,
+) -> Tensor:
+    """The product of a sparse matrix and a dense one, in either order. As in SciPy, entries may come in
+    any order, and those at one place add up. Entries before the first offset or after the last are
+    ignored. An index or offset out of range is an error, and leaves the output untouched. The gradient
+    of dense is the same product of the transposed sparse matrix with the output's gradient.
+
+    Args:
+        dense: A matrix or a vector.
+        values: [entries], of any type of float, but f64 only with f64.
+        rows: i32 or i64. Each entry's row or, in csr, the offset at which each row starts and one more.
+        columns: i32 or i64. Each entry's column or, in csc, the offset at which each column starts and
+            one more.
+        shape: The sparse matrix's rows and columns.
+        format: Which of rows and columns holds offsets.
+        side: Where the sparse matrix is in the product.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        output: Of the type and rank of dense.
+    """
+
+def sparse_matmul_backward_values(
+    grad_output: TensorLike,
+    dense: TensorLike,
+    values: TensorLike,
+    rows: TensorLike,
+    columns: TensorLike,
+    *,
+    shape: int | Sequence[int] = (),
+    format: Literal["csr", "csc", "coo"] = "csr",
+    side: Literal["left", "right"] = "left",
+    out: TensorLike | None = None,
+) -> Tensor:
+    """The gradient of sparse_matmul with respect to its values: the dense gradient of the sparse matrix,
+    at its entries alone.
+
+    Args:
+        grad_output: The gradient of the product.
+        dense: A matrix or a vector.
+        values: Gives only the result's type.
+        rows: i32 or i64. Each entry's row or, in csr, the offset at which each row starts and one more.
+        columns: i32 or i64. Each entry's column or, in csc, the offset at which each column starts and
+            one more.
+        shape: The sparse matrix's rows and columns.
+        format: Which of rows and columns holds offsets.
+        side: Where the sparse matrix is in the product.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        grad_values: [entries].
     """
 
 def sparse_sgd(
@@ -3796,6 +4238,8 @@ def sparse_sgd(
     parameter: TensorLike,
     indices: TensorLike,
     rows: TensorLike,
+    rounded_parameter: TensorLike | None = None,
+    random_state: TensorLike | None = None,
     *,
     maximize: bool = False,
 ) -> None:
@@ -3807,6 +4251,10 @@ def sparse_sgd(
         parameter: [V,D]. Changed in place.
         indices: [K], i32 or i64, from 0 to V − 1. They may repeat.
         rows: [K,D]: what each index adds to that row of the gradient.
+        rounded_parameter: bf16 or f16 [V,D], beside an f32 parameter. Each row that changes is also
+            written here, rounded to nearest. Changed in place.
+        random_state: i64 [2], new for each step. With it, parameters and states of bf16 and f16 are
+            rounded stochastically, without bias, to the same bits in any layout.
         maximize: Whether to go up the gradient instead of down.
     """
 
@@ -3884,6 +4332,7 @@ def sum(
     *,
     axes: int | Sequence[int] = (),
     keep_dims: bool = False,
+    output_dtype: DTypeLike = "none",
     out: TensorLike | None = None,
 ) -> Tensor:
     """The sum over some axes, which is 0 for nothing. Integers and booleans give i64, which wraps around.
@@ -3892,6 +4341,7 @@ def sum(
         input: Any type and shape.
         axes: The axes to reduce, or all if there are none.
         keep_dims: Whether the axes stay in the result, with size 1.
+        output_dtype: For an input of f32, bf16 or f16, any of those. By default it is the input's.
         out: Where to write the result. By default it is allocated.
 
     Returns:
@@ -4061,6 +4511,41 @@ def vector_norm(
 
     Returns:
         output: The axes that are not reduced, in the order that they have in the input's memory.
+    """
+
+def weight_only_linear(
+    input: TensorLike,
+    weight: TensorLike,
+    scale: TensorLike,
+    zero_point: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    *,
+    bits: int = 8,
+    group_size: int = 0,
+    quantize_input: bool = False,
+    output_dtype: DTypeLike = "none",
+    out: TensorLike | None = None,
+) -> Tensor:
+    """A dense layer with 8-bit or 4-bit weights: y = x·(scale · (weight − zero_point))ᵀ + bias, summed in
+    f32. Each row of the weight is cut into groups, each with a scale and a zero point. The input, the
+    scale and the bias may each be f32, bf16 or f16.
+
+    Args:
+        input: [...,in].
+        weight: [out,in], or [out,⌈in/2⌉] for 4 bits; i8 for signed values and u8 for unsigned ones.
+        scale: [out,groups], or [out] if there is one group, or [] for all.
+        zero_point: Of the weight's type, shaped like a scale and packed like the weight; by default 0.
+        bias: [out].
+        bits: 8 or 4. Of two 4-bit values, the first is a byte's low half.
+        group_size: The last group may be short. 0 is the whole row.
+        quantize_input: Rounds each group of each row of the input to 8 bits, as a symmetric
+            quantize_weight with f32 scales would, so that a few rows can be multiplied as integers. It
+            needs a group_size that is a multiple of 8, and has no gradient.
+        output_dtype: f32, bf16 or f16; by default the input's.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        output: [...,out], contiguous.
     """
 
 def weighted_sum(
