@@ -15,6 +15,7 @@ enum class ErrorCode {
   unsupported = 4,       ///< A valid request that this engine has no kernel for.
   out_of_memory = 5,     ///< An allocation failed, or would pass the engine's limit.
   internal = 6,          ///< The system refused something, or the library has a bug.
+  cancelled = 7,         ///< The caller stopped a program between two ops.
 };
 
 /// The library's one exception. Its message names the op, the argument, what was found and what was expected.

@@ -5,6 +5,7 @@
 #include <ranvier/dtype.hpp>
 #include <ranvier/engine.hpp>
 #include <ranvier/error.hpp>
+#include <ranvier/graph.hpp>
 #include <ranvier/op.hpp>
 #include <ranvier/ops/activation.hpp>
 #include <ranvier/ops/attention.hpp>
@@ -28,5 +29,6 @@
 #include <ranvier/ops/sparse.hpp>
 #include <ranvier/ops/weight_only.hpp>
 #include <ranvier/primitive.hpp>
+#include <ranvier/size.hpp>
 #include <ranvier/stream.hpp>
 #include <ranvier/tensor.hpp>
