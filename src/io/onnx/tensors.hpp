@@ -1,0 +1,40 @@
+// What many rules do to tensors and sizes. All of it works on real and traced tensors, and on numbers and tokens.
+#pragma once
+
+#include <ranvier/size.hpp>
+#include <ranvier/tensor.hpp>
+#include <span>
+#include <vector>
+
+#include "base/math.hpp"
+
+namespace ranvier::detail::onnx {
+
+/// Throws if there are more than a tensor has axes.
+inline Dims dims_of(const std::vector<Index>& values) { return Dims(std::span<const Index>(values)); }
+/// The sizes from `begin` up to `end`.
+Dims part_of(const Dims& shape, int begin, int end);
+Dims joined(const Dims& first, const Dims& second);
+Size product_of(const Dims& sizes);
+/// The shape that both broadcast to.
+Dims broadcast_together(const Dims& a, const Dims& b);
+/// Whether a size is certainly 0 or more.
+bool never_negative(Index size);
+
+/// A real tensor without axes.
+Tensor scalar(double value, DType dtype);
+/// A size, known or open, as a tensor without axes.
+Tensor size_tensor(Index size, DType dtype = DType::i64);
+/// Sizes as an i64 tensor with one axis.
+Tensor size_list(std::vector<Index> sizes);
+/// 0, 1 and so on, as i64.
+Tensor iota(Index count);
+/// `cast`, unless it has that type already.
+Tensor as_type(const Tensor& tensor, DType dtype);
+/// The indices, with `length` added to the negative ones.
+Tensor from_front(const Tensor& indices, Index length);
+/// For an op with open options, whose outputs' sizes are all new open ones: the tensor, with those sizes of `shape`
+/// that are not `open_dim`, which it must have.
+Tensor restated(const Tensor& tensor, const Dims& shape);
+
+}  // namespace ranvier::detail::onnx
