@@ -140,6 +140,18 @@ void* allocate_pages(std::size_t bytes, std::size_t alignment) {
   return memory;
 }
 
+void free_pages(void* memory, [[maybe_unused]] std::size_t bytes) {
+#ifdef MADV_DONTNEED
+  constexpr std::size_t least_returned = 128 << 10;
+  static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  if (bytes >= std::max(least_returned, page)) {
+    const std::size_t before = -reinterpret_cast<std::uintptr_t>(memory) % page;
+    madvise(static_cast<char*>(memory) + before, (bytes - before) / page * page, MADV_DONTNEED);
+  }
+#endif
+  std::free(memory);
+}
+
 unsigned fork_generation() {
   static std::atomic<unsigned> generation{0};
 #if __has_include(<unistd.h>)

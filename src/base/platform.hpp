@@ -30,8 +30,10 @@ struct ArmFeatures {
 };
 ArmFeatures arm_features();
 
-/// Aligned memory for `std::free`, or null. Large blocks ask for huge pages, which spares the TLB.
+/// Aligned memory for `free_pages`, or null. Large blocks ask for huge pages, which spares the TLB.
 void* allocate_pages(std::size_t bytes, std::size_t alignment);
+/// Large blocks go back to the system, which the C library would not see to once it has freed one.
+void free_pages(void* memory, std::size_t bytes);
 
 /// A number that changes in the child of each `fork` after the first call, where only the forking thread lives on.
 unsigned fork_generation();

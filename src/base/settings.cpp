@@ -54,9 +54,7 @@ EngineOptions resolve_options(EngineOptions options) {
   if (options.max_isa.empty()) options.max_isa = variable("RANVIER_MAX_ISA");
   if (!options.strict) options.strict = switch_variable("RANVIER_STRICT");
   if (!options.verbose) options.verbose = switch_variable("RANVIER_VERBOSE");
-  if (!options.allocator.allocate) {
-    options.allocator = {allocate_pages, [](void* memory, std::size_t /*bytes*/) { std::free(memory); }};
-  }
+  if (!options.allocator.allocate) options.allocator = {allocate_pages, free_pages};
   if (!options.log) {
     options.log = [](LogLevel level, std::string_view line) {
       const std::string text = format("ranvier: {}{}\n", level == LogLevel::warning ? "warning: " : "", line);

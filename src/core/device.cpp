@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "core/constants.hpp"
 #include "core/reference.hpp"
 #include "core/unfused.hpp"
 
@@ -27,6 +28,13 @@ bool writes_nothing(const Problem& problem) {
   return true;
 }
 
+std::unique_ptr<Plan> keeping_sources(const Problem& problem, std::unique_ptr<Plan> plan) {
+  for (std::size_t i = 0; problem.constants && i < problem.constants->tensors().size(); ++i) {
+    if (problem.constants->has(i) && !plan->needs_only_packed(i)) problem.constants->keep(i);
+  }
+  return plan;
+}
+
 }  // namespace
 
 Device::Device(const EngineOptions& options)
@@ -40,9 +48,10 @@ std::unique_ptr<Plan> Device::plan(const Problem& problem, DeclinedList* decline
   if (writes_nothing(problem)) return std::make_unique<NoWork>();
   const bool alone = problem.epilogue.empty() && !problem.accumulate;
   if (alone || record_of(problem.op).traits.fusion != Fusion::none) {
-    if (std::unique_ptr<Plan> plan = plan_kernel(problem, declined)) return plan;
+    if (std::unique_ptr<Plan> plan = plan_kernel(problem, declined)) return keeping_sources(problem, std::move(plan));
   }
-  return alone ? fall_back(problem, declined != nullptr) : plan_unfused(*this, problem, declined);
+  if (alone) return keeping_sources(problem, fall_back(problem, declined != nullptr));
+  return plan_unfused(*this, problem, declined);
 }
 
 std::unique_ptr<Plan> Device::fall_back(const Problem& problem, bool explaining) {

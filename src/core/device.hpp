@@ -26,6 +26,10 @@ class Device {
   /// The best plan for a problem: one kernel if any takes it whole, else the op and its epilogue one after another, and
   /// at worst the reference. `declined`, if given, learns which kernels passed and why.
   std::unique_ptr<Plan> plan(const Problem& problem, DeclinedList* declined = nullptr);
+  /// One plan for problems of which each feeds only the first input of the next, or null if that would be no faster.
+  /// It takes the inputs of them all, in order, and writes the outputs of the last. What passes between them is never
+  /// whole in memory, and its pointers are not looked at.
+  virtual std::unique_ptr<Plan> plan_chain(std::span<const Problem> /*problems*/) { return nullptr; }
 
   MemoryPool& memory() { return memory_; }
   bool verbose() const { return verbose_; }

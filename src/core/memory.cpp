@@ -15,7 +15,7 @@ constexpr std::size_t least_cache_bytes = 16 << 20;
 }  // namespace
 
 Block::~Block() {
-  if (data_) pool_->give_back(data_, size_class_);
+  if (data_) pool_->give_back(data_, size_class_, bypasses_cache_);
 }
 
 // A class is a small floating-point number of cache lines, rounded up.
@@ -91,17 +91,20 @@ void* MemoryPool::obtain(std::size_t bytes) {
   return memory;
 }
 
-void MemoryPool::give_back(std::byte* data, std::size_t size_class) noexcept {
+void MemoryPool::give_back(std::byte* data, std::size_t size_class, bool bypass_cache) noexcept {
   const std::size_t size = bytes_of_class(size_class);
   std::unique_lock lock(mutex_);
   usage_.in_use -= size;
   try {
-    cached_[size_class].push_back(data);
-    usage_.cached += size;
+    if (!bypass_cache) {
+      cached_[size_class].push_back(data);
+      usage_.cached += size;
+    }
   } catch (const std::bad_alloc&) {
-    lock.unlock();
-    allocator_.release(data, size);
+    bypass_cache = true;
   }
+  lock.unlock();
+  if (bypass_cache) allocator_.release(data, size);
 }
 
 void MemoryPool::shrink_cache_to(std::size_t bytes) {

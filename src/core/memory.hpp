@@ -24,17 +24,26 @@ class Block {
     std::swap(pool_, other.pool_);
     std::swap(data_, other.data_);
     std::swap(size_class_, other.size_class_);
+    std::swap(bypasses_cache_, other.bypasses_cache_);
     return *this;
   }
   ~Block();
 
   std::byte* data() const { return data_; }
+  /// For memory whose size will not be asked for again: when it is freed, it goes straight back to the allocator.
+  void bypass_cache() { bypasses_cache_ = true; }
+  /// Frees it now, in that way.
+  void discard() {
+    bypass_cache();
+    *this = Block();
+  }
 
  private:
   friend class MemoryPool;
   MemoryPool* pool_ = nullptr;
   std::byte* data_ = nullptr;
   std::size_t size_class_ = 0;
+  bool bypasses_cache_ = false;
 };
 
 class MemoryPool {
@@ -56,7 +65,7 @@ class MemoryPool {
   static std::size_t class_of(std::size_t bytes);
   static std::size_t bytes_of_class(std::size_t size_class);
 
-  void give_back(std::byte* data, std::size_t size_class) noexcept;
+  void give_back(std::byte* data, std::size_t size_class, bool bypass_cache) noexcept;
   void* obtain(std::size_t bytes);
   void shrink_cache_to(std::size_t bytes);
 

@@ -74,6 +74,8 @@ class Plan {
   virtual Index scratch_bytes() const { return 0; }
   /// Packs the constants that `run` will need.
   virtual void prepare() const {}
+  /// Whether it takes this input, if that is constant, only in a packed form, so that the input itself may be freed.
+  virtual bool needs_only_packed(std::size_t /*input*/) const { return false; }
   /// Whether this epilogue operand may be the output itself. If not, and it is, the plan is given a copy.
   virtual bool reads_before_writing(std::size_t /*input*/) const { return false; }
 };

@@ -25,6 +25,8 @@ class Storage {
   const Engine& engine() const { return engine_; }
   std::byte* begin() const { return begin_; }
   Index bytes() const { return bytes_; }
+  /// As `Block::bypass_cache`.
+  void bypass_cache() { block_.bypass_cache(); }
 
   /// Notes the queued work that will write this memory.
   void set_writer(Event event);

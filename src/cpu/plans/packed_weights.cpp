@@ -7,7 +7,7 @@ PackedWeights::PackedWeights(const Problem& problem, ScratchLayout& scratch, std
     : dtype_(problem.inputs[input].dtype), bytes_(checked_multiply(floats, sizeof(float))) {
   if (constant(problem)) {
     kept_ = &problem.constants->packed(format, parameters);
-    snapshot_ = problem.constants->tensors()[input].data<const void>();
+    snapshot_ = problem.constants->keep(input);
   } else {
     piece_ = scratch.add(floats);
   }

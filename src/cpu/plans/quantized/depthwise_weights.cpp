@@ -11,8 +11,8 @@ namespace {
 
 using Input = QuantizedInput;
 
-const void* constant_data(const Constants* constants, std::size_t input) {
-  return constants && constants->has(input) ? constants->tensors()[input].data<const void>() : nullptr;
+const void* constant_data(Constants* constants, std::size_t input) {
+  return constants && constants->has(input) ? constants->keep(input) : nullptr;
 }
 
 /// Whether every weight less its zero point is known to be an i8, as it is where that is the middle of the type.

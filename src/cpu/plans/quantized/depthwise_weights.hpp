@@ -41,7 +41,7 @@ class DepthwiseWeights {
   Image image_;
   Index zero_point_stride_;
   WordLayout layout_;
-  const Constants* constants_;
+  Constants* constants_;
   Constants::Packed* kept_ = nullptr;
   ScratchLayout::Piece<std::int32_t> piece_;
 };

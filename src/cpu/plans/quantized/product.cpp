@@ -47,7 +47,7 @@ class QuantizedProduct final : public Plan {
         window_buffer_(scratch_.add<std::uint8_t>(window_.buffer_bytes(), workers_)) {
     if (constant_) {
       kept_ = &problem.constants->packed("bytes", weights_.parameters());
-      snapshot_ = problem.constants->tensors()[Input::weights].data<const void>();
+      snapshot_ = problem.constants->keep(Input::weights);
     } else if (packs_late_) {
       packed_ = scratch_.add<std::byte>(weights_.strip_bytes(std::min(shape_.columns(), strip_columns)), workers_);
     } else {

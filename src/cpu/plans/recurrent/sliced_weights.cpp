@@ -45,7 +45,7 @@ SlicedWeights::SlicedWeights(const Problem& problem, const Machine& machine, Scr
     form_ = Form::kept;
     kept_ = &problem.constants->packed(narrow ? "narrow recurrent slices" : "recurrent slices",
                                        {static_cast<Index>(matrix.input), matrix.first_row, slice_units});
-    snapshot_ = problem.constants->tensors()[matrix.input].data<const void>();
+    snapshot_ = problem.constants->keep(matrix.input);
   } else if (use.rows <= most_rows_in_place && !use.accumulates && matrix.depth_stride == 1 && matrix.depth > 0) {
     form_ = Form::in_place;
   } else if (use.products <= 1) {

@@ -77,7 +77,7 @@ class SparseMatmulPlan final : public Plan {
     if (constants_ == nullptr) return;
     std::array<void*, sparse_columns + 1> inputs{};
     for (const std::size_t input : {sparse_values, sparse_rows, sparse_columns}) {
-      inputs[input] = const_cast<void*>(constants_->tensors()[input].data<const void>());
+      inputs[input] = const_cast<void*>(constants_->keep(input));
     }
     compress({inputs, {}, nullptr});
   }
@@ -190,7 +190,7 @@ class SparseMatmulPlan final : public Plan {
   TensorSpec dense_;
   TensorSpec result_;
   RowCompressor compressor_;
-  const Constants* constants_ = nullptr;
+  Constants* constants_ = nullptr;
   Constants::Packed* packed_rows_ = nullptr;
   Constants::Packed* packed_bands_ = nullptr;
   std::optional<BandedRows> bands_;

@@ -22,8 +22,7 @@ WeightSource::WeightSource(const Problem& problem, const Machine& machine, const
                                                      : 0};
     if (parts_[i].column_stride != 1 && problem.constants && problem.constants->has(first_input + i)) {
       parts_[i].kept = &problem.constants->packed("rows", {static_cast<Index>(i), columns[i]});
-      parts_[i].snapshot =
-          static_cast<const std::uint8_t*>(problem.constants->tensors()[first_input + i].data<const void>());
+      parts_[i].snapshot = static_cast<const std::uint8_t*>(problem.constants->keep(first_input + i));
     }
   }
 }
