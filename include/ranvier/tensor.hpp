@@ -112,6 +112,7 @@ class RANVIER_API Tensor {
   template <Element T = float>
     requires(!std::is_same_v<T, bool>)
   std::vector<T> to_vector() const {
+    data<const void>();  // A tensor that has no elements to read says so before its size is taken.
     std::vector<T> values(static_cast<std::size_t>(element_count()));
     to_memory(values.data(), values.size(), dtype_of<T>);
     return values;

@@ -3,6 +3,7 @@
 
 #include "base/format.hpp"
 #include "base/math.hpp"
+#include "base/open_size.hpp"
 
 namespace ranvier {
 
@@ -14,7 +15,7 @@ std::string to_string(const Dims& dims) {
   std::string text = "[";
   for (const std::int64_t value : dims) {
     if (text.size() > 1) text += ',';
-    text += std::to_string(value);
+    text += detail::is_token(value) ? "?" : std::to_string(value);
   }
   return text + ']';
 }

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
+#include "base/open_size.hpp"
 #include "base/recycler.hpp"
 #include "core/queue.hpp"
+#include "core/recorder.hpp"
 #include "core/storage.hpp"
 #include "core/validate.hpp"
 
 namespace ranvier {
 namespace detail {
 namespace {
-
-bool takes_operand(const Op& step) { return step.schema().inputs.size() > 1 && !step.schema().inputs[1].optional; }
 
 /// Lays out a call's inputs as plans see them: the caller's with the constants among them, absent ones for the optional
 /// inputs left off the end, then the epilogue's operands. `from_caller` takes a place in the caller's list.
@@ -93,7 +93,42 @@ void check_scratch(const Tensor& scratch, const Plan& plan) {
           caller_scratch_bytes(plan));
 }
 
+/// Records the op and each step of its epilogue on their own, and then the writing of the outputs that were given.
+void record_call(const BoundOp& bound, TensorList inputs, TensorList outputs, std::vector<Tensor>* results) {
+  std::vector<Tensor> arranged;
+  Recorder& recorder = naming_errors(bound.op, [&]() -> Recorder& {
+    arrange_inputs(
+        bound, inputs.size(), [&](std::size_t i) { arranged.push_back(inputs[i]); },
+        [&](const Tensor& tensor) { arranged.push_back(tensor); });
+    return needed_recorder();
+  });
+  std::size_t next = arranged.size() - operand_count(bound.epilogue);
+  std::vector<Tensor> values = recorder.record(bound.op, TensorList(arranged).first(next));
+  for (const Op& step : bound.epilogue) {
+    values[0] = takes_operand(step) ? call(step, {values[0], arranged[next++]})[0] : call(step, {values[0]})[0];
+  }
+  naming_errors(bound.op, [&] {
+    require(outputs.size() <= values.size(), "{} outputs were given, but it has {}", outputs.size(), values.size());
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const std::string_view name = record_of(bound.op).output_at(i).name;
+      if (i >= outputs.size() || !outputs[i].defined()) {
+        require(results && !bound.accumulate, "no tensor was given for {}", name);
+        continue;
+      }
+      const Tensor& target = outputs[i];
+      require(target.dtype() == values[i].dtype() &&
+                  may_equal(with_open_dims(target.shape()), with_open_dims(values[i].shape())),
+              "the tensor given for {} is {}, but must be {}", name, target.spec(), values[i].spec());
+      call(Op("slice_assign"), {target, bound.accumulate ? call(Op("add"), {target, values[i]})[0] : values[i]});
+      values[i] = target;
+    }
+  });
+  if (results) *results = std::move(values);
+}
+
 }  // namespace
+
+bool takes_operand(const Op& step) { return step.schema().inputs.size() > 1 && !step.schema().inputs[1].optional; }
 
 std::size_t operand_count(std::span<const Op> epilogue) {
   return static_cast<std::size_t>(std::ranges::count_if(epilogue, takes_operand));
@@ -144,6 +179,10 @@ void BoundOp::plan(PlannedCall& call, DeclinedList* declined) const {
 
 void BoundOp::apply(const Stream* stream, TensorList inputs, TensorList outputs, const Tensor& scratch,
                     std::vector<Tensor>* results) const {
+  if (current_recorder() || std::ranges::any_of(inputs, is_traced) || std::ranges::any_of(outputs, is_traced) ||
+      is_traced(scratch)) {
+    return record_call(*this, inputs, outputs, results);
+  }
   TensorRefs arranged;
   SmallVector<std::size_t, 8> new_outputs;
   const std::shared_ptr<const PlannedCall> call = naming_errors(op, [&] {

@@ -54,6 +54,8 @@ struct BoundOp {
   void plan(PlannedCall& call, DeclinedList* declined = nullptr) const;
 };
 
+/// Whether a step of an epilogue has a second tensor.
+bool takes_operand(const Op& step);
 /// How many tensors an epilogue takes from the end of a call's inputs.
 std::size_t operand_count(std::span<const Op> epilogue);
 

@@ -3,6 +3,7 @@
 
 #include "core/bound_op.hpp"
 #include "core/queue.hpp"
+#include "core/storage.hpp"
 
 namespace ranvier {
 namespace detail {
@@ -17,18 +18,13 @@ std::shared_ptr<Constants> take_snapshot(const Engine& engine, const Op& op, std
   const auto singles = static_cast<std::size_t>(std::ranges::find(inputs, true, &OperandSchema::list) - inputs.begin());
   require(ends_in_one_list || given.size() < singles,
           "{} constants were given, but it has fewer single inputs after the first", given.size());
-  const StreamScope at_once(Stream::default_for(engine));
   std::vector<Tensor> copies(given.size() + 1);
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (!given[i].defined()) continue;
     const OperandSchema& input = inputs[std::min(i + 1, inputs.size() - 1)];
     require(!input.mutated, "{} is changed by the op, so it cannot be constant", input.name);
-    // What is broadcast is copied once, and stays broadcast.
-    Tensor distinct = given[i];
-    for (int axis = 0; axis < distinct.rank(); ++axis) {
-      if (distinct.strides()[axis] == 0) distinct = distinct.slice(axis, 0, 1);
-    }
-    copies[i + 1] = call(Op("copy"), {distinct})[0].broadcast_to(given[i].shape());
+    require(!is_traced(given[i]), "{} is being traced, so it cannot be constant", input.name);
+    copies[i + 1] = snapshot_of(given[i], engine);
   }
   return std::make_shared<Constants>(engine, std::move(copies));
 }

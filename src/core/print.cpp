@@ -6,6 +6,7 @@
 #include "base/element.hpp"
 #include "base/format.hpp"
 #include "base/shape.hpp"
+#include "core/storage.hpp"
 
 namespace ranvier {
 namespace {
@@ -71,6 +72,7 @@ class Printer {
 
 std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return to_string(tensor.spec());
+  if (detail::is_traced(tensor)) return to_string(tensor.spec()) + " traced";
   if (tensor.element_count() == 0) return to_string(tensor.spec()) + " []";
   return to_string(tensor.spec()) + (tensor.rank() > 1 ? '\n' : ' ') + Printer(tensor).print();
 }

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/storage.hpp"
 #include "core/view.hpp"
 
 namespace ranvier::detail {
@@ -38,9 +39,6 @@ class RecorderScope {
  private:
   Recorder* outer_;
 };
-
-/// Whether it stands for a value of some graph, and so has neither elements nor strides.
-bool is_traced(const Tensor& tensor) noexcept;
 
 /// The current recorder, for a call that involves a traced tensor or an open size. Throws if there is none.
 Recorder& needed_recorder();

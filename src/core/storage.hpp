@@ -69,10 +69,20 @@ struct TensorState {
   std::byte* data;
   TensorSpec spec;
   bool read_only;
+  /// For a traced tensor, its number among the values of the graph. The storage then has no bytes, and names the trace.
+  int traced_value = -1;
+
+  bool traced() const { return traced_value >= 0; }
 };
 
 /// Throws if the tensor is absent.
 const TensorState& state_of(const Tensor& tensor);
+
+/// Whether it stands for a value of some graph, and so has neither elements nor strides.
+inline bool is_traced(const Tensor& tensor) noexcept { return tensor.defined() && Access::impl(tensor)->traced(); }
+
+/// A copy on `engine`, made at once. What is broadcast is copied once, and stays broadcast.
+Tensor snapshot_of(const Tensor& tensor, const Engine& engine);
 
 /// The first element, without waiting for any writer; null if the tensor is absent.
 inline void* raw_data(const Tensor& tensor) { return tensor.defined() ? Access::impl(tensor)->data : nullptr; }

@@ -1,6 +1,7 @@
 #include <ranvier/stream.hpp>
 
 #include "core/queue.hpp"
+#include "core/recorder.hpp"
 
 namespace ranvier {
 namespace {
@@ -27,6 +28,7 @@ Stream Stream::current() { return innermost_stream ? *innermost_stream : default
 
 void Stream::submit(std::function<void()> function) const {
   detail::require(function != nullptr, "stream: the function to submit is empty");
+  detail::require(!detail::current_recorder(), "stream: a function cannot be submitted inside a trace");
   if (detail::Queue* queue = detail::queue_of(*this)) return queue->push(std::move(function));
   const StreamScope scope(default_for(engine_));
   function();

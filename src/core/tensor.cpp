@@ -5,20 +5,54 @@
 
 #include "base/element.hpp"
 #include "base/format.hpp"
+#include "base/function_ref.hpp"
+#include "base/open_size.hpp"
 #include "base/recycler.hpp"
 #include "base/shape.hpp"
+#include "core/recorder.hpp"
 #include "core/storage.hpp"
 
 namespace ranvier {
 
 using namespace detail;
 
+namespace {
+
+/// Whether a new tensor of this shape is made by each run of a graph, and not now.
+bool is_made_by_graph(const Dims& shape) {
+  const Recorder* recorder = current_recorder();
+  return recorder && (recorder->records_writes() || has_token(shape));
+}
+
+/// A traced copy, broadcast to `shape`, of the real tensor that `make` returns.
+Tensor traced_copy(FunctionRef<Tensor()> make, const Dims& shape, Layout layout) {
+  const Tensor source = [&] {
+    const RecorderScope at_once(nullptr);
+    return make();
+  }();
+  const Op copy = Op("copy").set("layout", layout == Layout::contiguous ? "contiguous" : "channels_last");
+  return needed_recorder().record(copy, {source.broadcast_to(shape)})[0];
+}
+
+}  // namespace
+
 const TensorState& detail::state_of(const Tensor& tensor) {
   require(tensor.defined(), "the tensor is absent: it was default-constructed, or moved from");
   return *Access::impl(tensor);
 }
 
+Tensor detail::snapshot_of(const Tensor& tensor, const Engine& engine) {
+  const StreamScope at_once(Stream::default_for(engine));
+  const RecorderScope unrecorded(nullptr);
+  Tensor distinct = tensor;
+  for (int axis = 0; axis < distinct.rank(); ++axis) {
+    if (distinct.strides()[axis] == 0) distinct = distinct.slice(axis, 0, 1);
+  }
+  return call(Op("copy"), {distinct})[0].broadcast_to(tensor.shape());
+}
+
 Tensor Tensor::from_spec(const TensorSpec& spec, const Engine& engine) {
+  if (is_made_by_graph(spec.shape)) return zeros(spec.shape, spec.dtype, Layout::contiguous, engine);
   const TensorSpec checked = checked_spec(spec);
   const Range offsets = offset_range(checked);
   const Index width = bytes_of(spec.dtype);
@@ -28,10 +62,12 @@ Tensor Tensor::from_spec(const TensorSpec& spec, const Engine& engine) {
 }
 
 Tensor Tensor::empty(const Dims& shape, DType dtype, Layout layout, const Engine& engine) {
+  if (is_made_by_graph(shape)) return zeros(shape, dtype, layout, engine);
   return from_spec(spec_in(layout, dtype, checked_spec({dtype, shape}).shape), engine);
 }
 
 Tensor Tensor::full(const Dims& shape, double value, DType dtype, Layout layout, const Engine& engine) {
+  if (is_made_by_graph(shape)) return traced_copy([&] { return full({}, value, dtype, layout, engine); }, shape, layout);
   Tensor tensor = empty(shape, dtype, layout, engine);
   const Index bytes = tensor.impl_->storage->bytes();
   if (bytes == 0) return tensor;
@@ -47,6 +83,9 @@ Tensor Tensor::full(const Dims& shape, double value, DType dtype, Layout layout,
 }
 
 Tensor Tensor::from_memory(const void* values, std::size_t count, const TensorSpec& spec, const Engine& engine) {
+  if (is_made_by_graph(spec.shape)) {
+    return traced_copy([&] { return from_memory(values, count, spec, engine); }, spec.shape, Layout::contiguous);
+  }
   const Index expected = detail::element_count(checked_spec(spec).shape);
   require(static_cast<Index>(count) == expected, "from_values: shape {} has {} elements, but {} values were given",
           spec.shape, expected, count);
@@ -75,13 +114,21 @@ const TensorSpec& Tensor::spec() const noexcept {
 }
 
 std::int64_t Tensor::size(int axis) const { return shape()[checked_axis(axis, rank())]; }
-std::int64_t Tensor::element_count() const noexcept { return impl_ ? detail::element_count(shape()) : 0; }
+std::int64_t Tensor::element_count() const noexcept {
+  if (!is_traced(*this) || !has_token(shape())) return impl_ ? detail::element_count(shape()) : 0;
+  try {
+    return needed_recorder().element_count(shape());
+  } catch (const std::exception&) {
+    return open_dim;
+  }
+}
 bool Tensor::has_layout(Layout layout) const noexcept { return detail::has_layout(spec(), layout); }
 bool Tensor::read_only() const noexcept { return impl_ && impl_->read_only; }
 Engine Tensor::engine() const { return state_of(*this).storage->engine(); }
 
 void* Tensor::host_data(DType expected, bool writable) const {
   const TensorState& state = state_of(*this);
+  require(!state.traced(), "{} is being traced, so it has no elements to read or write on the host", spec());
   if (expected != DType::none && expected != dtype()) {
     fail(ErrorCode::invalid_type, "data: the tensor holds {}, not {}", dtype(), expected);
   }

@@ -21,6 +21,14 @@ struct View {
   Index step = 1;
   Layout layout = Layout::contiguous;
 
+  /// The arguments that may be open sizes.
+  template <class Self, class Visit>
+  static void for_each_size(Self& view, const Visit& visit) {
+    for (auto& size : view.dims) visit(size);
+    if (view.start) visit(*view.start);
+    if (view.stop) visit(*view.stop);
+    visit(view.step);
+  }
   friend bool operator==(const View&, const View&) = default;
 };
 
@@ -32,5 +40,12 @@ struct Window {
 
 /// Throws if the arguments are wrong. It is empty if the view can be taken only of a copy in `view.layout`.
 std::optional<Window> window_of(const View& view, const TensorSpec& spec);
+
+/// The view of a real tensor, or the recorded one of a traced tensor. It never copies.
+Tensor take_view(const Tensor& tensor, const View& view);
+/// Whether it goes to the recorder.
+bool is_recorded(const Tensor& tensor, const View& view);
+
+Dims without_axis(const Dims& dims, int axis);
 
 }  // namespace ranvier::detail

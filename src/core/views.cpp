@@ -3,8 +3,10 @@
 #include <ranvier/tensor.hpp>
 
 #include "base/format.hpp"
+#include "base/open_size.hpp"
 #include "base/recycler.hpp"
 #include "base/shape.hpp"
+#include "core/recorder.hpp"
 #include "core/storage.hpp"
 
 namespace ranvier {
@@ -20,15 +22,7 @@ Tensor view_of(const Tensor& base, const Dims& shape, const Dims& strides, Index
       make_recycled<TensorState>(state.storage, first, TensorSpec{base.dtype(), shape, strides}, state.read_only));
 }
 
-Dims without(const Dims& dims, int axis) {
-  Dims rest;
-  for (int other = 0; other < dims.size(); ++other) {
-    if (other != axis) rest.push_back(dims[other]);
-  }
-  return rest;
-}
-
-Dims with(Dims dims, int axis, Index value) {
+Dims with_axis(Dims dims, int axis, Index value) {
   dims.push_back(value);
   std::rotate(dims.begin() + axis, dims.end() - 1, dims.end());
   return dims;
@@ -36,81 +30,57 @@ Dims with(Dims dims, int axis, Index value) {
 
 }  // namespace
 
-Tensor Tensor::view(const Dims& new_shape) const {
-  const Dims resolved = resolve_shape(state_of(*this).spec.shape, new_shape);
-  const std::optional<Dims> new_strides = view_strides(spec(), resolved);
-  if (!new_strides) {
-    fail(ErrorCode::invalid_argument, "view: no strides show {} as {}; reshape makes a copy", spec(), resolved);
-  }
-  return view_of(*this, resolved, *new_strides);
+bool detail::is_recorded(const Tensor& tensor, const View& view) {
+  bool open = state_of(tensor).traced();
+  View::for_each_size(view, [&](Index size) { open = open || (is_token(size) && current_recorder()); });
+  return open;
 }
 
-Tensor Tensor::permute(const Dims& axes) const {
-  require(axes.size() == rank(), "permute: {} needs {} axes, but {} were given", spec(), rank(), axes);
-  checked_axes(axes, rank());
-  Dims new_shape;
-  Dims new_strides;
-  for (const Index axis : axes) {
-    new_shape.push_back(shape()[checked_axis(axis, rank())]);
-    new_strides.push_back(strides()[checked_axis(axis, rank())]);
+Tensor detail::take_view(const Tensor& tensor, const View& view) {
+  if (is_recorded(tensor, view)) return needed_recorder().record(view, tensor);
+  const std::optional<Window> window = window_of(view, tensor.spec());
+  if (!window) {
+    fail(ErrorCode::invalid_argument, "view: no strides show {} as {}; reshape makes a copy", tensor.spec(),
+         resolve_shape(tensor.shape(), view.dims));
   }
-  return view_of(*this, new_shape, new_strides);
+  return view_of(tensor, window->spec.shape, window->spec.strides, window->offset);
 }
+
+Tensor Tensor::view(const Dims& new_shape) const { return take_view(*this, {View::Kind::view, new_shape}); }
+
+Tensor Tensor::permute(const Dims& axes) const { return take_view(*this, {View::Kind::permute, axes}); }
 
 Tensor Tensor::transpose(int axis_a, int axis_b) const {
+  Dims axes;
+  for (int axis = 0; axis < rank(); ++axis) axes.push_back(axis);
   const int a = checked_axis(axis_a, rank());
-  const int b = checked_axis(axis_b, rank());
-  TensorSpec swapped = spec();
-  std::swap(swapped.shape[a], swapped.shape[b]);
-  std::swap(swapped.strides[a], swapped.strides[b]);
-  return view_of(*this, swapped.shape, swapped.strides);
+  std::swap(axes[a], axes[checked_axis(axis_b, rank())]);
+  return permute(axes);
 }
 
 Tensor Tensor::slice(int axis, std::optional<std::int64_t> start, std::optional<std::int64_t> stop,
                      std::int64_t step) const {
-  axis = checked_axis(axis, rank());
-  require(step != 0, "slice: the step cannot be 0");
-  const Index length = shape()[axis];
-  step = std::clamp(step, -length - 1, length + 1);
-  // Going backwards, the ends are the last element and the place before the first.
-  const Index low = step > 0 ? 0 : -1;
-  const Index high = length + low;
-  const auto place = [&](std::optional<Index> end, Index otherwise) {
-    return end ? std::clamp(*end < 0 ? *end + length : *end, low, high) : otherwise;
-  };
-  const Index first = place(start, step > 0 ? low : high);
-  const Index last = place(stop, step > 0 ? high : low);
-
-  TensorSpec sliced = spec();
-  sliced.shape[axis] = std::max<Index>(step > 0 ? ceil_div(last - first, step) : ceil_div(first - last, -step), 0);
-  if (sliced.shape[axis] > 1) sliced.strides[axis] *= step;
-  return view_of(*this, sliced.shape, sliced.strides, first * strides()[axis]);
+  return take_view(*this, {.kind = View::Kind::slice, .axis = axis, .start = start, .stop = stop, .step = step});
 }
 
 Tensor Tensor::select(int axis, std::int64_t index) const {
-  axis = checked_axis(axis, rank());
-  const Index length = shape()[axis];
-  require(index >= -length && index < length, "select: index {} is out of range for axis {} of {}", index, axis,
-          shape());
-  return view_of(*this, without(shape(), axis), without(strides(), axis),
-                 (index < 0 ? index + length : index) * strides()[axis]);
+  return take_view(*this, {.kind = View::Kind::select, .axis = axis, .start = index});
 }
 
 Tensor Tensor::unsqueeze(int axis) const {
   axis = checked_axis(axis, rank() + 1);
+  if (is_traced(*this)) return view(with_axis(shape(), axis, 1));
   const Index stride = axis < rank() ? shape()[axis] * strides()[axis] : 1;
-  return view_of(*this, with(shape(), axis, 1), with(strides(), axis, stride));
+  return view_of(*this, with_axis(shape(), axis, 1), with_axis(strides(), axis, stride));
 }
 
 Tensor Tensor::broadcast_to(const Dims& new_shape) const {
-  if (state_of(*this).spec.shape == new_shape) return *this;
-  checked_spec({dtype(), new_shape});
-  require(broadcasts_to(shape(), new_shape), "broadcast_to: {} cannot be broadcast to {}", shape(), new_shape);
-  return view_of(*this, new_shape, broadcast_strides(spec(), new_shape));
+  return state_of(*this).spec.shape == new_shape ? *this : take_view(*this, {View::Kind::broadcast_to, new_shape});
 }
 
 Tensor Tensor::as_strided(const Dims& new_shape, const Dims& new_strides, std::int64_t offset) const {
   const TensorState& state = state_of(*this);
+  require(!state.traced(), "as_strided: a traced tensor has no strides; use the other views");
   const TensorSpec wanted = checked_spec({dtype(), new_shape, new_strides});
   const Index width = bytes_of(dtype());
   const Index before = (state.data - state.storage->begin()) / width;

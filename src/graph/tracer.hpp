@@ -12,7 +12,7 @@
 namespace ranvier::detail {
 
 enum class TraceMode {
-  /// A user's function. Every op is recorded, tensors may be written, and constants are copied at the end.
+  /// A user's function. Every op is recorded, and tensors may be written.
   user,
   /// Nothing is written, and real tensors are the graph's to keep. An op whose inputs are all real runs at once if its
   /// outputs are small, so that arithmetic on shapes and axes gives real tensors. `dequantize` never does.
@@ -60,16 +60,15 @@ class Tracer final : public Recorder {
 
  private:
   ValueId value_of(const Tensor& tensor);
-  std::vector<ValueId> values_of(TensorList tensors, std::string_view user);
+  std::vector<ValueId> values_of(TensorList tensors, bool may_be_opaque);
   /// Each `open_dim` of the outputs becomes a size of its own.
   std::vector<Tensor> append(Node node, std::span<const Value> outputs);
   Tensor tensor_for(ValueId value) const;
   bool runs_at_once(const Op& op, TensorList inputs) const;
-  void settle_constants();
 
   TraceMode mode_;
   std::shared_ptr<Ir> ir_ = std::make_shared<Ir>();
-  std::shared_ptr<class Storage> identity_;  // The traced tensors' storage, which has no bytes.
+  std::shared_ptr<Storage> identity_;  // The traced tensors' storage, which has no bytes.
   std::unordered_multimap<const void*, ValueId> constants_;
   std::map<std::string, Index> named_sizes_;
   std::string label_;

@@ -4,6 +4,7 @@
 
 #include "base/format.hpp"
 #include "base/shape.hpp"
+#include "base/open_size.hpp"
 #include "ops/reduce.hpp"
 
 namespace ranvier::detail {
@@ -107,12 +108,12 @@ namespace ranvier {
 
 Tensor sum_to(const Tensor& input, const Dims& shape, DType output_dtype) {
   detail::require(input.defined(), "sum_to: input is absent");
-  detail::require(!detail::has_open_dim(shape) && detail::broadcasts_to(shape, input.shape()),
+  detail::require(!detail::has_open_dim(shape) && detail::broadcasts_to(detail::with_open_dims(shape), detail::with_open_dims(input.shape())),
                   "sum_to: shape {} does not broadcast to that of input {}", shape, input.shape());
   const int added = input.rank() - shape.size();
   Dims axes;
   for (int axis = 0; axis < input.rank(); ++axis) {
-    if (input.shape()[axis] != (axis < added ? 1 : shape[axis - added])) axes.push_back(axis);
+    if (input.shape()[axis] != 1 && (axis < added || shape[axis - added] == 1)) axes.push_back(axis);
   }
   if (!axes.empty()) return sum(input, {.axes = axes, .keep_dims = true, .output_dtype = output_dtype}).view(shape);
   return (output_dtype == DType::none ? input : detail::converted(input, output_dtype)).view(shape);

@@ -1,0 +1,43 @@
+// What is needed, what is used how often, and what is written, in a graph that does not change meanwhile.
+#pragma once
+
+#include <vector>
+
+#include "graph/ir.hpp"
+
+namespace ranvier::detail {
+
+enum class Need : char {
+  none,
+  /// An open size comes from it, so its shape rule runs, but not its kernel.
+  shape,
+  data,
+};
+
+class Analysis {
+ public:
+  explicit Analysis(const Ir& ir);
+
+  const Ir& ir() const { return ir_; }
+  Need need(std::size_t node) const { return needs_[node]; }
+  /// How often its elements are read by nodes whose data is needed, or as outputs.
+  int uses(ValueId value) const { return uses_[static_cast<std::size_t>(value)]; }
+  /// Whether some op writes its memory in place, so that it matters when it is read, and that it is not a copy.
+  bool changes(ValueId value) const { return changes_[static_cast<std::size_t>(value)]; }
+  /// Whether none of its inputs or outputs changes, so that it may be moved, merged or replaced.
+  bool is_pure(const Node& node) const;
+
+ private:
+  void find_needs();
+  void find_changes();
+
+  const Ir& ir_;
+  std::vector<Need> needs_;
+  std::vector<int> uses_;
+  std::vector<bool> changes_;
+};
+
+/// Whether it changes any input in place.
+bool writes_any(const Node& node);
+
+}  // namespace ranvier::detail

@@ -1,0 +1,91 @@
+// The memory planner. Taking the lowest gap that fits, in the order of the tasks, keeps a chain of layers within the
+// few buffers that the cache already holds.
+#include <algorithm>
+#include <limits>
+
+#include "graph/draft.hpp"
+
+namespace ranvier::detail {
+namespace {
+
+constexpr std::size_t never = std::numeric_limits<std::size_t>::max();
+
+/// The first and the last task that touch a buffer.
+struct Life {
+  std::size_t first = never;
+  std::size_t last = 0;
+};
+
+std::vector<Life> find_lives(const Draft& draft) {
+  std::vector<Life> lives(draft.buffers.size());
+  for (std::size_t t = 0; t < draft.tasks.size(); ++t) {
+    const Task& task = draft.tasks[t];
+    for (std::size_t i = 0; i < task.inputs + task.outputs; ++i) {
+      if (!draft.touches(task, i)) continue;
+      Life& life = lives[draft.rooted(draft.arguments[task.first + i]).buffer];
+      life = {std::min(life.first, t), t};
+    }
+  }
+  return lives;
+}
+
+/// Puts the task's first output where an input lies that nothing reads afterwards.
+void work_in_place(Draft& draft, std::vector<Life>& lives, std::size_t t) {
+  const Task& task = draft.tasks[t];
+  if (task.outputs == 0) return;
+  const Place output = draft.places[draft.outputs_of(task)[0]];
+  Buffer& made = draft.buffers[output.buffer];
+  if (made.kind != Buffer::Kind::temporary || lives[output.buffer].first != t ||
+      made.bytes != element_count(output.spec.shape) * bytes_of(output.spec.dtype)) {
+    return;
+  }
+  const std::span<const PlaceId> inputs = draft.inputs_of(task);
+  const auto may_be_output = [&](std::size_t i) {
+    const Place input = draft.rooted(inputs[i]);
+    if (input.spec != output.spec || input.offset != 0) return false;
+    if (i >= task.own_inputs) return task.plan->reads_before_writing(i);
+    return i < 32 && (record_of(*task.op).traits.in_place_inputs >> i & 1U) != 0;
+  };
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const BufferId old = draft.rooted(inputs[i]).buffer;
+    bool fits = draft.buffers[old].kind == Buffer::Kind::temporary && draft.buffers[old].bytes == made.bytes &&
+                lives[old].last == t && lives[old].first < t;
+    for (std::size_t j = 0; fits && j < inputs.size(); ++j) fits = draft.rooted(inputs[j]).buffer != old || may_be_output(j);
+    if (!fits) continue;
+    made.kind = Buffer::Kind::part;
+    made.parent = old;
+    lives[old].last = lives[output.buffer].last;
+    return;
+  }
+}
+
+}  // namespace
+
+Index place_in_arena(Draft& draft, Index reserved, bool reuse) {
+  std::vector<Life> lives = find_lives(draft);
+  std::vector<BufferId> live;  // In the order of their offsets.
+  const auto end_of = [&](BufferId id) {
+    return round_up(checked_add(draft.buffers[id].offset, draft.buffers[id].bytes), cache_line_bytes);
+  };
+  reserved = round_up(reserved, cache_line_bytes);
+  Index total = reserved;
+  for (std::size_t t = 0; t < draft.tasks.size(); ++t) {
+    if (reuse) {
+      work_in_place(draft, lives, t);
+      std::erase_if(live, [&](BufferId id) { return lives[id].last < t; });
+    }
+    for (const PlaceId output : draft.outputs_of(draft.tasks[t])) {
+      const BufferId id = draft.rooted(output).buffer;
+      Buffer& buffer = draft.buffers[id];
+      if (buffer.kind != Buffer::Kind::temporary || lives[id].first != t || std::ranges::count(live, id) != 0) continue;
+      buffer.offset = reserved;
+      auto next = live.begin();
+      for (; next != live.end() && draft.buffers[*next].offset < end_of(id); ++next) buffer.offset = end_of(*next);
+      live.insert(next, id);
+      total = std::max(total, end_of(id));
+    }
+  }
+  return total;
+}
+
+}  // namespace ranvier::detail
