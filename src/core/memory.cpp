@@ -18,6 +18,8 @@ Block::~Block() {
   if (data_) pool_->give_back(data_, size_class_, bypasses_cache_);
 }
 
+Index Block::capacity() const { return data_ ? static_cast<Index>(MemoryPool::bytes_of_class(size_class_)) : 0; }
+
 // A class is a small floating-point number of cache lines, rounded up.
 std::size_t MemoryPool::class_of(std::size_t bytes) {
   const std::size_t last_line = (bytes - 1) / cache_line_bytes;

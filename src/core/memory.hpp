@@ -30,6 +30,8 @@ class Block {
   ~Block();
 
   std::byte* data() const { return data_; }
+  /// At least what was asked for.
+  Index capacity() const;
   /// For memory whose size will not be asked for again: when it is freed, it goes straight back to the allocator.
   void bypass_cache() { bypasses_cache_ = true; }
   /// Frees it now, in that way.

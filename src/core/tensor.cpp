@@ -67,7 +67,8 @@ Tensor Tensor::empty(const Dims& shape, DType dtype, Layout layout, const Engine
 }
 
 Tensor Tensor::full(const Dims& shape, double value, DType dtype, Layout layout, const Engine& engine) {
-  if (is_made_by_graph(shape)) return traced_copy([&] { return full({}, value, dtype, layout, engine); }, shape, layout);
+  if (is_made_by_graph(shape))
+    return traced_copy([&] { return full({}, value, dtype, layout, engine); }, shape, layout);
   Tensor tensor = empty(shape, dtype, layout, engine);
   const Index bytes = tensor.impl_->storage->bytes();
   if (bytes == 0) return tensor;

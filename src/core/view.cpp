@@ -76,18 +76,12 @@ Dims without_axis(const Dims& dims, int axis) {
 std::optional<Window> window_of(const View& view, const TensorSpec& spec) {
   switch (view.kind) {
     case View::Kind::view:
-    case View::Kind::reshape:
-      return reshaped(view, spec);
-    case View::Kind::to_layout:
-      return has_layout(spec, view.layout) ? std::optional(Window{spec}) : std::nullopt;
-    case View::Kind::permute:
-      return permuted(view.dims, spec);
-    case View::Kind::slice:
-      return sliced(view, spec);
-    case View::Kind::select:
-      return selected(view, spec);
-    case View::Kind::broadcast_to:
-      break;
+    case View::Kind::reshape: return reshaped(view, spec);
+    case View::Kind::to_layout: return has_layout(spec, view.layout) ? std::optional(Window{spec}) : std::nullopt;
+    case View::Kind::permute: return permuted(view.dims, spec);
+    case View::Kind::slice: return sliced(view, spec);
+    case View::Kind::select: return selected(view, spec);
+    case View::Kind::broadcast_to: break;
   }
   return broadcast(view.dims, spec);
 }

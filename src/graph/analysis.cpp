@@ -14,7 +14,8 @@ bool writes_any(const Node& node) {
   return false;
 }
 
-Analysis::Analysis(const Ir& ir) : ir_(ir), needs_(ir.nodes.size()), uses_(ir.values.size()), changes_(ir.values.size()) {
+Analysis::Analysis(const Ir& ir)
+    : ir_(ir), needs_(ir.nodes.size()), uses_(ir.values.size()), changes_(ir.values.size()) {
   find_needs();
   find_changes();
 }
@@ -35,7 +36,8 @@ void Analysis::find_needs() {
       if (node.inputs[i] != no_value) demand(node.inputs[i], node.reads(i) ? needs_[n] : Need::shape);
     }
     node.for_each_token([&](Index size) {
-      ir_.sizes.for_each_length(size, [&](Index length) { demand(static_cast<ValueId>(ir_.sizes[length].a), Need::shape); });
+      ir_.sizes.for_each_length(size,
+                                [&](Index length) { demand(static_cast<ValueId>(ir_.sizes[length].a), Need::shape); });
     });
   }
 }

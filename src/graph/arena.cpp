@@ -50,7 +50,8 @@ void work_in_place(Draft& draft, std::vector<Life>& lives, std::size_t t) {
     const BufferId old = draft.rooted(inputs[i]).buffer;
     bool fits = draft.buffers[old].kind == Buffer::Kind::temporary && draft.buffers[old].bytes == made.bytes &&
                 lives[old].last == t && lives[old].first < t;
-    for (std::size_t j = 0; fits && j < inputs.size(); ++j) fits = draft.rooted(inputs[j]).buffer != old || may_be_output(j);
+    for (std::size_t j = 0; fits && j < inputs.size(); ++j)
+      fits = draft.rooted(inputs[j]).buffer != old || may_be_output(j);
     if (!fits) continue;
     made.kind = Buffer::Kind::part;
     made.parent = old;

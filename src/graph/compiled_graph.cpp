@@ -93,7 +93,8 @@ std::size_t CompiledGraph::constant_bytes() const {
   std::set<const void*> seen;
   std::size_t bytes = 0;
   for (std::size_t n = 0; n < ir.nodes.size(); ++n) {
-    if (constants[n] && seen.insert(constants[n].get()).second) bytes += static_cast<std::size_t>(constants[n]->bytes());
+    if (constants[n] && seen.insert(constants[n].get()).second)
+      bytes += static_cast<std::size_t>(constants[n]->bytes());
     const Constant* constant = ir.nodes[n].as<Constant>();
     if (!constant || constant->variable || !constant->tensor.defined()) continue;
     const Storage& storage = *state_of(constant->tensor).storage;

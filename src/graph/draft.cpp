@@ -6,6 +6,7 @@
 #include "base/overlap.hpp"
 #include "base/text.hpp"
 #include "core/bound_op.hpp"
+#include "core/storage.hpp"
 #include "core/validate.hpp"
 #include "graph/open_shapes.hpp"
 
@@ -91,7 +92,8 @@ class Drafter {
     if (value == no_value) return 0;
     PlaceId& place = place_of_[static_cast<std::size_t>(value)];
     if (place == 0) {
-      place = add_buffer(ir_.spec(value), {.kind = Buffer::Kind::held, .tensor = ir_.producer(value).as<Constant>()->tensor});
+      place = add_buffer(ir_.spec(value),
+                         {.kind = Buffer::Kind::held, .tensor = ir_.producer(value).as<Constant>()->tensor});
     }
     return place;
   }
@@ -145,9 +147,10 @@ class Drafter {
   }
 
   void add_call(const Call& call, Constants* constants) {
-    const Op& op = call.open_options.empty()
-                       ? call.op
-                       : draft_.ops.emplace_back(with_open_options(call.op, [&](Index size) { return size_for(size); }));
+    const Op& op =
+        call.open_options.empty()
+            ? call.op
+            : draft_.ops.emplace_back(with_open_options(call.op, [&](Index size) { return size_for(size); }));
     SmallVector<PlaceId, 12> inputs;
     for (const ValueId input : node_->inputs) inputs.push_back(place_for(input));
     std::size_t used = node_->own_inputs();
@@ -178,11 +181,13 @@ class Drafter {
       const Op& step = std::exchange(rest, rest.subspan(1)).front();
       const std::size_t first = used++ - 1;
       inputs[first] = outputs[0];
-      outputs[0] = add_new(naming_errors(step, [&] { return infer_outputs(step, draft_.specs_of({&inputs[first], 2}))[0]; }));
+      outputs[0] =
+          add_new(naming_errors(step, [&] { return infer_outputs(step, draft_.specs_of({&inputs[first], 2}))[0]; }));
       const std::span<const Op> epilogue = take_fitting_steps();
       add_task(step, epilogue, {&inputs[first], used - first}, {outputs.data(), 1});
     }
-    for (std::size_t i = 0; i < outputs.size(); ++i) place_of_[static_cast<std::size_t>(node_->outputs[i])] = outputs[i];
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      place_of_[static_cast<std::size_t>(node_->outputs[i])] = outputs[i];
   }
 
   /// What a call on tensors checks by their addresses.
@@ -251,7 +256,8 @@ class Drafter {
     const PlaceId source = place_for(ir_.outputs[number]);
     const TensorSpec made{spec(source).dtype, spec(source).shape};
     require(!given.defined() || (given.dtype == made.dtype && given.shape == made.shape),
-            "the tensor given for output '{}' is {}, but must be {}", plain_text(ir_.output_ports[number].name), given, made);
+            "the tensor given for output '{}' is {}, but must be {}", plain_text(ir_.output_ports[number].name), given,
+            made);
     const PlaceId target = given.defined() ? add_given(given, slot) : add_new(made, Buffer::Kind::fresh);
     if (!redirect(source, target)) add_copy(source, target);
     draft_.results.push_back(target);

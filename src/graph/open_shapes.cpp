@@ -111,7 +111,8 @@ Index slice_length(const View& view, Index length, SizeTable& sizes) {
   const bool known_start = !view.start || !is_token(*view.start);
   const bool known_stop = !view.stop || !is_token(*view.stop);
   if (known_start && known_stop && !is_token(length) && !is_token(view.step)) {
-    return window_of({View::Kind::slice, {}, 0, view.start, view.stop, view.step}, {DType::u8, length, 0})->spec.shape[0];
+    return window_of({View::Kind::slice, {}, 0, view.start, view.stop, view.step}, {DType::u8, length, 0})
+        ->spec.shape[0];
   }
   require(view.step != 0, "slice: the step cannot be 0");
   const Index start = view.start.value_or(0);
@@ -158,10 +159,8 @@ Dims open_shape(View& view, const Dims& input, SizeTable& sizes) {
   Dims shape = input;
   switch (view.kind) {
     case View::Kind::view:
-    case View::Kind::reshape:
-      return reshaped(view.dims, input, sizes);
-    case View::Kind::to_layout:
-      break;
+    case View::Kind::reshape: return reshaped(view.dims, input, sizes);
+    case View::Kind::to_layout: break;
     case View::Kind::permute:
       shape = window_of(view, {DType::u8, input, input})->spec.shape;
       for (Index& axis : view.dims) axis = checked_axis(axis, input.size());

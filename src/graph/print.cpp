@@ -17,7 +17,9 @@ struct Printed {
   const ProgramState* program = nullptr;
 
   static Printed of(const Graph& graph) { return {*Access::impl(graph)}; }
-  static Printed of(const Program& compiled) { return {Access::impl(compiled)->graph().ir, Access::impl(compiled).get()}; }
+  static Printed of(const Program& compiled) {
+    return {Access::impl(compiled)->graph().ir, Access::impl(compiled).get()};
+  }
 
   std::vector<Printed> bodies_of(std::size_t node) const {
     std::vector<Printed> bodies;
@@ -33,7 +35,8 @@ struct Printed {
 template <class List, class Text>
 std::string joined(const List& list, std::string_view between, const Text& text_of) {
   std::string text;
-  for (std::string_view before; const auto& item : list) text += std::string(std::exchange(before, between)) + text_of(item);
+  for (std::string_view before; const auto& item : list)
+    text += std::string(std::exchange(before, between)) + text_of(item);
   return text;
 }
 
@@ -43,11 +46,14 @@ std::string size_text(const Ir& ir, Index size, int depth = 0) {
   const SizeExpression& parts = ir.sizes[size];
   if (parts.op == SizeOp::length && parts.a < std::ssize(ir.input_ports)) {
     const std::vector<std::string>& names = ir.input_ports[static_cast<std::size_t>(parts.a)].size_names;
-    if (!names.empty() && !names[static_cast<std::size_t>(parts.b)].empty()) return plain_text(names[static_cast<std::size_t>(parts.b)]);
+    if (!names.empty() && !names[static_cast<std::size_t>(parts.b)].empty())
+      return plain_text(names[static_cast<std::size_t>(parts.b)]);
   }
   if (parts.op == SizeOp::length || depth == deepest) return detail::format("s{}", ir.sizes.number_of(size));
-  constexpr std::string_view patterns[] = {"", "({}+{})", "({}-{})", "{}*{}", "({}/{})", "min({},{})", "max({},{})", "({}|{})"};
-  return detail::format(patterns[static_cast<std::size_t>(parts.op)], size_text(ir, parts.a, depth + 1), size_text(ir, parts.b, depth + 1));
+  constexpr std::string_view patterns[] = {"",        "({}+{})",    "({}-{})",    "{}*{}",
+                                           "({}/{})", "min({},{})", "max({},{})", "({}|{})"};
+  return detail::format(patterns[static_cast<std::size_t>(parts.op)], size_text(ir, parts.a, depth + 1),
+                        size_text(ir, parts.b, depth + 1));
 }
 
 template <class Sizes>
@@ -64,20 +70,15 @@ std::string type_text(const Ir& ir, ValueId id) {
 std::string view_text(const Ir& ir, const View& view) {
   const auto end_text = [&](const std::optional<Index>& end) { return end ? size_text(ir, *end) : ""; };
   switch (view.kind) {
-    case View::Kind::view:
-      return "view";
-    case View::Kind::reshape:
-      return "reshape";
-    case View::Kind::to_layout:
-      return view.layout == Layout::contiguous ? "to(contiguous)" : "to(channels_last)";
-    case View::Kind::permute:
-      return detail::format("permute({})", view.dims);
+    case View::Kind::view: return "view";
+    case View::Kind::reshape: return "reshape";
+    case View::Kind::to_layout: return view.layout == Layout::contiguous ? "to(contiguous)" : "to(channels_last)";
+    case View::Kind::permute: return detail::format("permute({})", view.dims);
     case View::Kind::slice:
-      return detail::format("slice({}, {}:{}:{})", view.axis, end_text(view.start), end_text(view.stop), size_text(ir, view.step));
-    case View::Kind::select:
-      return detail::format("select({}, {})", view.axis, end_text(view.start));
-    case View::Kind::broadcast_to:
-      break;
+      return detail::format("slice({}, {}:{}:{})", view.axis, end_text(view.start), end_text(view.stop),
+                            size_text(ir, view.step));
+    case View::Kind::select: return detail::format("select({}, {})", view.axis, end_text(view.start));
+    case View::Kind::broadcast_to: break;
   }
   return "broadcast_to";
 }
@@ -87,7 +88,8 @@ std::string node_text(const Ir& ir, std::size_t n) {
   if (node.as<Input>()) return "input " + plain_text(ir.input_ports[n].name);
   if (const Constant* constant = node.as<Constant>()) return constant->variable ? "variable" : "constant";
   if (const Call* call = node.as<Call>()) {
-    return describe_call(call->op, call->epilogue) + (call->layout == Layout::channels_last ? " into channels-last" : "");
+    return describe_call(call->op, call->epilogue) +
+           (call->layout == Layout::channels_last ? " into channels-last" : "");
   }
   if (const View* view = node.as<View>()) return view_text(ir, *view);
   if (const SizeList* list = node.as<SizeList>()) return "sizes " + sizes_text(ir, list->sizes);
@@ -107,7 +109,8 @@ std::string text_of(const Printed& graph, const std::string& indent) {
     const Node& node = ir.nodes[n];
     const Constant* constant = node.as<Constant>();
     if ((analysis.need(n) == Need::none && !node.as<Input>()) || (constant && !constant->variable)) continue;
-    text += indent + joined(node.outputs, ", ", [&](ValueId value) { return name(value) + ": " + type_text(ir, value); });
+    text +=
+        indent + joined(node.outputs, ", ", [&](ValueId value) { return name(value) + ": " + type_text(ir, value); });
     text += (node.outputs.empty() ? "" : " = ") + node_text(ir, n);
     std::vector<ValueId> inputs = node.inputs;
     while (!inputs.empty() && inputs.back() == no_value) inputs.pop_back();
@@ -142,7 +145,8 @@ std::string dot_statements(const Printed& graph, const std::string& prefix) {
   };
   const auto edge = [&](ValueId from, const std::string& to) {
     if (from == no_value || !is_drawn(static_cast<std::size_t>(ir.value(from).node))) return std::string();
-    return detail::format("  {}{} -> {} [label=\"{}\"];\n", prefix, ir.value(from).node, to, escaped(type_text(ir, from)));
+    return detail::format("  {}{} -> {} [label=\"{}\"];\n", prefix, ir.value(from).node, to,
+                          escaped(type_text(ir, from)));
   };
   std::string text;
   for (std::size_t n = 0; n < ir.nodes.size(); ++n) {
@@ -151,31 +155,39 @@ std::string dot_statements(const Printed& graph, const std::string& prefix) {
     const std::string id = prefix + std::to_string(n);
     text += detail::format("  {} [label=\"{}{}\"{}];\n", id, escaped(node_text(ir, n)),
                            node.label.empty() ? "" : "\\n" + escaped(plain_text(node.label)),
-                           node.as<Input>() ? ", shape=ellipse" : node.as<View>() ? ", style=dashed" : "");
+                           node.as<Input>()  ? ", shape=ellipse"
+                           : node.as<View>() ? ", style=dashed"
+                                             : "");
     for (const ValueId input : node.inputs) text += edge(input, id);
     for (int count = 0; const Printed& body : graph.bodies_of(n)) {
       const std::string inner = detail::format("{}_{}_", id, count++);
-      text += detail::format("  subgraph cluster_{} {{\n  label=\"{}\";\n{}  }}\n", inner, escaped(node_text(ir, n)), dot_statements(body, inner));
+      text += detail::format("  subgraph cluster_{} {{\n  label=\"{}\";\n{}  }}\n", inner, escaped(node_text(ir, n)),
+                             dot_statements(body, inner));
     }
   }
   for (std::size_t i = 0; i < ir.outputs.size(); ++i) {
     const std::string id = detail::format("{}output{}", prefix, i);
-    text += detail::format("  {} [label=\"output {}\", shape=ellipse];\n", id, escaped(plain_text(ir.output_ports[i].name)));
+    text += detail::format("  {} [label=\"output {}\", shape=ellipse];\n", id,
+                           escaped(plain_text(ir.output_ports[i].name)));
     text += edge(ir.outputs[i], id);
   }
   return text;
 }
 
-std::string dot_of(const Printed& graph) { return "digraph {\n  node [shape=box];\n" + dot_statements(graph, "n") + "}\n"; }
+std::string dot_of(const Printed& graph) {
+  return "digraph {\n  node [shape=box];\n" + dot_statements(graph, "n") + "}\n";
+}
 
 }  // namespace
 
 std::string to_string(const Port& port) {
-  std::string text = plain_text(port.name) + ": " + std::string(port.dtype == DType::none ? "?" : to_string(port.dtype));
+  std::string text =
+      plain_text(port.name) + ": " + std::string(port.dtype == DType::none ? "?" : to_string(port.dtype));
   if (port.any_rank) return text + "[...]";
   text += '[';
   for (int axis = 0; axis < port.shape.size(); ++axis) {
-    const std::string_view name = axis < std::ssize(port.size_names) ? port.size_names[static_cast<std::size_t>(axis)] : std::string_view();
+    const std::string_view name =
+        axis < std::ssize(port.size_names) ? port.size_names[static_cast<std::size_t>(axis)] : std::string_view();
     text += axis > 0 ? "," : "";
     text += port.shape[axis] >= 0 ? std::to_string(port.shape[axis]) : name.empty() ? "?" : plain_text(name);
   }

@@ -33,7 +33,11 @@ void make_readable(const Tensor& tensor) {
 class ProgramState::Run {
  public:
   Run(ProgramState& program, const RunOptions& options)
-      : program_(program), ir_(program.graph_.ir), options_(options), tensors_(ir_.values.size()), lengths_(ir_.sizes.count()) {
+      : program_(program),
+        ir_(program.graph_.ir),
+        options_(options),
+        tensors_(ir_.values.size()),
+        lengths_(ir_.sizes.count()) {
     const std::lock_guard lock(program.mutex_);
     if (program.idle_arenas_.empty()) return;
     arena_ = std::move(program.idle_arenas_.back());
@@ -82,7 +86,8 @@ class ProgramState::Run {
     const Port& port = ir_.input_ports[number];
     if (!fits(tensor, ir_.value(value))) {
       fail(tensor.defined() && tensor.dtype() != port.dtype ? ErrorCode::invalid_type : ErrorCode::invalid_argument,
-           "input '{}' is {}, but the graph takes {}", plain_text(port.name), TensorSpec{tensor.dtype(), tensor.shape()}, port);
+           "input '{}' is {}, but the graph takes {}", plain_text(port.name),
+           TensorSpec{tensor.dtype(), tensor.shape()}, port);
     }
     make_readable(tensor);
     bind(value, tensor);
@@ -90,8 +95,9 @@ class ProgramState::Run {
     for (int axis = 0; axis < shape.size(); ++axis) {
       const Index expected = is_token(shape[axis]) ? lengths_[ir_.sizes.number_of(shape[axis])] : shape[axis];
       if (tensor.shape()[axis] == expected) continue;
-      fail(ErrorCode::invalid_argument, "input '{}' has {} along axis {}, but '{}' is {} elsewhere", plain_text(port.name),
-           tensor.shape()[axis], axis, plain_text(port.size_names[static_cast<std::size_t>(axis)]), expected);
+      fail(ErrorCode::invalid_argument, "input '{}' has {} along axis {}, but '{}' is {} elsewhere",
+           plain_text(port.name), tensor.shape()[axis], axis,
+           plain_text(port.size_names[static_cast<std::size_t>(axis)]), expected);
     }
   }
 
@@ -146,14 +152,16 @@ class ProgramState::Run {
                }};
     }
     const auto start = std::chrono::steady_clock::now();
-    const std::vector<Tensor> results = host.function(inputs, {program_.bodies_of(n), options_.profile ? inner : options_});
+    const std::vector<Tensor> results =
+        host.function(inputs, {program_.bodies_of(n), options_.profile ? inner : options_});
     const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 
     require(results.size() >= node.outputs.size(), "{} gave {} results, but should give {}", host.name, results.size(),
             node.outputs.size());
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const Value& value = ir_.value(node.outputs[i]);
-      require(fits(results[i], value), "result {} of {} is {}, but should be {}", i, host.name, results[i].spec(), value.spec);
+      require(fits(results[i], value), "result {} of {} is {}, but should be {}", i, host.name, results[i].spec(),
+              value.spec);
       bind(node.outputs[i], results[i]);
     }
     if (!options_.profile) return;
@@ -219,7 +227,8 @@ void ProgramState::check_arguments(TensorList inputs, TensorList outputs) const 
       fail(ErrorCode::invalid_argument, "the tensor given for '{}' {}", plain_text(port.name), reason);
     };
     for (const auto& [variable, variable_written] : variables_) {
-      if ((written || variable_written) && overlap(tensor, variable)) refuse("overlaps a variable, and one of them is written");
+      if ((written || variable_written) && overlap(tensor, variable))
+        refuse("overlaps a variable, and one of them is written");
     }
     if (!written || !tensor.defined()) return;
     if (tensor.read_only()) refuse("is written, but is read-only");
@@ -231,7 +240,8 @@ void ProgramState::check_arguments(TensorList inputs, TensorList outputs) const 
     }
     state_of(tensor).storage->wait_for_writer();
   };
-  for (std::size_t i = 0; i < inputs.size(); ++i) check(inputs[i], ir.input_ports[i], graph_.analysis.changes(static_cast<ValueId>(i)));
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    check(inputs[i], ir.input_ports[i], graph_.analysis.changes(static_cast<ValueId>(i)));
   require(outputs.empty() || outputs.data() != inputs.data(), "the inputs were also given as the outputs");
   for (std::size_t i = 0; i < outputs.size(); ++i) check(outputs[i], ir.output_ports[i], true);
 }

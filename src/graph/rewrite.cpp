@@ -26,7 +26,8 @@ class Rewriter {
     bool any = false;
     for (std::size_t n = old_.nodes.size(); n-- > 0;) {
       const Node& node = old_.nodes[n];
-      if (node.as<Input>() || writes_any(node) || (node.as<Host>() && analysis_.need(n) == Need::data)) wanted_[n] = true;
+      if (node.as<Input>() || writes_any(node) || (node.as<Host>() && analysis_.need(n) == Need::data))
+        wanted_[n] = true;
       if (!wanted_[n]) continue;
       const bool steady = std::ranges::none_of(node.outputs, [&](ValueId value) { return analysis_.changes(value); });
       if ((node.as<Call>() || node.as<View>()) && steady && !writes_any(node)) replacements_[n] = rule(analysis_, node);
@@ -126,6 +127,8 @@ class Rewriter {
   std::vector<Tensor> replay(Node& node, std::size_t n, TensorList inputs) {
     if (node.as<Input>()) return {tracer_.input(old_.input_ports[n])};
     if (auto* constant = std::get_if<Constant>(&node.what)) {
+      // Weights that a pass replaces should not wait in the engine's cache.
+      if (constant->tensor.defined() && !constant->variable) state_of(constant->tensor).storage->bypass_cache();
       return {constant->variable ? tracer_.variable(constant->tensor) : std::move(constant->tensor)};
     }
     if (const Call* old_call = node.as<Call>()) {
@@ -147,7 +150,8 @@ class Rewriter {
     std::vector<Port> ports;
     for (const ValueId output : node.outputs) {
       const Value& value = old_.value(output);
-      Port& port = ports.emplace_back(Port{.dtype = value.spec.dtype, .shape = value.spec.shape, .any_rank = value.opaque});
+      Port& port =
+          ports.emplace_back(Port{.dtype = value.spec.dtype, .shape = value.spec.shape, .any_rank = value.opaque});
       for (Index& size : port.shape) size = is_length_of(size, output) ? open_dim : size_for(size);
     }
     return tracer_.defer(std::move(std::get<Host>(node.what)), inputs, ports);

@@ -55,7 +55,8 @@ Schedule::Address Schedule::address_of(PlaceId place) const {
   const Place root = draft_.rooted(place);
   const Buffer& buffer = draft_.buffers[root.buffer];
   if (buffer.kind == Buffer::Kind::temporary) return {arena_base, buffer.offset + root.offset};
-  if (buffer.kind == Buffer::Kind::held) return {0, reinterpret_cast<std::intptr_t>(raw_data(buffer.tensor)) + root.offset};
+  if (buffer.kind == Buffer::Kind::held)
+    return {0, reinterpret_cast<std::intptr_t>(raw_data(buffer.tensor)) + root.offset};
   return {first_given_base + buffer.slot, root.offset};
 }
 
@@ -121,8 +122,8 @@ void Schedule::report(const Task& task, double seconds, const RunOptions& option
                          cost.bytes,
                          seconds};
   if (const Device& device = device_of(graph_.engine); device.verbose()) {
-    device.log(LogLevel::verbose, format("{} | {} -> {} | {} {} | {:.4f} ms", step.op, describe(inputs), describe(outputs),
-                                         device.isa(), step.kernel, seconds * 1e3));
+    device.log(LogLevel::verbose, format("{} | {} -> {} | {} {} | {:.4f} ms", step.op, describe(inputs),
+                                         describe(outputs), device.isa(), step.kernel, seconds * 1e3));
   }
   if (options.profile) options.profile(step);
 }

@@ -44,7 +44,8 @@ std::vector<Segment> cut_into_segments(const Analysis& graph) {
       for (const ValueId input : ir.nodes[n].inputs) use(input, &segment, segment);
       ir.nodes[n].for_each_token([&](Index size) {
         ir.sizes.for_each_length(size, [&](Index length) {
-          Segment* maker = segment_of[static_cast<std::size_t>(ir.value(static_cast<ValueId>(ir.sizes[length].a)).node)];
+          Segment* maker =
+              segment_of[static_cast<std::size_t>(ir.value(static_cast<ValueId>(ir.sizes[length].a)).node)];
           if (maker == &segment) return;
           if (maker) maker->outgoing_lengths.push_back(length);
           segment.incoming_lengths.push_back(length);

@@ -22,23 +22,17 @@ bool commutes(SizeOp op) { return op != SizeOp::difference && op != SizeOp::quot
 
 Index compute_size(SizeOp op, Index a, Index b) {
   switch (op) {
-    case SizeOp::sum:
-      return checked_add(a, b);
-    case SizeOp::difference:
-      return checked_add(a, checked_multiply(b, -1));
-    case SizeOp::product:
-      return checked_multiply(a, b);
+    case SizeOp::sum: return checked_add(a, b);
+    case SizeOp::difference: return checked_add(a, checked_multiply(b, -1));
+    case SizeOp::product: return checked_multiply(a, b);
     case SizeOp::quotient:
       require(b != 0, "a size of {} is divided by 0", a);
       if (b == -1) return checked_multiply(a, b);
       return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
-    case SizeOp::minimum:
-      return std::min(a, b);
-    case SizeOp::maximum:
-      return std::max(a, b);
+    case SizeOp::minimum: return std::min(a, b);
+    case SizeOp::maximum: return std::max(a, b);
     case SizeOp::broadcast:
-    case SizeOp::length:
-      break;
+    case SizeOp::length: break;
   }
   return a == 1 ? b : a;
 }
@@ -101,9 +95,7 @@ std::optional<Index> SizeTable::simplified(SizeOp op, Index a, Index b) {
     case SizeOp::product:
       if (b == 0 || b == 1) return b == 0 ? 0 : a;
       break;
-    case SizeOp::quotient:
-      require(b != 0, "an open size is divided by 0");
-      return exact_ratio(a, b);
+    case SizeOp::quotient: require(b != 0, "an open size is divided by 0"); return exact_ratio(a, b);
     case SizeOp::minimum:
     case SizeOp::maximum:
       if (a == b) return a;
@@ -114,8 +106,7 @@ std::optional<Index> SizeTable::simplified(SizeOp op, Index a, Index b) {
       if (absorbs(a, b)) return a;
       if (absorbs(b, a)) return b;
       break;
-    case SizeOp::length:
-      break;
+    case SizeOp::length: break;
   }
   return std::nullopt;
 }
@@ -129,7 +120,8 @@ Index SizeTable::apply(SizeOp op, Index a, Index b) {
   if (commutes(op) && (!is_token(a) || (is_token(b) && b < a))) std::swap(a, b);
   const bool signs[] = {never_negative(a), never_negative(b)};
   if (const std::optional<Index> simple = simplified(op, a, b)) return *simple;
-  return intern({op, a, b, op == SizeOp::maximum ? signs[0] || signs[1] : op != SizeOp::difference && signs[0] && signs[1]});
+  return intern(
+      {op, a, b, op == SizeOp::maximum ? signs[0] || signs[1] : op != SizeOp::difference && signs[0] && signs[1]});
 }
 
 Index SizeTable::product(const Dims& sizes) {

@@ -89,7 +89,8 @@ Tensor Tracer::input(const Port& port) {
   require(ir_->nodes.size() == ir_->input_ports.size(), "the inputs of a graph come before its ops");
   require(port.dtype != DType::none, "input '{}' has no type", plain_text(port.name));
   require(port.size_names.empty() || std::ssize(port.size_names) == port.shape.size(),
-          "input '{}' has {} axes, but {} size names", plain_text(port.name), port.shape.size(), port.size_names.size());
+          "input '{}' has {} axes, but {} size names", plain_text(port.name), port.shape.size(),
+          port.size_names.size());
   require(!has_token(port.shape), "input '{}' has a size of another trace", plain_text(port.name));
   Value value = declared_value(port);
   for (int axis = 0; ir_->names_bind_sizes && axis < std::ssize(port.size_names); ++axis) {

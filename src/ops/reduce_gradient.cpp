@@ -3,8 +3,8 @@
 #include <ranvier/ops/math.hpp>
 
 #include "base/format.hpp"
-#include "base/shape.hpp"
 #include "base/open_size.hpp"
+#include "base/shape.hpp"
 #include "ops/reduce.hpp"
 
 namespace ranvier::detail {
@@ -108,7 +108,8 @@ namespace ranvier {
 
 Tensor sum_to(const Tensor& input, const Dims& shape, DType output_dtype) {
   detail::require(input.defined(), "sum_to: input is absent");
-  detail::require(!detail::has_open_dim(shape) && detail::broadcasts_to(detail::with_open_dims(shape), detail::with_open_dims(input.shape())),
+  detail::require(!detail::has_open_dim(shape) &&
+                      detail::broadcasts_to(detail::with_open_dims(shape), detail::with_open_dims(input.shape())),
                   "sum_to: shape {} does not broadcast to that of input {}", shape, input.shape());
   const int added = input.rank() - shape.size();
   Dims axes;

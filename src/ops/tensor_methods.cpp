@@ -18,7 +18,8 @@ Tensor Tensor::reshape(const Dims& new_shape) const {
 
 Tensor Tensor::to(Layout layout) const {
   detail::require(defined(), "to: the tensor is absent");
-  if (detail::is_traced(*this)) return detail::take_view(*this, {.kind = detail::View::Kind::to_layout, .layout = layout});
+  if (detail::is_traced(*this))
+    return detail::take_view(*this, {.kind = detail::View::Kind::to_layout, .layout = layout});
   return has_layout(layout) ? *this : copy(*this, {layout});
 }
 

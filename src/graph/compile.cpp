@@ -1,0 +1,101 @@
+// From a Graph to a Program.
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "core/recorder.hpp"
+#include "graph/passes/passes.hpp"
+#include "graph/program.hpp"
+
+namespace ranvier {
+
+using namespace detail;
+
+namespace {
+
+struct Pass {
+  std::string_view name;
+  /// Null for one that is made for each set of sizes.
+  void (*run)(Ir&);
+};
+
+constexpr Pass passes[] = {
+    {"avoid_copies", avoid_copies},
+    {"fold_constants", fold_constants_but_dequantize},
+    {"merge_duplicates", merge_duplicates},
+    {"fuse_quantization", fuse_quantization},
+    {"fold_constants", fold_constants},
+    {"recognize_activations", recognize_activations},
+    {"recognize_norms", recognize_norms},
+    {"recognize_attention", recognize_attention},
+    {"fold_batch_norms", fold_batch_norms},
+    {"fuse_epilogues", fuse_epilogues},
+    {"fuse_elementwise", fuse_elementwise},
+    {"channels_last", prefer_channels_last},
+    {"fuse_depthwise", nullptr},
+    {"reuse_memory", nullptr},
+};
+
+void check_pass_names(const CompileOptions& options) {
+  for (const std::string& name : options.disabled_passes) {
+    if (name == "all" || std::ranges::count(pass_names(), name) != 0) continue;
+    std::string known;
+    for (const std::string_view pass : pass_names()) known += detail::format("{}, ", pass);
+    fail(ErrorCode::invalid_argument, "compile: there is no pass '{}'; there are {}and all", plain_text(name), known);
+  }
+}
+
+void choose_conv_algorithm(Ir& ir, ConvAlgorithm algorithm) {
+  if (algorithm == ConvAlgorithm::automatic) return;
+  for (Node& node : ir.nodes) {
+    auto* call = std::get_if<Call>(&node.what);
+    if (call && call->op.name().starts_with("conv")) call->op.set("algorithm", "direct");
+  }
+}
+
+Program compiled(Ir ir, const Engine& engine, const CompileOptions& options) {
+  check_pass_names(options);
+  const auto enabled = [&](std::string_view name) {
+    return std::ranges::none_of(options.disabled_passes,
+                                [&](const std::string& off) { return off == name || off == "all"; });
+  };
+  const StreamScope at_once(Stream::default_for(engine));
+  const RecorderScope unrecorded(nullptr);
+  for (const Pass& pass : passes) {
+    if (pass.run && enabled(pass.name)) pass.run(ir);
+  }
+  choose_conv_algorithm(ir, options.conv_algorithm);
+
+  std::map<std::size_t, std::vector<Program>> bodies;
+  for (std::size_t n = 0; n < ir.nodes.size(); ++n) {
+    if (auto* host = std::get_if<Host>(&ir.nodes[n].what)) {
+      for (Graph& body : std::exchange(host->bodies, {})) bodies[n].push_back(std::move(body).compile(engine, options));
+    }
+  }
+  const ScheduleOptions scheduling{enabled("avoid_copies"), enabled("fuse_depthwise"), enabled("reuse_memory")};
+  return Access::make<Program>(std::make_shared<ProgramState>(std::move(ir), engine, scheduling, std::move(bodies)));
+}
+
+}  // namespace
+
+std::span<const std::string_view> pass_names() {
+  static const auto* const names = [] {
+    auto* list = new std::vector<std::string_view>;
+    for (const Pass& pass : passes) {
+      if (std::ranges::count(*list, pass.name) == 0) list->push_back(pass.name);
+    }
+    return list;
+  }();
+  return *names;
+}
+
+Program Graph::compile(const Engine& engine, const CompileOptions& options) const& {
+  return compiled(*impl_, engine, options);
+}
+
+Program Graph::compile(const Engine& engine, const CompileOptions& options) && {
+  check_pass_names(options);
+  return compiled(impl_.use_count() == 1 ? std::exchange(*impl_, {}) : *impl_, engine, options);
+}
+
+}  // namespace ranvier
