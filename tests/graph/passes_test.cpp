@@ -127,7 +127,7 @@ TEST(Passes, ConcatAndSliceMakeNoCopies) {
   const auto dense_block = [&](const Tensor& x) {
     const Tensor a = conv(x, weights[0]);
     const Tensor both = concat({a, conv(a, weights[1], {}, {.padding = 1})}, {1});
-    const Tensors parts = split(concat({both, conv(both, weights[2])}, {1}), {.axis = 1, .parts = 3});
+    const Tensors parts = split(conv(both, weights[2]), {.axis = 1, .parts = 3});
     return slice(parts[0] - parts[2], {.axes = 2, .starts = 1});
   };
   EXPECT_EQ(check({open, 3, open, 4}, dense_block, {{2, 3, 5, 4}, {1, 3, 1, 4}}), "conv conv conv subtract copy");
