@@ -8,6 +8,11 @@ if(NOT RANVIER_HIGHWAY_INCLUDE_DIR OR NOT RANVIER_FMT_INCLUDE_DIR)
                       "On Debian, scripts/setup installs them (libhwy-dev, libfmt-dev).")
 endif()
 
+find_path(RANVIER_PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
+if(NOT RANVIER_PROTOZERO_INCLUDE_DIR)
+  message(FATAL_ERROR "Ranvier needs the headers of protozero. On Debian, scripts/setup installs them (libprotozero-dev).")
+endif()
+
 # What code that includes the library's private headers is compiled with.
 add_library(ranvier_private_headers INTERFACE)
 target_include_directories(ranvier_private_headers INTERFACE ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
@@ -52,6 +57,7 @@ set_target_properties(ranvier_objects PROPERTIES
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(intrinsics immintrin.h)
 endif()
+target_include_directories(ranvier_objects SYSTEM PRIVATE ${RANVIER_PROTOZERO_INCLUDE_DIR})
 ranvier_precompile(ranvier_objects fmt/core.h ${intrinsics})
 
 add_library(ranvier SHARED $<TARGET_OBJECTS:ranvier_objects>)

@@ -24,6 +24,7 @@
 
 #include "base/format.hpp"
 #include "base/open_size.hpp"
+#include "core/recorder.hpp"
 #include "io/onnx/item.hpp"
 
 namespace ranvier::detail::onnx {
@@ -106,43 +107,42 @@ class Context {
   bool wants(int output) const;
   /// What is certain of an output if the node is deferred after this call. Without it, nothing is, and every node
   /// that uses the output is deferred too. A shape holds numbers, tokens and `open_dim`.
-  void promise(int output, DType dtype, const Dims& shape);
+  void promise(int output, const Outline& outline);
+  void promise(int output, DType dtype, const Dims& shape) { promise(output, Outline{dtype, shape}); }
   void promise(int output, DType dtype, int rank) { promise(output, dtype, Dims::filled(rank, open_dim)); }
 
   // For the rules of shapes, sequences and control flow.
 
   /// Absent if it is left out.
   Item& item(int index);
-  /// Its elements as numbers and tokens, if it is a small tensor of integers or booleans and they are known so far.
+  /// Its elements as numbers and tokens, if it is a small tensor of whole numbers and they are known so far.
   std::optional<Symbols> symbols(int index);
   /// The elements of a sequence. It defers the node if their number is not known.
   std::vector<Item> sequence(int index);
-  /// Says that an output is a sequence.
-  void promise_sequence(int output);
   const Attribute& attribute(std::string_view name) const;
   const NodeProto& proto() const { return node_; }
   /// The names that the node can see. Null when the graph runs.
   Scope* scope() const { return scope_; }
-
-  struct Promise {
-    Port port{.dtype = DType::none, .any_rank = true};
-    bool sequence = false;
-  };
-  const std::vector<Promise>& promises() const { return promises_; }
+  /// For each output.
+  std::vector<Outline> promises() const;
 
  private:
   const NodeProto& node_;
   int opset_;
   std::span<Item> inputs_;
   Scope* scope_;
-  std::vector<Promise> promises_;
+  std::vector<Outline> promises_;
+  std::optional<RecorderScope> suspension_;
 };
+
+/// What `Context::defer` throws.
+struct Deferral {};
 
 struct Rule {
   /// With its domain before it, unless that is ONNX's own: "Conv", "com.microsoft.MatMulNBits".
   std::string_view op;
   Results (*import)(Context& node);
-  /// Whether it gives other results each time, so that it is never computed while the model loads.
+  /// Whether it gives other results each time, so that `need_data` defers it even if all its inputs are real.
   bool random = false;
   /// Whether it is right for inputs that are `Item::four_bits`. Other rules never get them.
   bool takes_four_bits = false;

@@ -20,6 +20,8 @@ Size product_of(const Dims& sizes);
 Dims broadcast_together(const Dims& a, const Dims& b);
 /// Whether a size is certainly 0 or more.
 bool never_negative(Index size);
+/// a / b, rounded toward 0, for a b that is never negative.
+Size truncated_quotient(Size a, Size b);
 
 /// A real tensor without axes.
 Tensor scalar(double value, DType dtype);
@@ -33,6 +35,10 @@ Tensor iota(Index count);
 Tensor as_type(const Tensor& tensor, DType dtype);
 /// The indices, with `length` added to the negative ones.
 Tensor from_front(const Tensor& indices, Index length);
+/// Views of consecutive parts of an axis, whose lengths must add up to its own.
+std::vector<Tensor> parts_of(const Tensor& tensor, int axis, const std::vector<Index>& lengths);
+/// A view with an axis running backwards.
+Tensor reversed(const Tensor& tensor, int axis);
 /// For an op with open options, whose outputs' sizes are all new open ones: the tensor, with those sizes of `shape`
 /// that are not `open_dim`, which it must have.
 Tensor restated(const Tensor& tensor, const Dims& shape);

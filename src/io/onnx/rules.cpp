@@ -1,0 +1,50 @@
+#include <algorithm>
+#include <ranvier/onnx.hpp>
+
+#include "io/onnx/rules/families.hpp"
+
+namespace ranvier::detail::onnx {
+namespace {
+
+/// By op.
+const std::vector<Rule>& all_rules() {
+  static const std::vector<Rule> rules = [] {
+    std::vector<Rule> all;
+    for (const std::span<const Rule> family : {
+             activation_rules(),
+             arithmetic_rules(),
+             constant_rules(),
+             contraction_rules(),
+             control_rules(),
+             movement_rules(),
+             norm_rules(),
+             pool_rules(),
+             reduction_rules(),
+             sequence_rules(),
+             view_rules(),
+         }) {
+      all.insert(all.end(), family.begin(), family.end());
+    }
+    std::ranges::sort(all, {}, &Rule::op);
+    return all;
+  }();
+  return rules;
+}
+
+}  // namespace
+
+const Rule* find_rule(std::string_view op) {
+  const auto found = std::ranges::lower_bound(all_rules(), op, {}, &Rule::op);
+  return found != all_rules().end() && found->op == op ? &*found : nullptr;
+}
+
+}  // namespace ranvier::detail::onnx
+
+std::span<const std::string_view> ranvier::onnx::supported_ops() {
+  static const std::vector<std::string_view> names = [] {
+    std::vector<std::string_view> all;
+    for (const detail::onnx::Rule& rule : detail::onnx::all_rules()) all.push_back(rule.op);
+    return all;
+  }();
+  return names;
+}
