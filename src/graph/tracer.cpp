@@ -87,7 +87,7 @@ bool Tracer::is_opaque(const Tensor& tensor) const {
 
 Tensor Tracer::input(const Port& port) {
   require(ir_->nodes.size() == ir_->input_ports.size(), "the inputs of a graph come before its ops");
-  require(port.dtype != DType::none, "input '{}' has no type", plain_text(port.name));
+  require(port.dtype != DType::none || mode_ != TraceMode::user, "input '{}' has no type", plain_text(port.name));
   require(port.size_names.empty() || std::ssize(port.size_names) == port.shape.size(),
           "input '{}' has {} axes, but {} size names", plain_text(port.name), port.shape.size(),
           port.size_names.size());

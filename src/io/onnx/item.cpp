@@ -5,6 +5,7 @@
 
 #include "base/format.hpp"
 #include "base/shape.hpp"
+#include "core/storage.hpp"
 #include "graph/tracer.hpp"
 #include "io/onnx/tensors.hpp"
 
@@ -79,7 +80,11 @@ Outline outline_of(const Item& item) {
     return outline;
   }
   const Tensor& tensor = item.tensor;
-  if (!tensor.defined() || (is_traced(tensor) && current_tracer().is_opaque(tensor))) return {tensor.dtype()};
+  if (!tensor.defined()) return {};
+  if (is_traced(tensor) && current_tracer().is_opaque(tensor)) {
+    // The tensor itself claims a type even if it has none.
+    return {current_tracer().ir().spec(state_of(tensor).traced_value).dtype};
+  }
   return {tensor.dtype(), with_open_dims(tensor.shape())};
 }
 

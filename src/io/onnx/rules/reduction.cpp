@@ -15,10 +15,9 @@ namespace {
 /// What a Reduce node asks for.
 struct Reduction {
   explicit Reduction(Context& node) : x(node.input(0)), keep_dims(node.flag("keepdims", true)) {
-    const std::optional<Dims> listed = node.has(1) ? open_shape_listed_by(node.item(1)) : std::nullopt;
+    const int listed = node.has(1) ? open_shape_listed_by(node.item(1)).value_or(Dims()).size() : 0;
     node.promise(0, {x.dtype()});
-    if (keep_dims || (listed && !listed->empty()))
-      node.promise(0, x.dtype(), x.rank() - (keep_dims ? 0 : listed->size()));
+    if (keep_dims || listed > 0) node.promise(0, x.dtype(), x.rank() - (keep_dims ? 0 : listed));
     Dims given = dims_of(node.integers("axes", 1));
     if (given.empty() && (node.flag("noop_with_empty_axes") || x.rank() == 0)) {
       // Each element is reduced on its own.

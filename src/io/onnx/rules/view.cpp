@@ -41,9 +41,9 @@ Results flatten(Context& node) {
 
 /// Says that the rank changes by as many axes as the second input lists.
 void promise_rank(Context& node, const Tensor& x, int direction) {
-  const std::optional<Dims> axes = node.has(1) ? open_shape_listed_by(node.item(1)) : std::nullopt;
+  const int listed = node.has(1) ? open_shape_listed_by(node.item(1)).value_or(Dims()).size() : 0;
   node.promise(0, {x.dtype()});
-  if (axes && !axes->empty()) node.promise(0, x.dtype(), x.rank() + direction * axes->size());
+  if (listed > 0) node.promise(0, x.dtype(), x.rank() + direction * listed);
 }
 
 Results squeeze(Context& node) {

@@ -42,7 +42,7 @@ void Windows::pad_to_same(const Dims& input) {
           input.size());
   for (int axis = 0; is_same() && axis < kernel.size(); ++axis) {
     // How much of the input there is from the start of the last window.
-    const Size rest = stride[axis] == 1 ? Size(1) : (Size(input[axis + 2]) - 1) % stride[axis] + 1;
+    const Size rest = stride[axis] == 1 || kernel[axis] == 1 ? Size(1) : (Size(input[axis + 2]) - 1) % stride[axis] + 1;
     share(axis, maximum(span(axis) - rest, Size(0)));
   }
 }
