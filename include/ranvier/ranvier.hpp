@@ -6,6 +6,7 @@
 #include <ranvier/engine.hpp>
 #include <ranvier/error.hpp>
 #include <ranvier/graph.hpp>
+#include <ranvier/onnx.hpp>
 #include <ranvier/op.hpp>
 #include <ranvier/ops/activation.hpp>
 #include <ranvier/ops/attention.hpp>
@@ -32,3 +33,4 @@
 #include <ranvier/size.hpp>
 #include <ranvier/stream.hpp>
 #include <ranvier/tensor.hpp>
+#include <ranvier/tensor_files.hpp>

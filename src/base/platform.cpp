@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <cstdlib>
 #include <fstream>
 #include <limits>
@@ -150,6 +151,15 @@ void free_pages(void* memory, [[maybe_unused]] std::size_t bytes) {
   }
 #endif
   std::free(memory);
+}
+
+bool flush_to_disk(std::FILE* file) {
+  if (std::fflush(file) != 0) return false;
+#if __has_include(<unistd.h>)
+  return fsync(fileno(file)) == 0 || errno == EINVAL;  // Some file systems have no such thing.
+#else
+  return true;
+#endif
 }
 
 unsigned fork_generation() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdio>
 
 #include "base/math.hpp"
 
@@ -34,6 +35,9 @@ ArmFeatures arm_features();
 void* allocate_pages(std::size_t bytes, std::size_t alignment);
 /// Large blocks go back to the system, which the C library would not see to once it has freed one.
 void free_pages(void* memory, std::size_t bytes);
+
+/// Returns when what has been written to the file would survive a loss of power, or false, with the cause in `errno`.
+bool flush_to_disk(std::FILE* file);
 
 /// A number that changes in the child of each `fork` after the first call, where only the forking thread lives on.
 unsigned fork_generation();
