@@ -1,20 +1,28 @@
 // The parts of the module, in the order in which they are added to it.
 #pragma once
 
+#include <ranvier/graph.hpp>
+
 #include "convert.hpp"
 
 namespace ranvier::python {
 
 void bind_engine(nb::module_& module);
 void bind_stream(nb::module_& module);
+void bind_size(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_indexing(nb::class_<Tensor>& tensor);
 void bind_operators(nb::class_<Tensor>& tensor);
 void bind_ops(nb::module_& module);
 void bind_primitive(nb::module_& module);
+void bind_program(nb::module_& module);
+void bind_graph(nb::module_& module);
+void bind_files(nb::module_& module);
 
 /// The stream inside a `ranvier.Stream`.
 const Stream& to_stream(nb::handle value, std::string_view what);
+
+nb::list from_ports(const std::vector<Port>& ports);
 
 /// The tensors of `out=`: None, one tensor, or a sequence of tensors and Nones.
 std::vector<Tensor> to_outputs(nb::handle out, std::string_view op);

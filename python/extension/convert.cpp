@@ -34,11 +34,46 @@ nb::tuple to_tuple(std::span<const std::int64_t> values) {
   return nb::tuple(list);
 }
 
+Dims to_shape(nb::handle value) {
+  if (!is_sequence(value)) return to_size(value, "a size");
+  Dims shape;
+  for (const nb::handle item : value) shape.push_back(to_size(item, "a size"));
+  return shape;
+}
+
+nb::tuple from_shape(const Dims& shape) {
+  nb::list list;
+  for (const std::int64_t size : shape) list.append(from_size(size));
+  return nb::tuple(list);
+}
+
+nb::list from_specs(const std::vector<TensorSpec>& specs) {
+  nb::list list;
+  for (const TensorSpec& spec : specs) list.append(spec.defined() ? nb::cast(spec, nb::rv_policy::copy) : nb::none());
+  return list;
+}
+
 Layout to_layout(std::string_view name) {
   if (name == "contiguous") return Layout::contiguous;
   if (name == "channels_last") return Layout::channels_last;
   throw Error(ErrorCode::invalid_argument,
               "layout is '" + std::string(name) + "', but must be one of contiguous, channels_last");
+}
+
+nb::object from_text(std::string_view text) {
+  return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
+nb::dict from_texts(const std::map<std::string, std::string>& texts) {
+  nb::dict dictionary;
+  for (const auto& [key, value] : texts) dictionary[from_text(key)] = from_text(value);
+  return dictionary;
+}
+
+std::filesystem::path to_path(const nb::bytes& encoded) {
+  const std::string_view text(encoded.c_str(), encoded.size());
+  if (text.find('\0') != std::string_view::npos) throw Error(ErrorCode::invalid_argument, "the path has a null byte");
+  return text;
 }
 
 Tensor try_tensor(nb::handle value, const std::optional<Engine>& engine) {

@@ -5,6 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <filesystem>
+#include <map>
 #include <ranvier/error.hpp>
 #include <ranvier/primitive.hpp>
 
@@ -23,12 +25,33 @@ std::int64_t to_integer(nb::handle value, std::string_view what);
 /// An integer, or a sequence of them.
 Dims to_dims(nb::handle value, std::string_view what);
 nb::tuple to_tuple(std::span<const std::int64_t> values);
+/// The same for sizes, which may be open.
+Dims to_shape(nb::handle value);
+nb::tuple from_shape(const Dims& shape);
+nb::list from_specs(const std::vector<TensorSpec>& specs);
 Layout to_layout(std::string_view name);
+/// Text from a file, where a byte that is not UTF-8 becomes such as `\xff`.
+nb::object from_text(std::string_view text);
+nb::dict from_texts(const std::map<std::string, std::string>& texts);
+/// Of what `os.fsencode` gives.
+std::filesystem::path to_path(const nb::bytes& encoded);
 
 /// A view of a Tensor, a NumPy array or a DLPack tensor; absent if `value` is none of those.
 Tensor try_tensor(nb::handle value, const std::optional<Engine>& engine = {});
 /// The same for an operand of an op, where None is an absent tensor and anything else an error.
 Tensor to_operand(nb::handle value, std::string_view op, std::string_view operand);
+
+// size.cpp
+
+/// An integer or a `ranvier.Size`.
+std::int64_t to_size(nb::handle value, std::string_view what);
+nb::object from_size(std::int64_t size);
+/// Whether it is a `ranvier.Size`, or a sequence that has one.
+bool has_open_size(nb::handle value);
+/// The traced i64 tensor that such a value stands for.
+Tensor from_open_sizes(nb::handle value);
+/// Throws if the tensor is traced.
+void require_real(const Tensor& tensor, std::string_view what);
 
 // numpy.cpp
 

@@ -128,6 +128,7 @@ nb::object produce(const Tensor& tensor, Managed header) {
 
 nb::object to_dlpack(const Tensor& self, nb::handle stream, nb::handle max_version, nb::handle device,
                      std::optional<bool> copy_wanted) {
+  require_real(self, "__dlpack__");
   if (!stream.is_none()) throw nb::buffer_error("__dlpack__: stream must be None for a tensor on the CPU");
   if (!device.is_none() && !device.equal(nb::make_tuple(cpu_device, 0))) {
     throw nb::buffer_error("__dlpack__: the tensor can only be exported to the CPU");

@@ -1,12 +1,25 @@
 // NumPy's basic indexing, which always gives a view.
+#include <limits>
 #include <ranvier/ops/movement.hpp>
+#include <ranvier/size.hpp>
 
+#include "base/open_size.hpp"
 #include "bindings.hpp"
 
 namespace ranvier::python {
 namespace {
 
 [[noreturn]] void bad_index(const std::string& message) { throw nb::index_error(message.c_str()); }
+
+/// A start, a stop or a step.
+std::optional<std::int64_t> slice_part(nb::handle part) {
+  if (part.is_none()) return {};
+  if (!PyLong_CheckExact(part.ptr()) && nb::isinstance<Size>(part)) return nb::cast<Size>(part);
+  const std::int64_t value = PyNumber_AsSsize_t(part.ptr(), nullptr);
+  if (value == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  // Any number that far back means the start, and must not pass for an open size.
+  return detail::is_token(value) ? std::numeric_limits<std::int64_t>::min() : value;
+}
 
 Tensor subscript(const Tensor& self, nb::handle key) {
   const nb::tuple items = PyTuple_Check(key.ptr()) ? nb::borrow<nb::tuple>(key) : nb::make_tuple(key);
@@ -32,15 +45,12 @@ Tensor subscript(const Tensor& self, nb::handle key) {
     } else if (item.is_none()) {
       view = view.unsqueeze(axis++);
     } else if (PySlice_Check(item.ptr())) {
-      Py_ssize_t start = 0;
-      Py_ssize_t stop = 0;
-      Py_ssize_t step = 0;
-      if (PySlice_Unpack(item.ptr(), &start, &stop, &step) != 0) throw nb::python_error();
-      view = view.slice(axis++, start, stop, step);
+      const auto* slice = reinterpret_cast<const PySliceObject*>(item.ptr());
+      view = view.slice(axis++, slice_part(slice->start), slice_part(slice->stop), slice_part(slice->step).value_or(1));
     } else {
-      const std::int64_t index = to_integer(item, "an index that is not a slice, None or an ellipsis");
+      const std::int64_t index = to_size(item, "an index that is not a slice, None or an ellipsis");
       const std::int64_t size = view.size(axis);
-      if (index < -size || index >= size) {
+      if (!detail::is_token(index) && !detail::is_token(size) && (index < -size || index >= size)) {
         bad_index("index " + std::to_string(index) + " is out of range for an axis of size " + std::to_string(size));
       }
       view = view.select(axis, index);
@@ -65,6 +75,7 @@ void assign(const Tensor& self, nb::handle key, nb::handle value) {
 
 std::int64_t length(const Tensor& self) {
   if (self.rank() == 0) throw nb::type_error("a tensor without axes has no length");
+  if (detail::is_token(self.size(0))) throw nb::type_error("the tensor's length is open, so use shape[0]");
   return self.size(0);
 }
 

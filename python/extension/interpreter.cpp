@@ -72,9 +72,14 @@ class Raised : public std::runtime_error {
   std::shared_ptr<PyObject> value_;
 };
 
+PyObject* unsupported_error = nullptr;
+PyObject* cancelled_error = nullptr;
+
 PyObject* exception_for(ErrorCode code) {
   if (code == ErrorCode::invalid_type) return PyExc_TypeError;
   if (code == ErrorCode::out_of_memory) return PyExc_MemoryError;
+  if (code == ErrorCode::unsupported) return unsupported_error;
+  if (code == ErrorCode::cancelled) return cancelled_error;
   return code == ErrorCode::internal ? PyExc_RuntimeError : PyExc_ValueError;
 }
 
@@ -118,13 +123,17 @@ void close_interpreter() {
 }
 
 void translate_errors() {
+  const nb::object errors = nb::module_::import_("ranvier._errors");
+  unsupported_error = nb::getattr(errors, "UnsupportedError").release().ptr();
+  cancelled_error = nb::getattr(errors, "CancelledError").release().ptr();
   nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*unused*/) {
     try {
       std::rethrow_exception(thrown);
     } catch (const Raised& raised) {
       raised.raise();
     } catch (const Error& error) {
-      PyErr_SetString(exception_for(error.code()), error.what());
+      // Unlike PyErr_SetString, this bears a path that is not UTF-8.
+      PyErr_Format(exception_for(error.code()), "%s", error.what());
     }
   });
 }

@@ -42,7 +42,7 @@ bool call_python(const std::function<void()>& body);
 /// Waits for the calls of `call_python` that are under way, and refuses any more.
 void close_interpreter();
 
-/// Makes the library's errors ValueError, TypeError and MemoryError.
+/// Makes the library's errors ValueError, TypeError, MemoryError and those of ranvier/_errors.py.
 void translate_errors();
 
 }  // namespace ranvier::python

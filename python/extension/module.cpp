@@ -14,9 +14,13 @@ NB_MODULE(_core, module) {
   module.attr("__name__") = "ranvier";
   bind_engine(module);
   bind_stream(module);
+  bind_size(module);
   bind_tensor(module);
   bind_ops(module);
   bind_primitive(module);
+  bind_program(module);
+  bind_graph(module);
+  bind_files(module);
   module.attr("__name__") = own_name;
 
   module.attr("version") = ranvier::version();

@@ -131,6 +131,7 @@ Tensor from_numbers(nb::handle values, DType dtype, const std::optional<Engine>&
 }
 
 nb::object to_numpy(const Tensor& tensor) {
+  require_real(tensor, "numpy");
   const void* data = without_gil([&] { return tensor.data<const void>(); });
   static const std::int64_t nothing = 0;  // NumPy takes a null pointer to mean something else.
   const int width = bits_of(tensor.dtype()) / 8;

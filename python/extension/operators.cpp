@@ -7,9 +7,11 @@
 #include <ranvier/ops/math.hpp>
 #include <ranvier/ops/matmul.hpp>
 #include <ranvier/ops/movement.hpp>
+#include <ranvier/size.hpp>
 #include <string>
 
 #include "bindings.hpp"
+#include "core/recorder.hpp"
 
 namespace ranvier::python {
 namespace {
@@ -27,6 +29,7 @@ double to_real(nb::handle number) {
 
 /// A number as a tensor of `model`'s type. A float is rounded, but an integer or a boolean must be exact.
 Tensor number_like(const Tensor& model, nb::handle number) {
+  const detail::RecorderScope even_in_a_trace(nullptr);
   const auto filled = [&](double value) {
     return Tensor::full({}, value, model.dtype(), Layout::contiguous, model.engine());
   };
@@ -41,6 +44,15 @@ Tensor number_like(const Tensor& model, nb::handle number) {
                                              std::string(to_string(model.dtype())) + ", so cast the tensor first");
   }
   return tensor;
+}
+
+/// An open size as a tensor of `model`'s type, which must be able to hold any.
+Tensor size_like(const Tensor& model, nb::handle size) {
+  if (bits_of(model.dtype()) < 32) {
+    throw Error(ErrorCode::invalid_type, "an open size may not be a value of " + std::string(to_string(model.dtype())) +
+                                             ", so cast the tensor first");
+  }
+  return cast(from_open_sizes(size), model.dtype());
 }
 
 // Each function writes into `out`, unless that is absent.
@@ -115,6 +127,7 @@ Tensor evaluate(const Operator& operation, Form form, const Tensor& self, nb::ha
   const Tensor out = form == Form::in_place ? self : Tensor();
   const bool reflected = form == Form::reflected;
   Tensor tensor = try_tensor(other);
+  if (!tensor.defined() && operation.takes_numbers && nb::isinstance<Size>(other)) tensor = size_like(self, other);
   if (!tensor.defined()) {
     if (!operation.takes_numbers || !is_number(other)) return {};
     if (holds_floats(self) && (reflected ? operation.number_before != nullptr : operation.number_after != nullptr)) {

@@ -17,8 +17,22 @@ std::vector<double> to_reals(nb::handle sequence, std::string_view name) {
   return values;
 }
 
+/// Any other option would take what stands for an open size as a number.
+OptionValue to_open_option(nb::handle value, const OpSchema& schema, std::string_view name) {
+  const std::string what = std::string(schema.name) + ": " + std::string(name);
+  const auto found = std::ranges::find(schema.options, name, &OptionSchema::name);
+  if (found != schema.options.end() && found->type != OptionType::integer && found->type != OptionType::integers) {
+    throw Error(ErrorCode::invalid_type, what + " cannot be an open size, as only an option of integers can");
+  }
+  if (!is_sequence(value)) return to_size(value, what);
+  std::vector<std::int64_t> values;
+  for (const nb::handle item : value) values.push_back(to_size(item, what));
+  return values;
+}
+
 /// The library checks the value against the option, so this only finds the alternative that it is.
 OptionValue to_option(nb::handle value, const OpSchema& schema, std::string_view name) {
+  if (!PyLong_CheckExact(value.ptr()) && has_open_size(value)) return to_open_option(value, schema, name);
   if (PyLong_CheckExact(value.ptr()) || is_sequence(value)) {
     try {
       if (!is_sequence(value)) return to_integer(value, name);

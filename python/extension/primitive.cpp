@@ -44,12 +44,6 @@ std::vector<TensorSpec> to_specs(nb::handle values, const Primitive& primitive) 
   });
 }
 
-nb::list from_specs(const std::vector<TensorSpec>& specs) {
-  nb::list list;
-  for (const TensorSpec& spec : specs) list.append(nb::cast(spec, nb::rv_policy::copy));
-  return list;
-}
-
 void construct(Primitive* self, nb::handle op, const std::optional<Engine>& engine, nb::handle constants,
                nb::handle epilogue, bool accumulate) {
   const Op own = to_op(op, "Primitive: op");

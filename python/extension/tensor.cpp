@@ -1,7 +1,11 @@
 // Making tensors, their views, and reading them.
+#include <ranvier/ops/elementwise.hpp>
 #include <ranvier/ops/movement.hpp>
+#include <ranvier/size.hpp>
 
+#include "base/open_size.hpp"
 #include "bindings.hpp"
+#include "core/recorder.hpp"
 
 namespace ranvier::python {
 namespace {
@@ -10,21 +14,20 @@ using namespace nb::literals;
 using OptionalEngine = const std::optional<Engine>&;
 
 /// Both `view(2, 3)` and `view((2, 3))`.
-Dims spread(const nb::args& values, std::string_view what) {
-  return values.size() == 1 ? to_dims(values[0], what) : to_dims(values, what);
-}
+nb::handle spread(const nb::args& values) { return values.size() == 1 ? nb::handle(values[0]) : nb::handle(values); }
 
 nb::object as_tensor(nb::handle value, nb::handle dtype, OptionalEngine engine) {
   const DType wanted = dtype.is_none() ? DType::none : to_dtype(dtype);
-  const Tensor tensor = try_tensor(value, engine);
+  const Tensor tensor = has_open_size(value) ? from_open_sizes(value) : try_tensor(value, engine);
   if (!tensor.defined()) return nb::cast(from_numbers(value, wanted, engine));
-  if (wanted != DType::none && wanted != tensor.dtype())
-    return nb::cast(from_numbers(to_numpy(tensor), wanted, engine));
+  if (wanted != DType::none && wanted != tensor.dtype()) {
+    return nb::cast(detail::is_traced(tensor) ? cast(tensor, wanted) : from_numbers(to_numpy(tensor), wanted, engine));
+  }
   return nb::isinstance<Tensor>(value) ? nb::borrow(value) : nb::cast(tensor, nb::rv_policy::copy);
 }
 
 Tensor empty(nb::handle shape, nb::handle dtype, std::string_view layout, OptionalEngine engine) {
-  return Tensor::empty(to_dims(shape, "a size"), to_dtype(dtype), to_layout(layout), engine.value_or(Engine()));
+  return Tensor::empty(to_shape(shape), to_dtype(dtype), to_layout(layout), engine.value_or(Engine()));
 }
 
 Tensor full(nb::handle shape, nb::handle value, nb::handle dtype, std::string_view layout, OptionalEngine engine) {
@@ -40,6 +43,7 @@ Tensor full(nb::handle shape, nb::handle value, nb::handle dtype, std::string_vi
 }
 
 nb::object item(const Tensor& self) {
+  require_real(self, "item");
   if (self.element_count() != 1) {
     throw Error(ErrorCode::invalid_argument, "item: " + to_string(self.spec()) + " has " +
                                                  std::to_string(self.element_count()) + " elements, not one");
@@ -56,6 +60,10 @@ nb::object as_array(const Tensor& self, nb::handle dtype, nb::handle copy_wanted
   nb::object array = to_numpy(self);
   if (dtype.is_none() && copy_wanted.is_none()) return array;
   return nb::module_::import_("numpy").attr("array")(array, dtype, "copy"_a = copy_wanted);
+}
+
+TensorSpec described(const Tensor& self) {
+  return {self.dtype(), detail::with_open_dims(self.shape()), self.strides()};
 }
 
 void bind_spec(nb::module_& module) {
@@ -77,17 +85,26 @@ void bind_spec(nb::module_& module) {
 }
 
 void bind_reading(nb::class_<Tensor>& tensor) {
-  tensor.def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.shape()); })
+  tensor.def_prop_ro("shape", [](const Tensor& self) { return from_shape(self.shape()); })
       .def_prop_ro(
-          "strides", [](const Tensor& self) { return to_tuple(self.strides()); }, "In elements, not bytes.")
+          "strides",
+          [](const Tensor& self) {
+            require_real(self, "strides");
+            return to_tuple(self.strides());
+          },
+          "In elements, not bytes.")
       .def_prop_ro("dtype", [](const Tensor& self) { return numpy_dtype(self.dtype()); })
       .def_prop_ro("ndim", [](const Tensor& self) { return self.rank(); })
-      .def_prop_ro("size", [](const Tensor& self) { return self.element_count(); })
-      .def_prop_ro("spec", [](const Tensor& self) { return self.spec(); })
+      .def_prop_ro("size", [](const Tensor& self) { return from_size(self.element_count()); })
+      .def_prop_ro("spec", described)
       .def_prop_ro("read_only", [](const Tensor& self) { return self.read_only(); })
       .def_prop_ro("engine", [](const Tensor& self) { return self.engine(); })
       .def(
-          "has_layout", [](const Tensor& self, std::string_view layout) { return self.has_layout(to_layout(layout)); },
+          "has_layout",
+          [](const Tensor& self, std::string_view layout) {
+            require_real(self, "has_layout");
+            return self.has_layout(to_layout(layout));
+          },
           "layout"_a, "Whether the elements lie in this order without gaps.")
       .def("numpy", to_numpy, "A NumPy view of the same memory, once the last op that writes it has run.")
       .def("item", item, "The only element.")
@@ -106,17 +123,18 @@ void bind_reading(nb::class_<Tensor>& tensor) {
 void bind_views(nb::class_<Tensor>& tensor) {
   tensor
       .def(
-          "view", [](const Tensor& self, const nb::args& shape) { return self.view(spread(shape, "a size")); },
+          "view", [](const Tensor& self, const nb::args& shape) { return self.view(to_shape(spread(shape))); },
           "The same memory in another shape, where one size may be -1. An error if no strides can express it.")
       .def(
           "reshape",
           [](const Tensor& self, const nb::args& sizes) {
-            const Dims shape = spread(sizes, "a size");
+            const Dims shape = to_shape(spread(sizes));
             return without_gil([&] { return self.reshape(shape); });
           },
           "A view where there is one, else a copy.")
       .def(
-          "permute", [](const Tensor& self, const nb::args& axes) { return self.permute(spread(axes, "an axis")); },
+          "permute",
+          [](const Tensor& self, const nb::args& axes) { return self.permute(to_dims(spread(axes), "an axis")); },
           "A view whose axis i is this tensor's axes[i].")
       .def("transpose", &Tensor::transpose, "axis_a"_a = -2, "axis_b"_a = -1, "A view with two axes swapped.")
       .def_prop_ro(
@@ -129,9 +147,8 @@ void bind_views(nb::class_<Tensor>& tensor) {
           "A view with the axes reversed.")
       .def("unsqueeze", &Tensor::unsqueeze, "axis"_a, "A view with a new axis of size 1.")
       .def(
-          "broadcast_to",
-          [](const Tensor& self, nb::handle shape) { return self.broadcast_to(to_dims(shape, "a size")); }, "shape"_a,
-          "A view that is repeated to this shape by NumPy's rule.")
+          "broadcast_to", [](const Tensor& self, nb::handle shape) { return self.broadcast_to(to_shape(shape)); },
+          "shape"_a, "A view that is repeated to this shape by NumPy's rule.")
       .def(
           "as_strided",
           [](const Tensor& self, nb::handle shape, nb::handle strides, std::int64_t offset) {
@@ -165,7 +182,7 @@ void bind_tensor(nb::module_& module) {
   module.def(
       "zeros",
       [](nb::handle shape, nb::handle dtype, std::string_view layout, OptionalEngine engine) {
-        const TensorSpec spec{to_dtype(dtype), to_dims(shape, "a size")};
+        const TensorSpec spec{to_dtype(dtype), to_shape(shape)};
         const WithoutGil released;
         return Tensor::zeros(spec.shape, spec.dtype, to_layout(layout), engine.value_or(Engine()));
       },

@@ -153,7 +153,7 @@ def test_copies_and_pickles_own_their_memory(duplicate):
         (lambda t: t[..., ...], IndexError, "one ellipsis"),
         (lambda t: t[[0, 1]], TypeError, "not list"),
         (lambda t: t[True], TypeError, "not bool"),
-        (lambda t: t[::0], ValueError, "zero"),
+        (lambda t: t[::0], ValueError, "step cannot be 0"),
         (lambda t: t.__setitem__(0, rv.zeros(5)), ValueError, "cannot be broadcast"),
         (lambda t: t.T.view(-1), ValueError, "reshape makes a copy"),
         (lambda t: t.as_strided(25, 1), ValueError, "leaves the memory"),
