@@ -1,3 +1,7 @@
+if(NOT TARGET ranvier_command)
+  return()
+endif()
+
 add_executable(overhead overhead.cpp)
 target_link_libraries(overhead PRIVATE ranvier_command)
 

@@ -10,6 +10,7 @@
 #include "bench/bench.hpp"
 #include "machine/info.hpp"
 #include "replay/replay.hpp"
+#include "run/run.hpp"
 
 namespace ranvier::tools {
 namespace {
@@ -27,6 +28,7 @@ constexpr std::array subcommands{
     Subcommand{"bench", "Times or checks problems written in benchdnn's notation", bench_help, run_bench},
     Subcommand{"replay", "Runs the problems of an ONEDNN_VERBOSE log and compares the times",
                [] { return std::string(replay_help); }, run_replay},
+    Subcommand{"run", "Runs an ONNX model, writes its outputs and prints its latency", run_help, run_model},
 };
 
 bool asks_for_help(std::string_view argument) { return argument == "--help" || argument == "-h"; }

@@ -90,11 +90,6 @@ using PeerPlans = std::vector<std::unique_ptr<PeerPlan>>;
 
 bool is_8_bit_product(const Job& job) { return is_quantized(job) && job.words.contains("weight-bits"); }
 
-/// How many of a job's products the machine can do in the time of one in f32.
-double products_per_float(const Job& job, const Engine& engine) {
-  return !is_8_bit_product(job) ? 1 : detail::cpu::machine_of(engine).dots.int8 ? 4 : 2;
-}
-
 /// What an element of an 8-bit result may differ by. Two orders of scaling can round to neighbouring integers. And
 /// without a dot product, oneDNN saturates pairs of full-range products, and halves the weights under a signed source.
 double allowed_in_integers(const Job& job, const Engine& engine) {
@@ -261,7 +256,7 @@ void Bench::time(const Job& job, Result& result) {
   for (const Call& call : calls.timed()) join(result.kernel, call.explanation.kernel);
   Timing timing = describe(calls);
   if (peer_ != nullptr) peer_->rest();
-  const double operations = timing.flops / products_per_float(job, engine_);
+  const double operations = timing.flops / (is_8_bit_product(job) ? ceilings_.byte_products_per_float() : 1);
   const double read_seconds = job.cold_weights() ? timing.bytes / ceilings_.memory_read_rate() : 0;
   const double least_seconds = job.cold_weights() ? std::max(read_seconds, operations / ceilings_.flops())
                                                   : ceilings_.least_seconds(operations, timing.bytes);

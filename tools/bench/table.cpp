@@ -11,12 +11,6 @@ namespace {
 
 using detail::format;
 
-std::string duration_text(double seconds) {
-  if (seconds < 1e-5) return format("{:.2f} µs", seconds * 1e6);
-  if (seconds < 1e-3) return format("{:.1f} µs", seconds * 1e6);
-  return seconds < 1 ? format("{:.2f} ms", seconds * 1e3) : format("{:.2f} s", seconds);
-}
-
 /// Leaves out what is 0, such as the ceiling share of an empty problem.
 double geometric_mean(const std::vector<Result>& results, double (*value)(const Result&)) {
   double sum = 0;

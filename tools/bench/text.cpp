@@ -106,4 +106,11 @@ double parse_real(std::string_view text) {
   return value;
 }
 
+std::string duration_text(double seconds) {
+  using detail::format;
+  if (seconds < 1e-5) return format("{:.2f} µs", seconds * 1e6);
+  if (seconds < 1e-3) return format("{:.1f} µs", seconds * 1e6);
+  return seconds < 1 ? format("{:.2f} ms", seconds * 1e3) : format("{:.2f} s", seconds);
+}
+
 }  // namespace ranvier::tools

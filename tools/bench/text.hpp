@@ -26,4 +26,7 @@ inline std::string_view without_prefix(std::string_view text, std::string_view p
 std::int64_t parse_integer(std::string_view text);
 double parse_real(std::string_view text);
 
+/// Such as "12.3 µs" or "4.56 ms".
+std::string duration_text(double seconds);
+
 }  // namespace ranvier::tools

@@ -74,6 +74,8 @@ double Ceilings::flops() {
   return flops_;
 }
 
+double Ceilings::byte_products_per_float() const { return detail::cpu::machine_of(engine_).dots.int8 ? 4 : 2; }
+
 Bandwidth Ceilings::bandwidth(double bytes) {
   // Sizes are rounded down, which errs towards a higher ceiling, to one of two steps per doubling.
   const double least = 16 * kibibyte * engine_.threads();

@@ -19,6 +19,8 @@ class Ceilings {
 
   /// f32 operations per second, a multiply-add being two.
   double flops();
+  /// How many products of 8-bit integers take the time of one in f32.
+  double byte_products_per_float() const;
   /// For a working set of about this size, shared out among the threads. It is measured by size and not by the name of
   /// a cache, because a virtual machine has only part of the last level that it reports.
   Bandwidth bandwidth(double bytes);
