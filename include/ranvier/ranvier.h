@@ -29,6 +29,9 @@ typedef struct rv_tensor rv_tensor;
 typedef struct rv_op rv_op;
 typedef struct rv_primitive rv_primitive;
 typedef struct rv_primitive_options rv_primitive_options;
+typedef struct rv_program rv_program;
+typedef struct rv_program_options rv_program_options;
+typedef struct rv_run_options rv_run_options;
 
 /* ---- Errors and the version ---- */
 
@@ -38,10 +41,11 @@ enum {
   RV_OK = 0,
   RV_INVALID_ARGUMENT = 1, /* A null pointer; a wrong shape, stride, option value or name; outputs that overlap. */
   RV_INVALID_TYPE = 2,     /* A tensor or an option of the wrong type. */
-  RV_INVALID_DATA = 3,     /* A wrong value inside a tensor, such as a label out of range. */
+  RV_INVALID_DATA = 3,     /* A wrong value inside a tensor or a file, such as a label out of range. */
   RV_UNSUPPORTED = 4,      /* A valid request that this engine has no kernel for. */
   RV_OUT_OF_MEMORY = 5,    /* An allocation failed, or would pass the engine's limit. */
-  RV_INTERNAL = 6          /* The system refused something, or the library has a bug. */
+  RV_INTERNAL = 6,         /* The system refused something, or the library has a bug. */
+  RV_CANCELLED = 7         /* The caller stopped a program between two ops. */
 };
 
 /* The message of this thread's latest failure, or "". It lasts until the thread's next failure. */
@@ -115,7 +119,7 @@ RANVIER_API rv_status rv_event_wait(const rv_event* event);
 
 typedef int32_t rv_dtype;
 enum { RV_F32 = 1, RV_F64, RV_F16, RV_BF16, RV_I8, RV_U8, RV_I16, RV_I32, RV_I64, RV_BOOLEAN };
-/* A size that is not known yet, for `rv_primitive_output_specs`. */
+/* A size that is not known yet, for `rv_primitive_output_specs` and in a program's inputs and outputs. */
 enum { RV_OPEN_DIM = -1 };
 enum { RV_TENSOR_READ_ONLY = 1 };
 
@@ -260,6 +264,58 @@ RANVIER_API rv_status rv_primitive_prepare(const rv_primitive* primitive, rv_spe
 RANVIER_API rv_status rv_primitive_explain(const rv_primitive* primitive, rv_spec* const* inputs, size_t input_count,
                                            rv_spec* const* outputs, size_t output_count, char* buffer, size_t capacity,
                                            size_t* length);
+
+/* ---- Programs: a whole model, fused and bound to an engine, for inputs of any size that it allows ----
+ * Strings and arrays given out here last as long as the handle. Names are the model's own, and may hold any bytes. */
+
+/* Returns whether to stop. */
+typedef bool (*rv_cancel_function)(void* context);
+
+RANVIER_API rv_status rv_program_options_create(rv_program_options** options);
+RANVIER_API void rv_program_options_destroy(rv_program_options* options);
+/* "conv_algorithm": "automatic", or "direct", which needs less memory for weights. */
+RANVIER_API rv_status rv_program_options_set_string(rv_program_options* options, const char* name, const char* value);
+/* Switches off the optimisation of this name, or "all". A wrong name fails the load, whose message lists them. */
+RANVIER_API rv_status rv_program_options_disable_pass(rv_program_options* options, const char* pass);
+
+/* Reads an ONNX model and compiles it. The files are not needed afterwards. `options` may be null. */
+RANVIER_API rv_status rv_program_load_onnx(const rv_engine* engine, const char* path, const rv_program_options* options,
+                                           rv_program** program);
+/* The same from memory, which is not needed afterwards. `folder` is where external data lies, and may be null. */
+RANVIER_API rv_status rv_program_load_onnx_bytes(const rv_engine* engine, const void* bytes, size_t count,
+                                                 const char* folder, const rv_program_options* options,
+                                                 rv_program** program);
+RANVIER_API void rv_program_destroy(rv_program* program);
+
+/* Any result may be null. A size may be RV_OPEN_DIM. `*shape` is null if even the rank is open, and `*dtype` is 0 if an
+ * output's type is not known until it is computed. */
+RANVIER_API rv_status rv_program_describe(const rv_program* program, size_t* input_count, size_t* output_count);
+RANVIER_API rv_status rv_program_describe_input(const rv_program* program, size_t index, const char** name,
+                                                rv_dtype* dtype, size_t* rank, const int64_t** shape);
+RANVIER_API rv_status rv_program_describe_output(const rv_program* program, size_t index, const char** name,
+                                                 rv_dtype* dtype, size_t* rank, const int64_t** shape);
+/* What the model says about itself, such as "producer_name", or "custom." and one of its own keys. Stores null if it
+ * has no such key. */
+RANVIER_API rv_status rv_program_get_metadata(const rv_program* program, const char* key, const char** value);
+/* In bytes, "memory_constants" (weights) or "memory_arenas" (room for intermediates and scratch). */
+RANVIER_API rv_status rv_program_get_integer(const rv_program* program, const char* name, int64_t* value);
+/* Gives back the arenas that no run is using. The next run makes one again. */
+RANVIER_API rv_status rv_program_release_memory(const rv_program* program);
+/* For people: the fused ops, as lines or in Graphviz's DOT language. */
+RANVIER_API rv_status rv_program_to_string(const rv_program* program, char* buffer, size_t capacity, size_t* length);
+RANVIER_API rv_status rv_program_to_graphviz(const rv_program* program, char* buffer, size_t capacity, size_t* length);
+
+RANVIER_API rv_status rv_run_options_create(rv_run_options** options);
+RANVIER_API void rv_run_options_destroy(rv_run_options* options);
+/* `cancelled` is asked before each op, on the thread of the run. If it returns true, the run fails with RV_CANCELLED,
+ * and the program can be run again. `context` may be null. */
+RANVIER_API rv_status rv_run_options_set_cancel(rv_run_options* options, rv_cancel_function cancelled, void* context);
+
+/* Runs at once, on the calling thread and the engine's. Several threads may run one program. Tensors may have any
+ * strides, and `outputs` is as for `rv_call`, except that a run which fails may have written part of those that are
+ * given. `options` may be null. */
+RANVIER_API rv_status rv_program_run(const rv_program* program, rv_tensor* const* inputs, size_t input_count,
+                                     rv_tensor** outputs, size_t output_count, const rv_run_options* options);
 
 /* NOLINTEND(modernize-use-using, readability-identifier-naming) */
 #ifdef __cplusplus

@@ -16,7 +16,8 @@ static_assert(RV_INVALID_ARGUMENT == static_cast<int>(ErrorCode::invalid_argumen
               RV_INVALID_DATA == static_cast<int>(ErrorCode::invalid_data) &&
               RV_UNSUPPORTED == static_cast<int>(ErrorCode::unsupported) &&
               RV_OUT_OF_MEMORY == static_cast<int>(ErrorCode::out_of_memory) &&
-              RV_INTERNAL == static_cast<int>(ErrorCode::internal));
+              RV_INTERNAL == static_cast<int>(ErrorCode::internal) &&
+              RV_CANCELLED == static_cast<int>(ErrorCode::cancelled));
 
 // A plain array can report that memory has run out, and still works while its thread is exiting.
 thread_local char last_message[4096];

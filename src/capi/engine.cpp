@@ -22,7 +22,7 @@ void run_stream_function(rv_stream_function function, void* context) {
   const std::uint64_t failures_before = failure_count();
   const rv_status status = function(context);
   if (status == RV_OK) return;
-  const bool is_known = status >= RV_INVALID_ARGUMENT && status <= RV_INTERNAL;
+  const bool is_known = status >= RV_INVALID_ARGUMENT && status <= RV_CANCELLED;
   // If it passes on the failure of one of our calls, that message would otherwise stay on the stream's thread.
   const std::string cause = failure_count() == failures_before ? "" : std::string(" after ") + rv_last_error();
   fail(is_known ? static_cast<ErrorCode>(status) : ErrorCode::internal, "a submitted function returned {}{}", status,
