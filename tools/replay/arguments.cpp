@@ -12,6 +12,7 @@ namespace ranvier::tools {
 namespace {
 
 using detail::format;
+using detail::Index;
 using detail::require;
 
 const Driver& driver_of(std::string_view primitive) {
@@ -37,12 +38,40 @@ std::string in_current_spelling(std::string_view attributes) {
   return spelt;
 }
 
-void add_attributes(std::string_view text, LogLine& line) {
+/// Scales or zero points, which are logged as `TENSOR:MASK:TYPE[:GROUPS]`, joined by `+`.
+void add_quantization(std::string_view name, std::string_view parts, bool is_matmul, LogLine& line) {
+  const LoggedTensor source = line.tensor("src");
+  const bool weight_only = is_matmul && source.type != "s8" && source.type != "u8";
+  std::string policies;
+  for (const std::string_view part : split(parts, '+')) {
+    const std::vector<std::string_view> words = split(part, ':');
+    const std::string_view tensor = words[0] == "src0" ? "src" : words[0];
+    const Index mask = words.size() > 1 ? parse_integer(words[1]) : 0;
+    if (weight_only) {
+      require(tensor == "wei", "under float activations, the {} {} are not supported", name, part);
+      if (name == "zero-points") line.add("wei-zero-points", mask == 0 ? "common" : "per_group");
+      if (name == "scales" && words.size() > 3) line.add("wei-group", split(words[3], 'x')[0]);
+      continue;
+    }
+    // A matmul's columns are its last axis. Elsewhere the output channels come first, after any groups.
+    const Index per_channel = is_matmul ? Index{1} << (split(split(line.problem, ':')[0], 'x').size() - 1) % 32 : 1;
+    require(mask == 0 || (tensor == "wei" && words.size() <= 3 && (mask == per_channel || (!is_matmul && mask == 3))),
+            "the {} {} are not supported", name, part);
+    policies += format("{}{}:{}", policies.empty() ? "" : "+", tensor, mask == 0 ? "common" : "per_oc");
+  }
+  if (!weight_only) line.add(format("attr-{}", name), policies);
+}
+
+void add_attributes(std::string_view text, bool is_matmul, LogLine& line) {
   const std::string attributes = in_current_spelling(text);
   for (const std::string_view attribute : split(attributes, ' ')) {
     const std::string_view name = without_prefix(split(attribute, ':')[0], "attr-");
     // These say where scratch comes from, or how exact the result need be.
     if (name.empty() || name.starts_with("scratchpad") || name == "fpmath" || name == "deterministic") continue;
+    if (name == "scales" || name == "zero-points") {
+      add_quantization(name, attribute.substr(attribute.find(':') + 1), is_matmul, line);
+      continue;
+    }
     require(name == "post-ops", "the attribute {} is not supported", attribute);
     std::string post_ops;
     for (std::string_view post_op : split(attribute.substr(attribute.find(':') + 1), '+')) {
@@ -89,7 +118,7 @@ std::vector<std::string> bench_arguments(const LoggedCall& call) {
     line.add("dir", directions.at(call.direction));
   }
   driver.read_log(line);
-  add_attributes(call.attributes, line);
+  add_attributes(call.attributes, call.primitive == "matmul", line);
   line.options.push_back(line.problem);
   return line.options;
 }

@@ -92,11 +92,15 @@ struct ExactGelu {
   }
 
   HWY_INLINE Vector operator()(Vector dy, Vector x) const {
+    // The slope's zero is taken out, in two parts, so that the slope keeps its relative accuracy there too.
     constexpr float root = 0.75179154F;
+    constexpr float root_rest = -1.211445e-08F;
     const Vector a = at_most(hn::Abs(x), splat(joins_relu));
-    const Vector size = power_of_two(polynomial(a, {-0.5884046F, -0.3831983F, -0.56059647F, -0.055078704F, 0.015126644F,
-                                                    -0.0031711555F, 0.00046710199F, -4.2094747e-05F, 1.7104087e-06F}));
-    const Vector on_left = hn::Mul(size, hn::IfThenZeroElse(hn::Eq(a, splat(joins_relu)), hn::Sub(splat(root), a)));
+    const Vector size =
+        power_of_two(polynomial(a, {-0.58840454F, -0.38320205F, -0.5605649F, -0.055178214F, 0.015276592F,
+                                    -0.0032932465F, 0.0005235324F, -5.6798133e-05F, 3.706e-06F, -1.0867304e-07F}));
+    const Vector to_root = hn::Add(hn::Sub(splat(root), a), splat(root_rest));
+    const Vector on_left = hn::Mul(size, hn::IfThenZeroElse(hn::Eq(a, splat(joins_relu)), to_root));
     return hn::Mul(dy, if_positive(x, hn::Sub(splat(1), on_left), on_left));
   }
 };

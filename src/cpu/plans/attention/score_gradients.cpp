@@ -17,7 +17,7 @@ ScoreGradients::ScoreGradients(const Problem& problem, const AttentionLayout& la
       log_sum_exp_(problem.inputs[log_sum_exp_input]),
       query_pitch_(attention_pitch(layout.query.width, layout.machine)),
       value_pitch_(attention_pitch(layout.value.width, layout.machine)),
-      terms_(scratch.add(layout.units() * layout.blocks() * 3 * layout.column_pitch())),
+      terms_(scratch.add(layout.units() * layout.blocks() * 3 * round_up(layout.most_queries(), line_floats))),
       queries_(scratch.add(layout.most_queries() * query_pitch_, workers)),
       grad_outputs_(scratch.add(layout.most_queries() * value_pitch_, workers)),
       outputs_(scratch.add(layout.most_queries() * value_pitch_, workers)),
@@ -32,9 +32,10 @@ ScoreGradients::Staged ScoreGradients::stage(const Arguments& arguments, const Q
                                              bool first, int worker) const {
   const Index count = block.count();
   const Index pitch = layout_.column_pitch();
-  float* const offsets = terms_.in(arguments) + number * 3 * pitch;
-  float* const excesses = offsets + pitch;
-  float* const means = excesses + pitch;
+  const Index term_floats = round_up(layout_.most_queries(), line_floats);
+  float* const offsets = terms_.in(arguments) + number * 3 * term_floats;
+  float* const excesses = offsets + term_floats;
+  float* const means = excesses + term_floats;
   const Staged staged{block,
                       {queries_.in(arguments, worker), count, layout_.query.width, query_pitch_},
                       {grad_outputs_.in(arguments, worker), count, output_.width, value_pitch_},
@@ -55,7 +56,7 @@ ScoreGradients::Staged ScoreGradients::stage(const Arguments& arguments, const Q
   layout_.read(output_, arguments.inputs[attention_output_input], block, {outputs, value_pitch_, 1});
   layout_.kernels.row_products(staged.grad_outputs, outputs, factor_, means);
   layout_.read(log_sum_exp_, arguments.inputs[log_sum_exp_input], block, {offsets, 1, 1});
-  std::fill_n(excesses, pitch, 0.0F);
+  std::fill_n(excesses, term_floats, 0.0F);
   bool imprecise = false;
   for (Index i = 0; i < count; ++i) {
     // A query that saw no key gets weights of 0.
