@@ -125,7 +125,11 @@ class Expander {
     } else if constexpr (by_table) {
       return half == 0 ? words : hn::ShiftRight<4>(words);
     } else {
-      return hn::And(half == 0 ? hn::ShiftLeft<4>(words) : words, each_byte(0xf0));
+      Integers high = hn::And(half == 0 ? hn::ShiftLeft<4>(words) : words, each_byte(0xf0));
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE4
+      asm("" : "+x"(high.raw));  // Else GCC merges this mask with the next, and spills what it must keep for that.
+#endif
+      return high;
     }
   }
 

@@ -28,8 +28,9 @@ struct BlockRun {
   const char* next_scales[weight_streams];
   Index scale_bytes;
   bool is_signed;
-  /// Whether no block has more than one group.
-  bool whole_blocks;
+  /// So many blocks in a row have the same groups, and so many, a multiple of that, make a stretch.
+  Index blocks_per_scale;
+  Index stretch_blocks;
   Index blocks;
   const std::int32_t* word_groups;
   const float* arranged;
@@ -53,54 +54,80 @@ struct BlockTile {
   Vector sums[Streams][Rows];
 };
 
-/// Adds the sums that `product(tile, x)` finds, times the scales, to the totals, for each block of each stream. The
-/// streams share a block's activations while those are in L1.
-template <int Rows, int Vectors, bool WholeBlocks, class Product>
+/// The streams take turns over so many bytes, while the activations for those are in L1. It is also what a stream is
+/// sent during the latency of memory, with a margin, and so how far ahead it fetches.
+constexpr Index stretch_bytes = 512;
+
+/// Adds to the totals, times their scales, the sums to which `product(tile, x)` adds each block of each stream.
+template <int Rows, int Vectors, bool ShareScales, class Product>
 HWY_INLINE void walk_blocks(const BlockRun& run, const Product& product) {
-  /// What a stream is sent during the latency of memory, with a margin.
-  constexpr Index bytes_ahead = 512;
+  constexpr int streams = BlockTile<Rows>::streams;
   const Index pitch = run.pitch;
-  const Index end = run.blocks * block_bytes;
-  const float* x = run.arranged;
-  const std::int32_t* groups = run.word_groups;
-  for (Index offset = 0; offset < end; offset += block_bytes, groups += lanes, x += Rows * Vectors * lanes) {
-    const auto order = hn::IndicesFromVec(floats, hn::Sub(load_words(groups), hn::Set(integers, *groups)));
-    const auto of_lanes = [&](const float* first) RANVIER_INLINED {
-      return WholeBlocks ? splat(*first) : hn::TableLookupLanes(load(first), order);
-    };
-    const float* scales = run.scales + *groups;
-    const float* zero_points = run.zero_points + *groups;
-    const Index scale_offset = *groups * run.scale_bytes;
-    float* total = run.totals;
-    BlockTile<Rows> tile;
+  const Index blocks_per_scale = run.blocks_per_scale;
+  for (Index begin = 0; begin < run.blocks; begin += run.stretch_blocks) {
+    const Index end = std::min(begin + run.stretch_blocks, run.blocks);
+    const Index first_scale = run.word_groups[begin * lanes] * run.scale_bytes;
+    const Index last_scale = run.word_groups[end * lanes - 1] * run.scale_bytes;
     RANVIER_KEEP_ROLLED
-    for (int first = 0; first < weight_streams; first += tile.streams) {
+    for (int first = 0; first < weight_streams; first += streams) {
+      const std::uint8_t* values[streams];
       RANVIER_UNROLL
-      for (int s = 0; s < tile.streams; ++s, zero_points += pitch) {
-        const std::uint8_t* values = run.values[first + s] + offset;
-        __builtin_prefetch(values + bytes_ahead);
-        __builtin_prefetch(run.next_scales[first + s] + scale_offset);
-        tile.words[s] = load_words(values);
-        tile.zero_points[s] = hn::BitCast(integers, of_lanes(zero_points));
+      for (int s = 0; s < streams; ++s) {
+        values[s] = run.values[first + s];
+        for (Index at = first_scale; at <= last_scale; at += cache_line_bytes)
+          __builtin_prefetch(run.next_scales[first + s] + at);
       }
-      product(tile, x);
-      RANVIER_UNROLL
-      for (int s = 0; s < tile.streams; ++s, scales += pitch) {
-        const Vector scale = of_lanes(scales);
+      const float* const scales = run.scales + first * pitch;
+      const float* const zero_points = run.zero_points + first * pitch;
+      float* const totals = run.totals + first * Rows * lanes;
+      const float* x = run.arranged + begin * Rows * Vectors * lanes;
+      const std::int32_t* const word_groups = run.word_groups;
+      for (Index offset = begin * block_bytes; offset < end * block_bytes;) {
+        const std::int32_t* groups = word_groups + (offset >> 2);
+        const auto order = hn::IndicesFromVec(floats, hn::Sub(load_words(groups), hn::Set(integers, *groups)));
+        const Index group = *groups;
+        const auto of_lanes = [&](const float* rows, int s) RANVIER_INLINED {
+          return hn::TableLookupLanes(load(rows + s * pitch + group), order);
+        };
+        BlockTile<Rows> tile;
         RANVIER_UNROLL
-        for (int r = 0; r < Rows; ++r, total += lanes) store(hn::MulAdd(tile.sums[s][r], scale, load(total)), total);
+        for (int s = 0; s < streams; ++s) {
+          tile.zero_points[s] = hn::BitCast(integers, of_lanes(zero_points, s));
+          RANVIER_UNROLL
+          for (int r = 0; r < Rows; ++r) tile.sums[s][r] = zero();
+        }
+        const Index stop = std::min(offset + blocks_per_scale * block_bytes, end * block_bytes);
+        do {
+          RANVIER_UNROLL
+          for (int s = 0; s < streams; ++s) {
+            __builtin_prefetch(values[s] + offset + stretch_bytes);
+            tile.words[s] = load_words(values[s] + offset);
+          }
+          product(tile, x);
+          x += Rows * Vectors * lanes;
+          offset += block_bytes;
+        } while (ShareScales && offset < stop);
+        RANVIER_UNROLL
+        for (int s = 0; s < streams; ++s) {
+          const Vector scale = of_lanes(scales, s);
+          RANVIER_UNROLL
+          for (int r = 0; r < Rows; ++r) {
+            float* const total = totals + (s * Rows + r) * lanes;
+            store(hn::MulAdd(tile.sums[s][r], scale, load(total)), total);
+          }
+        }
       }
     }
   }
 }
 
-/// Broadcasting a scale saves one instruction, which counts only with one row.
-template <int Rows, int Vectors, class Product>
+/// Groups of 4-bit weights are often shorter than a block, and then a loop over the blocks of one would cost a tenth.
+template <int Bits, int Rows, int Vectors, class Product>
 HWY_INLINE void add_products(const BlockRun& run, const Product& product) {
-  if constexpr (Rows == 1 && lanes >= 8) {
-    if (run.whole_blocks) return walk_blocks<Rows, Vectors, true>(run, product);
+  if constexpr (Bits == 4 && lanes >= 8) {
+    if (run.blocks_per_scale == 1) return walk_blocks<Rows, Vectors, false>(run, product);
   }
-  walk_blocks<Rows, Vectors, false>(run, product);
+  walk_blocks<Rows, Vectors, true>(run, product);
 }
 
 template <int Bits, bool Centred>
@@ -109,19 +136,13 @@ struct FloatBlocks {
   static void add(const BlockRun& run) {
     constexpr int vectors = 32 / Bits;
     const Expander<Bits, Centred> expander(run.is_signed);
-    add_products<Rows, vectors>(run, [&](BlockTile<Rows>& tile, const float* x) RANVIER_INLINED {
+    add_products<Bits, Rows, vectors>(run, [&](BlockTile<Rows>& tile, const float* x) RANVIER_INLINED {
       expander.expand(tile.words, tile.zero_points, [&](int i, const Vector* weights) RANVIER_INLINED {
         RANVIER_UNROLL
         for (int r = 0; r < Rows; ++r) {
           const Vector factor = load(x + (r * vectors + i) * lanes);
           RANVIER_UNROLL
-          for (int s = 0; s < tile.streams; ++s) {
-            if (i == 0) {
-              tile.sums[s][r] = hn::Mul(weights[s], factor);
-            } else {
-              add_product(tile.sums[s][r], weights[s], factor);
-            }
-          }
+          for (int s = 0; s < tile.streams; ++s) add_product(tile.sums[s][r], weights[s], factor);
         }
       });
     });
@@ -176,7 +197,7 @@ struct IntegerBlocks {
   static void add(const BlockRun& run) {
     constexpr int vectors = integer_vectors(Bits);
     const Integers flip = each_byte(!run.is_signed ? 0 : Bits == 4 ? 0x88 : 0x80);
-    add_products<Rows, vectors>(run, [&](BlockTile<Rows>& tile, const float* first) RANVIER_INLINED {
+    add_products<Bits, Rows, vectors>(run, [&](BlockTile<Rows>& tile, const float* first) RANVIER_INLINED {
       RANVIER_UNROLL
       for (int s = 0; s < tile.streams; ++s) {
         const Integers words = hn::Xor(tile.words[s], flip);
@@ -193,7 +214,7 @@ struct IntegerBlocks {
             Bits == 8 ? 16 : 1 > (halves, load_words(x), load_words(x + (vectors - 3) * lanes));
           }
           const Vector exact = hn::NegMulAdd(offset, load(x + (vectors - 2) * lanes), hn::ConvertTo(floats, sum));
-          tile.sums[s][r] = hn::Mul(exact, load(x + (vectors - 1) * lanes));
+          add_product(tile.sums[s][r], exact, load(x + (vectors - 1) * lanes));
         }
       }
     });

@@ -103,6 +103,13 @@ constexpr Blocks float_blocks{by_rows<FloatBlocks<Bits, Centred>>(all_rows), wei
 template <int Bits, bool Dot>
 constexpr Blocks integer_blocks{by_rows<IntegerBlocks<Bits, Dot>>(all_rows), integer_vectors(Bits), 1, 1};
 
+/// The most blocks, up to a stretch, into runs of which every group can be cut; 1 if a group ends inside a block.
+Index blocks_per_scale(const PackedRows& weights) {
+  Index count = stretch_bytes / block_bytes;
+  while (count > 1 && weights.groups > 1 && weights.span * weights.bits % (count * block_bytes * 8) != 0) --count;
+  return count;
+}
+
 /// Each stream has a run of rows to itself, so that short rows still make long streams.
 void multiply(const WeightDots& dots, const Blocks& blocks) {
   const PackedRows& weights = dots.weights;
@@ -114,6 +121,7 @@ void multiply(const WeightDots& dots, const Blocks& blocks) {
   float* const zero_points = dots.scratch + weight_streams * pitch;
   HWY_ALIGN float totals[weight_streams * most_dot_rows * lanes];
   HWY_ALIGN std::uint8_t tails[weight_streams][block_bytes];
+  const Index sharing = blocks_per_scale(weights);
   BlockRun run{.values = {},
                .scales = dots.scratch,
                .zero_points = zero_points,
@@ -121,7 +129,8 @@ void multiply(const WeightDots& dots, const Blocks& blocks) {
                .next_scales = {},
                .scale_bytes = weights.scales.element_bytes(),
                .is_signed = weights.is_signed,
-               .whole_blocks = weights.groups == 1 || weights.span * weights.bits % (Index{8} * block_bytes) == 0,
+               .blocks_per_scale = sharing,
+               .stretch_blocks = stretch_bytes / block_bytes / sharing * sharing,
                .blocks = whole,
                .word_groups = dots.word_groups,
                .arranged = dots.arranged,
