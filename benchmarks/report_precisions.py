@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Measures bf16, f16, 8-bit, weight-only and sparse work, and rewrites the figures of docs/precisions.md. Each value of
-RANVIER_MAX_ISA has a section of its own."""
+RANVIER_MAX_ISA has sections of its own."""
 
 import argparse
 import json
@@ -36,6 +36,7 @@ CONVOLUTIONS = (*MODELS, "conv_cliffs", "deconv")
 NARROW_TARGET = 0.9
 NARROW_FLOOR = 0.75
 STREAMING_TARGET = 1.6
+BOUND_SHARE = 0.8
 INT8_TARGET = 1.3
 SPARSE_TARGET = 1.3
 MOST_LISTED = 8
@@ -98,11 +99,16 @@ class Report:
         problems = [in_bf16(problem) for problem in problems_in(self.settings, "streaming")]
         streaming = self.measure("f32", [problem for problem in problems if problem])
         one_row = self.measure("f32", [matmul(f"--dt=bf16 --wtag={tag}", f"1{DECODE}") for tag in ("ab", "ba")])
+        # In f32 the same problem moves twice the bytes.
+        bound = [
+            result for result in timed(streaming) if 2 * result["ceiling_share"] / result["speedup"] >= BOUND_SHARE
+        ]
         lines = [
-            summary("`benchmarks/shapes/streaming` in bf16", streaming, STREAMING_TARGET),
+            summary("All of `benchmarks/shapes/streaming` in bf16", streaming),
+            summary(f"Those that in f32 reach {BOUND_SHARE:.0%} of the bandwidth", bound, STREAMING_TARGET),
             summary(f"`1{DECODE}` in bf16, weights in either order", one_row, STREAMING_TARGET),
         ]
-        return ["Speed as a multiple of our f32's.", table(HEADING, lines), slowest(streaming, STREAMING_TARGET)]
+        return ["Speed as a multiple of our f32's.", table(HEADING, lines), slowest(bound, STREAMING_TARGET)]
 
     def weight_only(self) -> list[str]:
         lines = []
@@ -154,7 +160,7 @@ class Report:
             }
         done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, encoding="utf-8")
         if done.returncode != 0:
-            sys.exit("benchmarks/sparse_vs_peers.py failed, and nothing was written")
+            sys.exit("benchmarks/sparse_vs_peers.py failed, and its section was left as it was")
         results = [json.loads(line) for line in done.stdout.splitlines()]
         self.results += results
         groups: dict[str, list[Result]] = {}
@@ -205,27 +211,32 @@ def slowest(results: Sequence[Result], least: float) -> str:
     )
 
 
+PARTS = {
+    "contractions": ("Convolution and matmul in bf16 and f16", Report.narrow_contractions),
+    "streaming": ("Work that is bound by memory", Report.memory_bound),
+    "weights": ("Weight-only matmul", Report.weight_only),
+    "int8": ("8-bit products", Report.int8),
+    "sparse": ("Sparse products", Report.sparse),
+}
+
+
 def main() -> None:
     parser = argument_parser(__doc__, milliseconds=20)
     parser.set_defaults(page=ROOT / "docs/precisions.md")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS), help="the sections to rewrite")
     settings = parse_settings(parser)
     limit = os.environ.get("RANVIER_MAX_ISA")
-    figures = Section(limit or "widest", SCRIPT)
-    figures.around(settings.page)
+    sections = {name: Section(f"{name} on {limit}" if limit else name, SCRIPT) for name in settings.parts}
+    for section in sections.values():
+        section.around(settings.page)
     command = f"RANVIER_MAX_ISA={limit} {SCRIPT}" if limit else SCRIPT
-    parts = [provenance(settings, describe_sides(settings), command, "in every precision")]
+    source = provenance(settings, describe_sides(settings), command, "in the types named")
     report = Report(settings)
-    for title, measure in (
-        ("Convolution and matmul in bf16 and f16", report.narrow_contractions),
-        ("Work that is bound by memory", report.memory_bound),
-        ("Weight-only matmul", report.weight_only),
-        ("8-bit products", report.int8),
-        ("Sparse products", report.sparse),
-    ):
-        parts += [f"### {title}", *measure()]
-    figures.rewrite(settings.page, text := "\n\n".join(parts))
+    for name, section in sections.items():
+        title, measure = PARTS[name]
+        section.rewrite(settings.page, text := "\n\n".join([f"## {title}", source, *measure(report)]))
+        print(text)
     keep_results(settings, report.results)
-    print(text)
 
 
 if __name__ == "__main__":
