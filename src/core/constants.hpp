@@ -62,6 +62,7 @@ class Constants {
   const void* keep(std::size_t input);
   /// The same for as long as the result lives.
   Tensor source(std::size_t input);
+  bool releases_sources() const { return releases_; }
   /// Writes every element of a source, given its first.
   using Rebuild = std::function<void(void* source)>;
   /// Frees a source if that is allowed. `rebuild` reads a packed form, and refers to no plan.

@@ -135,6 +135,7 @@ Dims broadcastable_to(const Dims& shape, Random& random) {
 
 check::EpilogueOp random_epilogue_op(const TensorSpec& output, Random& random) {
   if (random.chance(0.3)) return {Relu{}};
+  if (random.chance(0.2)) return {random.pick<Op>({Clip{-0.5, 1}, Clip{.max = 0.25}, HardSwish{}, HardSwish{1, 0.25}})};
   if (random.chance(0.25)) return {Scale{random.real(-2, 2), random.real(-1, 1), random.chance()}};
   const Op op = random.pick<Op>({Add{}, Add{}, Multiply{}, ReluBackward{}});
   const bool is_output = random.chance(0.25);

@@ -11,6 +11,7 @@
 #include <hwy/foreach_target.h>
 
 #include "cpu/kernels/addresses-inl.hpp"
+#include "cpu/kernels/ramp-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -129,9 +130,12 @@ class Slide {
       RANVIER_UNROLL
       for (int i = 0; i < Steps * Rows; ++i) held_[i / Rows][i % Rows] = rectified(held_[i / Rows][i % Rows]);
     }
+    const Ramp* const ramp = band_->finish.ramp;
     RANVIER_UNROLL
-    for (int s = 0; s < Steps; ++s)
+    for (int s = 0; s < Steps; ++s) {
+      if (ramp) apply_ramp(*ramp, held_[s]);
       for_each_row(output_ + step[s * entry], [&](int row, float* to) HWY_ATTR { part_.store(held_[s][row], to); });
+    }
   }
 
   template <int Steps>

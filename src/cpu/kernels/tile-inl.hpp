@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "cpu/kernels/simd-inl.hpp"
+#include "cpu/kernels/ramp-inl.hpp"
 #include "cpu/kernels/tile.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -26,12 +26,14 @@ constexpr int rows_for(int vectors) {
 constexpr int best_vectors = vector_registers / 8;
 constexpr int most_vectors = std::min(best_vectors + 1, most_tile_vectors);
 
-/// Adds the addend, applies ReLU and stores, one row after another. `last` says how much of the last vector is real.
+/// Adds the addend, applies ReLU or a ramp and stores, one row after another. `last` says how much of the last vector
+/// is real.
 template <int Rows, int Vectors, class Last>
 HWY_INLINE void finish_tile(Vector (&sums)[Rows][Vectors], const TileRun& run, const Index* c_rows, const Last& last) {
   const float* const addend = run.finish.addend;
   float* const c = run.c;
   const bool rectify = run.finish.relu;
+  const Ramp* const ramp = run.finish.ramp;
   RANVIER_UNROLL
   for (int r = 0; r < Rows; ++r) {
     const Index row = c_rows[r];
@@ -47,6 +49,7 @@ HWY_INLINE void finish_tile(Vector (&sums)[Rows][Vectors], const TileRun& run, c
       RANVIER_UNROLL
       for (int v = 0; v < Vectors; ++v) sum[v] = rectified(sum[v]);
     }
+    if (ramp) apply_ramp(*ramp, sum);
     RANVIER_UNROLL
     for (int v = 0; v + 1 < Vectors; ++v) store(sum[v], c + row + v * lanes);
     last.store(sum[Vectors - 1], c + row + (Vectors - 1) * lanes);

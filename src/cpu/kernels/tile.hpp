@@ -18,6 +18,15 @@ namespace ranvier::detail::cpu {
 /// In a table of offsets, a pixel that lies beyond the border.
 constexpr Index no_offset = INT64_MIN;
 
+/// `clip` to [low, high] or, if it `gates`, `hard_swish` with this alpha and beta.
+struct Ramp {
+  bool gates = false;
+  float low = 0;
+  float high = 1;
+  float alpha = 1;
+  float beta = 0;
+};
+
 /// What happens to a sum in registers, in this order, before it is stored.
 struct Finish {
   /// One value per column, or null.
@@ -25,9 +34,11 @@ struct Finish {
   /// Laid out like the result, which it may be; or null.
   const float* addend = nullptr;
   bool relu = false;
+  /// Or null. Only the contraction kernel and the sliding ones apply it.
+  const Ramp* ramp = nullptr;
 
   Finish shifted(Index columns, Index offset) const {
-    return {bias ? bias + columns : nullptr, addend ? addend + offset : nullptr, relu};
+    return {bias ? bias + columns : nullptr, addend ? addend + offset : nullptr, relu, ramp};
   }
 };
 

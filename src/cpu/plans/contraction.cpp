@@ -263,7 +263,8 @@ void Contraction::multiply(const Product& product) const {
                   .c = c,
                   .c_rows = product.c_rows,
                   .columns = std::min(width, columns_ - panel * width_),
-                  .finish = {first ? finish.bias : nullptr, first ? finish.addend : c, last && finish.relu},
+                  .finish = {first ? finish.bias : nullptr, first ? finish.addend : c, last && finish.relu,
+                             last ? finish.ramp : nullptr},
                   .prefetch = reinterpret_cast<const char*>(b),
                   .prefetch_step = 0};
       constexpr Index float_bytes = sizeof(float);

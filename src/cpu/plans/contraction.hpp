@@ -149,6 +149,8 @@ class Contraction {
   /// The same for some rows of a panel that has been filled with a narrow `stored()`.
   void seal_narrow(Index depth, Index panel, float* rows) const;
   DType stored() const { return stored_; }
+  /// Whether a packed panel is a plain matrix of f32.
+  bool has_plain_panels() const { return stored_ == DType::f32 && !paired_; }
 
   void multiply(const Product& product) const;
   /// The same for a B that stays in cache and a C that is not there, whose rows are whole and follow each other. A few

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "cpu/kernels/any_floats.hpp"
 #include "cpu/kernels/tile.hpp"
 #include "cpu/plans/planner.hpp"
@@ -19,6 +21,8 @@ class FusedEpilogue {
     addend_and_relu,
     /// The addend has the output's strides, and either may be of any type. The plan converts what its kernel cannot.
     any_addend_and_relu,
+    /// The same, with a Ramp in the place of ReLU if the output is f32.
+    any_addend_and_ramp,
   };
 
   /// `leading_addend` is an input of the op's own to add before the epilogue, or -1.
@@ -41,9 +45,10 @@ class FusedEpilogue {
     return AnyFloats(data, addend_dtype_) + offset;
   }
   bool relu() const { return relu_; }
-  /// Both of those, if the addend is f32.
+  const Ramp* ramp() const { return ramp_ ? &*ramp_ : nullptr; }
+  /// All of those, if the addend is f32.
   Finish finish(const Arguments& arguments, const float* bias, Index offset) const {
-    return {bias, addend(arguments, offset).as(), relu_};
+    return {bias, addend(arguments, offset).as(), relu_, ramp()};
   }
   /// What is left, accumulation included.
   const TileEpilogue& rest() const { return rest_; }
@@ -59,6 +64,7 @@ class FusedEpilogue {
   int addend_ = -1;
   DType addend_dtype_ = DType::none;
   bool relu_ = false;
+  std::optional<Ramp> ramp_;
   bool rest_reads_output_ = false;
   TileEpilogue rest_;
 };

@@ -37,7 +37,7 @@ class MatmulTiles final : public Plan {
         layout_(layout),
         constant_(PackedWeights::constant(problem) && problem.inputs[1].rank() <= 2),
         contraction_(machine, layout.n, constant_ || layout.m >= rows_worth_pairing ? layout.k : 0),
-        epilogue_(problem, machine, FusedEpilogue::Registers::any_addend_and_relu, layout.other_bias()),
+        epilogue_(problem, machine, FusedEpilogue::Registers::any_addend_and_ramp, layout.other_bias()),
         dots_(machine.dots.bf16 && layout.a.dtype == DType::bf16 && layout.b.dtype == DType::bf16),
         b_in_place_(!constant_ && !dots_ && !contraction_.paired() && can_read_b_in_place(layout, machine)),
         b_end_(offset_range(problem.inputs[1]).end),
@@ -115,6 +115,7 @@ class MatmulTiles final : public Plan {
     return std::string(dots_ ? "tiles of bf16 dot products" : "tiles") + (constant_ ? ", prepacked" : "");
   }
   Index scratch_bytes() const override { return scratch_.bytes(); }
+  bool needs_only_packed(std::size_t input) const override { return weights_.stands_for(input); }
   bool reads_before_writing(std::size_t input) const override { return epilogue_.reads_before_writing(input); }
 
  private:
@@ -124,6 +125,15 @@ class MatmulTiles final : public Plan {
       contraction_.pack(layout_.b.at(b, {}, 0, column), layout_.k, panel,
                         to + contraction_.packed_floats(layout_.k, column));
     });
+    if (!weights_.may_release_source() || !contraction_.has_plain_panels()) return;
+    weights_.release_source(
+        [isa = machine_.isa, form = contraction_, operand = layout_.b, k = layout_.k, to](void* source) {
+          for (Index panel = 0; panel < form.panel_count(); ++panel) {
+            const Range columns = form.columns_of({panel, panel + 1});
+            transpose_kernels(isa).copy_matrix({to + form.packed_floats(k, columns.begin), form.width_of(panel), 1},
+                                               operand.at(source, {}, 0, columns.begin), k, columns.size());
+          }
+        });
   }
 
   void run_task(const Arguments& arguments, const float* packed, Index task, int worker) const {
@@ -166,6 +176,7 @@ class MatmulTiles final : public Plan {
       const Range terms{k, std::min(k + depth_, layout_.k)};
       if (terms.end == layout_.k) {
         product.finish.relu = epilogue_.relu();
+        product.finish.ramp = epilogue_.ramp();
         if (rounds_) product.narrow = {output.data, (buffers_c_ ? rounded_rows : c_rows).data(), addend};
       }
       read_a(layout_.a.at(arguments.inputs[0], batch, rows.begin, k), terms.size(), a_block_.in(arguments, worker),

@@ -24,10 +24,16 @@ class PackedWeights {
   void prepare(Pack pack) const {
     if (kept_) get({}, pack);
   }
+  /// For a plan's `needs_only_packed`.
+  bool stands_for(std::size_t place) const { return kept_ && place == input; }
+
+  /// For the end of a `Pack` whose form has every element as it was.
+  bool may_release_source() const { return kept_ && constants_->releases_sources() && dtype_ == DType::f32; }
+  void release_source(Constants::Rebuild rebuild) const { constants_->release(input, std::move(rebuild)); }
 
  private:
+  Constants* constants_ = nullptr;
   Constants::Packed* kept_ = nullptr;
-  const void* snapshot_ = nullptr;
   DType dtype_ = DType::f32;
   Index bytes_ = 0;
   ScratchLayout::Piece<float> piece_;

@@ -37,7 +37,7 @@ class ChannelwiseConv final : public Plan {
       : machine_(machine),
         sweep_(machine, geometry, kind, Image(problem.inputs[0]), Image(problem.outputs[0])),
         filter_(problem.inputs[1], geometry),
-        results_(problem, machine, results_kernel(problem, sweep_, geometry, kind)),
+        results_(problem, machine, results_kernel(problem, sweep_, geometry, kind), sweep_.ramps()),
         bias_(problem, machine, scratch_),
         weights_(problem, scratch_, sweep_.packing(), {sweep_.unit_lanes()},
                  checked_multiply(sweep_.units(), sweep_.unit_floats())) {

@@ -6,9 +6,9 @@
 #include "cpu/plans/contraction.hpp"
 #include "cpu/plans/conv/correlation.hpp"
 #include "cpu/plans/conv/narrow_bands.hpp"
+#include "cpu/plans/conv/panels.hpp"
 #include "cpu/plans/conv/results.hpp"
 #include "cpu/plans/conv/window.hpp"
-#include "cpu/plans/packed_weights.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -18,7 +18,7 @@ class DirectConv final : public Plan {
   DirectConv(const Problem& problem, const Machine& machine, const Correlation& correlation)
       : machine_(machine),
         input_(correlation.input),
-        results_(problem, machine, ConvResults::Kernel::narrows),
+        results_(problem, machine, ConvResults::Kernel::narrows, true),
         // An epilogue that runs over the results needs their true indices.
         geometry_(results_.has_late_epilogue() ? correlation.geometry
                                                : join_rows(correlation.geometry, input_, results_.image())),
@@ -53,8 +53,7 @@ class DirectConv final : public Plan {
     if (packs_late_) {
       panel_buffer_ = scratch_.add(packed_floats(contraction_.panel_width()), workers);
     } else {
-      weights_ = PackedWeights(problem, scratch_, narrow_panels() ? "narrow direct" : "direct", segment_depth_,
-                               checked_multiply(geometry_.groups, packed_floats(contraction_.padded_columns())));
+      weights_ = panels().weights(problem, scratch_);
     }
     list_rows(columns);
     const PerAxis& largest = boxes_.largest();
@@ -90,6 +89,7 @@ class DirectConv final : public Plan {
   }
   std::string kernel() const override { return geometry_.taps() == 1 ? "pointwise" : "direct"; }
   Index scratch_bytes() const override { return scratch_.bytes(); }
+  bool needs_only_packed(std::size_t input) const override { return weights_.stands_for(input); }
   bool reads_before_writing(std::size_t input) const override { return results_.reads_before_writing(input); }
 
  private:
@@ -106,7 +106,6 @@ class DirectConv final : public Plan {
       contraction.keep_narrow(filter_.dtype);
     return contraction;
   }
-  bool narrow_panels() const { return is_narrow_float(contraction_.stored()); }
   Index packed_floats(Index columns) const { return contraction_.packed_floats(depth_, columns); }
 
   /// Whether the products round their results into the output themselves.
@@ -176,29 +175,8 @@ class DirectConv final : public Plan {
                        machine_.threads());
   }
 
-  /// Each group's panels, with the taps outside the input channels.
-  void pack(AnyFloats weights, float* packed) const {
-    const Index panels = contraction_.panel_count();
-    const double cycles = fetch_cycles * static_cast<double>(geometry_.groups * depth_ * contraction_.padded_columns());
-    run_tasks(machine_, geometry_.groups * panels, worth_sharing(cycles), [&](Index task, int /*worker*/) {
-      const Index group = task / panels;
-      const Index panel = task % panels;
-      pack_panel(weights, group, panel,
-                 packed + packed_floats(group * contraction_.padded_columns() + panel * contraction_.panel_width()));
-    });
-  }
-
-  void pack_panel(AnyFloats weights, Index group, Index panel, float* to) const {
-    const Range columns = contraction_.columns_of({panel, panel + 1});
-    const Index width = contraction_.width_of(panel);
-    contraction_.clear_padding(depth_, panel, to);
-    const StagedBox box = filter_.staged(sizes_of(geometry_, &ConvAxis::kernel), geometry_.input_channels,
-                                         columns.size(), geometry_.input_channels * width, width);
-    box.copy_in(weights + filter_.offset(group, columns.begin, 0), {to, contraction_.stored()},
-                transpose_kernels(machine_.isa));
-    if (narrow_panels()) return contraction_.seal_narrow(depth_, panel, to);
-    contraction_.seal(std::ssize(segments_), segment_depth_, to);
-  }
+  ConvPanels panels() const { return {machine_, geometry_, filter_, contraction_, segment_depth_}; }
+  void pack(AnyFloats weights, float* packed) const { panels().pack(weights, packed, weights_); }
 
   void run_task(const Arguments& arguments, const float* packed, const float* bias, Index task, int worker) const {
     const Range panels = even_part(contraction_.panel_count(), grid_.column_parts, task % grid_.column_parts);
@@ -243,8 +221,9 @@ class DirectConv final : public Plan {
     }
     const auto multiply = [&](const Product& part) {
       if (!packs_late_) return contraction_.multiply(part);
+      const ConvPanels layout = this->panels();
       contraction_.multiply_packing(part, panel_buffer_.in(arguments, worker), [&](Index panel, float* to) {
-        pack_panel({arguments.inputs[1], filter_.dtype}, group, panel, to);
+        layout.pack_panel({arguments.inputs[1], filter_.dtype}, group, panel, to);
       });
     };
     if (bands_) {

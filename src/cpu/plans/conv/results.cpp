@@ -2,10 +2,11 @@
 
 namespace ranvier::detail::cpu {
 
-ConvResults::ConvResults(const Problem& problem, const Machine& machine, Kernel kernel)
+ConvResults::ConvResults(const Problem& problem, const Machine& machine, Kernel kernel, bool ramps)
     : image_(problem.outputs[0]),
       epilogue_(problem, machine,
                 kernel == Kernel::only_sums ? FusedEpilogue::Registers::nothing
+                : ramps                     ? FusedEpilogue::Registers::any_addend_and_ramp
                                             : FusedEpilogue::Registers::any_addend_and_relu),
       staged_(image_.channel_stride != 1 || epilogue_.needs_buffer(image_.dtype, kernel == Kernel::narrows)),
       copies_(&transpose_kernels(machine.isa)) {}
@@ -13,8 +14,8 @@ ConvResults::ConvResults(const Problem& problem, const Machine& machine, Kernel 
 BoxTarget ConvResults::target(const Arguments& arguments, const float* bias, const Box& box, Range channels,
                               float* buffer, Index pitch) const {
   const Index offset = image_.offset(box, channels.begin);
-  BoxTarget target{image_.at(arguments.outputs[0], offset), image_.strides, bias ? bias + channels.begin : nullptr,
-                   epilogue_.addend(arguments, offset), epilogue_.relu()};
+  BoxTarget target{image_.at(arguments.outputs[0], offset), image_.strides,   bias ? bias + channels.begin : nullptr,
+                   epilogue_.addend(arguments, offset),     epilogue_.relu(), epilogue_.ramp()};
   if (!staged_) return target;
   target.data = buffer;
   target.strides = dense_strides(sizes_of(box), pitch > 0 ? pitch : image_.staged_pitch(channels.size()));

@@ -16,10 +16,11 @@ struct BoxTarget {
   /// Of the type and layout of `data`, which it may be; or null.
   AnyFloats addend{};
   bool relu = false;
+  const Ramp* ramp = nullptr;
 
   /// The same for a kernel that writes only f32.
   Pixels pixels() const { return {data.as(), strides}; }
-  Finish finish() const { return {bias, addend.as(), relu}; }
+  Finish finish() const { return {bias, addend.as(), relu, ramp}; }
 };
 
 class ConvResults {
@@ -27,7 +28,8 @@ class ConvResults {
   /// What a kernel does: it leaves f32 sums, finishes them in registers, or rounds them to any type as well.
   enum class Kernel { only_sums, finishes, narrows };
 
-  ConvResults(const Problem& problem, const Machine& machine, Kernel kernel);
+  /// `ramps` says whether a kernel that finishes its sums can apply a Ramp too.
+  ConvResults(const Problem& problem, const Machine& machine, Kernel kernel, bool ramps = false);
 
   const Image& image() const { return image_; }
   bool staged() const { return staged_; }

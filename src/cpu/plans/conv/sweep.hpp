@@ -33,6 +33,8 @@ class Sweep {
   bool converts() const { return cascade_ != nullptr; }
   /// Whether they take targets of any type, if there is nothing to add to those.
   bool narrows() const;
+  /// Whether they can apply a Ramp.
+  bool ramps() const { return slide_ && !cascade_; }
 
   std::string name() const { return group_sources_ * group_targets_ > 1 ? "narrow groups" : "depthwise"; }
   PerAxis target_sizes() const { return sizes_of(geometry_, transposed() ? &ConvAxis::input : &ConvAxis::output); }

@@ -173,6 +173,7 @@ class WinogradConv final : public Plan {
   }
   std::string kernel() const override { return tiles_.name(); }
   Index scratch_bytes() const override { return scratch_.bytes(); }
+  bool needs_only_packed(std::size_t input) const override { return weights_.stands_for(input); }
   bool reads_before_writing(std::size_t input) const override { return results_.reads_before_writing(input); }
 
  private:
