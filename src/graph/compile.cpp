@@ -28,6 +28,7 @@ constexpr Pass passes[] = {
     {"recognize_activations", recognize_activations},
     {"recognize_norms", recognize_norms},
     {"recognize_attention", recognize_attention},
+    {"merge_duplicates", merge_duplicates},
     {"fold_batch_norms", fold_batch_norms},
     {"fuse_epilogues", fuse_epilogues},
     {"fuse_elementwise", fuse_elementwise},

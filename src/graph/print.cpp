@@ -1,5 +1,6 @@
 // Graphs as text and as Graphviz.
 #include <algorithm>
+#include <set>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -40,20 +41,29 @@ std::string joined(const List& list, std::string_view between, const Text& text_
   return text;
 }
 
-std::string size_text(const Ir& ir, Index size, int depth = 0) {
-  constexpr int deepest = 3;
+/// A number, the name that an input gives it, or a name of its own.
+std::string size_text(const Ir& ir, Index size) {
   if (!is_token(size)) return std::to_string(size);
   const SizeExpression& parts = ir.sizes[size];
   if (parts.op == SizeOp::length && parts.a < std::ssize(ir.input_ports)) {
     const std::vector<std::string>& names = ir.input_ports[static_cast<std::size_t>(parts.a)].size_names;
-    if (!names.empty() && !names[static_cast<std::size_t>(parts.b)].empty())
-      return plain_text(names[static_cast<std::size_t>(parts.b)]);
+    const auto axis = static_cast<std::size_t>(parts.b);
+    if (!names.empty() && !names[axis].empty()) return plain_text(names[axis]);
   }
-  if (parts.op == SizeOp::length || depth == deepest) return detail::format("s{}", ir.sizes.number_of(size));
-  constexpr std::string_view patterns[] = {"",        "({}+{})",    "({}-{})",    "{}*{}",
-                                           "({}/{})", "min({},{})", "max({},{})", "({}|{})"};
-  return detail::format(patterns[static_cast<std::size_t>(parts.op)], size_text(ir, parts.a, depth + 1),
-                        size_text(ir, parts.b, depth + 1));
+  return detail::format("s{}", ir.sizes.number_of(size));
+}
+
+/// A line for each computed size that this one needs, unless it has had one.
+std::string size_definitions(const Ir& ir, Index size, const std::string& indent, std::set<Index>& defined) {
+  if (!is_token(size) || ir.sizes[size].op == SizeOp::length || !defined.insert(size).second) return {};
+  constexpr std::string_view patterns[] = {"",        "{} + {}",     "{} - {}",     "{} * {}",
+                                           "{} / {}", "min({}, {})", "max({}, {})", "broadcast({}, {})"};
+  const SizeExpression& parts = ir.sizes[size];
+  std::string text = size_definitions(ir, parts.a, indent, defined);
+  text += size_definitions(ir, parts.b, indent, defined) + indent + size_text(ir, size) + " = ";
+  return text +
+         detail::format(patterns[static_cast<std::size_t>(parts.op)], size_text(ir, parts.a), size_text(ir, parts.b)) +
+         '\n';
 }
 
 template <class Sizes>
@@ -105,12 +115,17 @@ std::string text_of(const Printed& graph, const std::string& indent) {
     return constant && !constant->variable ? type_text(ir, value) : detail::format("%{}", value);
   };
   std::string text;
+  std::set<Index> defined;
   for (std::size_t n = 0; n < ir.nodes.size(); ++n) {
     const Node& node = ir.nodes[n];
     const Constant* constant = node.as<Constant>();
     if ((analysis.need(n) == Need::none && !node.as<Input>()) || (constant && !constant->variable)) continue;
-    text +=
-        indent + joined(node.outputs, ", ", [&](ValueId value) { return name(value) + ": " + type_text(ir, value); });
+    std::vector<ValueId> outputs = node.outputs;
+    while (outputs.size() > 1 && analysis.uses(outputs.back()) == 0) outputs.pop_back();
+    const auto define = [&](Index size) { text += size_definitions(ir, size, indent, defined); };
+    node.for_each_token(define);
+    for (const ValueId output : outputs) std::ranges::for_each(ir.spec(output).shape, define);
+    text += indent + joined(outputs, ", ", [&](ValueId value) { return name(value) + ": " + type_text(ir, value); });
     text += (node.outputs.empty() ? "" : " = ") + node_text(ir, n);
     std::vector<ValueId> inputs = node.inputs;
     while (!inputs.empty() && inputs.back() == no_value) inputs.pop_back();

@@ -69,6 +69,11 @@ Index SizeTable::intern(const SizeExpression& expression) {
 Index SizeTable::length_of(int value, int axis) { return intern({SizeOp::length, value, axis, true}); }
 
 bool SizeTable::absorbs(Index broadcast, Index size) const {
+  // A size that was cut to a length can be broadcast with its original only if they are equal, or it is 1.
+  if (is_token(size)) {
+    const SizeExpression& cut = (*this)[size];
+    if (cut.op == SizeOp::minimum && cut.a == broadcast && !is_token(cut.b) && cut.b >= 1) return true;
+  }
   // Along the newer operand alone, so that the search is linear.
   while (broadcast != size && is_token(broadcast) && (*this)[broadcast].op == SizeOp::broadcast) {
     const SizeExpression& parts = (*this)[broadcast];
