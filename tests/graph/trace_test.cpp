@@ -37,6 +37,14 @@ TEST(Trace, OutputsKeepTheSizesThatAreKnownOrNamed) {
   EXPECT_EQ(to_string(graph.outputs()[1]), "small: f32[batch,8,?]");
 }
 
+TEST(Trace, ATableThatIsSlicedToASizeLeavesThatSize) {
+  const Tensor table = random({40, 6});
+  const Graph graph = trace_one({"x", DType::f32, {open, 6}, {"tokens", ""}},
+                                [&](const Tensor& x) { return table.slice(0, 0, x.size(0)) + x; });
+  EXPECT_EQ(to_string(graph.outputs()[0]), "output_0: f32[tokens,6]");
+  EXPECT_THROW(graph.compile()({random({41, 6})}), Error);
+}
+
 TEST(Trace, AnOptionMayBeAnOpenSize) {
   check({1, 2, open, open},
         [](const Tensor& x) { return resample(avg_pool(x, {.kernel = 2}), {.size = {x.size(2), x.size(3)}}) + x; },

@@ -42,5 +42,7 @@ def agree(model, *feeds):
     for values in feeds:
         feed = {port.name: np.asarray(value) for port, value in zip(ours.get_inputs(), values, strict=True)}
         for got, wanted in zip(ours.run(None, feed), theirs.run(None, feed), strict=True):
-            np.testing.assert_allclose(got, wanted, rtol=1e-5 if wanted.dtype.kind == "f" else 0, atol=1e-5, strict=True)
+            np.testing.assert_allclose(
+                got, wanted, rtol=1e-5 if wanted.dtype.kind == "f" else 0, atol=1e-5, strict=True
+            )
     return str(ranvier.onnx.load(model.SerializeToString()))

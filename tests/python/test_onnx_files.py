@@ -130,8 +130,14 @@ def test_opsets_and_types_that_we_lack_are_named():
     unsupported = ranvier.UnsupportedError
     refused(parse("g (float[2] x) => (float[2] y) { y = Add(x, x) }", 6), "Add of opset 6", unsupported)
     refused(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", 99), "opset 99", unsupported)
-    refused(parse("g (uint32[2] x) => (float[2] y) { y = Cast<to=1>(x) }"), "input 'x' has the type UINT32", unsupported)
-    refused(parse("g () => (float[2] y) { y = Cast<to=1>(w) }", w=np.ones(2, np.uint16)), "'w' has the type UINT16", unsupported)
+    refused(
+        parse("g (uint32[2] x) => (float[2] y) { y = Cast<to=1>(x) }"), "input 'x' has the type UINT32", unsupported
+    )
+    refused(
+        parse("g () => (float[2] y) { y = Cast<to=1>(w) }", w=np.ones(2, np.uint16)),
+        "'w' has the type UINT16",
+        unsupported,
+    )
     refused(parse("g (float[1,1,1,1,1,1,1,1,1] x) => (y) { y = Relu(x) }"), "more than 8 axes", unsupported)
 
 
@@ -214,7 +220,9 @@ def test_external_data_is_read_from_its_offset(tmp_path):
     assert ranvier.onnx.load(path.read_bytes(), folder=tmp_path).outputs[0].name == "y"
 
 
-@pytest.mark.parametrize("location", ["../secret", "inner/../../secret", "{root}/secret", "link", "linked/secret", "../model2/secret"])
+@pytest.mark.parametrize(
+    "location", ["../secret", "inner/../../secret", "{root}/secret", "link", "linked/secret", "../model2/secret"]
+)
 def test_external_data_cannot_lie_outside_the_folder(tmp_path, location):
     path = external(tmp_path / "model", location.format(root=tmp_path))
     (tmp_path / "model/inner").mkdir()
@@ -268,7 +276,9 @@ def test_a_loaded_model_does_not_mind_its_files_being_overwritten(tmp_path):
 
 def test_weights_are_in_memory_once_while_a_model_loads(tmp_path):
     weight = floats(512, 512)
-    onnx.save(parse("g (float[n,512] x) => (y) { t = Gemm<transB=1>(x, w)  y = MatMul(t, w) }", w=weight), tmp_path / "m")
+    onnx.save(
+        parse("g (float[n,512] x) => (y) { t = Gemm<transB=1>(x, w)  y = MatMul(t, w) }", w=weight), tmp_path / "m"
+    )
     engine = ranvier.Engine(memory_limit=weight.nbytes * 9 // 8)
     assert ranvier.onnx.load(tmp_path / "m", engine=engine).inputs[0].name == "x"
     with pytest.raises(MemoryError):

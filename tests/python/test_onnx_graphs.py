@@ -99,12 +99,18 @@ def test_what_needs_data_is_left_for_the_run(nodes):
 )
 def test_automatic_padding_follows_open_sizes(node, padding):
     call = node.format(f'auto_pad="{padding}"')
-    model = parse(f"g (float[N,2,H,W] x) => (y) {{ t = {call}  y = Conv(t, v) }}", w=floats(2, 2, 3, 4), v=floats(3, 2, 1, 1))
+    model = parse(
+        f"g (float[N,2,H,W] x) => (y) {{ t = {call}  y = Conv(t, v) }}", w=floats(2, 2, 3, 4), v=floats(3, 2, 1, 1)
+    )
     assert "host" not in agree(model, [floats(1, 2, 7, 9)], [floats(2, 2, 8, 10)], [floats(1, 2, 4, 5)])
 
 
 def test_a_wrong_size_is_an_error_when_it_is_met():
-    for nodes in ("y = Squeeze(x, l1)", "n = Concat<axis=0>(l1, l1)  z, y = Split<axis=1>(x, n)", "y = Gather(x, three)"):
+    for nodes in (
+        "y = Squeeze(x, l1)",
+        "n = Concat<axis=0>(l1, l1)  z, y = Split<axis=1>(x, n)",
+        "y = Gather(x, three)",
+    ):
         loaded = session(on_open_sizes(nodes))
         with pytest.raises((ValueError, IndexError)):
             loaded.run(None, {"x": floats(2, 3, 8)})
@@ -117,7 +123,7 @@ def test_declared_shapes_of_outputs_are_not_believed():
 
 
 def branches(then_nodes, else_nodes):
-    return f"<then_branch = a () => (float u) {{ {then_nodes} }}, else_branch = b () => (float v) {{ {else_nodes} }}>".replace("float ", "")
+    return f"<then_branch = a () => (u) {{ {then_nodes} }}, else_branch = b () => (v) {{ {else_nodes} }}>"
 
 
 def test_an_if_with_a_known_condition_is_inlined():
@@ -149,14 +155,18 @@ def test_a_branch_that_cannot_run_is_an_error_only_if_it_is_taken():
 def test_a_loop_carries_values_that_grow_and_stacks_its_steps():
     model = parse(
         """g (float[n,4] x, int64 most, float limit) => (grown, total, sums) {
-        yes = Constant<value=bool {1}>()  start = Constant<value=float[1,4] {0,0,0,0}>()  none = Constant<value=float {0}>()
-        grown, total, sums = Loop(most, yes, start, none) <body = b (int64 i, bool c, rows, float sum) => (more, longer, next, step) {
+        yes = Constant<value=bool {1}>()  start = Constant<value=float[1,4] {0,0,0,0}>()
+        none = Constant<value=float {0}>()
+        grown, total, sums = Loop(most, yes, start, none)
+        <body = b (int64 i, bool c, rows, float sum) => (more, longer, next, step) {
             row = Gather(x, i)  r = Unsqueeze(row, l0)  longer = Concat<axis=0>(rows, r)
             step = Abs(row)  part = ReduceSum<keepdims=0>(step)  next = Add(sum, part)  more = Less(next, limit)
         }> }""",
         l0=ints([0]),
     )
-    agree(model, *([floats(6, 4), ints(most), np.float32(limit)] for most, limit in [(6, 99), (3, 99), (6, 5), (1, 99)]))
+    agree(
+        model, *([floats(6, 4), ints(most), np.float32(limit)] for most, limit in [(6, 99), (3, 99), (6, 5), (1, 99)])
+    )
     grown, total, sums = session(model).run(None, {"x": floats(6, 4), "most": ints(0), "limit": np.float32(9)})
     assert (grown.shape, total, sums.shape) == ((1, 4), 0, (0, 4))
 
@@ -164,7 +174,8 @@ def test_a_loop_carries_values_that_grow_and_stacks_its_steps():
 def test_a_loop_may_build_a_sequence():
     nodes = """e = SequenceEmpty<dtype=1>()
         q = Loop(t, "", e) <body = body (int64 i, bool c, seq(float) p) => (d, seq(float) r) {
-            d = Identity(c)  j = Add(i, one)  n = Unsqueeze(j, l0)  part = Slice(x, l0, n, l1)  r = SequenceInsert(p, part)
+            d = Identity(c)  j = Add(i, one)  n = Unsqueeze(j, l0)  part = Slice(x, l0, n, l1)
+            r = SequenceInsert(p, part)
         }>
         whole = ConcatFromSequence<axis=1>(q)  end = SequenceAt(q, minus)  y = Concat<axis=1>(whole, end)"""
     agree(on_open_sizes(nodes), *SIZES)
@@ -174,7 +185,11 @@ def test_a_loop_may_build_a_sequence():
     ("nodes", "deferred"),
     [
         ("q = SplitToSequence<axis=2>(x, three)  r = SequenceErase(q, one)  y = ConcatFromSequence<axis=2>(r)", False),
-        ("n = Neg(x)  q = SequenceConstruct(x, x)  r = SequenceInsert(q, n, one)  y = ConcatFromSequence<axis=-1, new_axis=1>(r)", False),
+        (
+            "n = Neg(x)  q = SequenceConstruct(x, x)  r = SequenceInsert(q, n, one)"
+            "  y = ConcatFromSequence<axis=-1, new_axis=1>(r)",
+            False,
+        ),
         ("o = Optional(x)  h = OptionalHasElement(o)  v = OptionalGetElement(o)  y = Where(h, v, x)", False),
         ("q = SplitToSequence<axis=1, keepdims=0>(x)  e = SequenceAt(q, minus)  y = Relu(e)", True),
         ("q = SplitToSequence<axis=1>(x, two)  y = SequenceLength(q)", True),
@@ -198,7 +213,8 @@ def test_a_scan_of_opset_8_has_a_batch_with_lengths():
     model = parse(
         """g (int64[2] lengths, float[2,3] start, float[2,4,3] x) => (float[2,3] end, float[2,4,3] steps) {
         end, steps = Scan(lengths, start, x) <num_scan_inputs=1, directions=[1],
-            body = body (float[3] state, float[3] p) => (float[3] next, float[3] out) { next = Add(state, p)  out = Neg(next) }> }""",
+            body = body (float[3] state, float[3] p) => (float[3] next, float[3] out)
+            { next = Add(state, p)  out = Neg(next) }> }""",
         8,
     )
     agree(model, [ints([4, 2]), floats(2, 3), floats(2, 4, 3)])
@@ -209,7 +225,8 @@ def test_functions_take_attributes_defaults_and_optional_inputs():
         low = Constant<value=float {-0.1}>()  a = local.Outer<slope=0.5>(x, c, low)  y = local.Outer(a, c)
     }
     <domain: "local", opset_import: ["": 18, "local": 1]> Outer <slope: float = 0.25> (x, c, low) => (y) {
-        a = If(c) <then_branch = t () => (u) { u = local.Inner<alpha: float = @slope>(x) }, else_branch = e () => (v) { v = local.Inner(x) }>
+        a = If(c) <then_branch = t () => (u) { u = local.Inner<alpha: float = @slope>(x) },
+                   else_branch = e () => (v) { v = local.Inner(x) }>
         y = Clip(a, low)
     }
     <domain: "local", opset_import: ["": 18]> Inner <alpha> (x) => (y) { y = LeakyRelu<alpha: float = @alpha>(x) }""")
@@ -238,20 +255,22 @@ def test_functions_take_attributes_defaults_and_optional_inputs():
         (12, "z, y = MaxPool<kernel_shape=[2,2], storage_order=1>(x)"),
         (13, "y = ReduceMean<axes=[2]>(x)"),
         (17, "y = LayerNormalization<axis=2>(x, pixel)"),
-        (18, "y = GroupNormalization<num_groups=2>(x, groups, groups)"),
     ],
 )
 def test_old_opsets(opset, nodes):
-    shapes = {"pixels": (4, 5, 6), "channels": (4,), "row": (6,), "pixel": (5, 6), "groups": (2,)}
+    shapes = {"pixels": (4, 5, 6), "channels": (4,), "row": (6,), "pixel": (5, 6)}
     weights = {name: np.abs(floats(*shape)) + 0.5 for name, shape in shapes.items()}
     model = parse(f"g (float[n,4,5,6] x) => (y) {{ {nodes} }}", opset, **weights)
-    if "GroupNormalization" in nodes:
-        # ONNX Runtime refuses this version of the op.
-        x = floats(2, 4, 5, 6).reshape(2, 2, -1)
-        wanted = ((x - x.mean(2, keepdims=True)) / np.sqrt(x.var(2, keepdims=True) + 1e-5) + 1) * weights["groups"][:, None]
-        np.testing.assert_allclose(session(model).run(None, {"x": floats(2, 4, 5, 6)})[0].reshape(x.shape), wanted, atol=1e-5)
-    else:
-        agree(model, [floats(2, 4, 5, 6)])
+    agree(model, [floats(2, 4, 5, 6)])
+
+
+def test_group_normalization_of_opset_18_has_a_scale_for_each_group():
+    x, scale = floats(2, 4, 5), floats(2)
+    model = parse("g (float[n,4,5] x) => (y) { y = GroupNormalization<num_groups=2>(x, scale, scale) }", scale=scale)
+    groups = x.reshape(2, 2, -1)
+    normalized = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 1e-5)
+    wanted = ((normalized + 1) * scale[:, None]).reshape(x.shape)
+    np.testing.assert_allclose(session(model).run(None, {"x": x})[0], wanted, atol=1e-5)
 
 
 def test_integer_powers_are_exact():
@@ -273,3 +292,27 @@ def test_an_even_window_of_lrn_reaches_further_forward():
     sums = np.stack([(x[:, max(c - 1, 0) : c + 3] ** 2).sum(1) for c in range(6)], 1)
     model = parse("g (float[1,6,2,2] x) => (y) { y = LRN<size=4, alpha=2.0>(x) }")
     np.testing.assert_allclose(session(model).run(None, {"x": x})[0], x / (1 + sums / 2) ** 0.75, rtol=1e-5)
+
+
+def test_random_shape_arithmetic_gives_what_the_ops_would():
+    numbers = np.random.default_rng(0)
+    integer_ops = ["Add", "Sub", "Mul", "Min", "Max", "Neg", "Abs", "Div", "Mod", "Where", "Cast"]
+    for _ in range(60):
+        integers, truths, nodes = ["b", "t", "lb", "lt", "zero", "one", "three", "minus", "lm2"], ["yes"], []
+        nodes.append("yes = Cast<to=9>(t)")
+        for step in range(14):
+            p, q = numbers.choice(integers[-6:] if step % 2 else integers, 2)
+            c, d = numbers.choice(truths, 2)
+            test = numbers.choice(["Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "And", "Or", "Not"])
+            nodes.append(
+                f"c{step} = {test}({ {'And': f'{c}, {d}', 'Or': f'{c}, {d}', 'Not': c}.get(test, f'{p}, {q}') })"
+            )
+            op = numbers.choice(integer_ops)
+            divided = f"({p}, {numbers.choice(['t', 'lb', 'three', 'lm2'])})"
+            forms = {"Neg": f"({p})", "Abs": f"({p})", "Div": divided, "Mod": divided, "Cast": f"<to=7>({c})"}
+            nodes.append(f"v{step} = {op}" + (forms | {"Where": f"({c}, {p}, {q})"}).get(op, f"({p}, {q})"))
+            nodes.append(f"r{step} = Reshape(v{step}, l1)")
+            integers.append(f"v{step}")
+            truths.append(f"c{step}")
+        nodes.append(f"y = Concat<axis=0>({', '.join(f'r{step}' for step in range(14))})")
+        agree(on_open_sizes("  ".join(nodes)), *SIZES)

@@ -1,5 +1,6 @@
 """ONNX's own node tests, from the installed package. Each must pass if we import its ops and have its types."""
 
+import copy
 import re
 from pathlib import Path
 
@@ -19,6 +20,10 @@ TYPES = {
 }
 # These expect the very numbers that NumPy's generator draws.
 RANDOM = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
+# Where docs/onnx.md says that an open size of 0 differs from a known one.
+REFUSED_VARIANT = re.compile(
+    r"test_reshape_zero.* with_computed_sizes|test_reduce_(max|min|log_sum_exp)_empty_set with_constants"
+)
 
 
 def nodes_of(graph):
@@ -32,7 +37,9 @@ def types_of(model):
     """A sequence or an optional among the inputs and outputs has type 0."""
     types = {port.type.tensor_type.elem_type for port in [*model.graph.input, *model.graph.output]}
     for node in nodes_of(model.graph):
-        types |= {a.t.data_type if a.name == "value" else a.i for a in node.attribute if a.name == "to" or a.HasField("t")}
+        types |= {
+            a.t.data_type if a.name == "value" else a.i for a in node.attribute if a.name == "to" or a.HasField("t")
+        }
     return types
 
 
@@ -50,22 +57,71 @@ def arrays(folder, kind, count):
     return [onnx.numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb")) for i in range(count)]
 
 
+def as_it_is(graph, feeds):
+    pass
+
+
+def with_open_sizes(graph, feeds):
+    for port in graph.input:
+        for axis in port.type.tensor_type.shape.dim:
+            axis.Clear()
+
+
+def with_constants(graph, feeds):
+    """As in a real model, only the first input is not known."""
+    with_open_sizes(graph, feeds)
+    for port in graph.input[1:]:
+        graph.initializer.append(onnx.numpy_helper.from_array(feeds.pop(port.name), port.name))
+
+
+def with_computed_sizes(graph, feeds):
+    """Each short list of i64 is worked out from the open sizes of other inputs."""
+    for port in list(graph.input):
+        name, values = port.name, feeds[port.name]
+        if values.dtype != np.int64 or values.ndim > 1 or not 0 < values.size < 8 or np.abs(values).max() > 100:
+            continue
+        shift = min(values.min(), 0)
+        port.CopyFrom(
+            onnx.helper.make_tensor_value_info(f"{name}.of", onnx.TensorProto.BOOL, [0] + [None] * values.size)
+        )
+        feeds[port.name] = np.zeros((0, *(feeds.pop(name).ravel() - shift)), bool)
+        constants = {"places": 1 + np.arange(values.size).reshape(values.shape), "shift": np.array(shift)}
+        graph.initializer.extend(onnx.numpy_helper.from_array(v, f"{name}.{k}") for k, v in constants.items())
+        graph.node.add(op_type="Shape", input=[port.name], output=[f"{name}.shape"])
+        graph.node.add(op_type="Gather", input=[f"{name}.shape", f"{name}.places"], output=[f"{name}.sizes"])
+        graph.node.add(op_type="Add", input=[f"{name}.sizes", f"{name}.shift"], output=[name])
+
+
+def with_open_ranks(graph, feeds):
+    for port in graph.input:
+        port.type.tensor_type.ClearField("shape")
+
+
 @pytest.mark.parametrize("name", REQUIRED)
 def test_node(name):
-    model = MODELS[name]
+    """Each variant takes a rule down another path: traced on numbers or on tokens, or run as a host node."""
+    original = MODELS[name]
     # Most ops have only their reference for f64.
-    engine = ranvier.Engine.current() if onnx.TensorProto.DOUBLE in types_of(model) else STRICT
-    prepared = ranvier.onnx.backend.prepare(model, engine=engine)
+    engine = ranvier.Engine.current() if onnx.TensorProto.DOUBLE in types_of(original) else STRICT
     data = SUITE / name / "test_data_set_0"
-    results = prepared.run(arrays(data, "input", len(model.graph.input)))
-    for got, wanted in zip(results, arrays(data, "output", len(model.graph.output)), strict=True):
-        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-        # The tolerances of ONNX's own runner.
-        rtol = 2**-6 if wanted.dtype.name == "bfloat16" else 1e-3
-        if wanted.dtype.kind in "biu":
-            np.testing.assert_array_equal(got, wanted)
-        else:
-            np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), rtol=rtol, atol=1e-7)
+    inputs = arrays(data, "input", len(original.graph.input))
+    outputs = arrays(data, "output", len(original.graph.output))
+    for vary in (as_it_is, with_open_sizes, with_constants, with_computed_sizes, with_open_ranks):
+        model = copy.deepcopy(original)
+        feeds = {port.name: value for port, value in zip(model.graph.input, inputs, strict=True)}
+        vary(model.graph, feeds)
+        if REFUSED_VARIANT.fullmatch(f"{name} {vary.__name__}"):
+            with pytest.raises(ValueError, match=r"is empty|do not make the shape"):
+                ranvier.onnx.backend.run_model(model, feeds, engine=engine)
+            continue
+        for got, wanted in zip(ranvier.onnx.backend.run_model(model, feeds, engine=engine), outputs, strict=True):
+            assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), vary.__name__
+            if wanted.dtype.kind in "biu":
+                np.testing.assert_array_equal(got, wanted, vary.__name__)
+                continue
+            # The tolerances of ONNX's own runner.
+            rtol = 2**-6 if wanted.dtype.name == "bfloat16" else 1e-3
+            np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol, 1e-7, err_msg=vary.__name__)
 
 
 def test_all_other_nodes_are_refused_as_unsupported():
