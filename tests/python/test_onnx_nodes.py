@@ -20,6 +20,8 @@ TYPES = {
 }
 # These expect the very numbers that NumPy's generator draws.
 RANDOM = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
+# These expect what the specification does not, and are held to the right result instead.
+MISTAKEN = re.compile(r"test_dft_inverse(_opset19)?|test_qlinearmatmul_.D_int8_float(16|32)")
 # Where docs/onnx.md says that an open size of 0 differs from a known one.
 REFUSED_VARIANT = re.compile(
     r"test_reshape_zero.* with_computed_sizes|test_reduce_(max|min|log_sum_exp)_empty_set with_constants"
@@ -51,10 +53,22 @@ MODELS = {folder.name: onnx.load(folder / "model.onnx") for folder in sorted(SUI
 WITH_OPS = [name for name, model in MODELS.items() if ops_of(model) <= OPS]
 WITH_TYPES = [name for name in WITH_OPS if types_of(MODELS[name]) <= TYPES]
 REQUIRED = [name for name in WITH_TYPES if not RANDOM.fullmatch(name)]
+PASSED = [name for name in REQUIRED if not MISTAKEN.fullmatch(name)]
 
 
 def arrays(folder, kind, count):
     return [onnx.numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb")) for i in range(count)]
+
+
+def corrected(name, inputs):
+    if name.startswith("test_dft"):
+        # The suite has 2e-7 of f32 rounding where the result is 0, and allows 1e-7.
+        result = np.fft.ifft(inputs[0].astype(float) @ [1, 1j], axis=1)
+        return [np.stack([result.real, result.imag], -1).astype(np.float32)]
+    # The suite lets -236 wrap around to 20, where it should saturate.
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = (value.astype(float) for value in inputs)
+    product = (a - a_zero) @ (b - b_zero) * (a_scale * b_scale / scale)
+    return [np.clip(np.rint(product) + zero, -128, 127).astype(np.int8)]
 
 
 def as_it_is(graph, feeds):
@@ -106,6 +120,8 @@ def test_node(name):
     data = SUITE / name / "test_data_set_0"
     inputs = arrays(data, "input", len(original.graph.input))
     outputs = arrays(data, "output", len(original.graph.output))
+    if MISTAKEN.fullmatch(name):
+        outputs = corrected(name, inputs)
     for vary in (as_it_is, with_open_sizes, with_constants, with_computed_sizes, with_open_ranks):
         model = copy.deepcopy(original)
         feeds = {port.name: value for port, value in zip(model.graph.input, inputs, strict=True)}
@@ -141,5 +157,5 @@ def test_the_page_counts_the_passes():
         pytest.skip(f"docs/onnx.md counts the tests of ONNX {version}")
     table = PAGE.partition("\n## Conformance\n")[2]
     counts = [int(count.replace(",", "")) for count in re.findall(r"\| ([\d,]+) \|", table)]
-    sizes = [len(REQUIRED), len(WITH_TYPES), len(WITH_OPS), len(MODELS)]
+    sizes = [len(PASSED), len(REQUIRED), len(WITH_TYPES), len(WITH_OPS), len(MODELS)]
     assert counts == [sizes[0], *np.diff(sizes), sizes[-1]]
