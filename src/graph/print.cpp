@@ -93,13 +93,22 @@ std::string view_text(const Ir& ir, const View& view) {
   return "broadcast_to";
 }
 
+std::string call_text(const Ir& ir, const Call& call) {
+  std::string text = describe_call(call.op, call.epilogue);
+  for (const Index token : call.open_options) {
+    const std::string number = std::to_string(token);
+    const std::size_t place = text.find(number);
+    if (place != std::string::npos) text.replace(place, number.size(), size_text(ir, token));
+  }
+  return text;
+}
+
 std::string node_text(const Ir& ir, std::size_t n) {
   const Node& node = ir.nodes[n];
   if (node.as<Input>()) return "input " + plain_text(ir.input_ports[n].name);
   if (const Constant* constant = node.as<Constant>()) return constant->variable ? "variable" : "constant";
   if (const Call* call = node.as<Call>()) {
-    return describe_call(call->op, call->epilogue) +
-           (call->layout == Layout::channels_last ? " into channels-last" : "");
+    return call_text(ir, *call) + (call->layout == Layout::channels_last ? " into channels-last" : "");
   }
   if (const View* view = node.as<View>()) return view_text(ir, *view);
   if (const SizeList* list = node.as<SizeList>()) return "sizes " + sizes_text(ir, list->sizes);

@@ -122,6 +122,11 @@ def test_a_traced_tensor_describes_itself():
         program(floats(2, 3), floats(1, 3))
 
 
+def test_open_options_are_printed_by_name():
+    graph = rv.trace(lambda x: rv.pad(x, padding=x.shape[0], padding_end=x.shape[0]), [rv.Port(["n"])])
+    assert "pad(padding=[n], padding_end=[n])" in str(graph)
+
+
 def test_what_escapes_a_trace_is_refused():
     kept = []
     compiled(lambda x: kept.append(x) or x + 1, (None,))
