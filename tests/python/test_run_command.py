@@ -6,6 +6,7 @@ import re
 import zipfile
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from small_onnx import dense, dense_outputs, model, node, onnx, port
@@ -119,13 +120,24 @@ def test_an_image_is_fitted_to_its_input(run, shape, dtype, options, expected):
     np.testing.assert_allclose(np.load("b.npy"), expected.astype(dtype), atol=1e-6, strict=True)
 
 
-@pytest.mark.parametrize("extension", ["jpg", "bmp", "gif", "pgm", "png"])
-def test_each_image_format_is_read(run, extension):
+@pytest.mark.parametrize("extension", ["jpg", "png"])
+def test_each_image_format_is_read_unless_cut_short(run, extension):
     save_echo(("a", [1, 1, None, None], "u1"))
     Image.fromarray(PIXELS[..., 0]).save(f"grey.{extension}")
     run(f"echo.onnx grey.{extension} --output=b.npy")
     expected = np.asarray(Image.open(f"grey.{extension}").convert("L"), int)
     np.testing.assert_allclose(np.load("b.npy")[0, 0], expected, atol=extension == "jpg")
+    Path("short").write_bytes(Path(f"grey.{extension}").read_bytes()[:-30])
+    assert "nor a sound PNG or JPEG" in run("echo.onnx short", status=2)
+
+
+def test_bf16_is_widened_only_for_numpy(run):
+    cast = node("Cast", ["x"], ["y"], to=onnx.TensorProto.BFLOAT16)
+    onnx.save(model([cast], [port("x", [2, 3])], [port("y", [2, 3], ml_dtypes.bfloat16)]), "narrow.onnx")
+    assert "saved in f32" in run("narrow.onnx x.npy --output=y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), X, strict=True)
+    run("narrow.onnx x.npy --output=y.safetensors")
+    assert rv.safetensors.load("y.safetensors").tensors["y"].dtype == ml_dtypes.bfloat16
 
 
 @pytest.mark.parametrize(

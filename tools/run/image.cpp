@@ -11,11 +11,9 @@
 #include "base/element.hpp"
 #include "base/format.hpp"
 
+// stb reads its other formats without noticing that a file is cut short.
 #define STBI_ONLY_PNG
 #define STBI_ONLY_JPEG
-#define STBI_ONLY_BMP
-#define STBI_ONLY_GIF
-#define STBI_ONLY_PNM
 #define STBI_NO_STDIO
 #define STBI_NO_LINEAR
 #define STBI_FAILURE_USERMSG
@@ -41,9 +39,9 @@ Tensor decode(detail::InputFile& file, Index channels) {
       stbi_load_from_memory(bytes.data(), static_cast<int>(bytes.size()), &width, &height, &stored_channels,
                             static_cast<int>(channels)),
       stbi_image_free);
-  if (!pixels || width == 0 || height == 0) {
-    const char* reason = pixels ? "It has no pixels" : stbi_failure_reason();
-    detail::fail(ErrorCode::invalid_data, "it is not a .npy or .npz file, nor a sound PNG, JPEG, BMP, GIF or PNM ({})",
+  if (!pixels) {
+    const char* reason = stbi_failure_reason();
+    detail::fail(ErrorCode::invalid_data, "it is not a .npy or .npz file, nor a sound PNG or JPEG ({})",
                  reason != nullptr ? reason : "");
   }
   return cast(Tensor::borrow(pixels.get(), {1, height, width, channels}).permute({0, 3, 1, 2}), DType::f32);

@@ -17,7 +17,7 @@ struct PixelScaling {
 /// Grey, RGB or RGBA.
 inline bool is_channel_count(std::int64_t size) { return size == 1 || size == 3 || size == 4; }
 
-/// Reads a PNG, JPEG, BMP, GIF or PNM file into a tensor of this type and of this shape, which is [N,C,H,W] or
+/// Reads a PNG or JPEG file into a tensor of this type and of this shape, which is [N,C,H,W] or
 /// [N,H,W,C], with or without N. Open sizes become the picture's own.
 Tensor read_image(detail::InputFile& file, DType dtype, const Dims& shape, const PixelScaling& scaling);
 

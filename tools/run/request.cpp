@@ -116,8 +116,8 @@ constexpr std::array<RunOption, 13> run_options{{
 std::string run_help() {
   std::string help = R"(Usage: ranvier run MODEL.onnx [[NAME=]FILE]... [OPTION]...
 
-Runs a model, writes its outputs and prints its latency. A FILE is a .npy array or an image, for the input NAME or else
-for the next input, or a .npz or .safetensors file of inputs by name. The inputs that no file gives are random.
+Runs a model, writes its outputs and prints its latency. A FILE is a .npy array, a PNG or a JPEG, for the input NAME or
+else for the next input, or a .npz or .safetensors file of inputs by name. The other inputs are random.
 
 )";
   for (const RunOption& option : run_options) {
