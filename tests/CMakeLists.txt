@@ -53,7 +53,7 @@ if(RANVIER_BUILD_EXAMPLES)
     add_test(NAME ${program} COMMAND ${program})
     set_tests_properties(${program} PROPERTIES PASS_REGULAR_EXPRESSION "${expected}")
     add_test(NAME ${program}_page WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-      COMMAND ${CMAKE_COMMAND} -DPAGE=docs/${page} -DPROGRAM=examples/${source} -P tests/examples/excerpts.cmake)
+      COMMAND ${CMAKE_COMMAND} -DPAGE=docs/${page} -P tests/examples/excerpts.cmake)
   endfunction()
   add_guide_test(c.md convolution.c "edges: 0 3 3 0 0 4 4 0 0 3 3 0\n$")
   add_guide_test(framework.md under_a_framework.cpp

@@ -1,6 +1,10 @@
-# Checks that every block of C or C++ in PAGE is an excerpt of PROGRAM, apart from white space.
+# Checks that every block of C or C++ in PAGE is an excerpt of an example that it links to, apart from white space.
 file(READ ${PAGE} page)
-file(READ ${PROGRAM} program)
+string(REGEX MATCHALL "examples/[a-z_]+\\.c(pp)?" sources "${page}")
+foreach(source IN LISTS sources)
+  file(READ ${source} text)
+  string(APPEND program "${text}")
+endforeach()
 string(REGEX REPLACE "[ \n]+" " " program "${program}")
 
 set(blocks 0)
@@ -10,7 +14,7 @@ while(page MATCHES "```(c|cpp)\n([^`]*)```(.*)")
   string(REGEX REPLACE "[ \n]+" " " excerpt "${block}")
   string(FIND "${program}" "${excerpt}" place)
   if(place EQUAL -1)
-    message(SEND_ERROR "${PAGE} shows code that is not in ${PROGRAM}:\n${block}")
+    message(SEND_ERROR "${PAGE} shows code that is in none of its examples:\n${block}")
   endif()
   math(EXPR blocks "${blocks} + 1")
 endwhile()
