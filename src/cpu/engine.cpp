@@ -2,7 +2,7 @@
 #include "base/platform.hpp"
 #include "base/settings.hpp"
 #include "core/device.hpp"
-#include "cpu/plans/planner.hpp"
+#include "cpu/plans/conv/separable.hpp"
 
 namespace ranvier {
 namespace detail::cpu {
@@ -22,6 +22,10 @@ class CpuDevice final : public Device {
   std::string_view isa() const noexcept override { return level_.name; }
   int threads() const noexcept override { return machine_.threads(); }
   const Machine& machine() const { return machine_; }
+
+  std::unique_ptr<Plan> plan_chain(std::span<const Problem> problems) override {
+    return plan_separable_conv(problems, machine_);
+  }
 
  private:
   std::unique_ptr<Plan> plan_kernel(const Problem& problem, DeclinedList* declined) const override {

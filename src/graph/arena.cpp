@@ -20,10 +20,12 @@ std::vector<Life> find_lives(const Draft& draft) {
   std::vector<Life> lives(draft.buffers.size());
   for (std::size_t t = 0; t < draft.tasks.size(); ++t) {
     const Task& task = draft.tasks[t];
+    std::size_t runs_at = t;
+    while (draft.tasks[runs_at].joins_next) ++runs_at;
     for (std::size_t i = 0; i < task.inputs + task.outputs; ++i) {
       if (!draft.touches(task, i)) continue;
       Life& life = lives[draft.rooted(draft.arguments[task.first + i]).buffer];
-      life = {std::min(life.first, t), t};
+      life = {std::min(life.first, t), runs_at};
     }
   }
   return lives;

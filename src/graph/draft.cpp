@@ -297,6 +297,12 @@ bool Draft::touches(const Task& task, std::size_t argument) const {
          (argument >= task.own_inputs || !record_of(*task.op).input_at(argument, task.own_inputs).shape_only);
 }
 
+TaskProblem::TaskProblem(const Draft& draft, const Task& task)
+    : task_(task), inputs_(draft.specs_of(draft.inputs_of(task))), outputs_(draft.specs_of(draft.outputs_of(task))) {
+  auto next_operand = static_cast<int>(task.own_inputs);
+  for (const Op& step : task.epilogue) steps_.push_back({&step, takes_operand(step) ? next_operand++ : -1});
+}
+
 void naming_node(const Node* node, FunctionRef<void()> body) {
   try {
     body();

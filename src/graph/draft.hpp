@@ -56,6 +56,8 @@ struct Task {
   std::size_t inputs;
   std::size_t outputs;
   std::unique_ptr<Plan> plan{};
+  /// Whether it has no plan of its own, but runs within the next task's, which takes its inputs first.
+  bool joins_next = false;
 };
 
 /// What a schedule depends on.
@@ -92,6 +94,22 @@ struct Draft {
   /// Whether a task uses the elements of this argument, and not only its shape.
   bool touches(const Task& task, std::size_t argument) const;
 };
+
+/// What a task's Problem refers to.
+class TaskProblem {
+ public:
+  TaskProblem(const Draft& draft, const Task& task);
+  Problem get() const { return {*task_.op, inputs_, outputs_, steps_, false, task_.constants}; }
+
+ private:
+  const Task& task_;
+  SpecList inputs_;
+  SpecList outputs_;
+  SmallVector<EpilogueStep, 8> steps_;
+};
+
+/// Joins depthwise and pointwise layers, and plans them, where the engine runs them faster tile by tile together.
+void fuse_depthwise(Draft& draft, Device& device);
 
 /// Gives each temporary its offset in an arena, after `reserved` bytes, and returns the arena's size. The tasks have
 /// their plans. With `reuse`, those that are never needed at once share memory, and ops work in place where they may.

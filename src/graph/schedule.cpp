@@ -28,8 +28,10 @@ std::string describe_call(const Op& op, std::span<const Op> epilogue) {
 Schedule::Schedule(const CompiledGraph& graph, const Segment& segment, ScheduleKey key)
     : graph_(graph), key_(std::move(key)), draft_(graph, segment, key_) {
   Index scratch_bytes = 0;
+  if (graph.options.fuse_depthwise) fuse_depthwise(draft_, device_of(graph.engine));
   for (Task& task : draft_.tasks) {
-    naming_node(task.node, [&] { naming_errors(*task.op, [&] { plan(task); }); });
+    if (task.joins_next) continue;
+    if (!task.plan) naming_node(task.node, [&] { naming_errors(*task.op, [&] { plan(task); }); });
     scratch_bytes = std::max(scratch_bytes, task.plan->scratch_bytes());
   }
   arena_bytes_ = place_in_arena(draft_, scratch_bytes, graph.options.reuse_memory);
@@ -42,14 +44,7 @@ Schedule::Schedule(const CompiledGraph& graph, const Segment& segment, ScheduleK
   for (const PlaceId place : draft_.arguments) addresses_.push_back(address_of(place));
 }
 
-void Schedule::plan(Task& task) {
-  SmallVector<EpilogueStep, 8> steps;
-  auto next_operand = static_cast<int>(task.own_inputs);
-  for (const Op& step : task.epilogue) steps.push_back({&step, takes_operand(step) ? next_operand++ : -1});
-  task.plan = device_of(graph_.engine)
-                  .plan({*task.op, draft_.specs_of(draft_.inputs_of(task)), draft_.specs_of(draft_.outputs_of(task)),
-                         steps, false, task.constants});
-}
+void Schedule::plan(Task& task) { task.plan = device_of(graph_.engine).plan(TaskProblem(draft_, task).get()); }
 
 Schedule::Address Schedule::address_of(PlaceId place) const {
   const Place root = draft_.rooted(place);
@@ -77,17 +72,21 @@ std::vector<Tensor> Schedule::run(TensorList given, std::byte* arena, const RunO
   using Clock = std::chrono::steady_clock;
   const bool timed = options.profile || device_of(graph_.engine).verbose();
   SmallVector<void*, 16> pointers;
+  const Task* first = draft_.tasks.data();
   for (const Task& task : draft_.tasks) {
-    check_cancelled(options);
-    pointers.clear();
-    for (std::size_t i = 0; i < task.inputs + task.outputs; ++i) {
+    for (std::size_t i = 0; i < task.inputs + (task.joins_next ? 0 : task.outputs); ++i) {
       const bool constant = task.constants && i < task.own_inputs && task.constants->has(i);
       pointers.push_back(constant ? task.constants->data(i) : pointer(addresses_[task.first + i]));
     }
-    const Arguments arguments{{pointers.data(), task.inputs}, {pointers.data() + task.inputs, task.outputs}, arena};
+    if (task.joins_next) continue;
+    check_cancelled(options);
+    const std::size_t inputs = pointers.size() - task.outputs;
+    const Arguments arguments{{pointers.data(), inputs}, {pointers.data() + inputs, task.outputs}, arena};
     const Clock::time_point start = timed ? Clock::now() : Clock::time_point();
     naming_node(task.node, [&] { naming_errors(*task.op, [&] { task.plan->run(arguments); }); });
-    if (timed) report(task, std::chrono::duration<double>(Clock::now() - start).count(), options);
+    if (timed) report({first, &task + 1}, std::chrono::duration<double>(Clock::now() - start).count(), options);
+    pointers.clear();
+    first = &task + 1;
   }
 
   std::vector<Tensor> results;
@@ -106,24 +105,27 @@ std::vector<Tensor> Schedule::run(TensorList given, std::byte* arena, const RunO
   return results;
 }
 
-void Schedule::report(const Task& task, double seconds, const RunOptions& options) const {
-  const SpecList inputs = draft_.specs_of(draft_.inputs_of(task));
-  const SpecList outputs = draft_.specs_of(draft_.outputs_of(task));
-  Cost cost = record_of(*task.op).cost(*task.op, Specs(inputs).first(task.own_inputs), outputs);
-  for (const TensorSpec& operand : Specs(inputs).subspan(task.own_inputs)) {
-    cost.bytes += static_cast<double>(element_count(operand.shape) * bytes_of(operand.dtype));
+void Schedule::report(std::span<const Task> tasks, double seconds, const RunOptions& options) const {
+  StepProfile step{
+      .label = tasks[0].node ? tasks[0].node->label : "", .kernel = tasks.back().plan->kernel(), .seconds = seconds};
+  const auto bytes_in = [](const TensorSpec& spec) {
+    return static_cast<double>(element_count(spec.shape) * bytes_of(spec.dtype));
+  };
+  for (const Task& task : tasks) {
+    const SpecList inputs = draft_.specs_of(draft_.inputs_of(task));
+    const SpecList outputs = draft_.specs_of(draft_.outputs_of(task));
+    const Cost cost = record_of(*task.op).cost(*task.op, Specs(inputs).first(task.own_inputs), outputs);
+    step.flops += cost.flops;
+    // What is passed on is neither written nor read.
+    step.bytes += cost.bytes - (task.joins_next ? 2 * bytes_in(outputs[0]) : 0);
+    for (const TensorSpec& operand : Specs(inputs).subspan(task.own_inputs)) step.bytes += bytes_in(operand);
+    step.op += describe_call(*task.op, task.epilogue) + (task.joins_next ? "; " : "");
+    step.inputs.insert(step.inputs.end(), inputs.begin() + (&task == tasks.data() ? 0 : 1), inputs.end());
+    step.outputs.assign(outputs.begin(), outputs.end());
   }
-  const StepProfile step{task.node ? task.node->label : "",
-                         describe_call(*task.op, task.epilogue),
-                         task.plan->kernel(),
-                         {inputs.begin(), inputs.end()},
-                         {outputs.begin(), outputs.end()},
-                         cost.flops,
-                         cost.bytes,
-                         seconds};
   if (const Device& device = device_of(graph_.engine); device.verbose()) {
-    device.log(LogLevel::verbose, format("{} | {} -> {} | {} {} | {:.4f} ms", step.op, describe(inputs),
-                                         describe(outputs), device.isa(), step.kernel, seconds * 1e3));
+    device.log(LogLevel::verbose, format("{} | {} -> {} | {} {} | {:.4f} ms", step.op, describe(step.inputs),
+                                         describe(step.outputs), device.isa(), step.kernel, seconds * 1e3));
   }
   if (options.profile) options.profile(step);
 }

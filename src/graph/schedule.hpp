@@ -28,7 +28,8 @@ class Schedule {
 
   void plan(Task& task);
   Address address_of(PlaceId place) const;
-  void report(const Task& task, double seconds, const RunOptions& options) const;
+  /// Of one plan, which the last of these has.
+  void report(std::span<const Task> tasks, double seconds, const RunOptions& options) const;
 
   const CompiledGraph& graph_;
   ScheduleKey key_;

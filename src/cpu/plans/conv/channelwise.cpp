@@ -37,10 +37,9 @@ class ChannelwiseConv final : public Plan {
       : machine_(machine),
         sweep_(machine, geometry, kind, Image(problem.inputs[0]), Image(problem.outputs[0])),
         filter_(problem.inputs[1], geometry),
-        results_(problem, machine, results_kernel(problem, sweep_, geometry, kind), sweep_.ramps()),
+        results_(problem, machine, results_kernel(problem, sweep_, geometry, kind), sweep_.slides()),
         bias_(problem, machine, scratch_),
-        weights_(problem, scratch_, sweep_.packing(), {sweep_.unit_lanes()},
-                 checked_multiply(sweep_.units(), sweep_.unit_floats())) {
+        weights_(sweep_.weights(problem, scratch_)) {
     const PerAxis targets = sweep_.target_sizes();
     const bool transposes = sweep_.transposes_sources() || results_.image().channel_stride != 1;
     const bool staged = sweep_.stages_sources() || results_.staged();

@@ -12,6 +12,7 @@
 #include "cpu/kernels/slide.hpp"
 #include "cpu/plans/conv/correlation.hpp"
 #include "cpu/plans/conv/results.hpp"
+#include "cpu/plans/packed_weights.hpp"
 
 namespace ranvier::detail::cpu {
 
@@ -33,8 +34,8 @@ class Sweep {
   bool converts() const { return cascade_ != nullptr; }
   /// Whether they take targets of any type, if there is nothing to add to those.
   bool narrows() const;
-  /// Whether they can apply a Ramp.
-  bool ramps() const { return slide_ && !cascade_; }
+  /// Whether they are the sliding kernels, which can apply a Ramp.
+  bool slides() const { return slide_ && !cascade_; }
 
   std::string name() const { return group_sources_ * group_targets_ > 1 ? "narrow groups" : "depthwise"; }
   PerAxis target_sizes() const { return sizes_of(geometry_, transposed() ? &ConvAxis::input : &ConvAxis::output); }
@@ -52,6 +53,8 @@ class Sweep {
   double cycles_per_unit() const;
   /// Whether the tensors are so large that they must be read in order, which takes tasks of whole pixels.
   bool streams() const;
+  /// For sources that have just been written, however large the whole tensor would be.
+  void expect_cached() { cached_ = true; }
 
   /// Whether a vector of targets has more sources than a vector holds, so that they must be staged, sorted into planes.
   bool sorts_sources() const { return patch_groups_ == 0 && group_sources_ > group_targets_; }
@@ -71,8 +74,12 @@ class Sweep {
   }
 
   /// Packed weights are [vector][tap][source in group][lane], or for patches [vector][source][tap][lane].
-  const char* packing() const {
-    return patch_groups_ > 0 ? "patches" : reverses_taps() ? "reversed channelwise" : "channelwise";
+  PackedWeights weights(const Problem& problem, ScratchLayout& scratch) const {
+    return {problem, scratch,
+            patch_groups_ > 0 ? "patches"
+            : reverses_taps() ? "reversed channelwise"
+                              : "channelwise",
+            unit_lanes_, checked_multiply(units(), unit_floats())};
   }
   Index unit_floats() const { return geometry_.taps() * group_sources_ * unit_lanes_; }
   void pack(AnyFloats weights, const Filter& filter, Range units, float* packed) const;
@@ -199,6 +206,7 @@ class Sweep {
   Image target_;
   /// Whether the sources or the targets are.
   bool narrow_;
+  bool cached_ = false;
   Index lanes_;
   Index unit_lanes_;
   Index group_sources_;

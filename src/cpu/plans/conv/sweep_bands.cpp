@@ -43,7 +43,7 @@ const SlideKernels::Variant* Sweep::slide_variant() const {
 bool Sweep::streams() const {
   const Index floats = geometry_.groups * (geometry_.product(&ConvAxis::input) * geometry_.input_channels +
                                            geometry_.product(&ConvAxis::output) * geometry_.output_channels);
-  return (slide_ || patch_groups_ > 0) && floats * (narrow_ ? 2 : 4) > 3 * machine_.l2_bytes;
+  return !cached_ && (slide_ || patch_groups_ > 0) && floats * (narrow_ ? 2 : 4) > 3 * machine_.l2_bytes;
 }
 
 Index Sweep::place_band(Index first_row, Index rows, Index most, Index first_source, Index source_stride,
