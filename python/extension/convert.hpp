@@ -50,6 +50,8 @@ nb::object from_size(std::int64_t size);
 bool has_open_size(nb::handle value);
 /// The traced i64 tensor that such a value stands for.
 Tensor from_open_sizes(nb::handle value);
+/// With -1 for each open size.
+TensorSpec to_spec(const Tensor& tensor);
 /// Throws if the tensor is traced.
 void require_real(const Tensor& tensor, std::string_view what);
 

@@ -2,7 +2,6 @@
 #include <ranvier/graph.hpp>
 #include <ranvier/onnx.hpp>
 
-#include "base/open_size.hpp"
 #include "bindings.hpp"
 
 namespace ranvier::python {
@@ -48,9 +47,10 @@ std::vector<Port> to_ports(nb::handle values) {
       ports.push_back(nb::cast<Port>(value));
       continue;
     }
-    const TensorSpec spec = nb::isinstance<TensorSpec>(value) ? nb::cast<TensorSpec>(value) : try_tensor(value).spec();
+    const TensorSpec spec =
+        nb::isinstance<TensorSpec>(value) ? nb::cast<TensorSpec>(value) : to_spec(try_tensor(value));
     if (!spec.defined()) wrong_type("trace: an input", "a Port, a TensorSpec or a tensor", value);
-    ports.push_back({.dtype = spec.dtype, .shape = detail::with_open_dims(spec.shape)});
+    ports.push_back({.dtype = spec.dtype, .shape = spec.shape});
   }
   return ports;
 }

@@ -24,6 +24,7 @@ OptionValue to_open_option(nb::handle value, const OpSchema& schema, std::string
   if (found != schema.options.end() && found->type != OptionType::integer && found->type != OptionType::integers) {
     throw Error(ErrorCode::invalid_type, what + " cannot be an open size, as only an option of integers can");
   }
+  if (name == "axis" || name == "axes") throw Error(ErrorCode::invalid_type, what + " cannot be an open size");
   if (!is_sequence(value)) return to_size(value, what);
   std::vector<std::int64_t> values;
   for (const nb::handle item : value) values.push_back(to_size(item, what));

@@ -40,7 +40,7 @@ std::vector<TensorSpec> to_specs(nb::handle values, const Primitive& primitive) 
   const std::string_view op = primitive.op().name();
   return flatten(values, op, [&](nb::handle value) {
     if (nb::isinstance<TensorSpec>(value)) return nb::cast<TensorSpec>(value);
-    return TensorSpec(to_operand(value, op, "an operand that is not a TensorSpec").spec());
+    return to_spec(to_operand(value, op, "an operand that is not a TensorSpec"));
   });
 }
 

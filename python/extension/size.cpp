@@ -93,6 +93,10 @@ Tensor from_open_sizes(nb::handle value) {
   return detail::current_tracer().size_list(std::move(sizes));
 }
 
+TensorSpec to_spec(const Tensor& tensor) {
+  return {tensor.dtype(), detail::with_open_dims(tensor.shape()), tensor.strides()};
+}
+
 void require_real(const Tensor& tensor, std::string_view what) {
   if (!detail::is_traced(tensor)) return;
   throw Error(ErrorCode::invalid_argument, std::string(what) +

@@ -1,9 +1,7 @@
 // Making tensors, their views, and reading them.
 #include <ranvier/ops/elementwise.hpp>
 #include <ranvier/ops/movement.hpp>
-#include <ranvier/size.hpp>
 
-#include "base/open_size.hpp"
 #include "bindings.hpp"
 #include "core/recorder.hpp"
 
@@ -62,10 +60,6 @@ nb::object as_array(const Tensor& self, nb::handle dtype, nb::handle copy_wanted
   return nb::module_::import_("numpy").attr("array")(array, dtype, "copy"_a = copy_wanted);
 }
 
-TensorSpec described(const Tensor& self) {
-  return {self.dtype(), detail::with_open_dims(self.shape()), self.strides()};
-}
-
 void bind_spec(nb::module_& module) {
   nb::class_<TensorSpec>(module, "TensorSpec", "A tensor without its data. A size of -1 is not known yet.")
       .def(
@@ -96,7 +90,7 @@ void bind_reading(nb::class_<Tensor>& tensor) {
       .def_prop_ro("dtype", [](const Tensor& self) { return numpy_dtype(self.dtype()); })
       .def_prop_ro("ndim", [](const Tensor& self) { return self.rank(); })
       .def_prop_ro("size", [](const Tensor& self) { return from_size(self.element_count()); })
-      .def_prop_ro("spec", described)
+      .def_prop_ro("spec", to_spec)
       .def_prop_ro("read_only", [](const Tensor& self) { return self.read_only(); })
       .def_prop_ro("engine", [](const Tensor& self) { return self.engine(); })
       .def(

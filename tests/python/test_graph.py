@@ -102,6 +102,7 @@ def test_a_traced_tensor_cannot_be_read(read, shape):
         lambda x: min(x.shape[0], 3),
         lambda x: rv.scale(x, scale=x.shape[0]),
         lambda x: x.permute(x.shape[0], 0),
+        lambda x: rv.sum(x, axes=x.shape[0]),
         lambda x: rv.cast(x, dtype="bf16") / x.shape[0],
     ],
 )
@@ -115,6 +116,7 @@ def test_a_traced_tensor_describes_itself():
         assert (x.shape, x.ndim, x.dtype, len(x.T)) == (y.shape, 2, "f4", 3)
         assert (repr(x.shape), x.spec.shape) == ("(?, 3)", (-1, 3))
         assert repr(x).startswith("f32[?,3]")
+        assert rv.Primitive("relu").output_specs([x])[0].shape == (-1, 3)
         return x + y
 
     program = compiled(function, ("n", 3), ("n", 3))
