@@ -10,10 +10,10 @@
 namespace ranvier::detail::onnx {
 namespace {
 
-using Type = Attribute::Type;
+using AttributeType = Attribute::Type;
 
 /// Null if the node lacks it.
-const Attribute* typed(const NodeProto& node, std::string_view name, Type type, std::string_view wanted) {
+const Attribute* typed(const NodeProto& node, std::string_view name, AttributeType type, std::string_view wanted) {
   const Attribute* attribute = find_attribute(node.attributes, name);
   require(!attribute || attribute->type == type, "attribute '{}' must be {}", name, wanted);
   return attribute;
@@ -51,17 +51,17 @@ const Attribute& Context::attribute(std::string_view name) const {
 }
 
 Index Context::integer(std::string_view name, std::optional<Index> otherwise) const {
-  const Attribute* found = typed(node_, name, Type::integer, "an integer");
+  const Attribute* found = typed(node_, name, AttributeType::integer, "an integer");
   return found ? found->integers[0] : needed(otherwise, name);
 }
 
 double Context::real(std::string_view name, std::optional<double> otherwise) const {
-  const Attribute* found = typed(node_, name, Type::real, "a float");
+  const Attribute* found = typed(node_, name, AttributeType::real, "a float");
   return found ? found->reals[0] : needed(otherwise, name);
 }
 
 std::string Context::text(std::string_view name, std::optional<std::string_view> otherwise) const {
-  const Attribute* found = typed(node_, name, Type::text, "a string");
+  const Attribute* found = typed(node_, name, AttributeType::text, "a string");
   return found ? found->texts[0] : std::string(needed(otherwise, name));
 }
 
@@ -73,17 +73,17 @@ int Context::choice(std::string_view name, std::initializer_list<std::string_vie
 }
 
 std::vector<Index> Context::integers(std::string_view name) const {
-  const Attribute* found = typed(node_, name, Type::integers, "a list of integers");
+  const Attribute* found = typed(node_, name, AttributeType::integers, "a list of integers");
   return found ? without_false_tokens(found->integers) : std::vector<Index>();
 }
 
 std::vector<double> Context::reals(std::string_view name) const {
-  const Attribute* found = typed(node_, name, Type::reals, "a list of floats");
+  const Attribute* found = typed(node_, name, AttributeType::reals, "a list of floats");
   return found ? found->reals : std::vector<double>();
 }
 
 std::vector<std::string> Context::texts(std::string_view name) const {
-  const Attribute* found = typed(node_, name, Type::texts, "a list of strings");
+  const Attribute* found = typed(node_, name, AttributeType::texts, "a list of strings");
   return found ? found->texts : std::vector<std::string>();
 }
 

@@ -95,7 +95,7 @@ Results columns_to_image(Context& node) {
 }
 
 /// `matmul` takes floats alone.
-Tensor integer_product(const Tensor& a, const Tensor& b) {
+Tensor summed_products(const Tensor& a, const Tensor& b) {
   if (b.rank() == 1) return as_type(sum(a * b, {.axes = -1}), a.dtype());
   const Tensor terms = a.unsqueeze(-1) * (a.rank() == 1 ? b : b.unsqueeze(-3));
   return as_type(sum(terms, {.axes = -2}), a.dtype());
@@ -104,7 +104,7 @@ Tensor integer_product(const Tensor& a, const Tensor& b) {
 Results matrix_product(Context& node) {
   const Tensor a = node.input(0);
   const Tensor b = node.input(1);
-  return {is_floating(a.dtype()) ? matmul(a, b) : integer_product(a, b)};
+  return {is_floating(a.dtype()) ? matmul(a, b) : summed_products(a, b)};
 }
 
 Tensor times(const Tensor& x, double factor) {
@@ -126,7 +126,7 @@ Results gemm(Context& node) {
     b = b.transpose();
   }
   if (plain) return {matmul(a, b, c)};
-  const Tensor y = times(is_floating(a.dtype()) ? matmul(a, b) : integer_product(a, b), alpha);
+  const Tensor y = times(is_floating(a.dtype()) ? matmul(a, b) : summed_products(a, b), alpha);
   return {c.defined() ? y + c : y};
 }
 

@@ -13,8 +13,8 @@ namespace ranvier::detail::onnx {
 namespace {
 
 /// What a Reduce node asks for.
-struct Reduction {
-  explicit Reduction(Context& node) : x(node.input(0)), keep_dims(node.flag("keepdims", true)) {
+struct ReduceNode {
+  explicit ReduceNode(Context& node) : x(node.input(0)), keep_dims(node.flag("keepdims", true)) {
     const int listed = node.has(1) ? open_shape_listed_by(node.item(1)).value_or(Dims()).size() : 0;
     node.promise(0, {x.dtype()});
     if (keep_dims || listed > 0) node.promise(0, x.dtype(), x.rank() - (keep_dims ? 0 : listed));
@@ -51,7 +51,7 @@ struct Reduction {
 
 /// The library's extremes refuse an empty axis, and ONNX's give the far end of the type. Where sizes may come from
 /// data, as the number of a detector's boxes does, only the run can tell.
-bool reduces_nothing(Context& node, const Reduction& reduction) {
+bool reduces_nothing(Context& node, const ReduceNode& reduction) {
   if (reduction.count.known()) return reduction.count == 0;
   if (std::ranges::any_of(current_tracer().ir().nodes, [](const Node& before) { return before.as<Host>(); }))
     node.defer();
@@ -59,7 +59,7 @@ bool reduces_nothing(Context& node, const Reduction& reduction) {
 }
 
 Results extreme(Context& node, bool largest) {
-  const Reduction r(node);
+  const ReduceNode r(node);
   if (reduces_nothing(node, r)) {
     const double end = r.x.dtype() == DType::boolean ? !largest : largest ? -HUGE_VAL : HUGE_VAL;
     return {scalar(end, r.x.dtype()).broadcast_to(r.shape)};
@@ -68,44 +68,44 @@ Results extreme(Context& node, bool largest) {
 }
 
 Results reduce_sum(Context& node) {
-  const Reduction r(node);
+  const ReduceNode r(node);
   return r.result(r.sum_of(r.x));
 }
 
 Results reduce_sum_square(Context& node) {
-  const Reduction r(node);
+  const ReduceNode r(node);
   return r.result(r.sum_of(square(r.x)));
 }
 
 Results reduce_product(Context& node) {
-  const Reduction r(node);
+  const ReduceNode r(node);
   return r.result(product(r.x, {r.axes, r.keep_dims}));
 }
 
 Results reduce_mean(Context& node) {
-  const Reduction r(node);
+  const ReduceNode r(node);
   if (is_floating(r.x.dtype())) return {mean(r.x, {r.axes, r.keep_dims})};
   return r.result(divide(r.sum_of(r.x), size_tensor(r.count), {RoundingMode::trunc}));
 }
 
 Results reduce_l1(Context& node) {
-  const Reduction r(node);
+  const ReduceNode r(node);
   return r.result(is_floating(r.x.dtype()) ? vector_norm(r.x, {r.axes, r.keep_dims, 1}) : r.sum_of(abs(r.x)));
 }
 
 Results reduce_l2(Context& node) {
-  const Reduction r(node);
+  const ReduceNode r(node);
   if (is_floating(r.x.dtype())) return {vector_norm(r.x, {r.axes, r.keep_dims, 2})};
   return r.result(sqrt(cast(r.sum_of(square(as_type(r.x, DType::i64))), DType::f64)));
 }
 
 Results reduce_log_sum(Context& node) {
-  const Reduction r(node);
+  const ReduceNode r(node);
   return r.result(log(r.sum_of(r.real())));
 }
 
 Results reduce_log_sum_exp(Context& node) {
-  const Reduction r(node);
+  const ReduceNode r(node);
   const Tensor x = r.real();
   if (reduces_nothing(node, r)) return {scalar(-HUGE_VAL, r.x.dtype()).broadcast_to(r.shape)};
   const Tensor largest = max(x, {r.axes, true});
