@@ -14,11 +14,11 @@ namespace {
 /// The types that kernels take, with f32 first.
 std::span<const DType> sampled_types(Takes takes) {
   using enum DType;
-  static constexpr std::array types{f32, bf16, f16, i32, i64, i8, u8, i16, boolean};
+  static constexpr std::array types{f32, bf16, f16, f64, i32, i64, i8, u8, i16, boolean};
   const std::span all(types);
   switch (takes) {
     case Takes::floats: return all.first(3);
-    case Takes::numbers: return all.first(8);
+    case Takes::numbers: return all.first(9);
     case Takes::booleans: return all.last(1);
     case Takes::anything: break;
   }

@@ -1,7 +1,7 @@
 """Every op and its gradients against PyTorch in float64, on seeded random shapes, options and layouts.
 
 Our reference can share a misunderstanding with our kernels, so both are judged here: the kernels in f32 on a strict
-engine, and the reference in f64, for which only copies have kernels.
+engine, and the reference in f64, for which only copies and arithmetic have kernels.
 RANVIER_ORACLE_ROUNDS multiplies the number of trials.
 """
 

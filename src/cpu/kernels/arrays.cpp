@@ -97,6 +97,28 @@ HWY_INLINE Boolean logical_xor(Boolean a, Boolean b) { return static_cast<Boolea
 HWY_INLINE Boolean logical_not(Boolean x) { return Boolean{x == Boolean{}}; }
 // clang-format on
 
+// Doubles, in which exported models compute their sizes and scales.
+namespace doubles {
+
+// clang-format off
+HWY_INLINE double add(double a, double b) { return a + b; }
+HWY_INLINE double subtract(double a, double b) { return a - b; }
+HWY_INLINE double multiply(double a, double b) { return a * b; }
+HWY_INLINE double divide(double a, double b) { return a / b; }
+HWY_INLINE double minimum(double a, double b) { return __builtin_isnan(b) || b < a ? b : a; }
+HWY_INLINE double maximum(double a, double b) { return __builtin_isnan(b) || b > a ? b : a; }
+HWY_INLINE double square(double x) { return x * x; }
+HWY_INLINE double abs(double x) { return __builtin_fabs(x); }
+HWY_INLINE double negate(double x) { return -x; }
+HWY_INLINE double sign(double x) { return abs(x) > 0 ? __builtin_copysign(1.0, x) : x; }
+HWY_INLINE double sqrt(double x) { return __builtin_sqrt(x); }
+HWY_INLINE double round(double x) { return __builtin_nearbyint(x); }
+HWY_INLINE double floor(double x) { return __builtin_floor(x); }
+HWY_INLINE double ceil(double x) { return __builtin_ceil(x); }
+// clang-format on
+
+}  // namespace doubles
+
 /// Narrow floats are compared as integers that are in their order, which spares widening them.
 template <NarrowFloat T, auto Compare, bool IfUnordered = false>
 HWY_INLINE Boolean compare_narrow(int16_t a, int16_t b) {
@@ -290,6 +312,23 @@ constexpr std::array<Entry, 11> integer_arithmetic{{
     {"sign", dtype_of<T>, kernel<sign<T>>},
 }};
 
+constexpr std::array<Entry, 14> double_arithmetic{{
+    {"add", DType::f64, kernel<doubles::add>},
+    {"subtract", DType::f64, kernel<doubles::subtract>},
+    {"multiply", DType::f64, kernel<doubles::multiply>},
+    {"divide", DType::f64, kernel<doubles::divide>},
+    {"minimum", DType::f64, kernel<doubles::minimum>},
+    {"maximum", DType::f64, kernel<doubles::maximum>},
+    {"square", DType::f64, kernel<doubles::square>},
+    {"abs", DType::f64, kernel<doubles::abs>},
+    {"negate", DType::f64, kernel<doubles::negate>},
+    {"sign", DType::f64, kernel<doubles::sign>},
+    {"sqrt", DType::f64, kernel<doubles::sqrt>},
+    {"round", DType::f64, kernel<doubles::round>},
+    {"floor", DType::f64, kernel<doubles::floor>},
+    {"ceil", DType::f64, kernel<doubles::ceil>},
+}};
+
 constexpr std::array<Entry, 4> logic{{
     {"logical_and", DType::boolean, kernel<logical_and>},
     {"logical_or", DType::boolean, kernel<logical_or>},
@@ -301,10 +340,12 @@ ArrayKernel find(std::string_view op, DType dtype) {
   const std::span<const Entry> tables[] = {comparisons<float>,
                                            narrow_comparisons<Bf16, DType::bf16>,
                                            narrow_comparisons<F16, DType::f16>,
+                                           comparisons<double>,
                                            comparisons<int32_t>,
                                            comparisons<int64_t>,
                                            integer_arithmetic<int32_t>,
                                            integer_arithmetic<int64_t>,
+                                           double_arithmetic,
                                            logic};
   for (const std::span<const Entry> table : tables) {
     for (const Entry& entry : table) {

@@ -33,8 +33,9 @@ constexpr Index least_streamed_bytes = 1024;
 constexpr Index streamed_task_factor = 4;
 
 struct ArrayKernels {
-  /// The kernel of an op on inputs of this type, or null. Comparisons take f32, bf16, f16, i32 and i64, arithmetic
-  /// those integers, and logic booleans. Division is "divide", toward 0, or "floor_divide".
+  /// The kernel of an op on inputs of this type, or null. Comparisons take floats, i32 and i64, arithmetic those
+  /// integers and f64, rounding and roots f64, and logic booleans. Integers have "divide", toward 0, and
+  /// "floor_divide".
   ArrayKernel (*find)(std::string_view op, DType dtype);
   /// For values of this many bytes.
   ArrayKernel (*where)(Index width);
