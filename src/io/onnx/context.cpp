@@ -121,6 +121,15 @@ Tensor Context::input(int index) {
   return found.carrier();
 }
 
+void Context::expect(int index, DType dtype, int rank) {
+  if (!has(index)) return;
+  Tensor& tensor = item(index).tensor;
+  if (!is_traced(tensor) || !current_tracer().is_opaque(tensor)) return;
+  const Port port{.dtype = dtype, .shape = Dims::filled(rank, open_dim)};
+  const auto unchanged = [](TensorList inputs, const HostContext&) { return std::vector{inputs[0]}; };
+  tensor = current_tracer().defer({"check_rank", unchanged}, {tensor}, {&port, 1})[0];
+}
+
 std::vector<Tensor> Context::inputs() {
   std::vector<Tensor> all{input(0)};
   for (int index = 1; index < input_count(); ++index) all.push_back(input(index));

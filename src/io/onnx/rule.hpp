@@ -72,6 +72,9 @@ class Context {
   Tensor input(int index);
   /// Absent if it is left out.
   Tensor optional_input(int index) { return has(index) ? input(index) : Tensor(); }
+  /// Gives an input, if it is there, the type and the rank that the op demands, for a run to check. A layer then has
+  /// its weights packed and is fused even after a node whose rank depends on data.
+  void expect(int index, DType dtype, int rank);
   /// All of them.
   std::vector<Tensor> inputs();
   /// Whether its elements are known now, for a rule that has a better way if they are.

@@ -17,15 +17,17 @@ Tensor with_batch_and_channels(const Tensor& y, Index batch, Index channels) {
 }
 
 Results conv(Context& node) {
-  const Tensor x = node.input(0);
   const Tensor weight = node.input(1);
+  node.expect(0, weight.dtype(), weight.rank());
+  const Tensor x = node.input(0);
   const Tensor y = ranvier::conv(x, weight, node.optional_input(2), conv_options(node, x, weight));
   return {with_batch_and_channels(y, x.size(0), weight.size(0))};
 }
 
 Results conv_transpose(Context& node) {
-  const Tensor x = node.input(0);
   const Tensor weight = node.input(1);
+  node.expect(0, weight.dtype(), weight.rank());
+  const Tensor x = node.input(0);
   require(weight.rank() == x.rank(), "the weight has {} axes, but the input has {}", weight.rank(), x.rank());
   Windows windows(node, part_of(weight.shape(), 2, weight.rank()));
   const int axes = windows.kernel.size();
@@ -113,8 +115,9 @@ Tensor times(const Tensor& x, double factor) {
 }
 
 Results gemm(Context& node) {
-  Tensor a = node.input(0);
   Tensor b = node.input(1);
+  node.expect(0, b.dtype(), 2);
+  Tensor a = node.input(0);
   require(a.rank() == 2 && b.rank() == 2, "A and B must be matrices, but have {} and {} axes", a.rank(), b.rank());
   const double alpha = node.real("alpha", 1);
   const double beta = node.real("beta", 1);

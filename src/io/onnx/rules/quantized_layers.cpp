@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <ranvier/ops/activation.hpp>
 #include <ranvier/ops/elementwise.hpp>
+#include <ranvier/ops/indexing.hpp>
 #include <ranvier/ops/matmul.hpp>
 #include <ranvier/ops/movement.hpp>
 #include <ranvier/ops/quantize.hpp>
@@ -132,11 +133,30 @@ Results matmul_n_bits(Context& node) {
   return {y + zero_point_term(x, weight.scale, node.input(3), middle, inputs, group_size)};
 }
 
+/// Rows of a table whose blocks each have a scale. Only the rows that are looked up become floats.
+Results gather_block_quantized(Context& node) {
+  const Tensor table = node.input(0);
+  const Tensor indices = node.input(1);
+  const Index block_size = node.integer("block_size", 128);
+  const Index bits = node.item(0).four_bits ? 8 : node.integer("bits", 4);
+  if (table.rank() != 2 || checked_axis(node.integer("gather_axis", 0), 2) != 0 ||
+      checked_axis(node.integer("quantize_axis", 1), 2) != 1) {
+    fail(ErrorCode::unsupported, "it must gather the rows of a matrix whose blocks run along them");
+  }
+  const Tensor rows = from_front(indices.reshape({product_of(indices.shape())}), table.size(0));
+  const double middle = node.item(0).four_bits ? 0 : bits == 4 ? 8 : 128;
+  const QuantizedWeight found{index_select(table, rows), index_select(node.input(2), rows),
+                              node.has(3) ? index_select(node.input(3), rows) : scalar(middle, table.dtype())};
+  const Tensor y = dequantize_weight(found, {bits, block_size});
+  return {y.reshape(joined(indices.shape(), y.size(1)))};
+}
+
 }  // namespace
 
 std::span<const Rule> quantized_layer_rules() {
   static constexpr Rule rules[] = {
       {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
+      {.op = "com.microsoft.GatherBlockQuantized", .import = gather_block_quantized, .takes_four_bits = true},
       {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
       {"com.microsoft.MatMulNBits", matmul_n_bits},
       {"com.microsoft.QGemm", quantized_gemm},

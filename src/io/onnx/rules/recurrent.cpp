@@ -229,9 +229,14 @@ class Recurrence {
   std::vector<Activation> activations_;
 };
 
+Results layer(Context& node, Cell cell, const Tensor& weight_input, const Tensor& weight_hidden) {
+  for (const int input : {0, 5, 6}) node.expect(input, weight_input.dtype(), 3);
+  return Recurrence(node, cell, weight_input, weight_hidden).results();
+}
+
 template <Cell Kind>
 Results recurrent(Context& node) {
-  return Recurrence(node, Kind, node.input(1), node.input(2)).results();
+  return layer(node, Kind, node.input(1), node.input(2));
 }
 
 /// Its weights are [D,inputs,4H], with a scale and a zero point for each direction, or for each of their columns. They
@@ -243,7 +248,7 @@ Results quantized_lstm(Context& node) {
     };
     return ((as_type(node.input(values), DType::f32) - of_columns(scale + 1)) * of_columns(scale)).transpose();
   };
-  return Recurrence(node, Cell::lstm, weights(1, 8), weights(2, 10)).results();
+  return layer(node, Cell::lstm, weights(1, 8), weights(2, 10));
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "io/onnx/rules/elements.hpp"
 #include "io/onnx/rules/families.hpp"
 #include "io/onnx/rules/interpolation.hpp"
+#include "io/onnx/rules/windows.hpp"
 
 namespace ranvier::detail::onnx {
 namespace {
@@ -78,11 +79,17 @@ class Bags {
 
 enum class Outside { zeros, border, reflection };
 
-/// How a coordinate from −1 to 1 becomes taps, as in PyTorch.
-struct GridSampler {
+/// How a place along an axis becomes taps, as in PyTorch.
+struct Sampler {
   Filter filter;
   Outside outside;
-  bool align_corners;
+  bool align_corners = false;
+
+  /// Of a coordinate that runs from −1 to 1.
+  double place_of(double coordinate, Index size) const {
+    const auto length = static_cast<double>(size);
+    return align_corners ? (coordinate + 1) / 2 * (length - 1) : ((coordinate + 1) * length - 1) / 2;
+  }
 
   /// Brings a place onto the axis, unless there are zeros around it.
   double folded(double place, double last) const {
@@ -94,10 +101,9 @@ struct GridSampler {
     return place > 0 ? std::min(place, last) : 0;
   }
 
-  void find_taps(double coordinate, Index size, Taps& taps) const {
+  void find_taps(double place, Index size, Taps& taps) const {
     taps.clear();
     const auto last = static_cast<double>(size - 1);
-    double place = align_corners ? (coordinate + 1) / 2 * last : ((coordinate + 1) * (last + 1) - 1) / 2;
     if (filter != Filter::cubic) place = folded(place, last);
     const auto add = [&](double pixel, double weight) {
       if (pixel >= 0 && pixel <= last) taps.push_back({static_cast<Index>(pixel), weight});
@@ -121,9 +127,9 @@ Results grid_sample(Context& node) {
       spatial > 0 && grid.rank() == x.rank() && may_equal(of_grid[0], of_x[0]) && may_equal(of_grid.back(), spatial),
       "input {} and grid {} must be [N,C,...] and [N,...,r], with r spatial axes in each", of_x, of_grid);
   constexpr std::array filters{Filter::linear, Filter::linear, Filter::nearest, Filter::cubic, Filter::cubic};
-  const GridSampler sampler{filters.begin()[node.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"})],
-                            static_cast<Outside>(node.choice("padding_mode", {"zeros", "border", "reflection"})),
-                            node.flag("align_corners")};
+  const Sampler sampler{filters.begin()[node.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"})],
+                        static_cast<Outside>(node.choice("padding_mode", {"zeros", "border", "reflection"})),
+                        node.flag("align_corners")};
   node.promise(0, x.dtype(), joined(part_of(x.shape(), 0, 2), part_of(grid.shape(), 1, spatial + 1)));
   node.need_data();
 
@@ -135,7 +141,9 @@ Results grid_sample(Context& node) {
   for (Index sample = 0; sample < of_x[0]; ++sample) {
     for (Index point = 0; point < points; ++point) {
       // The innermost axis has the first coordinate.
-      for (int i = spatial - 1; i >= 0; --i) sampler.find_taps(*next++, of_x[2 + i], taps.begin()[i]);
+      for (int i = spatial - 1; i >= 0; --i) {
+        sampler.find_taps(sampler.place_of(*next++, of_x[2 + i]), of_x[2 + i], taps.begin()[i]);
+      }
       bags.open();
       bags.add(taps, of_x.begin() + 2, {sample, 1});
     }
@@ -266,10 +274,69 @@ Results roi_align(Context& node) {
   return {bags.results(x, joined(samples.size(), bins), !sums)};
 }
 
+/// The samples of all taps are laid side by side as channels, so that the convolution has a kernel of one pixel.
+Results deformable_conv(Context& node) {
+  const Tensor x = node.input(0);
+  const Tensor weight = node.input(1);
+  const Tensor offset = node.input(2);
+  const int rank = x.rank();
+  require(rank >= 3 && weight.rank() == rank && offset.rank() == rank,
+          "X, W and offset must have one rank, of 3 or more");
+  node.promise(0, x.dtype(), joined({x.size(0), weight.size(0)}, part_of(offset.shape(), 2, rank)));
+  node.need_data();
+
+  const Windows windows(node, part_of(weight.shape(), 2, rank));
+  const Dims image = part_of(x.shape(), 2, rank);
+  const Index taps = element_count(windows.kernel);
+  const Index groups = node.integer("offset_group", 1);
+  require(groups > 0 && groups <= x.size(1) && x.size(1) % groups == 0,
+          "offset_group is {}, but must divide {} channels", groups, x.size(1));
+  Dims outputs;
+  for (int i = 0; i < image.size(); ++i) {
+    outputs.push_back((Size(image[i]) + windows.before[i] + windows.after[i] - windows.span(i)) / windows.stride[i] +
+                      1);
+  }
+  const Dims of_mask = joined({x.size(0), groups * taps}, outputs);
+  const Dims of_offset = joined({x.size(0), groups * taps * image.size()}, outputs);
+  require(offset.shape() == of_offset && (!node.has(4) || node.input(4).shape() == of_mask),
+          "offset must be {}, and a mask {}", of_offset, of_mask);
+
+  // Each group of channels is an image of its own.
+  const Index images = x.size(0) * groups;
+  const Index pixels = element_count(outputs);
+  const Elements<double> shifts(offset);
+  const Elements<double> factors(node.has(4) ? node.input(4) : scalar(1, DType::f64).broadcast_to(of_mask));
+  std::vector<Taps> axes(static_cast<std::size_t>(image.size()));
+  Bags bags;
+  for (Index plane = 0; plane < images * taps; ++plane) {
+    const Dims tap = unravel(plane % taps, windows.kernel);
+    Index pixel = 0;
+    for_each_index(outputs, [&](const Dims& output) {
+      for (int i = 0; i < image.size(); ++i) {
+        const Index whole = output[i] * windows.stride[i] + tap[i] * windows.dilation[i] - windows.before[i];
+        const double shift = shifts[(plane * image.size() + i) * pixels + pixel];
+        Sampler{Filter::linear, Outside::zeros}.find_taps(static_cast<double>(whole) + shift, image[i],
+                                                          axes.begin()[i]);
+      }
+      bags.open();
+      bags.add(axes, image.begin(), {plane / taps, factors[plane * pixels + pixel++]});
+    });
+  }
+  const Tensor samples = bags.results(x.reshape(joined({images, x.size(1) / groups}, image)), {images, taps, pixels});
+  const Tensor y = conv(samples.reshape({x.size(0), x.size(1) * taps, pixels}),
+                        weight.reshape({weight.size(0), weight.size(1) * taps, 1}), node.optional_input(3),
+                        {.groups = node.integer("group", 1)});
+  return {y.reshape(joined({x.size(0), weight.size(0)}, outputs))};
+}
+
 }  // namespace
 
 std::span<const Rule> sampling_rules() {
-  static constexpr Rule rules[] = {{"AffineGrid", affine_grid}, {"GridSample", grid_sample}, {"RoiAlign", roi_align}};
+  static constexpr Rule rules[] = {{"AffineGrid", affine_grid},
+                                   {"DeformConv", deformable_conv},
+                                   {"GridSample", grid_sample},
+                                   {"RoiAlign", roi_align},
+                                   {"com.microsoft.GridSample", grid_sample}};
   return rules;
 }
 

@@ -170,18 +170,25 @@ Results scatter_elements(Context& node) {
   require(fits, "indices {} and updates {} must have one shape, which fits in data {} except along axis {}", shape,
           updates.shape(), x.shape(), axis);
 
-  Dims strides = strides_for(x.shape());
+  // Exporters expand the indices over the inner axes to move whole rows.
+  Tensor of_rows = indices;
+  while (of_rows.rank() > axis + 1 && of_rows.strides().back() == 0 && of_rows.size(-1) > 0 &&
+         of_rows.size(-1) == x.size(of_rows.rank() - 1)) {
+    of_rows = of_rows.select(-1, 0);
+  }
+  const Dims& outer = of_rows.shape();
+  Dims strides = strides_for(part_of(x.shape(), 0, outer.size()));
   const Index step = std::exchange(strides[axis], 0);
   const Index length = x.size(axis);
-  const Elements<Index> values(indices);
-  std::vector<Index> places;
-  for_each_index(part_of(shape, 0, shape.size() - 1), [&](const Dims& line) {
+  const Elements<Index> values(of_rows);
+  std::vector<Index> rows;
+  for_each_index(part_of(outer, 0, outer.size() - 1), [&](const Dims& line) {
     const Index first = offset_of(line, strides);
-    for (Index i = 0; i < shape.back(); ++i) {
-      places.push_back(first + i * strides.back() + step * checked_place(values, std::ssize(places), shape, length));
+    for (Index i = 0; i < outer.back(); ++i) {
+      rows.push_back(first + i * strides.back() + step * checked_place(values, std::ssize(rows), outer, length));
     }
   });
-  return {scattered(x, places, updates, 1, how)};
+  return {scattered(x, rows, updates, element_count(part_of(shape, outer.size(), shape.size())), how)};
 }
 
 Results tensor_scatter(Context& node) {

@@ -30,11 +30,11 @@ struct Complex {
   double real = 0;
   double imaginary = 0;
 
-  /// e^(2πi · numerator / denominator).
+  /// e^(2πi · numerator / denominator). A half turn is exactly real, as a real signal's last bin must be.
   static Complex turn(Index numerator, Index denominator) {
     const double angle =
         2 * std::numbers::pi * static_cast<double>(numerator % denominator) / static_cast<double>(denominator);
-    return {std::cos(angle), std::sin(angle)};
+    return {std::cos(angle), 2 * numerator % denominator == 0 ? 0 : std::sin(angle)};
   }
   Complex conjugate() const { return {real, -imaginary}; }
   Complex operator+(Complex z) const { return {real + z.real, imaginary + z.imaginary}; }
@@ -144,6 +144,8 @@ struct Transform {
       values.clear();
       for (; i < (row + 1) * width; i += parts) values.push_back({input[i], parts == 2 ? input[i + 1] : 0});
       transform(values);
+      if (parts == 1) values[0].imaginary = 0;
+      if (parts == 1 && length % 2 == 0) values[static_cast<std::size_t>(length / 2)].imaginary = 0;
       for (const Complex z : std::span(values.data(), values.data() + bins)) {
         *next++ = z.real;
         *next++ = z.imaginary;
