@@ -35,6 +35,7 @@ VIEWS = {
     "choice": "c = Less(lb, lt)  w = Where(c, lb, l1)  y = Slice(x, l0, w, l1)",
     "last token": "i = Sub(t, one)  y = Gather<axis=1>(x, i)",
     "backwards": "y = Slice(x, lm3, first, l1, lm2)",
+    "backwards to the greatest integer": "y = Slice(x, lm1, last, l1, lm1)",
     "split": "r = Sub(lt, l1)  n = Concat<axis=0>(l1, r)  z, y = Split<axis=1>(x, n)",
     "flatten": "y = Flatten<axis=2>(x)",
 }

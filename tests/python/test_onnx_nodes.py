@@ -14,6 +14,7 @@ import ranvier.onnx
 SUITE = Path(onnx.__file__).parent / "backend/test/data/node"
 PAGE = (Path(__file__).parents[2] / "docs/onnx.md").read_text(encoding="utf-8")
 OPS = set(ranvier.onnx.supported_ops())
+NEWEST_OPSET = int(re.search(r"\| Opsets \| 7 to (\d+)", PAGE)[1])
 TYPES = {
     getattr(onnx.TensorProto, name)
     for name in ("FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
@@ -49,8 +50,12 @@ def ops_of(model):
     return {f"{node.domain}.{node.op_type}".lstrip(".") for node in nodes_of(model.graph)}
 
 
+def opset_of(model):
+    return max(opset.version for opset in model.opset_import)
+
+
 MODELS = {folder.name: onnx.load(folder / "model.onnx") for folder in sorted(SUITE.glob("test_*"))}
-WITH_OPS = [name for name, model in MODELS.items() if ops_of(model) <= OPS]
+WITH_OPS = [name for name, model in MODELS.items() if ops_of(model) <= OPS and opset_of(model) <= NEWEST_OPSET]
 WITH_TYPES = [name for name in WITH_OPS if types_of(MODELS[name]) <= TYPES]
 REQUIRED = [name for name in WITH_TYPES if not RANDOM.fullmatch(name)]
 PASSED = [name for name in REQUIRED if not MISTAKEN.fullmatch(name)]

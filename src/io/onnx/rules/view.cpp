@@ -95,7 +95,8 @@ Tensor sliced(const Tensor& x, int axis, Index start, Index stop, Index step) {
   std::optional<Index> first = start;
   std::optional<Index> last = stop;
   if (beyond(start, -forward) || (start == 0 && step > 0)) first.reset();
-  if (beyond(stop, forward)) last.reset();
+  // Exporters rely on ONNX Runtime, to which the greatest integer is the end in either direction.
+  if (beyond(stop, forward) || stop == INT64_MAX || stop == INT32_MAX) last.reset();
   if (!first && !last && step == 1) return x;
   // Going backwards from before the beginning, Python takes nothing, and ONNX the first element.
   if (step < 0 && first && !never_negative(start)) first = maximum(Size(start), -Size(x.size(axis)));
