@@ -140,18 +140,18 @@ def test_resize_of_channels_last_images_and_of_old_opsets():
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize("aligned", [0, 1])
 def test_grid_sample(padding, aligned):
-    x, grid = Fed(floats(2, 19, 6, 7)), Fed(floats(2, 5, 9, 2))
+    x, grid = Fed(floats(2, 19, 6, 7)), Fed(floats(2, 50, 90, 2))
     for mode in ("bilinear", "nearest"):
         agree("GridSample", x, grid, opset=16, mode=mode, padding_mode=padding, align_corners=aligned)
 
 
 @pytest.mark.parametrize(("mode", "ratio", "opset"), list(itertools.product(["avg", "max"], [0, 2], [10, 16])))
 def test_roi_align_with_regions_beyond_the_image(mode, ratio, opset):
-    corners = numbers.uniform(-20, 60, (30, 2))
-    regions = f32(np.hstack([corners, corners + numbers.uniform(1, 50, (30, 2))]))
+    corners = numbers.uniform(-20, 60, (200, 2))
+    regions = f32(np.hstack([corners, corners + numbers.uniform(1, 50, (200, 2))]))
     options = {"mode": mode, "sampling_ratio": ratio, "output_height": 3, "output_width": 4, "spatial_scale": 0.25}
     x = Fed(floats(2, 20, 15, 17))
-    agree("RoiAlign", x, Fed(regions), Fed(numbers.integers(0, 2, 30)), opset=opset, **options)
+    agree("RoiAlign", x, Fed(regions), Fed(numbers.integers(0, 2, 200)), opset=opset, **options)
     agree("RoiAlign", x, Fed(regions[:0]), Fed(i64([])), opset=opset, **options)
 
 
@@ -427,6 +427,10 @@ def test_fused_activations_products_and_norms():
     tables = [floats(9, 24), floats(8, 24), floats(2, 24)]
     mask = Fed(np.int32([[1, 1, 1, 0, 0], [1] * 5]))
     agree(MICROSOFT + "EmbedLayerNormalization", tokens, segments, *tables, gamma, beta, mask, outputs=(True, True))
+    parts = [integers(part.shape, np.uint8) for part in (*tables, gamma, beta)]
+    scales, zero_points = f32([0.01, 0.02, 0.03, 0.04, 0.05]), np.uint8([100, 110, 120, 130, 140])
+    operands = [tokens, segments, *parts, mask, *scales, *zero_points]
+    agree(MICROSOFT + "QEmbedLayerNormalization", *operands, outputs=(True, True))
 
 
 @pytest.mark.parametrize("mask", [None, [3, 5], [4, 5, 0, 2], [[1, 1, 0, 1, 0], [1] * 5]])

@@ -1,14 +1,16 @@
-// The float ops that ONNX Runtime's optimisers write in place of several. They are taken apart, for the passes to fuse.
+// The ops that ONNX Runtime's optimisers write in place of several. They are taken apart, for the passes to fuse.
 #include <ranvier/ops/activation.hpp>
 #include <ranvier/ops/elementwise.hpp>
 #include <ranvier/ops/indexing.hpp>
 #include <ranvier/ops/matmul.hpp>
 #include <ranvier/ops/norm.hpp>
+#include <ranvier/ops/quantize.hpp>
 #include <ranvier/ops/reduce.hpp>
 
 #include "base/shape.hpp"
 #include "io/onnx/rules/elements.hpp"
 #include "io/onnx/rules/families.hpp"
+#include "io/onnx/rules/quantization.hpp"
 #include "io/onnx/rules/windows.hpp"
 
 namespace ranvier::detail::onnx {
@@ -78,13 +80,18 @@ Results skip_layer_norm(Context& node) {
 }
 
 Results embed_layer_norm(Context& node) {
+  // The quantised form lists the scales of inputs 2 to 6 after the mask, and then their zero points.
+  const bool quantized = node.op() == "QEmbedLayerNormalization";
+  const auto real = [&](int input, const Tensor& indices = {}) {
+    const Tensor values = indices.defined() ? embedding(indices, node.input(input)) : node.input(input);
+    return quantized ? dequantize(values, quantization_at(node, input + 6, input + 11)) : values;
+  };
   const Tensor tokens = node.input(0);
-  Tensor total =
-      embedding(tokens, node.input(2)) + embedding(node.has(8) ? node.input(8) : iota(tokens.size(1)), node.input(3));
-  if (node.has(1)) total = total + embedding(node.input(1), node.input(4));
+  Tensor total = real(2, tokens) + real(3, !quantized && node.has(8) ? node.input(8) : iota(tokens.size(1)));
+  if (node.has(1)) total = total + real(4, node.input(1));
   const Tensor lengths =
       node.has(7) ? cast(sum(node.input(7), {.axes = 1}), DType::i32) : Tensor::zeros(tokens.size(0), DType::i32);
-  return {layer_norm(total, node.input(5), node.input(6), {.epsilon = node.real("epsilon", 1e-12)}), lengths, total};
+  return {layer_norm(total, real(5), real(6), {.epsilon = node.real("epsilon", 1e-12)}), lengths, total};
 }
 
 }  // namespace
@@ -99,6 +106,7 @@ std::span<const Rule> fused_rules() {
       {"com.microsoft.FusedGemm", fused_gemm},
       {"com.microsoft.FusedMatMul", fused_matmul},
       {"com.microsoft.Gelu", biased_gelu},
+      {"com.microsoft.QEmbedLayerNormalization", embed_layer_norm},
       {"com.microsoft.QuickGelu", quick_gelu},
       {"com.microsoft.SkipLayerNormalization", skip_layer_norm},
       {"com.microsoft.SkipSimplifiedLayerNormalization", skip_layer_norm},

@@ -6,6 +6,7 @@
 #include <ranvier/ops/elementwise.hpp>
 #include <ranvier/ops/indexing.hpp>
 #include <ranvier/ops/math.hpp>
+#include <ranvier/ops/movement.hpp>
 #include <ranvier/ops/resample.hpp>
 
 #include "base/element.hpp"
@@ -219,7 +220,7 @@ class Resizing {
     if (filter_ == Filter::cubic && (node_.real("cubic_coeff_a", -0.75) != -0.75 || node_.flag("exclude_outside"))) {
       return false;
     }
-    if (!has_half_pixels() && places_ != Places::align_corners) return false;
+    if (!has_half_pixels() && places_ != Places::align_corners && places_ != Places::asymmetric) return false;
     if (along.has_whole_scale()) return true;
     if (along.scale == 0 && places_ != Places::pytorch && !node_.flag("antialias")) return true;
     node_.known({along.input, along.output});
@@ -227,7 +228,8 @@ class Resizing {
       return false;
     if (along.scale == 0) return true;
     const double exact = along.scale * static_cast<double>(along.input);
-    const bool unrounded = places_ == Places::symmetric || (places_ == Places::align_corners && node_.opset() >= 19);
+    const bool unrounded = places_ == Places::symmetric || places_ == Places::asymmetric ||
+                           (places_ == Places::align_corners && node_.opset() >= 19);
     return (unrounded ? exact : std::floor(exact)) == static_cast<double>(along.output);
   }
 
@@ -238,7 +240,8 @@ class Resizing {
     const int channels = axis(1).is_kept() ? 1 : rank - 1;
     if (!axis(channels).is_kept()) return {};
     const bool nearest = filter_ == Filter::nearest;
-    const bool by_scale = std::ranges::all_of(axes_, [&](const ResizedAxis& along) {
+    const bool lengthens = !nearest && places_ == Places::asymmetric;
+    const bool by_scale = !lengthens && std::ranges::all_of(axes_, [&](const ResizedAxis& along) {
       return along.is_kept() || (nearest ? along.has_whole_scale() : along.scale != 0);
     });
     Resample options{.align_corners = !nearest && places_ == Places::align_corners};
@@ -255,8 +258,18 @@ class Resizing {
         options.size.push_back(along.output);
       }
     }
-    const Tensor y = resample(with_axis_moved(x_, channels, 1), options);
+    const Tensor x = with_axis_moved(x_, channels, 1);
+    const Tensor y = lengthens ? resampled_from_corner(x, options) : resample(x, options);
     return with_axis_moved(has_token(options.size) ? restated(y, shape) : y, 1, channels);
+  }
+
+  /// Output i lies at i·inputs / outputs, which is where aligned corners put it if there is one more of each.
+  static Tensor resampled_from_corner(const Tensor& x, Resample options) {
+    for (Index& size : options.size) size = Size(size) + 1;
+    options.align_corners = true;
+    Tensor y = resample(pad(x, {.padding_end = Dims::filled(x.rank() - 2, 1), .mode = PadMode::replicate}), options);
+    for (int i = 2; i < x.rank(); ++i) y = y.slice(i, 0, -1);
+    return y;
   }
 
   /// A sum with a term for each tap, which takes one input for every output.

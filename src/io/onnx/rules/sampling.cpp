@@ -25,43 +25,66 @@ using Taps = std::vector<Tap>;
 
 class Bags {
  public:
+  /// For results from an input [n,C,...], where `shape` is theirs without C. Each is the sum of its terms, or the
+  /// largest of them.
+  Bags(const Tensor& input, const Dims& shape, bool largest = false)
+      : dtype_(input.dtype()), shape_(shape), largest_(largest) {
+    const DType dtype = largest ? DType::f64 : working_type(dtype_);
+    const Tensor pixels = with_axis_moved(as_type(input, dtype), 1, input.rank() - 1).to(Layout::contiguous);
+    table_ = pixels.view({element_count(part_of(pixels.shape(), 0, input.rank() - 1)), input.size(1)});
+    rows_ = Tensor::empty({product_of(shape), input.size(1)}, dtype);
+  }
+
   /// Begins the next result.
-  void open() { starts_.push_back(std::ssize(pixels_)); }
+  void open() {
+    if (pixels_.size() >= batch_taps) flush();
+    starts_.push_back(std::ssize(pixels_));
+  }
   /// Adds each combination of a tap from every axis, which have these `sizes`, within what `outer` leads to.
   void add(std::span<const Taps> axes, const Index* sizes, Tap outer) {
-    for (const Tap& tap : axes[0]) {
-      const Tap inner{outer.pixel * *sizes + tap.pixel, outer.weight * tap.weight};
-      if (axes.size() > 1) {
-        add(axes.subspan(1), sizes + 1, inner);
-      } else {
-        pixels_.push_back(inner.pixel);
-        weights_.push_back(inner.weight);
-      }
+    if (axes.size() == 1) return add(axes[0], *sizes, outer);
+    for (const Tap& tap : axes[0])
+      add(axes.subspan(1), sizes + 1, {outer.pixel * *sizes + tap.pixel, outer.weight * tap.weight});
+  }
+  void add(const Taps& innermost, Index size, Tap outer) {
+    for (const Tap& tap : innermost) {
+      pixels_.push_back(outer.pixel * size + tap.pixel);
+      weights_.push_back(outer.weight * tap.weight);
     }
   }
 
-  /// The results [N,C,...] for an input [n,C,...], where `shape` is theirs without C. Each is the sum of its terms, or
-  /// the largest of them.
-  Tensor results(const Tensor& input, const Dims& shape, bool largest = false) {
-    const DType dtype = working_type(input.dtype());
-    const Tensor pixels = with_axis_moved(as_type(input, dtype), 1, input.rank() - 1).to(Layout::contiguous);
-    const Tensor table = pixels.view({element_count(part_of(pixels.shape(), 0, input.rank() - 1)), input.size(1)});
-    const auto borrowed = [](const auto& values) { return Tensor::borrow(values.data(), std::ssize(values)); };
-    const Tensor rows = largest ? maxima(table)
-                                : embedding_bag(borrowed(pixels_), table, borrowed(starts_),
-                                                as_type(borrowed(weights_), dtype), {BagMode::sum});
-    const Tensor y = as_type(is_floating(input.dtype()) ? rows : round(rows), input.dtype());
-    return with_axis_moved(y.reshape(joined(shape, input.size(1))), shape.size(), 1);
+  /// [N,C,...]
+  Tensor results() {
+    flush();
+    const Tensor y = as_type(is_floating(dtype_) ? rows_ : round(rows_), dtype_);
+    return with_axis_moved(y.reshape(joined(shape_, rows_.size(1))), shape_.size(), 1);
   }
 
  private:
-  Tensor maxima(const Tensor& table) {
-    const Index channels = table.size(1);
-    const Elements<double> values(table);
-    const Tensor rows = Tensor::zeros({std::ssize(starts_), channels}, DType::f64);
-    auto* row = rows.data<double>();
-    open();
+  /// Results are made in batches of about this many taps, whose lists stay in L2.
+  static constexpr std::size_t batch_taps = 16384;
+
+  void flush() {
+    const Tensor rows = rows_.slice(0, done_, done_ + std::ssize(starts_));
+    done_ += std::ssize(starts_);
+    const auto borrowed = [](const auto& values) { return Tensor::borrow(values.data(), std::ssize(values)); };
+    if (largest_) {
+      find_maxima(rows.data<double>());
+    } else {
+      call(EmbeddingBag{BagMode::sum},
+           {borrowed(pixels_), table_, borrowed(starts_), as_type(borrowed(weights_), rows.dtype())}, {rows});
+    }
+    starts_.clear();
+    pixels_.clear();
+    weights_.clear();
+  }
+
+  void find_maxima(double* row) {
+    const Index channels = table_.size(1);
+    const auto* values = table_.data<const double>();
+    starts_.push_back(std::ssize(pixels_));
     for (std::size_t bag = 0, tap = 0; bag + 1 < starts_.size(); ++bag, row += channels) {
+      std::fill_n(row, channels, 0);
       for (bool first = true; static_cast<Index>(tap) < starts_[bag + 1]; ++tap, first = false) {
         for (Index c = 0; c < channels; ++c) {
           const double term = weights_[tap] * values[pixels_[tap] * channels + c];
@@ -69,9 +92,14 @@ class Bags {
         }
       }
     }
-    return rows;
   }
 
+  DType dtype_;
+  Dims shape_;
+  bool largest_;
+  Tensor table_;
+  Tensor rows_;
+  Index done_ = 0;
   std::vector<Index> starts_;
   std::vector<Index> pixels_;
   std::vector<double> weights_;
@@ -105,6 +133,13 @@ struct Sampler {
     taps.clear();
     const auto last = static_cast<double>(size - 1);
     if (filter != Filter::cubic) place = folded(place, last);
+    if (filter == Filter::linear && place >= 0 && place < last) {
+      const auto below = static_cast<Index>(place);
+      const double fraction = place - static_cast<double>(below);
+      taps.emplace_back() = {below, 1 - fraction};
+      taps.emplace_back() = {below + 1, fraction};
+      return;
+    }
     const auto add = [&](double pixel, double weight) {
       if (pixel >= 0 && pixel <= last) taps.push_back({static_cast<Index>(pixel), weight});
     };
@@ -137,7 +172,7 @@ Results grid_sample(Context& node) {
   const double* next = coordinates.begin();
   std::vector<Taps> taps(static_cast<std::size_t>(spatial));
   const Index points = element_count(part_of(of_grid, 1, spatial + 1));
-  Bags bags;
+  Bags bags(x, part_of(of_grid, 0, spatial + 1));
   for (Index sample = 0; sample < of_x[0]; ++sample) {
     for (Index point = 0; point < points; ++point) {
       // The innermost axis has the first coordinate.
@@ -148,7 +183,7 @@ Results grid_sample(Context& node) {
       bags.add(taps, of_x.begin() + 2, {sample, 1});
     }
   }
-  return {bags.results(x, part_of(of_grid, 0, spatial + 1))};
+  return {bags.results()};
 }
 
 Results affine_grid(Context& node) {
@@ -256,7 +291,7 @@ Results roi_align(Context& node) {
   const RegionAxis across = axis(1);
   std::vector<Taps> rows;
   std::vector<Taps> columns;
-  Bags bags;
+  Bags bags(x, joined(samples.size(), bins), !sums);
   for (Index i = 0; i < samples.size(); ++i) {
     if (samples[i] < 0 || samples[i] >= x.size(0)) {
       fail(ErrorCode::invalid_data, "batch_indices[{}] is {}, but the batch has {}", i, samples[i], x.size(0));
@@ -266,12 +301,11 @@ Results roi_align(Context& node) {
     for (const Taps& row : rows) {
       for (const Taps& column : columns) {
         bags.open();
-        for (const Tap& tap : row)
-          bags.add({&column, 1}, &across.size, {samples[i] * down.size + tap.pixel, tap.weight});
+        for (const Tap& tap : row) bags.add(column, across.size, {samples[i] * down.size + tap.pixel, tap.weight});
       }
     }
   }
-  return {bags.results(x, joined(samples.size(), bins), !sums)};
+  return {bags.results()};
 }
 
 /// The samples of all taps are laid side by side as channels, so that the convolution has a kernel of one pixel.
@@ -307,7 +341,7 @@ Results deformable_conv(Context& node) {
   const Elements<double> shifts(offset);
   const Elements<double> factors(node.has(4) ? node.input(4) : scalar(1, DType::f64).broadcast_to(of_mask));
   std::vector<Taps> axes(static_cast<std::size_t>(image.size()));
-  Bags bags;
+  Bags bags(x.reshape(joined({images, x.size(1) / groups}, image)), {images, taps, pixels});
   for (Index plane = 0; plane < images * taps; ++plane) {
     const Dims tap = unravel(plane % taps, windows.kernel);
     Index pixel = 0;
@@ -322,8 +356,7 @@ Results deformable_conv(Context& node) {
       bags.add(axes, image.begin(), {plane / taps, factors[plane * pixels + pixel++]});
     });
   }
-  const Tensor samples = bags.results(x.reshape(joined({images, x.size(1) / groups}, image)), {images, taps, pixels});
-  const Tensor y = conv(samples.reshape({x.size(0), x.size(1) * taps, pixels}),
+  const Tensor y = conv(bags.results().reshape({x.size(0), x.size(1) * taps, pixels}),
                         weight.reshape({weight.size(0), weight.size(1) * taps, 1}), node.optional_input(3),
                         {.groups = node.integer("group", 1)});
   return {y.reshape(joined({x.size(0), weight.size(0)}, outputs))};
