@@ -15,9 +15,15 @@ bool writes_any(const Node& node) {
 }
 
 Analysis::Analysis(const Ir& ir)
-    : ir_(ir), needs_(ir.nodes.size()), uses_(ir.values.size()), changes_(ir.values.size()) {
+    : ir_(ir),
+      needs_(ir.nodes.size()),
+      uses_(ir.values.size()),
+      changes_(ir.values.size()),
+      shows_copy_(ir.values.size()),
+      pins_layout_(ir.values.size()) {
   find_needs();
   find_changes();
+  find_pinned_layouts();
 }
 
 void Analysis::find_needs() {
@@ -61,9 +67,47 @@ void Analysis::find_changes() {
   }
 }
 
+void Analysis::find_pinned_layouts() {
+  // For each value, the one whose memory it views, and whether that memory can also be reached in another way.
+  std::vector<std::size_t> roots(ir_.values.size());
+  std::vector<bool> shared(ir_.values.size());
+  std::vector<std::size_t> last_writes(ir_.values.size());
+  for (std::size_t n = 0; n < ir_.nodes.size(); ++n) {
+    const Node& node = ir_.nodes[n];
+    for (const ValueId output : node.outputs) {
+      const auto value = static_cast<std::size_t>(output);
+      const auto base = static_cast<std::size_t>(node.as<View>() ? node.inputs[0] : output);
+      roots[value] = base == value ? value : roots[base];
+      shared[value] = shared[base] || uses(output) > 1 || node.as<Input>() || node.as<Constant>();
+    }
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.writes(i)) last_writes[roots[static_cast<std::size_t>(node.inputs[i])]] = n;
+    }
+  }
+  for (std::size_t n = ir_.nodes.size(); n-- > 0;) {
+    const Node& node = ir_.nodes[n];
+    if (const View* view = node.as<View>()) {
+      const auto base = static_cast<std::size_t>(node.inputs[0]);
+      const bool may_copy =
+          view->kind == View::Kind::view || view->kind == View::Kind::reshape || view->kind == View::Kind::to_layout;
+      // A constant may also be written through another that overlaps it.
+      const bool written_later =
+          last_writes[roots[base]] > n || ir_.producer(static_cast<ValueId>(roots[base])).as<Constant>();
+      if (may_copy && changes_[base] && shared[base] && written_later) {
+        shows_copy_[static_cast<std::size_t>(node.outputs[0])] = pins_layout_[base] = true;
+      }
+    }
+    if (std::ranges::none_of(node.outputs, [&](ValueId value) { return pins_layout(value); })) continue;
+    for (const ValueId input : node.inputs) {
+      if (input != no_value) pins_layout_[static_cast<std::size_t>(input)] = true;
+    }
+  }
+}
+
 bool Analysis::is_pure(const Node& node) const {
   const auto changing = [&](ValueId value) { return value != no_value && changes(value); };
-  return std::ranges::none_of(node.inputs, changing) && std::ranges::none_of(node.outputs, changing);
+  return std::ranges::none_of(node.inputs, changing) &&
+         std::ranges::none_of(node.outputs, [&](ValueId value) { return changes(value) || pins_layout(value); });
 }
 
 }  // namespace ranvier::detail

@@ -24,17 +24,25 @@ class Analysis {
   int uses(ValueId value) const { return uses_[static_cast<std::size_t>(value)]; }
   /// Whether some op writes its memory in place, so that it matters when it is read, and that it is not a copy.
   bool changes(ValueId value) const { return changes_[static_cast<std::size_t>(value)]; }
-  /// Whether none of its inputs or outputs changes, so that it may be moved, merged or replaced.
+  /// Whether it comes from a reshape or a change of layout after which a write could tell a view from a copy.
+  bool shows_copy(ValueId value) const { return shows_copy_[static_cast<std::size_t>(value)]; }
+  /// Whether its strides may decide which of the two that is, so that they must be those of the traced function.
+  bool pins_layout(ValueId value) const { return pins_layout_[static_cast<std::size_t>(value)]; }
+  /// Whether none of its inputs or outputs changes and its layouts are free, so that it may be moved, merged or
+  /// replaced.
   bool is_pure(const Node& node) const;
 
  private:
   void find_needs();
   void find_changes();
+  void find_pinned_layouts();
 
   const Ir& ir_;
   std::vector<Need> needs_;
   std::vector<int> uses_;
   std::vector<bool> changes_;
+  std::vector<bool> shows_copy_;
+  std::vector<bool> pins_layout_;
 };
 
 /// Whether it changes any input in place.

@@ -138,7 +138,7 @@ class Drafter {
     const PlaceId input = place_for(node_->inputs[0]);
     if (const std::optional<Window> window = window_of(view, spec(input))) return add_window(input, *window);
     // The passes choose layouts, so a view that the trace could take may need a copy. Only a write could tell.
-    require(view.kind != View::Kind::view || !graph_.analysis.changes(node_->inputs[0]),
+    require(view.kind != View::Kind::view || !graph_.analysis.shows_copy(node_->outputs[0]),
             "view: no strides show {} as {}, and a copy would miss what is written to it", spec(input), view.dims);
     const PlaceId copy = add_new(spec_in(view.layout, spec(input).dtype, spec(input).shape));
     add_copy(input, copy);
@@ -230,7 +230,9 @@ class Drafter {
   }
 
   bool concat_in_place(const Op& op, std::span<const PlaceId> inputs, PlaceId output) {
-    if (!graph_.analysis.is_pure(*node_) || buffer(output).bytes == 0) return false;
+    const auto pinned = [&](ValueId value) { return graph_.analysis.pins_layout(value); };
+    if (!graph_.analysis.is_pure(*node_) || std::ranges::any_of(node_->inputs, pinned) || buffer(output).bytes == 0)
+      return false;
     const int axis = checked_axis(options_of<Concat>(op).axis, spec(output).rank());
     std::vector<std::pair<PlaceId, PlaceId>> copies;
     Index start = 0;

@@ -33,6 +33,14 @@ SpecList probe(const Op& op, Specs inputs, Index token, Index size) {
   }
 }
 
+/// Whether broadcasts are nested so deeply in a size that it is better taken as a new one. A long chain of sums would
+/// otherwise pass the limit on the depth of an expression.
+bool is_deep_broadcast(const SizeTable& sizes, Index size, int levels = 10) {
+  if (!is_token(size) || sizes[size].op != SizeOp::broadcast) return false;
+  return levels == 0 || is_deep_broadcast(sizes, sizes[size].a, levels - 1) ||
+         is_deep_broadcast(sizes, sizes[size].b, levels - 1);
+}
+
 /// An op's shape rule knows nothing of tokens, so it is asked what becomes of each. A size that follows a token to a
 /// large value and to 1 is that token; one that follows it only to the large value is broadcast from it and others.
 void find_tokens(const Op& op, Specs inputs, SizeTable& sizes, SpecList& outputs) {
@@ -71,6 +79,9 @@ void find_tokens(const Op& op, Specs inputs, SizeTable& sizes, SpecList& outputs
   std::erase_if(broadcasts, [&](const Candidate& candidate) { return !all_probed || *candidate.size != open_dim; });
   for (const auto& [size, token] : broadcasts) {
     *size = *size == open_dim ? token : sizes.apply(SizeOp::broadcast, *size, token);
+  }
+  for (const Candidate& candidate : broadcasts) {
+    if (is_deep_broadcast(sizes, *candidate.size)) *candidate.size = open_dim;
   }
 }
 

@@ -1,6 +1,8 @@
 #include "graph/rewrite.hpp"
 
 #include <algorithm>
+#include <iterator>
+#include <set>
 
 #include "graph/open_shapes.hpp"
 #include "graph/tracer.hpp"
@@ -53,11 +55,14 @@ class Rewriter {
   }
 
  private:
+  const std::vector<ValueId>& inputs_of(std::size_t n) const {
+    return replacements_[n] ? replacements_[n]->inputs : old_.nodes[n].inputs;
+  }
+
   void for_each_read(std::size_t n, FunctionRef<void(ValueId)> visit) const {
-    const std::optional<Replacement>& replacement = replacements_[n];
-    const std::vector<ValueId>& inputs = replacement ? replacement->inputs : old_.nodes[n].inputs;
+    const std::vector<ValueId>& inputs = inputs_of(n);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (replacement ? inputs[i] != no_value : old_.nodes[n].reads(i)) visit(inputs[i]);
+      if (replacements_[n] ? inputs[i] != no_value : old_.nodes[n].reads(i)) visit(inputs[i]);
     }
   }
 
@@ -74,11 +79,28 @@ class Rewriter {
   /// A node that a replacement has swallowed is traced after all if its shape is asked for. It will never run.
   Tensor tensor_for(ValueId value) {
     if (value == no_value) return {};
-    trace_node(static_cast<std::size_t>(old_.value(value).node));
+    trace_with_inputs(value);
     if (const Tensor& tensor = tensors_[static_cast<std::size_t>(value)]; tensor.defined()) return tensor;
     Dims shape = old_.spec(value).shape;
     for (Index& size : shape) size = is_length_of(size, value) ? 1 : size_for(size);
     return Tensor::zeros({}, old_.spec(value).dtype).broadcast_to(shape);
+  }
+
+  /// The earliest first, since a swallowed chain may be too long for recursion.
+  void trace_with_inputs(ValueId value) {
+    std::set<std::size_t> missing;
+    std::vector<ValueId> waiting;
+    const auto visit = [&](ValueId next) {
+      const auto n = static_cast<std::size_t>(old_.value(next).node);
+      if (traced_[n] || !missing.insert(n).second) return;
+      std::ranges::remove_copy(inputs_of(n), std::back_inserter(waiting), no_value);
+    };
+    for (visit(value); !waiting.empty();) {
+      const ValueId next = waiting.back();
+      waiting.pop_back();
+      visit(next);
+    }
+    for (const std::size_t n : missing) trace_node(n);
   }
 
   std::vector<Tensor> tensors_for(const std::vector<ValueId>& values) {
@@ -109,7 +131,7 @@ class Rewriter {
     traced_[n] = true;
     Node& node = old_.nodes[n];
     std::optional<Replacement>& replacement = replacements_[n];
-    const std::vector<Tensor> inputs = tensors_for(replacement ? replacement->inputs : node.inputs);
+    const std::vector<Tensor> inputs = tensors_for(inputs_of(n));
     if (!replacement) node.for_each_token([&](Index size) { size_for(size); });
     tracer_.set_label(replacement && !replacement->label.empty() ? replacement->label : node.label);
     std::vector<Tensor> results = replacement ? replacement->trace(inputs) : replay(node, n, inputs);

@@ -16,6 +16,8 @@ namespace ranvier::detail {
 namespace {
 
 constexpr int most_folded_ops = 8;
+/// About the root of the largest f32, so that no weight of a sane size overflows.
+constexpr double largest_factor = 1e19;
 
 /// y = factors · x + terms along `axis` of y, where each list has a number per channel.
 struct ChannelMap {
@@ -108,10 +110,9 @@ std::optional<Replacement> folded_layer(const Analysis& graph, const Node& layer
     for (std::size_t c = 0; c < bias->size(); ++c) map.after(c, 1, (*bias)[c]);
   }
   const bool scales = std::ranges::count(map.factors, 1.0) != channels;
-  // A shared weight would be held twice, and an infinite factor would turn its zeros to NaN.
-  if (scales && (graph.uses(layer.inputs[1]) > 1 || !std::ranges::all_of(map.factors, [](double factor) {
-                   return std::isfinite(static_cast<float>(factor));
-                 }))) {
+  // A shared weight would be held twice, and a huge factor would turn it to infinities and NaN.
+  if (scales && (graph.uses(layer.inputs[1]) > 1 ||
+                 !std::ranges::all_of(map.factors, [](double factor) { return std::abs(factor) <= largest_factor; }))) {
     return std::nullopt;
   }
   return Replacement{{layer.inputs[0], layer.inputs[1]},

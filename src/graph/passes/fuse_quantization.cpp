@@ -84,6 +84,7 @@ std::optional<Replacement> weight_only(const Analysis& graph, const Node& node, 
   const Ir& ir = graph.ir();
   const Index outputs = ir.spec(node.outputs[0]).shape.back();
   if (!constant_of(graph, w.values) || ir.spec(w.values).rank() != 2 || w.scale == no_value ||
+      ir.spec(node.inputs[0]).dtype != DType::f32 ||
       (node.inputs[2] != no_value && ir.spec(node.inputs[2]).shape != Dims(outputs))) {
     return std::nullopt;
   }
@@ -138,7 +139,8 @@ bool same_steps(const Analysis& graph, const Quantized& from, const Result& resu
 /// Maxima and views that need no open size can work on the values themselves.
 std::optional<Replacement> moved_in_8_bits(const Analysis& graph, ValueId value, const Result& result) {
   const Node& node = graph.ir().producer(value);
-  bool moves = (node.as<View>() && graph.is_pure(node)) || only_call_of<MaxPool>(graph, value);
+  bool moves =
+      (node.as<View>() && graph.is_pure(node)) || (only_call_of<MaxPool>(graph, value) && node.outputs.size() == 1);
   node.for_each_token([&](Index) { moves = false; });
   const std::optional<Quantized> from = dequantized(graph, moves ? node.inputs[0] : value);
   if (!from || !same_steps(graph, *from, result)) return std::nullopt;

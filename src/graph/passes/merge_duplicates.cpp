@@ -1,5 +1,6 @@
 // What is computed twice from the same inputs, such as a mask in every layer, is computed once.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <map>
 
@@ -11,10 +12,20 @@
 namespace ranvier::detail {
 namespace {
 
+/// An op's text leaves out an option of −0 where the default is 0.
+std::string signature_of(const Op& op) {
+  std::string text = to_string(op);
+  for (const OptionSchema& option : op.schema().options) {
+    const OptionValue value = op.get(option.name);
+    if (const auto* real = std::get_if<double>(&value)) text += std::signbit(*real) ? '-' : '+';
+  }
+  return text;
+}
+
 /// Equal for nodes that do the same to the same inputs; empty for one that is never merged.
 std::string signature_of(const Analysis& graph, const Node& node, FunctionRef<Index(Index)> first_size) {
   if (node.outputs.empty() || !graph.is_pure(node)) return {};
-  if (const Call* call = node.as<Call>(); call && call->open_options.empty()) return to_string(call->op);
+  if (const Call* call = node.as<Call>(); call && call->open_options.empty()) return signature_of(call->op);
   std::string text;
   const auto add_size = [&](Index size) { text += format(" {}", first_size(size)); };
   if (const View* view = node.as<View>()) {

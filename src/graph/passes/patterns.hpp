@@ -58,7 +58,7 @@ struct Affine {
 };
 /// Takes one op off a float, if that op only multiplies by or adds a number, and leaves the shape as it is.
 std::optional<Affine> affine_step(const Analysis& graph, ValueId value);
-/// Takes off as many as have one use.
+/// Takes off those that have one use, up to a few.
 Affine affine_form(const Analysis& graph, ValueId value);
 
 /// Runs `body` on real tensors, from inside a replacement.

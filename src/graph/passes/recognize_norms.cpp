@@ -62,7 +62,9 @@ std::optional<Norm> normalised(const Analysis& graph, ValueId u, const Power& sc
   const Affine variance = affine_form(graph, scale.base);
   const Node* mean = call_of<Mean>(graph, variance.value);
   const Dims axes = axes_of_mean(graph, mean);
-  if (scale.exponent != -0.5 || variance.factor != 1 || !(variance.offset >= 0) || axes.empty()) return std::nullopt;
+  if (scale.exponent != -0.5 || variance.factor != 1 || variance.offset < 0 || !std::isfinite(variance.offset) ||
+      axes.empty())
+    return std::nullopt;
   const Node* square = plain_call(graph, mean->inputs[0]);
   if (!square || exponent_of(graph, *square) != 2 || square->inputs[0] != u) return std::nullopt;
 
