@@ -137,6 +137,11 @@ def test_resize_of_channels_last_images_and_of_old_opsets():
         agree("Upsample", image, opset=7, mode=mode, scales=[1.0, 1.0, 2.0, 2.0])
 
 
+def test_the_tables_of_a_huge_resize_count_towards_the_memory_limit():
+    with ranvier.Stream(ranvier.Engine(memory_limit=1 << 24)), pytest.raises(MemoryError, match="limit"):
+        ours("Resize", Fed(floats(2)), None, f32([2**29]))
+
+
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 @pytest.mark.parametrize("aligned", [0, 1])
 def test_grid_sample(padding, aligned):

@@ -69,7 +69,7 @@ class Resizing {
       const int i = grows ? x_.rank() - 1 - n : n;
       if (axis(i).is_kept()) continue;
       node_.known({axis(i).input, axis(i).output});
-      y = blends ? blended(y, i) : index_select(y, vector_of(nearest_inputs(axis(i))), {i});
+      y = blends ? blended(y, i) : index_select(y, nearest_inputs(axis(i)), {i});
     }
     for (int i = 0; places_ == Places::crop && i < x_.rank(); ++i) {
       if (!axis(i).is_kept()) y = extrapolated(y, i);
@@ -185,17 +185,18 @@ class Resizing {
   }
 
   /// Places are f32, as in ONNX Runtime, since their last bit may decide which input is taken.
-  std::vector<Index> nearest_inputs(const ResizedAxis& along) const {
+  Tensor nearest_inputs(const ResizedAxis& along) const {
     const Rounding rounding = is_old() && along.ratio() < 1 ? Rounding::ceil : rounding_;
     const double shift = rounding == Rounding::prefer_ceil ? 0.5 : rounding == Rounding::prefer_floor ? -0.5 : 0;
     const bool down = rounding == Rounding::floor || rounding == Rounding::prefer_ceil;
-    std::vector<Index> inputs;
+    const Tensor table = Tensor::empty(along.output, DType::i64);
+    auto* inputs = table.data<Index>();
     for (Index i = 0; i < along.output; ++i) {
       const double place =
           std::fmin(std::fmax(place_of<float>(i, along) + shift, 0), static_cast<double>(along.input - 1));
-      inputs.push_back(static_cast<Index>(down ? std::floor(place) : std::ceil(place)));
+      inputs[i] = static_cast<Index>(down ? std::floor(place) : std::ceil(place));
     }
-    return inputs;
+    return table;
   }
 
   bool has_half_pixels() const {
@@ -211,7 +212,7 @@ class Resizing {
     }
     node_.known({along.input, along.output});
     Index output = 0;
-    return std::ranges::all_of(nearest_inputs(along),
+    return std::ranges::all_of(Elements<Index>(nearest_inputs(along)),
                                [&](Index input) { return input == output++ * along.input / along.output; });
   }
 

@@ -18,10 +18,10 @@ namespace {
 /// Its matrix is 4 MB for a real signal and one side of the spectrum.
 constexpr Index longest_matrix_transform = 1024;
 /// Of transforms, windows and filter banks, so that a wrong number cannot exhaust memory.
-constexpr Index longest_signal = Index{1} << 28;
+constexpr Index longest_signal = Index{1} << 24;
 
 Index checked_length(std::string_view name, Index length) {
-  require(length > 0 && length <= longest_signal, "{} is {}, but must be from 1 to 2^28", name, length);
+  require(length > 0 && length <= longest_signal, "{} is {}, but must be from 1 to 2^24", name, length);
   return length;
 }
 
