@@ -40,6 +40,14 @@ class Case:
         feeds = {"input_ids": tokens, "attention_mask": np.ones_like(tokens)}
         return feeds | ({"token_type_ids": np.zeros_like(tokens)} if self.model.startswith("minilm") else {})
 
+    def comparable(self, outputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        """Rounding changes the order of detections with close scores, so they are sorted by label and place."""
+        if self.model != "ssdlite_detections":
+            return outputs
+        boxes, _, labels = outputs
+        order = np.lexsort((boxes @ [1, 2, 3, 5], labels))
+        return [output[order] for output in outputs]
+
 
 # The goals for speed and memory are for these.
 MAIN_CASES = [

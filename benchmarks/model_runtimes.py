@@ -58,7 +58,9 @@ def convert_for_ncnn(path: Path, feeds: Feeds) -> Path:
     shapes = [",".join(map(str, feed.shape)) for feed in feeds.values()]
     stem = path.resolve().with_name(f"{path.stem}_{shapes[0].replace(',', 'x')}")
     if not stem.with_suffix(".param").exists():
-        inputs = ",".join(f"[{s}]{'i64' if f.dtype == np.int64 else 'f32'}" for s, f in zip(shapes, feeds.values(), strict=True))
+        inputs = ",".join(
+            f"[{s}]{'i64' if f.dtype == np.int64 else 'f32'}" for s, f in zip(shapes, feeds.values(), strict=True)
+        )
         converter = next(Path(sys.prefix).glob("lib/*/site-packages/pnnx/pnnx"))
         with tempfile.TemporaryDirectory(dir=path.parent) as name:
             folder = Path(name)
@@ -122,7 +124,7 @@ loaded: list[tuple[Run, Feeds]] = []
 def load(runtime: str, path: Path, case: Case) -> list[NDArray[Any]]:
     feeds = case.feeds()
     loaded.append((RUNTIMES[runtime][1](path, feeds), feeds))
-    return loaded[0][0](feeds)
+    return case.comparable(loaded[0][0](feeds))
 
 
 def time_block(seconds: float) -> float:

@@ -1,7 +1,8 @@
-"""Makes the ONNX models that benchmarks/report_models.py times, unless they are there. It needs `scripts/peers --models`.
+"""Makes the ONNX models that benchmarks/report_models.py times, unless they are there.
 
 The ResNets and the transformers have pretrained weights, from Hugging Face. The others have torchvision's architecture,
 seeded weights, and batch-norm statistics from passes over random pictures, so that their outputs are not near zero.
+It needs `scripts/peers --models`.
 """
 
 import argparse
@@ -70,7 +71,7 @@ def mobilenet_v2(path: Path) -> None:
     export_classifier(settle_batch_norms(torchvision.models.mobilenet_v2(), 224), path)
 
 
-class Heads(nn.Module):
+class Heads(nn.Module):  # type: ignore[misc, unused-ignore]
     """A detector without its post-processing."""
 
     def __init__(self, detector: Any) -> None:
@@ -112,7 +113,7 @@ def minilm(path: Path) -> None:
     shutil.copyfile(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
 
 
-class Logits(nn.Module):
+class Logits(nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model

@@ -60,7 +60,9 @@ def measure_speed(path: Path, case: Case, peers: Sequence[str], rounds: int) -> 
         expected = processes[PEER].submit(runtimes.load, PEER, path, case).result()
         for name in (OURS, *peers):
             try:
-                errors[name] = relative_error(processes[name].submit(runtimes.load, name, path, case).result(), expected)
+                errors[name] = relative_error(
+                    processes[name].submit(runtimes.load, name, path, case).result(), expected
+                )
             except Exception as error:
                 if name == OURS:
                     raise
@@ -74,7 +76,9 @@ def measure_speed(path: Path, case: Case, peers: Sequence[str], rounds: int) -> 
 
 
 def measure_loading(path: Path, case: Case) -> Figures:
-    costs: dict[str, list[tuple[float, int]]] = {PEER: [], DIRECT: []} | ({} if case.reads_text else {OURS: []})
+    costs: dict[str, list[tuple[float, int]]] = {PEER: [], DIRECT: []}
+    if not case.reads_text:
+        costs[OURS] = []
     for name in list(costs) * LOADS:
         with runtimes.process() as process:
             costs[name].append(process.submit(runtimes.cost_of_loading, name, path, case).result())
@@ -102,7 +106,7 @@ def speed_table(results: dict[str, Figures], cases: Sequence[Case], peers: Seque
         if name not in figures["seconds"]:
             return "differs" if name in figures["errors"] else "cannot run it"
         text = f"{1e3 * median(figures['seconds'][name]):.3g}"
-        return text if name == OURS else f"{text} ({speedup(figures, name):.2f}×)"
+        return text if name == OURS else f"{text} ({speedup(figures, name):.2f})"
 
     lines = []
     for case in cases:
@@ -142,7 +146,15 @@ def sizes_table(results: dict[str, Figures]) -> str:
         ]
         spread = f"{deciles[0]:.2f} to {deciles[-1]:.2f}"
         lines.append([case.title, f"{median(ratios):.3f}", spread, f"{first / repeat:.3f}", *memory])
-    heading = ["Model", "First run over repeat: median", "Middle 80%", "In total", "Weights, MB", "Arena, MB", "Resident, MB"]
+    heading = [
+        "Model",
+        "First run over repeat: median",
+        "Middle 80%",
+        "In total",
+        "Weights, MB",
+        "Arena, MB",
+        "Resident, MB",
+    ]
     return table(heading, lines)
 
 
@@ -166,8 +178,15 @@ def goals_table(results: dict[str, Figures]) -> str:
         at_least("Speed-up over ONNX Runtime, lowest", min(speedups), LEAST_SPEEDUP),
         at_most("Peak memory with `direct`, over ONNX Runtime's, worst", [f[DIRECT][1] / f[PEER][1] for f in loads], 1),
         at_most("Load time with `direct`, over ONNX Runtime's, worst", [f[DIRECT][0] / f[PEER][0] for f in loads], 1),
-        at_most("First run at a size over a repeat, worst median", [median(first_run_ratios(f)) for f in sweeps.values()], MOST_FIRST_RUN),
-        *(at_most(f"Memory after all sizes over the largest alone: {name}", [ratio], 1.1) for name, ratio in growth.items()),
+        at_most(
+            "First run at a size over a repeat, worst median",
+            [median(first_run_ratios(f)) for f in sweeps.values()],
+            MOST_FIRST_RUN,
+        ),
+        *(
+            at_most(f"Memory after all sizes over the largest alone: {name}", [ratio], 1.1)
+            for name, ratio in growth.items()
+        ),
     ]
     return table(["Goal", "Target", "Measured", ""], lines)
 
@@ -177,7 +196,9 @@ def describe_setting() -> str:
     cpu = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
     import ranvier
 
-    versions = ", ".join(f"{name} {importlib.metadata.version(name.lower().replace(' ', ''))}" for name in (PEER, *OTHER_PEERS))
+    versions = ", ".join(
+        f"{name} {importlib.metadata.version(name.lower().replace(' ', ''))}" for name in (PEER, *OTHER_PEERS)
+    )
     return f"{cpu} ({ranvier.Engine().isa}), {THREADS} threads, batch 1; {versions}."
 
 
