@@ -44,6 +44,9 @@ class Constants {
 
   /// Before any planning. From then on `tensors()` gives only specs, and elements are found by `data`.
   void release_sources_once_packed();
+  /// Before any planning too: the other inputs will come in many sizes, and memory should not grow with their number.
+  void expect_many_sizes() { many_sizes_ = true; }
+  bool expects_many_sizes() const { return many_sizes_; }
 
   std::span<const Tensor> tensors() const { return tensors_; }
   bool has(std::size_t input) const { return input < tensors_.size() && tensors_[input].defined(); }
@@ -82,6 +85,7 @@ class Constants {
   std::vector<Tensor> tensors_;
   std::vector<Source> sources_;
   bool releases_ = false;
+  bool many_sizes_ = false;
   mutable std::mutex mutex_;
   std::deque<Packed> packed_;
 };

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/format.hpp"
+#include "base/open_size.hpp"
 #include "core/record.hpp"
 #include "core/storage.hpp"
 #include "graph/segment.hpp"
@@ -82,6 +83,7 @@ CompiledGraph::CompiledGraph(Ir graph, Engine for_engine, const ScheduleOptions&
       own = std::make_shared<Constants>(engine, std::move(tensors));
       own->release_sources_once_packed();
     }
+    if (node.inputs[0] != no_value && has_token(ir.spec(node.inputs[0]).shape)) own->expect_many_sizes();
     constants[n] = own;
   }
   for (std::size_t value = 0; value < ir.values.size(); ++value) {

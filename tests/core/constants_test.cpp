@@ -32,7 +32,7 @@ class Layer {
     bound.plan(planned);
     const Tensor output = Tensor::from_spec(planned.outputs[0]);
     const Tensor scratch = Tensor::empty({planned.plan->scratch_bytes()}, DType::u8);
-    const std::array<void*, 3> inputs{raw_data(input), constants->data(1), nullptr};
+    const std::array<void*, 9> inputs{raw_data(input), constants->data(1)};
     const std::array<void*, 1> outputs{raw_data(output)};
     planned.plan->run({inputs, outputs, static_cast<std::byte*>(raw_data(scratch))});
     return output.to_vector<float>();
@@ -69,6 +69,40 @@ TEST(Constants, APackedSourceGoesBackToTheAllocatorAndCanBeRebuiltExactly) {
     EXPECT_LT(engine.memory_usage().in_use + engine.memory_usage().cached, size_of(weights) * 5 / 4);
     EXPECT_EQ(layer.constants->source(1).to_vector<float>(), weights.to_vector<float>());
   }
+}
+
+TEST(Constants, BytesAreRebuiltExactlyHoweverTheyWerePacked) {
+  // Pairs of weights that are all small, that are split here and there, and that are widened.
+  for (const double spread : {40.0, 66.0, 127.0}) {
+    for (const DType dtype : {DType::i8, DType::u8}) {
+      const auto bytes = [&](const Tensor& x) { return cast(x * spread + (dtype == DType::u8 ? 128.0 : 0.0), dtype); };
+      for (const auto& [op, input, weights] : std::vector<std::tuple<Op, Tensor, Tensor>>{
+               {QuantizedMatmul{}, noise({9, 70}), noise({70, 123})},
+               {QuantizedMatmul{}, noise({3, 9, 70}), noise({3, 70, 67})},
+               {QuantizedConv{.padding = 1}, image(19, 6), noise({70, 19, 3, 3})},
+               {QuantizedConv{.groups = 2}, image(40, 6), noise({70, 20, 3, 3}).to(Layout::channels_last)},
+               {QuantizedConv{.groups = 64}, image(192, 7), noise({128, 3, 5, 5})}}) {
+        SCOPED_TRACE(to_string(op) + ' ' + to_string(bytes(weights).spec()) + ' ' + std::to_string(spread));
+        const Layer layer(Engine(), op, bytes(weights));
+        EXPECT_TRUE(layer.run(bytes(input)) == through_primitive(op, bytes(input), bytes(weights)));
+        EXPECT_EQ(layer.constants->data(1), nullptr);
+        EXPECT_TRUE(layer.constants->source(1).to_vector<float>() == bytes(weights).to_vector<float>());
+      }
+    }
+  }
+}
+
+TEST(Constants, ManySizesAddAtMostOneFormOfWinograds) {
+  const Tensor weights = noise({64, 64, 3, 3});
+  const Layer layer(Engine(), Conv{.padding = 1}, weights);
+  layer.constants->expect_many_sizes();
+  layer.run(image(64, 40));
+  const std::size_t at_largest = layer.constants->bytes();
+  for (Index size = 1; size < 16; ++size) {
+    layer.run(image(64, size));
+    layer.run(noise({1, 64, 2, 4 * size}).to(Layout::channels_last));
+  }
+  EXPECT_LE(layer.constants->bytes(), at_largest);
 }
 
 TEST(Constants, APlanThatReadsWeightsInPlaceGetsThemBackForGood) {

@@ -122,6 +122,8 @@ Planned plan_matmul_thin(const Problem& problem, const Machine& machine) {
   if (sides.few_rows && PackedWeights::constant(problem) && (layout.m > 1 || layout.k * layout.n < machine.l2_bytes)) {
     return "packed weights are faster, except for one row and far more of them than L2 holds";
   }
+  if (sides.few_rows && PackedWeights::constant(problem) && problem.constants->expects_many_sizes())
+    return "the weights would be held both in place and packed";
   return std::make_unique<MatmulThin>(problem, machine, layout, sides);
 }
 

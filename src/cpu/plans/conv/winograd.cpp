@@ -362,6 +362,8 @@ class WinogradConv final : public Plan {
 
 Planned plan_conv_winograd(const Problem& problem, const Machine& machine) {
   if (!computes_in_f32(problem)) return f64_has_no_kernel;
+  const Dims& shape = problem.inputs[1].shape;
+  if (element_count(shape) == shape[0] * shape[1]) return "it needs windows that overlap";
   const ConvGeometry geometry = geometry_of(problem);
   const Operands operands(problem, geometry);
   if (const char* why = WinogradTiles::obstacle(geometry, operands.transposed, conv_options_of(problem).algorithm))
@@ -385,8 +387,11 @@ Planned plan_conv_winograd(const Problem& problem, const Machine& machine) {
     return static_cast<double>(tiles.products().most) * packing +
            Blocking(machine, tiles, contraction, operands.inputs).cycles();
   };
-  const std::optional<WinogradTiles> tiles = cheapest_tiles(
-      machine, geometry, operands.transposed, direct, weights / static_cast<double>(2 * contraction.lanes()), cycles);
+  // Each kind of tile has a form of the weights to itself, of up to four times their size.
+  const bool one_kind = PackedWeights::constant(problem) && problem.constants->expects_many_sizes();
+  const std::optional<WinogradTiles> tiles =
+      cheapest_tiles(machine, geometry, operands.transposed, direct,
+                     weights / static_cast<double>(2 * contraction.lanes()), cycles, one_kind);
   if (!tiles) return "its transforms would cost more than it saves";
   if (tiles->interleaved()) {
     const ConvResults results(problem, machine, ConvResults::Kernel::narrows);

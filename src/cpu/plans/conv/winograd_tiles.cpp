@@ -1,6 +1,7 @@
 #include "cpu/plans/conv/winograd_tiles.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "base/format.hpp"
 #include "cpu/kernels/narrow_tile.hpp"
@@ -272,15 +273,28 @@ void WinogradTiles::find_outputs(const TileList& list, Index phase, const PerAxi
 
 std::optional<WinogradTiles> cheapest_tiles(const Machine& machine, const ConvGeometry& geometry, bool transposed,
                                             double limit, double product_cycles,
-                                            FunctionRef<double(const WinogradTiles&)> cycles) {
+                                            FunctionRef<double(const WinogradTiles&)> cycles, bool one_kind) {
   std::optional<WinogradTiles> best;
   if (limit * static_cast<double>(geometry.groups) < least_cycles) return best;
   const double transforms = least_transform_cycles(geometry, tile_kernels(machine.isa).lanes);
   if (transforms >= limit) return best;
-  for (const WinogradKernels& kernels : winograd_kernels(machine.isa)) {
-    if ((kernels.vertical.taps > 1 && !has_runs(geometry.axes[2])) ||
-        (kernels.horizontal.taps > 1 && !has_runs(geometry.axes[3])))
-      continue;
+  const auto suits = [&](const WinogradKernels& kernels) {
+    return (kernels.vertical.taps == 1 || has_runs(geometry.axes[2])) &&
+           (kernels.horizontal.taps == 1 || has_runs(geometry.axes[3]));
+  };
+  const auto products_per_output = [&](const WinogradKernels& kernels) {
+    if (!suits(kernels)) return std::numeric_limits<double>::infinity();
+    const WinogradTiles tiles(machine, kernels, geometry, transposed);
+    return static_cast<double>(tiles.products().most) / static_cast<double>(tiles.outputs());
+  };
+  std::span<const WinogradKernels> kinds = winograd_kernels(machine.isa);
+  if (one_kind) {
+    std::pair<double, const WinogradKernels*> fewest{std::numeric_limits<double>::infinity(), kinds.data()};
+    for (const WinogradKernels& kernels : kinds) fewest = std::min(fewest, {products_per_output(kernels), &kernels});
+    kinds = {fewest.second, 1};
+  }
+  for (const WinogradKernels& kernels : kinds) {
+    if (!suits(kernels)) continue;
     const WinogradTiles tiles(machine, kernels, geometry, transposed);
     if (tiles.products().mean * static_cast<double>(volume(tiles.counts())) * product_cycles + transforms >= limit)
       continue;

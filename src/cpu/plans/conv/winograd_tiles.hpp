@@ -123,10 +123,10 @@ class WinogradTiles {
 };
 
 /// The kind of tile for which `cycles` is least, if that is below `limit`. One product of one tile takes at least
-/// `product_cycles`.
+/// `product_cycles`. With `one_kind`, only that with the fewest products is weighed, which the sizes do not affect.
 std::optional<WinogradTiles> cheapest_tiles(const Machine& machine, const ConvGeometry& geometry, bool transposed,
                                             double limit, double product_cycles,
-                                            FunctionRef<double(const WinogradTiles&)> cycles);
+                                            FunctionRef<double(const WinogradTiles&)> cycles, bool one_kind = false);
 
 /// A row of floats for each point, spaced so that the rows fall into different sets of L1.
 inline Index point_stride(Index floats) { return (ceil_div(floats, line_floats) | 1) * line_floats; }

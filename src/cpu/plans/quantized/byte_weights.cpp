@@ -68,6 +68,32 @@ void ByteWeights::pack(const std::uint8_t* matrix, Range columns, PackedStrip& s
   strip.small = strip.split = true;
 }
 
+void ByteWeights::unpack(const PackedStrip& strip, Range columns, std::uint8_t* matrix) const {
+  const ConvGeometry& geometry = shape_.geometry;
+  const Image& image = shape_.weights.image;
+  const Index steps = std::ssize(steps_);
+  std::vector<std::int32_t> panel;
+  for (Index first = 0; first < columns.size(); first += kernels_.panel_width()) {
+    const Index count = std::min(kernels_.panel_width(), columns.size() - first);
+    const Index width = round_up(count, kernels_.lanes);
+    panel.assign(strip.panels() + first * steps, strip.panels() + (first + width) * steps);
+    if (strip.split) join_large_pairs(panel.data(), extra_steps(strip, columns.size(), first));
+    const auto* bytes = reinterpret_cast<const std::uint8_t*>(panel.data());
+    Index tap = 0;
+    for_each_tap(sizes_of(geometry, &ConvAxis::kernel), image.strides, [&](Index offset) {
+      for (Index column = 0; column < count; ++column) {
+        const Index group = geometry.groups > 1 ? column / geometry.output_channels : 0;
+        Index term = first_term_of(tap) + group * geometry.input_channels;
+        std::uint8_t* const to = matrix + offset + (columns.begin + first + column) * image.strides[0];
+        for (Index channel = 0; channel < geometry.input_channels; ++channel, ++term)
+          to[channel * image.channel_stride] =
+              bytes[(term / step_terms * width + column) * step_terms + term % step_terms] ^ flip_;
+      }
+      ++tap;
+    });
+  }
+}
+
 void ByteWeights::pack_ones(PackedStrip& strip) const {
   const std::uint8_t one = 1;
   Image repeated = shape_.weights.image;
@@ -94,7 +120,7 @@ void ByteWeights::pack(const std::uint8_t* matrix, const Image& image, std::uint
     const Index group_columns = geometry.groups > 1 ? geometry.output_channels : count;
     Index tap = 0;
     for_each_tap(sizes_of(geometry, &ConvAxis::kernel), image.strides, [&](Index offset) {
-      Index term = tap / segment_taps_ * segment_terms_ + tap % segment_taps_ * shape_.channels();
+      Index term = first_term_of(tap);
       for (Index column = 0; column < count && steps > 0; column += group_columns, term += geometry.input_channels) {
         copy_terms(matrix + offset + (columns.begin + first + column) * image.strides[0], image,
                    {term, term + geometry.input_channels}, group_columns, panel + column, width);

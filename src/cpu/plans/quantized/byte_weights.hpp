@@ -42,10 +42,15 @@ class ByteWeights {
   Index strip_offset(Index strip) const { return strip * whole_strip_bytes_; }
 
   void pack(const std::uint8_t* matrix, Range columns, PackedStrip& strip) const;
+  /// The inverse.
+  void unpack(const PackedStrip& strip, Range columns, std::uint8_t* matrix) const;
   /// Up to a vector of columns with ones in place of the weights, whose products are the sums of the windows.
   void pack_ones(PackedStrip& strip) const;
 
  private:
+  Index first_term_of(Index tap) const {
+    return tap / segment_taps_ * segment_terms_ + tap % segment_taps_ * shape_.channels();
+  }
   void pack(const std::uint8_t* matrix, const Image& image, std::uint8_t flip, Range columns, PackedStrip& strip) const;
   /// `from` is at the first of these terms and columns, and `to` at the first of these columns in its panel.
   void copy_terms(const std::uint8_t* from, const Image& image, Range terms, Index columns, std::int32_t* to,

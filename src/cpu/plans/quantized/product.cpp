@@ -47,7 +47,7 @@ class QuantizedProduct final : public Plan {
         window_buffer_(scratch_.add<std::uint8_t>(window_.buffer_bytes(), workers_)) {
     if (constant_) {
       kept_ = &problem.constants->packed("bytes", weights_.parameters());
-      snapshot_ = problem.constants->keep(Input::weights);
+      constants_ = problem.constants;
     } else if (packs_late_) {
       packed_ = scratch_.add<std::byte>(weights_.strip_bytes(std::min(shape_.columns(), strip_columns)), workers_);
     } else {
@@ -75,6 +75,7 @@ class QuantizedProduct final : public Plan {
   }
   std::string kernel() const override { return machine_.dots.int8 ? "bytes_dot" : "bytes"; }
   Index scratch_bytes() const override { return scratch_.bytes(); }
+  bool needs_only_packed(std::size_t input) const override { return constant_ && input == Input::weights; }
   bool reads_before_writing(std::size_t /*input*/) const override { return true; }
 
  private:
@@ -117,7 +118,24 @@ class QuantizedProduct final : public Plan {
   Range columns_of(Index strip) const { return block_of(shape_.columns(), strip_columns, strip); }
   Index packed_bytes() const { return checked_multiply(element_count(shape_.matrices), matrix_bytes_); }
   const std::byte* kept() const {
-    return kept_->get(packed_bytes(), [&](std::byte* to) { pack(snapshot_, to); });
+    return kept_->get(packed_bytes(), [&](std::byte* to) {
+      const Tensor source = constants_->source(Input::weights);
+      pack(source.data<const void>(), to);
+      if (constants_->releases_sources()) constants_->release(Input::weights, unpacker(to, source.dtype()));
+    });
+  }
+  Constants::Rebuild unpacker(const std::byte* packed, DType dtype) const {
+    return [&machine = machine_, shape = shape_, tap_steps = window_.tap_steps(), packed, dtype](void* source) {
+      const ByteWeights form(shape, dtype, tap_steps, machine, true);
+      for (Index matrix = 0; matrix < element_count(shape.matrices); ++matrix) {
+        const Index offset = offset_of(unravel(matrix, shape.matrices), shape.weights.copy_strides);
+        for (Index strip = 0; strip * strip_columns < shape.columns(); ++strip) {
+          const std::byte* from = packed + matrix * form.matrix_bytes() + form.strip_offset(strip);
+          form.unpack(*reinterpret_cast<const PackedStrip*>(from), block_of(shape.columns(), strip_columns, strip),
+                      static_cast<std::uint8_t*>(source) + offset);
+        }
+      }
+    };
   }
 
   void pack(const void* weights, std::byte* packed) const {
@@ -264,7 +282,7 @@ class QuantizedProduct final : public Plan {
   ScratchLayout::Piece<std::byte> ones_;
   ScratchLayout::Piece<std::int32_t> window_sums_;
   Constants::Packed* kept_ = nullptr;
-  const void* snapshot_ = nullptr;
+  Constants* constants_ = nullptr;
   /// The offsets of a box's windows, of its results, and if parameters go by row, of its biases.
   std::unique_ptr<Index[]> tables_;
 };

@@ -38,4 +38,12 @@ void split_large_pairs(std::int32_t* panel, const ExtraSteps& extra) {
   }
 }
 
+void join_large_pairs(std::int32_t* panel, const ExtraSteps& extra) {
+  // Of a weight's two places, one holds 0.
+  for (Index step = 0; step < extra.count(); ++step) {
+    for (Index i = 0; i < extra.width; ++i)
+      panel[extra.repeated()[step] * extra.width + i] |= extra.weights[step * extra.width + i];
+  }
+}
+
 }  // namespace ranvier::detail::cpu

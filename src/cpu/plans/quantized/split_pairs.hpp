@@ -27,5 +27,7 @@ struct ExtraSteps {
 bool find_large_pairs(const std::int32_t* panel, Index steps, const ExtraSteps& extra);
 /// Splits the pairs that were found.
 void split_large_pairs(std::int32_t* panel, const ExtraSteps& extra);
+/// The inverse, in a copy of the panel.
+void join_large_pairs(std::int32_t* panel, const ExtraSteps& extra);
 
 }  // namespace ranvier::detail::cpu
