@@ -24,7 +24,7 @@ std::vector<Life> find_lives(const Draft& draft) {
     while (draft.tasks[runs_at].joins_next) ++runs_at;
     for (std::size_t i = 0; i < task.inputs + task.outputs; ++i) {
       if (!draft.touches(task, i)) continue;
-      Life& life = lives[draft.rooted(draft.arguments[task.first + i]).buffer];
+      Life& life = lives[draft.root_of(draft.arguments[task.first + i])];
       life = {std::min(life.first, t), runs_at};
     }
   }
@@ -49,11 +49,10 @@ void work_in_place(Draft& draft, std::vector<Life>& lives, std::size_t t) {
     return i < 32 && (record_of(*task.op).traits.in_place_inputs >> i & 1U) != 0;
   };
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    const BufferId old = draft.rooted(inputs[i]).buffer;
+    const BufferId old = draft.root_of(inputs[i]);
     bool fits = draft.buffers[old].kind == Buffer::Kind::temporary && draft.buffers[old].bytes == made.bytes &&
                 lives[old].last == t && lives[old].first < t;
-    for (std::size_t j = 0; fits && j < inputs.size(); ++j)
-      fits = draft.rooted(inputs[j]).buffer != old || may_be_output(j);
+    for (std::size_t j = 0; fits && j < inputs.size(); ++j) fits = draft.root_of(inputs[j]) != old || may_be_output(j);
     if (!fits) continue;
     made.kind = Buffer::Kind::part;
     made.parent = old;
@@ -78,7 +77,7 @@ Index place_in_arena(Draft& draft, Index reserved, bool reuse) {
       std::erase_if(live, [&](BufferId id) { return lives[id].last < t; });
     }
     for (const PlaceId output : draft.outputs_of(draft.tasks[t])) {
-      const BufferId id = draft.rooted(output).buffer;
+      const BufferId id = draft.root_of(output);
       Buffer& buffer = draft.buffers[id];
       if (buffer.kind != Buffer::Kind::temporary || lives[id].first != t || std::ranges::count(live, id) != 0) continue;
       buffer.offset = reserved;

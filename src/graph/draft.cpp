@@ -33,6 +33,8 @@ class Drafter {
   void draft(const Segment& segment, const ScheduleKey& key) {
     const std::size_t nodes = segment.end - segment.begin;
     draft_.places.reserve(2 * nodes + key.specs.size() + 1);
+    draft_.buffers.reserve(draft_.places.capacity());
+    draft_.tasks.reserve(nodes);
     draft_.places.emplace_back();
     draft_.buffers.push_back({Buffer::Kind::held});
     for (std::size_t i = 0; i < segment.incoming.size(); ++i) {
@@ -249,7 +251,7 @@ class Drafter {
   }
 
   void add_outgoing(PlaceId place) {
-    Buffer& memory = draft_.buffers[draft_.rooted(place).buffer];
+    Buffer& memory = draft_.buffers[draft_.root_of(place)];
     if (memory.kind == Buffer::Kind::temporary) memory.kind = Buffer::Kind::fresh;
     draft_.results.push_back(place);
   }
@@ -291,6 +293,12 @@ Place Draft::rooted(PlaceId place) const {
   for (; buffers[root.buffer].kind == Buffer::Kind::part; root.buffer = buffers[root.buffer].parent) {
     root.offset += buffers[root.buffer].offset;
   }
+  return root;
+}
+
+BufferId Draft::root_of(PlaceId place) const {
+  BufferId root = places[place].buffer;
+  while (buffers[root].kind == Buffer::Kind::part) root = buffers[root].parent;
   return root;
 }
 

@@ -91,6 +91,7 @@ struct Draft {
   SpecList specs_of(std::span<const PlaceId> list) const;
   /// The same place, in a buffer that is not part of another.
   Place rooted(PlaceId place) const;
+  BufferId root_of(PlaceId place) const;
   /// Whether a task uses the elements of this argument, and not only its shape.
   bool touches(const Task& task, std::size_t argument) const;
 };

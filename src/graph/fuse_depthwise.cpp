@@ -1,4 +1,6 @@
 // Offers the engine each run of convolutions that feed only each other, to be planned as one.
+#include <algorithm>
+#include <array>
 #include <ranvier/ops/conv.hpp>
 
 #include "core/device.hpp"
@@ -12,13 +14,15 @@ constexpr std::size_t longest_chain = 3;
 
 std::vector<int> count_touches(const Draft& draft) {
   std::vector<int> touches(draft.buffers.size());
-  for (const PlaceId place : draft.arguments) ++touches[draft.rooted(place).buffer];
+  for (const PlaceId place : draft.arguments) ++touches[draft.root_of(place)];
   return touches;
 }
 
 }  // namespace
 
 void fuse_depthwise(Draft& draft, Device& device) {
+  const auto is_grouped = [](const Task& task) { return is<Conv>(*task.op) && options_of<Conv>(*task.op).groups > 1; };
+  if (std::ranges::none_of(draft.tasks, is_grouped)) return;
   const std::vector<int> touches = count_touches(draft);
   const auto feeds_only_next = [&](std::size_t t) {
     if (t + 1 == draft.tasks.size() || !is<Conv>(*draft.tasks[t].op) || !is<Conv>(*draft.tasks[t + 1].op)) return false;
@@ -27,7 +31,6 @@ void fuse_depthwise(Draft& draft, Device& device) {
     return draft.inputs_of(draft.tasks[t + 1])[0] == result && touches[buffer] == 2 &&
            draft.buffers[buffer].kind == Buffer::Kind::temporary;
   };
-  const auto is_grouped = [&](const Task& task) { return options_of<Conv>(*task.op).groups > 1; };
 
   for (std::size_t first = 0; first < draft.tasks.size(); ++first) {
     std::size_t count = 1;

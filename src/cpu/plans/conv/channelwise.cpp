@@ -177,6 +177,7 @@ Planned plan_sums(const Problem& problem, const Machine& machine) {
 
 Planned plan_conv_channelwise(const Problem& problem, const Machine& machine) {
   if (!computes_in_f32(problem)) return f64_has_no_kernel;
+  if (is<Conv>(problem.op) && problem.options<Conv>().groups == 1) return "there is one group";
   const ConvGeometry geometry = geometry_of(problem);
   const Sweep::Kind kind = is<Conv>(problem.op) ? Sweep::Kind::forward : Sweep::Kind::data_gradient;
   if (const char* why = Sweep::obstacle(machine, geometry, kind)) return why;

@@ -80,7 +80,7 @@ Index choose_band(const Layers& layers, const Machine& machine) {
   Index chosen = 0;
   const double shared_rows =
       layers.expand ? real(std::max<Index>(layers.height().span() - layers.height().stride, 0)) : 0;
-  for (Index band = 1; band <= std::min<Index>(rows, 16); ++band) {
+  for (Index band = 1; band <= std::min<Index>(rows, 16); band += 1 + band / 5) {
     if (layers.expanded_floats(band) + layers.filtered_floats(band) + weights > l2_floats * 3 / 4) break;
     // Each band moves the rows that it shares, loads more lines than it has rows, and draws the weights into L1.
     const double overhead =
