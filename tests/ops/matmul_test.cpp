@@ -22,6 +22,13 @@ TEST(Matmul, TakesAVectorAsARowOnTheLeftAndAColumnOnTheRight) {
   });
 }
 
+TEST(Matmul, OneRowMeetsConstantPanelsSideBySideWithTheSameBitsOnAnyThreads) {
+  for (const char* text : {"matmul/f32:1x37/f32:37x1029,const/f32:1029", "linear/f32:1x801/f32:150x801,const/f32:150",
+                           "conv/f32:1x1601x1x1/f32:583x1601x1x1,const/f32:583"}) {
+    expect_conforms(text);
+  }
+}
+
 TEST(Matmul, OverNoTermsIsZeroOrTheBias) {
   on_every_isa([] {
     const Tensor a = Tensor::empty({16, 0});

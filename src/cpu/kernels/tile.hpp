@@ -67,6 +67,8 @@ struct TileRun {
 constexpr int most_tile_rows = 8;
 constexpr int most_tile_vectors = 4;
 constexpr int most_paired_halves = 5;
+/// The panels that a lone row meets at once.
+constexpr int row_panels = 4;
 
 /// How much of one row of B a tile can prefetch in a step. Short tiles have the time for all of it.
 constexpr int prefetch_divisor(Index rows) { return rows <= 4 ? 1 : 4; }
@@ -91,6 +93,10 @@ struct TileKernels {
   /// By the number of vectors, or half vectors, less one. A family that the target lacks has no rows.
   std::array<Family, most_tile_vectors> plain;
   std::array<Family, most_paired_halves> paired;
+
+  /// One row and one segment by `row_panels` whole panels of the best width, which start so many floats apart. It has
+  /// the sums of that row's tiles, but enough of them to hide their latency, and several streams from memory.
+  void (*row_by_panels)(const TileRun& run, Index panel_floats);
 
   /// to[i] = Σ from[part·stride + i], in order, for a whole number of vectors. `to` may be `from`.
   void (*sum_parts)(const float* from, Index stride, Index parts, float* to, Index count);

@@ -48,9 +48,9 @@ Contraction::Contraction(const Machine& machine, Index columns, Index run)
   // A pass over C costs about as much as 10 steps of the sum. Wide panels stream from L2, with room left for the next
   // one and for A, while narrow ones can stay in L1.
   const Index best_bytes = kernels_->best_vectors * lanes() * Index{sizeof(float)};
-  most_depth_ = std::clamp<Index>(
-      best_bytes > cache_line_bytes ? machine.l2_bytes / 6 / best_bytes : machine.l1_bytes * 3 / 4 / best_bytes, 256,
-      768);
+  const auto depth_in = [&](Index bytes) { return std::clamp<Index>(bytes / best_bytes, 256, 768); };
+  most_depth_ = depth_in(best_bytes > cache_line_bytes ? machine.l2_bytes / 6 : machine.l1_bytes * 3 / 4);
+  prepacked_depth_ = lanes() >= 8 ? depth_in(machine.l2_bytes / 6) : most_depth_;
 
   // In multiply-adds per row. Clearing and adding up the pairs costs about eight, and a plain tile of one vector runs
   // at two thirds of the peak.
@@ -222,6 +222,10 @@ void Contraction::multiply(const Product& product) const {
     return product.b + (panel - product.panels.begin) * panel_floats + product.first_step * row_floats(width_of(panel));
   };
 
+  const bool lone_row = product.rows == 1 && segments == 1 && product.b_step == 0 && has_plain_panels() &&
+                        width_ == kernels_->best_vectors * lanes() && !product.narrow_a.band && !product.narrow.c;
+  const Index end_of_whole = lone_row ? std::min(product.panels.end, columns_ / width_) : 0;
+
   Index known_width = 0;
   const TileKernels::Kernel* kernels = nullptr;
   Index tiles = 0;
@@ -242,6 +246,7 @@ void Contraction::multiply(const Product& product) const {
     const float* b = start_of(panel);
     const Index b_step = product.b_step != 0 ? product.b_step : row_floats(width);
     float* const c = product.c ? product.c + column : nullptr;
+    const bool side_by_side = panel + row_panels <= end_of_whole;
 
     for (Index segment = 0, k = 0, done = 0; segment < segments;) {
       const Index count = std::min(together, segments - segment);
@@ -284,7 +289,9 @@ void Contraction::multiply(const Product& product) const {
         // Few tiles cannot ask for every line. Spread over the whole panel, they draw the hardware's prefetcher along.
         run.prefetch_step = quotient_up(row_floats(width) * float_bytes, tiles);
       }
-      if (widens() || product.narrow_a.band || (last && product.narrow.c)) {
+      if (side_by_side) {
+        kernels_->row_by_panels(run, panel_floats);
+      } else if (widens() || product.narrow_a.band || (last && product.narrow.c)) {
         run_narrow(run, width, {tiles, tile_rows, taller}, product, column, last);
       } else {
         if (taller > 0) kernels[tile_rows](run, taller);
@@ -297,6 +304,7 @@ void Contraction::multiply(const Product& product) const {
         segment += count;
       }
     }
+    if (side_by_side) panel += row_panels - 1;
   }
 }
 

@@ -133,6 +133,9 @@ class Contraction {
     return widens() ? std::min(depth, round_up(most_depth_, line_floats)) * width_ : 0;
   }
 
+  /// For panels that were packed beforehand, and so are not in L1 to start with. With vectors of 256 bits or more, L2
+  /// feeds them fast enough, and a deeper block saves passes over C.
+  void expect_prepacked() { most_depth_ = prepacked_depth_; }
   /// For operands that are both broadcast along the sum.
   void expect_equal_terms() { most_depth_ = most_equal_terms; }
   /// The longest sum that is done in one pass; a longer one is cut evenly.
@@ -187,6 +190,7 @@ class Contraction {
   Index width_;
   Index panel_count_;
   Index most_depth_;
+  Index prepacked_depth_;
 };
 
 }  // namespace ranvier::detail::cpu

@@ -43,6 +43,7 @@ class MatmulTiles final : public Plan {
         b_end_(offset_range(problem.inputs[1]).end),
         stages_c_(layout.c.column_stride != 1 || epilogue_.needs_buffer(layout.c.dtype, layout.k > 0)),
         rounds_(!stages_c_ && is_narrow_float(layout.c.dtype)) {
+    if (constant_) contraction_.expect_prepacked();
     if (layout.a.column_stride == 0 && layout.b.row_stride == 0) contraction_.expect_equal_terms();
     const Index l2_floats = machine.l2_bytes / Index{sizeof(float)};
     const bool narrow =
