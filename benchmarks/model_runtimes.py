@@ -156,6 +156,14 @@ def sweep_sizes(path: Path, case: Case, sizes: list[tuple[int, int]], conv_algor
     """Runs the case's own size, which is the largest, and then each of these twice."""
     importlib.import_module("ranvier.onnx")
     largest = case.feeds()
+
+    def feeds_at(size: tuple[int, int]) -> Feeds:
+        shapes = {name: (*feed.shape[:-2], *size) for name, feed in largest.items()}
+        return {name: largest[name].ravel()[: np.prod(shape)].reshape(shape) for name, shape in shapes.items()}
+
+    # Made beforehand, so that they are not counted as the model's memory, and no thread falls asleep between sizes.
+    others = [feeds_at(size) for size in sizes]
+    times = np.ones((len(sizes), 2))
     before = resident_bytes()
     session = ranvier_session(path, conv_algorithm)
     run = through(session)
@@ -164,13 +172,8 @@ def sweep_sizes(path: Path, case: Case, sizes: list[tuple[int, int]], conv_algor
         usage = session.program.memory_usage()
         return {"weights": usage.constants, "arena": usage.arenas, "resident": resident_bytes() - before}
 
-    def feeds_at(size: tuple[int, int]) -> Feeds:
-        """Views, so that no thread falls asleep while they are made."""
-        shapes = {name: (*feed.shape[:-2], *size) for name, feed in largest.items()}
-        return {name: largest[name].ravel()[: np.prod(shape)].reshape(shape) for name, shape in shapes.items()}
-
     run(largest)
     at_largest = memory()
-    others = [feeds_at(size) for size in sizes]
-    times = [(seconds_of(run, feeds), seconds_of(run, feeds)) for feeds in others]
-    return {"times": times, "at_largest": at_largest, "at_end": memory()}
+    for i, feeds in enumerate(others):
+        times[i] = seconds_of(run, feeds), seconds_of(run, feeds)
+    return {"at_largest": at_largest, "at_end": memory(), "times": times.tolist()}
