@@ -18,6 +18,36 @@ constexpr double least_cycles = 20000;
 /// Whether two taps ever fall on one lattice, without which no product is saved.
 bool has_runs(const ConvAxis& axis) { return axis.kernel > axis.stride || (axis.kernel > 1 && axis.dilation > 1); }
 
+bool suits(const WinogradKernels& kernels, const ConvGeometry& geometry) {
+  return (kernels.vertical.taps == 1 || has_runs(geometry.axes[2])) &&
+         (kernels.horizontal.taps == 1 || has_runs(geometry.axes[3]));
+}
+
+/// The kind with the fewest products for each output. But weights beyond a usual last-level cache come from memory on
+/// each call, which only large images repay, so such a form gives way to one of at most two thirds its size.
+const WinogradKernels& kind_for_all_sizes(const Machine& machine, const ConvGeometry& geometry, bool transposed) {
+  constexpr Index most_cached_floats = 8 << 20;
+  const WinogradKernels* best = winograd_kernels(machine.isa).data();
+  const auto choose = [&](Index most_products) {
+    double fewest = std::numeric_limits<double>::infinity();
+    Index products = 0;
+    for (const WinogradKernels& kernels : winograd_kernels(machine.isa)) {
+      if (!suits(kernels, geometry)) continue;
+      const WinogradTiles tiles(machine, kernels, geometry, transposed);
+      const double each = static_cast<double>(tiles.products().most) / static_cast<double>(tiles.outputs());
+      if (tiles.products().most > most_products || each >= fewest) continue;
+      fewest = each;
+      products = tiles.products().most;
+      best = &kernels;
+    }
+    return products;
+  };
+  const Index products = choose(INT64_MAX);
+  if (products * geometry.groups * geometry.input_channels * geometry.output_channels > most_cached_floats)
+    choose(products * 2 / 3);
+  return *best;
+}
+
 /// A point is a vector's trip between L1 and L2 and some four operations. A last, partial vector takes longer.
 double point_cycles(Index channels, Index lanes) {
   const double vectors = static_cast<double>(ceil_div(channels, lanes)) + (channels % lanes != 0 ? 0.5 : 0);
@@ -278,23 +308,10 @@ std::optional<WinogradTiles> cheapest_tiles(const Machine& machine, const ConvGe
   if (limit * static_cast<double>(geometry.groups) < least_cycles) return best;
   const double transforms = least_transform_cycles(geometry, tile_kernels(machine.isa).lanes);
   if (transforms >= limit) return best;
-  const auto suits = [&](const WinogradKernels& kernels) {
-    return (kernels.vertical.taps == 1 || has_runs(geometry.axes[2])) &&
-           (kernels.horizontal.taps == 1 || has_runs(geometry.axes[3]));
-  };
-  const auto products_per_output = [&](const WinogradKernels& kernels) {
-    if (!suits(kernels)) return std::numeric_limits<double>::infinity();
-    const WinogradTiles tiles(machine, kernels, geometry, transposed);
-    return static_cast<double>(tiles.products().most) / static_cast<double>(tiles.outputs());
-  };
   std::span<const WinogradKernels> kinds = winograd_kernels(machine.isa);
-  if (one_kind) {
-    std::pair<double, const WinogradKernels*> fewest{std::numeric_limits<double>::infinity(), kinds.data()};
-    for (const WinogradKernels& kernels : kinds) fewest = std::min(fewest, {products_per_output(kernels), &kernels});
-    kinds = {fewest.second, 1};
-  }
+  if (one_kind) kinds = {&kind_for_all_sizes(machine, geometry, transposed), 1};
   for (const WinogradKernels& kernels : kinds) {
-    if (!suits(kernels)) continue;
+    if (!suits(kernels, geometry)) continue;
     const WinogradTiles tiles(machine, kernels, geometry, transposed);
     if (tiles.products().mean * static_cast<double>(volume(tiles.counts())) * product_cycles + transforms >= limit)
       continue;

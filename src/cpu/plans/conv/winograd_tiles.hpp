@@ -123,7 +123,7 @@ class WinogradTiles {
 };
 
 /// The kind of tile for which `cycles` is least, if that is below `limit`. One product of one tile takes at least
-/// `product_cycles`. With `one_kind`, only that with the fewest products is weighed, which the sizes do not affect.
+/// `product_cycles`. With `one_kind`, only one is weighed, which depends on the weights alone.
 std::optional<WinogradTiles> cheapest_tiles(const Machine& machine, const ConvGeometry& geometry, bool transposed,
                                             double limit, double product_cycles,
                                             FunctionRef<double(const WinogradTiles&)> cycles, bool one_kind = false);
