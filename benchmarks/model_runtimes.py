@@ -124,7 +124,19 @@ loaded: list[tuple[Run, Feeds]] = []
 def load(runtime: str, path: Path, case: Case) -> list[NDArray[Any]]:
     feeds = case.feeds()
     loaded.append((RUNTIMES[runtime][1](path, feeds), feeds))
-    return case.comparable(loaded[0][0](feeds))
+    outputs = loaded[0][0](feeds)
+    wait_until_idle()
+    return case.comparable(outputs)
+
+
+def wait_until_idle() -> None:
+    """Threads spin after their work, ncnn's for 0.2 s, and would slow the next runtime. It gives up after 2 s."""
+    pause = 0.02
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - before < pause / 10:
+            return
 
 
 def time_block(seconds: float) -> float:
@@ -134,6 +146,7 @@ def time_block(seconds: float) -> float:
     times = [seconds_of(*loaded[0])]
     while time.perf_counter() < end:
         times.append(seconds_of(*loaded[0]))
+    wait_until_idle()
     return median(times)
 
 

@@ -9,7 +9,6 @@ import json
 import platform
 import random
 import sys
-import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -30,8 +29,6 @@ MOST_PEER_ERROR = 1e-2
 LEAST_MEAN, LEAST_SPEEDUP = 1.3, 1.05
 MOST_FIRST_RUN = 1.1
 BLOCK_SECONDS = 0.15
-# Long enough for any runtime's spinning threads to go to sleep.
-PAUSE_SECONDS = 0.08
 LOADS = 3
 SIZES = 1000
 SWEEPS = [
@@ -70,7 +67,6 @@ def measure_speed(path: Path, case: Case, peers: Sequence[str], rounds: int) -> 
         timed = [OURS, PEER, *(name for name in peers if errors.get(name, np.inf) <= MOST_PEER_ERROR)]
         seconds: dict[str, list[float]] = {name: [] for name in timed}
         for name in timed * rounds:
-            time.sleep(PAUSE_SECONDS)
             seconds[name].append(processes[name].submit(runtimes.time_block, BLOCK_SECONDS).result())
     return {"errors": errors, "seconds": seconds}
 
