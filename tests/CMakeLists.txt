@@ -32,6 +32,8 @@ if(CMAKE_CROSSCOMPILING)
   return()
 endif()
 
+add_test_folder(autograd)
+target_sources(autograd_test PRIVATE core/support.cpp)
 add_test_folder(capi)
 target_sources(capi_test PRIVATE core/support.cpp)
 add_test_folder(check)

@@ -1,6 +1,7 @@
 // The whole C++ interface.
 #pragma once
 
+#include <ranvier/autograd.hpp>
 #include <ranvier/dims.hpp>
 #include <ranvier/dtype.hpp>
 #include <ranvier/engine.hpp>

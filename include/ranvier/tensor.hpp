@@ -49,6 +49,11 @@ struct BorrowOptions {
   std::optional<Engine> engine{};
 };
 
+struct BackwardOptions {
+  /// Whether the tensors that ops saved for their gradients are kept for another pass, and not freed as they are used.
+  bool keep_saved = false;
+};
+
 /// A strided view of shared memory, which is an engine's or borrowed from the caller. Copies are handles to the same
 /// elements, and `const` protects the handle, not the elements. A negative axis counts from the end.
 class RANVIER_API Tensor {
@@ -148,6 +153,21 @@ class RANVIER_API Tensor {
 
   Tensor reshape(const Dims& shape) const;
   Tensor to(Layout layout) const;
+
+  // Gradients. See also autograd.hpp.
+
+  /// Whether it is a leaf, or was computed from one.
+  bool requires_grad() const noexcept;
+  /// Makes this float tensor a leaf, or no longer one, and returns it. Copies of the handle are that leaf too.
+  Tensor set_requires_grad(bool required = true) const;
+  /// Adds the gradient of Σ grad_output · this to the `grad()` of each leaf. One element needs no `grad_output`.
+  void backward(const Tensor& grad_output = {}, const BackwardOptions& options = {}) const;
+  /// A leaf's gradient so far, or an absent tensor.
+  Tensor grad() const;
+  /// An absent tensor clears it.
+  void set_grad(const Tensor& gradient) const;
+  /// The same elements, through which no gradient flows.
+  Tensor detach() const;
 
  private:
   friend struct detail::Access;

@@ -7,6 +7,7 @@
 #include "core/queue.hpp"
 #include "core/recorder.hpp"
 #include "core/storage.hpp"
+#include "core/tape.hpp"
 #include "core/validate.hpp"
 
 namespace ranvier {
@@ -93,17 +94,20 @@ void check_scratch(const Tensor& scratch, const Plan& plan) {
           caller_scratch_bytes(plan));
 }
 
-/// Records the op and each step of its epilogue on their own, and then the writing of the outputs that were given.
-void record_call(const BoundOp& bound, TensorList inputs, TensorList outputs, std::vector<Tensor>* results) {
+/// For a recorder or the tape: the op and each step of its epilogue on their own, and then the writing of the outputs
+/// that were given.
+void apply_in_parts(const BoundOp& bound, bool on_tape, TensorList inputs, TensorList outputs,
+                    std::vector<Tensor>* results) {
   std::vector<Tensor> arranged;
-  Recorder& recorder = naming_errors(bound.op, [&]() -> Recorder& {
+  Recorder* const recorder = naming_errors(bound.op, [&] {
     arrange_inputs(
         bound, inputs.size(), [&](std::size_t i) { arranged.push_back(inputs[i]); },
         [&](const Tensor& tensor) { arranged.push_back(tensor); });
-    return needed_recorder();
+    return on_tape ? nullptr : &needed_recorder();
   });
   std::size_t next = arranged.size() - operand_count(bound.epilogue);
-  std::vector<Tensor> values = recorder.record(bound.op, TensorList(arranged).first(next));
+  const TensorList own = TensorList(arranged).first(next);
+  std::vector<Tensor> values = on_tape ? call_on_tape(bound.op, own) : recorder->record(bound.op, own);
   for (const Op& step : bound.epilogue) {
     values[0] = takes_operand(step) ? call(step, {values[0], arranged[next++]})[0] : call(step, {values[0]})[0];
   }
@@ -179,9 +183,14 @@ void BoundOp::plan(PlannedCall& call, DeclinedList* declined) const {
 
 void BoundOp::apply(const Stream* stream, TensorList inputs, TensorList outputs, const Tensor& scratch,
                     std::vector<Tensor>* results) const {
+  if (std::ranges::any_of(inputs, is_on_tape) || std::ranges::any_of(outputs, is_on_tape)) {
+    std::optional<StreamScope> scope;
+    if (stream || recent) scope.emplace(stream ? *stream : Stream::default_for(engine));
+    return apply_in_parts(*this, true, inputs, outputs, results);
+  }
   if (current_recorder() || std::ranges::any_of(inputs, is_traced) || std::ranges::any_of(outputs, is_traced) ||
       is_traced(scratch)) {
-    return record_call(*this, inputs, outputs, results);
+    return apply_in_parts(*this, false, inputs, outputs, results);
   }
   TensorRefs arranged;
   SmallVector<std::size_t, 8> new_outputs;
@@ -206,8 +215,16 @@ void BoundOp::apply(const Stream* stream, TensorList inputs, TensorList outputs,
 
   const Launch launch{op,          *call->plan, arranged, call->own_inputs, results ? TensorList(*results) : outputs,
                       new_outputs, scratch};
-  if (Queue* queue = stream ? queue_of(*stream) : nullptr) return queue->push(launch, {call, call->plan.get()});
-  execute(device_of(engine), launch);
+  if (Queue* queue = stream ? queue_of(*stream) : nullptr) {
+    queue->push(launch, {call, call->plan.get()});
+  } else {
+    execute(device_of(engine), launch);
+  }
+  if (!tape_mode().checks_nans) return;
+  check_for_nans(op, launch.outputs);
+  for (std::size_t i = 0; i < call->own_inputs; ++i) {
+    if (record_of(op).input_at(i, call->own_inputs).mutated) check_for_nans(op, {arranged[i], 1});
+  }
 }
 
 }  // namespace detail

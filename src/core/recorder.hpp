@@ -21,6 +21,8 @@ class Recorder {
   virtual Tensor record(const View& view, const Tensor& input) = 0;
   /// The product of the sizes, some of which are open.
   virtual Index element_count(const Dims& shape) = 0;
+  /// Whether it made this traced tensor.
+  virtual bool owns(const Tensor& tensor) const = 0;
   /// Whether a new tensor may be written by later calls, so that each run has to make its own.
   virtual bool records_writes() const = 0;
 };

@@ -28,6 +28,12 @@ class Storage {
   /// As `Block::bypass_cache`.
   void bypass_cache() { block_.bypass_cache(); }
 
+  /// Whether the memory is the engine's, and not the caller's.
+  bool is_own() const { return block_.data() != nullptr; }
+  /// Counts the calls that have written it in place, by which autograd knows that a saved tensor has changed.
+  std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
+  void count_write() { version_.store(version() + 1, std::memory_order_relaxed); }
+
   /// Notes the queued work that will write this memory.
   void set_writer(Event event);
   /// Notes that the work which was to give this memory its first values failed or was skipped, or that it has them now.
@@ -54,12 +60,15 @@ class Storage {
   std::byte* begin_;
   Index bytes_;
 
+  std::atomic<std::uint64_t> version_{0};
   std::atomic<bool> has_writer_{false};
   std::atomic<bool> unwritten_{false};
   std::mutex mutex_;
   Writer writer_;
   std::vector<Writer> other_writers_;  // The last of each other stream, which may be writing another view.
 };
+
+struct History;
 
 struct TensorState {
   TensorState(std::shared_ptr<Storage> memory, std::byte* first, const TensorSpec& layout, bool constant)
@@ -69,8 +78,13 @@ struct TensorState {
   std::byte* data;
   TensorSpec spec;
   bool read_only;
-  /// For a traced tensor, its number among the values of the graph. The storage then has no bytes, and names the trace.
+  /// For a traced tensor, whose storage has no bytes: its number among the values of the graph, and which graph.
   int traced_value = -1;
+  std::uint64_t trace = 0;
+  /// For a view, the first tensor that it was taken from.
+  std::shared_ptr<TensorState> base;
+  /// Null unless autograd has met it.
+  std::shared_ptr<History> history;
 
   bool traced() const { return traced_value >= 0; }
 };

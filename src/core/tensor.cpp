@@ -44,7 +44,7 @@ const TensorState& detail::state_of(const Tensor& tensor) {
 Tensor detail::snapshot_of(const Tensor& tensor, const Engine& engine) {
   const StreamScope at_once(Stream::default_for(engine));
   const RecorderScope unrecorded(nullptr);
-  Tensor distinct = tensor;
+  Tensor distinct = tensor.detach();
   for (int axis = 0; axis < distinct.rank(); ++axis) {
     if (distinct.strides()[axis] == 0) distinct = distinct.slice(axis, 0, 1);
   }

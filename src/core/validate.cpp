@@ -148,6 +148,7 @@ void check_memory(const OpRecord& record, std::span<const Tensor* const> inputs,
               may_be_same ? "but in place they must be the same view" : "and this cannot be done in place");
     }
   }
+  for (const Extent& target : written) target.state->storage->count_write();
 }
 
 }  // namespace ranvier::detail

@@ -18,7 +18,8 @@ SpecList infer_outputs(const Op& op, Specs inputs);
 void adopt_outputs(const OpRecord& record, Specs given, SpecList& outputs);
 
 /// Checks that what a call writes is writable and overlaps nothing else, apart from the op's in-place inputs and
-/// epilogue operands that are the output itself. The first `own_inputs` of the inputs are the op's.
+/// epilogue operands that are the output itself. The first `own_inputs` of the inputs are the op's. Then it
+/// counts those writes.
 void check_memory(const OpRecord& record, std::span<const Tensor* const> inputs, std::size_t own_inputs,
                   std::span<const Tensor> outputs, const Tensor& scratch);
 

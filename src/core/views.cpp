@@ -8,6 +8,7 @@
 #include "base/shape.hpp"
 #include "core/recorder.hpp"
 #include "core/storage.hpp"
+#include "core/tape.hpp"
 
 namespace ranvier {
 
@@ -20,6 +21,15 @@ Tensor view_of(const Tensor& base, const Dims& shape, const Dims& strides, Index
   std::byte* first = element_count(shape) == 0 ? state.data : state.data + offset * bytes_of(base.dtype());
   return Access::make<Tensor>(
       make_recycled<TensorState>(state.storage, first, TensorSpec{base.dtype(), shape, strides}, state.read_only));
+}
+
+/// Ties a new view to the tensor that it is of.
+Tensor linked(Tensor view, const Tensor& of, const View* how) {
+  const std::shared_ptr<TensorState>& from = Access::impl(of);
+  if (Access::impl(view) == from) return view;
+  Access::impl(view)->base = from->base ? from->base : from;
+  if (of.requires_grad()) remember_view(view, of, how);
+  return view;
 }
 
 Dims with_axis(Dims dims, int axis, Index value) {
@@ -37,13 +47,13 @@ bool detail::is_recorded(const Tensor& tensor, const View& view) {
 }
 
 Tensor detail::take_view(const Tensor& tensor, const View& view) {
-  if (is_recorded(tensor, view)) return needed_recorder().record(view, tensor);
+  if (is_recorded(tensor, view)) return linked(needed_recorder().record(view, tensor), tensor, &view);
   const std::optional<Window> window = window_of(view, tensor.spec());
   if (!window) {
     fail(ErrorCode::invalid_argument, "view: no strides show {} as {}; reshape makes a copy", tensor.spec(),
          resolve_shape(tensor.shape(), view.dims));
   }
-  return view_of(tensor, window->spec.shape, window->spec.strides, window->offset);
+  return linked(view_of(tensor, window->spec.shape, window->spec.strides, window->offset), tensor, &view);
 }
 
 Tensor Tensor::view(const Dims& new_shape) const { return take_view(*this, {View::Kind::view, new_shape}); }
@@ -71,7 +81,8 @@ Tensor Tensor::unsqueeze(int axis) const {
   axis = checked_axis(axis, rank() + 1);
   if (is_traced(*this)) return view(with_axis(shape(), axis, 1));
   const Index stride = axis < rank() ? shape()[axis] * strides()[axis] : 1;
-  return view_of(*this, with_axis(shape(), axis, 1), with_axis(strides(), axis, stride));
+  const View how{View::Kind::view, with_axis(shape(), axis, 1)};
+  return linked(view_of(*this, how.dims, with_axis(strides(), axis, stride)), *this, &how);
 }
 
 Tensor Tensor::broadcast_to(const Dims& new_shape) const {
@@ -89,7 +100,7 @@ Tensor Tensor::as_strided(const Dims& new_shape, const Dims& new_strides, std::i
   require(offsets.empty() || (offset >= -before - offsets.begin && offset <= after - offsets.end),
           "as_strided: shape {} with strides {} at offset {} leaves the memory, whose offsets are {} to {}", new_shape,
           wanted.strides, offset, -before, after - 1);
-  return view_of(*this, wanted.shape, wanted.strides, offset);
+  return linked(view_of(*this, wanted.shape, wanted.strides, offset), *this, nullptr);
 }
 
 }  // namespace ranvier

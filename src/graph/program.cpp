@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ranvier/autograd.hpp>
 
 #include "base/overlap.hpp"
 #include "base/text.hpp"
@@ -238,7 +239,9 @@ void ProgramState::check_arguments(TensorList inputs, TensorList outputs) const 
         if (&other != &tensor && overlap(tensor, other)) refuse("is written, but overlaps another input or output");
       }
     }
+    if (tensor.requires_grad()) refuse("is written, but requires a gradient");
     state_of(tensor).storage->wait_for_writer();
+    state_of(tensor).storage->count_write();
   };
   for (std::size_t i = 0; i < inputs.size(); ++i)
     check(inputs[i], ir.input_ports[i], graph_.analysis.changes(static_cast<ValueId>(i)));
@@ -249,7 +252,11 @@ void ProgramState::check_arguments(TensorList inputs, TensorList outputs) const 
 std::vector<Tensor> ProgramState::run(TensorList inputs, TensorList outputs, const RunOptions& options) {
   check_arguments(inputs, outputs);
   if (const Stream* stream = scoped_stream()) stream->wait();
-  for (const auto& [variable, written] : variables_) make_readable(variable);
+  for (const auto& [variable, written] : variables_) {
+    make_readable(variable);
+    if (written) state_of(variable).storage->count_write();
+  }
+  const NoGradScope unremembered;
   const StreamScope at_once(Stream::default_for(graph_.engine));
   std::vector<Tensor> results = Run(*this, options).run(inputs, outputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) {

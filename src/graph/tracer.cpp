@@ -23,7 +23,9 @@ Value declared_value(const Port& port) {
 
 }  // namespace
 
-Tracer::Tracer(TraceMode mode) : mode_(mode), identity_(std::make_shared<Storage>(Engine(), nullptr, 0, nullptr)) {
+Tracer::Tracer(TraceMode mode) : mode_(mode) {
+  static std::atomic<std::uint64_t> traces{0};
+  serial_ = ++traces;
   ir_->names_bind_sizes = mode == TraceMode::user;
 }
 
@@ -32,8 +34,10 @@ Tracer& current_tracer() { return dynamic_cast<Tracer&>(needed_recorder()); }
 Tensor Tracer::tensor_for(ValueId value) const {
   // An opaque tensor must not pass for an absent one.
   const TensorSpec& spec = ir_->spec(value);
-  auto state = std::make_shared<TensorState>(identity_, nullptr, spec.defined() ? spec : TensorSpec{DType::f32}, false);
+  auto state = std::make_shared<TensorState>(std::make_shared<Storage>(Engine(), 0), nullptr,
+                                             spec.defined() ? spec : TensorSpec{DType::f32}, false);
   state->traced_value = value;
+  state->trace = serial_;
   return Access::make<Tensor>(std::move(state));
 }
 
@@ -59,7 +63,7 @@ ValueId Tracer::value_of(const Tensor& tensor) {
   if (!tensor.defined()) return no_value;
   const TensorState& state = state_of(tensor);
   if (state.traced()) {
-    require(state.storage == identity_, "{} belongs to another trace", state.spec);
+    require(owns(tensor), "{} belongs to another trace", state.spec);
     return state.traced_value;
   }
   for (auto [entry, end] = constants_.equal_range(state.data); entry != end; ++entry) {
@@ -67,7 +71,7 @@ ValueId Tracer::value_of(const Tensor& tensor) {
     if (known.spec() == state.spec && known.read_only() == state.read_only) return entry->second;
   }
   const Value value{{state.spec.dtype, state.spec.shape}};
-  const ValueId id = value_of(append({Constant{tensor}}, {&value, 1})[0]);
+  const ValueId id = value_of(append({Constant{tensor.detach()}}, {&value, 1})[0]);
   constants_.emplace(state.data, id);
   return id;
 }
@@ -82,7 +86,7 @@ std::vector<ValueId> Tracer::values_of(TensorList tensors, bool may_be_opaque) {
 }
 
 bool Tracer::is_opaque(const Tensor& tensor) const {
-  return is_traced(tensor) && state_of(tensor).storage == identity_ && ir_->value(state_of(tensor).traced_value).opaque;
+  return is_traced(tensor) && owns(tensor) && ir_->value(state_of(tensor).traced_value).opaque;
 }
 
 Tensor Tracer::input(const Port& port) {
@@ -154,6 +158,7 @@ std::vector<Tensor> Tracer::record_call(Call call, TensorList inputs) {
     for (std::size_t i = 0; i < specs.size(); ++i) {
       require(!node.writes(i) || !inputs[i].read_only(), "{} is written, but the tensor is read-only",
               record_of(op).input_at(i, specs.size()).name);
+      if (node.writes(i)) state_of(inputs[i]).storage->count_write();
     }
 
     SpecList outputs = open_outputs(op, specs, ir_->sizes);
@@ -178,7 +183,9 @@ Tensor Tracer::record(const View& view, const Tensor& input) {
                         (view.kind == View::Kind::permute && !std::ranges::is_sorted(settled.dims)) ||
                         (view.kind == View::Kind::slice && view.step != 1);
   if (!reorders && value.spec.shape == input.shape()) return input;
-  return append({settled, std::move(inputs)}, {&value, 1})[0];
+  Tensor result = append({settled, std::move(inputs)}, {&value, 1})[0];
+  if (is_traced(input)) Access::impl(result)->storage = state_of(input).storage;
+  return result;
 }
 
 Graph Tracer::finish(TensorList outputs, std::vector<Port> ports) {

@@ -49,6 +49,7 @@ class Tracer final : public Recorder {
   std::vector<Tensor> record(const Op& op, TensorList inputs) override;
   Tensor record(const View& view, const Tensor& input) override;
   Index element_count(const Dims& shape) override { return ir_->sizes.product(shape); }
+  bool owns(const Tensor& tensor) const override { return state_of(tensor).trace == serial_; }
   bool records_writes() const override { return mode_ == TraceMode::user; }
 
   // For `Graph::trace` and the passes.
@@ -68,7 +69,7 @@ class Tracer final : public Recorder {
 
   TraceMode mode_;
   std::shared_ptr<Ir> ir_ = std::make_shared<Ir>();
-  std::shared_ptr<Storage> identity_;  // The traced tensors' storage, which has no bytes.
+  std::uint64_t serial_;
   std::unordered_multimap<const void*, ValueId> constants_;
   std::map<std::string, Index> named_sizes_;
   std::string label_;

@@ -1,0 +1,162 @@
+// The walk back along the tape.
+#include <algorithm>
+#include <ranvier/ops/elementwise.hpp>
+#include <unordered_map>
+
+#include "autograd/history.hpp"
+#include "base/format.hpp"
+#include "base/open_size.hpp"
+#include "base/shape.hpp"
+#include "core/queue.hpp"
+#include "core/recorder.hpp"
+
+namespace ranvier {
+
+using namespace detail;
+
+namespace {
+
+class Walk {
+ public:
+  /// With `targets`, only what leads to them is computed. Without, gradients go to all the leaves.
+  Walk(const std::vector<Edge>& roots, const std::vector<Edge>* targets) : fills_leaves_(!targets) {
+    for (const Edge& root : roots) reach(root);
+    for (std::size_t next = 0; next < order_.size(); ++next) {
+      for (const Edge& input : order_[next]->inputs) reach(input);
+    }
+    std::ranges::sort(order_, {}, &TapeNode::number);
+    for (const Edge& target : targets ? *targets : std::vector<Edge>()) {
+      if (const auto found = visits_.find(target.node.get()); found != visits_.end()) found->second.is_target = true;
+    }
+    for (const TapeNode* node : order_) {
+      Visit& visit = visits_[node];
+      visit.is_target = visit.is_target || (fills_leaves_ && node->is_leaf);
+      visit.runs = std::ranges::any_of(node->inputs, [&](const Edge& input) { return is_wanted(input); });
+      require(!visit.runs || node->backward,
+              "backward: what {} saved was freed by an earlier pass; give that one keep_saved, or detach the tensor",
+              node->name);
+    }
+  }
+
+  void add(const Edge& edge, Tensor gradient) {
+    if (!is_wanted(edge)) return;
+    Visit& visit = visits_[edge.node.get()];
+    if (gradient.defined()) {
+      Tensor& sum = visit.gradients[edge.output];
+      if (gradient.dtype() != edge.dtype) gradient = cast(gradient, edge.dtype);
+      sum = sum.defined() ? sum + gradient : std::move(gradient);
+    }
+    // A leaf gets its gradient as soon as that is whole, and in one addition.
+    if (--visit.arrivals_left > 0 || !fills_leaves_ || !visit.gradients[0].defined()) return;
+    if (const std::shared_ptr<TensorState> leaf = edge.node->leaf.lock())
+      accumulate(*leaf, std::move(visit.gradients[0]));
+  }
+
+  void run(bool keep_saved) {
+    const Stream callers = Stream::current();
+    Stream latest = callers;
+    const auto move_to = [&](const Stream& stream) {
+      if (stream != latest && !current_recorder()) stream.wait_for(latest.record());
+      latest = stream;
+    };
+    for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
+      if (!visits_[*node].runs) continue;
+      move_to((*node)->stream.value_or(Stream::default_for(callers.engine())));
+      std::optional<StreamScope> scope;
+      if ((*node)->stream || scoped_stream()) scope.emplace(latest);
+      step(**node, keep_saved);
+    }
+    move_to(callers);
+  }
+
+  Tensor gradient_at(const Edge& edge) {
+    return is_wanted(edge) ? visits_[edge.node.get()].gradients[edge.output] : Tensor();
+  }
+
+ private:
+  struct Visit {
+    std::vector<Tensor> gradients;
+    int arrivals_left = 0;
+    bool is_target = false;
+    bool runs = false;
+  };
+
+  void reach(const Edge& edge) {
+    if (!edge.node) return;
+    Visit& visit = visits_[edge.node.get()];
+    if (visit.arrivals_left++ > 0) return;
+    visit.gradients.resize(edge.node->outputs);
+    order_.push_back(edge.node.get());
+  }
+
+  bool is_wanted(const Edge& edge) const {
+    const auto found = visits_.find(edge.node.get());
+    return found != visits_.end() && (found->second.is_target || found->second.runs);
+  }
+
+  void step(TapeNode& node, bool keep_saved) {
+    Visit& visit = visits_[&node];
+    std::vector<bool> wanted;
+    for (const Edge& input : node.inputs) wanted.push_back(is_wanted(input));
+    std::vector<Tensor> results;
+    try {
+      if (std::ranges::any_of(visit.gradients, &Tensor::defined)) results = node.backward(visit.gradients, wanted);
+    } catch (const Error& error) {
+      fail(error.code(), "the gradient of {}: {}", node.name, error.what());
+    }
+    results.resize(node.inputs.size());
+    if (!visit.is_target) visit.gradients = {};
+    if (node.holds_tensors && !keep_saved) node.backward = nullptr;
+    for (std::size_t i = 0; i < results.size(); ++i) add(node.inputs[i], std::move(results[i]));
+  }
+
+  bool fills_leaves_;
+  std::vector<TapeNode*> order_;  // The roots keep them alive.
+  std::unordered_map<const TapeNode*, Visit> visits_;
+};
+
+Tensor first_gradient(const Tensor& output, const Tensor& given) {
+  require(output.requires_grad(), "backward: {} depends on no tensor that requires a gradient", output.spec());
+  if (!given.defined()) {
+    require(output.element_count() == 1, "backward: {} has not one element, so its gradient must be given",
+            output.spec());
+    return Tensor::full(output.shape(), 1, output.dtype(), Layout::contiguous, output.engine());
+  }
+  require(given.dtype() == output.dtype() && may_equal(with_open_dims(given.shape()), with_open_dims(output.shape())),
+          "backward: the gradient given for {} is {}", output.spec(), given.spec());
+  return given.detach();
+}
+
+std::vector<Tensor> walk_back(TensorList outputs, TensorList grad_outputs, const std::vector<Edge>* targets,
+                              const BackwardOptions& options) {
+  require(grad_outputs.empty() || grad_outputs.size() == outputs.size(),
+          "backward: there are {} outputs, but {} gradients of them", outputs.size(), grad_outputs.size());
+  const std::vector<Edge> roots = edges_of(outputs);
+  const NoGradScope unremembered;
+  std::vector<Tensor> firsts;
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    firsts.push_back(first_gradient(outputs[i], grad_outputs.empty() ? Tensor() : grad_outputs[i]));
+  Walk walk(roots, targets);
+  for (std::size_t i = 0; i < roots.size(); ++i) walk.add(roots[i], std::move(firsts[i]));
+  walk.run(options.keep_saved);
+  std::vector<Tensor> results;
+  for (const Edge& target : targets ? *targets : std::vector<Edge>()) results.push_back(walk.gradient_at(target));
+  return results;
+}
+
+}  // namespace
+
+void Tensor::backward(const Tensor& grad_output, const BackwardOptions& options) const {
+  walk_back({*this}, {grad_output}, nullptr, options);
+}
+
+std::vector<Tensor> gradients(TensorList outputs, TensorList inputs, TensorList grad_outputs,
+                              const BackwardOptions& options) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    require(inputs[i].requires_grad(), "gradients: input {}, {}, does not require a gradient", i, inputs[i].spec());
+  }
+  const std::vector<Edge> targets = edges_of(inputs);
+  return walk_back(outputs, grad_outputs, &targets, options);
+}
+
+}  // namespace ranvier
