@@ -13,6 +13,8 @@ void bind_size(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_indexing(nb::class_<Tensor>& tensor);
 void bind_operators(nb::class_<Tensor>& tensor);
+void bind_gradient_methods(nb::class_<Tensor>& tensor);
+void bind_autograd(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_primitive(nb::module_& module);
 void bind_program(nb::module_& module);

@@ -16,6 +16,7 @@ NB_MODULE(_core, module) {
   bind_stream(module);
   bind_size(module);
   bind_tensor(module);
+  bind_autograd(module);
   bind_ops(module);
   bind_primitive(module);
   bind_program(module);

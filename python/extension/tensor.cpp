@@ -164,6 +164,7 @@ void bind_tensor(nb::module_& module) {
   bind_views(tensor);
   bind_indexing(tensor);
   bind_operators(tensor);
+  bind_gradient_methods(tensor);
   bind_dlpack(tensor);
 
   module.def("asarray", as_tensor, "x"_a, "dtype"_a = nb::none(), nb::kw_only(), "engine"_a = nb::none(),

@@ -11,6 +11,10 @@ from ranvier import _core
 from ranvier import onnx as onnx
 from ranvier import safetensors as safetensors
 from ranvier import sparse as sparse
+from ranvier._autograd import CustomOp as CustomOp
+from ranvier._autograd import check_gradients as check_gradients
+from ranvier._autograd import nan_check as nan_check
+from ranvier._autograd import no_grad as no_grad
 from ranvier._core import Engine as Engine
 from ranvier._core import Event as Event
 from ranvier._core import Explanation as Explanation
@@ -30,6 +34,7 @@ from ranvier._core import asarray as asarray
 from ranvier._core import empty as empty
 from ranvier._core import from_dlpack as from_dlpack
 from ranvier._core import full as full
+from ranvier._core import gradients as gradients
 from ranvier._core import op_names as op_names
 from ranvier._core import pass_names as pass_names
 from ranvier._core import trace as trace
