@@ -10,3 +10,23 @@ function(ranvier_precompile target)
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>
     "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 endfunction()
+
+# The files of a folder all instantiate the same containers, and compile two or three times as fast as one unit. So their
+# private names must differ. -DCMAKE_UNITY_BUILD=OFF compiles them one by one, which is quicker after a small change.
+function(ranvier_compile_together target)
+  if(DEFINED CMAKE_UNITY_BUILD AND NOT CMAKE_UNITY_BUILD)
+    return()
+  endif()
+  set(most_files 20)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  foreach(folder IN LISTS ARGN)
+    file(GLOB files CONFIGURE_DEPENDS ${folder}/*.cpp)
+    string(MAKE_C_IDENTIFIER ${folder} name)
+    set(count 0)
+    foreach(file IN LISTS files)
+      math(EXPR part "${count} / ${most_files}")
+      math(EXPR count "${count} + 1")
+      set_property(SOURCE ${file} PROPERTY UNITY_GROUP ${name}_${part})
+    endforeach()
+  endforeach()
+endfunction()

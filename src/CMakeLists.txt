@@ -59,15 +59,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 target_include_directories(ranvier_objects SYSTEM PRIVATE ${RANVIER_PROTOZERO_INCLUDE_DIR})
 ranvier_precompile(ranvier_objects fmt/core.h ${intrinsics})
-# The importer's files all instantiate the same containers, and compile three times as fast together.
-if(CMAKE_UNITY_BUILD OR NOT DEFINED CMAKE_UNITY_BUILD)
-  set_target_properties(ranvier_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-  foreach(folder io/onnx io/onnx/rules)
-    file(GLOB files CONFIGURE_DEPENDS ${folder}/*.cpp)
-    cmake_path(GET folder FILENAME group)
-    set_property(SOURCE ${files} PROPERTY UNITY_GROUP ${group})
-  endforeach()
-endif()
+# The CPU engine is left out, since GCC inlines less in a large unit.
+ranvier_compile_together(ranvier_objects autograd capi core graph graph/passes io/onnx io/onnx/rules ops)
 
 add_library(ranvier SHARED $<TARGET_OBJECTS:ranvier_objects>)
 add_library(ranvier_static STATIC $<TARGET_OBJECTS:ranvier_objects>)

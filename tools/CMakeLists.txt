@@ -13,6 +13,7 @@ target_compile_options(ranvier_command PRIVATE $<$<CONFIG:Release>:-O2>)
 target_link_libraries(ranvier_command PUBLIC ranvier_check ranvier_internal PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(ranvier_command PROPERTIES POSITION_INDEPENDENT_CODE ON)
 ranvier_precompile(ranvier_command fmt/core.h map sstream)
+ranvier_compile_together(ranvier_command bench drivers replay)
 
 find_package(nlohmann_json 3 REQUIRED)
 target_link_libraries(ranvier_command PUBLIC nlohmann_json::nlohmann_json)

@@ -54,7 +54,7 @@ Sample sample(Random& random, const ConvSample& conv) {
 }
 
 /// Those of `conv`, apart from the ones that are there for Winograd's method or for other borders.
-std::vector<Sample> samples() {
+std::vector<Sample> quantized_conv_samples() {
   constexpr Index most_products = 150'000;
   Random random(1);
   std::vector<Sample> samples{sample(random, {{1, 12, 9, 8}, {70, 12, 3, 3}, {.padding = 1}})};
@@ -100,7 +100,7 @@ OpRecord quantized_conv_record() {
             return 2 * static_cast<double>(element_count(outputs[0].shape)) *
                    static_cast<double>(terms_of(inputs[Input::weights].shape));
           },
-      .samples = samples,
+      .samples = quantized_conv_samples,
       .random_sample = [](Random& random) { return sample(random, random_conv_sample(random)); }});
 }
 

@@ -60,7 +60,7 @@ Sample sample(Random& random, const Dims& a, const Dims& b) {
   return {QuantizedMatmul{result.dtype, result.min, result.max}, std::move(inputs)};
 }
 
-std::vector<Sample> samples() {
+std::vector<Sample> quantized_matmul_samples() {
   const DType i8 = DType::i8;
   const DType u8 = DType::u8;
   const QuantizedMatmul sums{DType::i32};
@@ -84,7 +84,7 @@ std::vector<Sample> samples() {
   };
 }
 
-Sample random_sample(Random& random) {
+Sample random_quantized_matmul(Random& random) {
   const Index m = random.integer(1, random.pick({3, 40, 70}));
   const Index n = random.integer(1, random.pick({3, 20, 140, 140}));
   const Index k = random.integer(1, 90);
@@ -126,8 +126,8 @@ OpRecord quantized_matmul_record() {
             return 2 * static_cast<double>(element_count(outputs[0].shape)) *
                    static_cast<double>(inputs[Input::values].shape.back());
           },
-      .samples = samples,
-      .random_sample = random_sample});
+      .samples = quantized_matmul_samples,
+      .random_sample = random_quantized_matmul});
 }
 
 }  // namespace ranvier::detail

@@ -11,7 +11,7 @@
 namespace ranvier::detail {
 namespace {
 
-enum Input : std::size_t { activations, values, scale, zero_point, bias, input_count };
+enum WeightOnlyInput : std::size_t { activations, values, scale, zero_point, bias, input_count };
 
 void infer(const WeightOnlyLinear& options, Specs inputs, SpecList& outputs) {
   const TensorSpec& input = inputs[activations];
@@ -102,7 +102,7 @@ Sample sample_of(const WeightOnlyLinear& options, const Dims& input, std::vector
 }
 
 /// Those with `quantize_input`, which has no gradient, are too large to be asked for one.
-std::vector<Sample> samples() {
+std::vector<Sample> weight_only_samples() {
   using enum SampleZeroPoint;
   const auto sample = [](const WeightOnlyLinear& options, const Dims& input, Index features, DType dtype,
                          SampleZeroPoint zero) {
@@ -126,7 +126,7 @@ std::vector<Sample> samples() {
           sample({}, {0, 8}, 3, i8, none)};
 }
 
-Sample random_sample(Random& random) {
+Sample random_weight_only(Random& random) {
   Dims input;
   for (Index axes = random.integer(0, 2); axes > 0; --axes) input.push_back(random.integer(1, 5));
   input.push_back(random.integer(1, 300));
@@ -163,8 +163,8 @@ OpRecord weight_only_linear_record() {
       .magnitude = reference<true>,
       .gradient = gradient,
       .flops = flops,
-      .samples = samples,
-      .random_sample = random_sample,
+      .samples = weight_only_samples,
+      .random_sample = random_weight_only,
   });
 }
 

@@ -95,7 +95,7 @@ void Table::print_summary(const Group& group) const {
   if (has_peer_) {
     const auto speedup = [](const Result& result) { return result.peer->speedup; };
     out_ << format(", speed-up {:.2f} (lowest {:.2f})", geometric_mean(group.timed, speedup),
-                   speedup(std::ranges::min(group.timed, {}, speedup)));
+                   speedup(*std::ranges::min_element(group.timed, {}, speedup)));
     const double planning = geometric_mean(
         group.timed, [](const Result& result) { return result.peer->create_seconds / result.timing->create_seconds; });
     if (planning > 0) out_ << format(", planning {:.0f} times as fast", planning);
