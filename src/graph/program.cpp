@@ -40,6 +40,8 @@ class ProgramState::Run {
         tensors_(ir_.values.size()),
         lengths_(ir_.sizes.count()) {
     const std::lock_guard lock(program.mutex_);
+    program.idle_arenas_.reserve(program.idle_arenas_.size() + program.runs_ + 1);
+    ++program.runs_;
     if (program.idle_arenas_.empty()) return;
     arena_ = std::move(program.idle_arenas_.back());
     program.idle_arenas_.pop_back();
@@ -48,7 +50,8 @@ class ProgramState::Run {
   Run& operator=(const Run&) = delete;
   ~Run() {
     const std::lock_guard lock(program_.mutex_);
-    // There is room, which `grow_arena` reserved.
+    --program_.runs_;
+    // There is room, which the constructor reserved.
     if (arena_.data()) program_.idle_arenas_.push_back(std::move(arena_));
   }
 
@@ -107,10 +110,6 @@ class ProgramState::Run {
       const std::lock_guard lock(program_.mutex_);
       program_.arena_bytes_ += static_cast<std::size_t>(change);
     };
-    if (!arena_.data()) {
-      const std::lock_guard lock(program_.mutex_);
-      program_.idle_arenas_.reserve(program_.idle_arenas_.capacity() + 1);
-    }
     count(-arena_.capacity());
     arena_.discard();
     arena_ = device_of(program_.graph_.engine).memory().allocate(bytes);

@@ -41,6 +41,7 @@ class ProgramState {
   mutable std::mutex mutex_;
   std::vector<RecentSchedules> recent_;
   std::vector<Block> idle_arenas_;
+  std::size_t runs_ = 0;         // Under way.
   std::size_t arena_bytes_ = 0;  // Those in use too.
 };
 
