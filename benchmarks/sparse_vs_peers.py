@@ -21,7 +21,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from ops_vs_pytorch import TOLERANCE, block, keep_freed_memory, torch
+from ops_vs_pytorch import TOLERANCE, block, keep_freed_memory
+
+# isort: split
+# After ops_vs_pytorch, which sets how long the peer's threads spin.
+import torch
 
 import ranvier
 
@@ -75,7 +79,9 @@ def onednn_product(values: Array, offsets: Array, columns: Array, dense: Array, 
     b, c = (make("memory_desc_create_with_tag", 2, sizes(*array.shape), f32, row_major) for array in (dense, result))
     primitive = make("primitive_create", make("matmul_primitive_desc_create", engine, a, b, None, c, None))
     arguments = (Argument * 3)(
-        (source, memory(a, values, columns, offsets)), (weights, memory(b, dense)), (destination, memory(c, result))
+        Argument(source, memory(a, values, columns, offsets)),
+        Argument(weights, memory(b, dense)),
+        Argument(destination, memory(c, result)),
     )
     return lambda: check("primitive_execute", primitive, stream, 3, arguments)
 

@@ -49,7 +49,7 @@ class Walk {
     // A leaf gets its gradient as soon as that is whole, and in one addition.
     if (--visit.arrivals_left > 0 || !fills_leaves_ || !visit.gradients[0].defined()) return;
     if (const std::shared_ptr<TensorState> leaf = edge.node->leaf.lock())
-      accumulate(*leaf, std::move(visit.gradients[0]));
+      accumulate(*leaf, std::exchange(visit.gradients[0], {}));
   }
 
   void run(bool keep_saved) {

@@ -119,7 +119,7 @@ void check_for_nans(const Op& op, TensorList written) {
   const auto restore = [outer](const void*) { tape_mode() = outer; };
   const std::unique_ptr<const void, decltype(restore)> restorer(&outer, restore);
   for (const Tensor& tensor : written) {
-    if (is_floating(tensor.dtype()) && any(tensor != tensor).item<bool>()) {
+    if (is_floating(tensor.dtype()) && any(not_equal(tensor, tensor)).item<bool>()) {
       fail(ErrorCode::invalid_data, "{}: it wrote a NaN to {}", op, tensor.spec());
     }
   }

@@ -82,7 +82,7 @@ void set_origin(TensorList outputs, const std::shared_ptr<TapeNode>& node) {
   }
 }
 
-void accumulate(TensorState& leaf, Tensor gradient) {
+void accumulate(TensorState& leaf, const Tensor& gradient) {
   if (!leaf.history) return;
   const std::lock_guard lock(leaf.history->mutex);
   Tensor& sum = leaf.history->grad = live_gradient(*leaf.history);

@@ -72,8 +72,8 @@ void assign_on_tape(const Tensor& target, const Tensor& value);
 /// The edge of a view, from its strides and its base's edge.
 Edge edge_through_base(const TensorState& view);
 
-/// Adds to a leaf's `grad()`.
-void accumulate(TensorState& leaf, Tensor gradient);
+/// Adds to a leaf's `grad()`. If nothing else refers to the gradient's memory, the leaf may take it.
+void accumulate(TensorState& leaf, const Tensor& gradient);
 
 /// A tensor as it was when an op used it.
 class SavedTensor {

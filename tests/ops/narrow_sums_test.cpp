@@ -106,11 +106,12 @@ TEST(NarrowGradients, HaveTheTypesOfTheirInputs) {
 TEST(NarrowOps, ConformWhereTheyTakePathsOfTheirOwn) {
   for (const char* text :
        {"softmax/bf16:1x70001", "softmax,axis=0/f16:3000x40", "cumulative_sum,reverse=true/bf16:2x9001",
-        "resample,size=7x40,mode=linear/bf16:1x16x4x20,strides=1280x1x320x16",
-        "resample_backward,size=8x80,mode=linear/f16:1x16x8x80,strides=10240x1x1280x16/"
-        "f16:1x16x4x40,strides=2560x1x640x16"}) {
+        "resample,size=7x40,mode=linear/bf16:1x16x4x20,strides=1280x1x320x16"}) {
     expect_conforms(text);
   }
+  expect_conforms(
+      "resample_backward,size=8x80,mode=linear/f16:1x16x8x80,strides=10240x1x1280x16/"
+      "f16:1x16x4x40,strides=2560x1x640x16");
 }
 
 /// Each op on eight copies of some samples, which overflow the caches, against one copy, which does not.

@@ -24,7 +24,9 @@ def test_a_small_network_has_pytorchs_gradients():
     rv.cross_entropy(rv.linear(rv.rms_norm(y, gain, epsilon=1e-5)[0], dense), labels).backward()
 
     functional = torch.nn.functional
-    theirs = x, weight, bias, gain, dense = [torch.tensor(array, dtype=torch.float64).requires_grad_() for array in arrays]
+    theirs = x, weight, bias, gain, dense = [
+        torch.tensor(array, dtype=torch.float64).requires_grad_() for array in arrays
+    ]
     y = functional.max_pool2d(functional.gelu(functional.conv2d(x, weight, bias)), 2).reshape(3, -1)
     y = torch.stack([y[:, ::2] * (y[:, 1::2] + 1), y[:, 1::2]], -1).reshape(3, -1)
     functional.cross_entropy(functional.rms_norm(y, (36,), gain, 1e-5) @ dense.T, torch.tensor(labels)).backward()
@@ -54,7 +56,9 @@ def test_gradients_are_none_where_nothing_depends():
 
 def test_a_custom_op_may_use_numpy_and_its_errors_come_through():
     def sinh_with(derivative):
-        return rv.CustomOp("sinh", lambda x: np.sinh(x.numpy()), lambda grads, inputs, _: grads[0] * derivative(inputs[0].numpy()))
+        return rv.CustomOp(
+            "sinh", lambda x: np.sinh(x.numpy()), lambda grads, inputs, _: grads[0] * derivative(inputs[0].numpy())
+        )
 
     values = [np.linspace(-1, 1, 5, dtype=np.float32)]
     rv.check_gradients(sinh_with(np.cosh), values)

@@ -305,7 +305,8 @@ RANVIER_INTERLEAVED void mixed_loss_rows(const AnyRows& given, const void* erase
     if constexpr (Gradient) return;
     RANVIER_UNROLL
     for (int v = 0; v < vectors; v += 2) sum = hn::Add(sum, hn::Add(values[v], values[v + 1]));
-    if (HWY_LIKELY((terms += vectors) < plain_terms)) return;
+    terms += vectors;
+    if (HWY_LIKELY(terms < plain_terms)) return;
     total.add(sum);
     sum = zero();
     terms = 0;

@@ -48,7 +48,7 @@ class InputFetcher {
     if (idle()) return;
     if (!interleaves_) return prefetch_strip(strip, row + ahead_);
     // A block has as many elements of any type, and so fewer pages of a narrow one.
-    constexpr Index page_elements = page_floats * Index{sizeof(float) / sizeof(T)};
+    constexpr Index page_elements = page_floats * Index{sizeof(float)} / Index{sizeof(T)};
     constexpr Index streams = block_floats / page_elements;
     const T* at = row + strip.offset + ahead_;
     const auto place = static_cast<Index>(reinterpret_cast<std::uintptr_t>(at) / sizeof(T) % block_floats);

@@ -36,9 +36,9 @@ class WeightOnlyDots final : public Plan {
 
     // In cycles for each vector of weights: about one to expand it, and a half for each row.
     const Index steps = ceil_div(weights_.rows(), weight_streams);
-    shared_ =
-        worth_sharing(static_cast<double>(weights_.rows()) * static_cast<double>(padded_depth_ / kernels.lanes + 8) *
-                      (1 + static_cast<double>(rows_) / 2));
+    const Index row_vectors = padded_depth_ / kernels.lanes;
+    shared_ = worth_sharing(static_cast<double>(weights_.rows()) * static_cast<double>(row_vectors + 8) *
+                            (1 + static_cast<double>(rows_) / 2));
     const Index task_steps =
         std::clamp<Index>(std::min(most_task_bytes, machine.l2_bytes / 4) / (format_.row_bytes() + 1) / weight_streams,
                           1, most_task_columns / weight_streams);
