@@ -128,7 +128,6 @@ class WinogradConv final : public Plan {
         results_(problem, machine, ConvResults::Kernel::narrows),
         bias_(problem, machine, scratch_),
         weights_(problem, scratch_, "winograd", packing_parameters(geometry), layout_.floats()) {
-    if (repeats_channels(problem)) contraction_.expect_equal_terms();
     const auto cut_rows = [&](Index most) { return blocking_.boxes(most).cut(); };
     const auto task_cycles = [&](Index count, Index panels) { return blocking_.task_cycles(count, panels); };
     grid_ = choose_grid({groups_, volume(tiles_.counts()), blocking_.most_tiles(), contraction_.panel_count(),
@@ -364,6 +363,7 @@ Planned plan_conv_winograd(const Problem& problem, const Machine& machine) {
   if (!computes_in_f32(problem)) return f64_has_no_kernel;
   const Dims& shape = problem.inputs[1].shape;
   if (element_count(shape) == shape[0] * shape[1]) return "it needs windows that overlap";
+  if (repeats_channels(problem)) return "equal terms all round the same way, and its transforms would magnify that";
   const ConvGeometry geometry = geometry_of(problem);
   const Operands operands(problem, geometry);
   if (const char* why = WinogradTiles::obstacle(geometry, operands.transposed, conv_options_of(problem).algorithm))
