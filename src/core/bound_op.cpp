@@ -105,6 +105,13 @@ void apply_in_parts(const BoundOp& bound, bool on_tape, TensorList inputs, Tenso
         [&](const Tensor& tensor) { arranged.push_back(tensor); });
     return on_tape ? nullptr : &needed_recorder();
   });
+  // The gradient may need an input that is about to be overwritten.
+  for (Tensor& input : arranged) {
+    const auto overwrites = [&](const Tensor& output) {
+      return output.defined() && state_of(output).storage == state_of(input).storage;
+    };
+    if (on_tape && input.defined() && std::ranges::any_of(outputs, overwrites)) input = call(Op("copy"), {input})[0];
+  }
   std::size_t next = arranged.size() - operand_count(bound.epilogue);
   const TensorList own = TensorList(arranged).first(next);
   std::vector<Tensor> values = on_tape ? call_on_tape(bound.op, own) : recorder->record(bound.op, own);

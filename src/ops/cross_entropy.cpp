@@ -1,5 +1,6 @@
 // The losses over classes: cross_entropy, negative_log_likelihood and their gradients.
 #include "ops/cross_entropy.hpp"
+#include "ops/open_sizes.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -144,7 +145,9 @@ void add_label_gradients(const ClassLoss& loss, const GradientContext& context, 
   Dims along_classes = Dims::filled(input.rank(), 1);
   along_classes[1] = input.size(1);
   const Dims samples = per_sample(input.shape());
-  const double even = loss.smoothing / static_cast<double>(input.size(1));
+  const double even = loss.smoothing == 0
+                          ? 0
+                          : loss.smoothing / static_cast<double>(known_size(input.size(1), "the number of classes"));
   const Tensor log_p = loss.softmax ? log_softmax(input, {.axis = 1}) : input;
   const NegativeLogLikelihood each{Reduction::none, loss.ignore_label};
   const Tensor minus_ones = constant_like(input, -1);
@@ -152,7 +155,7 @@ void add_label_gradients(const ClassLoss& loss, const GradientContext& context, 
   // The gradient of each sample's loss.
   Tensor share = context.grad_outputs[0];
   share = weighted_mean ? divide(share, sum(negative_log_likelihood(minus_ones, labels, weight, each)))
-                        : scale(share, {.scale = 1 / reduction_divisor(loss.reduction, samples)});
+                        : divided_by_count(share, averaged_sizes(loss.reduction, samples));
   share = share.broadcast_to(samples);
 
   // Minus each element's part in the gradient of its class's weight.

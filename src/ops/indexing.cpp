@@ -1,5 +1,6 @@
 // Gather and scatter_add, and their forms with one vector of indices.
 #include "ops/indexing.hpp"
+#include "ops/open_sizes.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -112,7 +113,7 @@ std::vector<Tensor> scatter_add_gradient(const ScatterAdd& options, const Gradie
   // What lies beyond the indices is never read.
   Dims rest = context.inputs[2].shape();
   if (rest == gradients[2].shape()) return gradients;
-  for (int axis = 0; axis < rest.size(); ++axis) rest[axis] -= gradients[2].size(axis);
+  for (int axis = 0; axis < rest.size(); ++axis) rest[axis] = Size(rest[axis]) - gradients[2].size(axis);
   gradients[2] = pad(gradients[2], {.padding_end = rest});
   return gradients;
 }

@@ -3,16 +3,13 @@
 #include <ranvier/ops/reduce.hpp>
 #include <vector>
 
+#include "core/view.hpp"
 #include "ops/definition.hpp"
 #include "ops/mixed_types.hpp"
+#include "ops/open_sizes.hpp"
 
 namespace ranvier::detail {
 namespace {
-
-Index leading_rows(Dims shape) {
-  shape[shape.size() - 1] = 1;
-  return element_count(shape);
-}
 
 void infer_linear(const Linear& options, Specs inputs, SpecList& outputs) {
   const TensorSpec& input = inputs[0];
@@ -48,7 +45,7 @@ std::vector<Tensor> linear_gradient(const Linear& /*options*/, const GradientCon
   std::vector<Tensor> gradients(3);
   if (context.wanted[0]) gradients[0] = matmul(dy, weight, {}, {x.dtype()});
   if (context.wanted[1]) {
-    const Index rows = leading_rows(x.shape());
+    const Index rows = open_count(without_axis(x.shape(), x.rank() - 1));
     gradients[1] =
         matmul(dy.reshape({rows, dy.size(-1)}).transpose(), x.reshape({rows, x.size(-1)}), {}, {weight.dtype()});
   }

@@ -8,10 +8,13 @@
 
 namespace ranvier::detail {
 
-/// What the sum over samples of this shape is divided by.
+/// The sizes by whose product the sum over samples of this shape is divided.
+inline Dims averaged_sizes(Reduction reduction, const Dims& samples) {
+  if (reduction == Reduction::mean) return samples;
+  return reduction == Reduction::batch_mean && !samples.empty() ? Dims(samples[0]) : Dims();
+}
 inline double reduction_divisor(Reduction reduction, const Dims& samples) {
-  if (reduction == Reduction::mean) return static_cast<double>(element_count(samples));
-  return reduction == Reduction::batch_mean && !samples.empty() ? static_cast<double>(samples[0]) : 1;
+  return static_cast<double>(element_count(averaged_sizes(reduction, samples)));
 }
 
 /// weight · value, where 0 · ∞ is 0.

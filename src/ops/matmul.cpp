@@ -1,4 +1,5 @@
 #include "ops/matmul.hpp"
+#include "ops/open_sizes.hpp"
 
 #include <ranvier/ops/matmul.hpp>
 #include <ranvier/ops/reduce.hpp>
@@ -56,7 +57,8 @@ void reference(const Matmul& /*options*/, Arrays inputs, Arrays outputs) {
 
 /// a·b, summed over the axes along which `operand` was broadcast, and only then rounded to its type.
 Tensor product_like(const Tensor& operand, const Tensor& a, const Tensor& b) {
-  const bool sums = element_count(matmul_shape(a.shape(), b.shape()).output) != operand.element_count();
+  const bool sums = has_token(a.shape()) || has_token(b.shape()) ||
+                    element_count(matmul_shape(a.shape(), b.shape()).output) != operand.element_count();
   const DType dtype = sums && operand.dtype() != DType::f64 ? DType::f32 : operand.dtype();
   return sum_to(matmul(a, b, {}, {dtype}), operand.shape(), operand.dtype());
 }
@@ -74,7 +76,7 @@ std::vector<Tensor> gradient(const Matmul& /*options*/, const GradientContext& c
   if (context.wanted[0]) gradients[0] = product_like(left, dy, right.transpose()).reshape(a.shape());
   if (context.wanted[1] && right.rank() == 2) {
     // A weight that the batch shares gets one long product, instead of one per batch and a sum.
-    const Index rows = element_count(batch_of(left.shape())) * left.size(-2);
+    const Index rows = Size(open_count(batch_of(left.shape()))) * left.size(-2);
     gradients[1] = product_like(right, left.reshape({rows, left.size(-1)}).transpose(), dy.reshape({rows, dy.size(-1)}))
                        .reshape(b.shape());
   } else if (context.wanted[1]) {

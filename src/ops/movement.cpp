@@ -1,5 +1,6 @@
 // Copy, fill, concat and split.
 #include "ops/movement.hpp"
+#include "ops/open_sizes.hpp"
 
 #include <algorithm>
 #include <limits>
@@ -101,7 +102,7 @@ std::vector<Tensor> concat_gradient(const Concat& options, const GradientContext
   std::vector<Tensor> gradients(context.inputs.size());
   Index start = 0;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
-    const Index stop = start + context.inputs[i].size(axis);
+    const Index stop = Size(start) + context.inputs[i].size(axis);
     if (context.wanted[i]) gradients[i] = dy.slice(axis, start, stop);
     start = stop;
   }

@@ -1,5 +1,6 @@
 // The losses that compare each element with its target, and their gradients. They differ only in a formula.
 #include "ops/pointwise_loss.hpp"
+#include "ops/open_sizes.hpp"
 
 #include <algorithm>
 #include <array>
@@ -137,7 +138,7 @@ std::vector<Tensor> pointwise_loss_gradients(const PointwiseLoss& loss, const Op
     return call(backward, inputs)[0];
   };
   const auto chained = [&](const Tensor& slopes) {
-    return slopes * scale(context.grad_outputs[0], {.scale = 1 / reduction_divisor(loss.reduction, input.shape())});
+    return slopes * divided_by_count(context.grad_outputs[0], averaged_sizes(loss.reduction, input.shape()));
   };
   const auto losses_with = [&](const Tensor& other_target, std::size_t left_out = 0) {
     std::vector<Tensor> inputs(context.inputs.begin(), context.inputs.end());

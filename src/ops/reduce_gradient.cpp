@@ -1,10 +1,12 @@
 // The gradients of reductions, and the sums that other ops' gradients need.
+#include <ranvier/ops/activation.hpp>
 #include <ranvier/ops/elementwise.hpp>
 #include <ranvier/ops/math.hpp>
 
 #include "base/format.hpp"
 #include "base/open_size.hpp"
 #include "base/shape.hpp"
+#include "ops/open_sizes.hpp"
 #include "ops/reduce.hpp"
 
 namespace ranvier::detail {
@@ -17,7 +19,9 @@ class ReductionRules {
  public:
   ReductionRules(const AxisReduction& reduction, const Tensor& input) : reduction_(reduction), input_(input) {
     for (int axis = 0; axis < input.rank(); ++axis) {
-      if (reduction.reduces(axis)) axes_.push_back(axis);
+      if (!reduction.reduces(axis)) continue;
+      axes_.push_back(axis);
+      terms_.push_back(input.size(axis));
     }
   }
 
@@ -28,8 +32,8 @@ class ReductionRules {
   }
 
   Tensor of_mean(const Tensor& gradient) const {
-    const double share = 1 / static_cast<double>(reduction_.term_count(input_.shape()));
-    return of_sum((gradient.dtype() == input_.dtype() ? gradient : converted(gradient, DType::f32)) * share);
+    return of_sum(
+        divided_by_count(gradient.dtype() == input_.dtype() ? gradient : converted(gradient, DType::f32), terms_));
   }
 
   /// Dealt evenly among the `values` that equal their result.
@@ -47,8 +51,10 @@ class ReductionRules {
   }
 
   Tensor of_variance(const Tensor& gradient) const {
-    const double freedom = reduction_.degrees_of_freedom(reduction_.term_count(input_.shape()));
-    return (input_ - mean(input_, {axes_, true})) * (gradient * (2 / freedom));
+    const Tensor deviations = input_ - mean(input_, {axes_, true});
+    if (!has_token(terms_)) return deviations * (gradient * (2 / reduction_.degrees_of_freedom(element_count(terms_))));
+    const Tensor freedom = clip(count_tensor(terms_, input_) - reduction_.correction, {.min = 0});
+    return deviations * converted(converted(gradient, freedom.dtype()) * 2.0 / freedom, input_.dtype());
   }
 
   /// 0 is taken as the slope of |x|^p at 0.
@@ -75,6 +81,7 @@ class ReductionRules {
   const AxisReduction& reduction_;
   const Tensor& input_;
   Dims axes_;
+  Dims terms_;  // Their sizes.
 };
 
 }  // namespace

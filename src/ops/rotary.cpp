@@ -1,5 +1,6 @@
 // rotary_embedding and its gradient.
 #include "ops/rotary.hpp"
+#include "ops/open_sizes.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -83,14 +84,14 @@ std::vector<Tensor> rotary_gradient(const RotaryEmbedding& options, const Gradie
   std::vector<Tensor> gradients(4);
   if (context.wanted[0]) gradients[0] = rotary_embedding_backward(dy, cosines, context.inputs[2], positions, options);
 
-  const Index pairs = cosines.size(-1);
+  const Size pairs(cosines.size(-1));
   const auto half = [&](const Tensor& of, Index which) {
     return options.interleaved ? of.slice(3, which, 2 * pairs, 2) : of.slice(3, which * pairs, (which + 1) * pairs);
   };
   const auto to_table = [&](const Tensor& table, const Tensor& terms) {
     const Tensor per_token = sum(terms, {.axes = 1, .output_dtype = table.dtype()});
     if (!positions.defined()) return sum_to(per_token, cosines.shape());
-    const Index tokens = x.size(0) * x.size(2);
+    const Index tokens = Size(x.size(0)) * x.size(2);
     return index_add(Tensor::zeros(cosines.shape(), table.dtype(), Layout::contiguous, x.engine()),
                      positions.broadcast_to({x.size(0), x.size(2)}).reshape(tokens),
                      per_token.reshape({tokens, pairs}));

@@ -4,6 +4,7 @@
 
 #include "ops/definition.hpp"
 #include "ops/movement.hpp"
+#include "ops/open_sizes.hpp"
 
 namespace ranvier::detail {
 
@@ -130,8 +131,8 @@ void channel_shuffle_reference(const ChannelShuffle& options, Arrays inputs, Arr
 
 std::vector<Tensor> channel_shuffle_gradient(const ChannelShuffle& options, const GradientContext& context) {
   const Tensor& dy = context.grad_outputs[0];
-  const Index group_size = dy.size(static_cast<int>(options.axis)) / options.groups;
-  return {channel_shuffle(dy, {std::max<Index>(group_size, 1), options.axis})};
+  const Size group_size = Size(dy.size(static_cast<int>(options.axis))) / options.groups;
+  return {channel_shuffle(dy, {maximum(group_size, Size(1)), options.axis})};
 }
 
 std::vector<Sample> channel_shuffle_samples() {

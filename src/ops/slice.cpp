@@ -4,6 +4,7 @@
 
 #include "ops/definition.hpp"
 #include "ops/movement.hpp"
+#include "ops/open_sizes.hpp"
 
 namespace ranvier::detail {
 namespace {
@@ -83,7 +84,13 @@ std::vector<Tensor> slice_scatter_gradient(const SliceScatter& options, const Gr
   const Tensor& offsets = context.inputs[2];
   std::vector<Tensor> gradients(3);
   if (context.wanted[0]) gradients[0] = slice_scatter(dy, full_like(source, 0), offsets, options);
-  if (context.wanted[1]) gradients[1] = slice(dy, offsets, with_stops(as_slice(options), dy.shape(), source.shape()));
+  if (!context.wanted[1]) return gradients;
+  const int moved = options.axes.empty() ? std::max(options.starts.size(), options.steps.size()) : options.axes.size();
+  for (int i = 0; options.stops.empty() && i < (moved > 0 ? moved : dy.rank()); ++i) {
+    const auto axis = static_cast<int>(options.axes.empty() ? i : options.axes[i]);
+    for (const Tensor* tensor : {&dy, &source}) known_size(tensor->size(axis), "without stops, the length of an axis");
+  }
+  gradients[1] = slice(dy, offsets, with_stops(as_slice(options), dy.shape(), source.shape()));
   return gradients;
 }
 

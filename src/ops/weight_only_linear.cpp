@@ -6,6 +6,7 @@
 #include <ranvier/ops/reduce.hpp>
 #include <ranvier/ops/weight_only.hpp>
 
+#include "ops/open_sizes.hpp"
 #include "ops/weight_format.hpp"
 
 namespace ranvier::detail {
@@ -65,7 +66,7 @@ std::vector<Tensor> gradient(const WeightOnlyLinear& options, const GradientCont
   const Tensor& x = context.inputs[activations];
   const Tensor& dy = context.grad_outputs[0];
   const Tensor& scales = context.inputs[scale];
-  const auto format = WeightFormat::of(options, x.size(-1));
+  const auto format = WeightFormat::of(options, known_size(x.size(-1), "the input's last size"));
   const DType wide = x.dtype() == DType::f64 ? DType::f64 : DType::f32;
   const auto weight_with = [&](const Tensor& factor) {
     return dequantize_weight({context.inputs[values], factor, context.inputs[zero_point]},
@@ -77,7 +78,7 @@ std::vector<Tensor> gradient(const WeightOnlyLinear& options, const GradientCont
     gradients[activations] = cast(matmul(cast(dy, wide), weight_with(scales)), x.dtype());
   if (context.wanted[scale]) {
     Index rows = 1;
-    for (int axis = 0; axis + 1 < x.rank(); ++axis) rows *= x.size(axis);
+    for (int axis = 0; axis + 1 < x.rank(); ++axis) rows = Size(rows) * x.size(axis);
     const Tensor of_weight =
         matmul(cast(dy, wide).reshape({rows, n}).transpose(), cast(x, wide).reshape({rows, format.depth}));
     const Tensor terms = pad(multiply(of_weight, weight_with(full_like(scales, 1))),
