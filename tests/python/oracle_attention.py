@@ -86,9 +86,11 @@ def rotary_embedding(draw):
     turns = (turns if positions is None else turns[leaf(positions)]).unsqueeze(-3)
     part, rest = their_x[..., : 2 * pairs], their_x[..., 2 * pairs :]
     if options["interleaved"]:
-        turned = torch.view_as_real(torch.complex(part[..., 0::2], part[..., 1::2]) * turns).flatten(-2)
+        product = torch.complex(part[..., 0::2], part[..., 1::2]) * turns
+        turned = torch.stack([product.real, product.imag], -1).flatten(-2)
     else:
-        turned = torch.view_as_real(torch.complex(*part.chunk(2, -1)) * turns).mT.flatten(-2)
+        product = torch.complex(*part.chunk(2, -1)) * turns
+        turned = torch.cat([product.real, product.imag], -1)
     y = torch.cat([turned, rest], -1)
     dy = backward(draw, y)
     draw.expect_close(ranvier.rotary_embedding(x, *tables, positions, **options), y, 0.3)
