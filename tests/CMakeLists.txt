@@ -27,6 +27,10 @@ function(add_test_folder folder)
 endfunction()
 
 add_test_folder(conformance)
+# It takes as long as all the others, so its halves run side by side.
+add_test(NAME conformance_2 COMMAND conformance_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(conformance PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=0")
+set_tests_properties(conformance_2 PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=1")
 ranvier_use_highway(conformance/tile_geometry_test.cpp)
 if(CMAKE_CROSSCOMPILING)
   return()
