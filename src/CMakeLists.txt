@@ -59,8 +59,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 target_include_directories(ranvier_objects SYSTEM PRIVATE ${RANVIER_PROTOZERO_INCLUDE_DIR})
 ranvier_precompile(ranvier_objects fmt/core.h ${intrinsics})
-# The CPU engine is left out, since GCC inlines less in a large unit.
-ranvier_compile_together(ranvier_objects autograd capi core graph graph/passes io/onnx io/onnx/rules ops)
+# Kernels are left out, since GCC inlines less in a large unit.
+ranvier_compile_together(ranvier_objects autograd capi core graph graph/passes io/onnx io/onnx/rules ops
+  cpu/plans cpu/plans/attention cpu/plans/conv cpu/plans/indexing cpu/plans/quantized cpu/plans/recurrent
+  cpu/plans/sparse cpu/plans/weight_only)
 
 add_library(ranvier SHARED $<TARGET_OBJECTS:ranvier_objects>)
 add_library(ranvier_static STATIC $<TARGET_OBJECTS:ranvier_objects>)

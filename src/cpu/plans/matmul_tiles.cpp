@@ -147,10 +147,10 @@ class MatmulTiles final : public Plan {
 
     RowTable a_rows;
     RowTable c_rows;
-    RowTable rounded_rows;
+    RowTable narrow_rows;
     fill_rows(a_rows, rows.size(), a_pitch_);
     fill_rows(c_rows, rows.size(), c_pitch_);
-    if (rounds_ && buffers_c_) fill_rows(rounded_rows, rows.size(), layout_.c.row_stride);
+    if (rounds_ && buffers_c_) fill_rows(narrow_rows, rows.size(), layout_.c.row_stride);
     const Index c_offset = layout_.c.offset(batch, rows.begin, columns.begin);
     const AnyMatrix output{AnyFloats(arguments.outputs[0], layout_.c.dtype) + c_offset, layout_.c.row_stride,
                            layout_.c.column_stride};
@@ -178,7 +178,7 @@ class MatmulTiles final : public Plan {
       if (terms.end == layout_.k) {
         product.finish.relu = epilogue_.relu();
         product.finish.ramp = epilogue_.ramp();
-        if (rounds_) product.narrow = {output.data, (buffers_c_ ? rounded_rows : c_rows).data(), addend};
+        if (rounds_) product.narrow = {output.data, (buffers_c_ ? narrow_rows : c_rows).data(), addend};
       }
       read_a(layout_.a.at(arguments.inputs[0], batch, rows.begin, k), terms.size(), a_block_.in(arguments, worker),
              product);

@@ -167,7 +167,7 @@ class ChannelwiseWeightGradient final : public Plan {
   ScratchLayout::Piece<std::byte> tables_;
 };
 
-Planned plan_sums(const Problem& problem, const Machine& machine) {
+Planned plan_channelwise_sums(const Problem& problem, const Machine& machine) {
   const ConvGeometry geometry = geometry_of(problem);
   if (const char* why = Sweep::obstacle(machine, geometry, Sweep::Kind::weight_gradient)) return why;
   return std::make_unique<ChannelwiseWeightGradient>(problem, machine, geometry);
@@ -185,7 +185,7 @@ Planned plan_conv_channelwise(const Problem& problem, const Machine& machine) {
 }
 
 Planned plan_conv_weight_channelwise(const Problem& problem, const Machine& machine) {
-  return plan_weight_gradient(problem, machine, plan_sums);
+  return plan_weight_gradient(problem, machine, plan_channelwise_sums);
 }
 
 }  // namespace ranvier::detail::cpu

@@ -184,7 +184,7 @@ class DepthwisePlanesWeightGradient final : public Plan {
   ScratchLayout::Piece<float> grad_output_buffer_;
 };
 
-Planned plan_sums(const Problem& problem, const Machine& machine) {
+Planned plan_plane_sums(const Problem& problem, const Machine& machine) {
   if (!is_channels_first(problem.inputs[1])) return "the input is not channels-first";
   const ConvGeometry geometry = geometry_of(problem);
   const Filter filter(problem.outputs[0], geometry);
@@ -215,7 +215,7 @@ Planned plan_conv_depthwise_planes(const Problem& problem, const Machine& machin
 }
 
 Planned plan_conv_weight_depthwise_planes(const Problem& problem, const Machine& machine) {
-  return plan_weight_gradient(problem, machine, plan_sums);
+  return plan_weight_gradient(problem, machine, plan_plane_sums);
 }
 
 }  // namespace ranvier::detail::cpu

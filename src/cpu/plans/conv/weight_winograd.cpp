@@ -293,7 +293,7 @@ class WeightWinograd final : public Plan {
   ScratchLayout::Piece<float> taps_;
 };
 
-Planned plan_sums(const Problem& problem, const Machine& machine) {
+Planned plan_winograd_sums(const Problem& problem, const Machine& machine) {
   const ConvGeometry geometry = geometry_of(problem);
   if (const char* why = WinogradTiles::obstacle(geometry, false, conv_options_of(problem).algorithm)) return why;
 
@@ -324,7 +324,7 @@ Planned plan_sums(const Problem& problem, const Machine& machine) {
 }  // namespace
 
 Planned plan_conv_weight_winograd(const Problem& problem, const Machine& machine) {
-  return plan_weight_gradient(problem, machine, plan_sums);
+  return plan_weight_gradient(problem, machine, plan_winograd_sums);
 }
 
 }  // namespace ranvier::detail::cpu

@@ -12,7 +12,7 @@ namespace ranvier::detail::cpu {
 namespace {
 
 /// Beyond this many rows, expanding panels for the contraction kernel is repaid.
-constexpr Index most_rows = 16;
+constexpr Index most_dot_product_rows = 16;
 /// A task's weights stay in L2 beside the rows, and are enough that starting its streams costs little.
 constexpr Index most_task_bytes = 256 << 10;
 constexpr Index most_task_columns = 512;
@@ -150,7 +150,7 @@ Planned plan_weight_only_dots(const Problem& problem, const Machine& machine) {
   if (format.groups() > 1 && format.span() % weights_per_word(format.bits) != 0)
     return "a group must be a whole number of 32-bit words";
   if (format.groups() > INT32_MAX) return "it counts groups in 32 bits";
-  if (WeightOnlyLayer::rows_in(problem) > most_rows) return "it is for a few rows";
+  if (WeightOnlyLayer::rows_in(problem) > most_dot_product_rows) return "it is for a few rows";
   return std::make_unique<WeightOnlyDots>(problem, machine);
 }
 
