@@ -90,6 +90,7 @@ TEST(WeightOnlyLinear, ConformsAcrossTasksAndAtTheEndsOfQuantizedRows) {
       "weight_only_linear,bits=4,group_size=96/f32:2x2100/u8:700x1050,range=0:255/f16:700x22/"
       "u8:700x11,range=0:255/f32:700/then:relu/accumulate");
   expect_conforms("weight_only_linear,group_size=16/bf16:270x40/i8:1100x40,range=-128:127/f32:1100x3");
+  expect_conforms("weight_only_linear,bits=4/f32:900x390/i8:100x195,range=-128:127/f32:100/none/f32:100/then:relu");
   for (const std::string shapes : {"3x0/i8:5x0", "3x13/i8:5x13", "20x0/i8:5x0", "20x1000/i8:5x1000"})
     expect_conforms("weight_only_linear,quantize_input=true/f16:" + shapes + ",range=-128:127/f32:5");
 }

@@ -58,8 +58,11 @@ struct BlockTile {
 /// sent during the latency of memory, with a margin, and so how far ahead it fetches.
 constexpr Index stretch_bytes = 512;
 
+/// How groups meet blocks: a group has whole blocks, a block has several groups, or either may be so.
+enum class Groups { of_blocks, in_a_block, any };
+
 /// Adds to the totals, times their scales, the sums to which `product(tile, x)` adds each block of each stream.
-template <int Rows, int Vectors, bool ShareScales, class Product>
+template <int Rows, int Vectors, Groups Kind, class Product>
 HWY_INLINE void walk_blocks(const BlockRun& run, const Product& product) {
   constexpr int streams = BlockTile<Rows>::streams;
   const Index pitch = run.pitch;
@@ -84,10 +87,11 @@ HWY_INLINE void walk_blocks(const BlockRun& run, const Product& product) {
       const std::int32_t* const word_groups = run.word_groups;
       for (Index offset = begin * block_bytes; offset < end * block_bytes;) {
         const std::int32_t* groups = word_groups + (offset >> 2);
-        const auto order = hn::IndicesFromVec(floats, hn::Sub(load_words(groups), hn::Set(integers, *groups)));
         const Index group = *groups;
         const auto of_lanes = [&](const float* rows, int s) RANVIER_INLINED {
-          return hn::TableLookupLanes(load(rows + s * pitch + group), order);
+          if constexpr (Kind == Groups::of_blocks) return splat(rows[s * pitch + group]);
+          const Integers order = hn::Sub(load_words(groups), hn::Set(integers, *groups));
+          return hn::TableLookupLanes(load(rows + s * pitch + group), hn::IndicesFromVec(floats, order));
         };
         BlockTile<Rows> tile;
         RANVIER_UNROLL
@@ -104,9 +108,9 @@ HWY_INLINE void walk_blocks(const BlockRun& run, const Product& product) {
             tile.words[s] = load_words(values[s] + offset);
           }
           product(tile, x);
-          x += Rows * Vectors * lanes;
-          offset += block_bytes;
-        } while (ShareScales && offset < stop);
+          x = opaque(x + Rows * Vectors * lanes);
+          offset = opaque(offset + block_bytes);
+        } while (Kind != Groups::in_a_block && offset < stop);
         RANVIER_UNROLL
         for (int s = 0; s < streams; ++s) {
           const Vector scale = of_lanes(scales, s);
@@ -125,9 +129,11 @@ HWY_INLINE void walk_blocks(const BlockRun& run, const Product& product) {
 template <int Bits, int Rows, int Vectors, class Product>
 HWY_INLINE void add_products(const BlockRun& run, const Product& product) {
   if constexpr (Bits == 4 && lanes >= 8) {
-    if (run.blocks_per_scale == 1) return walk_blocks<Rows, Vectors, false>(run, product);
+    if (run.blocks_per_scale == 1) return walk_blocks<Rows, Vectors, Groups::in_a_block>(run, product);
+    walk_blocks<Rows, Vectors, Groups::of_blocks>(run, product);
+  } else {
+    walk_blocks<Rows, Vectors, Groups::any>(run, product);
   }
-  walk_blocks<Rows, Vectors, true>(run, product);
 }
 
 template <int Bits, bool Centred>

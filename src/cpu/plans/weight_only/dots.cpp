@@ -13,8 +13,9 @@ namespace {
 
 /// Beyond this many rows, expanding panels for the contraction kernel is repaid.
 constexpr Index most_dot_product_rows = 16;
-/// A task's weights stay in L2 beside the rows, and are enough that starting its streams costs little.
-constexpr Index most_task_bytes = 256 << 10;
+/// A task's weights are enough that starting its streams costs little. Those that several tiles read must also stay in
+/// L2.
+constexpr Index most_task_bytes = 512 << 10;
 constexpr Index most_task_columns = 512;
 
 class WeightOnlyDots final : public Plan {
@@ -39,9 +40,9 @@ class WeightOnlyDots final : public Plan {
     const Index row_vectors = padded_depth_ / kernels.lanes;
     shared_ = worth_sharing(static_cast<double>(weights_.rows()) * static_cast<double>(row_vectors + 8) *
                             (1 + static_cast<double>(rows_) / 2));
-    const Index task_steps =
-        std::clamp<Index>(std::min(most_task_bytes, machine.l2_bytes / 4) / (format_.row_bytes() + 1) / weight_streams,
-                          1, most_task_columns / weight_streams);
+    const Index task_bytes = tiles_ == 1 ? most_task_bytes : std::min(most_task_bytes, machine.l2_bytes / 4);
+    const Index task_steps = std::clamp<Index>(task_bytes / (format_.row_bytes() + 1) / weight_streams, 1,
+                                               most_task_columns / weight_streams);
     tasks_ = ceil_div(steps, task_steps);
     if (shared_)
       tasks_ = std::min(round_up(std::max<Index>(tasks_, 2 * Index{machine.threads()}), machine.threads()), steps);

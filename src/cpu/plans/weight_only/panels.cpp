@@ -1,7 +1,8 @@
 // weight_only_linear on the contraction kernel.
 //
-// A task takes some rows and some panels. For each block of the sum, its rows of the input stay in L2 as f32 while each
-// panel in turn is expanded and used. Each panel's sums lie together, so that the next ones can be prefetched.
+// A task takes some rows and some panels. For each block of the sum, it copies its rows of the input as f32, and
+// expands each panel once. If the rows fit in L2, the panels come one at a time. Otherwise a few stay there, and meet
+// the rows band by band. Each panel's sums lie together, so that the next ones can be prefetched.
 #include "cpu/kernels/quantize_groups.hpp"
 #include "cpu/plans/contraction.hpp"
 #include "cpu/plans/grid.hpp"
@@ -12,8 +13,7 @@ namespace {
 
 /// To read, turn and expand a vector of weights.
 constexpr double expansion_cycles = 8;
-/// Enough to repay expanding a panel and copying the input, each to within a few percent.
-constexpr Index most_block_rows = 256;
+/// Enough to repay copying the input, to within a few percent.
 constexpr Index most_block_columns = 2048;
 
 class WeightOnlyPanels final : public Plan {
@@ -43,18 +43,21 @@ class WeightOnlyPanels final : public Plan {
       return static_cast<double>(format.depth + 4) *
              (static_cast<double>(panels * width) * per_weight + static_cast<double>(rows) * fetch_cycles);
     };
-    const Index most_rows = std::clamp<Index>(l2_floats / 2 / depth_, 1, most_block_rows);
     const Index most_panels = std::max<Index>(most_block_columns / width, 1);
-    grid_ = choose_grid({1, rows_, most_rows, contraction_.panel_count(), most_panels, cut_rows, task_cycles},
+    grid_ = choose_grid({1, rows_, most_task_rows, contraction_.panel_count(), most_panels, cut_rows, task_cycles},
                         machine.threads());
     cut_ = cut_rows(grid_.most_rows);
+    const Index quarter_of_l2 = ceil_div(l2_floats / 4, depth_);
+    const bool rows_fit = cut_.largest <= 2 * quarter_of_l2;
+    band_rows_ = rows_fit ? cut_.largest : round_up(quarter_of_l2, contraction_.tile_rows());
+    panels_together_ = rows_fit ? 1 : ceil_div(quarter_of_l2, width);
 
     const int workers = grid_.shared ? machine.threads() : 1;
     const Index columns = ceil_div(contraction_.panel_count(), grid_.column_parts) * width;
     input_pitch_ = spread_pitch(depth_);
     input_ = scratch_.add(cut_.largest * input_pitch_, workers);
     if (rounds_input_) row_ = scratch_.add(format.depth + format.groups(), workers);
-    panel_ = scratch_.add(depth_ * width, workers);
+    panel_ = scratch_.add(panels_together_ * depth_ * width, workers);
     sums_ = scratch_.add(cut_.largest * columns, workers);
     weights_.reserve(scratch_, columns, workers);
   }
@@ -93,7 +96,9 @@ class WeightOnlyPanels final : public Plan {
     float* const input = input_.in(arguments, worker);
     float* const expanded = panel_.in(arguments, worker);
     const Index width = contraction_.panel_width();
-    const Index panel_sums = rows.size() * width;
+    const auto sums_at = [&](Index panel, Index row) {
+      return sums_.in(arguments, worker) + ((panel - panels.begin) * rows.size() + row) * width;
+    };
     RowTable input_rows;
     RowTable sum_rows;
     fill_rows(input_rows, rows.size(), input_pitch_);
@@ -107,23 +112,36 @@ class WeightOnlyPanels final : public Plan {
       } else {
         layer_.read(arguments, rows, ks, input, input_pitch_);
       }
-      float* sums = sums_.in(arguments, worker);
-      for (Index panel = panels.begin; panel < panels.end; ++panel, sums += panel_sums) {
-        const Range own = contraction_.columns_of({panel, panel + 1});
-        kernels.expand(rows_of(weights, {own.begin - columns.begin, own.end - columns.begin}), ks, expanded,
-                       contraction_.width_of(panel));
-        contraction_.multiply(
-            {.a = input,
-             .a_rows = input_rows.data(),
-             .rows = rows.size(),
-             .depth = ks.size(),
-             .b = expanded,
-             .panels = {panel, panel + 1},
-             .upcoming = {panel + 1 < panels.end ? sums + panel_sums : sums_.in(arguments, worker), panel_sums},
-             .c = sums,
-             .c_rows = sum_rows.data(),
-             .finish = {.addend = block == 0 ? nullptr : sums}});
-        if (ks.end == weights.depth) layer_.write(arguments, sums, width, rows, own);
+      for (Index first = panels.begin; first < panels.end; first += panels_together_) {
+        const Range together{first, std::min(first + panels_together_, panels.end)};
+        for (Index row = 0; row < rows.size(); row += band_rows_) {
+          const Range band{row, std::min(row + band_rows_, rows.size())};
+          for (Index panel = together.begin; panel < together.end; ++panel) {
+            const Range own = contraction_.columns_of({panel, panel + 1});
+            float* const b = expanded + (panel - first) * depth_ * width;
+            if (row == 0) {
+              kernels.expand(rows_of(weights, {own.begin - columns.begin, own.end - columns.begin}), ks, b,
+                             contraction_.width_of(panel));
+            }
+            float* const sums = sums_at(panel, row);
+            const float* const next = panel + 1 < together.end ? sums_at(panel + 1, row)
+                                      : band.end < rows.size()
+                                          ? sums_at(first, band.end)
+                                          : sums_at(panel + 1 < panels.end ? panel + 1 : panels.begin, 0);
+            contraction_.multiply({.a = input + row * input_pitch_,
+                                   .a_rows = input_rows.data(),
+                                   .rows = band.size(),
+                                   .depth = ks.size(),
+                                   .b = b,
+                                   .panels = {panel, panel + 1},
+                                   .upcoming = {next, band_rows_ * width},
+                                   .c = sums,
+                                   .c_rows = sum_rows.data(),
+                                   .finish = {.addend = block == 0 ? nullptr : sums}});
+            if (ks.end == weights.depth)
+              layer_.write(arguments, sums, width, {rows.begin + band.begin, rows.begin + band.end}, own);
+          }
+        }
       }
     }
   }
@@ -137,6 +155,8 @@ class WeightOnlyPanels final : public Plan {
   Index depth_;
   Grid grid_;
   RowCut cut_;
+  Index band_rows_;
+  Index panels_together_;
   Index input_pitch_;
   ScratchLayout scratch_;
   ScratchLayout::Piece<float> input_;
