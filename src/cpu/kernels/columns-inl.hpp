@@ -12,6 +12,37 @@
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 
+#if HWY_TARGET == HWY_AVX2
+/// Two results of arithmetic as bf16. They are rounded together, as a vector of high halves and one of low halves.
+HWY_INLINE __m256i rounded_pair(Vector first, Vector second) {
+  struct alignas(32) Constants {
+    std::uint16_t sorted[16];
+    std::uint16_t one[16];
+    std::uint16_t most[16];
+  };
+  static constexpr Constants constants = [] {
+    Constants made{};
+    for (int i = 0; i < 16; ++i) {
+      const int half = i % 4 * 2 + i / 4 % 2;
+      made.sorted[i] = static_cast<std::uint16_t>(0x100 + half * 0x202);
+      made.one[i] = 1;
+      made.most[i] = 0xfffe;
+    }
+    return made;
+  }();
+  // There is no register for a constant, and GCC would spill the sums to make one.
+  const auto* table = reinterpret_cast<const __m256i*>(&constants);
+  asm volatile("" : "+r"(table));
+  const __m256i a = _mm256_shuffle_epi8(_mm256_castps_si256(first.raw), table[0]);
+  const __m256i b = _mm256_shuffle_epi8(_mm256_castps_si256(second.raw), table[0]);
+  const __m256i high = _mm256_unpackhi_epi64(a, b);
+  const __m256i low = _mm256_unpacklo_epi64(a, b);
+  const __m256i carry = _mm256_srli_epi16(_mm256_subs_epu16(low, _mm256_andnot_si256(high, table[1])), 15);
+  // The minimum and the saturation keep the last NaN of each sign from wrapping around.
+  return _mm256_permute4x64_epi64(_mm256_adds_epi16(_mm256_min_epu16(high, table[2]), carry), 0xd8);
+}
+#endif
+
 /// Only where masks cost nothing may a vector have fewer channels than lanes. What is stored must have come from
 /// arithmetic, which leaves no NaN that rounding could take for an infinity.
 class ColumnChannels {
@@ -93,37 +124,6 @@ class ColumnChannels {
   template <class T>
   HWY_INLINE static void store(Vector value, T* to) {
     Whole::store(value, to);
-  }
-#endif
-
-#if HWY_TARGET == HWY_AVX2
-  /// The two as bf16. They are rounded together, as a vector of high halves and one of low halves.
-  HWY_INLINE static __m256i rounded_pair(Vector first, Vector second) {
-    struct alignas(32) Constants {
-      std::uint16_t sorted[16];
-      std::uint16_t one[16];
-      std::uint16_t most[16];
-    };
-    static constexpr Constants constants = [] {
-      Constants made{};
-      for (int i = 0; i < 16; ++i) {
-        const int half = i % 4 * 2 + i / 4 % 2;
-        made.sorted[i] = static_cast<std::uint16_t>(0x100 + half * 0x202);
-        made.one[i] = 1;
-        made.most[i] = 0xfffe;
-      }
-      return made;
-    }();
-    // There is no register for a constant, and GCC would spill the sums to make one.
-    const auto* table = reinterpret_cast<const __m256i*>(&constants);
-    asm volatile("" : "+r"(table));
-    const __m256i a = _mm256_shuffle_epi8(_mm256_castps_si256(first.raw), table[0]);
-    const __m256i b = _mm256_shuffle_epi8(_mm256_castps_si256(second.raw), table[0]);
-    const __m256i high = _mm256_unpackhi_epi64(a, b);
-    const __m256i low = _mm256_unpacklo_epi64(a, b);
-    const __m256i carry = _mm256_srli_epi16(_mm256_subs_epu16(low, _mm256_andnot_si256(high, table[1])), 15);
-    // The minimum and the saturation keep the last NaN of each sign from wrapping around.
-    return _mm256_permute4x64_epi64(_mm256_adds_epi16(_mm256_min_epu16(high, table[2]), carry), 0xd8);
   }
 #endif
 };

@@ -11,6 +11,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/narrow_tile.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/kernels/columns-inl.hpp"
 #include "cpu/kernels/tile-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -66,10 +67,13 @@ template <class T>
 HWY_FLATTEN void widen_rows(const void* data, Index from_stride, float* to, Index pitch, Index rows, Index columns) {
   if (from_stride == columns && pitch == columns) columns *= std::exchange(rows, 1);
   const Partial few(std::min<Index>(columns, lanes));
+  const ColumnChannels all(lanes);
   const Index whole = columns & -Index{2 * lanes};
   const Index last = columns - lanes;
   for (const T* from = static_cast<const T*>(data); rows > 0; --rows, from += from_stride, to += pitch) {
-    for (Index c = 0; c < whole; c += Index{2} * lanes) store_pair(load(from + c), load(from + c + lanes), to + c);
+#pragma GCC unroll 2
+    for (Index c = 0; c < whole; c += Index{2} * lanes)
+      store_pair(all.load(from + c), all.load(from + c + lanes), to + c);
     if (whole == columns) continue;
     if (whole < last) store(load(from + whole), to + whole);
     store(last < 0 ? few.load(from) : load(from + last), to + std::max<Index>(last, 0));  // It is moved back to fit.

@@ -155,9 +155,9 @@ HWY_INLINE void add_narrow_products(Vector (&sums)[Rows][1], const float* (&a)[R
   }
 }
 
-/// Static, so that the linker can never put a test's unoptimised copy in the place of the library's.
-template <int Rows, int Vectors, class Steps = FloatSteps>
-static void contract_tiles(TileRun& run, Index tiles) {
+/// Gives the sums of each tile to `finish`, with how much of their last vector is real.
+template <int Rows, int Vectors, class Steps, class Finisher>
+HWY_INLINE void sum_tiles(TileRun& run, Index tiles, const Finisher& finish) {
   constexpr int width = Vectors * lanes;
   constexpr bool can_be_narrow = Vectors == 1 && lanes >= 16 && std::is_same_v<Steps, FloatSteps>;
   constexpr int unroll = Vectors == 1 ? 4 : Steps::unroll;
@@ -201,14 +201,19 @@ static void contract_tiles(TileRun& run, Index tiles) {
       RANVIER_KEEP_ROLLED
       for (Index k = run.depth & (unroll - 1); k > 0; --k, b += b_step, offset += a_step) steps.add(sums, a, offset, b);
     }
-
-    if (!Partial::cheap && run.columns == width) {
-      finish_tile(sums, run, run.c_rows, Whole());
-    } else {
-      finish_tile(sums, run, run.c_rows, last);
-    }
+    finish(sums, last);
   }
   run.prefetch = prefetch;
+}
+
+/// Static, so that the linker can never put a test's unoptimised copy in the place of the library's.
+template <int Rows, int Vectors, class Steps = FloatSteps>
+static void contract_tiles(TileRun& run, Index tiles) {
+  const auto finish = [&](Vector(&sums)[Rows][Vectors], const Partial& last) __attribute__((always_inline)) {
+    if (!Partial::cheap && run.columns == Index{Vectors} * lanes) return finish_tile(sums, run, run.c_rows, Whole());
+    finish_tile(sums, run, run.c_rows, last);
+  };
+  sum_tiles<Rows, Vectors, Steps>(run, tiles, finish);
 }
 
 /// The same sums, for `Halves` half vectors of columns. Each column has two lanes, for the even steps and the odd ones.

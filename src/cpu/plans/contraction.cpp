@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cpu/kernels/dot_tile.hpp"
+#include "cpu/kernels/rounding_tile.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -154,6 +155,11 @@ void Contraction::multiply_in_bands(Product product) const {
   }
 }
 
+bool Contraction::rounds_in_registers() const {
+  return has_plain_panels() && columns_ == padded_columns_ &&
+         rounding_tiles(isa_)[vectors_in(width_) - 1][static_cast<std::size_t>(tile_rows() - 1)] != nullptr;
+}
+
 void Contraction::run_narrow(TileRun& run, Index width, const TileCut& cut, const Product& product, Index column,
                              bool last) const {
   float* const widened = product.widened;
@@ -180,27 +186,36 @@ void Contraction::run_narrow(TileRun& run, Index width, const TileCut& cut, cons
   Rounding rounding{run.c,          nullptr,     results.c.as<void>(), results.addend.as<void>(),
                     results.c_rows, run.columns, run.finish.relu};
   const auto round = results.c ? narrow_tile_kernels(isa_, results.c.dtype()).round : nullptr;
-  if (round) run.finish.relu = false;
 
   const NarrowRows& a = product.narrow_a;
-  const Index together =
-      a.band  ? std::clamp<Index>(quotient(widened_band_floats, cut.rows * run.depth + 1), 1, tiles_together)
-      : round ? tiles_together
-              : cut.tiles;
+  const Index band_tiles =
+      a.band ? std::clamp<Index>(quotient(widened_band_floats, cut.rows * run.depth + 1), 1, tiles_together)
+             : cut.tiles;
+  const auto& rounding_kernels = rounding_tiles(isa_)[vectors_in(width) - 1];
   for (Index tile = 0, row = 0; tile < cut.tiles;) {
     const bool tall = tile < cut.taller;
     const Index rows = cut.rows + (tall ? 1 : 0);
+    const auto height = static_cast<std::size_t>(rows - 1);
+    const bool plain = !paired_ && !dots_ && family == &family_of(width);
+    const RoundingTile rounding_tile = passes && plain && run.columns == width ? rounding_kernels[height] : nullptr;
+    const Index together = round && !rounding_tile ? std::min(band_tiles, tiles_together) : band_tiles;
     const Index count = std::min((tall ? cut.taller : cut.tiles) - tile, run.b_copy ? 1 : together);
     if (a.band) {
       stage_rows(isa_, a.from.from(row, 0), a.band, a.pitch, count * rows, run.depth);
       run.a_rows = product.a_rows;
     }
-    if (passes) run.c_rows = rounded_rows.data();
-    rounding.sum_rows = run.c_rows;
-    family->kernels[static_cast<std::size_t>(rows - 1)](run, count);
     if (round) {
-      round(rounding, count * rows);
-      rounding.c_rows += count * rows;
+      rounding.c_rows = results.c_rows + row;
+      run.finish.relu = rounding_tile && rounding.relu;
+    }
+    if (rounding_tile) {
+      run.c_rows = rounding.c_rows;
+      rounding_tile(run, count, results.c, results.addend);
+    } else {
+      if (passes) run.c_rows = rounded_rows.data();
+      rounding.sum_rows = run.c_rows;
+      family->kernels[height](run, count);
+      if (round) round(rounding, count * rows);
     }
     if (run.b_copy) read_widened();
     tile += count;

@@ -49,7 +49,8 @@ inline Upcoming rows_ahead(const float* a, Index rows, Index pitch, Index depth)
                                      : Upcoming{};
 }
 
-/// Results of a narrow type. They are rounded a few tiles at a time, so that their stores drain under the next tiles.
+/// Results of a narrow type. They are rounded in registers, or else a few tiles at a time, so that their stores drain
+/// under the next tiles.
 struct NarrowResults {
   AnyFloats c{};
   const Index* c_rows = nullptr;
@@ -154,6 +155,8 @@ class Contraction {
   DType stored() const { return stored_; }
   /// Whether a packed panel is a plain matrix of f32.
   bool has_plain_panels() const { return stored_ == DType::f32 && !paired_; }
+  /// Whether the tall tiles of every panel round narrow results themselves, after a sum of one block.
+  bool rounds_in_registers() const;
 
   void multiply(const Product& product) const;
   /// The same for a B that stays in cache and a C that is not there, whose rows are whole and follow each other. A few
@@ -163,9 +166,12 @@ class Contraction {
   void multiply_packing(Product product, float* buffer, FunctionRef<void(Index panel, float* to)> pack) const;
 
  private:
+  /// The shift spares a division.
+  std::size_t vectors_in(Index width) const {
+    return static_cast<std::size_t>(width) >> std::countr_zero(static_cast<unsigned>(kernels_->lanes));
+  }
   const TileKernels::Family& family_of(Index width) const {
-    const Index vectors = width >> std::countr_zero(static_cast<unsigned>(kernels_->lanes));  // Spares a division.
-    return paired_ ? *paired_ : kernels_->plain[static_cast<std::size_t>(vectors - 1)];
+    return paired_ ? *paired_ : kernels_->plain[vectors_in(width) - 1];
   }
   bool widens() const { return stored_ != DType::f32 && !dots_; }
   Index row_floats(Index width) const { return widens() ? width / 2 : width; }

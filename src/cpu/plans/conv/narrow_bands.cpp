@@ -26,7 +26,7 @@ NarrowBands::NarrowBands(const Machine& machine, const Contraction& contraction,
   // Rounding is cheapest for two whole vectors at a time.
   const Index pair = 2 * contraction.lanes();
   const bool ragged = contraction.panel_width() % pair != 0 || shape.columns % pair != 0;
-  joins_ = is_narrow_float(shape.output) && shape.dense_output &&
+  joins_ = is_narrow_float(shape.output) && shape.dense_output && !contraction.rounds_in_registers() &&
            (shape.rows * shape.columns <= band_floats || (divisible && ragged && shape.columns <= most_joined_columns));
   const bool thin = widens() && shape.columns <= most_thin_columns;
   if (divisible && (thin || joins_ || shape.streams_output)) {
