@@ -5,6 +5,7 @@
 #include "cpu/plans/grid.hpp"
 #include "cpu/plans/matmul_layout.hpp"
 #include "cpu/plans/packed_weights.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -40,8 +41,9 @@ class MatmulSlices final : public Plan {
                         .block_cycles = static_cast<double>(layout.k) * step_cycles,
                         .clears = false});
     if (!b_in_place_ || layout.n != pitch_)
-      panel_ = scratch_.add(part_depth * contraction_.panel_width(), sums_.workers());
-    if (is_narrow_float(layout.a.dtype)) a_part_ = scratch_.add(layout.m * widened_pitch, sums_.workers());
+      panel_ = add_worker_buffers(scratch_, part_depth * contraction_.panel_width(), sums_.workers());
+    if (is_narrow_float(layout.a.dtype))
+      a_part_ = add_worker_buffers(scratch_, layout.m * widened_pitch, sums_.workers());
   }
 
   void run(const Arguments& arguments) const override {

@@ -4,6 +4,7 @@
 #include "cpu/plans/grid.hpp"
 #include "cpu/plans/matmul_layout.hpp"
 #include "cpu/plans/packed_weights.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -50,8 +51,8 @@ class MatmulThin final : public Plan {
       parts_ = std::min(round_up(parts_, machine.threads()), lines);
     pitch_ = ceil_div(lines, parts_) * line_floats;
     const int workers = shared_ ? machine.threads() : 1;
-    results_ = scratch_.add(2 * sides.few_count * pitch_, workers);
-    if (copies_few()) few_copy_ = scratch_.add(sides.few_count * layout.k, workers);
+    results_ = add_worker_buffers(scratch_, 2 * sides.few_count * pitch_, workers);
+    if (copies_few()) few_copy_ = add_worker_buffers(scratch_, sides.few_count * layout.k, workers);
   }
 
   void run(const Arguments& arguments) const override {

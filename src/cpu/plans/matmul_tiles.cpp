@@ -10,6 +10,7 @@
 #include "cpu/plans/grid.hpp"
 #include "cpu/plans/matmul_layout.hpp"
 #include "cpu/plans/packed_weights.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -26,9 +27,6 @@ bool can_read_b_in_place(const MatmulLayout& layout, const Machine& machine) {
 
 /// Paired tiles need a packed B, which takes about this many rows to repay.
 constexpr Index rows_worth_pairing = 48;
-/// After a worker's block of A: room for a whole last vector, and for the lines that the hardware's prefetcher would
-/// otherwise take from the next worker.
-constexpr Index block_gap = 24 * line_floats;
 
 class MatmulTiles final : public Plan {
  public:
@@ -90,11 +88,13 @@ class MatmulTiles final : public Plan {
     const bool dense = !dots_ && layout.a.column_stride == 1 && layout.a.row_stride == depth_ && depth_ % 256 != 0;
     a_pitch_ = copies_a_ && !dense ? spread_pitch(steps) : layout.a.row_stride / (dots_ ? 2 : 1);
     c_pitch_ = buffers_c_ ? spread_pitch(panels * width) : layout.c.row_stride;
-    if (copies_a_) a_block_ = scratch_.add(rows_.largest * a_pitch_ + block_gap, workers);
-    if (buffers_c_) c_block_ = scratch_.add(rows_.largest * c_pitch_, workers);
-    bias_ = scratch_.add(layout.bias_floats(panels * width), workers);
+    // The last row is written in whole vectors.
+    if (copies_a_) a_block_ = add_worker_buffers(scratch_, rows_.largest * a_pitch_ + line_floats, workers);
+    if (buffers_c_) c_block_ = add_worker_buffers(scratch_, rows_.largest * c_pitch_, workers);
+    bias_ = add_worker_buffers(scratch_, layout.bias_floats(panels * width), workers);
     const Index b_columns = b_in_place_ && is_narrow_float(layout.b.dtype) ? contraction_.padded_columns() : width;
-    b_panel_ = scratch_.add(constant_ ? contraction_.widened_floats(steps) : steps * b_columns, workers);
+    b_panel_ =
+        add_worker_buffers(scratch_, constant_ ? contraction_.widened_floats(steps) : steps * b_columns, workers);
     if (constant_) {
       weights_ = PackedWeights(problem, scratch_,
                                dots_    ? "panels of pairs"

@@ -4,6 +4,7 @@
 #include "cpu/plans/conv/sweep.hpp"
 #include "cpu/plans/conv/weight_results.hpp"
 #include "cpu/plans/packed_weights.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -60,9 +61,10 @@ class ChannelwiseConv final : public Plan {
     boxes_ = BoxGrid(targets, grid_.most_rows);
     const int workers = grid_.shared ? machine.threads() : 1;
     const Index part = ceil_div(sweep_.units(), grid_.column_parts);
-    source_buffer_ = scratch_.add(sweep_.source_buffer_floats(boxes_.largest(), part), workers);
-    result_buffer_ = scratch_.add(results_.buffer_floats(boxes_.largest(), part * sweep_.unit_lanes()), workers);
-    tables_ = scratch_.add<std::byte>(sweep_.table_bytes(), workers);
+    source_buffer_ = add_worker_buffers(scratch_, sweep_.source_buffer_floats(boxes_.largest(), part), workers);
+    result_buffer_ =
+        add_worker_buffers(scratch_, results_.buffer_floats(boxes_.largest(), part * sweep_.unit_lanes()), workers);
+    tables_ = add_worker_buffers<std::byte>(scratch_, sweep_.table_bytes(), workers);
   }
 
   void run(const Arguments& arguments) const override {
@@ -128,11 +130,11 @@ class ChannelwiseWeightGradient final : public Plan {
     sums_ = SlicedSums(machine, scratch_,
                        {blocks_, units * sweep_.unit_floats(), boxes_.count(),
                         static_cast<double>(pixels * units) * sweep_.cycles_per_unit()});
-    input_buffer_ = scratch_.add(sweep_.source_buffer_floats(boxes_.largest(), units), sums_.workers());
+    input_buffer_ = add_worker_buffers(scratch_, sweep_.source_buffer_floats(boxes_.largest(), units), sums_.workers());
     if (sweep_.stages_targets())
-      grad_output_buffer_ =
-          scratch_.add(grad_output_.buffer_floats(boxes_.largest(), units * sweep_.unit_lanes()), sums_.workers());
-    tables_ = scratch_.add<std::byte>(sweep_.table_bytes(), sums_.workers());
+      grad_output_buffer_ = add_worker_buffers(
+          scratch_, grad_output_.buffer_floats(boxes_.largest(), units * sweep_.unit_lanes()), sums_.workers());
+    tables_ = add_worker_buffers<std::byte>(scratch_, sweep_.table_bytes(), sums_.workers());
   }
 
   void run(const Arguments& arguments) const override {

@@ -5,6 +5,7 @@
 #include "cpu/plans/conv/sliced_sums.hpp"
 #include "cpu/plans/conv/weight_results.hpp"
 #include "cpu/plans/packed_weights.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -49,8 +50,8 @@ class DepthwisePlanes final : public Plan {
         machine.threads());
     group_parts_ = cut_rows(grid_.most_rows).blocks;
     const int workers = grid_.shared ? machine.threads() : 1;
-    source_buffer_ = scratch_.add(sweep.source_buffer_floats(), workers);
-    result_buffer_ = scratch_.add(sweep.target_buffer_floats(), workers);
+    source_buffer_ = add_worker_buffers(scratch_, sweep.source_buffer_floats(), workers);
+    result_buffer_ = add_worker_buffers(scratch_, sweep.target_buffer_floats(), workers);
   }
 
   void run(const Arguments& arguments) const override {
@@ -135,8 +136,8 @@ class DepthwisePlanesWeightGradient final : public Plan {
     sums_ = SlicedSums(machine, scratch_,
                        {blocks_, groups * group_floats, sweep.images() * sweep.bands(),
                         static_cast<double>(sweep.images() * groups * sweep.multiplier()) * sweep.plane_cycles()});
-    input_buffer_ = scratch_.add(sweep.source_buffer_floats(), sums_.workers());
-    grad_output_buffer_ = scratch_.add(sweep.target_buffer_floats(), sums_.workers());
+    input_buffer_ = add_worker_buffers(scratch_, sweep.source_buffer_floats(), sums_.workers());
+    grad_output_buffer_ = add_worker_buffers(scratch_, sweep.target_buffer_floats(), sums_.workers());
   }
 
   void run(const Arguments& arguments) const override {

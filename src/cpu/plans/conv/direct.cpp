@@ -9,6 +9,7 @@
 #include "cpu/plans/conv/panels.hpp"
 #include "cpu/plans/conv/results.hpp"
 #include "cpu/plans/conv/window.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -51,7 +52,7 @@ class DirectConv final : public Plan {
         std::min(ceil_div(contraction_.panel_count(), grid_.column_parts) * contraction_.panel_width(),
                  geometry_.output_channels);
     if (packs_late_) {
-      panel_buffer_ = scratch_.add(packed_floats(contraction_.panel_width()), workers);
+      panel_buffer_ = add_worker_buffers(scratch_, packed_floats(contraction_.panel_width()), workers);
     } else {
       weights_ = panels().weights(problem, scratch_);
     }
@@ -70,11 +71,11 @@ class DirectConv final : public Plan {
                                         .dense_input = is_dense(window_.output_steps(), depth_),
                                         .dense_output = dense_output,
                                         .streams_output = dense_output && streams_output_});
-      band_buffer_ = scratch_.add(bands_->buffer_floats(), workers);
+      band_buffer_ = add_worker_buffers(scratch_, bands_->buffer_floats(), workers);
     }
-    window_buffer_ = scratch_.add(window_.buffer_floats(), workers);
-    result_buffer_ = scratch_.add(buffers_results() ? volume(largest) * result_pitch_ : 0, workers);
-    widened_panel_ = scratch_.add(contraction_.widened_floats(depth_), workers);
+    window_buffer_ = add_worker_buffers(scratch_, window_.buffer_floats(), workers);
+    result_buffer_ = add_worker_buffers(scratch_, buffers_results() ? volume(largest) * result_pitch_ : 0, workers);
+    widened_panel_ = add_worker_buffers(scratch_, contraction_.widened_floats(depth_), workers);
   }
 
   void run(const Arguments& arguments) const override {

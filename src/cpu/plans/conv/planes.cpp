@@ -8,6 +8,7 @@
 #include "cpu/plans/conv/correlation.hpp"
 #include "cpu/plans/conv/plane_results.hpp"
 #include "cpu/plans/packed_weights.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -104,13 +105,13 @@ class PlanesConv final : public Plan {
                machine.l2_bytes / Index{sizeof(float)} * machine.threads() * 4;
     const int workers = shared_ ? machine.threads() : 1;
     const Index rows = ceil_div(row_tiles(), row_blocks_) * plane_tile_rows;
-    buffer_ = scratch_.add(std::min(depth_, most_depth) * panel_width(), workers);
-    if (results_.staged()) result_buffer_ = scratch_.add(rows * panel_width(), workers);
+    buffer_ = add_worker_buffers(scratch_, std::min(depth_, most_depth) * panel_width(), workers);
+    if (results_.staged()) result_buffer_ = add_worker_buffers(scratch_, rows * panel_width(), workers);
     if (!is_narrow_float(filter_.dtype)) return;
     if (PackedWeights::constant(problem) || geometry_.axes[0].output * column_parts_ > 4) {
       widened_.emplace(problem, scratch_, "rows", Dims{}, geometry_.groups * geometry_.output_channels * depth_);
     } else {
-      weight_buffer_ = scratch_.add(rows * depth_, workers);
+      weight_buffer_ = add_worker_buffers(scratch_, rows * depth_, workers);
     }
   }
 

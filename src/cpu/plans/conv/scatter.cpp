@@ -10,6 +10,7 @@
 #include "cpu/plans/conv/correlation.hpp"
 #include "cpu/plans/conv/results.hpp"
 #include "cpu/plans/packed_weights.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -63,11 +64,11 @@ class ScatterConv final : public Plan {
     sum_strides_ = dense_strides(extents, block_channels_);
     const PerAxis sources = source_sizes(boxes_.largest());
     const int workers = grid_.shared ? machine.threads() : 1;
-    sums_ = scratch_.add(checked_multiply(extents[0], sum_strides_[0]), workers);
-    staged_source_ = scratch_.add(source_.buffer_floats(sources, geometry.output_channels), workers);
+    sums_ = add_worker_buffers(scratch_, checked_multiply(extents[0], sum_strides_[0]), workers);
+    staged_source_ = add_worker_buffers(scratch_, source_.buffer_floats(sources, geometry.output_channels), workers);
     most_rows_ = volume(sources);
     most_lines_ = sources[0] * sources[1] * sources[2];
-    tables_ = scratch_.add<Index>(2 * (most_rows_ + most_lines_), workers);
+    tables_ = add_worker_buffers<Index>(scratch_, 2 * (most_rows_ + most_lines_), workers);
   }
 
   void run(const Arguments& arguments) const override {

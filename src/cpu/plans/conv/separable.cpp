@@ -9,6 +9,7 @@
 
 #include "cpu/plans/conv/chained_layers.hpp"
 #include "cpu/plans/conv/sweep.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -131,10 +132,10 @@ class SeparableConv final : public Plan {
       expand_->bind(*layers.expand, layers.rows_read(band) * width_.input, input_.strides[width_axis], pitch_);
     if (project_) project_->bind(*layers.project, band * width_.output, pitch_, output_.strides[width_axis]);
     taps_ = sweep_.weights(layers.depthwise, scratch_);
-    expanded_ = scratch_.add(layers.expanded_floats(band), machine_.threads());
-    filtered_ = scratch_.add(layers.filtered_floats(band), machine_.threads());
-    tables_ = scratch_.add<std::byte>(sweep_.table_bytes(), machine_.threads());
-    held_ = scratch_.add<Held>(1, machine_.threads());
+    expanded_ = add_worker_buffers(scratch_, layers.expanded_floats(band), machine_.threads());
+    filtered_ = add_worker_buffers(scratch_, layers.filtered_floats(band), machine_.threads());
+    tables_ = add_worker_buffers<std::byte>(scratch_, sweep_.table_bytes(), machine_.threads());
+    held_ = add_worker_buffers<Held>(scratch_, 1, machine_.threads());
   }
 
   void run(const Arguments& arguments) const override {

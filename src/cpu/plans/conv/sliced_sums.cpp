@@ -4,6 +4,7 @@
 
 #include "cpu/kernels/tile.hpp"
 #include "cpu/plans/grid.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -36,7 +37,7 @@ SlicedSums::SlicedSums(const Machine& machine, ScratchLayout& scratch, const Wor
     : machine_(&machine), work_(work), slices_(work.slices > 0 ? work.slices : slices_for(work)) {
   work_.block_floats = round_up(work.block_floats, line_floats);
   shared_ = worth_sharing(static_cast<double>(work.blocks) * (work.block_cycles + traffic_cycles(work)));
-  sums_ = slices_ == 1 ? scratch.add(work_.block_floats, workers())
+  sums_ = slices_ == 1 ? add_worker_buffers(scratch, work_.block_floats, workers())
                        : scratch.add(checked_multiply(work.blocks * slices_, work_.block_floats));
 }
 

@@ -13,6 +13,7 @@
 #include "cpu/plans/conv/weight_results.hpp"
 #include "cpu/plans/matmul_layout.hpp"
 #include "cpu/plans/packed_weights.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -64,28 +65,28 @@ class WeightDirect final : public Plan {
 
     const auto [inputs, outputs] = largest_block();
     const PerAxis kernel = sizes_of(geometry, &ConvAxis::kernel);
-    Index block_floats = 0;
     if (x_gives_vectors_) {
       block_ = {dense_strides(kernel, inputs), 1, spread_pitch(taps_ * inputs)};
-      block_floats = outputs * block_.output;
+      block_floats_ = outputs * block_.output;
     } else {
       // Rows lie in the weight's own order, so that they transpose as one matrix.
       const Index pitch = spread_pitch(outputs);
       block_ = taps_inside() && !x_.joins_taps() ? Places{dense_strides(kernel, pitch), taps_ * pitch, 1}
                                                  : Places{dense_strides(kernel, inputs * pitch), pitch, 1};
-      block_floats = taps_ * inputs * pitch;
+      block_floats_ = taps_ * inputs * pitch;
     }
-    if (slices_ > 1) sums_ = SlicedSums(machine, scratch_, work(block_floats));
+    if (slices_ > 1) sums_ = SlicedSums(machine, scratch_, work(block_floats_));
     const int workers = slices_ > 1 ? sums_.workers() : shared_ ? machine.threads() : 1;
-    if (slices_ == 1 && (!finishes() || boxes_.count() > 1)) block_buffer_ = scratch_.add(block_floats, workers);
+    if (slices_ == 1 && (!finishes() || boxes_.count() > 1))
+      block_buffer_ = add_worker_buffers(scratch_, block_floats_, workers);
     x_.reserve(scratch_, workers, boxes_.largest(), inputs);
     dy_.reserve(scratch_, workers, boxes_.largest(), outputs);
-    panel_ = scratch_.add(box_pixels() * products_.most_panel_width(), workers);
+    panel_ = add_worker_buffers(scratch_, box_pixels() * products_.most_panel_width(), workers);
     packs_rows_ = packs_rows();
-    if (packs_rows_) packed_rows_ = scratch_.add(packed_row_floats({inputs, outputs}), workers);
-    tables_ = scratch_.add<Index>(3 * taps_, workers);
+    if (packs_rows_) packed_rows_ = add_worker_buffers(scratch_, packed_row_floats({inputs, outputs}), workers);
+    tables_ = add_worker_buffers<Index>(scratch_, 3 * taps_, workers);
     prefetches_ = element_count(input.shape) + element_count(grad_output.shape) > l2_floats() / 2;
-    if (prefetches_) stretches_ = scratch_.add<PrefetchCursor::Stretch>(most_stretches, workers);
+    if (prefetches_) stretches_ = add_worker_buffers<PrefetchCursor::Stretch>(scratch_, most_stretches, workers);
   }
 
   void run(const Arguments& arguments) const override {
@@ -100,7 +101,7 @@ class WeightDirect final : public Plan {
       if (pixels_ > 0) {
         sum(arguments, block, {0, boxes_.count()}, sums, finishes(), worker);
       } else {
-        std::fill_n(sums, block_buffer_.worker_stride / Index{sizeof(float)}, 0.0F);
+        std::fill_n(sums, block_floats_, 0.0F);
       }
       if (!finishes()) write(arguments, block_at(block), sums);
     });
@@ -324,6 +325,7 @@ class WeightDirect final : public Plan {
   bool prefetches_ = false;
   bool packs_rows_ = false;
   Places block_{};
+  Index block_floats_ = 0;
   ScratchLayout scratch_;
   ScratchLayout::Piece<float> block_buffer_;
   ScratchLayout::Piece<float> panel_;

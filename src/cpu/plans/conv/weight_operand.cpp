@@ -1,6 +1,7 @@
 #include "cpu/plans/conv/weight_operand.hpp"
 
 #include "cpu/plans/contraction.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -49,7 +50,7 @@ PerAxis WeightOperand::run_taps() const {
 void WeightOperand::reserve(ScratchLayout& scratch, int workers, const PerAxis& largest, Index most_channels) {
   const Window& window = window_.emplace(geometry_, image_, largest, staged_pitch(most_channels), staged_);
   // The last run is read in whole vectors.
-  if (staged_) buffer_ = scratch.add(window.buffer_floats() + line_floats, workers);
+  if (staged_) buffer_ = add_worker_buffers(scratch, window.buffer_floats() + line_floats, workers);
 }
 
 Factor WeightOperand::read(const Arguments& arguments, const Box& box, Index group, Range some, const Index* offsets,

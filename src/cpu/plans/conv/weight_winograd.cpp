@@ -9,6 +9,7 @@
 #include "cpu/plans/conv/sliced_sums.hpp"
 #include "cpu/plans/conv/weight_results.hpp"
 #include "cpu/plans/conv/winograd_tiles.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -95,14 +96,14 @@ class WeightWinograd final : public Plan {
       windows_.emplace_back(window, window.points.places(input_stride_));
     }
     const int workers = sums_.workers();
-    inputs_ = scratch_.add(blocking_.windows * window_floats_, workers);
-    panels_ = scratch_.add(tiles_.points() * panel_stride_, workers);
-    zeros_ = scratch_.add(std::max(blocking_.channels, columns_), workers);
-    input_buffer_ =
-        scratch_.add(input_.buffer_floats(tiles_.most_inputs(blocking_.boxes.largest()), blocking_.channels), workers);
-    grad_output_buffer_ =
-        scratch_.add(grad_output_.buffer_floats(tiles_.most_outputs(blocking_.boxes.largest()), columns_), workers);
-    taps_ = scratch_.add(tiles_.slots() * line_floats * columns_, workers);
+    inputs_ = add_worker_buffers(scratch_, blocking_.windows * window_floats_, workers);
+    panels_ = add_worker_buffers(scratch_, tiles_.points() * panel_stride_, workers);
+    zeros_ = add_worker_buffers(scratch_, std::max(blocking_.channels, columns_), workers);
+    input_buffer_ = add_worker_buffers(
+        scratch_, input_.buffer_floats(tiles_.most_inputs(blocking_.boxes.largest()), blocking_.channels), workers);
+    grad_output_buffer_ = add_worker_buffers(
+        scratch_, grad_output_.buffer_floats(tiles_.most_outputs(blocking_.boxes.largest()), columns_), workers);
+    taps_ = add_worker_buffers(scratch_, tiles_.slots() * line_floats * columns_, workers);
   }
 
   void run(const Arguments& arguments) const override {

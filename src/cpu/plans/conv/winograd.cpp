@@ -9,6 +9,7 @@
 #include "cpu/plans/conv/results.hpp"
 #include "cpu/plans/conv/winograd_weights.hpp"
 #include "cpu/plans/packed_weights.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -151,14 +152,14 @@ class WinogradConv final : public Plan {
     const int workers = grid_.shared ? machine.threads() : 1;
     const Index kept =
         layout_.stages() == 1 ? 1 : ceil_div(contraction_.panel_count(), grid_.column_parts) * tiles_.phases();
-    inputs_ = scratch_.add(blocking_.stage_windows() * window_floats_, workers);
-    products_ = scratch_.add(kept * tiles_.points() * product_stride_, workers);
-    zeros_ = scratch_.add(operands_.inputs, workers);
+    inputs_ = add_worker_buffers(scratch_, blocking_.stage_windows() * window_floats_, workers);
+    products_ = add_worker_buffers(scratch_, kept * tiles_.points() * product_stride_, workers);
+    zeros_ = add_worker_buffers(scratch_, operands_.inputs, workers);
     if (input_.channel_stride != 1)
-      input_buffer_ =
-          scratch_.add(input_.buffer_floats(tiles_.most_inputs(boxes_.largest()), operands_.inputs), workers);
-    result_buffer_ = scratch_.add(
-        results_.buffer_floats(tiles_.most_outputs(boxes_.largest()), contraction_.panel_width()), workers);
+      input_buffer_ = add_worker_buffers(
+          scratch_, input_.buffer_floats(tiles_.most_inputs(boxes_.largest()), operands_.inputs), workers);
+    result_buffer_ = add_worker_buffers(
+        scratch_, results_.buffer_floats(tiles_.most_outputs(boxes_.largest()), contraction_.panel_width()), workers);
   }
 
   void run(const Arguments& arguments) const override {
