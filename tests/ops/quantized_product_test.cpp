@@ -1,3 +1,4 @@
+#include "base/shape.hpp"
 #include "cpu/runtime/isa.hpp"
 #include "ops/expectations.hpp"
 
@@ -81,6 +82,40 @@ TEST_P(QuantizedProduct, PaddingStandsForTheZeroPoint) {
       quantized_conv(input, {.zero_point = Tensor::full({}, 144, DType::u8)}, Tensor::full({1, 2, 3, 3}, 1, DType::i8),
                      {}, {}, {}, {.padding = 1, .output_dtype = DType::i32});
   EXPECT_EQ(sums.to_vector<int>(), (std::vector<int>{8, 12, 8, 8, 12, 8}));
+}
+
+TEST_P(QuantizedProduct, ADepthwiseKernelGivesTheBitsOfItsDiagonalMatrix) {
+  constexpr std::int64_t channels = 41;
+  const auto bytes = [](const Dims& shape, DType dtype) {
+    std::vector<int> values(static_cast<std::size_t>(detail::element_count(shape)));
+    for (int i = 0; int& value : values) value = (i += 7919) % 257 % 256 - (dtype == DType::i8 ? 128 : 0);
+    return cast(Tensor::from_values(values, shape), dtype);
+  };
+  const Tensor taps = bytes({channels, 1, 3, 3}, DType::i8);
+  const std::vector<int> values = taps.to_vector<int>();
+  std::vector<std::int8_t> diagonal(channels * channels * 9);
+  for (std::int64_t i = 0; i < channels * 9; ++i)
+    diagonal[i / 9 * channels * 9 + i] = static_cast<std::int8_t>(values[i]);
+  const Tensor matrix = Tensor::from_values(diagonal, {channels, channels, 3, 3});
+  const Quantization of_weights{(cast(bytes({channels}, DType::u8), DType::f32) + 50.0) * 1e-5};
+
+  for (const DType dtype : {DType::u8, DType::i8}) {
+    const Quantization shifted{.zero_point = Tensor::full({}, 99, dtype)};
+    for (const std::int64_t stride : {1, 2}) {
+      for (const std::int64_t padding : {0, 1, 4}) {
+        for (const std::int64_t width : {3, 4, 5, 6, 12, 13}) {
+          const Tensor input = bytes({1, channels, 4, width}, dtype).to(Layout::channels_last);
+          const auto convolved = [&](const Tensor& weights, std::int64_t groups) {
+            return quantized_conv(input, shifted, weights, of_weights, {}, shifted,
+                                  {.stride = stride, .padding = padding, .groups = groups, .output_dtype = dtype})
+                .to_vector<int>();
+          };
+          EXPECT_TRUE(convolved(taps, channels) == convolved(matrix, 1))
+              << to_string(dtype) << ", stride " << stride << ", padding " << padding << ", width " << width;
+        }
+      }
+    }
+  }
 }
 
 TEST_P(QuantizedProduct, AnIntegerBiasJoinsTheSumBeforeItIsScaled) {

@@ -9,8 +9,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/byte_depthwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "cpu/kernels/byte_words-inl.hpp"
-#include "cpu/kernels/requantize-inl.hpp"
+#include "cpu/kernels/byte_windows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
@@ -18,92 +17,6 @@ namespace {
 namespace byte_depthwise {
 
 using namespace blocks;
-
-/// What turns a block's sums into results, in zipped order.
-struct Channels {
-  Integers starts[4];
-  Vector multipliers[4];
-  Vector offsets[4];
-  /// Whether the results are bytes, whose steps cannot pass what `nearest` takes.
-  bool usual;
-};
-
-HWY_NOINLINE void prepare_channels(const DepthwiseBlock& block, int zero_point, Channels& to) {
-  const Requantization& how = *block.how;
-  const Index count = block.channels.size();
-  HWY_ALIGN std::int32_t biases[block_bytes];
-  HWY_ALIGN float multipliers[block_bytes];
-  HWY_ALIGN float offsets[block_bytes];
-  const auto& axes = *block.axes;
-  const Vector most_sum = splat(static_cast<float>(axes[1].kernel * axes[2].kernel * axes[3].kernel * 255 * 255));
-  Vector furthest = zero();
-  for (Index i = 0; i < count; i += lanes) {
-    const Index first = block.channels.begin + i;
-    const Index part = HWY_MIN(count - i, Index{lanes});
-    const Vector multiplier = multipliers_of(how, first, part);
-    const Vector offset = how.bias.stride == 0 && *how.bias.data == 0 ? zero() : offsets_of(how, first, part);
-    const Integers bias = integer_biases_of(how, first, part);
-    hn::Store(bias, integers, biases + i);
-    store(multiplier, multipliers + i);
-    store(offset, offsets + i);
-    const Vector reach = hn::Add(most_sum, hn::Abs(hn::ConvertTo(floats, bias)));
-    furthest = hn::Max(furthest, hn::MulAdd(reach, hn::Abs(multiplier), hn::Abs(offset)));
-  }
-  for (Index i = count; i < block_bytes; ++i) {
-    biases[i] = biases[i - count];
-    multipliers[i] = multipliers[i - count];
-    offsets[i] = offsets[i - count];
-  }
-  RANVIER_UNROLL
-  for (int j = 0; j < 4; ++j) {
-    to.starts[j] = hn::Sub(load_zipped(integers, biases, j), hn::Mul(load_word(block.weights, j), integer(zero_point)));
-    to.multipliers[j] = load_zipped(floats, multipliers, j);
-    to.offsets[j] = load_zipped(floats, offsets, j);
-  }
-  to.usual = how.gives_bytes() && hn::AllTrue(floats, hn::Lt(furthest, splat(0x1p30F)));
-}
-
-/// Results other than the usual bytes.
-HWY_NOINLINE void store_unusual(const Integers (&sums)[4], const Channels& channels, const Requantization& how,
-                                std::uint8_t* to) {
-  const Requantizer requantizer(how);
-  const auto scaled = [&](int j) RANVIER_INLINED {
-    return requantizer.scaled(sums[j], channels.multipliers[j], channels.offsets[j]);
-  };
-  if (how.gives_bytes()) {
-    const ByteRange range(static_cast<int>(how.low), static_cast<int>(how.high), how.output_zero_point);
-    return store_block(range({nearest(scaled(0)), nearest(scaled(1)), nearest(scaled(2)), nearest(scaled(3))}), to);
-  }
-  RANVIER_UNROLL
-  for (int j = 0; j < 4; ++j) {
-    if (how.dtype == DType::i32) {
-      store_zipped(sums[j], integers, reinterpret_cast<std::int32_t*>(to), j);
-    } else {
-      store_zipped(scaled(j), floats, reinterpret_cast<float*>(to), j);
-    }
-  }
-}
-
-/// Stores the usual bytes.
-class ByteResults {
- public:
-  HWY_INLINE ByteResults(const Channels& channels, const Requantization& how)
-      : channels_(channels), range_(static_cast<int>(how.low), static_cast<int>(how.high), how.output_zero_point) {}
-
-  HWY_INLINE void operator()(const Integers (&sums)[4], std::uint8_t* to) const {
-    Integers steps[4];
-    RANVIER_UNROLL
-    for (int j = 0; j < 4; ++j) {
-      steps[j] =
-          nearest(hn::Add(hn::Mul(hn::ConvertTo(floats, sums[j]), channels_.multipliers[j]), channels_.offsets[j]));
-    }
-    store_block(range_(steps), to);
-  }
-
- private:
-  const Channels& channels_;
-  ByteRange range_;
-};
 
 /// Adds one term to two neighbouring outputs. With one phase, the second's word follows the first's.
 template <int Taps, int Phases>
@@ -331,6 +244,9 @@ constexpr ByteDepthwiseKernels byte_depthwise_table{
     .block = blocks::block_bytes,
     .of_pairs = byte_depthwise::convolve<2>,
     .of_quads = has_int8_dot ? byte_depthwise::convolve < has_int8_dot ? 4 : 2 > : nullptr,
+#if HWY_TARGET == HWY_AVX2
+    .of_windows = blocks::convolve_by_windows,
+#endif
     .repeat_channels = byte_depthwise::repeat_channels};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

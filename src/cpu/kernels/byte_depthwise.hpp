@@ -4,6 +4,9 @@
 // is first zipped into *words*: four taps as bytes for a dot product, or else two as 16 bits, for a multiply-add of
 // pairs. The rows under the kernel stay in a ring in L1, where each is zipped once, padding included. At stride 1 a
 // word is made at every other column, and serves two outputs, or *phases*, whose weights differ by a shift.
+//
+// With pairs, a 3×3 kernel may instead take whole *windows*: their words are made in registers, and pair the upper two
+// rows, so that an output costs five multiply-adds and not six.
 #pragma once
 
 #include <array>
@@ -32,6 +35,8 @@ struct WordLayout {
   /// Output rows that are `row_period` apart read the same lattice of input rows, `row_shift` of them further on.
   Index row_period;
   Index row_shift;
+  /// Whether the weights are `window_words`, for the kernel of whole windows.
+  bool windows;
 
   /// The words that a row needs for so many outputs, which are taken two at a time.
   Index row_words(Index outputs) const {
@@ -39,6 +44,9 @@ struct WordLayout {
     return spacing > 0 ? steps + (words - 1) * spacing : steps * words;
   }
 };
+
+/// The two taps of each word of a 3×3 window, counted along its rows, or -1 for a weight of 0.
+constexpr std::array<std::array<int, 2>, 7> window_words{{{0, 3}, {1, 4}, {2, 5}, {-1, 6}, {6, 7}, {7, 8}, {8, -1}}};
 
 /// One block of channels over some outputs at one depth.
 struct DepthwiseBlock {
@@ -78,6 +86,8 @@ struct ByteDepthwiseKernels {
   Kernel of_pairs;
   /// It needs `Machine::dots`, and weights that fit in an i8.
   Kernel of_quads;
+  /// Or null. It needs a whole block of channels, and along the width no dilation and a stride of 1 or 2.
+  Kernel of_windows;
   /// Byte i of each block of `to` is byte (`first` + i) / `copies` of that of `from`, after whose last a block may be
   /// read. The two may not overlap.
   void (*repeat_channels)(const std::uint8_t* from, std::uint8_t* to, Index pixels, Index first, Index copies);

@@ -40,6 +40,7 @@ struct Requantization {
   float low;
   float high;
 
+  bool has_float_bias() const { return bias.stride != 0 || bias[0] != 0; }
   bool gives_bytes() const { return dtype == DType::i8 || dtype == DType::u8; }
 };
 

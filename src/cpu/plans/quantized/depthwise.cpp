@@ -10,6 +10,7 @@
 #include "cpu/plans/quantized/depthwise_weights.hpp"
 #include "cpu/plans/quantized/parameters.hpp"
 #include "cpu/plans/quantized/pixel_copy.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -115,10 +116,10 @@ class ByteDepthwisePlan final : public Plan {
   void lay_out_scratch() {
     const int slots = tasks_ > 1 ? machine_.threads() : 1;
     const Index rows = ceil_div(axes_[2].output, bands_);
-    // Both are written for every row, so no prefetcher may run on from one core's into another's.
-    constexpr Index page = 4096;
-    ring_ = scratch_.add<std::int32_t>((ring_bytes(strip_) + page) / 4, slots);
-    terms_ = scratch_.add<const std::int32_t*>(weights_.terms() + page / 8, slots);
+    if (!layout_.windows) {
+      ring_ = add_worker_buffers<std::int32_t>(scratch_, ring_bytes(strip_) / 4, slots);
+      terms_ = add_worker_buffers<const std::int32_t*>(scratch_, weights_.terms(), slots);
+    }
     if (stages_output_) results_ = scratch_.add<std::uint8_t>(rows * result_row(strip_) * result_bytes_, slots);
     if (!stages_input_) return;
     const auto reach = [&](int axis, Index outputs) {
@@ -165,7 +166,9 @@ class ByteDepthwisePlan final : public Plan {
                         .output_stride = results[width_axis] * layout_.fold * result_bytes_,
                         .ring = ring_.in(arguments, slot),
                         .terms = terms_.in(arguments, slot)};
-    const auto convolve = layout_.taps == 4 ? kernels_.of_quads : kernels_.of_pairs;
+    const auto convolve = layout_.windows     ? kernels_.of_windows
+                          : layout_.taps == 4 ? kernels_.of_quads
+                                              : kernels_.of_pairs;
     for (Index block = blocks.begin; block < blocks.end; ++block) {
       work.channels = weights_.channels_of(block);
       work.weights = weights + block * weights_.block_size();

@@ -29,12 +29,12 @@ bool weights_fit_in_bytes(const Problem& problem, Index stride) {
   return differences == 0;
 }
 
-WordLayout word_layout(const ConvGeometry& geometry, int taps, Index block) {
+WordLayout word_layout(const ConvGeometry& geometry, int taps, const ByteDepthwiseKernels& kernels) {
   const ConvAxis& height = geometry.axes[2];
   const ConvAxis& width = geometry.axes[width_axis];
   const bool dense = width.stride == 1 && width.dilation == 1;
   WordLayout layout{.taps = taps};
-  layout.fold = dense && geometry.output_channels == 1 ? std::max<Index>(block / geometry.groups, 1) : 1;
+  layout.fold = dense && geometry.output_channels == 1 ? std::max<Index>(kernels.block / geometry.groups, 1) : 1;
   // A second phase must not cost a word.
   layout.phases = dense && layout.fold == 1 && width.kernel % taps != 0 ? 2 : 1;
   layout.words = ceil_div(width.kernel, taps);
@@ -45,6 +45,9 @@ WordLayout word_layout(const ConvGeometry& geometry, int taps, Index block) {
   const Index common = std::gcd(height.stride, height.dilation);
   layout.row_period = height.dilation / common;
   layout.row_shift = std::min(height.stride / common, height.kernel);
+  layout.windows = kernels.of_windows && taps == 2 && geometry.groups * geometry.output_channels >= kernels.block &&
+                   geometry.taps() == 9 && height.kernel == 3 && width.kernel == 3 && width.dilation == 1 &&
+                   width.stride <= 2;
   return layout;
 }
 
@@ -61,11 +64,12 @@ DepthwiseWeights::DepthwiseWeights(const Problem& problem, const ConvGeometry& g
                              ? problem.inputs[Input::weight_zero_point].strides[0]
                              : 0),
       layout_(word_layout(geometry, machine.dots.int8 && weights_fit_in_bytes(problem, zero_point_stride_) ? 4 : 2,
-                          kernels_.block)),
+                          kernels_)),
       constants_(problem.constants) {
   const auto is_fixed = [&](std::size_t input) { return !problem.inputs[input].defined() || constants_->has(input); };
   if (constants_ && is_fixed(Input::weights) && is_fixed(Input::weight_zero_point)) {
-    kept_ = &problem.constants->packed("depthwise words", {layout_.taps, layout_.phases, layout_.fold});
+    kept_ = &problem.constants->packed("depthwise words",
+                                       {layout_.taps, layout_.phases, layout_.fold, layout_.windows ? 1 : 0});
   } else {
     piece_ = scratch.add<std::int32_t>(checked_multiply(blocks(), block_size()));
   }
@@ -94,7 +98,8 @@ void DepthwiseWeights::pack(const void* weights, const void* zero_points, std::i
   machine_.pool.parallel_for(tasks, [&](Index task, int /*worker*/) {
     const Range part = even_part(blocks(), tasks, task);
     for (Index block = part.begin; block < part.end; ++block) {
-      pack_block(static_cast<const std::uint8_t*>(weights), lines, block, to + block * block_size());
+      (this->*(layout_.windows ? &DepthwiseWeights::pack_windows : &DepthwiseWeights::pack_block))(
+          static_cast<const std::uint8_t*>(weights), lines, block, to + block * block_size());
     }
   });
 }
@@ -125,6 +130,23 @@ void DepthwiseWeights::pack_block(const std::uint8_t* weights, const ZeroPoints&
       }
     }
     if (++channel == channels.end) channel = channels.begin;
+  }
+}
+
+void DepthwiseWeights::pack_windows(const std::uint8_t* weights, const ZeroPoints& zero_points, Index block,
+                                    std::int32_t* to) const {
+  const int flip = sign_flip(image_.dtype);
+  for (Index lane = 0, channel = channels_of(block).begin; lane < kernels_.block; ++lane, ++channel) {
+    const std::uint8_t* own = weights + channel * image_.strides[0];
+    std::array<int, 9> taps;
+    for (int tap = 0; tap < 9; ++tap)
+      taps[tap] =
+          (own[tap / 3 * image_.strides[2] + tap % 3 * image_.strides[3]] ^ flip) - (zero_points[channel] + flip);
+    const auto half = [&](int tap) { return tap < 0 ? 0U : static_cast<std::uint16_t>(taps[tap]); };
+    std::int32_t* word = to + kernels_.zipped(lane);
+    *word = std::reduce(taps.begin(), taps.end());
+    for (const auto& [low, high] : window_words)
+      *(word += kernels_.block) = static_cast<std::int32_t>(half(low) | half(high) << 16);
   }
 }
 

@@ -22,7 +22,9 @@ class DepthwiseWeights {
     const Index end = std::min((block + 1) * kernels_.block, channels_);
     return {std::max<Index>(end - kernels_.block, 0), end};
   }
-  Index block_size() const { return (1 + terms() * layout_.phases) * kernels_.block; }
+  Index block_size() const {
+    return (1 + (layout_.windows ? std::ssize(window_words) : terms() * layout_.phases)) * kernels_.block;
+  }
 
   /// Every block, as `DepthwiseBlock::weights`. They are packed once if the weights and their zero point are constants.
   const std::int32_t* get(const Arguments& arguments) const;
@@ -33,6 +35,7 @@ class DepthwiseWeights {
  private:
   void pack(const void* weights, const void* zero_points, std::int32_t* to) const;
   void pack_block(const std::uint8_t* weights, const ZeroPoints& zero_points, Index block, std::int32_t* to) const;
+  void pack_windows(const std::uint8_t* weights, const ZeroPoints& zero_points, Index block, std::int32_t* to) const;
 
   const Machine& machine_;
   const ByteDepthwiseKernels& kernels_;
