@@ -20,7 +20,7 @@ HWY_INLINE void store_sums(Integers sums, std::int32_t* to) { hn::StoreU(sums, i
 
 inline void strip_factors(const Requantization& how, Index row, Range channels, std::int32_t zero_point,
                           const std::int32_t* column_sums, StripFactors& factors) {
-  const bool biased = how.bias.stride != 0 || how.bias[0] != 0;
+  const bool biased = how.has_float_bias();
   auto tame = hn::FirstN(floats, lanes);
   for (Index j = 0; j < channels.size(); j += lanes) {
     const Index first = channels.begin + j;
@@ -108,49 +108,63 @@ class TameNarrowing {
 };
 #endif
 
-/// Four vectors are narrowed together: neighbours in a row while there are any, and then those of four rows.
-template <class Narrowing>
-void finish_bytes(const Requantization& how, const StripFactors& factors, const StripSums strip) {
-  const Narrowing narrowing(how);
-  auto* const results = static_cast<std::uint8_t*>(strip.results);
-  Index j = 0;
-  for (; j + 4 * lanes <= strip.columns; j += 4 * lanes) {
-    Vector multipliers[4];
-    Vector offsets[4];
-    RANVIER_UNROLL
-    for (int v = 0; v < 4; ++v) {
-      multipliers[v] = load(factors.multipliers.data() + j + v * lanes);
-      offsets[v] = load(factors.offsets.data() + j + v * lanes);
-    }
-    const std::int32_t* sums = strip.sums + j;
-    for (Index r = 0; r < strip.rows; ++r, sums += strip_columns) {
-      Vector steps[4];
-      RANVIER_UNROLL
-      for (int v = 0; v < 4; ++v) steps[v] = narrowing.scaled(load_sums(sums + v * lanes), multipliers[v], offsets[v]);
-      narrowing.store(steps, results + strip.result_rows[r] + j);
-    }
+/// `Vectors` whole vectors from column j, of as many rows at a time as make four. Returns how many rows that covers.
+template <int Vectors, class Narrowing>
+HWY_INLINE Index finish_vectors(const Narrowing& narrowing, const StripFactors& factors, const StripSums& strip,
+                                Index j) {
+  constexpr int rows = 4 / Vectors;
+  constexpr int width = Vectors * lanes;
+  Vector multipliers[Vectors];
+  Vector offsets[Vectors];
+  RANVIER_UNROLL
+  for (int v = 0; v < Vectors; ++v) {
+    multipliers[v] = load(factors.multipliers.data() + j + v * lanes);
+    offsets[v] = load(factors.offsets.data() + j + v * lanes);
   }
-  for (; j < strip.columns; j += lanes) {
-    const Index count = std::min<Index>(lanes, strip.columns - j);
-    const Vector multipliers = load(factors.multipliers.data() + j);
-    const Vector offsets = load(factors.offsets.data() + j);
-    const std::int32_t* sums = strip.sums + j;
-    Index r = 0;
-    for (; count == lanes && r + 4 <= strip.rows; r += 4, sums += 4 * strip_columns) {
-      Vector steps[4];
-      RANVIER_UNROLL
-      for (int i = 0; i < 4; ++i)
-        steps[i] = narrowing.scaled(load_sums(sums + i * strip_columns), multipliers, offsets);
+  std::uint8_t* const results = static_cast<std::uint8_t*>(strip.results) + j;
+  const std::int32_t* sums = strip.sums + j;
+  Index r = 0;
+  for (; r + rows <= strip.rows; r += rows, sums += rows * strip_columns) {
+    Vector steps[4];
+    RANVIER_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const int v = i % Vectors;
+      steps[i] =
+          narrowing.scaled(load_sums(sums + i / Vectors * strip_columns + v * lanes), multipliers[v], offsets[v]);
+    }
+    if constexpr (rows == 1) {
+      narrowing.store(steps, results + strip.result_rows[r]);
+    } else {
       HWY_ALIGN std::uint8_t bytes[4 * lanes];
       narrowing.store(steps, bytes);
       const std::uint8_t* stored = opaque(&bytes[0]);  // Loads part the rows, and leave the shuffle ports free.
       RANVIER_UNROLL
-      for (int i = 0; i < 4; ++i) std::memcpy(results + strip.result_rows[r + i] + j, stored + i * lanes, lanes);
+      for (int i = 0; i < rows; ++i) std::memcpy(results + strip.result_rows[r + i], stored + i * width, width);
     }
+  }
+  return r;
+}
+
+/// Four vectors are narrowed together: neighbours in a row while there are any, and then those of two or four rows.
+template <class Narrowing>
+void finish_bytes(const Requantization& how, const StripFactors& factors, const StripSums strip) {
+  const Narrowing narrowing(how);
+  Index j = 0;
+  for (; j + 4 * lanes <= strip.columns; j += 4 * lanes) finish_vectors<4>(narrowing, factors, strip, j);
+  while (j < strip.columns) {
+    const Index left = strip.columns - j;
+    const Index done = left >= 2 * lanes ? finish_vectors<2>(narrowing, factors, strip, j)
+                       : left >= lanes   ? finish_vectors<1>(narrowing, factors, strip, j)
+                                         : 0;
     const Requantizer requantizer(how);
-    for (; r < strip.rows; ++r, sums += strip_columns) {
-      requantizer.store_bytes(requantizer.scaled(load_sums(sums), multipliers, offsets),
-                              results + strip.result_rows[r] + j, count);
+    for (const Index end = j + (left >= 2 * lanes ? 2 * lanes : lanes); j < end; j += lanes) {
+      const Vector multipliers = load(factors.multipliers.data() + j);
+      const Vector offsets = load(factors.offsets.data() + j);
+      for (Index r = done; r < strip.rows; ++r) {
+        requantizer.store_bytes(requantizer.scaled(load_sums(strip.sums + r * strip_columns + j), multipliers, offsets),
+                                static_cast<std::uint8_t*>(strip.results) + strip.result_rows[r] + j,
+                                std::min<Index>(lanes, left));
+      }
     }
   }
 }

@@ -25,6 +25,9 @@ namespace {
 /// The registers hold the sums, a row of B, a broadcast and a product: 6×64 on AVX-512, 6×16 on AVX2, 5×16 on NEON.
 constexpr int most_vectors = vector_registers / 8;
 constexpr int most_rows = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 ? 6 : HWY_TARGET == HWY_NEON ? 5 : 4;
+/// On AVX2 `words` is bound by its count of instructions, of which 4×24 and 3×32 have fewer. Their further vectors of B
+/// are operands in memory.
+constexpr int most_word_vectors = HWY_TARGET == HWY_AVX2 ? 4 : most_vectors;
 
 /// Byte `Place` of each lane, with its sign.
 template <int Place>
@@ -38,7 +41,7 @@ HWY_INLINE void add_word_products(Integers& sum, Integers a, Integers b) {
   // Left to itself, GCC forms all of a step's products first, and spills the sums.
   auto raw = sum.raw;
   decltype(raw) product;
-  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(raw), "=&v"(product) : "v"(a.raw), "v"(b.raw));
+  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(raw), "=&v"(product) : "v"(a.raw), "v"(b.raw));
   sum.raw = raw;
 #elif RANVIER_X86_VECTORS
   sum = hn::Add(sum, Integers{_mm_madd_epi16(a.raw, b.raw)});
@@ -48,6 +51,20 @@ HWY_INLINE void add_word_products(Integers& sum, Integers a, Integers b) {
 #else
   const auto low = [](Integers words) { return hn::ShiftRight<16>(hn::ShiftLeft<16>(words)); };
   sum = hn::Add(sum, hn::Add(hn::Mul(low(a), low(b)), hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b))));
+#endif
+}
+
+/// The same, with `b` in memory.
+HWY_INLINE void add_word_products(Integers& sum, Integers a, const std::int32_t* b) {
+#if HWY_TARGET == HWY_AVX2
+  auto raw = sum.raw;
+  decltype(raw) product;
+  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+               : "+x"(raw), "=&x"(product)
+               : "x"(a.raw), "m"(*reinterpret_cast<const __m256i_u*>(b)));
+  sum.raw = raw;
+#else
+  add_word_products(sum, a, load_sums(b));
 #endif
 }
 
@@ -99,34 +116,43 @@ HWY_INLINE void add_products(Integers& sum, Integers a, Integers b) {
   if constexpr (reads_words(Method)) add_word_products(sum, a, b);
 #if RANVIER_X86_VECTORS
   if constexpr (Method == ByteMethod::pairs) add_pairs(sum, pair_sums(a, b));
+  if constexpr (Method == ByteMethod::singles) {
+    const Integers evens = hn::Set(integers, 0x00ff'00ff);
+    add_pairs(sum, pair_sums(hn::And(evens, a), b));
+    add_pairs(sum, pair_sums(hn::AndNot(evens, a), b));
+  }
 #endif
 }
 
 /// One step of the sum. `a` has bytes or words.
 template <ByteMethod Method, int Rows, int Vectors, class Element>
 HWY_INLINE void add_step(Integers (&sums)[Rows][Vectors], const Element* const (&a)[Rows], Index offset,
-                         const std::int32_t* b, std::int32_t* wide_b) {
+                         const std::int32_t* b, std::int32_t*& wide_b, Index wide_step) {
   constexpr int width = Vectors * lanes;
+  constexpr int held = std::min(Vectors, most_vectors);
   RANVIER_UNROLL
   for (int part = 0; part < int{sizeof(Element)}; ++part) {
-    Integers row[Vectors];
+    Integers row[held];
     RANVIER_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
+    for (int v = 0; v < held; ++v) {
       if constexpr (Method == ByteMethod::widening) {
         const Integers quads = load_sums(opaque(b) + v * lanes);
         row[v] = part == 0 ? widened_pair<0>(quads) : widened_pair<2>(quads);
-        store_sums(row[v], wide_b + part * width + v * lanes);
+        store_sums(row[v], wide_b + v * lanes);
       } else {
         row[v] = load_sums(b + part * width + v * lanes);
       }
     }
+    if constexpr (Method == ByteMethod::widening) wide_b += wide_step;
     RANVIER_UNROLL
     for (int r = 0; r < Rows; ++r) {
       std::int32_t terms = 0;
       hwy::CopyBytes<sizeof(terms)>(a[r] + offset + 2 * part, &terms);
       const Integers repeated = hn::Set(integers, terms);
       RANVIER_UNROLL
-      for (int v = 0; v < Vectors; ++v) add_products<Method>(sums[r][v], repeated, row[v]);
+      for (int v = 0; v < held; ++v) add_products<Method>(sums[r][v], repeated, row[v]);
+      RANVIER_UNROLL
+      for (int v = held; v < Vectors; ++v) add_word_products(sums[r][v], repeated, b + part * width + v * lanes);
     }
   }
 }
@@ -147,6 +173,7 @@ void sum_tiles(ByteTiles& run, Index tiles) {
   const Index prefetch_step = run.prefetch_step;
   const char* prefetch = run.prefetch;
   const Index* a_rows = run.a_rows;
+  const Index wide_step = run.wide_step;
   std::int32_t* to = run.sums;
 
   for (; tiles > 0; --tiles, a_rows += Rows, to += Rows * strip_columns) {
@@ -162,11 +189,21 @@ void sum_tiles(ByteTiles& run, Index tiles) {
     }
     const std::int32_t* b = run.b;
     std::int32_t* wide_b = run.wide_b;
+    const Index* step = steps;
+    if constexpr (HWY_TARGET == HWY_AVX2 && Method == ByteMethod::words && Rows * Vectors == most_rows * most_vectors) {
+      // Two steps share the loop's own instructions.
+      RANVIER_KEEP_ROLLED
+      for (const Index* const pairs_end = steps + run.step_count / 2 * 2; step != pairs_end;
+           step += 2, b += 2 * b_step, prefetch += 2 * prefetch_step) {
+        __builtin_prefetch(prefetch, 0, 2);
+        add_step<Method>(sums, a, step[0], b, wide_b, wide_step);
+        add_step<Method>(sums, a, step[1], b + b_step, wide_b, wide_step);
+      }
+    }
     RANVIER_KEEP_ROLLED
-    for (const Index* step = steps; step != steps_end; ++step, b += b_step, prefetch += prefetch_step) {
+    for (; step != steps_end; ++step, b += b_step, prefetch += prefetch_step) {
       __builtin_prefetch(prefetch, 0, 2);
-      add_step<Method>(sums, a, *step, b, wide_b);
-      if constexpr (Method == ByteMethod::widening) wide_b += run.wide_step;
+      add_step<Method>(sums, a, *step, b, wide_b, wide_step);
     }
     for_each_sum<Rows, Vectors>([&](int r, int v, Index at) RANVIER_INLINED { store_sums(sums[r][v], to + at); });
   }
@@ -175,15 +212,25 @@ void sum_tiles(ByteTiles& run, Index tiles) {
   run.sums = to;
 }
 
+template <ByteMethod Method, int Rows, int Vectors>
+constexpr ByteKernels::Tiles tiles_if_any() {
+  constexpr bool fits = Rows <= (Method == ByteMethod::singles ? 1 : most_rows) &&
+                        Rows * Vectors <= most_rows * most_vectors &&
+                        Vectors <= (Method == ByteMethod::words ? most_word_vectors : most_vectors);
+  if constexpr (fits) return sum_tiles<Method, Rows, Vectors>;
+  return nullptr;
+}
+
 template <ByteMethod Method, int... Tile>
 constexpr ByteKernels::Family family_of(std::integer_sequence<int, Tile...> /*tiles*/) {
   ByteKernels::Family family{};
-  ((family[Tile / most_rows][Tile % most_rows] = sum_tiles<Method, Tile % most_rows + 1, Tile / most_rows + 1>), ...);
+  ((family[Tile / most_rows][Tile % most_rows] = tiles_if_any<Method, Tile % most_rows + 1, Tile / most_rows + 1>()),
+   ...);
   return family;
 }
 template <ByteMethod Method, bool Exists = true>
 constexpr ByteKernels::Family family =
-    family_of<Method>(std::make_integer_sequence<int, Exists ? most_rows * most_vectors : 0>());
+    family_of<Method>(std::make_integer_sequence<int, Exists ? most_rows * most_word_vectors : 0>());
 
 bool seal(std::int32_t* panel, Index steps, Index width, std::uint8_t flip, std::int32_t* column_sums) {
   const Integers flips = hn::Set(integers, static_cast<std::int32_t>(flip * 0x0101'0101U));
@@ -223,14 +270,19 @@ void convert_bytes(const std::uint8_t* from, Index count, std::uint8_t flip, T* 
     for (Index i = 0; i < count; ++i) to[i] = static_cast<T>(from[i] ^ flip);
     return;
   }
-  for (Index next = 0; next < count; next += width) {
-    const Index i = std::min(next, count - width);
+  const auto convert = [&](Index i) RANVIER_INLINED {
     if constexpr (sizeof(T) == 1) {
       hn::StoreU(hn::Xor(hn::LoadU(bytes, from + i), hn::Set(wide, flip)), wide, to + i);
     } else {
       hn::StoreU(hn::Xor(hn::PromoteTo(wide, hn::LoadU(bytes, from + i)), hn::Set(wide, flip)), wide, to + i);
     }
+  };
+  Index next = 0;
+  for (; next + 4 * width <= count; next += 4 * width) {
+    RANVIER_UNROLL
+    for (int i = 0; i < 4; ++i) convert(next + i * width);
   }
+  for (; next < count; next += width) convert(std::min(next, count - width));
 }
 
 }  // namespace
@@ -240,9 +292,11 @@ constexpr ByteKernels byte_table{
     .word_lanes = word_lanes,
     .most_vectors = most_vectors,
     .most_rows = most_rows,
+    .most_word_vectors = most_word_vectors,
     .dot_takes_signed = !int8_dot_takes_unsigned,
     .tiles = {family<ByteMethod::dot, has_int8_dot>, family<ByteMethod::pairs, RANVIER_X86_VECTORS>,
-              family<ByteMethod::words>, family<ByteMethod::widening>},
+              family<ByteMethod::singles, RANVIER_X86_VECTORS>, family<ByteMethod::words>,
+              family<ByteMethod::widening>},
     .add_column_dots = {add_column_dots<std::uint8_t>, add_column_dots<std::int8_t>},
     .seal = seal,
     .copy_bytes = convert_bytes<std::uint8_t>,

@@ -23,6 +23,9 @@ enum class ByteMethod {
   dot,
   /// Three, on x86. Pairs of products meet in 16 bits, so this is only for panels that `seal` found small.
   pairs,
+  /// Six, on x86, for any weights: `pairs` twice, each with one term of a pair. For a lone row, which would not repay
+  /// widening them.
+  singles,
   /// Four, on operands that have been widened to 16 bits.
   words,
   /// The same for a panel's first tile, which widens B in registers and stores it for the others.
@@ -44,7 +47,7 @@ struct ByteTiles {
   const std::int32_t* b;
   const std::int32_t* start;
   std::int32_t* sums;
-  /// Where `widening` stores B, and how far apart its steps are.
+  /// Where `widening` stores B, and how far apart the halves of its steps are.
   std::int32_t* wide_b;
   Index wide_step;
   /// Memory that is drawn into L2 meanwhile, at so many bytes per step. It need not be readable.
@@ -93,9 +96,11 @@ struct ByteKernels {
   int word_lanes;
   int most_vectors;
   int most_rows;
+  /// A tile of `words` may be this wide, and so span neighbouring panels. It has no more sums than any other.
+  int most_word_vectors;
   /// A is unsigned for every other method.
   bool dot_takes_signed;
-  std::array<Family, 4> tiles;
+  std::array<Family, 5> tiles;
   /// For unsigned columns, and signed ones.
   std::array<void (*)(const ThinBytes& run, std::int32_t* sums), 2> add_column_dots;
 
@@ -114,6 +119,9 @@ struct ByteKernels {
   void (*finish)(const Requantization& how, const StripFactors& factors, const StripSums& strip);
 
   Index panel_width() const { return Index{lanes} * most_vectors; }
+  Index rows_beside(Index vectors) const {
+    return vectors <= most_vectors ? most_rows : most_rows * most_vectors / static_cast<int>(vectors);
+  }
   const Family& family(ByteMethod method) const { return tiles[static_cast<std::size_t>(method)]; }
   bool has(ByteMethod method) const { return family(method)[0][0] != nullptr; }
 };

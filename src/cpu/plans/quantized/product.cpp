@@ -13,6 +13,7 @@
 #include "cpu/plans/quantized/parameters.hpp"
 #include "cpu/plans/quantized/product_results.hpp"
 #include "cpu/plans/quantized/strip_product.hpp"
+#include "cpu/plans/worker_buffers.hpp"
 
 namespace ranvier::detail::cpu {
 namespace {
@@ -44,7 +45,7 @@ class QuantizedProduct final : public Plan {
         packs_late_(!constant_ && boxes_.count() <= 2),
         has_weight_zero_points_(weights_.shift() != 0 || problem.inputs[Input::weight_zero_point].defined()),
         matrix_bytes_(weights_.matrix_bytes()),
-        window_buffer_(scratch_.add<std::uint8_t>(window_.buffer_bytes(), workers_)) {
+        window_buffer_(add_worker_buffers<std::uint8_t>(scratch_, window_.buffer_bytes(), workers_)) {
     if (constant_) {
       kept_ = &problem.constants->packed("bytes", weights_.parameters());
       constants_ = problem.constants;

@@ -40,6 +40,25 @@ class StripProduct {
                 Finish finish) const;
 
  private:
+  /// A band of rows over some steps of a strip's sum.
+  struct Block {
+    const Rows& rows;
+    const PackedStrip& strip;
+    Index columns;
+    Range steps;
+    /// Null if these steps are added to earlier ones.
+    const std::int32_t* start;
+    Range band{};
+    std::int32_t* sums = nullptr;
+  };
+
+  void multiply_bytes(const Block& block, const ByteKernels::Family& family, ByteTiles& run) const;
+  void multiply_words(const Block& block, ByteTiles& run) const;
+  /// Points `run` at the tile that starts at this row of the band and this column, apart from its B.
+  void aim(const Block& block, Index row, Index column, ByteTiles& run) const;
+  Index vectors_from(const Block& block, Index column, Index most) const;
+  const std::int32_t* panel_at(const Block& block, Index column, Index vectors) const;
+  ByteMethod method_for(const Rows& rows, const PackedStrip& strip) const;
   const void* form_for(ByteMethod method, Rows& rows) const;
 
   const ByteKernels& kernels_;
