@@ -101,6 +101,14 @@ TEST(StreamedMovement, Transposes) {
   expect_same_in_slices(ChannelShuffle{16}, {noise({64, 64, 33, 33}, DType::f32, 0, Layout::channels_last)});
 }
 
+TEST(StreamedMovement, FillsAndTransposesNarrowElements) {
+  expect_same_in_slices(FullLike{1.5}, {noise({4 * samples, sample_floats + 1}, DType::bf16)});
+  expect_same_in_slices(Copy{Layout::channels_last}, {noise({64, 96, 39, 37}, DType::bf16)});
+  expect_same_in_slices(Copy{Layout::channels_last}, {noise({128, 4, 130, 128}, DType::bf16)});
+  expect_same_in_slices(DepthToSpace{}, {noise({64, 12, 119, 96}, DType::bf16)});
+  expect_same_in_slices(SpaceToDepth{}, {noise({64, 3, 238, 192}, DType::bf16)});
+}
+
 TEST(StreamedMovement, LooksUpRows) {
   for (const Index columns : {32, 1001}) {
     std::vector<std::int64_t> indices(static_cast<std::size_t>(samples * sample_floats / columns / 8 * 8));

@@ -35,11 +35,15 @@ struct BoxKernels {
   /// to += from. A stride of 0 in `to` sums along that axis.
   void (*add)(AnyFloats from, float* to, const CopyBox& box);
 
-  // These write 32-bit elements around the caches, as `ArrayKernels::stream` does. They are null on some targets.
+  // These write around the caches, as `ArrayKernels::stream` does. They are null for some targets and widths.
 
   /// Does nothing and returns false, unless the box is a transposition whose results are whole cache lines.
-  bool (*stream_transposed)(const void* from, void* to, const CopyBox& box);
-  /// Writes a contiguous matrix, at any alignment, each of whose rows is these parts in turn.
+  using StreamedKernel = bool (*)(const void* from, void* to, const CopyBox& box);
+  std::array<StreamedKernel, 4> stream_transposed;
+  /// Repeats one element, at any alignment.
+  using Fill = void (*)(const void* element, void* to, Index count);
+  std::array<Fill, 4> stream_filled;
+  /// Writes a contiguous matrix of 32-bit elements, at any alignment, each of whose rows is these parts in turn.
   void (*stream_joined)(std::span<const RowPart> parts, Index rows, void* to);
 };
 

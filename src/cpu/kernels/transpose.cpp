@@ -247,7 +247,9 @@ constexpr TransposeKernels transpose_table{.copy_f32 = copy_f32, .convert = conv
 constexpr BoxKernels box_table{
     .copy = {copy_box<std::uint8_t>, copy_box<std::uint16_t>, copy_box<float>, copy_box<std::uint64_t>},
     .add = add_box,
-    .stream_transposed = stream_transposed_box,
+    .stream_transposed = {nullptr, stream_transposed_box<std::uint16_t>, stream_transposed_box<float>, nullptr},
+    .stream_filled = {stream_filled<std::uint8_t>, stream_filled<std::uint16_t>, stream_filled<std::uint32_t>,
+                      stream_filled<std::uint64_t>},
     .stream_joined = stream_joined_rows};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

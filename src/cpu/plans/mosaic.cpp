@@ -367,13 +367,18 @@ void Mosaic::move_piece(const Piece& piece, const Chunk& chunk, std::byte* frame
   const std::byte* source = out ? frame : operand;
   std::byte* target = out ? operand : frame;
   const bool streams = route_ == Route::streamed_pieces;
-  if (streams && !axes.empty() && axes[0].from == 1 && axes[0].to == 1 &&
-      axes[0].size * width_ >= least_streamed_bytes) {
-    return stream_box_rows(source, target, axes, width_, arrays_);
+  const bool long_rows = !axes.empty() && axes[0].to == 1 && axes[0].size * width_ >= least_streamed_bytes;
+  if (streams && long_rows && axes[0].from == 1) return stream_box_rows(source, target, axes, width_, arrays_);
+  const int width = std::countr_zero(static_cast<unsigned>(width_));
+  if (streams && long_rows && axes[0].from == 0 && kernels_.stream_filled[width]) {
+    const Index count = std::exchange(axes[0].size, 1);
+    return for_each_position(axes, [&](Index from, Index to) {
+      kernels_.stream_filled[width](source + from * width_, target + to * width_, count);
+    });
   }
-  const auto stream = streams && width_ == sizeof(float) ? kernels_.stream_transposed : nullptr;
+  const auto stream = streams ? kernels_.stream_transposed[width] : nullptr;
   const CopyBox box = take_box(axes);
-  const BoxKernels::Kernel kernel = kernels_.copy[std::countr_zero(static_cast<unsigned>(width_))];
+  const BoxKernels::Kernel kernel = kernels_.copy[width];
   for_each_position(axes, [&](Index from, Index to) {
     if (stream && stream(source + from * width_, target + to * width_, box)) return;
     kernel(source + from * width_, target + to * width_, box);
