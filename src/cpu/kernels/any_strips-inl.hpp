@@ -16,26 +16,6 @@ namespace ranvier::detail::cpu::HWY_NAMESPACE {
 /// Enough to pay for the tests. On x86 they are a cache line of narrow floats.
 constexpr int any_strip_vectors = HWY_TARGET == HWY_AVX3 || lanes == 1 ? 2 : 4;
 
-/// Like `load`. On x86 it widens bf16 in one instruction instead of two, but takes a register for a constant.
-template <class T>
-HWY_INLINE Vector load_streaming(const T* from) {
-#if HWY_TARGET == HWY_AVX3
-  if constexpr (std::is_same_v<T, Bf16>) {
-    const __m512i bits = _mm512_castsi256_si512(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
-    const __m512i order = hn::ShiftLeft<16>(hn::Iota(narrow::words, 0)).raw;
-    return Vector{_mm512_castsi512_ps(_mm512_maskz_permutexvar_epi16(0xaaaa'aaaa, order, bits))};
-  }
-#elif HWY_TARGET == HWY_AVX2
-  if constexpr (std::is_same_v<T, Bf16>) {
-    const __m256i bits = _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
-    const __m256i order = _mm256_setr_epi32(0x0100'8080, 0x0302'8080, 0x0504'8080, 0x0706'8080, 0x0908'8080,
-                                            0x0b0a'8080, 0x0d0c'8080, 0x0f0e'8080);
-    return Vector{_mm256_castsi256_ps(_mm256_shuffle_epi8(bits, order))};
-  }
-#endif
-  return load(from);
-}
-
 /// `with_type` for a hot loop, in which bf16 takes no jump.
 template <class Body>
 HWY_INLINE void in_own_type(AnyFloats row, const Body& body) {
@@ -68,7 +48,7 @@ HWY_INLINE void load_strip(AnyStrip strip, Row row, Vector (&values)[AnyStrip::v
       // A loop that tests no types is short enough to be slowed by hints that it does not need.
       if (!std::is_pointer_v<Row> || HWY_UNLIKELY(((ahead != 0) || ...))) (prefetch_strip(strip, typed + ahead), ...);
       RANVIER_UNROLL
-      for (int v = 0; v < strip.vectors; ++v) values[v] = load_streaming(typed + strip.offset + Index{v} * lanes);
+      for (int v = 0; v < strip.vectors; ++v) values[v] = strip.load(typed, v);
     }
   });
 }

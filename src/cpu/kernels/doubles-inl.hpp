@@ -36,7 +36,11 @@ HWY_INLINE DoubleVector load_promoted(const T* from) {
   const hn::Rebind<float, Doubles> half;
   if constexpr (std::is_same_v<T, Bf16>) {
     const auto bits = hn::LoadU(hn::Rebind<std::uint16_t, Doubles>(), reinterpret_cast<const std::uint16_t*>(from));
+#if HWY_TARGET == HWY_AVX2
+    const hn::Vec128<std::uint16_t> words{_mm_unpacklo_epi16(_mm_setzero_si128(), bits.raw)};
+#else
     const auto words = hn::ShiftLeft<16>(hn::PromoteTo(hn::Rebind<std::uint32_t, Doubles>(), bits));
+#endif
     return hn::PromoteTo(Doubles(), hn::BitCast(half, words));
   } else {
     const auto values = hn::LoadU(hn::Rebind<hwy::float16_t, Doubles>(), reinterpret_cast<const hwy::float16_t*>(from));

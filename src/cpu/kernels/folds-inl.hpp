@@ -77,7 +77,6 @@ enum class Term { plain, absolute, square, power, nonzero };
 template <Term Kind, class D>
 HWY_INLINE hn::Vec<D> term(D tag, hn::Vec<D> x, hn::Vec<D> parameter) {
   if constexpr (Kind == Term::absolute) return hn::Abs(x);
-  if constexpr (Kind == Term::square) return hn::Mul(x, x);
   if constexpr (Kind == Term::power) return absolute_power(tag, x, parameter);
   if constexpr (Kind == Term::nonzero) return hn::IfThenZeroElse(hn::Eq(x, hn::Zero(tag)), hn::Set(tag, 1));
   return x;
@@ -97,6 +96,8 @@ struct Adding {
 template <class T, class D, Term Kind, int Chains>
 struct Total : Fold<T, D, 1, Chains>, Adding {
   HWY_INLINE static State<D> add(State<D> state, hn::Vec<D> x, hn::Vec<D> /*context*/, hn::Vec<D> parameter) {
+    // The square of a float is exact in a double, so fusing changes no bit.
+    if constexpr (Kind == Term::square) return {hn::MulAdd(x, x, state.first), state.second};
     return {hn::Add(state.first, term<Kind>(D(), x, parameter)), state.second};
   }
 };

@@ -202,76 +202,78 @@ HWY_INLINE void add_shares_along(const LayerNormBackwardTile& tile) {
   });
 }
 
-template <class T>
-HWY_FLATTEN void backward_along(const LayerNormBackwardTile& given) {
+/// Trips to L2 compete with those to memory, so the shares of a few groups that come from there are gathered in L1, as
+/// they go by. The sums are those of `add_shares_along`.
+constexpr Index most_gathered_floats = 2048;
+
+template <class T, bool Gathers>
+HWY_NOINLINE HWY_FLATTEN void backward_rows(const LayerNormBackwardTile& given) {
   const LayerNormBackwardTile tile = given;
   const Index length = tile.groups.length;
   const Vector inverse_length = inverse_of(length);
   const bool streams = tile.mode == StoreMode::streamed;
-  // Trips to L2 compete with those to memory, so the shares of a few groups that come from there are summed in L1, as
-  // they go by. The sums are those of `add_shares_along`.
-  constexpr Index most_gathered_floats = 2048;
-  const bool gathers = can_stream && streams && tile.groups.count <= plain_terms && length <= most_gathered_floats;
-  HWY_ALIGN float shares[2][most_gathered_floats];
-  if (gathers) {
+  HWY_ALIGN float shares[2][Gathers ? most_gathered_floats : 1];
+  if constexpr (Gathers) {
     for (float* row : shares) std::fill_n(row, length, 0.0F);
   }
-  const Index batch = batch_of(gathers ? 4 * length : 2 * length);
+  const Index batch = batch_of(Gathers ? 4 * length : 2 * length);
   const InputFetcher input_fetcher(batch * tile.input.stride, length, tile.input.stride);
   const InputFetcher gradient_fetcher(streams ? batch * tile.grad_output.stride : 0, length, tile.grad_output.stride);
   for (Index first = 0; first < tile.groups.count; first += batch) {
     const Index count = HWY_MIN(batch, tile.groups.count - first);
-    const auto start_row = [&](Index row, bool gathering) HWY_ATTR {
-      const Index group = first + row;
-      return [&shares, gathering, &input_fetcher, weight = tile.weight,
-              dy = tile.grad_output.data.as<const T>() + group * tile.grad_output.stride,
-              x = tile.input.data.as<const T>() + group * tile.input.stride, mean = mean_of_group(tile, group),
-              inverse_deviation = splat(tile.inverse_deviation[group])](Index /*plane*/, const auto strip, Terms* terms)
+    const auto row_of = [&](const auto& rows, Index row) {
+      return rows.data.template as<T>() + (first + row) * rows.stride;
+    };
+    const auto unweighted_terms = [&](Index row) HWY_ATTR {
+      return [dy = row_of(tile.grad_output, row), x = row_of(tile.input, row), mean = mean_of_group(tile, first + row),
+              inverse_deviation = splat(tile.inverse_deviation[first + row])](const auto strip, Terms* terms)
                  RANVIER_INLINED {
                    RANVIER_UNROLL
                    for (int v = 0; v < strip.vectors; ++v)
                      terms[v] = {strip.load(dy, v), normalise(strip.load(x, v), mean, inverse_deviation)};
-                   if (gathering) {
-                     input_fetcher.fetch(strip, x);
-                     Sums<Vector> sums[decltype(strip)::vectors];
-                     RANVIER_UNROLL
-                     for (int v = 0; v < strip.vectors; ++v) {
-                       sums[v] = {hn::Add(strip.load(shares[0], v), terms[v].a),
-                                  hn::MulAdd(terms[v].a, terms[v].b, strip.load(shares[1], v))};
-                     }
-                     RANVIER_UNROLL
-                     for (int v = 0; v < strip.vectors; ++v) {
-                       strip.store(sums[v].of_a, shares[0], v);
-                       strip.store(sums[v].of_products, shares[1], v);
-                     }
-                   }
-                   if (!weight) return;
-                   RANVIER_UNROLL
-                   for (int v = 0; v < strip.vectors; ++v) terms[v].a = hn::Mul(terms[v].a, strip.load(weight, v));
                  };
     };
-    const Sums<Vector> sums =
-        gathers ? sum_along_rows(count, 1, length, [&](Index row) HWY_ATTR { return start_row(row, true); })
-                : sum_along_rows(count, 1, length, [&](Index row) HWY_ATTR { return start_row(row, false); });
+    const auto weigh = [weight = tile.weight](const auto strip, Terms* terms) RANVIER_INLINED {
+      if (!weight) return;
+      RANVIER_UNROLL
+      for (int v = 0; v < strip.vectors; ++v) terms[v].a = hn::Mul(terms[v].a, strip.load(weight, v));
+    };
+    const Sums<Vector> sums = sum_along_rows(count, 1, length, [&](Index row) HWY_ATTR {
+      return [&, x = row_of(tile.input, row), make_terms = unweighted_terms(row)](Index /*plane*/, const auto strip,
+                                                                                  Terms* terms) RANVIER_INLINED {
+        if (Gathers) input_fetcher.fetch(strip, x);
+        make_terms(strip, terms);
+        weigh(strip, terms);
+      };
+    });
     HWY_ALIGN float batch_means[2][lanes];
     store(tile.mean ? hn::Mul(sums.of_a, inverse_length) : zero(), batch_means[0]);
     store(hn::Mul(sums.of_products, inverse_length), batch_means[1]);
     for (Index row = 0; row < count; ++row) {
       const Sums<Vector> means{splat(batch_means[0][row]), splat(batch_means[1][row])};
       const Vector inverse_deviation = splat(tile.inverse_deviation[first + row]);
-      const auto make_terms = start_row(row, false);
-      T* results = tile.grad_input.data.as<T>() + (first + row) * tile.grad_input.stride;
-      const T* dy = tile.grad_output.data.as<const T>() + (first + row) * tile.grad_output.stride;
-      store_row(results, length, tile.mode, [&](const auto strip, Vector* dx) HWY_ATTR {
+      const auto make_terms = unweighted_terms(row);
+      const T* dy = row_of(tile.grad_output, row);
+      store_row(row_of(tile.grad_input, row), length, tile.mode, [&](const auto strip, Vector* dx) RANVIER_INLINED {
         gradient_fetcher.fetch(strip, dy);
         Terms terms[decltype(strip)::vectors];
-        make_terms(0, strip, terms);
+        make_terms(strip, terms);
+        // The first pass has no registers left for this.
+        if constexpr (Gathers) {
+          RANVIER_UNROLL
+          for (int v = 0; v < strip.vectors; ++v) {
+            const Vector of_products = hn::MulAdd(terms[v].a, terms[v].b, strip.load(shares[1], v));
+            strip.store(hn::Add(strip.load(shares[0], v), terms[v].a), shares[0], v);
+            strip.store(of_products, shares[1], v);
+          }
+        }
+        weigh(strip, terms);
         RANVIER_UNROLL
         for (int v = 0; v < strip.vectors; ++v) dx[v] = input_gradient(terms[v], means, inverse_deviation);
       });
     }
   }
-  if (gathers) {
+  if constexpr (Gathers) {
     for_each_strip<1>({0, length}, [&](const auto strip) HWY_ATTR {
       strip.store(hn::Add(strip.load(tile.grad_bias), strip.load(shares[0])), tile.grad_bias);
       strip.store(hn::Add(strip.load(tile.grad_weight), strip.load(shares[1])), tile.grad_weight);
@@ -280,6 +282,13 @@ HWY_FLATTEN void backward_along(const LayerNormBackwardTile& given) {
     add_shares_along<T>(tile);
   }
   complete_stores(tile.mode);
+}
+
+template <class T>
+void backward_along(const LayerNormBackwardTile& tile) {
+  const bool gathers = tile.mode == StoreMode::streamed && tile.groups.count <= plain_terms &&
+                       tile.groups.length <= most_gathered_floats;
+  (gathers ? backward_rows<T, can_stream> : backward_rows<T, false>)(tile);
 }
 
 HWY_FLATTEN void backward_across(const LayerNormBackwardTile& given) {

@@ -210,6 +210,16 @@ HWY_INLINE void scatter(Window window, AnyStrip strip, T* first_tap, Index ahead
   });
 }
 
+/// The same for narrow floats that are already rounded, whose bits are `bits(tap, at)`.
+template <class Window, class AnyStrip, class T, class Bits>
+HWY_INLINE void scatter_bits(Window window, AnyStrip strip, T* first_tap, Index ahead, const TapStrides& strides,
+                             StoreMode mode, const Bits& bits) {
+  if (mode != StoreMode::streamed) fetch_window(window, strip, first_tap, ahead, strides);
+  window.for_each_tap([&](Tap tap) RANVIER_INLINED {
+    store_bits(strip, first_tap + tap.offset(strides), mode, [&](Index at) RANVIER_INLINED { return bits(tap, at); });
+  });
+}
+
 /// Loads a strip of a window's gradients. Streamed stores leave memory idle unless later ones are fetched.
 template <class AnyStrip, class T>
 HWY_INLINE void load_gradients(AnyStrip strip, const T* from, StoreMode mode, Vector* gradients) {
@@ -259,9 +269,20 @@ Index compact_backward(const WindowRow& row, const PerWindow<AnyFloat>& any_grad
       winners[v] = load_numbers(strip, indices.data + index * indices.stride, v);
       largest = hn::Max(largest, winners[v]);
     }
-    scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides, mode,
-            [&](Tap tap, int v)
-                RANVIER_INLINED { return if_won(winners[v], splat_number(first + tap.offset(steps)), gradients[v]); });
+    T* const first_tap = grad_input.data + index * grad_input.window_stride;
+    if constexpr (WholeNarrowStrip<decltype(strip), T>) {
+      const StripBits<vectors> tag;
+      const std::uint8_t* own = indices.data + index * indices.stride + strip.offset;
+      scatter_bits(window, strip, first_tap, ahead, grad_input.strides, mode, [&](Tap tap, Index at) RANVIER_INLINED {
+        const auto won = hn::PromoteTo(tag, hn::LoadU(hn::Rebind<std::uint8_t, StripBits<vectors>>(), own + at));
+        return hn::IfThenElseZero(hn::Eq(won, hn::Set(tag, static_cast<std::uint16_t>(first + tap.offset(steps)))),
+                                  load_bits(strip, grad_output.data + index * grad_output.stride, at));
+      });
+    } else {
+      scatter(window, strip, first_tap, ahead, grad_input.strides, mode, [&](Tap tap, int v) RANVIER_INLINED {
+        return if_won(winners[v], splat_number(first + tap.offset(steps)), gradients[v]);
+      });
+    }
   });
   return hn::GetLane(hn::MaxOfLanes(Numbers(), largest));
 }
@@ -279,8 +300,16 @@ void average_backward(const WindowRow& row, const PerWindow<AnyFloat>& any_grad_
     load_gradients(strip, grad_output.data + index * grad_output.stride, mode, shares);
     RANVIER_UNROLL
     for (Vector& share : shares) share = hn::Div(share, splat(divisor));
-    scatter(window, strip, grad_input.data + index * grad_input.window_stride, ahead, grad_input.strides, mode,
-            [&](Tap /*tap*/, int v) RANVIER_INLINED { return shares[v]; });
+    T* const first_tap = grad_input.data + index * grad_input.window_stride;
+    if constexpr (WholeNarrowStrip<decltype(strip), T>) {
+      HWY_ALIGN T rounded[vectors * lanes];
+      store_vectors(shares, rounded);
+      scatter_bits(window, strip, first_tap, ahead, grad_input.strides, mode,
+                   [&](Tap /*tap*/, Index at) RANVIER_INLINED { return load_bits(Strip<vectors>{0}, rounded, at); });
+    } else {
+      scatter(window, strip, first_tap, ahead, grad_input.strides, mode,
+              [&](Tap /*tap*/, int v) RANVIER_INLINED { return shares[v]; });
+    }
   });
 }
 

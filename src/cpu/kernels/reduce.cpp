@@ -32,7 +32,7 @@ HWY_INLINE hn::Vec<D> load_terms(D tag, const T* from) {
   if constexpr (std::is_same_v<T, hn::TFromD<D>>) {
     return hn::LoadU(tag, from);
   } else if constexpr (NarrowFloat<T> && std::is_same_v<D, Floats>) {
-    return load(from);
+    return load_streaming(from);
   } else if constexpr (NarrowFloat<T>) {
     return load_promoted(from);
   } else {

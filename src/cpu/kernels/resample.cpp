@@ -141,10 +141,18 @@ HWY_NOINLINE HWY_FLATTEN void blend_shared_sources(const RunBlend& given, const 
       const T* from = lines.from.as<T>() + line * lines.from_stride + (first - blend.origin) * blend.from_step;
       for_each_strip({0, blend.run}, [&](const auto strip) HWY_ATTR {
         constexpr int vectors = decltype(strip)::vectors;
+        T* to = lines.to.as<T>() + line * lines.to_stride + begin * blend.to_step;
+        if constexpr (Stacked == 1 && WholeNarrowStrip<decltype(strip), T>) {
+          if (count == 1) {
+            for (Index i = begin; i < end; ++i, to += blend.to_step, ahead.step()) {
+              store_bits(strip, to, mode, [&](Index at) HWY_ATTR { return load_bits(strip, from, at); });
+            }
+            return;
+          }
+        }
         Vector own[vectors];
         Vector other[vectors];
         sources.load(strip, from, own);
-        T* to = lines.to.as<T>() + line * lines.to_stride + begin * blend.to_step;
         if (count == 1) {
           for (Index i = begin; i < end; ++i, to += blend.to_step, ahead.step()) store_strip(strip, own, to, mode);
           return;

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <type_traits>
 
 #include "cpu/kernels/dispatch.hpp"
 #undef HWY_TARGET_INCLUDE
@@ -69,6 +70,29 @@ void scan_columns(const ScanMatrix& given) {
   complete_stores(matrix.mode);
 }
 
+struct RunningSums {
+  DoubleVector sums;
+  /// The last of them, in every lane.
+  DoubleVector total;
+};
+
+#if HWY_TARGET == HWY_AVX2
+/// Shuffles across the halves of a vector are slow, so there is only one.
+template <int Direction>
+struct LaneScan {
+  HWY_INLINE RunningSums operator()(DoubleVector x) const {
+    const Doubles tag;
+    const DoubleVector none = hn::Zero(tag);
+    const DoubleVector pairs =
+        hn::Add(x, Direction > 0 ? hn::InterleaveLower(tag, none, x) : hn::InterleaveUpper(tag, x, none));
+    const DoubleVector halves = Direction > 0 ? hn::DupOdd(pairs) : hn::DupEven(pairs);
+    const DoubleVector others = hn::SwapAdjacentBlocks(halves);
+    const DoubleVector before =
+        Direction > 0 ? hn::ConcatUpperLower(tag, others, none) : hn::ConcatUpperLower(tag, none, others);
+    return {hn::Add(pairs, before), hn::Add(halves, others)};
+  }
+};
+#else
 /// The running sums of a vector, in as many steps as its lanes have bits, towards its last lane or its first.
 template <int Direction>
 class LaneScan {
@@ -83,15 +107,13 @@ class LaneScan {
     }
     end_ = hn::IndicesFromVec(Doubles(), Direction > 0 ? last : hn::Zero(Integers()));
   }
-  HWY_INLINE DoubleVector sums(DoubleVector x) const {
+  HWY_INLINE RunningSums operator()(DoubleVector x) const {
     RANVIER_UNROLL
     for (int step = 0; step < steps; ++step) {
       x = hn::Add(x, hn::IfThenElseZero(inside_[step], hn::TableLookupLanes(x, sources_[step])));
     }
-    return x;
+    return {x, hn::TableLookupLanes(x, end_)};
   }
-  /// The last of the sums, in every lane.
-  HWY_INLINE DoubleVector total(DoubleVector sums) const { return hn::TableLookupLanes(sums, end_); }
 
  private:
   using Integers = hn::RebindToSigned<Doubles>;
@@ -102,11 +124,12 @@ class LaneScan {
   hn::Mask<Doubles> inside_[steps + 1];
   Indices end_;
 };
+#endif
 
 template <int Direction>
 void scan_rows(const ScanMatrix& given) {
   const ScanMatrix matrix = given;
-  const LaneScan<Direction> scan;
+  const LaneScan<Direction> scan{};
   for (Index line = 0; line < matrix.lines; ++line) {
     const float* from = matrix.from + line * matrix.from_stride;
     float* to = matrix.to ? matrix.to + line * matrix.to_stride : nullptr;
@@ -114,9 +137,9 @@ void scan_rows(const ScanMatrix& given) {
     Index i = 0;
     const auto scan_vector = [&](bool streamed) HWY_ATTR {
       const Index at = Direction > 0 ? i : 1 - double_lanes - i;
-      const DoubleVector sums = scan.sums(load_promoted(from + at));
-      if (to) store_sums(hn::Add(before, sums), to + at, streamed);
-      before = hn::Add(before, scan.total(sums));
+      const RunningSums own = scan(load_promoted(from + at));
+      if (to) store_sums(hn::Add(before, own.sums), to + at, streamed);
+      before = hn::Add(before, own.total);
     };
     if (to && matrix.mode != StoreMode::plain) {
       for (const Index end = streamed_sums(Direction > 0 ? to : to + 1, matrix.length, matrix.mode); i < end;
@@ -142,14 +165,20 @@ void scan_rows(const ScanMatrix& given) {
 }
 
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+template <int Half, class AnyStrip, NarrowFloat T>
+HWY_INLINE DoubleVector promoted(AnyStrip strip, const T* row, int v) {
+  if constexpr (std::is_same_v<AnyStrip, TailStrip>) return promoted_half<Half>(Doubles(), strip.load(row));
+  return load_promoted(row + strip.offset + Index{2 * v + Half} * double_lanes);
+}
+
 template <NarrowFloat T>
 HWY_INLINE void scan_typed_row(const T* from, T* to, Index length, double& total, StoreMode mode) {
-  const LaneScan<1> scan;
+  const LaneScan<1> scan{};
   DoubleVector before = hn::Set(Doubles(), total);
   const auto next_sums = [&](DoubleVector terms) HWY_ATTR {
-    const DoubleVector sums = scan.sums(terms);
-    const auto result = hn::DemoteTo(hn::Half<Floats>(), hn::Add(before, sums));
-    before = hn::Add(before, scan.total(sums));
+    const RunningSums own = scan(terms);
+    const auto result = hn::DemoteTo(hn::Half<Floats>(), hn::Add(before, own.sums));
+    before = hn::Add(before, own.total);
     return result;
   };
   // Where the vectors start decides the order of a sum, so it must not depend on the alignment.
@@ -159,9 +188,8 @@ HWY_INLINE void scan_typed_row(const T* from, T* to, Index length, double& total
     Vector sums[decltype(strip)::vectors];
     RANVIER_UNROLL
     for (int v = 0; v < strip.vectors; ++v) {
-      const Vector terms = strip.load(from, v);
-      const auto low = next_sums(promoted_half<0>(Doubles(), terms));
-      sums[v] = hn::Combine(floats, next_sums(promoted_half<1>(Doubles(), terms)), low);
+      const auto low = next_sums(promoted<0>(strip, from, v));
+      sums[v] = hn::Combine(floats, next_sums(promoted<1>(strip, from, v)), low);
     }
     store_strip(strip, sums, to, strip.offset < streamed ? mode : StoreMode::prefetched);
   });

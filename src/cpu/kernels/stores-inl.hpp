@@ -98,19 +98,46 @@ HWY_INLINE void stream_vectors(const Vector (&values)[Vectors], T* to) {
 #endif
 }
 
+/// The latency of L3, at the rate of a loop that it feeds.
+constexpr Index stored_lines_ahead = 16;
+
 /// `row` must be aligned to be streamed.
 template <class AnyStrip, class T>
 HWY_INLINE void store_strip(AnyStrip strip, const Vector (&values)[AnyStrip::vectors], T* row, StoreMode mode) {
-  // The latency of L3, at the rate of a loop that it feeds.
-  constexpr Index lines_ahead = 16;
   if constexpr (std::is_same_v<AnyStrip, TailStrip>) {
     strip.store(values[0], row);
   } else {
     if (can_stream && mode == StoreMode::streamed) return stream_vectors(values, row + strip.offset);
-    if (mode != StoreMode::plain) prefetch_strip(strip, row + lines_ahead * line_elements<T>);
+    if (mode != StoreMode::plain) prefetch_strip(strip, row + stored_lines_ahead * line_elements<T>);
     store_vectors(values, row + strip.offset);
   }
 }
+
+/// The bits of a strip of narrow floats, or of as much of it as a vector holds.
+template <int Vectors>
+using StripBits = hn::CappedTag<std::uint16_t, std::size_t{Vectors} * lanes>;
+
+template <int Vectors, NarrowFloat T>
+HWY_INLINE hn::Vec<StripBits<Vectors>> load_bits(Strip<Vectors> strip, const T* row, Index at) {
+  return hn::LoadU(StripBits<Vectors>(), reinterpret_cast<const std::uint16_t*>(row) + strip.offset + at);
+}
+
+/// `store_strip` for narrow floats that are only moved, and so need no rounding. `bits_at(at)` gives those from the
+/// strip's element `at` on.
+template <int Vectors, NarrowFloat T, class BitsAt>
+HWY_INLINE void store_bits(Strip<Vectors> strip, T* row, StoreMode mode, const BitsAt& bits_at) {
+  const StripBits<Vectors> tag;
+  constexpr auto step = static_cast<Index>(hn::MaxLanes(tag));
+  auto* to = reinterpret_cast<std::uint16_t*>(row) + strip.offset;
+  if (mode == StoreMode::prefetched) prefetch_strip(strip, row + stored_lines_ahead * line_elements<T>);
+  RANVIER_UNROLL
+  for (Index at = 0; at < Index{Vectors} * lanes; at += step) {
+    mode == StoreMode::streamed ? hn::Stream(bits_at(at), tag, to + at) : hn::StoreU(bits_at(at), tag, to + at);
+  }
+}
+
+template <class AnyStrip, class T>
+concept WholeNarrowStrip = NarrowFloat<T> && !std::is_same_v<std::remove_const_t<AnyStrip>, TailStrip>;
 
 /// How many elements there are before the next line starts.
 template <class T>

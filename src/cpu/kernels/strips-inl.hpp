@@ -6,6 +6,8 @@
 #define RANVIER_STRIPS_INL
 #endif
 
+#include <type_traits>
+
 #include "cpu/kernels/simd-inl.hpp"
 
 /// For a large lambda in a hot loop. GCC may leave one out of line, even under HWY_FLATTEN, and pass its vectors in
@@ -20,6 +22,26 @@ constexpr int strip_vectors = 4;
 /// How many terms are added plainly before their sum moves to a more precise one. It bounds the rounding error.
 constexpr Index plain_terms = 32;
 
+/// Like `load`. On x86 it widens bf16 in one instruction instead of two, but takes a register for a constant.
+template <class T>
+HWY_INLINE Vector load_streaming(const T* from) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (std::is_same_v<T, Bf16>) {
+    const __m512i bits = _mm512_castsi256_si512(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+    const __m512i order = hn::ShiftLeft<16>(hn::Iota(narrow::words, 0)).raw;
+    return Vector{_mm512_castsi512_ps(_mm512_maskz_permutexvar_epi16(0xaaaa'aaaa, order, bits))};
+  }
+#elif HWY_TARGET == HWY_AVX2
+  if constexpr (std::is_same_v<T, Bf16>) {
+    const __m256i bits = _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+    const __m256i order = _mm256_setr_epi32(0x0100'8080, 0x0302'8080, 0x0504'8080, 0x0706'8080, 0x0908'8080,
+                                            0x0b0a'8080, 0x0d0c'8080, 0x0f0e'8080);
+    return Vector{_mm256_castsi256_ps(_mm256_shuffle_epi8(bits, order))};
+  }
+#endif
+  return load(from);
+}
+
 /// Whole vectors at the same place in any row.
 template <int Vectors>
 struct Strip {
@@ -28,7 +50,7 @@ struct Strip {
 
   template <class T>
   HWY_INLINE Vector load(const T* row, int v = 0) const {
-    return Whole::load(row + offset + Index{v} * lanes);
+    return load_streaming(row + offset + Index{v} * lanes);
   }
   template <class T>
   HWY_INLINE void store(Vector value, T* row, int v = 0) const {
