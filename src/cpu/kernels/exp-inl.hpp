@@ -93,6 +93,22 @@ HWY_INLINE Vector bounded_exponential(Vector x) {
 #endif
 }
 
+/// `exponential` of the logarithm of a probability, or of NaN, in two thirds of the instructions. Denormal results may
+/// be 0, so 2ᵏ is made in one step. It is also right up to 88, and infinite at 89.
+HWY_INLINE Vector probability_from_log(Vector x) {
+#if HWY_TARGET == HWY_AVX3
+  return bounded_exponential(x);
+#else
+  // Its k is −127, whose power comes to 0.
+  constexpr float least = -88;
+  constexpr float exponent_bias = 127;
+  const auto [k, r, curve] = exponential_parts(at_least(x, splat(least)));
+  const auto exponent = hn::BitCast(hn::RebindToUnsigned<Floats>(), hn::Add(k, splat(integer_rounder + exponent_bias)));
+  return hn::Mul(hn::MulAdd(hn::MulAdd(curve, r, splat(1)), r, splat(1)),
+                 hn::BitCast(floats, hn::ShiftLeft<23>(exponent)));
+#endif
+}
+
 /// eˣ within 2 ulp, with or without fused multiply-add. It underflows gradually to 0, overflows to infinity, keeps NaN,
 /// and gives exactly 1 at 0.
 HWY_INLINE Vector exponential(Vector x) {

@@ -12,6 +12,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/softmax.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/kernels/interleave-inl.hpp"
 #include "cpu/kernels/math-inl.hpp"
 #include "cpu/kernels/pieces-inl.hpp"
 
@@ -121,7 +122,7 @@ HWY_FLATTEN void exponentiate_channels(const PieceShape shape, const PieceRows<c
         if (upcoming.output.data) prefetch_strip(strip, upcoming.output.row(0, row));
       },
       [&](Index row, const auto strip, int v, Vector largest) HWY_ATTR {
-        const Vector value = bounded_exponential(strip.padded(hn::Sub(strip.load(x.row(0, row), v), largest), zero()));
+        const Vector value = probability_from_log(strip.padded(hn::Sub(strip.load(x.row(0, row), v), largest), zero()));
         if (kept.data) strip.store(value, kept.row(0, row), v);
         return value;
       });
@@ -219,15 +220,16 @@ HWY_NOINLINE HWY_FLATTEN void write_softmax(const SoftmaxPiece& piece, const Sof
 }
 
 template <class T>
-HWY_NOINLINE HWY_FLATTEN void write_gradient(const SoftmaxPiece& piece, const SoftmaxSums sums, Index ahead) {
+HWY_NOINLINE RANVIER_INTERLEAVED void write_gradient(const SoftmaxPiece& piece, const SoftmaxSums sums, Index ahead) {
   const auto dy = piece.grad_output.as<const T>();
   const auto y = piece.input.as<const T>();
   const InputFetcher fetcher = fetcher_along(piece, dy, ahead);
   if (piece.logarithmic) {
     return map_softmax_rows<T>(piece, piece.mode, sums, fetcher,
                                [&](Index row, const auto strip, int v, Vector /*largest*/, Vector sum) HWY_ATTR {
-                                 return hn::NegMulAdd(exponential(strip.load(y.row(0, row), v)), sum,
-                                                      strip.load(dy.row(0, row), v));
+                                 constexpr float overflows = 89;
+                                 const Vector log = at_most(strip.load(y.row(0, row), v), splat(overflows));
+                                 return hn::NegMulAdd(probability_from_log(log), sum, strip.load(dy.row(0, row), v));
                                });
   }
   map_softmax_rows<T>(piece, piece.mode, sums, fetcher,

@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/softmax_rows.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/kernels/interleave-inl.hpp"
 #include "cpu/kernels/math-inl.hpp"
 #include "cpu/kernels/pieces-inl.hpp"
 
@@ -49,7 +50,7 @@ struct SettledRow {
 };
 
 template <RowResult Result, class T>
-HWY_FLATTEN void pipeline_softmax_rows(const SoftmaxRows& given) {
+RANVIER_INTERLEAVED void pipeline_softmax_rows(const SoftmaxRows& given) {
   const SoftmaxRows rows = given;  // Vector stores may alias anything whose address is known outside.
   constexpr Index width = Index{strip_vectors} * lanes;
   constexpr Index floats_ahead = 1024;  // Of the search for the largest element. It covers the latency of memory.
@@ -101,7 +102,7 @@ HWY_FLATTEN void pipeline_softmax_rows(const SoftmaxRows& given) {
       }
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
-        terms[v].a = bounded_exponential(terms[v].a);
+        terms[v].a = probability_from_log(terms[v].a);
         if constexpr (Result == RowResult::scaled) strip.store(terms[v].a, kept, v);
       }
     };
