@@ -143,8 +143,61 @@ TEST(NarrowStreaming, ResultsThatOverflowTheCachesAreThoseOfF32Rounded) {
   };
   expect_as_f32(Multiply{}, {x, drawn({128}, 3, DType::bf16)});
   expect_as_f32(HuberLoss{Reduction::none}, {x, relu(x)});
+  expect_as_f32(Mish{}, {x});
+  expect_as_f32(MishBackward{}, {relu(x), x});
   expect_as_f32(Dropout{}, {x, random_state(4)});
   expect_as_f32(RotaryEmbedding{}, {x, table, table});
+}
+
+/// Every bit pattern of a narrow type, in a scrambled order, again and again.
+Tensor every_pattern(const Dims& shape, DType dtype, std::uint16_t odd_step) {
+  const Tensor x = Tensor::empty(shape, dtype);
+  auto* bits = static_cast<std::uint16_t*>(x.data());
+  for (std::int64_t i = 0; i < x.element_count(); ++i) bits[i] = static_cast<std::uint16_t>((i + i / 65536) * odd_step);
+  return x;
+}
+
+/// Any NaN matches any other.
+bool same_bits(const Tensor& a, const Tensor& b) {
+  const int infinite = a.dtype() == DType::bf16 ? 0x7f80 : 0x7c00;
+  const auto* x = static_cast<const std::uint16_t*>(a.data());
+  const auto* y = static_cast<const std::uint16_t*>(b.data());
+  for (const std::uint16_t* end = x + a.element_count(); x != end; ++x, ++y) {
+    if (*x != *y && ((*x & 0x7fff) <= infinite || (*y & 0x7fff) <= infinite)) return false;
+  }
+  return true;
+}
+
+TEST(NarrowStreaming, TablesGiveTheBitsOfArithmeticForEveryValue) {
+  const Gelu tanh_gelu{GeluApproximation::tanh};
+  const std::vector<Op> forward{Elu{0.5}, Erf{},   Exp{},     Gelu{},      tanh_gelu, Log{},
+                                Mish{},   Rsqrt{}, Sigmoid{}, Softplus{2}, Swish{3},  Tanh{}};
+  const std::vector<Op> backward{EluBackward{{0.5}}, GeluBackward{},        GeluBackward{tanh_gelu},
+                                 MishBackward{},     SoftplusBackward{{2}}, SwishBackward{{3}}};
+  // The whole is just large enough for a table on two threads, and its halves are not. Rows start anywhere in a line.
+  constexpr std::int64_t rows = 1050;
+  for (const DType dtype : narrow_types) {
+    const Tensor x = every_pattern({rows, 1003}, dtype, 40503).slice(1, 2, 1003);
+    const Tensor dy = every_pattern({rows, 1001}, dtype, 77);
+    const auto expect_as_halves = [&](const Op& op, const std::vector<Tensor>& inputs) {
+      const Tensor wanted = Tensor::empty(x.shape(), dtype);
+      for (const std::int64_t first : {std::int64_t{0}, rows / 2}) {
+        std::vector<Tensor> halves;
+        for (const Tensor& input : inputs) halves.push_back(input.slice(0, first, first + rows / 2));
+        call(op, halves, {wanted.slice(0, first, first + rows / 2)});
+      }
+      EXPECT_TRUE(same_bits(call(op, inputs)[0], wanted)) << op.name() << " of " << to_string(dtype);
+      std::vector<Tensor> in_place = inputs;
+      in_place[0] = call(Op("copy"), {inputs[0]})[0];
+      call(op, in_place, {in_place[0]});
+      EXPECT_TRUE(same_bits(in_place[0], wanted)) << op.name() << " in place, of " << to_string(dtype);
+    };
+    on_every_isa([&] {
+      for (const Op& op : forward) expect_as_halves(op, {x});
+      for (const Op& op : backward) expect_as_halves(op, {dy, x});
+      EXPECT_EQ(Primitive(Stream::current().engine(), Mish{}).explain({x.spec()}).kernel, "tabulated");
+    });
+  }
 }
 
 // Each of these updates is an eighth of an ulp of a bf16 below 1.

@@ -273,8 +273,8 @@ constexpr ElementwiseEntry elementwise_entries[] = {
     plain<Round, arithmetic::round>,
     plain<Floor, arithmetic::floor>,
     plain<Ceil, arithmetic::ceil>,
-    plain<Sin, sinusoid<false>, 1, Loops::slow>,
-    plain<Cos, sinusoid<true>, 1, Loops::slow>,
+    plain<Sin, sinusoid<false>>,
+    plain<Cos, sinusoid<true>>,
     interleaved<Erf, arithmetic::Plain<error_function>>,
 };
 

@@ -87,7 +87,9 @@
   ROW("divide", "elementwise", plan_elementwise) \
   ROW("dropout", "philox", plan_dropout) \
   ROW("dropout_backward", "philox", plan_dropout) \
+  ROW("elu", "tabulated", plan_tabulated) \
   ROW("elu", "elementwise", plan_elementwise) \
+  ROW("elu_backward", "tabulated", plan_tabulated) \
   ROW("elu_backward", "elementwise", plan_elementwise) \
   ROW("embedding", "gather", plan_embedding) \
   ROW("embedding_backward", "sorted_rows", plan_embedding_backward) \
@@ -96,12 +98,16 @@
   ROW("embedding_bag_backward", "sorted_rows", plan_embedding_bag_backward) \
   ROW("embedding_bag_backward_sparse", "rows", plan_embedding_bag_backward) \
   ROW("equal", "elementwise", plan_elementwise) \
+  ROW("erf", "tabulated", plan_tabulated) \
   ROW("erf", "elementwise", plan_elementwise) \
+  ROW("exp", "tabulated", plan_tabulated) \
   ROW("exp", "elementwise", plan_elementwise) \
   ROW("floor", "elementwise", plan_elementwise) \
   ROW("full_like", "fill", plan_full_like) \
   ROW("gather", "gather", plan_gather) \
+  ROW("gelu", "tabulated", plan_tabulated) \
   ROW("gelu", "elementwise", plan_elementwise) \
+  ROW("gelu_backward", "tabulated", plan_tabulated) \
   ROW("gelu_backward", "elementwise", plan_elementwise) \
   ROW("greater", "elementwise", plan_elementwise) \
   ROW("greater_equal", "elementwise", plan_elementwise) \
@@ -135,6 +141,7 @@
   ROW("linear", "tiles", plan_matmul_tiles) \
   ROW("local_response_norm", "local_response", plan_local_response_norm) \
   ROW("local_response_norm_backward", "local_response", plan_local_response_norm_backward) \
+  ROW("log", "tabulated", plan_tabulated) \
   ROW("log", "elementwise", plan_elementwise) \
   ROW("log_softmax", "softmax", plan_log_softmax) \
   ROW("log_softmax_backward", "softmax", plan_log_softmax_backward) \
@@ -163,7 +170,9 @@
   ROW("min", "folds", plan_reduction) \
   ROW("min_max", "folds", plan_reduction) \
   ROW("minimum", "elementwise", plan_elementwise) \
+  ROW("mish", "tabulated", plan_tabulated) \
   ROW("mish", "elementwise", plan_elementwise) \
+  ROW("mish_backward", "tabulated", plan_tabulated) \
   ROW("mish_backward", "elementwise", plan_elementwise) \
   ROW("multiply", "elementwise", plan_elementwise) \
   ROW("negate", "elementwise", plan_elementwise) \
@@ -199,10 +208,12 @@
   ROW("rotary_embedding", "rotary", plan_rotary_embedding) \
   ROW("rotary_embedding_backward", "rotary", plan_rotary_embedding) \
   ROW("round", "elementwise", plan_elementwise) \
+  ROW("rsqrt", "tabulated", plan_tabulated) \
   ROW("rsqrt", "elementwise", plan_elementwise) \
   ROW("scale", "elementwise", plan_elementwise) \
   ROW("scatter_add", "scatter", plan_scatter_add) \
   ROW("sgd", "fused_step", plan_dense_step) \
+  ROW("sigmoid", "tabulated", plan_tabulated) \
   ROW("sigmoid", "elementwise", plan_elementwise) \
   ROW("sigmoid_backward", "elementwise", plan_elementwise) \
   ROW("sign", "elementwise", plan_elementwise) \
@@ -212,7 +223,9 @@
   ROW("slice_scatter", "window", plan_slice_scatter) \
   ROW("softmax", "softmax", plan_softmax) \
   ROW("softmax_backward", "softmax", plan_softmax_backward) \
+  ROW("softplus", "tabulated", plan_tabulated) \
   ROW("softplus", "elementwise", plan_elementwise) \
+  ROW("softplus_backward", "tabulated", plan_tabulated) \
   ROW("softplus_backward", "elementwise", plan_elementwise) \
   ROW("space_to_depth", "copy", plan_space_to_depth) \
   ROW("sparse_adagrad", "sorted_rows", plan_sparse_step) \
@@ -224,8 +237,11 @@
   ROW("square", "elementwise", plan_elementwise) \
   ROW("subtract", "elementwise", plan_elementwise) \
   ROW("sum", "folds", plan_reduction) \
+  ROW("swish", "tabulated", plan_tabulated) \
   ROW("swish", "elementwise", plan_elementwise) \
+  ROW("swish_backward", "tabulated", plan_tabulated) \
   ROW("swish_backward", "elementwise", plan_elementwise) \
+  ROW("tanh", "tabulated", plan_tabulated) \
   ROW("tanh", "elementwise", plan_elementwise) \
   ROW("tanh_backward", "elementwise", plan_elementwise) \
   ROW("top_k", "threshold", plan_top_k) \
