@@ -31,6 +31,8 @@ std::size_t OpRecord::list_count() const {
 }
 
 const OperandSchema& OpRecord::input_at(std::size_t position, std::size_t count) const {
+  // Every call asks this of every input, and lists come last, so most are found without a search.
+  if (position + 1 < schema.inputs.size() && !schema.inputs[position].list) return schema.inputs[position];
   const auto first_list = std::ranges::find(schema.inputs, true, &OperandSchema::list);
   const auto leading = static_cast<std::size_t>(first_list - schema.inputs.begin());
   if (position < leading) return schema.inputs[position];

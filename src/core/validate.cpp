@@ -113,18 +113,13 @@ void check_memory(const OpRecord& record, std::span<const Tensor* const> inputs,
   }
   const bool has_first_output = !outputs.empty() && outputs[0].defined();
   if (scratch.defined()) written.push_back({scratch, "scratch"});
-  for (std::size_t i = 0; i < own_inputs; ++i) {
-    if (inputs[i]->defined() && record.input_at(i, own_inputs).mutated) {
-      written.push_back({*inputs[i], record.input_at(i, own_inputs).name});
-    }
-  }
-  if (written.empty()) return;
-
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]->defined()) continue;
     if (i >= own_inputs) {
       read.push_back({*inputs[i], "the epilogue's operand", true});
-    } else if (const OperandSchema& operand = record.input_at(i, own_inputs); !operand.mutated && !operand.shape_only) {
+    } else if (const OperandSchema& operand = record.input_at(i, own_inputs); operand.mutated) {
+      written.push_back({*inputs[i], operand.name});
+    } else if (!operand.shape_only) {
       read.push_back({*inputs[i], operand.name, i < 32 && (record.traits.in_place_inputs >> i & 1U) != 0});
     }
   }

@@ -18,8 +18,9 @@ namespace ranvier::detail::cpu::HWY_NAMESPACE {
 HWY_INLINE Integers load_sums(const std::int32_t* from) { return hn::LoadU(integers, from); }
 HWY_INLINE void store_sums(Integers sums, std::int32_t* to) { hn::StoreU(sums, integers, to); }
 
-inline void strip_factors(const Requantization& how, Index row, Range channels, std::int32_t zero_point,
+inline void strip_factors(const Requantization& given, Index row, Range channels, std::int32_t zero_point,
                           const std::int32_t* column_sums, StripFactors& factors) {
+  const Requantization how = given;  // A store of factors could change the original.
   const bool biased = how.has_float_bias();
   auto tame = hn::FirstN(floats, lanes);
   for (Index j = 0; j < channels.size(); j += lanes) {

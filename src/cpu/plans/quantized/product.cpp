@@ -82,8 +82,8 @@ class QuantizedProduct final : public Plan {
  private:
   /// What the strips of one task share.
   struct Task {
-    Requantization how;
-    Box box;
+    const Requantization& how;
+    const Box& box;
     StripProduct::Rows rows;
     const std::int32_t* window_sums = nullptr;
   };
