@@ -113,6 +113,8 @@ void check_memory(const OpRecord& record, std::span<const Tensor* const> inputs,
   }
   const bool has_first_output = !outputs.empty() && outputs[0].defined();
   if (scratch.defined()) written.push_back({scratch, "scratch"});
+  if (written.empty() && std::ranges::none_of(record.schema.inputs, &OperandSchema::mutated)) return;
+
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]->defined()) continue;
     if (i >= own_inputs) {

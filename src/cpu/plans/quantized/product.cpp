@@ -46,6 +46,7 @@ class QuantizedProduct final : public Plan {
         has_weight_zero_points_(weights_.shift() != 0 || problem.inputs[Input::weight_zero_point].defined()),
         matrix_bytes_(weights_.matrix_bytes()),
         window_buffer_(add_worker_buffers<std::uint8_t>(scratch_, window_.buffer_bytes(), workers_)) {
+    if (grid_.column_parts > 1) last_rows_ = add_worker_buffers<LastRows>(scratch_, 1, workers_);
     if (constant_) {
       kept_ = &problem.constants->packed("bytes", weights_.parameters());
       constants_ = problem.constants;
@@ -68,6 +69,8 @@ class QuantizedProduct final : public Plan {
   void run(const Arguments& arguments) const override {
     const std::byte* packed = constant_ ? kept() : packs_late_ ? nullptr : packed_.in(arguments);
     if (!constant_ && !packs_late_) pack(arguments.inputs[Input::weights], packed_.in(arguments));
+    for (int worker = 0; grid_.column_parts > 1 && worker < workers_; ++worker)
+      new (last_rows_.in(arguments, worker)) LastRows;
     run_quantized_tasks(machine_, grid_.tasks, grid_.shared,
                         [&](Index task, int worker) { run_task(arguments, packed, task, worker); });
   }
@@ -85,6 +88,12 @@ class QuantizedProduct final : public Plan {
     const Requantization& how;
     const Box& box;
     StripProduct::Rows rows;
+    const std::int32_t*& window_sums;
+  };
+  /// What a worker has made of a box. Its next task is likely to have the same one, with other strips.
+  struct LastRows {
+    Index box = -1;
+    StripProduct::Forms forms;
     const std::int32_t* window_sums = nullptr;
   };
 
@@ -107,9 +116,11 @@ class QuantizedProduct final : public Plan {
     const double vector_cycles = terms / step_terms * (machine_.dots.int8 ? 0.5 : 1.25) + 4;
     const double strip_cycles = vectors * kernels_.lanes * terms * byte_cycles * (constant_ ? 0.5 : 3) + 200;
     const auto cut_rows = [&](Index most) { return BoxGrid(outputs, most).cut(); };
+    // The tasks that a worker has of one box share the cost of its rows.
     const auto task_cycles = [&](Index rows, Index strips) {
       return static_cast<double>(strips) * (strip_cycles + static_cast<double>(rows) * vectors * vector_cycles) +
-             static_cast<double>(rows) * row_cycles;
+             static_cast<double>(rows) * row_cycles *
+                 std::min(1.0, static_cast<double>(strips * machine_.threads()) / static_cast<double>(strips_));
     };
     return choose_grid(
         {element_count(shape_.copies), volume(outputs), most_rows, strips_, strips_, cut_rows, task_cycles},
@@ -156,6 +167,9 @@ class QuantizedProduct final : public Plan {
   void run_task(const Arguments& arguments, const std::byte* packed, Index index, int worker) const {
     const Range strips = even_part(strips_, grid_.column_parts, index % grid_.column_parts);
     index /= grid_.column_parts;
+    LastRows only;
+    LastRows& last = grid_.column_parts > 1 ? *last_rows_.in(arguments, worker) : only;
+    const bool same_box = std::exchange(last.box, index) == index;
     // Groups share cache lines, so those of one box go to one core. A matmul's copies share their weights.
     const bool grouped = shape_.channels_per_copy > 0;
     const Index inner = grouped ? shape_.copies[0] : boxes_.count();
@@ -171,8 +185,9 @@ class QuantizedProduct final : public Plan {
         parameters_.with_bias_moved(parameters_.read(arguments), offset_of(copy, shape_.bias.copy_strides));
     how.dtype = results_.dtype();
     const auto* input = arguments.input<const std::uint8_t>(Input::values) + offset_of(copy, shape_.input.copy_strides);
-    const auto window = window_.read(input, box, how.zero_point.bytes[0], window_buffer_.in(arguments, worker));
-    Task task{how, box, {arguments, worker, window, tables_.get(), volume(sizes_of(box))}};
+    if (!same_box)
+      last = {last.box, {window_.read(input, box, how.zero_point.bytes[0], window_buffer_.in(arguments, worker))}};
+    Task task{how, box, {arguments, worker, tables_.get(), volume(sizes_of(box)), last.forms}, last.window_sums};
 
     for (Index strip = strips.begin; strip < strips.end; ++strip) {
       const std::byte* weights = packed_.in(arguments, worker);
@@ -282,6 +297,7 @@ class QuantizedProduct final : public Plan {
   ScratchLayout::Piece<std::byte> packed_;
   ScratchLayout::Piece<std::byte> ones_;
   ScratchLayout::Piece<std::int32_t> window_sums_;
+  ScratchLayout::Piece<LastRows> last_rows_;
   Constants::Packed* kept_ = nullptr;
   Constants* constants_ = nullptr;
   /// The offsets of a box's windows, of its results, and if parameters go by row, of its biases.

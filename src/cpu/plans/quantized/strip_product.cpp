@@ -79,15 +79,16 @@ ByteMethod StripProduct::method_for(const Rows& rows, const PackedStrip& strip) 
 }
 
 const void* StripProduct::form_for(ByteMethod method, Rows& rows) const {
-  const Index count = std::ssize(rows.window);
+  Forms& forms = rows.forms;
+  const Index count = std::ssize(forms.window);
   if (method == ByteMethod::words) {
     std::uint16_t* const buffer = words_.in(rows.arguments, rows.worker);
-    if (!std::exchange(rows.words, buffer)) kernels_.widen_bytes(rows.window.data(), count, flip_, buffer);
+    if (!std::exchange(forms.words, buffer)) kernels_.widen_bytes(forms.window.data(), count, flip_, buffer);
     return buffer;
   }
-  if (!copies_bytes_) return rows.window.data();
+  if (!copies_bytes_) return forms.window.data();
   std::uint8_t* const buffer = bytes_.in(rows.arguments, rows.worker);
-  if (!std::exchange(rows.bytes, buffer)) kernels_.copy_bytes(rows.window.data(), count, flip_, buffer);
+  if (!std::exchange(forms.bytes, buffer)) kernels_.copy_bytes(forms.window.data(), count, flip_, buffer);
   return buffer;
 }
 

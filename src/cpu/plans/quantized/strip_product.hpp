@@ -22,15 +22,19 @@ class StripProduct {
   /// What converting adds to each value of A.
   int shift() const { return shift_; }
 
-  /// A task's rows. Each form of them is made when a strip first needs it.
+  /// A window, and each form of it that a strip has needed so far.
+  struct Forms {
+    std::span<const std::uint8_t> window;
+    const std::uint8_t* bytes = nullptr;
+    const std::uint16_t* words = nullptr;
+  };
+  /// A task's rows.
   struct Rows {
     const Arguments& arguments;
     int worker;
-    std::span<const std::uint8_t> window;
     const Index* offsets;
     Index count;
-    const std::uint8_t* bytes = nullptr;
-    const std::uint16_t* words = nullptr;
+    Forms& forms;
   };
   /// Is given the finished sums of a band of rows, `strip_columns` apart and in L1, and may change them.
   using Finish = FunctionRef<void(Range band, std::int32_t* sums)>;
