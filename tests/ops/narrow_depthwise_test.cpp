@@ -37,6 +37,7 @@ TEST(NarrowDepthwise, RoundsEachResultOnceToTheNearestEven) {
         // Rows of several runs, and rows so short that images are joined.
         expect_rounded_once(options, {1, 24, 11, 61}, {24, 1, size, size}, layout);
         expect_rounded_once(options, {9, 24, 4, 3}, {24, 1, size, size}, layout);
+        expect_rounded_once(options, {3, 24, 10, 2}, {24, 1, size, size}, layout);
       }
     }
     expect_rounded_once({.padding = 2, .dilation = 2, .groups = 19}, {2, 19, 9, 10}, {19, 1, 3, 3}, layout);

@@ -1,5 +1,6 @@
 #include "cpu/kernels/cascade.hpp"
 
+#include <type_traits>
 #include <utility>
 
 #include "cpu/kernels/dispatch.hpp"
@@ -22,8 +23,8 @@ HWY_INLINE void prefetch(CascadeBand::Ahead& ahead) {
 }
 
 /// A vector of channels on its way along a band. The columns that it holds are sums going forward, and the output's
-/// gradient going back.
-template <int Size, int Stride, int Gap, int Rows, bool Gradient>
+/// gradient going back. Unless `Fixed` is void, it is the type of both tensors, and there is no addend.
+template <int Size, int Stride, int Gap, int Rows, bool Gradient, class Fixed>
 class Cascade {
  public:
   HWY_INLINE Cascade(CascadeBand& band, Index channel, float* stack)
@@ -32,7 +33,10 @@ class Cascade {
         input_(opaque((band.input + channel).as<std::byte>())),
         output_(opaque((band.output + channel).as<std::byte>())),
         weights_(band.weights + channel * Size * Size),
-        stack_(stack) {
+        stack_(stack),
+        lines_(band.lines),
+        row_stride_(band.row_stride),
+        relu_(band.relu) {
     // The bias may be all of a result, and so has to come from arithmetic too.
     if constexpr (!Gradient) store(band.bias ? hn::Add(part_.load(band.bias + channel), zero()) : zero(), stack_);
   }
@@ -49,11 +53,9 @@ class Cascade {
     RANVIER_UNROLL
     for (int i = 0; i < carried * Rows; ++i) held_[i / Rows][i % Rows] = Gradient ? zero() : load(stack_);
     do {
-      // These are read afresh each time. Otherwise GCC keeps them in registers that it does not have.
-      asm volatile("" : "+r"(band_), "+m"(*reinterpret_cast<float(*)[stack_floats]>(stack_)));
-      if (HWY_UNLIKELY(band_->later[0].step != 0)) {
-        prefetch(band_->later[0]);
-        prefetch(band_->later[1]);
+      // Two columns swap their registers at each step, so a pair of steps moves none.
+      if constexpr (fixed && carried == 2) {
+        if (take(*step); step++->ends_run) break;
       }
       take(*step);
     } while (!step++->ends_run);
@@ -65,6 +67,7 @@ class Cascade {
   }
 
  private:
+  static constexpr bool fixed = !std::is_void_v<Fixed>;
   static constexpr int outer = Size / 2;
   /// The lines of a single row are all free.
   static constexpr int line_gap = Rows == 1 ? 1 : Gap;
@@ -86,6 +89,12 @@ class Cascade {
   }
 
   HWY_INLINE void take(const CascadeStep& step) {
+    // These are read afresh each time. Otherwise GCC keeps them in registers that it does not have.
+    asm volatile("" : "+r"(band_), "+m"(*reinterpret_cast<float(*)[stack_floats]>(stack_)));
+    if (HWY_UNLIKELY(band_->later[0].step != 0)) {
+      prefetch(band_->later[0]);
+      prefetch(band_->later[1]);
+    }
     Inputs inputs;
     read_inputs(step.inputs[0], inputs);
     move_on<carried + Gap - 1>(step, inputs);
@@ -123,9 +132,13 @@ class Cascade {
   template <class Body>
   HWY_INLINE static void in_type_of(const AnyFloats& tensor, const std::byte* address, const Body& body) {
     auto* const data = const_cast<std::byte*>(address);
-    if (HWY_LIKELY(tensor.dtype() == DType::bf16)) return body(reinterpret_cast<Bf16*>(data));
-    if (HWY_LIKELY(tensor.dtype() == DType::f16)) return body(reinterpret_cast<F16*>(data));
-    body(reinterpret_cast<float*>(data));
+    if constexpr (fixed) {
+      body(reinterpret_cast<Fixed*>(data));
+    } else {
+      if (HWY_LIKELY(tensor.dtype() == DType::bf16)) return body(reinterpret_cast<Bf16*>(data));
+      if (HWY_LIKELY(tensor.dtype() == DType::f16)) return body(reinterpret_cast<F16*>(data));
+      body(reinterpret_cast<float*>(data));
+    }
   }
 
   HWY_INLINE void read_inputs(Index offset, Inputs& inputs) const {
@@ -135,7 +148,7 @@ class Cascade {
       return;
     }
     in_type_of(band_->input, input_ + offset, [&](const auto* first) HWY_ATTR {
-      const BandLines& lines = band_->lines;
+      const BandLines& lines = fixed ? lines_ : band_->lines;
       const auto read_listed = [&](int line, int listed) HWY_ATTR {
         if (line % line_gap != 0) return;
         const Index distance = lines.offsets[static_cast<std::size_t>(listed)];
@@ -193,15 +206,15 @@ class Cascade {
 
   HWY_INLINE void write(Index offset, Column& column) const {
     if (HWY_UNLIKELY(offset == no_offset)) return;
-    if (HWY_UNLIKELY(band_->addend != nullptr)) {
+    if (!fixed && HWY_UNLIKELY(band_->addend != nullptr)) {
       read_rows<true>(band_->addend + (output_ - band_->output.as<std::byte>()) + offset, column);
     }
-    if (band_->relu) {
+    if (fixed ? relu_ : band_->relu) {
       RANVIER_UNROLL
       for (int row = 0; row < Rows; ++row) column[row] = rectified(column[row]);
     }
     in_type_of(band_->output, output_ + offset,
-               [&](auto* first) HWY_ATTR { part_.store(column, first, band_->row_stride); });
+               [&](auto* first) HWY_ATTR { part_.store(column, first, fixed ? row_stride_ : band_->row_stride); });
   }
 
   CascadeBand* band_;
@@ -210,13 +223,24 @@ class Cascade {
   const std::byte* output_;
   float* weights_;
   float* stack_;
+  /// The band's, for a fixed type, which leaves registers for them.
+  BandLines lines_;
+  Index row_stride_;
+  bool relu_;
   Vector taps_[Size * Size];
   Column held_[carried];
 };
 
-template <int Size, int Stride, int Gap, int Rows, bool Gradient>
-HWY_FLATTEN void cascade_band(CascadeBand& band) {
-  using Walk = Cascade<Size, Stride, Gap, Rows, Gradient>;
+template <int Size, int Stride, int Gap, int Rows, bool Gradient, class Fixed = void>
+HWY_FLATTEN HWY_NOINLINE void cascade_band(CascadeBand& band) {
+  // With few registers a band is low, and asking for the types is a sixth of a step. The usual bands are spared that.
+  if constexpr (std::is_void_v<Fixed> && vector_registers == 16 && !Gradient && Stride * Gap == 1 && Rows > 1) {
+    if (band.input.narrow() && band.input.dtype() == band.output.dtype() && !band.addend) {
+      if (band.input.dtype() == DType::bf16) return cascade_band<Size, Stride, Gap, Rows, Gradient, Bf16>(band);
+      return cascade_band<Size, Stride, Gap, Rows, Gradient, F16>(band);
+    }
+  }
+  using Walk = Cascade<Size, Stride, Gap, Rows, Gradient, Fixed>;
   HWY_ALIGN float stack[Walk::stack_floats];
   for (const CascadeStep* next = band.steps; next != band.steps_end;) {
     const CascadeStep* const run = next;

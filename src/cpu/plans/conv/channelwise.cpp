@@ -51,7 +51,8 @@ class ChannelwiseConv final : public Plan {
     const double scattered = sweep_.streams() ? 1 : 0;
     const auto task_cycles = [&](Index pixels, Index part) {
       const double shared_lines = part < sweep_.units() && !transposes ? 2 + scattered * static_cast<double>(part) : 0;
-      return static_cast<double>(pixels) * (static_cast<double>(part) * cycles + shared_lines * 6) +
+      return static_cast<double>(pixels) *
+                 (static_cast<double>(part) * cycles * sweep_.band_excess(pixels) + shared_lines * 6) +
              static_cast<double>(std::min(pixels, targets[width_axis]) * part) * 12 + 400;
     };
     grid_ = choose_grid(

@@ -51,6 +51,8 @@ class Sweep {
     return {units.begin * unit_targets_, std::min(units.end * unit_targets_, channels_)};
   }
   double cycles_per_unit() const;
+  /// The factor by which a box of so many targets is slower for having low bands.
+  double band_excess(Index pixels) const;
   /// Whether the tensors are so large that they must be read in order, which takes tasks of whole pixels.
   bool streams() const;
   /// For sources that have just been written, however large the whole tensor would be.

@@ -58,7 +58,9 @@ Index Sweep::place_band(Index first_row, Index rows, Index most, Index first_sou
 
   // The rows whose inner lines are inside the image, in bands of even height.
   rows = std::min(rows, slide_->gap == 2 ? 2 * inner_lines : ceil_div(inner_lines, slide_->stride));
-  if (rows > most) rows = round_up(ceil_div(rows, ceil_div(rows, most)), slide_->gap);
+  // Narrow results are rounded two rows at a time.
+  const bool pairs = cascade_ && target_.narrow() && kind_ != Kind::weight_gradient && (rows | most) % 2 == 0;
+  if (rows > most) rows = round_up(ceil_div(rows, ceil_div(rows, most)), pairs ? 2 : slide_->gap);
   rows = std::max<Index>(slide_->gap == 2 ? rows / 2 * 2 : rows, 1);
 
   const Index last_row = first_row + (rows - 1) * spacing_along(height_axis);
@@ -180,11 +182,24 @@ const CascadeKernels::Variant* Sweep::cascade_variant() const {
   const bool faster =
       slide_->size > 3 && lanes_ >= 16 && kind_ == Kind::forward && geometry_.axes[width_axis].output > short_row;
   if (!narrow_ && !faster) return nullptr;
+  // An image one pixel wide takes several steps, which for a batch of them cost more than staging does.
+  if (geometry_.axes[width_axis].output == 1 && geometry_.axes[0].output > 2) return nullptr;
   const CascadeKernels& kernels = cascade_kernels(machine_.isa);
   if (folds(geometry_, kind_) || channels_ % kernels.channel_step != 0 ||
       advance_of(geometry_.axes[width_axis]) != advance_of(geometry_.axes[height_axis]))
     return nullptr;
   return &kernels.variants[static_cast<std::size_t>(slide_ - slide_kernels(machine_.isa).variants.data())];
+}
+
+double Sweep::band_excess(Index pixels) const {
+  if (!cascade_) return 1;
+  // A band reads and widens the lines around it whatever its height, which is worth about this many rows.
+  const double rim_rows = 0.75 * (slide_->size - 1);
+  const PerAxis sizes = target_sizes();
+  const Index rows =
+      std::clamp<Index>(pixels / std::max<Index>(sizes[width_axis], 1), 1, std::max<Index>(sizes[height_axis], 1));
+  const double height = static_cast<double>(rows) / static_cast<double>(ceil_div(rows, cascade_->most_rows));
+  return (1 + rim_rows / height) / (1 + rim_rows / cascade_->most_rows);
 }
 
 CascadeStep* Sweep::list_run(const Job& job, Index first, Index count, CascadeStep* steps) const {
