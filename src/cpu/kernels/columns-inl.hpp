@@ -41,6 +41,33 @@ HWY_INLINE __m256i rounded_pair(Vector first, Vector second) {
   // The minimum and the saturation keep the last NaN of each sign from wrapping around.
   return _mm256_permute4x64_epi64(_mm256_adds_epi16(_mm256_min_epu16(high, table[2]), carry), 0xd8);
 }
+
+/// Rounds the vectors of a column in pairs, and a last one alone. It is called for each row in turn, with where the row
+/// goes, and keeps that in `before` for the next.
+template <int Rows>
+HWY_INLINE void store_rounded_row(int row, Vector even, Vector value, Bf16* to, Bf16*& before) {
+  if (row % 2 == 0) before = to;
+  if (row % 2 == 0 && row + 1 < Rows) return;
+  const __m256i pair = rounded_pair(even, value);
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(before), _mm256_castsi256_si128(pair));
+  if (row % 2 == 1) _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_extracti128_si256(pair, 1));
+}
+
+/// Rounds a tile's whole vectors two at a time. An odd last one pairs with that of the next row. `row_at` gives the
+/// address of a row.
+template <int Rows, int Vectors, class RowAt>
+HWY_INLINE void store_rounded_rows(const Vector (&sums)[Rows][Vectors], const RowAt& row_at) {
+  constexpr int last = Vectors - 1;
+  [[maybe_unused]] Bf16* before = nullptr;
+  RANVIER_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    Bf16* const row = row_at(r);
+    RANVIER_UNROLL
+    for (int v = 0; v < last; v += 2)
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(row + v * lanes), rounded_pair(sums[r][v], sums[r][v + 1]));
+    if (Vectors % 2 == 1) store_rounded_row<Rows>(r, sums[r - r % 2][last], sums[r][last], row + last * lanes, before);
+  }
+}
 #endif
 
 /// Only where masks cost nothing may a vector have fewer channels than lanes. What is stored must have come from
@@ -87,12 +114,7 @@ class ColumnChannels {
     for_each_address<Rows>(first, row_bytes, [&](int row, T* to) HWY_ATTR {
 #if HWY_TARGET == HWY_AVX2
       if constexpr (std::is_same_v<T, Bf16>) {
-        if (row % 2 == 0) before = to;
-        if (row % 2 == 0 && row + 1 < Rows) return;
-        const __m256i pair = rounded_pair(values[row - row % 2], values[row]);
-        _mm_storeu_si128(reinterpret_cast<__m128i*>(before), _mm256_castsi256_si128(pair));
-        if (row % 2 == 1) _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_extracti128_si256(pair, 1));
-        return;
+        return store_rounded_row<Rows>(row, values[row - row % 2], values[row], to, before);
       }
 #endif
       store(values[row], to);

@@ -92,6 +92,12 @@ HWY_INLINE void store_tile(Vector (&sums)[Rows][Vectors], const OuterRun& run, c
 
 template <int Rows, int Vectors, class T>
 HWY_INLINE void round_tile(const Vector (&sums)[Rows][Vectors], const OuterRun& run, T* c) {
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (std::is_same_v<T, Bf16>) {
+    const Index pitch = run.c_pitch;
+    return store_rounded_rows(sums, [&](int r) { return c = opaque(r == 0 ? c : c + pitch); });
+  }
+#endif
   RANVIER_UNROLL
   for (int v = 0; v < Vectors; ++v) {
     Vector column[Rows];

@@ -28,23 +28,9 @@ HWY_INLINE void store_rounded(const Vector (&sums)[Rows][Vectors], F16* c, const
   }
 }
 
-/// Vectors are rounded in pairs. An odd last one pairs with that of the next row.
 template <int Rows, int Vectors>
 HWY_INLINE void store_rounded(const Vector (&sums)[Rows][Vectors], Bf16* c, const Index* rows) {
-  constexpr int last = Vectors - 1;
-  const auto last_of = [&](int r) { return reinterpret_cast<__m128i*>(c + rows[r] + last * lanes); };
-  RANVIER_UNROLL
-  for (int r = 0; r < Rows; ++r) {
-    RANVIER_UNROLL
-    for (int v = 0; v < last; v += 2) {
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(c + rows[r] + v * lanes),
-                          rounded_pair(sums[r][v], sums[r][v + 1]));
-    }
-    if (Vectors % 2 == 0 || (r % 2 == 0 && r + 1 < Rows)) continue;
-    const __m256i pair = rounded_pair(sums[r - r % 2][last], sums[r][last]);
-    _mm_storeu_si128(last_of(r - r % 2), _mm256_castsi256_si128(pair));
-    if (r % 2 == 1) _mm_storeu_si128(last_of(r), _mm256_extracti128_si256(pair, 1));
-  }
+  store_rounded_rows(sums, [&](int r) { return c + rows[r]; });
 }
 
 template <int Rows, int Vectors, class T>

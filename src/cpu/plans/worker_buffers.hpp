@@ -11,13 +11,18 @@
 
 namespace ranvier::detail::cpu {
 
+/// The elements to leave after a buffer of `count`.
+template <class T = float>
+constexpr Index gap_after(Index count) {
+  // A stride is at most a fraction of its buffer. On Zen 3, gaps stop gaining at about this size.
+  constexpr Index widest = (Index{64} << 10) / Index{sizeof(T)};
+  return 4 * std::min(count, widest / 4);
+}
+
 /// `count` elements for each of `workers`.
 template <class T = float>
 ScratchLayout::Piece<T> add_worker_buffers(ScratchLayout& scratch, Index count, int workers) {
-  // A stride is at most a fraction of its buffer. On Zen 3, gaps stop gaining at about this size.
-  constexpr Index widest_gap = (Index{64} << 10) / Index{sizeof(T)};
-  const Index gap = workers > 1 ? 4 * std::min(count, widest_gap / 4) : 0;
-  return scratch.add<T>(checked_add(count, gap), workers);
+  return scratch.add<T>(checked_add(count, workers > 1 ? gap_after<T>(count) : 0), workers);
 }
 
 }  // namespace ranvier::detail::cpu

@@ -192,10 +192,10 @@ bool OuterProducts::packs_rows(Index row_step, Runs columns) const {
 
 Index OuterProducts::best_pixels(Index row_step, Runs columns, bool narrow_columns) const {
   // With nothing of the rows to keep in L1, the panel may as well stream too, unless it has to be written first.
-  if (compact(row_step) && !narrow_columns) return most_outer_pixels;
+  const Index panel = panels_of(columns.length).vectors * lanes();
+  if (compact(row_step)) return narrow_columns ? std::min(l1_floats_ / panel, most_outer_pixels) : most_outer_pixels;
   // Rows that are read in place often straddle two lines.
-  const Index floats =
-      panels_of(columns.length).vectors * lanes() + (packs_rows(row_step, columns) ? 0 : 2 * line_floats);
+  const Index floats = panel + (packs_rows(row_step, columns) ? 0 : 2 * line_floats);
   return std::min(l1_floats_ * 7 / 8 / floats, most_outer_pixels);
 }
 

@@ -10,6 +10,7 @@ namespace ranvier::detail::cpu {
 namespace {
 
 constexpr Index wanted_tasks = 64;
+constexpr Index most_slices_apart = 8;
 constexpr double slice_cycles = 1000;
 /// The share of the time that slices may cost. A lone block pays more, since otherwise one core does it all.
 constexpr double slice_budget = 0.03;
@@ -37,16 +38,21 @@ SlicedSums::SlicedSums(const Machine& machine, ScratchLayout& scratch, const Wor
     : machine_(&machine), work_(work), slices_(work.slices > 0 ? work.slices : slices_for(work)) {
   work_.block_floats = round_up(work.block_floats, line_floats);
   shared_ = worth_sharing(static_cast<double>(work.blocks) * (work.block_cycles + traffic_cycles(work)));
+  slice_stride_ = checked_multiply(work.blocks, work_.block_floats);
+  // Of more slices, two that are neighbours are seldom summed at the same time.
+  if (shared_ && slices_ <= most_slices_apart) slice_stride_ += gap_after(slice_stride_);
   sums_ = slices_ == 1 ? add_worker_buffers(scratch, work_.block_floats, workers())
-                       : scratch.add(checked_multiply(work.blocks * slices_, work_.block_floats));
+                       : scratch.add(checked_multiply(slices_, slice_stride_));
 }
 
 void SlicedSums::run(const Arguments& arguments, Add add, Write write) const {
   run_tasks(*machine_, slices_ * work_.blocks, shared_, [&](Index task, int worker) {
     const Index block = task % work_.blocks;
-    float* sums = slices_ == 1 ? sums_.in(arguments, worker) : sums_.in(arguments) + task * work_.block_floats;
+    const Index slice = task / work_.blocks;
+    float* sums = slices_ == 1 ? sums_.in(arguments, worker)
+                               : sums_.in(arguments) + slice * slice_stride_ + block * work_.block_floats;
     if (work_.clears) std::fill_n(sums, work_.block_floats, 0.0F);
-    add(block, even_part(work_.boxes, slices_, task / work_.blocks), sums, worker);
+    add(block, even_part(work_.boxes, slices_, slice), sums, worker);
     if (slices_ == 1) write(block, sums, worker);
   });
   if (slices_ == 1) return;
@@ -58,7 +64,7 @@ void SlicedSums::run(const Arguments& arguments, Add add, Write write) const {
   run_tasks(*machine_, parts, shared_, [&](Index part, int /*worker*/) {
     const Range range = even_part(lines, parts, part);
     float* sums = sums_.in(arguments) + range.begin * line_floats;
-    tile_kernels(machine_->isa).sum_parts(sums, floats, slices_, sums, range.size() * line_floats);
+    tile_kernels(machine_->isa).sum_parts(sums, slice_stride_, slices_, sums, range.size() * line_floats);
   });
   run_tasks(*machine_, work_.blocks, shared_ && worth_sharing(fetch_cycles * static_cast<double>(floats)),
             [&](Index block, int worker) { write(block, sums_.in(arguments) + block * work_.block_floats, worker); });

@@ -40,6 +40,7 @@ class SlicedSums {
   const Machine* machine_ = nullptr;
   Work work_{};
   Index slices_ = 1;
+  Index slice_stride_ = 0;
   bool shared_ = false;
   ScratchLayout::Piece<float> sums_;
 };

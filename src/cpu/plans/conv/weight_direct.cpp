@@ -26,6 +26,8 @@ constexpr double stage_cycles = 0.3;
 constexpr double copy_cycles = 0.15;
 constexpr double transpose_cycles = 0.6;
 constexpr double scatter_cycles = 1.5;
+/// Cycles for a line that two cores write.
+constexpr double contested_line_cycles = 150;
 
 /// The output's gradient is read pixel by pixel.
 ConvGeometry pixels_of(const ConvGeometry& geometry) {
@@ -235,7 +237,11 @@ class WeightDirect final : public Plan {
       return RowCut{parts, ceil_div(x_.units(), parts)};
     };
     const auto task_cycles = [&](Index x_units, Index dy_units) {
-      return block_cycles({x_.channels_in(x_units), dy_.channels_in(dy_units)}) / static_cast<double>(slices_);
+      const Channels part{x_.channels_in(x_units), dy_.channels_in(dy_units)};
+      // A unit is half a line of a narrow weight, so blocks that lie side by side fight over a line of each row.
+      const bool fights = is_narrow_float(filter_.dtype) && filter_.input_stride == 1 && x_units < x_.units();
+      const double fighting = fights ? contested_line_cycles * static_cast<double>(taps_ * part.outputs) : 0;
+      return (block_cycles(part) + fighting) / static_cast<double>(slices_);
     };
     const Grid grid = choose_grid({groups * slices_, x_.units(), ceil_div(x_.units(), x_parts_), dy_.units(),
                                    ceil_div(dy_.units(), dy_parts_), cut_x, task_cycles},
