@@ -23,8 +23,10 @@ TEST(Matmul, TakesAVectorAsARowOnTheLeftAndAColumnOnTheRight) {
 }
 
 TEST(Matmul, OneRowMeetsConstantPanelsSideBySideWithTheSameBitsOnAnyThreads) {
-  for (const char* text : {"matmul/f32:1x37/f32:37x1029,const/f32:1029", "linear/f32:1x801/f32:150x801,const/f32:150",
-                           "conv/f32:1x1601x1x1/f32:583x1601x1x1,const/f32:583"}) {
+  for (const char* text :
+       {"matmul/f32:1x37/f32:37x1029,const/f32:1029", "linear/f32:1x801/f32:150x801,const/f32:150",
+        "conv/f32:1x1601x1x1/f32:583x1601x1x1,const/f32:583", "matmul/bf16:1x37/bf16:37x1029,const/bf16:1029",
+        "conv/f16:1x801x1x1/f16:583x801x1x1,const/f16:583"}) {
     expect_conforms(text);
   }
 }
@@ -120,9 +122,19 @@ TEST(Matmul, RoundsOnceToNearestEvenAndKeepsEveryNan) {
     const Tensor row = Tensor::from_values(values, {1, 64});
     for (const DType dtype : {DType::bf16, DType::f16}) {
       const Floats expected = cast(row, dtype).to_vector();
-      const Floats found = matmul(Tensor::full({1, 1}, 1), row, {}, {.output_dtype = dtype}).to_vector();
-      for (std::size_t i = 0; i < found.size(); ++i) {
-        ASSERT_TRUE(std::isnan(values[i]) ? std::isnan(found[i]) : found[i] == expected[i]) << i;
+      // Tall tiles round in registers, by pairs of vectors and of rows.
+      for (const std::int64_t rows : {1, 23}) {
+        for (const std::size_t columns : {8U, 12U, 24U, 64U}) {
+          for (std::size_t first = 0; first + columns <= values.size(); first += 4) {
+            const Tensor part = Tensor::from_values(Floats(&values[first], &values[first] + columns),
+                                                    {1, static_cast<std::int64_t>(columns)});
+            const Floats found = matmul(Tensor::full({rows, 1}, 1), part, {}, {.output_dtype = dtype}).to_vector();
+            for (std::size_t i = 0; i < found.size(); ++i) {
+              const std::size_t at = first + i % columns;
+              ASSERT_TRUE(std::isnan(values[at]) ? std::isnan(found[i]) : found[i] == expected[at]) << at;
+            }
+          }
+        }
       }
     }
   });
@@ -136,7 +148,7 @@ TEST(Matmul, GivesLargeNarrowConstantsTheSumsOfTheirF32Values) {
     const Tensor exact = matmul(a, b);
     for (const DType dtype : {DType::bf16, DType::f16}) {
       const Primitive layer(Engine(), Matmul{}, {.constants = {cast(b, dtype)}});
-      for (const std::int64_t rows : {2, 13, 26}) {
+      for (const std::int64_t rows : {1, 2, 13, 26}) {
         const Tensor found = layer({cast(a.slice(0, 0, rows), dtype)})[0];
         ASSERT_EQ(found.to_vector(), cast(exact.slice(0, 0, rows), dtype).to_vector()) << rows;
       }

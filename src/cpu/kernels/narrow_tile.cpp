@@ -25,21 +25,24 @@ class WideningSteps {
   static constexpr int unroll = lanes >= 16 ? 1 : 2;
   template <int Rows, int Vectors>
   static constexpr Index prefetched_floats = Vectors * lanes / 2;
+  static constexpr int vector_floats = lanes / 2;
 
   HWY_INLINE explicit WideningSteps(const TileRun& run) : copy_(run.b_copy) {}
+
+  HWY_INLINE static Vector vector_of(const float* b, int v) {
+    if constexpr (std::is_same_v<T, Bf16>) {
+      const narrow::Words both = hn::BitCast(narrow::words, load(b + v / 2 * lanes));
+      return hn::BitCast(floats, v % 2 == 0 ? hn::ShiftLeft<16>(both) : hn::And(both, narrow::word(0xffff'0000)));
+    } else {
+      return load(reinterpret_cast<const T*>(b) + v * lanes);
+    }
+  }
 
   template <int Rows, int Vectors>
   HWY_INLINE void add(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index offset, const float* b) {
     Vector row[Vectors];
     RANVIER_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      if constexpr (std::is_same_v<T, Bf16>) {
-        const narrow::Words both = hn::BitCast(narrow::words, load(b + v / 2 * lanes));
-        row[v] = hn::BitCast(floats, v % 2 == 0 ? hn::ShiftLeft<16>(both) : hn::And(both, narrow::word(0xffff'0000)));
-      } else {
-        row[v] = load(reinterpret_cast<const T*>(b) + v * lanes);
-      }
-    }
+    for (int v = 0; v < Vectors; ++v) row[v] = vector_of(b, v);
     if (HWY_UNLIKELY(copy_ != nullptr)) {
       RANVIER_UNROLL
       for (int v = 0; v < Vectors; ++v) store(row[v], copy_ + v * lanes);
@@ -83,8 +86,13 @@ HWY_FLATTEN void widen_rows(const void* data, Index from_stride, float* to, Inde
 template <class T>
 HWY_FLATTEN void widen_listed_rows(const void* from, const Index* from_rows, float* to, Index pitch, Index rows,
                                    Index columns) {
-  for (Index r = 0; r < rows; ++r, to += pitch)
-    widen_rows<T>(static_cast<const T*>(from) + from_rows[r], 0, to, 0, 1, columns);
+  const auto widen_each = [&](Index length) HWY_ATTR {
+    for (Index r = 0; r < rows; ++r, to += pitch)
+      widen_rows<T>(static_cast<const T*>(from) + from_rows[r], 0, to, 0, 1, length);
+  };
+  // So short a row takes less time than the tests of its length.
+  if (columns == Index{2} * lanes) return widen_each(Index{2} * lanes);
+  widen_each(columns);
 }
 
 /// Like `store_pair`, for values that are not signalling NaNs. x86 can then round both at once, in lanes of 16 bits.
@@ -139,7 +147,11 @@ HWY_INLINE void round_each_row(const Rounding& rounding, Index rows, Index colum
     }
     if (whole == columns) continue;
     if (whole < last) store(finished(whole, Whole()), c + whole);
-    tail.store(finished(last, tail), c + last);
+    if (Partial::cheap || Finishes || columns < lanes) {
+      tail.store(finished(last, tail), c + last);
+    } else {
+      store(finished(columns - lanes, Whole()), c + columns - lanes);  // It is moved back to fit.
+    }
   }
 }
 
@@ -157,8 +169,14 @@ HWY_FLATTEN void round_rows(const Rounding& given, Index rows) {
 constexpr int widening_rows = HWY_NATIVE_FMA && lanes > 1 ? rows_for(best_vectors) : 0;
 
 template <class T>
+constexpr auto widening_row() -> decltype(NarrowTileKernels::row_by_panels) {
+  if constexpr (widening_rows > 0) return row_by_panels<WideningSteps<T>>;
+  return nullptr;
+}
+
+template <class T>
 constexpr NarrowTileKernels kernels_for{widening_family<T>(std::make_integer_sequence<int, widening_rows>()),
-                                        widen_rows<T>, widen_listed_rows<T>, round_rows<T>};
+                                        widening_row<T>(), widen_rows<T>, widen_listed_rows<T>, round_rows<T>};
 
 }  // namespace
 

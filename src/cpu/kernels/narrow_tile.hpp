@@ -25,6 +25,8 @@ struct NarrowTileKernels {
   /// Tiles of the best width, whose B is of this type; `b_step` still counts floats. If there is a `pair_rows`, they
   /// read each row in the order that it gives.
   TileKernels::Family widening;
+  /// That of TileKernels for such panels, wherever there are such tiles.
+  void (*row_by_panels)(const TileRun& run, Index panel_floats);
   /// Rows into scratch memory, where each has room for whole vectors. What follows its last column is arbitrary.
   void (*widen)(const void* from, Index from_stride, float* to, Index pitch, Index rows, Index columns);
   /// The same for rows that start wherever a table says.

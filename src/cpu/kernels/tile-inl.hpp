@@ -124,7 +124,12 @@ struct FloatSteps {
   template <int Rows, int Vectors>
   static constexpr Index prefetched_floats = ceil_div(Index{Vectors} * lanes, prefetch_divisor(Rows));
 
+  /// What a vector of B takes in a panel.
+  static constexpr int vector_floats = lanes;
+
   HWY_INLINE explicit FloatSteps(const TileRun& /*run*/) {}
+
+  HWY_INLINE static Vector vector_of(const float* b, int v) { return load(b + v * lanes); }
 
   template <int Rows, int Vectors>
   HWY_INLINE static void add(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index offset,
@@ -216,7 +221,36 @@ static void contract_tiles(TileRun& run, Index tiles) {
   sum_tiles<Rows, Vectors, Steps>(run, tiles, finish);
 }
 
-/// The same sums, for `Halves` half vectors of columns. Each column has two lanes, for the even steps and the odd ones.
+/// One row by `row_panels` panels of the best width.
+template <class Steps>
+static void row_by_panels(const TileRun& run, Index panel_floats) {
+  constexpr Index width = Index{best_vectors} * lanes;
+  constexpr Index floats_ahead = 512;
+  Vector sums[row_panels][best_vectors];
+  Index c_rows[row_panels];
+  RANVIER_UNROLL
+  for (int i = 0; i < row_panels * best_vectors; ++i)
+    sums[i / best_vectors][i % best_vectors] = run.finish.bias ? load(run.finish.bias + Index{i} * lanes) : zero();
+  const float* const a = run.a + run.a_rows[0] + run.segments[0];
+  for (Index k = 0; k < run.depth; ++k) {
+    const Vector element = splat(a[k * run.a_step]);
+    RANVIER_UNROLL
+    for (int panel = 0; panel < row_panels; ++panel) {
+      const float* const b = run.b + panel * panel_floats + k * best_vectors * Steps::vector_floats;
+      RANVIER_UNROLL
+      for (int v = 0; v < best_vectors; ++v) {
+        const int at = v * Steps::vector_floats;
+        if (at % line_floats == 0) __builtin_prefetch(b + at + floats_ahead);
+        add_product(sums[panel][v], element, Steps::vector_of(b, v));
+      }
+    }
+  }
+  for (int panel = 0; panel < row_panels; ++panel) c_rows[panel] = run.c_rows[0] + panel * width;
+  finish_tile(sums, run, c_rows, Whole());
+}
+
+/// The sums of `contract_tiles`, for `Halves` half vectors of columns. Each column has two lanes, for the even steps
+/// and the odd ones.
 template <int Rows, int Halves>
 static void contract_paired_tiles(TileRun& run, Index tiles) {
   constexpr int vectors = (Halves + 1) / 2;

@@ -34,31 +34,6 @@ constexpr TileKernels::Family paired_family(std::integer_sequence<int, Row...> /
 template <int Halves>
 constexpr TileKernels::Family paired = paired_family<Halves>(std::make_integer_sequence<int, rows_for(Halves)>());
 
-void row_by_panels(const TileRun& run, Index panel_floats) {
-  constexpr Index width = Index{best_vectors} * lanes;
-  constexpr Index floats_ahead = 512;
-  Vector sums[row_panels][best_vectors];
-  Index c_rows[row_panels];
-  RANVIER_UNROLL
-  for (int i = 0; i < row_panels * best_vectors; ++i)
-    sums[i / best_vectors][i % best_vectors] = run.finish.bias ? load(run.finish.bias + Index{i} * lanes) : zero();
-  const float* const a = run.a + run.a_rows[0] + run.segments[0];
-  for (Index k = 0; k < run.depth; ++k) {
-    const Vector element = splat(a[k * run.a_step]);
-    RANVIER_UNROLL
-    for (int panel = 0; panel < row_panels; ++panel) {
-      const float* const b = run.b + panel * panel_floats + k * width;
-      RANVIER_UNROLL
-      for (int v = 0; v < best_vectors; ++v) {
-        if (v * lanes % line_floats == 0) __builtin_prefetch(b + v * lanes + floats_ahead);
-        add_product(sums[panel][v], element, load(b + v * lanes));
-      }
-    }
-  }
-  for (int panel = 0; panel < row_panels; ++panel) c_rows[panel] = run.c_rows[0] + panel * width;
-  finish_tile(sums, run, c_rows, Whole());
-}
-
 void sum_parts(const float* from, Index stride, Index parts, float* to, Index count) {
   for (Index i = 0; i < count; i += lanes) {
     Vector sum = load(from + i);
@@ -75,7 +50,7 @@ constexpr TileKernels tile_table{
     .most_vectors = most_vectors,
     .plain = {plain<1>, plain<2>, plain<3>, plain<4>},
     .paired = {paired<1>, paired<2>, paired<3>, {}, paired<5>},
-    .row_by_panels = row_by_panels,
+    .row_by_panels = row_by_panels<FloatSteps>,
     .sum_parts = sum_parts,
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "cpu/kernels/dot_tile.hpp"
 #include "cpu/kernels/rounding_tile.hpp"
@@ -155,9 +156,26 @@ void Contraction::multiply_in_bands(Product product) const {
   }
 }
 
-bool Contraction::rounds_in_registers() const {
-  return has_plain_panels() && columns_ == padded_columns_ &&
-         rounding_tiles(isa_)[vectors_in(width_) - 1][static_cast<std::size_t>(tile_rows() - 1)] != nullptr;
+bool Contraction::rounds_in_registers(Index rows) const {
+  if (!has_plain_panels() || columns_ != padded_columns_ || rows == 0 || columns_ == 0) return false;
+  const auto lowest = static_cast<std::size_t>(rows / ceil_div(rows, tile_rows()));
+  return rounding_tiles(isa_)[vectors_in(width_) - 1][lowest - 1] != nullptr;
+}
+
+void Contraction::run_lone_row(TileRun& run, Index panel_floats, const NarrowResults& results) const {
+  const auto kernel = widens() ? narrow_tile_kernels(isa_, stored_).row_by_panels : kernels_->row_by_panels;
+  if (!results.c) return kernel(run, panel_floats);
+  alignas(cache_line_bytes) float passing[row_panels * widest_panel];
+  if (!run.finish.addend) {
+    run.c = passing;
+    run.c_rows = rounded_rows.data();
+  }
+  const bool relu = std::exchange(run.finish.relu, false);
+  kernel(run, panel_floats);
+  narrow_tile_kernels(isa_, results.c.dtype())
+      .round({run.c, run.c_rows, results.c.as<void>(), results.addend.as<void>(), results.c_rows, row_panels * width_,
+              relu},
+             1);
 }
 
 void Contraction::run_narrow(TileRun& run, Index width, const TileCut& cut, const Product& product, Index column,
@@ -237,8 +255,8 @@ void Contraction::multiply(const Product& product) const {
     return product.b + (panel - product.panels.begin) * panel_floats + product.first_step * row_floats(width_of(panel));
   };
 
-  const bool lone_row = product.rows == 1 && segments == 1 && product.b_step == 0 && has_plain_panels() &&
-                        width_ == kernels_->best_vectors * lanes() && !product.narrow_a.band && !product.narrow.c;
+  const bool lone_row = product.rows == 1 && segments == 1 && product.b_step == 0 && !paired_ && !dots_ &&
+                        width_ == kernels_->best_vectors * lanes() && !product.narrow_a.band;
   const Index end_of_whole = lone_row ? std::min(product.panels.end, columns_ / width_) : 0;
 
   Index known_width = 0;
@@ -305,7 +323,7 @@ void Contraction::multiply(const Product& product) const {
         run.prefetch_step = quotient_up(row_floats(width) * float_bytes, tiles);
       }
       if (side_by_side) {
-        kernels_->row_by_panels(run, panel_floats);
+        run_lone_row(run, panel_floats, last ? shifted(product.narrow, column) : NarrowResults{});
       } else if (widens() || product.narrow_a.band || (last && product.narrow.c)) {
         run_narrow(run, width, {tiles, tile_rows, taller}, product, column, last);
       } else {

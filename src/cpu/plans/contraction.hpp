@@ -155,8 +155,8 @@ class Contraction {
   DType stored() const { return stored_; }
   /// Whether a packed panel is a plain matrix of f32.
   bool has_plain_panels() const { return stored_ == DType::f32 && !paired_; }
-  /// Whether the tall tiles of every panel round narrow results themselves, after a sum of one block.
-  bool rounds_in_registers() const;
+  /// Whether the tiles of so many rows round narrow results themselves, after a sum of one block.
+  bool rounds_in_registers(Index rows) const;
 
   void multiply(const Product& product) const;
   /// The same for a B that stays in cache and a C that is not there, whose rows are whole and follow each other. A few
@@ -184,6 +184,8 @@ class Contraction {
   };
   /// One block of one panel, if anything is narrow. The `last` block ends the sum.
   void run_narrow(TileRun& run, Index width, const TileCut& cut, const Product& product, Index column, bool last) const;
+  /// One block of one row by `row_panels` panels. `results` are given if it ends the sum and they are narrow.
+  void run_lone_row(TileRun& run, Index panel_floats, const NarrowResults& results) const;
 
   Isa isa_;
   DType stored_ = DType::f32;

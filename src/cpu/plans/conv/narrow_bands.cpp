@@ -6,8 +6,8 @@ namespace {
 /// Beside more columns than these, widening a row costs little wherever it goes, and a ragged end wastes few lanes.
 constexpr Index most_thin_columns = 256;
 constexpr Index most_joined_columns = 128;
-/// These repay the calls for a band.
-constexpr Index least_band_tiles = 4;
+/// These repay the calls for a band, and the reading of each panel from L2 if there are several.
+constexpr Index least_band_tiles(Index panels) { return 4 * std::min<Index>(panels, 4); }
 
 }  // namespace
 
@@ -26,13 +26,14 @@ NarrowBands::NarrowBands(const Machine& machine, const Contraction& contraction,
   // Rounding is cheapest for two whole vectors at a time.
   const Index pair = 2 * contraction.lanes();
   const bool ragged = contraction.panel_width() % pair != 0 || shape.columns % pair != 0;
-  joins_ = is_narrow_float(shape.output) && shape.dense_output && !contraction.rounds_in_registers() &&
+  joins_ = is_narrow_float(shape.output) && shape.dense_output && !contraction.rounds_in_registers(shape.rows) &&
            (shape.rows * shape.columns <= band_floats || (divisible && ragged && shape.columns <= most_joined_columns));
   const bool thin = widens() && shape.columns <= most_thin_columns;
   if (divisible && (thin || joins_ || shape.streams_output)) {
     const Index fitting = band_floats / (pitch_ + (joins_ || !widens() ? shape.columns : 0) + 1);
-    band_rows_ =
-        std::min(std::max(fitting / contraction.tile_rows(), least_band_tiles) * contraction.tile_rows(), shape.rows);
+    band_rows_ = std::min(std::max(fitting / contraction.tile_rows(), least_band_tiles(contraction.panel_count())) *
+                              contraction.tile_rows(),
+                          shape.rows);
   }
   input_floats_ = round_up(band_rows_ * pitch_, line_floats);
   rows_.resize(static_cast<std::size_t>(widens() || joins_ ? 2 * band_rows_ : 0));
@@ -72,14 +73,16 @@ void NarrowBands::run(Product& product, float* buffer, FunctionRef<void(const Pr
       product.upcoming = {upcoming.data + row * upcoming_pitch, product.rows * upcoming_pitch};
     } else if (shape_.dense_input) {
       input_kernels_->widen((input + row * pitch_).as<void>(), 0, buffer, 0, 1, product.rows * pitch_);
-      if (band_rows_ < shape_.rows) product.upcoming = upcoming_floats(input + end * pitch_, band_rows_ * pitch_);
+      // From memory, the end of the very next band would come too late.
+      const Index ahead = end + (shape_.streams_output ? band_rows_ : 0);
+      if (band_rows_ < shape_.rows) product.upcoming = upcoming_floats(input + ahead * pitch_, band_rows_ * pitch_);
     } else {
       input_kernels_->widen_listed(input.as<void>(), input_rows + row, buffer, pitch_, product.rows, shape_.depth);
     }
     if (shape_.streams_output) {
       product.later = upcoming_floats(output + end * shape_.columns, band_rows_ * shape_.columns);
-      if (one_panel_) {
-        // A panel prefetches one run, so the input and the output take turns.
+      // A panel prefetches one run, so the input and the output take turns, unless the input needs all the time.
+      if (one_panel_ && pitch_ <= 2 * shape_.columns) {
         if (band % 2 != 0) product.upcoming = product.later;
         product.upcoming.floats *= 2;
       }
