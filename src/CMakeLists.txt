@@ -60,7 +60,7 @@ endif()
 target_include_directories(ranvier_objects SYSTEM PRIVATE ${RANVIER_PROTOZERO_INCLUDE_DIR})
 ranvier_precompile(ranvier_objects fmt/core.h ${intrinsics})
 # Kernels are left out, since GCC inlines less in a large unit.
-ranvier_compile_together(ranvier_objects autograd capi core graph graph/passes io/onnx io/onnx/rules ops
+ranvier_compile_together(ranvier_objects autograd capi core graph graph/passes io/onnx io/onnx/rules nn ops
   cpu/plans cpu/plans/attention cpu/plans/conv cpu/plans/indexing cpu/plans/quantized cpu/plans/recurrent
   cpu/plans/sparse cpu/plans/weight_only)
 

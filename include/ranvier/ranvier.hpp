@@ -7,6 +7,7 @@
 #include <ranvier/engine.hpp>
 #include <ranvier/error.hpp>
 #include <ranvier/graph.hpp>
+#include <ranvier/nn/module.hpp>
 #include <ranvier/onnx.hpp>
 #include <ranvier/op.hpp>
 #include <ranvier/ops/activation.hpp>

@@ -1,0 +1,79 @@
+// What every layer and network is: a tree of named tensors, with a function.
+#pragma once
+
+#include <ranvier/export.h>
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <ranvier/tensor.hpp>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace ranvier::nn {
+
+/// Tensors by dotted name, such as "features.0.weight", in the order in which they were added. They are the owner's own
+/// tensors, and not copies.
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+/// The random state (see ops/random.hpp) that initialisers and `Dropout` draw from: one for the process, on `Engine()`.
+RANVIER_API Tensor generator();
+/// Sets the generator, in place, to `random_state(value)`. It starts with 0.
+RANVIER_API void seed(std::int64_t value);
+
+/// A network adds its parts in its constructor, and overrides `forward`:
+///
+///   struct Block : nn::Module {
+///     nn::Conv& conv = add("conv", nn::Conv(16, 16, {3, 3}, {.padding = 1}));
+///     nn::BatchNorm& norm = add("norm", nn::BatchNorm(16));
+///     Tensor forward(const Tensor& x) override { return relu(norm(conv(x)) + x); }
+///   };
+///
+/// A module can be moved, and references to its parts stay good. It cannot be copied.
+class RANVIER_API Module {
+ public:
+  Module();
+  Module(Module&&) noexcept;
+  Module& operator=(Module&&) = delete;
+  virtual ~Module();
+
+  /// A module that takes or returns more than one tensor has an `operator()` of its own instead, and this throws.
+  virtual Tensor forward(const Tensor& input);
+  Tensor operator()(const Tensor& input) { return forward(input); }
+
+  /// Its own and its parts', each once, however many names it has.
+  std::vector<Tensor> parameters() const;
+  NamedTensors named_parameters() const;
+  /// The parameters and the buffers, under all their names, as in PyTorch's `state_dict`.
+  NamedTensors state() const;
+
+  /// Whether dropout drops, and batch norms use and remember the batch's statistics. It starts true.
+  bool training() const noexcept { return training_; }
+  /// For its parts too.
+  void set_training(bool training);
+
+ protected:
+  /// A name is not empty, has no dot, and is used once.
+  template <std::derived_from<Module> Part>
+  Part& add(std::string name, Part part) {
+    return static_cast<Part&>(add(std::move(name), std::make_shared<Part>(std::move(part))));
+  }
+  /// A part that others may share.
+  Module& add(std::string name, std::shared_ptr<Module> part);
+  /// Makes the tensor a leaf, and returns it. An absent tensor is passed over.
+  Tensor add_parameter(std::string name, const Tensor& tensor);
+  /// What is saved but not trained.
+  Tensor add_buffer(std::string name, const Tensor& tensor);
+
+ private:
+  void check_new(const std::string& name) const;
+  void collect(const std::string& prefix, bool with_buffers, NamedTensors& all) const;
+
+  NamedTensors parameters_;
+  NamedTensors buffers_;
+  std::vector<std::pair<std::string, std::shared_ptr<Module>>> parts_;
+  bool training_ = true;
+};
+
+}  // namespace ranvier::nn
