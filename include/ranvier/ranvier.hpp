@@ -7,7 +7,12 @@
 #include <ranvier/engine.hpp>
 #include <ranvier/error.hpp>
 #include <ranvier/graph.hpp>
+#include <ranvier/nn/attention.hpp>
+#include <ranvier/nn/init.hpp>
+#include <ranvier/nn/layers.hpp>
 #include <ranvier/nn/module.hpp>
+#include <ranvier/nn/norms.hpp>
+#include <ranvier/nn/recurrent.hpp>
 #include <ranvier/onnx.hpp>
 #include <ranvier/op.hpp>
 #include <ranvier/ops/activation.hpp>

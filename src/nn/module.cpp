@@ -51,6 +51,13 @@ void Module::set_training(bool training) {
   for (const auto& [name, part] : parts_) part->set_training(training);
 }
 
+void Module::set_precision(DType precision) {
+  require(precision == DType::f32 || precision == DType::bf16, "module: the precision must be f32 or bf16, but is {}",
+          precision);
+  precision_ = precision;
+  for (const auto& [name, part] : parts_) part->set_precision(precision);
+}
+
 void Module::check_new(const std::string& name) const {
   require(!name.empty() && name.find('.') == std::string::npos,
           "module: a name must not be empty or have a dot, but is '{}'", detail::plain_text(name));
@@ -77,6 +84,11 @@ Tensor Module::add_buffer(std::string name, const Tensor& tensor) {
   check_new(name);
   if (tensor.defined()) buffers_.emplace_back(std::move(name), tensor);
   return tensor;
+}
+
+void WeightedLayer::add_weights(const Tensor& weight, const Tensor& bias) {
+  weight_ = add_parameter("weight", weight);
+  bias_ = add_parameter("bias", bias);
 }
 
 }  // namespace ranvier::nn

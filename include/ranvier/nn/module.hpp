@@ -38,7 +38,7 @@ class RANVIER_API Module {
   Module& operator=(Module&&) = delete;
   virtual ~Module();
 
-  /// A module that takes or returns more than one tensor has an `operator()` of its own instead, and this throws.
+  /// Throws unless it is overridden. A module that takes or returns more tensors adds an `operator()` of its own.
   virtual Tensor forward(const Tensor& input);
   Tensor operator()(const Tensor& input) { return forward(input); }
 
@@ -52,6 +52,12 @@ class RANVIER_API Module {
   bool training() const noexcept { return training_; }
   /// For its parts too.
   void set_training(bool training);
+
+  /// The type of the activations that dense, convolution, embedding, recurrent and attention layers return, and that
+  /// the other layers pass on: f32, as at the start, or bf16. Parameters, their gradients and statistics stay f32.
+  DType precision() const noexcept { return precision_; }
+  /// For its parts too.
+  void set_precision(DType precision);
 
  protected:
   /// A name is not empty, has no dot, and is used once.
@@ -74,6 +80,20 @@ class RANVIER_API Module {
   NamedTensors buffers_;
   std::vector<std::pair<std::string, std::shared_ptr<Module>>> parts_;
   bool training_ = true;
+  DType precision_ = DType::f32;
+};
+
+/// A layer whose parameters are "weight" and "bias". One that it does not have is absent.
+class RANVIER_API WeightedLayer : public Module {
+ public:
+  const Tensor& weight() const noexcept { return weight_; }
+  const Tensor& bias() const noexcept { return bias_; }
+
+ protected:
+  void add_weights(const Tensor& weight, const Tensor& bias = {});
+
+ private:
+  Tensor weight_, bias_;
 };
 
 }  // namespace ranvier::nn
