@@ -8,11 +8,15 @@
 #include <ranvier/error.hpp>
 #include <ranvier/graph.hpp>
 #include <ranvier/nn/attention.hpp>
+#include <ranvier/nn/checkpoint.hpp>
 #include <ranvier/nn/init.hpp>
 #include <ranvier/nn/layers.hpp>
+#include <ranvier/nn/loader.hpp>
 #include <ranvier/nn/module.hpp>
 #include <ranvier/nn/norms.hpp>
+#include <ranvier/nn/optimizer.hpp>
 #include <ranvier/nn/recurrent.hpp>
+#include <ranvier/nn/schedule.hpp>
 #include <ranvier/onnx.hpp>
 #include <ranvier/op.hpp>
 #include <ranvier/ops/activation.hpp>
