@@ -86,6 +86,15 @@ Tensor Module::add_buffer(std::string name, const Tensor& tensor) {
   return tensor;
 }
 
+void WeightedLayer::set_weight(const Tensor& weight) {
+  require(weight_.defined(), "set_weight: the layer has no weight");
+  require(weight.dtype() == weight_.dtype() && weight.shape() == weight_.shape(),
+          "set_weight: weight is {}, but must have the type and shape of the layer's, {}", weight.spec(),
+          weight_.spec());
+  weight_ = weight.set_requires_grad();
+  std::ranges::find(parameters_, "weight", &NamedTensors::value_type::first)->second = weight;
+}
+
 void WeightedLayer::add_weights(const Tensor& weight, const Tensor& bias) {
   weight_ = add_parameter("weight", weight);
   bias_ = add_parameter("bias", bias);

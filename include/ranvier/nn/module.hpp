@@ -73,6 +73,7 @@ class RANVIER_API Module {
   Tensor add_buffer(std::string name, const Tensor& tensor);
 
  private:
+  friend class WeightedLayer;
   void check_new(const std::string& name) const;
   void collect(const std::string& prefix, bool with_buffers, NamedTensors& all) const;
 
@@ -88,6 +89,9 @@ class RANVIER_API WeightedLayer : public Module {
  public:
   const Tensor& weight() const noexcept { return weight_; }
   const Tensor& bias() const noexcept { return bias_; }
+  /// Takes another layer's weight, of the same type and shape, in place of its own. Tie them before making an
+  /// optimiser.
+  void set_weight(const Tensor& weight);
 
  protected:
   void add_weights(const Tensor& weight, const Tensor& bias = {});

@@ -21,7 +21,7 @@ struct RecurrentOptions {
   RnnNonlinearity nonlinearity = RnnNonlinearity::tanh;
 };
 
-/// Each is [layers·directions,N,size], or absent for zeros. Only an Lstm has a `cell`.
+/// Each is f32 [layers·directions,N,size] in any precision, or absent for zeros. Only an Lstm has a `cell`.
 struct RecurrentState {
   Tensor hidden{};
   Tensor cell{};
@@ -45,6 +45,9 @@ class RANVIER_API Recurrent : public Module {
   Recurrent(Kind kind, std::int64_t inputs, std::int64_t hidden, const RecurrentOptions& options);
 
  private:
+  std::string_view name() const noexcept;
+  int directions() const noexcept { return options_.bidirectional ? 2 : 1; }
+  RecurrentOutput run_with_dropout(const Tensor& input, const RecurrentState& state, const Tensor& lengths) const;
   RecurrentOutput run_layers(std::int64_t first, std::int64_t count, const Tensor& input, const RecurrentState& state,
                              const Tensor& lengths) const;
 
