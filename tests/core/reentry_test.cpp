@@ -19,8 +19,6 @@ void delay(const Stream& stream) {
   stream.submit([] { std::this_thread::sleep_for(std::chrono::milliseconds(50)); });
 }
 
-Tensor loss_with_a_bad_label() { return cross_entropy(noise({1, 3}), Tensor::from_values({3}, {1})); }
-
 TEST(Allocator, MayFreeTensorsAndAskForTheUsage) {
   std::optional<Engine> engine;
   Tensor garbage;

@@ -19,8 +19,6 @@ class Gate {
   std::promise<void> opened_;
 };
 
-Tensor loss_with_a_bad_label() { return cross_entropy(noise({1, 3}), Tensor::from_values({3}, {1})); }
-
 TEST(Stream, TheDefaultRunsAtOnceOnTheCallingThread) {
   std::thread::id runner;
   Stream::current().submit([&] { runner = std::this_thread::get_id(); });

@@ -23,6 +23,7 @@ inline testing::AssertionResult rejects(std::string_view text, const std::functi
 Tensor counting(const Dims& shape, const Engine& engine = {});
 /// Values from -1 to 1 that depend only on the shape.
 Tensor noise(const Dims& shape, const Engine& engine = {});
+inline Tensor loss_with_a_bad_label() { return cross_entropy(noise({1, 3}), Tensor::from_values({3}, {1})); }
 
 /// How often any thread has called operator new.
 std::size_t allocations_so_far();

@@ -36,7 +36,7 @@ const std::vector<LargeProblem> problems{
     {{2, 20, 14, 25, 26}, {36, 20, 3, 3, 3}, {.padding = 1, .border = Border::replicate}},
 };
 
-Tensor small_integers(const Dims& shape, detail::Random& random) {
+Tensor random_integers(const Dims& shape, detail::Random& random) {
   std::vector<float> values(detail::element_count(shape));
   for (float& value : values) value = static_cast<float>(random.integer(-2, 2));
   return Tensor::from_values(values, shape);
@@ -59,9 +59,9 @@ TEST(LargeConv, DirectionsLayoutsAlgorithmsAndThreadCountsAgree) {
   for (const LargeProblem& problem : problems) {
     SCOPED_TRACE(to_string(Op(problem.options)) + " of " + to_string(problem.input) + " by " +
                  to_string(problem.weight));
-    const Tensor x = small_integers(problem.input, random);
-    const Tensor w = small_integers(problem.weight, random);
-    const Tensor dy = small_integers(conv(x, w, {}, problem.options).shape(), random);
+    const Tensor x = random_integers(problem.input, random);
+    const Tensor w = random_integers(problem.weight, random);
+    const Tensor dy = random_integers(conv(x, w, {}, problem.options).shape(), random);
     const auto run = [&](Layout layout, ConvAlgorithm algorithm, int threads) {
       const StreamScope scope(Stream::default_for(Engine::cpu({.threads = threads, .strict = true})));
       Conv options = problem.options;

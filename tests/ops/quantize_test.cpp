@@ -9,18 +9,18 @@ Tensor floats(const std::vector<float>& values) { return Tensor::from_values(val
 Quantization per_tensor(double scale, int zero_point, DType dtype) {
   return {Tensor::full({}, scale), Tensor::full({}, zero_point, dtype)};
 }
-using Values = std::vector<int>;
+using Levels = std::vector<int>;
 
 TEST(Quantize, RoundsTiesToEvenBeforeAddingTheZeroPoint) {
   on_every_isa([] {
     EXPECT_EQ(quantize(floats({1, 3, 5, -1, -3}), per_tensor(2, 11, DType::u8)).to_vector<int>(),
-              (Values{11, 13, 13, 11, 9}));
+              (Levels{11, 13, 13, 11, 9}));
   });
 }
 
 TEST(Quantize, DividesRatherThanMultiplyingByAReciprocal) {
   std::vector<float> ties;
-  Values expected;
+  Levels expected;
   for (int step = 0; step < 255; ++step) {
     ties.push_back((static_cast<float>(step) + 0.5F) * 41);
     expected.push_back(step + step % 2);
@@ -31,7 +31,7 @@ TEST(Quantize, DividesRatherThanMultiplyingByAReciprocal) {
 TEST(Quantize, SaturatesAndTakesNanAsTheZeroPoint) {
   on_every_isa([] {
     const Tensor x = floats({infinity, 3e9F, 0, -3e9F, -infinity, not_a_number});
-    const Values expected{127, 127, -5, -128, -128, -5};
+    const Levels expected{127, 127, -5, -128, -128, -5};
     EXPECT_EQ(quantize(x, per_tensor(1, -5, DType::i8)).to_vector<int>(), expected);
     EXPECT_EQ(quantize(x, per_tensor(0, -5, DType::i8)).to_vector<int>(), expected);
   });
@@ -40,7 +40,7 @@ TEST(Quantize, SaturatesAndTakesNanAsTheZeroPoint) {
 TEST(QuantizeDynamic, MatchesTheExampleOfOnnx) {
   on_every_isa([] {
     const auto [values, quantization] = quantize_dynamic(floats({0, 2, -3, -2.5, 1.34F, 0.5}));
-    EXPECT_EQ(values.to_vector<int>(), (Values{153, 255, 0, 26, 221, 179}));
+    EXPECT_EQ(values.to_vector<int>(), (Levels{153, 255, 0, 26, 221, 179}));
     EXPECT_EQ(quantization.scale.item<float>(), 5.0F / 255);
     EXPECT_EQ(quantization.zero_point.item<std::uint8_t>(), 153);
   });
@@ -54,7 +54,7 @@ TEST(QuantizeDynamic, ZerosGetAScaleOfOneAndNanStaysInItsRow) {
     EXPECT_EQ(scales[0], 1);
     EXPECT_TRUE(std::isnan(scales[1]) && std::isnan(scales[2]));
     EXPECT_EQ(scales[3], 1);
-    EXPECT_EQ(values.to_vector<int>(), (Values{0, 0, 0, 0, 0, 0, -127, 3}));
+    EXPECT_EQ(values.to_vector<int>(), (Levels{0, 0, 0, 0, 0, 0, -127, 3}));
   });
 }
 
@@ -72,9 +72,9 @@ TEST(QuantizedAdd, AppliesReluAndSaturatesHoweverSmallTheScale) {
       return quantized_add(a, {}, b, per_tensor(0.5, 12, DType::u8), per_tensor(scale, 20, DType::u8), options)
           .to_vector<int>();
     };
-    EXPECT_EQ(sum(0.5, {.min = 0}), (Values{20, 20, 34, 255}));
-    EXPECT_EQ(sum(1e-12, {}), (Values{0, 20, 255, 255}));
-    EXPECT_EQ(sum(0, {}), (Values{0, 20, 255, 255}));
+    EXPECT_EQ(sum(0.5, {.min = 0}), (Levels{20, 20, 34, 255}));
+    EXPECT_EQ(sum(1e-12, {}), (Levels{0, 20, 255, 255}));
+    EXPECT_EQ(sum(0, {}), (Levels{0, 20, 255, 255}));
   });
 }
 
@@ -82,16 +82,16 @@ TEST(QuantizedPool, PaddingStandsForTheZeroPoint) {
   in_both_layouts([](Layout layout) {
     const Quantization same = per_tensor(0.25, 144, DType::u8);
     const Tensor x = Tensor::full({1, 2, 1, 1}, 234, DType::u8, layout);
-    EXPECT_EQ(quantized_avg_pool(x, same, same, {.kernel = 3, .padding = 1}).to_vector<int>(), (Values{154, 154}));
+    EXPECT_EQ(quantized_avg_pool(x, same, same, {.kernel = 3, .padding = 1}).to_vector<int>(), (Levels{154, 154}));
     const Tensor negative = Tensor::full({1, 2, 1, 1}, -128, DType::i8, layout);
-    EXPECT_EQ(max_pool(negative, {.kernel = 3, .padding = 1}).to_vector<int>(), (Values{-128, -128}));
+    EXPECT_EQ(max_pool(negative, {.kernel = 3, .padding = 1}).to_vector<int>(), (Levels{-128, -128}));
   });
 }
 
 TEST(QuantizedPool, LongSumsAreExact) {
   in_both_layouts([](Layout layout) {
     const Tensor x = Tensor::full({1, 70, 64, 64}, 255, DType::u8, layout);
-    EXPECT_EQ(quantized_adaptive_avg_pool(x, {}, {}).to_vector<int>(), Values(70, 255));
+    EXPECT_EQ(quantized_adaptive_avg_pool(x, {}, {}).to_vector<int>(), Levels(70, 255));
   });
 }
 
