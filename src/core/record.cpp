@@ -31,14 +31,18 @@ std::size_t OpRecord::list_count() const {
 }
 
 const OperandSchema& OpRecord::input_at(std::size_t position, std::size_t count) const {
+  constexpr std::size_t most_trailing_inputs = 2;
   // Every call asks this of every input, and lists come last, so most are found without a search.
-  if (position + 1 < schema.inputs.size() && !schema.inputs[position].list) return schema.inputs[position];
+  if (position + most_trailing_inputs < schema.inputs.size() && !schema.inputs[position].list) {
+    return schema.inputs[position];
+  }
   const auto first_list = std::ranges::find(schema.inputs, true, &OperandSchema::list);
   const auto leading = static_cast<std::size_t>(first_list - schema.inputs.begin());
   if (position < leading) return schema.inputs[position];
-  const std::size_t length = (count - leading) / list_count();
-  return position - leading < length * list_count() ? schema.inputs[leading + (position - leading) / length]
-                                                    : schema.inputs.back();
+  const std::size_t lists = list_count();
+  const std::size_t length = (count - leading) / lists;
+  const std::size_t place = position - leading;
+  return schema.inputs[leading + (place < length * lists ? place / length : lists + place - length * lists)];
 }
 
 Cost OpRecord::cost(const Op& op, Specs inputs, Specs outputs) const {

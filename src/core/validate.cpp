@@ -60,8 +60,9 @@ bool lie_apart(std::span<const Extent> written, std::span<const Extent> read) {
 void check_inputs(const OpRecord& record, Specs inputs) {
   const std::size_t declared = record.schema.inputs.size();
   if (const std::size_t lists = record.list_count(); lists > 0) {
-    // An optional input may follow several lists. It is what remains when they have been dealt out.
-    const std::size_t trailing = record.schema.inputs.back().list ? 0 : 1;
+    // Optional inputs may follow a greater number of lists. They are what remains when those have been dealt out.
+    std::size_t trailing = 0;
+    while (!record.schema.inputs[declared - 1 - trailing].list) ++trailing;
     const std::size_t singles = declared - lists - trailing;
     if (inputs.size() < singles || (inputs.size() - singles) % lists > trailing) {
       fail(ErrorCode::invalid_argument, "{} inputs were given, but it takes ({}) with lists of one length",

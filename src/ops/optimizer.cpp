@@ -67,8 +67,8 @@ Optimizer find_optimizer(const Op& op) {
   return found;
 }
 
-/// Checks the options, the learning rate and the step.
-void check_settings(const Optimizer& optimizer, Specs inputs) {
+/// Checks the options, the learning rate and the step, which may be one for each of so many parameters.
+void check_settings(const Optimizer& optimizer, Specs inputs, std::size_t parameters) {
   for (const auto& [name, value] : {std::pair{"weight_decay", optimizer.weight_decay},
                                     {"momentum", optimizer.momentum},
                                     {"epsilon", optimizer.epsilon},
@@ -90,7 +90,8 @@ void check_settings(const Optimizer& optimizer, Specs inputs) {
   require_one_element("learning_rate", inputs[0]);
   if (!optimizer.counts_steps()) return;
   require_dtype("step", inputs[1], {DType::i32, DType::i64, DType::f32});
-  require_one_element("step", inputs[1]);
+  if (parameters == 0 || inputs[1].shape != Dims{static_cast<Index>(parameters)})
+    require_one_element("step", inputs[1]);
   require(inputs[1].defined() || optimizer.learning_rate_decay == 0,
           "learning_rate_decay {} needs step, but it is absent", optimizer.learning_rate_decay);
 }
@@ -123,9 +124,15 @@ constexpr std::array<std::array<std::string_view, most_states>, step_rule_count>
     {{"velocity"}, {"average", "square", "largest square"}, {"square", "velocity", "average"}, {"square"}}};
 
 void infer_dense_step(const Optimizer& optimizer, Specs inputs, SpecList& outputs) {
-  check_settings(optimizer, inputs);
   const StepLists lists(optimizer, inputs.size());
-  if (lists.random_state() < inputs.size() && inputs.back().defined()) require_random_state(inputs.back());
+  check_settings(optimizer, inputs, lists.count());
+  if (lists.random_state() < inputs.size() && inputs[lists.random_state()].defined()) {
+    require_random_state(inputs[lists.random_state()]);
+  }
+  if (lists.skip() < inputs.size()) {
+    require_dtype("skip", inputs[lists.skip()], {DType::boolean});
+    require_one_element("skip", inputs[lists.skip()]);
+  }
   const auto& names = state_names[static_cast<std::size_t>(optimizer.rule)];
   for (std::size_t i = 0; i < lists.count(); ++i) {
     const TensorSpec& parameter = inputs[lists.parameter(i)];
@@ -149,7 +156,7 @@ void infer_dense_step(const Optimizer& optimizer, Specs inputs, SpecList& output
 }
 
 void infer_sparse_step(const Optimizer& optimizer, Specs inputs, SpecList& /*outputs*/) {
-  check_settings(optimizer, inputs);
+  check_settings(optimizer, inputs, 1);
   const SparseStepInputs at(optimizer);
   const TensorSpec& parameter = inputs[at.parameter];
   const TensorSpec& indices = inputs[at.indices];
@@ -169,9 +176,14 @@ void infer_sparse_step(const Optimizer& optimizer, Specs inputs, SpecList& /*out
 }
 
 constexpr OperandSchema learning_rate_operand{"learning_rate", "One f32 element, read when the op runs."};
-constexpr OperandSchema step_operand{"step", "One i32, i64 or f32 element: the number of this step, from 1."};
+constexpr OperandSchema step_operand{
+    "step",
+    "The number of this step, from 1, as i32, i64 or f32: one element, or a vector with one for each parameter."};
 constexpr OperandSchema decay_step_operand{
-    "step", "One i32, i64 or f32 element: the number of this step, from 1. Only learning_rate_decay needs it.", true};
+    "step",
+    "The number of this step, from 1, as i32, i64 or f32: one element, or a vector with one for each parameter. Only "
+    "learning_rate_decay needs it.",
+    true};
 constexpr OperandSchema parameters_operand{
     .name = "parameters",
     .doc = "Any shapes. Without a random_state, one of bf16 or f16 loses each update that is below half an ulp.",
@@ -195,6 +207,8 @@ constexpr OperandSchema random_state_operand{
     "i64 [2], new for each step. With it, parameters and states of bf16 and f16 are rounded stochastically, without "
     "bias, to the same bits in any layout.",
     true};
+constexpr OperandSchema skip_operand{
+    "skip", "One boolean, read when the op runs. If it is true, the parameters and the states stay as they are.", true};
 constexpr OperandSchema rounded_parameters_operand{
     .name = "rounded_parameters",
     .doc = "With an output_dtype: the new parameters, which must be f32, rounded to nearest in the same pass.",
@@ -227,6 +241,7 @@ OpRecord optimizer_record(std::string_view doc, std::vector<OperandSchema> input
     outputs.push_back(rounded_parameters_operand);
   }
   inputs.push_back(random_state_operand);
+  if constexpr (!sparse) inputs.push_back(skip_operand);
   constexpr auto infer = sparse ? infer_sparse_step : infer_dense_step;
   constexpr auto reference = sparse ? sparse_step_reference : dense_step_reference;
   return make_record(Definition<Options>{
@@ -266,12 +281,12 @@ OpRecord adam_record(std::string_view doc) {
 /// Joins the lists as `call` wants them. An empty list of states stands for absent tensors.
 template <class Options>
 void call_step(Options options, std::vector<Tensor> inputs, std::initializer_list<TensorList> lists, TensorList rounded,
-               const Tensor& random_state) {
+               const Tensor& random_state, const Tensor& skip) {
   if (!rounded.empty() && options.output_dtype == DType::none) options.output_dtype = rounded[0].dtype();
   const Op op = options;
   const std::size_t count = lists.begin()->size();
   const OperandSchema* operand = &op.schema().inputs[inputs.size()];
-  inputs.reserve(inputs.size() + lists.size() * count + 1);
+  inputs.reserve(inputs.size() + lists.size() * count + 2);
   for (const TensorList& list : lists) {
     require(list.size() == count || (list.empty() && operand->optional),
             "{}: {} parameters expect as many {}, but there are {}", op.name(), count, operand->name, list.size());
@@ -283,7 +298,8 @@ void call_step(Options options, std::vector<Tensor> inputs, std::initializer_lis
               std::ranges::count_if(rounded, &Tensor::defined) == std::ssize(*lists.begin()),
           "{}: {} parameters expect as many rounded_parameters, but there are {}", op.name(), count,
           std::ranges::count_if(rounded, &Tensor::defined));
-  if (random_state.defined()) inputs.push_back(random_state);
+  if (random_state.defined() || skip.defined()) inputs.push_back(random_state);
+  if (skip.defined()) inputs.push_back(skip);
   call(op, inputs, rounded);
 }
 
@@ -359,34 +375,37 @@ void optimizer_records(std::vector<OpRecord>& records) {
 namespace ranvier {
 
 void sgd(const Tensor& learning_rate, TensorList parameters, TensorList gradients, TensorList velocities,
-         const Sgd& options, TensorList rounded_parameters, const Tensor& random_state) {
-  detail::call_step(options, {learning_rate}, {parameters, gradients, velocities}, rounded_parameters, random_state);
+         const Sgd& options, TensorList rounded_parameters, const Tensor& random_state, const Tensor& skip) {
+  detail::call_step(options, {learning_rate}, {parameters, gradients, velocities}, rounded_parameters, random_state,
+                    skip);
 }
 
 void adam(const Tensor& learning_rate, const Tensor& step, TensorList parameters, TensorList gradients,
           TensorList averages, TensorList squares, TensorList largest_squares, const Adam& options,
-          TensorList rounded_parameters, const Tensor& random_state) {
+          TensorList rounded_parameters, const Tensor& random_state, const Tensor& skip) {
   detail::call_step(options, {learning_rate, step}, {parameters, gradients, averages, squares, largest_squares},
-                    rounded_parameters, random_state);
+                    rounded_parameters, random_state, skip);
 }
 
 void adamw(const Tensor& learning_rate, const Tensor& step, TensorList parameters, TensorList gradients,
            TensorList averages, TensorList squares, TensorList largest_squares, const AdamW& options,
-           TensorList rounded_parameters, const Tensor& random_state) {
+           TensorList rounded_parameters, const Tensor& random_state, const Tensor& skip) {
   detail::call_step(options, {learning_rate, step}, {parameters, gradients, averages, squares, largest_squares},
-                    rounded_parameters, random_state);
+                    rounded_parameters, random_state, skip);
 }
 
 void rmsprop(const Tensor& learning_rate, TensorList parameters, TensorList gradients, TensorList squares,
              TensorList velocities, TensorList averages, const RmsProp& options, TensorList rounded_parameters,
-             const Tensor& random_state) {
+             const Tensor& random_state, const Tensor& skip) {
   detail::call_step(options, {learning_rate}, {parameters, gradients, squares, velocities, averages},
-                    rounded_parameters, random_state);
+                    rounded_parameters, random_state, skip);
 }
 
 void adagrad(const Tensor& learning_rate, const Tensor& step, TensorList parameters, TensorList gradients,
-             TensorList squares, const Adagrad& options, TensorList rounded_parameters, const Tensor& random_state) {
-  detail::call_step(options, {learning_rate, step}, {parameters, gradients, squares}, rounded_parameters, random_state);
+             TensorList squares, const Adagrad& options, TensorList rounded_parameters, const Tensor& random_state,
+             const Tensor& skip) {
+  detail::call_step(options, {learning_rate, step}, {parameters, gradients, squares}, rounded_parameters, random_state,
+                    skip);
 }
 
 }  // namespace ranvier

@@ -52,8 +52,9 @@ class StepLists {
   std::size_t parameter(std::size_t i) const { return first_ + i; }
   std::size_t gradient(std::size_t i) const { return first_ + count_ + i; }
   std::size_t state(std::size_t list, std::size_t i) const { return first_ + (2 + list) * count_ + i; }
-  /// It is past the inputs if it has been left out.
+  /// These are past the inputs if they have been left out.
   std::size_t random_state() const { return random_state_; }
+  std::size_t skip() const { return random_state_ + 1; }
 
  private:
   std::size_t first_;

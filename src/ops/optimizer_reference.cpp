@@ -11,18 +11,20 @@
 namespace ranvier::detail {
 namespace {
 
-/// One call of a reference.
+/// One call of a reference, on one parameter.
 struct ReferenceStep {
   Optimizer optimizer;
   Facet facet;
   double rate;
   double step;
 
-  ReferenceStep(const Optimizer& options, Facet stored, Arrays inputs)
+  ReferenceStep(const Optimizer& options, Facet stored, Arrays inputs, std::size_t parameter = 0)
       : optimizer(options),
         facet(stored),
         rate(inputs[0][0]),
-        step(optimizer.counts_steps() && inputs[1].defined() ? checked_step(inputs[1][0]) : 1) {}
+        step(optimizer.counts_steps() && inputs[1].defined()
+                 ? checked_step(inputs[1][inputs[1].size() > 1 ? static_cast<Index>(parameter) : 0])
+                 : 1) {}
 
   /// Updates one element. States that are absent are null.
   void update(double& parameter, Tracked g, const std::array<double*, most_states>& states) const {
@@ -76,12 +78,13 @@ void round_stochastically(Array& tensor, Index place, std::size_t i, const Array
 }  // namespace
 
 void dense_step_reference(const Optimizer& optimizer, Facet facet, Arrays inputs, Arrays outputs) {
-  const ReferenceStep step(optimizer, facet, inputs);
   const StepLists lists(optimizer, inputs.size());
-  const Array random_state = lists.random_state() < inputs.size() ? inputs.back() : Array();
+  const Array random_state = lists.random_state() < inputs.size() ? inputs[lists.random_state()] : Array();
+  const bool skipped = lists.skip() < inputs.size() && inputs.back().defined() && inputs.back()[0] != 0;
   for (std::size_t i = 0; i < lists.count(); ++i) {
+    const ReferenceStep step(optimizer, facet, inputs, i);
     Array& parameter = inputs[lists.parameter(i)];
-    for (Index e = 0; e < parameter.size(); ++e) {
+    for (Index e = 0; e < parameter.size() && !skipped; ++e) {
       std::array<double*, most_states> states{};
       for (std::size_t list = 0; list < optimizer.state_lists(); ++list) {
         if (Array& state = inputs[lists.state(list, i)]; state.defined()) states[list] = &state[e];

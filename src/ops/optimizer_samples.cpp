@@ -25,7 +25,7 @@ Op varied_optimizer(Op op, const Choose& varies) {
 }
 
 /// A sparse step has two shapes: its parameter's, and the number of its indices.
-Sample step_sample(const Op& op, const std::vector<Dims>& shapes, DType integers = DType::i64) {
+Sample step_sample(const Op& op, const std::vector<Dims>& shapes, DType integers = DType::i64, bool skips = false) {
   const Optimizer optimizer = optimizer_of(op);
   Sample sample{op, {}};
   for (const OperandSchema& operand : op.schema().inputs) {
@@ -34,11 +34,15 @@ Sample step_sample(const Op& op, const std::vector<Dims>& shapes, DType integers
       sample.inputs.push_back({{}, DType::f32, 0.01, 0.5});
     } else if (name == "step") {
       const bool absent = operand.optional && optimizer.learning_rate_decay == 0;
+      const bool each_its_own = shapes.size() > 1 && !is_sparse_step(op) && optimizer.maximize;
+      const Dims shape = each_its_own ? Dims{std::ssize(shapes)} : Dims{};
       sample.inputs.push_back(absent ? absent_input
-                                     : SampleInput{{}, shapes.size() == 3 ? DType::f32 : integers, 1, 9});
+                                     : SampleInput{shape, shapes.size() == 3 ? DType::f32 : integers, 1, 9});
     } else if (name == "random_state") {
       // Where an f32 is rounded up or down by chance, its last bit can decide, so no bound would hold.
-      if (is_sparse_step(op)) sample.inputs.push_back(absent_input);
+      if (is_sparse_step(op) || skips) sample.inputs.push_back(absent_input);
+    } else if (name == "skip") {
+      if (skips) sample.inputs.push_back({{}, DType::boolean, 1, 1});
     } else if (name == "rounded_parameter") {
       sample.inputs.push_back(integers == DType::i32 ? SampleInput{shapes[0], DType::bf16} : absent_input);
     } else if (name == "indices") {
@@ -69,7 +73,8 @@ std::vector<Sample> optimizer_samples(const Op& defaults) {
             step_sample(varied, {{4, 1100}, Dims{6}})};              // Several blocks of columns.
   }
   return {step_sample(defaults, {Dims{}}), step_sample(defaults, {Dims{67}, {0, 3}, {3, 5}}),
-          step_sample(varied, {{20, 1, 5, 5}, Dims{20}, {4, 19}})};
+          step_sample(varied, {{20, 1, 5, 5}, Dims{20}, {4, 19}}),
+          step_sample(varied, {Dims{67}, {3, 5}}, DType::i64, true)};
 }
 
 Sample random_optimizer_sample(const Op& defaults, Random& random) {

@@ -83,7 +83,8 @@ Case with_constants(Case problem, double probability, Random& random) {
     Operand& input = problem.inputs[i];
     const OpRecord& record = record_of(problem.op);
     const OperandSchema& schema = record.input_at(i, count);
-    const bool has_place = record.list_count() == 0 || (!schema.list && &schema != &record.schema.inputs.back()) ||
+    const bool has_place = record.list_count() == 0 ||
+                           &schema < &*std::ranges::find(record.schema.inputs, true, &OperandSchema::list) ||
                            (record.list_count() == 1 && record.schema.inputs.size() > 1);
     const bool possible = input.spec.defined() && !input.is_output && !schema.mutated && has_place;
     input.constant = possible && random.chance(probability);

@@ -41,7 +41,12 @@ def expect_steps(draw, our_step, their_class, state_names, options):
         gradients = [backward(draw, parameter) for parameter in theirs]
         optimizer.step()
         optimizer.zero_grad()
-        our_step(learning_rate, step, parameters, gradients, *states, **options)
+        if draw.chance(0.3):
+            step = np.full(len(parameters), step)
+        if draw.chance(0.3):
+            our_step(learning_rate, step, parameters, gradients, *states, skip=np.array(True), **options)
+        skip = draw.choice([None, np.array(False)])
+        our_step(learning_rate, step, parameters, gradients, *states, skip=skip, **options)
     ranvier.Stream.current().wait()  # NumPy does not know that its arrays are being written.
     for i, parameter in enumerate(theirs):
         draw.expect_close(parameters[i], parameter, 0.5)
@@ -55,7 +60,7 @@ def sgd(draw):
     variant = draw.choice([{}, {"dampening": 0.3}, {"nesterov": momentum > 0}])
 
     def our_step(learning_rate, step, *lists, **options):
-        ranvier.sgd(learning_rate, *lists, **(options | {"dampening": 0} if step == 1 else options))
+        ranvier.sgd(learning_rate, *lists, **(options | {"dampening": 0} if np.all(step == 1) else options))
 
     options = {"momentum": momentum, **variant, **common_options(draw)}
     expect_steps(draw, our_step, torch.optim.SGD, ["momentum_buffer" if momentum else None], options)

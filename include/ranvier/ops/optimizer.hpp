@@ -1,8 +1,9 @@
 // Optimiser steps. Each updates any number of parameters in place, in one call, along with lists of states that have
 // the parameters' shapes and start as zeros. Denormal values may become 0.
 //
-// `learning_rate` is a one-element f32 tensor. `step` is a one-element i32, i64 or f32 tensor that numbers this step,
-// from 1; the caller advances it. Both are read when the op runs.
+// `learning_rate` is a one-element f32 tensor. `step` is an i32, i64 or f32 tensor that numbers this step, from 1,
+// with one element, or a vector of one for each parameter; the caller advances it. If `skip`, one boolean, is true, the
+// parameters and the states stay as they are. All three are read when the op runs.
 //
 // In the formulas, g = gradient + weight_decay · parameter. With `maximize` the gradient's sign is changed first.
 //
@@ -41,7 +42,7 @@ struct Sgd {
 };
 RANVIER_API void sgd(const Tensor& learning_rate, TensorList parameters, TensorList gradients,
                      TensorList velocities = {}, const Sgd& options = {}, TensorList rounded_parameters = {},
-                     const Tensor& random_state = {});
+                     const Tensor& random_state = {}, const Tensor& skip = {});
 
 /// average = beta1 · average + (1 − beta1) · g, square = beta2 · square + (1 − beta2) · g², and then
 /// parameter −= learning_rate · average / (1 − beta1^step) / (√(square / (1 − beta2^step)) + epsilon).
@@ -58,7 +59,8 @@ struct Adam {
 };
 RANVIER_API void adam(const Tensor& learning_rate, const Tensor& step, TensorList parameters, TensorList gradients,
                       TensorList averages, TensorList squares, TensorList largest_squares = {},
-                      const Adam& options = {}, TensorList rounded_parameters = {}, const Tensor& random_state = {});
+                      const Adam& options = {}, TensorList rounded_parameters = {}, const Tensor& random_state = {},
+                      const Tensor& skip = {});
 
 /// Adam with the weight decay kept out of g: the parameter is first multiplied by 1 − learning_rate · weight_decay.
 struct AdamW {
@@ -73,7 +75,8 @@ struct AdamW {
 };
 RANVIER_API void adamw(const Tensor& learning_rate, const Tensor& step, TensorList parameters, TensorList gradients,
                        TensorList averages, TensorList squares, TensorList largest_squares = {},
-                       const AdamW& options = {}, TensorList rounded_parameters = {}, const Tensor& random_state = {});
+                       const AdamW& options = {}, TensorList rounded_parameters = {}, const Tensor& random_state = {},
+                       const Tensor& skip = {});
 
 /// square = alpha · square + (1 − alpha) · g², velocity = momentum · velocity + g / (√square + epsilon), and then
 /// parameter −= learning_rate · velocity. Without momentum the velocities may be left out.
@@ -90,7 +93,7 @@ struct RmsProp {
 };
 RANVIER_API void rmsprop(const Tensor& learning_rate, TensorList parameters, TensorList gradients, TensorList squares,
                          TensorList velocities = {}, TensorList averages = {}, const RmsProp& options = {},
-                         TensorList rounded_parameters = {}, const Tensor& random_state = {});
+                         TensorList rounded_parameters = {}, const Tensor& random_state = {}, const Tensor& skip = {});
 
 /// square += g², and then parameter −= rate · g / (√square + epsilon), where
 /// rate = learning_rate / (1 + (step − 1) · learning_rate_decay). Without that decay, `step` may be absent.
@@ -104,7 +107,7 @@ struct Adagrad {
 };
 RANVIER_API void adagrad(const Tensor& learning_rate, const Tensor& step, TensorList parameters, TensorList gradients,
                          TensorList squares, const Adagrad& options = {}, TensorList rounded_parameters = {},
-                         const Tensor& random_state = {});
+                         const Tensor& random_state = {}, const Tensor& skip = {});
 
 /// Plain SGD on one parameter [V,D] whose gradient is row-sparse: row indices[i] of it is the sum of all such rows[i].
 /// `indices` is [K], i32 or i64, and `rows` is [K,D]. Only the rows that are named are touched. An index outside 0 to

@@ -40,8 +40,9 @@ class DenseStepPlan final : public Plan {
         schedule_(problem),
         lists_(schedule_.optimizer(), problem.inputs.size()),
         tensors_(lists_.count()) {
-    const bool has_state = lists_.random_state() < problem.inputs.size() && problem.inputs.back().defined();
-    if (has_state) state_stride_ = problem.inputs.back().strides[0];
+    const std::size_t state = lists_.random_state();
+    const bool has_state = state < problem.inputs.size() && problem.inputs[state].defined();
+    if (has_state) state_stride_ = problem.inputs[state].strides[0];
     blocks_.reserve(lists_.count());
     Index bytes = 0;
     for (std::size_t i = 0; i < lists_.count(); ++i) {
@@ -66,10 +67,16 @@ class DenseStepPlan final : public Plan {
       blocks_.add(i, operands);
     }
     mode_ = std::min(store_mode_for(bytes / Index{sizeof(float)}, machine), StoreMode::prefetched);
+    if (schedule_.varies()) factors_ = scratch_.add<StepFactors>(static_cast<Index>(lists_.count()));
   }
 
   void run(const Arguments& arguments) const override {
-    const StepFactors factors = schedule_.factors(arguments, machine_);
+    StepFactors common{};
+    const auto factors = schedule_.varies() ? std::span(factors_.in(arguments), lists_.count()) : std::span(&common, 1);
+    schedule_.fill(factors, arguments, machine_);
+    const void* skip = lists_.skip() < arguments.inputs.size() ? arguments.inputs[lists_.skip()] : nullptr;
+    const bool skipped = skip && load_element(skip, DType::boolean, 0) != 0;
+    if (skipped && arguments.outputs.empty()) return;
     const auto& rules = optimizer_kernels(machine_.isa).steps[static_cast<std::size_t>(schedule_.optimizer().rule)];
     const auto update = [&](std::size_t i, const Blocking& blocking, const Blocking::Block& block) {
       const Tensors& own = tensors_[i];
@@ -81,18 +88,25 @@ class DenseStepPlan final : public Plan {
             blocking.locate(block, count + (own.stochastic ? 1 : 0), AnyFloats(data, own.types[count]));
         ++count;
       });
+      if (skipped) {  // The rounded parameter is an output, and is written all the same.
+        transpose_kernels(machine_.isa)
+            .copy_matrix(rows.operands[0], rows.operands[count - 2], block.rows, block.columns);
+        return;
+      }
       RandomBits bits{};
       if (own.stochastic) {
-        bits = {random_state_at(arguments.inputs.back(), state_stride_), first_rounding_block(i), DType::bf16,
-                block.offsets[0], blocking.locate({}, 0, AnyFloats()).row_stride};
+        bits = {random_state_at(arguments.inputs[lists_.random_state()], state_stride_), first_rounding_block(i),
+                DType::bf16, block.offsets[0], blocking.locate({}, 0, AnyFloats()).row_stride};
       }
-      StepKernel(rules[own.states], factors, own.types, !arguments.outputs.empty(), own.stochastic)
+      StepKernel(rules[own.states], factors[schedule_.varies() ? i : 0], own.types, !arguments.outputs.empty(),
+                 own.stochastic)
           .run(rows, bits, machine_.isa);
     };
-    blocks_.run(machine_.pool, update, step_denormals);
+    blocks_.run(machine_.pool, update, skipped ? Denormals::keep : step_denormals);
   }
 
   std::string kernel() const override { return "fused_step"; }
+  Index scratch_bytes() const override { return scratch_.bytes(); }
 
  private:
   /// Those of one parameter.
@@ -120,6 +134,8 @@ class DenseStepPlan final : public Plan {
   BlockingList blocks_;
   Index state_stride_ = 0;
   StoreMode mode_;
+  ScratchLayout scratch_;
+  ScratchLayout::Piece<StepFactors> factors_;
 };
 
 class ClippingPlan final : public Plan {
@@ -186,16 +202,23 @@ class ClippingPlan final : public Plan {
 
 StepSchedule::StepSchedule(const Problem& problem)
     : optimizer_(optimizer_of(problem.op)),
-      step_type_(optimizer_.counts_steps() ? problem.inputs[1].dtype : DType::none) {}
+      step_type_(optimizer_.counts_steps() ? problem.inputs[1].dtype : DType::none) {
+  if (step_type_ != DType::none && element_count(problem.inputs[1].shape) > 1)
+    step_stride_ = problem.inputs[1].strides[0];
+}
 
-StepFactors StepSchedule::factors(const Arguments& arguments, const Machine& machine) const {
-  StepFactors factors{};
+void StepSchedule::fill(std::span<StepFactors> factors, const Arguments& arguments, const Machine& machine) const {
   // As a task, this is rounded to nearest whatever the caller's mode.
   machine.pool.parallel_for(1, [&](Index /*task*/, int /*worker*/) {
-    const double step = step_type_ == DType::none ? 1 : checked_step(load_element(arguments.inputs[1], step_type_, 0));
-    factors = step_factors(optimizer_, *arguments.input(0), step);
+    double previous = 0;
+    for (std::size_t i = 0; i < factors.size(); ++i) {
+      const Index offset = static_cast<Index>(i) * step_stride_;
+      const double step =
+          step_type_ == DType::none ? 1 : checked_step(load_element(arguments.inputs[1], step_type_, offset));
+      factors[i] = step == previous ? factors[i - 1] : step_factors(optimizer_, *arguments.input(0), step);
+      previous = step;
+    }
   });
-  return factors;
 }
 
 StepKernel::StepKernel(const RowKernel& rule, const StepFactors& factors, std::span<const DType> types, bool copies,

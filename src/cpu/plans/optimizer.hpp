@@ -12,11 +12,15 @@ class StepSchedule {
  public:
   explicit StepSchedule(const Problem& problem);
   const Optimizer& optimizer() const { return optimizer_; }
-  StepFactors factors(const Arguments& arguments, const Machine& machine) const;
+  /// Whether each parameter has a step of its own.
+  bool varies() const { return step_stride_ != 0; }
+  /// Those of the first parameters, as many as there are places.
+  void fill(std::span<StepFactors> factors, const Arguments& arguments, const Machine& machine) const;
 
  private:
   Optimizer optimizer_;
   DType step_type_;
+  Index step_stride_ = 0;
 };
 
 /// A rule's kernel, fitted to the tensors of one parameter.

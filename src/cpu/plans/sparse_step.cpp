@@ -91,7 +91,8 @@ class SparseStepPlan final : public Plan {
   }
 
   void run(const Arguments& arguments) const override {
-    const StepFactors factors = schedule_.factors(arguments, machine_);
+    StepFactors factors{};
+    schedule_.fill({&factors, 1}, arguments, machine_);
     const IntegerView indices{arguments.inputs[at_.indices], indices_};
     check_row_indices(indices, parameter_.shape[0]);
     if (count_ == 0 || columns_ == 0) return;
