@@ -20,7 +20,8 @@ void settle_constants(Ir& ir, TensorList variables) {
     auto* constant = std::get_if<Constant>(&node.what);
     if (!constant) continue;
     Tensor& tensor = constant->tensor;
-    constant->variable = analysis.changes(node.outputs[0]) || std::ranges::any_of(variables, [&](const Tensor& other) {
+    constant->variable = constant->variable || analysis.changes(node.outputs[0]) ||
+                         std::ranges::any_of(variables, [&](const Tensor& other) {
                            return may_overlap(raw_data(tensor), tensor.spec(), raw_data(other), other.spec());
                          });
     if (!constant->variable) tensor = snapshot_of(tensor, tensor.engine());

@@ -110,10 +110,13 @@ void check_coverage(std::vector<Entry>& entries, std::uint64_t bytes) {
            plain_text(entry.name), entry.begin, end);
     }
     end = entry.end;
+    if (static_cast<std::uint64_t>(end) > bytes) {
+      fail(ErrorCode::invalid_data, "tensor '{}' ends at byte {}, but there are {}, so it is cut short",
+           plain_text(entry.name), end, bytes);
+    }
   }
   if (static_cast<std::uint64_t>(end) != bytes) {
-    fail(ErrorCode::invalid_data, "its tensors take {} bytes, but it has {}{}", end, bytes,
-         bytes < static_cast<std::uint64_t>(end) ? ", so it is cut short" : "");
+    fail(ErrorCode::invalid_data, "its tensors take {} bytes, but it has {}", end, bytes);
   }
 }
 

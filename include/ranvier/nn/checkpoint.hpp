@@ -50,5 +50,8 @@ RANVIER_API void save_weights(const std::filesystem::path& file, const NamedTens
 /// needs only one of its names.
 RANVIER_API void load_weights(const std::filesystem::path& file, const NamedTensors& model,
                               const WeightLoadOptions& options = {});
+/// The same from tensors in memory.
+RANVIER_API void copy_weights(const NamedTensors& source, const NamedTensors& model,
+                              const WeightLoadOptions& options = {});
 
 }  // namespace ranvier::nn

@@ -13,6 +13,10 @@
 #include <span>
 #include <vector>
 
+namespace ranvier::detail {
+struct LoaderState;
+}
+
 namespace ranvier::nn {
 
 struct LoaderOptions {
@@ -39,7 +43,7 @@ class RANVIER_API Loader {
   using Source = std::function<std::vector<Tensor>(std::span<const std::int64_t> examples, std::int64_t epoch)>;
 
   /// Example i is index i along the first axis of each tensor. A batch keeps their layouts.
-  explicit Loader(std::vector<Tensor> tensors, const LoaderOptions& options = {});
+  explicit Loader(const std::vector<Tensor>& tensors, const LoaderOptions& options = {});
   Loader(std::int64_t example_count, Source source, const LoaderOptions& options = {});
   Loader(Loader&&) noexcept;
   Loader& operator=(Loader&&) noexcept;
@@ -62,8 +66,7 @@ class RANVIER_API Loader {
   NamedTensors state() const;
 
  private:
-  struct Parts;
-  std::unique_ptr<Parts> parts_;
+  std::unique_ptr<detail::LoaderState> impl_;
 };
 
 }  // namespace ranvier::nn

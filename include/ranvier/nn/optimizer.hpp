@@ -16,6 +16,10 @@
 #include <ranvier/ops/optimizer.hpp>
 #include <vector>
 
+namespace ranvier::detail {
+struct OptimizerState;
+}
+
 namespace ranvier::nn {
 
 struct ParameterGroup {
@@ -68,8 +72,7 @@ class RANVIER_API Optimizer {
   NamedTensors state() const;
 
  private:
-  struct Parts;
-  std::unique_ptr<Parts> parts_;
+  std::unique_ptr<detail::OptimizerState> impl_;
 };
 
 }  // namespace ranvier::nn
