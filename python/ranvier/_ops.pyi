@@ -46,6 +46,7 @@ def adagrad(
     gradients: Sequence[TensorLike],
     squares: Sequence[TensorLike],
     random_state: TensorLike | None = None,
+    skip: TensorLike | None = None,
     *,
     learning_rate_decay: float = 0.0,
     epsilon: float = 1e-10,
@@ -59,14 +60,16 @@ def adagrad(
 
     Args:
         learning_rate: One f32 element, read when the op runs.
-        step: One i32, i64 or f32 element: the number of this step, from 1. Only learning_rate_decay
-            needs it.
+        step: The number of this step, from 1, as i32, i64 or f32: one element, or a vector with one for
+            each parameter. Only learning_rate_decay needs it.
         parameters: Any shapes. Without a random_state, one of bf16 or f16 loses each update that is
             below half an ulp. Changed in place.
         gradients: Each of its parameter's shape. It is f32, bf16 or f16, or f64 if that is.
         squares: Like the parameters or f32, and zeros before the first step. Changed in place.
         random_state: i64 [2], new for each step. With it, parameters and states of bf16 and f16 are
             rounded stochastically, without bias, to the same bits in any layout.
+        skip: One boolean, read when the op runs. If it is true, the parameters and the states stay as
+            they are.
         learning_rate_decay: The learning rate is divided by 1 + (step − 1) times this.
         epsilon: What is added to the root, so that it is never 0.
         weight_decay: How strongly the parameter is drawn towards 0.
@@ -88,6 +91,7 @@ def adam(
     squares: Sequence[TensorLike],
     largest_squares: Sequence[TensorLike] | None = None,
     random_state: TensorLike | None = None,
+    skip: TensorLike | None = None,
     *,
     beta1: float = 0.9,
     beta2: float = 0.999,
@@ -104,7 +108,8 @@ def adam(
 
     Args:
         learning_rate: One f32 element, read when the op runs.
-        step: One i32, i64 or f32 element: the number of this step, from 1.
+        step: The number of this step, from 1, as i32, i64 or f32: one element, or a vector with one for
+            each parameter.
         parameters: Any shapes. Without a random_state, one of bf16 or f16 loses each update that is
             below half an ulp. Changed in place.
         gradients: Each of its parameter's shape. It is f32, bf16 or f16, or f64 if that is.
@@ -113,6 +118,8 @@ def adam(
         largest_squares: Like the squares; for amsgrad alone. Changed in place.
         random_state: i64 [2], new for each step. With it, parameters and states of bf16 and f16 are
             rounded stochastically, without bias, to the same bits in any layout.
+        skip: One boolean, read when the op runs. If it is true, the parameters and the states stay as
+            they are.
         beta1: The share of the average that is kept from step to step.
         beta2: The share of the square that is kept from step to step.
         amsgrad: Whether the largest square so far takes the square's place in the step.
@@ -136,6 +143,7 @@ def adamw(
     squares: Sequence[TensorLike],
     largest_squares: Sequence[TensorLike] | None = None,
     random_state: TensorLike | None = None,
+    skip: TensorLike | None = None,
     *,
     beta1: float = 0.9,
     beta2: float = 0.999,
@@ -151,7 +159,8 @@ def adamw(
 
     Args:
         learning_rate: One f32 element, read when the op runs.
-        step: One i32, i64 or f32 element: the number of this step, from 1.
+        step: The number of this step, from 1, as i32, i64 or f32: one element, or a vector with one for
+            each parameter.
         parameters: Any shapes. Without a random_state, one of bf16 or f16 loses each update that is
             below half an ulp. Changed in place.
         gradients: Each of its parameter's shape. It is f32, bf16 or f16, or f64 if that is.
@@ -160,6 +169,8 @@ def adamw(
         largest_squares: Like the squares; for amsgrad alone. Changed in place.
         random_state: i64 [2], new for each step. With it, parameters and states of bf16 and f16 are
             rounded stochastically, without bias, to the same bits in any layout.
+        skip: One boolean, read when the op runs. If it is true, the parameters and the states stay as
+            they are.
         beta1: The share of the average that is kept from step to step.
         beta2: The share of the square that is kept from step to step.
         amsgrad: Whether the largest square so far takes the square's place in the step.
@@ -3611,6 +3622,7 @@ def rmsprop(
     velocities: Sequence[TensorLike] | None = None,
     averages: Sequence[TensorLike] | None = None,
     random_state: TensorLike | None = None,
+    skip: TensorLike | None = None,
     *,
     alpha: float = 0.99,
     momentum: float = 0.0,
@@ -3636,6 +3648,8 @@ def rmsprop(
         averages: Like the squares; for centered alone. Changed in place.
         random_state: i64 [2], new for each step. With it, parameters and states of bf16 and f16 are
             rounded stochastically, without bias, to the same bits in any layout.
+        skip: One boolean, read when the op runs. If it is true, the parameters and the states stay as
+            they are.
         alpha: The share of the square and of the average that is kept from step to step.
         momentum: The share of the velocity that is kept from step to step.
         centered: Whether g is averaged too, and the root is of max(square − average², 0).
@@ -3864,6 +3878,7 @@ def sgd(
     gradients: Sequence[TensorLike],
     velocities: Sequence[TensorLike] | None = None,
     random_state: TensorLike | None = None,
+    skip: TensorLike | None = None,
     *,
     momentum: float = 0.0,
     dampening: float = 0.0,
@@ -3887,6 +3902,8 @@ def sgd(
             may be absent. Changed in place.
         random_state: i64 [2], new for each step. With it, parameters and states of bf16 and f16 are
             rounded stochastically, without bias, to the same bits in any layout.
+        skip: One boolean, read when the op runs. If it is true, the parameters and the states stay as
+            they are.
         momentum: The share of the velocity that is kept from step to step.
         dampening: The share of g that is left out of the velocity, if there is momentum.
         nesterov: Whether the step is along g + momentum · velocity instead.
@@ -4156,8 +4173,8 @@ def sparse_adagrad(
 
     Args:
         learning_rate: One f32 element, read when the op runs.
-        step: One i32, i64 or f32 element: the number of this step, from 1. Only learning_rate_decay
-            needs it.
+        step: The number of this step, from 1, as i32, i64 or f32: one element, or a vector with one for
+            each parameter. Only learning_rate_decay needs it.
         parameter: [V,D]. Changed in place.
         indices: [K], i32 or i64, from 0 to V − 1. They may repeat.
         rows: [K,D]: what each index adds to that row of the gradient.
