@@ -7,6 +7,16 @@ target_link_libraries(fashion_mnist PUBLIC ZLIB::ZLIB)
 add_executable(train_fashion_mnist train_fashion_mnist.cpp)
 target_link_libraries(train_fashion_mnist PRIVATE ranvier::ranvier fashion_mnist)
 
+find_package(Iconv REQUIRED)
+foreach(program train_with_modules mobilenet_v2 character_lstm)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE ranvier::ranvier)
+  # The time goes into compiling these, not into running their own code.
+  target_compile_options(${program} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()
+target_link_libraries(train_with_modules PRIVATE fashion_mnist)
+target_link_libraries(character_lstm PRIVATE Iconv::Iconv)
+
 find_package(Threads REQUIRED)
 add_executable(under_a_framework under_a_framework.cpp)
 target_link_libraries(under_a_framework PRIVATE ranvier::ranvier Threads::Threads)
