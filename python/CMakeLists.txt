@@ -26,7 +26,7 @@ if(SKBUILD)
 else()
   file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ranvier
     ranvier/*.py ranvier/*.pyi ranvier/py.typed)
-  file(MAKE_DIRECTORY ${package_dir}/onnx)
+  file(MAKE_DIRECTORY ${package_dir}/nn ${package_dir}/onnx)
   foreach(name IN LISTS package_files)
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ranvier/${name} ${package_dir}/${name} SYMBOLIC COPY_ON_ERROR)
   endforeach()

@@ -9,16 +9,6 @@ namespace {
 
 using namespace nb::literals;
 
-nb::object tensor_or_none(const Tensor& tensor) {
-  return tensor.defined() ? nb::cast(tensor, nb::rv_policy::copy) : nb::none();
-}
-
-nb::tuple tensors_or_nones(TensorList tensors) {
-  nb::list list;
-  for (const Tensor& tensor : tensors) list.append(tensor_or_none(tensor));
-  return nb::tuple(list);
-}
-
 /// Of one tensor, or a sequence of tensors and Nones.
 std::vector<Tensor> one_or_more(nb::handle values, std::string_view function, std::string_view what) {
   if (values.is_none()) return {};
@@ -33,10 +23,8 @@ template <class... Lists>
 std::function<std::vector<Tensor>(Lists...)> on_lists(nb::handle function, const std::string& name) {
   return [shared = share(function), name](Lists... lists) {
     std::vector<Tensor> results;
-    if (!call_python(
-            [&] { results = one_or_more(nb::handle(shared.get())(tensors_or_nones(lists)...), name, "a result"); })) {
-      throw Error(ErrorCode::internal, name + ": a Python function cannot run while the interpreter exits");
-    }
+    call_or_throw(
+        name, [&] { results = one_or_more(nb::handle(shared.get())(tensors_or_nones(lists)...), name, "a result"); });
     return results;
   };
 }

@@ -1,6 +1,17 @@
 #include "convert.hpp"
 
+#include "base/text.hpp"
+
 namespace ranvier::python {
+namespace {
+
+std::string to_text(nb::handle value, std::string_view what) {
+  if (!PyUnicode_Check(value.ptr())) wrong_type(what, "a string", value);
+  const auto encoded = nb::borrow<nb::bytes>(checked(PyUnicode_AsUTF8String(value.ptr())));
+  return {encoded.c_str(), encoded.size()};
+}
+
+}  // namespace
 
 void wrong_type(std::string_view what, std::string_view expected, nb::handle found) {
   throw Error(ErrorCode::invalid_type,
@@ -70,6 +81,15 @@ nb::dict from_texts(const std::map<std::string, std::string>& texts) {
   return dictionary;
 }
 
+std::map<std::string, std::string> to_texts(const nb::dict& texts, std::string_view function, std::string_view what) {
+  std::map<std::string, std::string> table;
+  for (const auto& [key, value] : texts) {
+    const std::string name = to_text(key, std::string(function) + ": a key of " + std::string(what));
+    table[name] = to_text(value, std::string(function) + ": a value of " + std::string(what));
+  }
+  return table;
+}
+
 std::filesystem::path to_path(const nb::bytes& encoded) {
   const std::string_view text(encoded.c_str(), encoded.size());
   if (text.find('\0') != std::string_view::npos) throw Error(ErrorCode::invalid_argument, "the path has a null byte");
@@ -92,6 +112,37 @@ Tensor to_operand(nb::handle value, std::string_view op, std::string_view operan
     throw Error(error.code(), what() + ": " + error.what());
   }
   wrong_type(what(), "a Tensor, a NumPy array or a DLPack tensor", value);
+}
+
+Tensor to_present(nb::handle value, std::string_view op, std::string_view operand) {
+  if (value.is_none()) wrong_type(std::string(op) + ": " + std::string(operand), "a tensor", value);
+  return to_operand(value, op, operand);
+}
+
+std::vector<Tensor> to_tensor_list(nb::handle values, std::string_view op, std::string_view operand) {
+  if (!is_sequence(values)) return {to_present(values, op, operand)};
+  std::vector<Tensor> tensors;
+  for (const nb::handle value : values) tensors.push_back(to_present(value, op, operand));
+  return tensors;
+}
+
+std::vector<std::pair<std::string, Tensor>> to_named_tensors(const nb::dict& tensors, std::string_view what) {
+  std::vector<std::pair<std::string, Tensor>> named;
+  for (const auto& [key, value] : tensors) {
+    const std::string name = to_text(key, std::string(what) + ": a tensor's name");
+    named.emplace_back(name, to_operand(value, what, "tensor '" + detail::plain_text(name) + "'"));
+  }
+  return named;
+}
+
+nb::object tensor_or_none(const Tensor& tensor) {
+  return tensor.defined() ? nb::cast(tensor, nb::rv_policy::copy) : nb::none();
+}
+
+nb::tuple tensors_or_nones(TensorList tensors) {
+  nb::list list;
+  for (const Tensor& tensor : tensors) list.append(tensor_or_none(tensor));
+  return nb::tuple(list);
 }
 
 }  // namespace ranvier::python

@@ -33,6 +33,7 @@ Layout to_layout(std::string_view name);
 /// Text from a file, where a byte that is not UTF-8 becomes such as `\xff`.
 nb::object from_text(std::string_view text);
 nb::dict from_texts(const std::map<std::string, std::string>& texts);
+std::map<std::string, std::string> to_texts(const nb::dict& texts, std::string_view function, std::string_view what);
 /// Of what `os.fsencode` gives.
 std::filesystem::path to_path(const nb::bytes& encoded);
 
@@ -40,6 +41,13 @@ std::filesystem::path to_path(const nb::bytes& encoded);
 Tensor try_tensor(nb::handle value, const std::optional<Engine>& engine = {});
 /// The same for an operand of an op, where None is an absent tensor and anything else an error.
 Tensor to_operand(nb::handle value, std::string_view op, std::string_view operand);
+/// The same, where None is an error too.
+Tensor to_present(nb::handle value, std::string_view op, std::string_view operand);
+/// Of one such tensor, or a sequence of them.
+std::vector<Tensor> to_tensor_list(nb::handle values, std::string_view op, std::string_view operand);
+std::vector<std::pair<std::string, Tensor>> to_named_tensors(const nb::dict& tensors, std::string_view what);
+nb::object tensor_or_none(const Tensor& tensor);
+nb::tuple tensors_or_nones(TensorList tensors);
 
 // size.cpp
 

@@ -67,13 +67,7 @@ std::vector<std::string> to_names(nb::handle values, std::string_view what) {
 
 /// Of None, one tensor, or a sequence of them, none of which may be None.
 std::vector<Tensor> to_present_tensors(nb::handle values, std::string_view what) {
-  std::vector<Tensor> tensors;
-  if (values.is_none()) return tensors;
-  for (const nb::handle value : is_sequence(values) ? nb::borrow(values) : nb::make_tuple(values)) {
-    if (value.is_none()) wrong_type("trace: " + std::string(what), "a tensor", value);
-    tensors.push_back(to_operand(value, "trace", what));
-  }
-  return tensors;
+  return values.is_none() ? std::vector<Tensor>() : to_tensor_list(values, "trace", what);
 }
 
 Graph trace(nb::handle function, nb::handle inputs, nb::handle output_names, nb::handle variables) {
@@ -82,12 +76,11 @@ Graph trace(nb::handle function, nb::handle inputs, nb::handle output_names, nb:
   const TraceOptions options{to_names(output_names, "output_names"), to_present_tensors(variables, "a variable")};
   const auto body = [&](TensorList traced) {
     std::vector<Tensor> results;
-    const bool called = call_python([&] {
+    call_or_throw("trace", [&] {
       nb::list arguments;
       for (const Tensor& tensor : traced) arguments.append(nb::cast(tensor, nb::rv_policy::copy));
       results = to_present_tensors(function(*arguments), "a result of the function");
     });
-    if (!called) throw Error(ErrorCode::internal, "trace: a Python function cannot run while the interpreter exits");
     return results;
   };
   return without_gil([&] { return Graph::trace(ports, body, options); });

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <ranvier/error.hpp>
+#include <string>
 #include <thread>
 #include <utility>
 
@@ -114,6 +115,11 @@ bool call_python(const std::function<void()>& body) {
     throw Raised(error);
   }
   return true;
+}
+
+void call_or_throw(std::string_view caller, const std::function<void()>& body) {
+  if (call_python(body)) return;
+  throw Error(ErrorCode::internal, std::string(caller) + ": a Python function cannot run while the interpreter exits");
 }
 
 void close_interpreter() {

@@ -9,6 +9,7 @@
 
 #include <functional>
 #include <memory>
+#include <string_view>
 
 namespace ranvier::python {
 
@@ -38,6 +39,8 @@ std::shared_ptr<PyObject> share(nb::handle object);
 /// Runs `body` with the GIL, from any thread. An exception that it raises is raised again wherever the library's
 /// caller meets it. Returns false, without running it, if the interpreter is exiting.
 bool call_python(const std::function<void()>& body);
+/// The same, where that is an error of `caller`.
+void call_or_throw(std::string_view caller, const std::function<void()>& body);
 
 /// Waits for the calls of `call_python` that are under way, and refuses any more.
 void close_interpreter();

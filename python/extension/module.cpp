@@ -22,6 +22,9 @@ NB_MODULE(_core, module) {
   bind_program(module);
   bind_graph(module);
   bind_files(module);
+  module.attr("__name__") = "ranvier.nn";
+  bind_layers(module);
+  bind_training(module);
   module.attr("__name__") = own_name;
 
   module.attr("version") = ranvier::version();

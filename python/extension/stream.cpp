@@ -54,9 +54,7 @@ void leave(nb::handle self, const nb::args& /*exception*/) {
 void submit(const OwnedStream& self, nb::handle function) {
   if (PyCallable_Check(function.ptr()) == 0) wrong_type("stream: the function to submit", "callable", function);
   const std::function<void()> work = [shared = share(function)] {
-    if (!call_python([&] { nb::handle(shared.get())(); })) {
-      throw Error(ErrorCode::internal, "stream: a Python function cannot run while the interpreter exits");
-    }
+    call_or_throw("stream", [&] { nb::handle(shared.get())(); });
   };
   const WithoutGil released;
   self.get().submit(work);

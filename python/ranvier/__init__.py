@@ -3,11 +3,13 @@
 Every op is a function here, such as `conv` or `layer_norm_backward`; `op_names()` lists them. They take Tensors, NumPy
 arrays and DLPack tensors without a copy. `Primitive` binds an op to constant weights and an epilogue, and a `Stream`
 runs work in the background. `trace` and `onnx.load` make a `Graph` of a whole model, which compiles to a `Program`.
+`nn` has modules, optimisers, a batch loader and checkpoints.
 """
 
 import numpy as _np
 
 from ranvier import _core
+from ranvier import nn as nn
 from ranvier import onnx as onnx
 from ranvier import safetensors as safetensors
 from ranvier import sparse as sparse

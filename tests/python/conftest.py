@@ -7,6 +7,17 @@ import pytest
 oracle_outcomes = set()
 
 
+@pytest.fixture(scope="module")
+def pytorch_on_one_thread():
+    """On problems this small, its spinning workers only take the cores from ours."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def note(report):
     # An expected failure is reported as skipped, though it ran.
     if "test_oracle" in report.nodeid and not hasattr(report, "wasxfail"):

@@ -14,9 +14,11 @@ import pytest
 
 import ranvier
 
-torch = pytest.importorskip("torch", reason="the oracle needs PyTorch, which scripts/peers installs")
+pytest.importorskip("torch", reason="the oracle needs PyTorch, which scripts/peers installs")
 
-from oracle_draws import Draw  # noqa: E402
+from oracle_draws import Draw
+
+pytestmark = pytest.mark.usefixtures("pytorch_on_one_thread")
 
 ROUNDS = int(os.environ.get("RANVIER_ORACLE_ROUNDS", "1"))
 
@@ -24,15 +26,6 @@ ROUNDS = int(os.environ.get("RANVIER_ORACLE_ROUNDS", "1"))
 COUNTERPARTS = {}
 for path in sorted(Path(__file__).parent.glob("oracle_*.py")):
     COUNTERPARTS |= getattr(importlib.import_module(path.stem), "COUNTERPARTS", {})
-
-
-@pytest.fixture(autouse=True, scope="module")
-def pytorch_on_one_thread():
-    """On problems this small, its spinning workers only take the cores from ours."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
 
 
 def test_every_op_has_a_counterpart():

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-import ranvier as rv
 from ranvier import _core, _signatures
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -37,9 +36,9 @@ def test_the_stubs_of_the_extension_name_what_it_has():
     assert public(declared(stubs)) == public(dir(_core))
     for node in stubs.body:
         if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
-            members = dir(getattr(rv, node.name))
-            assert declared(node) <= set(members)
-            assert public(declared(node)) == public(members)
+            kind = getattr(_core, node.name)
+            assert declared(node) <= set(dir(kind))
+            assert public(declared(node)) == public(vars(kind))
 
 
 def test_the_command_is_in_the_package():
