@@ -121,6 +121,16 @@ def test_a_frozen_parameter_is_saved_but_not_changed():
     assert after["body.4.weight"] != before["body.4.weight"]
 
 
+def test_a_program_follows_what_it_does_not_write_only_as_a_variable():
+    net = Net()
+    net.set_training(False)
+    before = net(X).numpy()
+    fixed, live = (rv.trace(net, [X], variables=kept).compile() for kept in ([], list(net.state().values())))
+    nn.load_weights(Net(), net)
+    np.testing.assert_allclose(fixed(X), before, atol=1e-6)
+    np.testing.assert_allclose(live(X), net(X), atol=1e-6)
+
+
 def test_modes_reach_every_part():
     net = Net()
     net.set_training(False)
@@ -231,7 +241,8 @@ def stepped(schedule):
         (lambda: nn.Optimizer(Net().scale, "sgd", 1), TypeError, "a list of tensors"),
         (lambda: nn.Optimizer(Net().parameters(), "sgd"), TypeError, "rate must be a number"),
         (lambda: nn.Optimizer(Net().parameters(), "relu", 1), ValueError, "relu"),
-        (lambda: nn.Optimizer(Net().parameters(), "sgd", 1).rate(1), ValueError, "group"),
+        (lambda: nn.Optimizer(Net().parameters(), "sgd", 1).rate(-1), ValueError, "no group -1"),
+        (lambda: nn.Optimizer([X], "sgd", 1), TypeError, "must be a Tensor, not ndarray"),
         (lambda: nn.cosine_schedule(0), ValueError, "steps"),
         (lambda: nn.product_schedule(nn.cosine_schedule(1), 2), TypeError, "b must be callable"),
         (lambda: stepped(0.5), TypeError, "schedule must be callable"),

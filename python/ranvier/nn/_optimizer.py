@@ -55,7 +55,11 @@ class ParameterGroup:
 def listed(parameters: Iterable[Any]) -> list[Any]:
     if isinstance(parameters, Tensor):  # Its rows would be taken for the parameters.
         raise TypeError("Optimizer: parameters must be a list of tensors, not one tensor")
-    return list(parameters)
+    items = list(parameters)
+    for item in items:
+        if not isinstance(item, Tensor | ParameterGroup):  # An array would never have a gradient.
+            raise TypeError(f"Optimizer: a parameter must be a Tensor, not {type(item).__name__}")
+    return items
 
 
 class Optimizer:
@@ -117,17 +121,22 @@ class Optimizer:
     def group_count(self) -> int:
         return self._optimizer.group_count()
 
+    def _checked(self, group: int) -> int:
+        if group not in range(self.group_count):
+            raise ValueError(f"Optimizer: there is no group {group!r} among {self.group_count}")
+        return group
+
     def rate(self, group: int = 0) -> float:
         """Before the schedule."""
-        return self._optimizer.rate(group)
+        return self._optimizer.rate(self._checked(group))
 
     def set_rate(self, rate: float, group: int = 0) -> None:
         """Programs see it from their next run."""
-        self._optimizer.set_rate(rate, group)
+        self._optimizer.set_rate(rate, self._checked(group))
 
     def scheduled_rate(self, group: int = 0) -> Tensor:
         """What the next step will use."""
-        return self._optimizer.scheduled_rate(group)
+        return self._optimizer.scheduled_rate(self._checked(group))
 
     @property
     def steps(self) -> Tensor:
