@@ -19,10 +19,12 @@ Analysis::Analysis(const Ir& ir)
       needs_(ir.nodes.size()),
       uses_(ir.values.size()),
       changes_(ir.values.size()),
+      roots_(ir.values.size()),
       shows_copy_(ir.values.size()),
       pins_layout_(ir.values.size()) {
   find_needs();
   find_changes();
+  find_writes();
   find_pinned_layouts();
 }
 
@@ -67,9 +69,32 @@ void Analysis::find_changes() {
   }
 }
 
+void Analysis::find_writes() {
+  for (const Node& node : ir_.nodes) {
+    for (const ValueId output : node.outputs)
+      roots_[static_cast<std::size_t>(output)] = node.as<View>() ? root_of(node.inputs[0]) : output;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.writes(i)) writes_.emplace_back(&node, root_of(node.inputs[i]));
+    }
+  }
+}
+
+bool Analysis::changes_between(ValueId value, const Node& first, const Node& last) const {
+  if (value == no_value || !changes(value)) return false;
+  const Constant* own = ir_.producer(root_of(value)).as<Constant>();
+  auto write = std::ranges::upper_bound(writes_, &first, {}, &std::pair<const Node*, ValueId>::first);
+  for (; write != writes_.end() && write->first < &last; ++write) {
+    const Constant* other = ir_.producer(write->second).as<Constant>();
+    if (write->second == root_of(value) ||
+        (own && other &&
+         may_overlap(raw_data(own->tensor), own->tensor.spec(), raw_data(other->tensor), other->tensor.spec())))
+      return true;
+  }
+  return false;
+}
+
 void Analysis::find_pinned_layouts() {
-  // For each value, the one whose memory it views, and whether that memory can also be reached in another way.
-  std::vector<std::size_t> roots(ir_.values.size());
+  // For each value, whether its memory can also be reached in another way.
   std::vector<bool> shared(ir_.values.size());
   std::vector<std::size_t> last_writes(ir_.values.size());
   for (std::size_t n = 0; n < ir_.nodes.size(); ++n) {
@@ -77,11 +102,10 @@ void Analysis::find_pinned_layouts() {
     for (const ValueId output : node.outputs) {
       const auto value = static_cast<std::size_t>(output);
       const auto base = static_cast<std::size_t>(node.as<View>() ? node.inputs[0] : output);
-      roots[value] = base == value ? value : roots[base];
       shared[value] = shared[base] || uses(output) > 1 || node.as<Input>() || node.as<Constant>();
     }
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.writes(i)) last_writes[roots[static_cast<std::size_t>(node.inputs[i])]] = n;
+      if (node.writes(i)) last_writes[static_cast<std::size_t>(root_of(node.inputs[i]))] = n;
     }
   }
   for (std::size_t n = ir_.nodes.size(); n-- > 0;) {
@@ -91,8 +115,8 @@ void Analysis::find_pinned_layouts() {
       const bool may_copy =
           view->kind == View::Kind::view || view->kind == View::Kind::reshape || view->kind == View::Kind::to_layout;
       // A constant may also be written through another that overlaps it.
-      const bool written_later =
-          last_writes[roots[base]] > n || ir_.producer(static_cast<ValueId>(roots[base])).as<Constant>();
+      const ValueId root = root_of(node.inputs[0]);
+      const bool written_later = last_writes[static_cast<std::size_t>(root)] > n || ir_.producer(root).as<Constant>();
       if (may_copy && changes_[base] && shared[base] && written_later) {
         shows_copy_[static_cast<std::size_t>(node.outputs[0])] = pins_layout_[base] = true;
       }

@@ -30,6 +30,8 @@ constexpr Pass passes[] = {
     {"recognize_attention", recognize_attention},
     {"merge_duplicates", merge_duplicates},
     {"fold_batch_norms", fold_batch_norms},
+    {"fuse_batch_norms", fuse_batch_norms},
+    {"keep_pool_indices", keep_pool_indices},
     {"fuse_epilogues", fuse_epilogues},
     {"fuse_elementwise", fuse_elementwise},
     {"channels_last", prefer_channels_last},

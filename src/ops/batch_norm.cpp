@@ -1,5 +1,8 @@
 // batch_norm_training, batch_norm_inference and their gradients.
+#include <algorithm>
+#include <cmath>
 #include <ranvier/ops/elementwise.hpp>
+#include <ranvier/ops/movement.hpp>
 #include <ranvier/ops/norm.hpp>
 
 #include "ops/norm.hpp"
@@ -25,10 +28,20 @@ void require_given_statistics(const TensorSpec& mean, const TensorSpec& variance
   require_same_dtype("variance", variance, "mean", mean);
 }
 
+bool clips(const BatchNormTraining& options) { return options.min || options.max; }
+
+void check_bounds(const BatchNormTraining& options, const TensorSpec& residual) {
+  require(!std::isnan(options.min.value_or(0)), "min is NaN, but must be a number or be left unset");
+  require(!std::isnan(options.max.value_or(0)), "max is NaN, but must be a number or be left unset");
+  require(!clips(options) || !(options.relu || residual.defined()), "min and max cannot be combined with {}",
+          options.relu ? "relu" : "a residual");
+}
+
 void infer_batch_training(const BatchNormTraining& options, Specs inputs, SpecList& outputs) {
   const TensorSpec& input = inputs[0];
   const Dims channels = checked_batch_operands(options.epsilon, input, inputs[1], inputs[2], inputs[5]);
   require(options.momentum >= 0 && options.momentum <= 1, "momentum is {}, but must be from 0 to 1", options.momentum);
+  check_bounds(options, inputs[5]);
   require_per_channel("running_mean", inputs[3], input);
   require_per_channel("running_variance", inputs[4], input);
   require(inputs[3].defined() == inputs[4].defined(), "running_mean and running_variance must be given together");
@@ -66,6 +79,8 @@ void infer_batch_gradients(double epsilon, bool relu, const TensorSpec& bias, Sp
 
 void infer_batch_training_backward(const BatchNormTrainingBackward& options, Specs inputs, SpecList& outputs) {
   infer_batch_gradients(options.forward.epsilon, options.forward.relu, inputs[7], inputs, outputs);
+  check_bounds(options.forward, inputs[6]);
+  require(!clips(options.forward) || inputs[7].defined(), "bias is absent, but with min or max it is needed");
   require_statistic("mean", inputs[2], inputs[1], inputs[1].shape[1]);
   require_statistic("inverse_deviation", inputs[3], inputs[1], inputs[1].shape[1]);
 }
@@ -91,6 +106,11 @@ void batch_training_reference(const BatchNormTraining& options, Arrays inputs, A
   const NormReference norm = over_the_batch(x, what);
   norm.forward(options.epsilon, inputs, outputs);
   add_and_rectify(norm, inputs[5], options.relu, outputs[0]);
+  for (Index i = 0; clips(options) && i < x.size(); ++i) {
+    double& y = outputs[0][i];
+    y = what == Evaluate::values ? std::min(std::max(y, options.min.value_or(y)), options.max.value_or(HUGE_VAL))
+                                 : std::max({y, options.min.value_or(0), -options.max.value_or(0)});
+  }
 
   Array& running_mean = inputs[3];
   Array& running_variance = inputs[4];
@@ -114,21 +134,23 @@ void batch_inference_reference(const BatchNormInference& options, Arrays inputs,
   add_and_rectify(norm, inputs[5], options.relu, outputs[0]);
 }
 
-/// What ReLU was given, from a training backward op's inputs. Only its sign matters, and that is not a matter of
-/// degree, so it is rounded as on any device.
-double rectified_again(Arrays inputs, Index element) {
+/// How far the activation's input lay above `bound`, from a training backward op's inputs. Only the sign matters, and
+/// that is not a matter of degree, so it is rounded as on any device.
+double excess_over(double bound, Arrays inputs, Index element) {
   const Array& x = inputs[1];
   const Index channel = element / x.strides[1] % x.shape[1];
   const auto rounded = [&](double value) { return x.dtype == DType::f64 ? value : static_cast<float>(value); };
   const double gain = rounded(inputs[3][channel] * (inputs[4].defined() ? inputs[4][channel] : 1));
-  return rounded(rounded(x[element] - inputs[2][channel]) * gain) + inputs[7][channel];
+  return rounded(rounded(x[element] - inputs[2][channel]) * gain) - rounded(rounded(bound) - inputs[7][channel]);
 }
 
-void batch_gradients(Evaluate what, bool relu, const GroupValues& inverse_deviation, Measured measured, Arrays inputs,
-                     Arrays outputs) {
+void batch_gradients(Evaluate what, const BatchNormTraining& activation, const GroupValues& inverse_deviation,
+                     Measured measured, Arrays inputs, Arrays outputs) {
   Array dy = inputs[0];
-  for (Index i = 0; relu && i < dy.size(); ++i) {
-    if ((inputs[5].defined() ? inputs[5][i] : rectified_again(inputs, i)) <= 0) dy[i] = 0;
+  for (Index i = 0; i < dy.size(); ++i) {
+    if (activation.relu && (inputs[5].defined() ? inputs[5][i] : excess_over(0, inputs, i)) <= 0) dy[i] = 0;
+    if (activation.min && !(excess_over(*activation.min, inputs, i) >= 0)) dy[i] = 0;
+    if (activation.max && !(excess_over(*activation.max, inputs, i) <= 0)) dy[i] = 0;
   }
   over_the_batch(dy, what).differentiate(dy, inputs[1], inputs[2].values, inverse_deviation, inputs[4], measured,
                                          outputs);
@@ -137,12 +159,12 @@ void batch_gradients(Evaluate what, bool relu, const GroupValues& inverse_deviat
 
 template <Evaluate what>
 void batch_training_backward_reference(const BatchNormTrainingBackward& options, Arrays inputs, Arrays outputs) {
-  batch_gradients(what, options.forward.relu, inputs[3].values, Measured::mean_and_deviation, inputs, outputs);
+  batch_gradients(what, options.forward, inputs[3].values, Measured::mean_and_deviation, inputs, outputs);
 }
 
 template <Evaluate what>
 void batch_inference_backward_reference(const BatchNormInferenceBackward& options, Arrays inputs, Arrays outputs) {
-  batch_gradients(what, options.forward.relu, inverse_deviations(inputs[3].values, options.forward.epsilon),
+  batch_gradients(what, {.relu = options.forward.relu}, inverse_deviations(inputs[3].values, options.forward.epsilon),
                   Measured::nothing, inputs, outputs);
 }
 
@@ -154,10 +176,12 @@ Tensor residual_to_differentiate(bool relu, const GradientContext& context) {
 std::vector<Tensor> batch_training_gradient(const BatchNormTraining& options, const GradientContext& context) {
   const Tensor& x = context.inputs[0];
   const Tensor& dy = context.grad_outputs[0];
-  const Tensor& bias = context.inputs[2];
-  const bool needs_output = !bias.defined() || context.inputs[5].defined();
+  const Tensor& weight = context.inputs[1];
+  Tensor bias = context.inputs[2];
+  if (clips(options) && !bias.defined()) bias = full_like(weight.defined() ? weight : context.outputs[1], 0);
+  const bool needs_output = options.relu && (!bias.defined() || context.inputs[5].defined());
   const NormGradients all = batch_norm_training_backward(
-      dy, x, context.outputs[1], context.outputs[2], weight_for_gradients(x, context.inputs[1], bias),
+      dy, x, context.outputs[1], context.outputs[2], weight_for_gradients(x, weight, bias),
       needs_output ? context.outputs[0] : Tensor(), residual_to_differentiate(options.relu, context), bias, options);
   return those_wanted(context, {all.input, all.weight, all.bias, {}, {}, options.relu ? all.residual : dy});
 }
@@ -191,7 +215,9 @@ std::vector<Tensor> batch_inference_gradient(const BatchNormInference& options, 
 std::vector<Option> batch_training_options() {
   return {{"epsilon", &BatchNormTraining::epsilon, "Added to the variance."},
           {"momentum", &BatchNormTraining::momentum, "The share that this batch gets in the running statistics."},
-          {"relu", &BatchNormTraining::relu, "Whether ReLU is applied last."}};
+          {"relu", &BatchNormTraining::relu, "Whether ReLU is applied last."},
+          {"min", &BatchNormTraining::min, "The lower bound of a `clip` that is applied last, if any."},
+          {"max", &BatchNormTraining::max, "Its upper bound. Either excludes `relu` and a residual."}};
 }
 
 std::vector<Option> batch_inference_options() {
@@ -253,6 +279,8 @@ std::vector<Sample> batch_samples() {
           make({.input = {2, 3, 39, 37}, .options = {.relu = true}, .bias = false}),  // Several pieces.
           make({.input = {2, 85, 7, 7}, .weight = false, .residual = true}),          // Several blocks of channels.
           make({.input = {37, 19}, .options = {.epsilon = 0.1, .momentum = 1}, .weight = false, .bias = false}),
+          make({.input = {3, 40, 9, 5}, .options = {.min = 0, .max = 0.6}}),
+          make({.input = {2, 5, 23}, .options = {.max = -0.1}, .weight = false}),
           make({.input = {9, 1, 2, 2}, .running = false}),
           make({.input = {1, 5, 1}, .running = false}),
           make({.input = {0, 4, 3, 3}, .residual = true}),
@@ -261,12 +289,17 @@ std::vector<Sample> batch_samples() {
 
 template <Sample (*make)(const BatchProblem&)>
 Sample random_batch_sample(Random& random) {
-  return make({random_channel_shape(random, random.integer(1, 40), 3),
-               {random.pick({1e-5, 1e-3, 0.5}), random.pick({0.0, 0.1, 0.7}), random.chance()},
-               random.chance(0.7),
-               random.chance(0.7),
-               random.chance(),
-               random.chance()});
+  BatchProblem problem{random_channel_shape(random, random.integer(1, 40), 3),
+                       {random.pick({1e-5, 1e-3, 0.5}), random.pick({0.0, 0.1, 0.7}), random.chance()},
+                       random.chance(0.7),
+                       random.chance(0.7),
+                       random.chance(),
+                       random.chance()};
+  if (!problem.options.relu && !problem.residual && problem.bias) {
+    if (random.chance()) problem.options.min = random.pick({-0.3, 0.0});
+    if (random.chance()) problem.options.max = 0.7;
+  }
+  return make(problem);
 }
 
 std::vector<OperandSchema> batch_backward_inputs(const OperandSchema& mean, const OperandSchema& spread) {
@@ -293,7 +326,7 @@ constexpr unsigned input_or_residual = 1U | 1U << 5;
 
 OpRecord batch_norm_training_record() {
   return make_record(Definition<BatchNormTraining>{
-      .doc = "y = (x − mean) · inverse_deviation · weight + bias + residual, and then ReLU if `relu`, where "
+      .doc = "y = (x − mean) · inverse_deviation · weight + bias + residual, and then any ReLU or clip, where "
              "inverse_deviation = 1 / √(variance + epsilon), and the mean and the biased variance are taken over all "
              "axes but the channels. Each running statistic becomes (1 − momentum) · itself + momentum · the batch's, "
              "whose variance is unbiased. An empty batch leaves them untouched.",
@@ -322,7 +355,8 @@ OpRecord batch_norm_training_backward_record() {
       batch_backward_inputs({"mean", "As the norm returned it."}, {"inverse_deviation", "As the norm returned it."});
   inputs.push_back({"bias",
                     "The bias of the norm. If that had no residual, this can stand in for the output, which is "
-                    "faster: ReLU's input is then computed again, and may differ by a rounding.",
+                    "faster: ReLU's input is then computed again, and may differ by a rounding. With `min` or "
+                    "`max` it is needed.",
                     true});
   return make_record(Definition<BatchNormTrainingBackward>{
       .doc = "The gradients of batch_norm_training with respect to its input, weight, bias and residual.",

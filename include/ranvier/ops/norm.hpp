@@ -147,6 +147,9 @@ struct BatchNormTraining {
   double epsilon = 1e-5;
   double momentum = 0.1;
   bool relu = false;
+  /// The bounds of a Clip that is applied last, such as ReLU6. They exclude `relu` and a residual.
+  std::optional<double> min{};
+  std::optional<double> max{};
 };
 inline NormResult batch_norm_training(const Tensor& input, const Tensor& weight = {}, const Tensor& bias = {},
                                       const Tensor& running_mean = {}, const Tensor& running_variance = {},
@@ -157,7 +160,8 @@ inline NormResult batch_norm_training(const Tensor& input, const Tensor& weight 
 
 /// The gradients of `forward` with respect to its input, weight, bias and, if it is given, residual, of which only the
 /// layout matters. The first may be `grad_output`. With `relu` it needs the `output` of `forward` or, if that had no
-/// residual, its `bias`, which is faster: ReLU's input is then computed again, and may differ by a rounding.
+/// residual, its `bias`, which is faster: ReLU's input is then computed again, and may differ by a rounding. With
+/// `min` or `max` it needs the `bias`.
 struct BatchNormTrainingBackward {
   static constexpr std::string_view op_name = "batch_norm_training_backward";
   BatchNormTraining forward{};

@@ -71,6 +71,7 @@ struct Correlations {
   PieceRows<const T> x;
   PieceRows<const T> y;
   bool has_bias;
+  std::optional<ClipBounds> bounds;
   InputFetcher fetcher{};
 
   HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row<T>(shape, dy, x, y); }
@@ -88,6 +89,14 @@ struct Correlations {
       for (int v = 0; v < strip.vectors; ++v) {
         terms[v].a = hn::IfThenZeroElse(hn::Le(values[v], zero()), terms[v].a);
       }
+    } else if (bounds) {
+      RANVIER_UNROLL
+      for (int v = 0; v < strip.vectors; ++v) {
+        const Vector scaled = hn::Mul(terms[v].b, c.of[1][v]);
+        const auto inside = hn::And(hn::Ge(scaled, hn::Sub(splat(bounds->low), c.of[2][v])),
+                                    hn::Le(scaled, hn::Sub(splat(bounds->high), c.of[2][v])));
+        terms[v].a = hn::IfThenElseZero(inside, terms[v].a);
+      }
     } else if (has_bias) {
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
@@ -96,7 +105,11 @@ struct Correlations {
     }
   }
   HWY_INLINE Correlations from_channel(Index channel) const {
-    return {dy.from_channel(channel, true), x.from_channel(channel, true), y.from_channel(channel, true), has_bias,
+    return {dy.from_channel(channel, true),
+            x.from_channel(channel, true),
+            y.from_channel(channel, true),
+            has_bias,
+            bounds,
             fetcher};
   }
 };
@@ -235,6 +248,9 @@ HWY_FLATTEN void normalise_channels(const ChannelNormPiece& given, const Channel
     if (piece.relu) {
       RANVIER_UNROLL
       for (Vector& value : y) value = rectified(value);
+    } else if (piece.bounds) {
+      RANVIER_UNROLL
+      for (Vector& value : y) value = clamp(value, splat(piece.bounds->low), splat(piece.bounds->high));
     }
     store_at(strip, y, output.row(plane, row), mode);
   };
@@ -247,7 +263,7 @@ void correlate_channels(const ChannelGradientPiece& piece, const ChannelMap& map
   const auto input = piece.input.as<const T>();
   sum_channels(piece.shape,
                Correlations<T>{piece.grad_output.as<const T>(), input, piece.rectified.as<const T>(),
-                               map.bias != nullptr, fetcher_of(piece.shape, input, piece.ahead)},
+                               map.bias != nullptr, piece.bounds, fetcher_of(piece.shape, input, piece.ahead)},
                {map.centre, map.bias ? map.gain : map.centre, map.bias ? map.bias : map.centre}, {sums, products});
 }
 
@@ -264,7 +280,7 @@ HWY_FLATTEN void differentiate_channels(const ChannelGradientPiece& given, const
       mode_of_piece(piece.shape, fold, grad_residual, mode_of_piece(piece.shape, fold, grad_input, piece.mode));
   const InputFetcher fetcher = fetcher_of(piece.shape, grad_output, piece.ahead);
   // An absent input's deviations are taken from dy, which is at hand, and ignored.
-  const Correlations<T> source{grad_output, input.data ? input : grad_output, y, map.bias != nullptr};
+  const Correlations<T> source{grad_output, input.data ? input : grad_output, y, map.bias != nullptr, piece.bounds};
   const auto body = [&](Index plane, Index row, const auto strip, const auto& c) HWY_ATTR {
     Vector gradients[decltype(strip)::vectors];
     Terms terms[decltype(strip)::vectors];

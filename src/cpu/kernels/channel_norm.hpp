@@ -2,6 +2,8 @@
 // of a piece, and then applies an affine map to it. Arrays have a float per channel.
 #pragma once
 
+#include <optional>
+
 #include "cpu/kernels/pieces.hpp"
 #include "cpu/runtime/isa.hpp"
 
@@ -23,13 +25,19 @@ struct PieceMoments {
   Index stride;
 };
 
+/// Of a clip.
+struct ClipBounds {
+  float low;
+  float high;
+};
+
 /// y = (x − centre) · slope + offset, to which the gradient adds dy · gain.
 struct ChannelMap {
   const float* centre;
   float* slope;
   float* offset;
   float* gain;
-  /// Null, unless dy counts as 0 where (x − centre) · gain + bias is at most 0.
+  /// Null, unless dy counts as 0 where (x − centre) · gain + bias is at most 0, or else outside the piece's bounds.
   const float* bias;
 };
 
@@ -41,6 +49,7 @@ struct ChannelNormPiece {
   /// May be either of those.
   PieceRows<AnyFloat> output;
   bool relu;
+  std::optional<ClipBounds> bounds;
   StoreMode mode;
   /// Unless it is 0, the input this many elements further on is fetched meanwhile.
   Index ahead;
@@ -53,6 +62,7 @@ struct ChannelGradientPiece {
   PieceRows<AnyFloat> input;
   /// If present, dy counts as 0 where this is at most 0.
   PieceRows<AnyFloat> rectified;
+  std::optional<ClipBounds> bounds;
   /// May be `grad_output`.
   PieceRows<AnyFloat> grad_input;
   /// If present, it receives dy as it counts.

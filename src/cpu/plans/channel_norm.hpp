@@ -1,6 +1,7 @@
 // What the plans of batch, group and instance norm share, forward and backward.
 #pragma once
 
+#include <cmath>
 #include <ranvier/ops/norm.hpp>
 
 #include "cpu/kernels/channel_norm.hpp"
@@ -16,6 +17,7 @@ struct ChannelNormKind {
   double epsilon = 0;
   double momentum = 0;
   bool relu = false;
+  std::optional<ClipBounds> bounds{};
   /// Whether the statistics are a given mean and variance.
   bool frozen = false;
 };
@@ -103,7 +105,7 @@ class ChannelNormPlan : public Plan {
     const PieceRows<AnyFloat> results = tiling_.target(2, output, piece, arguments);
     piece_kernels_.normalise(
         {piece.shape, tiling_.read(0, input, piece, arguments), tiling_.read(1, residual, piece, arguments), results,
-         kind_.relu, tiling_.store_mode(2, output == input || output == residual),
+         kind_.relu, kind_.bounds, tiling_.store_mode(2, output == input || output == residual),
          kind_.frozen ? 0 : tiling_.to_next_block(0, piece)},
         map);
     tiling_.write_back(2, results, output, piece);
@@ -121,7 +123,12 @@ class ChannelNormPlan : public Plan {
 };
 
 inline ChannelNormKind kind_of(const BatchNormTraining& options, Index /*channels*/) {
-  return {.over_batch = true, .epsilon = options.epsilon, .momentum = options.momentum, .relu = options.relu};
+  ChannelNormKind kind{
+      .over_batch = true, .epsilon = options.epsilon, .momentum = options.momentum, .relu = options.relu};
+  if (options.min || options.max)
+    kind.bounds = {static_cast<float>(options.min.value_or(-HUGE_VAL)),
+                   static_cast<float>(options.max.value_or(HUGE_VAL))};
+  return kind;
 }
 inline ChannelNormKind kind_of(const BatchNormInference& options, Index /*channels*/) {
   return {.over_batch = true, .epsilon = options.epsilon, .relu = options.relu, .frozen = true};

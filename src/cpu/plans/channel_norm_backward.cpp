@@ -29,10 +29,11 @@ class NormGradientPlan : public ChannelNormPlan {
   void run(const Arguments& arguments) const override {
     float* grad_weight = grad_weight_.target(arguments.output(1), arguments);
     float* grad_bias = grad_bias_.target(arguments.output(2), arguments);
+    const bool recomputes = kind_.bounds || (kind_.relu && !arguments.input(5));
     const Arrays arrays{mean_.read(arguments.input(2), arguments),
                         spread_.read(arguments.input(3), arguments),
                         weight_.read(arguments.input(4), arguments),
-                        kind_.relu && !arguments.input(5) ? bias_.read(arguments.input(7), arguments) : nullptr,
+                        recomputes ? bias_.read(arguments.input(7), arguments) : nullptr,
                         samples_ == 1 ? grad_weight : shares_.in(arguments, 0),
                         samples_ == 1 ? grad_bias : shares_.in(arguments, 1)};
     const auto settle_block = [&](const NormBlock& block, Range channels) {
@@ -66,7 +67,7 @@ class NormGradientPlan : public ChannelNormPlan {
     /// The inverse deviation or, if frozen, the variance.
     const float* spread;
     const float* weight;
-    /// Null unless ReLU's input is computed again.
+    /// Null unless the activation's input is computed again.
     const float* bias;
     /// [samples, channels], or the gradients themselves if there is one row.
     float* weight_shares;
@@ -103,7 +104,8 @@ class NormGradientPlan : public ChannelNormPlan {
     return {.shape = piece.shape,
             .grad_output = tiling_.read(1, arguments.input(0), piece, arguments),
             .input = tiling_.read(0, with_input ? arguments.input(1) : nullptr, piece, arguments),
-            .rectified = tiling_.read(2, kind_.relu ? arguments.input(5) : nullptr, piece, arguments)};
+            .rectified = tiling_.read(2, kind_.relu ? arguments.input(5) : nullptr, piece, arguments),
+            .bounds = kind_.bounds};
   }
 
   void correlate(const NormPiece& piece, const Arrays& arrays, const Arguments& arguments) const {

@@ -13,10 +13,6 @@
 namespace ranvier::detail {
 namespace {
 
-Replacement just(ValueId value) {
-  return {{value}, [](TensorList in) { return std::vector{in[0]}; }};
-}
-
 Replacement slice_as_view(const Node& node) {
   return {{node.inputs[0]}, [window = options_at<Slice>(node)](TensorList in) {
             const auto at = [](const Dims& list, int i) {

@@ -14,7 +14,8 @@ namespace {
 constexpr std::size_t longest_epilogue = 8;
 
 /// The inputs of an element-wise op that may be the running result, the latest first; none if it cannot be a step.
-std::vector<ValueId> running_inputs(const Analysis& graph, const Node& node) {
+/// The whole chain will run where `last` stands.
+std::vector<ValueId> running_inputs(const Analysis& graph, const Node& node, const Node& last) {
   const Op& op = node.as<Call>()->op;
   const TensorSpec& result = graph.ir().spec(node.outputs[0]);
   const std::ptrdiff_t taken = takes_operand(op) ? 2 : 1;
@@ -26,7 +27,7 @@ std::vector<ValueId> running_inputs(const Analysis& graph, const Node& node) {
   if (is<Add>(op) || is<Multiply>(op) || is<Minimum>(op) || is<Maximum>(op)) inputs.push_back(node.inputs[1]);
   std::ranges::sort(inputs, std::greater());
   std::erase_if(inputs, [&](ValueId input) {
-    const Node* from = plain_call(graph, input);
+    const Node* from = call_movable_to(graph, input, last);
     const TensorSpec& spec = graph.ir().spec(input);
     return !from || !has_one_use(graph, *from) || spec.dtype != result.dtype ||
            !std::ranges::equal(spec.shape, result.shape, [](Index own, Index whole) { return own != 1 || whole == 1; });
@@ -35,10 +36,11 @@ std::vector<ValueId> running_inputs(const Analysis& graph, const Node& node) {
 }
 
 /// The head of a chain that ends in `node`, then its steps. An element-wise head is as far back as can be.
-std::vector<const Node*> chain_to(const Analysis& graph, const Node& node, Fusion head, std::size_t room) {
+std::vector<const Node*> chain_to(const Analysis& graph, const Node& node, const Node& last, Fusion head,
+                                  std::size_t room) {
   const bool can_be_head = record_of(node.as<Call>()->op).traits.fusion == head && node.outputs.size() == 1;
-  for (const ValueId input : room > 0 ? running_inputs(graph, node) : std::vector<ValueId>()) {
-    std::vector<const Node*> chain = chain_to(graph, graph.ir().producer(input), head, room - 1);
+  for (const ValueId input : room > 0 ? running_inputs(graph, node, last) : std::vector<ValueId>()) {
+    std::vector<const Node*> chain = chain_to(graph, graph.ir().producer(input), last, head, room - 1);
     if (chain.empty()) continue;
     chain.push_back(&node);
     return chain;
@@ -48,8 +50,8 @@ std::vector<const Node*> chain_to(const Analysis& graph, const Node& node, Fusio
 
 void fuse(Ir& ir, Fusion head) {
   rewrite(ir, [&](const Analysis& graph, const Node& node) -> std::optional<Replacement> {
-    if (node.outputs.size() != 1 || !plain_call(graph, node.outputs[0])) return std::nullopt;
-    const std::vector<const Node*> chain = chain_to(graph, node, head, longest_epilogue);
+    if (node.outputs.size() != 1 || !standing_call(graph, node.outputs[0])) return std::nullopt;
+    const std::vector<const Node*> chain = chain_to(graph, node, node, head, longest_epilogue);
     if (chain.size() < 2) return std::nullopt;
     Call fused = *chain[0]->as<Call>();
     std::vector<ValueId> inputs = chain[0]->inputs;

@@ -15,6 +15,8 @@ void recognize_activations(Ir& ir);
 void recognize_norms(Ir& ir);
 void recognize_attention(Ir& ir);
 void fold_batch_norms(Ir& ir);
+void fuse_batch_norms(Ir& ir);
+void keep_pool_indices(Ir& ir);
 void fuse_epilogues(Ir& ir);
 void fuse_elementwise(Ir& ir);
 void prefer_channels_last(Ir& ir);

@@ -11,12 +11,24 @@
 
 namespace ranvier::detail {
 
-const Node* plain_call(const Analysis& graph, ValueId value) {
+const Node* standing_call(const Analysis& graph, ValueId value) {
   if (value == no_value) return nullptr;
   const Node& node = graph.ir().producer(value);
   const Call* call = node.as<Call>();
   const bool plain = call && call->epilogue.empty() && call->open_options.empty() && node.outputs[0] == value;
-  return plain && graph.is_pure(node) ? &node : nullptr;
+  const auto is_bound = [&](ValueId output) { return graph.changes(output) || graph.pins_layout(output); };
+  return plain && std::ranges::none_of(node.outputs, is_bound) ? &node : nullptr;
+}
+
+const Node* plain_call(const Analysis& graph, ValueId value) {
+  const Node* node = standing_call(graph, value);
+  return node && graph.is_pure(*node) ? node : nullptr;
+}
+
+const Node* call_movable_to(const Analysis& graph, ValueId value, const Node& later) {
+  const Node* node = standing_call(graph, value);
+  const auto is_written = [&](ValueId input) { return graph.changes_between(input, *node, later); };
+  return node && !writes_any(*node) && std::ranges::none_of(node->inputs, is_written) ? node : nullptr;
 }
 
 bool has_one_use(const Analysis& graph, const Node& node) {
@@ -94,6 +106,10 @@ Affine affine_form(const Analysis& graph, ValueId value) {
     form = {step->value, form.factor * step->factor, form.offset + form.factor * step->offset};
   }
   return form;
+}
+
+Replacement just(ValueId value) {
+  return {{value}, [](TensorList in) { return std::vector{in[0]}; }};
 }
 
 Tensor compute_now(FunctionRef<Tensor()> body) {

@@ -14,6 +14,12 @@ namespace ranvier::detail {
 /// The call whose first output this is, if it can be taken apart: it is pure, and has no epilogue and no open option.
 const Node* plain_call(const Analysis& graph, ValueId value);
 
+/// The same, but its inputs may be written elsewhere in the graph, as weights are in a training step. It can be taken
+/// apart where it stands.
+const Node* standing_call(const Analysis& graph, ValueId value);
+/// The same, if it can be put off until a later node, since none of its inputs is written meanwhile.
+const Node* call_movable_to(const Analysis& graph, ValueId value, const Node& later);
+
 template <OpOptions Options>
 const Node* call_of(const Analysis& graph, ValueId value) {
   const Node* node = plain_call(graph, value);
@@ -60,6 +66,9 @@ struct Affine {
 std::optional<Affine> affine_step(const Analysis& graph, ValueId value);
 /// Takes off those that have one use, up to a few.
 Affine affine_form(const Analysis& graph, ValueId value);
+
+/// In the place of a node with one output.
+Replacement just(ValueId value);
 
 /// Runs `body` on real tensors, from inside a replacement.
 Tensor compute_now(FunctionRef<Tensor()> body);
