@@ -637,9 +637,11 @@ def batch_norm_training(
     epsilon: float = 1e-05,
     momentum: float = 0.1,
     relu: bool = False,
+    min: float | None = None,
+    max: float | None = None,
     out: TensorLike | Sequence[TensorLike | None] | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """y = (x − mean) · inverse_deviation · weight + bias + residual, and then ReLU if `relu`, where
+    """y = (x − mean) · inverse_deviation · weight + bias + residual, and then any ReLU or clip, where
     inverse_deviation = 1 / √(variance + epsilon), and the mean and the biased variance are taken over
     all axes but the channels. Each running statistic becomes (1 − momentum) · itself + momentum · the
     batch's, whose variance is unbiased. An empty batch leaves them untouched.
@@ -654,6 +656,8 @@ def batch_norm_training(
         epsilon: Added to the variance.
         momentum: The share that this batch gets in the running statistics.
         relu: Whether ReLU is applied last.
+        min: The lower bound of a `clip` that is applied last, if any.
+        max: Its upper bound. Either excludes `relu` and a residual.
         out: Where to write the result. By default it is allocated.
 
     Returns:
@@ -675,6 +679,8 @@ def batch_norm_training_backward(
     epsilon: float = 1e-05,
     momentum: float = 0.1,
     relu: bool = False,
+    min: float | None = None,
+    max: float | None = None,
     out: TensorLike | Sequence[TensorLike | None] | None = None,
 ) -> Any:
     """The gradients of batch_norm_training with respect to its input, weight, bias and residual.
@@ -688,10 +694,13 @@ def batch_norm_training_backward(
         output: The output of the norm, which is needed only with `relu`.
         residual: The residual, if its gradient is wanted.
         bias: The bias of the norm. If that had no residual, this can stand in for the output, which is
-            faster: ReLU's input is then computed again, and may differ by a rounding.
+            faster: ReLU's input is then computed again, and may differ by a rounding. With `min` or
+            `max` it is needed.
         epsilon: Added to the variance.
         momentum: The share that this batch gets in the running statistics.
         relu: Whether ReLU is applied last.
+        min: The lower bound of a `clip` that is applied last, if any.
+        max: Its upper bound. Either excludes `relu` and a residual.
         out: Where to write the result. By default it is allocated.
 
     Returns:
