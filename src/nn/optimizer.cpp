@@ -150,8 +150,8 @@ struct OptimizerState {
   }
 
   /// Keeps a trace from taking the tensor for a constant.
-  static const Tensor& live(const Tensor& tensor) {
-    if (current_recorder()) current_tracer().variable(tensor);
+  static Tensor live(Tensor tensor) {
+    if (current_recorder() && !is_traced(tensor)) current_tracer().variable(tensor);
     return tensor;
   }
 
@@ -247,7 +247,7 @@ Tensor Optimizer::step() {
   for (const TrainedParameter& parameter : own.parameters) {
     const Tensor gradient = parameter.tensor.grad();
     has_gradient.push_back(gradient.defined() ? 1 : 0);
-    if (gradient.defined()) gradients.push_back(gradient);
+    if (gradient.defined()) gradients.push_back(OptimizerState::live(gradient));
   }
   StepInputs step{own.schedule_factor(), own.parameter_steps + own.integers(has_gradient), {}};
   Tensor norm;

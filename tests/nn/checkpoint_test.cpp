@@ -65,9 +65,9 @@ struct Training {
   }
 };
 
-std::string bytes_in(const fs::path& file) {
-  std::string bytes(fs::file_size(file), '\0');
-  std::ifstream(file, std::ios::binary).read(bytes.data(), std::ssize(bytes));
+std::string bytes_in(const fs::path& file_) {
+  std::string bytes(fs::file_size(file_), '\0');
+  std::ifstream(file_, std::ios::binary).read(bytes.data(), std::ssize(bytes));
   return bytes;
 }
 
@@ -93,25 +93,25 @@ bool was_killed(int status) { return WIFSIGNALED(status) && WTERMSIG(status) == 
 
 class Checkpoint : public testing::Test {
  protected:
-  void SetUp() override { fs::create_directories(folder); }
-  void TearDown() override { fs::remove_all(folder); }
+  void SetUp() override { fs::create_directories(folder_); }
+  void TearDown() override { fs::remove_all(folder_); }
 
   /// Whether loading fails in this way, and changes nothing.
   testing::AssertionResult is_refused(Training& training, std::string_view text,
                                       ErrorCode code = ErrorCode::invalid_data) const {
     const auto before = training.bits();
-    testing::AssertionResult result = throws(code, text, [&] { nn::load_checkpoint(file, training.checkpoint); });
+    testing::AssertionResult result = throws(code, text, [&] { nn::load_checkpoint(file_, training.checkpoint); });
     return training.bits() == before ? result : testing::AssertionFailure() << "the run was changed";
   }
 
-  fs::path folder = fs::temp_directory_path() / ("ranvier-checkpoint-" + std::to_string(getpid()));
-  fs::path file = folder / "run.safetensors";
+  fs::path folder_ = fs::temp_directory_path() / ("ranvier-checkpoint-" + std::to_string(getpid()));
+  fs::path file_ = folder_ / "run.safetensors";
 };
 
 TEST_F(Checkpoint, ARunThatIsKilledAndResumedEndsWithTheSameBits) {
   constexpr int last_step = 40;
   for (const bool compiled : {false, true}) {
-    fs::remove(file);
+    fs::remove(file_);
     // Each child starts from a seed of its own, so all that it has in common with the others comes from the file.
     std::int64_t seed = 1;
     for (const int fatal_step : {8, 16, 29}) {
@@ -119,11 +119,11 @@ TEST_F(Checkpoint, ARunThatIsKilledAndResumedEndsWithTheSameBits) {
       ASSERT_EQ(pipe(progress.data()), 0);
       const auto train = [&] {
         Training training(seed, compiled);
-        if (fs::exists(file)) nn::load_checkpoint(file, training.checkpoint);
+        if (fs::exists(file_)) nn::load_checkpoint(file_, training.checkpoint);
         while (training.steps() < fatal_step + 3) {
           training.run_to(training.steps() + 1);
           if (training.steps() == fatal_step && write(progress[1], "", 1) != 1) return;
-          if (training.steps() % 4 == 0) nn::save_checkpoint(file, training.checkpoint);
+          if (training.steps() % 4 == 0) nn::save_checkpoint(file_, training.checkpoint);
         }
         sleep(60);
       };
@@ -136,7 +136,7 @@ TEST_F(Checkpoint, ARunThatIsKilledAndResumedEndsWithTheSameBits) {
       ++seed;
     }
     Training resumed(seed, compiled);
-    nn::load_checkpoint(file, resumed.checkpoint);
+    nn::load_checkpoint(file_, resumed.checkpoint);
     EXPECT_TRUE(resumed.steps() == 28 || resumed.steps() == 32);
     resumed.run_to(last_step);
     const auto bits = resumed.bits();
@@ -148,25 +148,26 @@ TEST_F(Checkpoint, ARunThatIsKilledAndResumedEndsWithTheSameBits) {
 
 TEST_F(Checkpoint, AKillOrAFullDiskInMidSaveLeavesThePreviousFileWhole) {
   Training training(1);
-  nn::save_checkpoint(file, training.checkpoint);
-  const std::string before = bytes_in(file);
+  nn::save_checkpoint(file_, training.checkpoint);
+  const std::string before = bytes_in(file_);
   training.run_to(2);
   const auto save_with_room_for = [&](std::size_t bytes, void (*when_full)(int)) {
     return status_of_child([&] {
       std::signal(SIGXFSZ, when_full);
       const rlimit limit{bytes, bytes};
       setrlimit(RLIMIT_FSIZE, &limit);
-      _exit(throws(ErrorCode::internal, "left as it was", [&] { nn::save_checkpoint(file, training.checkpoint); }) ? 0
-                                                                                                                   : 2);
+      _exit(throws(ErrorCode::internal, "left as it was", [&] { nn::save_checkpoint(file_, training.checkpoint); })
+                ? 0
+                : 2);
     });
   };
   for (const std::size_t room : {std::size_t{0}, before.size() / 2, before.size() - 1}) {
     EXPECT_EQ(save_with_room_for(room, SIG_IGN), 0);
-    EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
-    EXPECT_TRUE(bytes_in(file) == before);
+    EXPECT_EQ(std::distance(fs::directory_iterator(folder_), {}), 1);
+    EXPECT_TRUE(bytes_in(file_) == before);
   }
   EXPECT_TRUE(was_killed(save_with_room_for(before.size() - 100, [](int) { raise(SIGKILL); })));
-  EXPECT_TRUE(bytes_in(file) == before);
+  EXPECT_TRUE(bytes_in(file_) == before);
 }
 
 TEST_F(Checkpoint, AForkedChildGoesOnWithALoaderThatWasWorkingAhead) {
@@ -194,15 +195,15 @@ TEST_F(Checkpoint, KeepsTheUsersTensorsAndTextAndPassesOverPartsThatAreLeftOut) 
   Training training(1);
   training.checkpoint.extra = {{"best/score", counting({2, 3}).transpose()}, {"none", Tensor::zeros(0)}};
   const std::map<std::string, std::string> text{{"format", "mine"}, {"", "naïve \"x\"\n"}, {"ranvier/version", "9"}};
-  nn::save_checkpoint(file, training.checkpoint, text);
+  nn::save_checkpoint(file_, training.checkpoint, text);
   Training other(2);
   const Tensor score = Tensor::zeros({3, 2});
   const auto before = other.bits();
-  EXPECT_EQ(nn::load_checkpoint(file, {.extra = {{"best/score", score}, {"none", Tensor::zeros(0)}}, .generator = {}}),
+  EXPECT_EQ(nn::load_checkpoint(file_, {.extra = {{"best/score", score}, {"none", Tensor::zeros(0)}}, .generator = {}}),
             text);
   EXPECT_EQ(score.to_vector(), Floats({0, 3, 1, 4, 2, 5}));
   EXPECT_TRUE(other.bits() == before);
-  nn::load_weights(file, other.net.state());
+  nn::load_weights(file_, other.net.state());
   EXPECT_EQ(other.net.parameters()[0].to_vector(), training.net.parameters()[0].to_vector());
   EXPECT_EQ(other.bits().at("generator"), before.at("generator"));
 }
@@ -210,7 +211,7 @@ TEST_F(Checkpoint, KeepsTheUsersTensorsAndTextAndPassesOverPartsThatAreLeftOut) 
 TEST_F(Checkpoint, AMismatchNamesTheTensorAndChangesNothing) {
   Training training(1);
   training.run_to(3);
-  nn::save_checkpoint(file, training.checkpoint);
+  nn::save_checkpoint(file_, training.checkpoint);
   Training wider(2, false, 9);
   EXPECT_TRUE(is_refused(wider, "tensor '0.weight' is f32[8,3], but must be f32[9,3]"));
   Training longer(2, false, 8, 40);
@@ -223,10 +224,10 @@ TEST_F(Checkpoint, AMismatchNamesTheTensorAndChangesNothing) {
 }
 
 TEST_F(Checkpoint, DamageNamesTheTensorAndChangesNothing) {
-  nn::save_checkpoint(file, Training(1).checkpoint, {{"note", "intact"}});
-  const std::string whole = bytes_in(file);
+  nn::save_checkpoint(file_, Training(1).checkpoint, {{"note", "intact"}});
+  const std::string whole = bytes_in(file_);
   Training other(2);
-  const auto write = [&](const std::string& bytes) { std::ofstream(file, std::ios::binary) << bytes; };
+  const auto write = [&](const std::string& bytes) { std::ofstream(file_, std::ios::binary) << bytes; };
   const auto replace = [&](std::string_view from, std::string_view to) {
     write(std::string(whole).replace(whole.rfind(from), from.size(), to));
   };
@@ -242,34 +243,34 @@ TEST_F(Checkpoint, DamageNamesTheTensorAndChangesNothing) {
   EXPECT_TRUE(is_refused(other, "its format version is 'x'"));
   replace(R"(version":"1")", R"(version":"2")");
   EXPECT_TRUE(is_refused(other, "version 2, but this Ranvier reads up to 1", ErrorCode::unsupported));
-  safetensors::save(file, {});
+  safetensors::save(file_, {});
   EXPECT_TRUE(is_refused(other, "not a checkpoint"));
 }
 
 TEST_F(Checkpoint, TheChecksumIsThatOfGzip) {
   const std::string_view text = "The quick brown fox jumps over the lazy dog";
-  nn::save_weights(file,
+  nn::save_weights(file_,
                    {{"w", Tensor::from_values(std::vector<std::uint8_t>(text.begin(), text.end()), text.size())}});
-  EXPECT_EQ(safetensors::load(file).metadata.at("ranvier/crc32/w"), "414fa339");
+  EXPECT_EQ(safetensors::load(file_).metadata.at("ranvier/crc32/w"), "414fa339");
 }
 
 TEST_F(Checkpoint, WeightsOfOthersAreConvertedAndMayNameATiedOneOnce) {
   const Tensor tied = Tensor::zeros(2, DType::bf16).set_requires_grad();
   const nn::NamedTensors model{{"embedding", tied}, {"head", tied}};
-  safetensors::save(file, {{{"embedding", counting(2)}, {"head", counting(2) + 1}}});
+  safetensors::save(file_, {{{"embedding", counting(2)}, {"head", counting(2) + 1}}});
   EXPECT_TRUE(
-      throws(ErrorCode::invalid_data, "'embedding' and 'head' are tied", [&] { nn::load_weights(file, model); }));
-  safetensors::save(file, {{{"head", counting(2)}, {"old", counting(1)}}});
-  EXPECT_TRUE(throws(ErrorCode::invalid_data, "no place for tensor 'old'", [&] { nn::load_weights(file, model); }));
+      throws(ErrorCode::invalid_data, "'embedding' and 'head' are tied", [&] { nn::load_weights(file_, model); }));
+  safetensors::save(file_, {{{"head", counting(2)}, {"old", counting(1)}}});
+  EXPECT_TRUE(throws(ErrorCode::invalid_data, "no place for tensor 'old'", [&] { nn::load_weights(file_, model); }));
   EXPECT_EQ(tied.to_vector(), Floats({0, 0}));
-  nn::load_weights(file, model, {.allow_unused = true});
+  nn::load_weights(file_, model, {.allow_unused = true});
   EXPECT_EQ(tied.to_vector(), Floats({0, 1}));
 
-  nn::save_weights(file, model);
-  EXPECT_EQ(safetensors::load(file).tensors.size(), 2);
+  nn::save_weights(file_, model);
+  EXPECT_EQ(safetensors::load(file_).tensors.size(), 2);
   const nn::NamedTensors larger{{"embedding", Tensor::zeros(2)}, {"head", Tensor::zeros(2)}, {"new", counting(2)}};
-  EXPECT_TRUE(throws(ErrorCode::invalid_data, "'new' is missing", [&] { nn::load_weights(file, larger); }));
-  nn::load_weights(file, larger, {.allow_missing = true});
+  EXPECT_TRUE(throws(ErrorCode::invalid_data, "'new' is missing", [&] { nn::load_weights(file_, larger); }));
+  nn::load_weights(file_, larger, {.allow_missing = true});
   EXPECT_EQ(larger[0].second.to_vector(), Floats({0, 1}));
 }
 

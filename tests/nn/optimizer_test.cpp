@@ -132,6 +132,20 @@ TEST(Optimizer, PassesOverAParameterWithoutAGradientAndItsCount) {
   EXPECT_NEAR(late.item(), -1, 1e-6);
 }
 
+TEST(Optimizer, InAProgramReadsAGradientFromOutsideItAfresh) {
+  const Tensor parameter = leaf({0});
+  parameter.set_grad(Tensor::zeros(1));
+  nn::Optimizer optimizer({parameter}, Sgd{}, 1);
+  const auto update = [&](TensorList) {
+    optimizer.step();
+    return std::vector<Tensor>();
+  };
+  const Program program = Graph::trace({}, update).compile();
+  sum(parameter * 3).backward();
+  program({});
+  EXPECT_EQ(parameter.item(), -3);
+}
+
 TEST(Optimizer, GivesEachGroupItsRuleAndRateButClipsThemTogether) {
   const Tensor a = leaf({0});
   const Tensor b = leaf({0});
