@@ -62,7 +62,10 @@ std::wstring decode(const std::string& bytes, const std::string& encoding, const
   return text;
 }
 
-std::string to_utf8(const std::wstring& text) {
+/// In UTF-8, without the control characters that a terminal would obey.
+std::string printable(std::wstring text) {
+  const auto is_control = [](wchar_t c) { return (c < 0x20 && c != L'\n' && c != L'\t') || (c >= 0x7F && c < 0xA0); };
+  std::ranges::replace_if(text, is_control, L'\uFFFD');
   std::string bytes;
   convert(text, "WCHAR_T", bytes, "UTF-8");
   return bytes;
@@ -74,7 +77,7 @@ rv::Tensor tokens_of(const std::wstring& text, const std::wstring& alphabet) {
   for (const wchar_t character : text) {
     const auto found = std::ranges::lower_bound(alphabet, character);
     if (found == alphabet.end() || *found != character) {
-      throw std::runtime_error("the prompt has '" + to_utf8({character}) + "', which is not in the text");
+      throw std::runtime_error("the prompt has '" + printable({character}) + "', which is not in the text");
     }
     tokens.push_back(static_cast<std::int32_t>(found - alphabet.begin()));
   }
@@ -170,7 +173,7 @@ int main(int argc, char** argv) try {
   CharacterModel model(std::ssize(alphabet), options.count("--hidden"));
   if (options.count("--steps") > 0)
     train(model, tokens_of(text, alphabet), options.count("--steps"), options.count("--seed"));
-  std::puts(to_utf8(prompt + sample(model, prompt_tokens, alphabet, length, temperature)).c_str());
+  std::puts(printable(prompt + sample(model, prompt_tokens, alphabet, length, temperature)).c_str());
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "character_lstm: %s\n", error.what());

@@ -51,7 +51,7 @@ void check_conv_layer(std::string_view layer, std::int64_t inputs, std::int64_t 
           "{}: same_padding cannot be given with padding or output_padding", layer);
 }
 
-/// Channels-last is the layout in which the kernels write a weight's gradient, and from which they pack it fastest.
+/// Channels-last, like the activations. Weights that change are packed on each call, about as fast from any layout.
 std::pair<Tensor, Tensor> initial_conv_weights(std::int64_t rows, std::int64_t columns, const Dims& kernel,
                                                std::int64_t outputs, bool bias) {
   Dims shape{rows, columns};

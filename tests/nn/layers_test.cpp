@@ -235,6 +235,29 @@ TEST(AttentionLayer, HidesTheKeysThatAreTrue) {
       1e-6);
 }
 
+TEST(Layers, TraceSequencesOfAnyLength) {
+  nn::Gru gru(4, 6, {.layers = 2, .dropout = never, .bidirectional = true});
+  nn::MultiheadAttention attend(12, 2, {.dropout = never});
+  const auto function = [&](TensorList in) {
+    const Tensor x = gru(in[0]);
+    const Tensor y = nn::Flatten(0, 1)(attend(x, x, x, {.mask = in[1], .key_padding_mask = in[2], .causal = true}));
+    return gradients({y}, {gru.parameters()[0], attend.parameters()[0]}, {y.detach()});
+  };
+  const Dims open = Dims::filled(3, open_dim);
+  const std::vector<Port> ports{{"x", DType::f32, {open_dim, open_dim, 4}},
+                                {"mask", DType::f32, open},
+                                {"padding", DType::boolean, {open_dim, open_dim}}};
+  for (const bool training : {false, true}) {
+    attend.set_training(training);
+    const Program program = Graph::trace(ports, function).compile();
+    for (const std::int64_t length : {3, 5}) {
+      const std::vector inputs{noise({length, 2, 4}), noise({4, length, length}),
+                               noise({2, length}) > Tensor::zeros({})};
+      for (const int i : {0, 1}) EXPECT_LT(distance(program(inputs)[i], function(inputs)[i]), 1e-5) << length;
+    }
+  }
+}
+
 /// From tokens [N,8] to 4 classes.
 nn::Sequential every_layer() {
   nn::seed(0);

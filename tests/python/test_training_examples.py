@@ -122,3 +122,8 @@ def test_the_character_lstm_says_what_is_wrong(tmp_path, content, options, messa
     if content is not None:
         (tmp_path / "text").write_bytes(content)
     assert message in run("character_lstm", tmp_path / "text", *options, status=1).stderr
+
+
+def test_the_character_lstm_writes_no_terminal_codes(tmp_path):
+    (tmp_path / "text").write_text("\x1b[0m" * 9)
+    assert run("character_lstm", tmp_path / "text", "--length=0", "--steps=0").stdout == "\ufffd\n"
