@@ -7,6 +7,7 @@ project(ranvier VERSION ${version} DESCRIPTION "Deep-learning primitives, forwar
 
 option(RANVIER_BUILD_TOOLS "Build the ranvier command" ${PROJECT_IS_TOP_LEVEL})
 option(RANVIER_BUILD_EXAMPLES "Build the example programs" ${PROJECT_IS_TOP_LEVEL})
+option(RANVIER_BUILD_MPI "Build the library ranvier::mpi, if MPI is found" ${PROJECT_IS_TOP_LEVEL})
 option(RANVIER_BUILD_TESTS "Build the tests" OFF)
 option(RANVIER_BUILD_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(RANVIER_INSTALL "Install the libraries, the headers and the command" ${PROJECT_IS_TOP_LEVEL})
@@ -33,6 +34,9 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-
 include(cmake/precompile.cmake)
 
 add_subdirectory(src)
+if(RANVIER_BUILD_MPI AND NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(src/mpi)
+endif()
 if(RANVIER_BUILD_TOOLS OR RANVIER_BUILD_TESTS OR RANVIER_BUILD_PYTHON)
   add_subdirectory(tools)
   add_subdirectory(benchmarks)

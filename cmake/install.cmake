@@ -19,6 +19,10 @@ endif()
 
 set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/ranvier)
 install(EXPORT ranvier-targets NAMESPACE ranvier:: DESTINATION ${config_dir})
+if(TARGET ranvier_mpi)
+  install(TARGETS ranvier_mpi EXPORT ranvier-mpi-targets COMPONENT mpi)
+  install(EXPORT ranvier-mpi-targets NAMESPACE ranvier:: DESTINATION ${config_dir} COMPONENT mpi)
+endif()
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/ranvier-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/ranvier-config.cmake ${PROJECT_BINARY_DIR}/ranvier-config-version.cmake
   DESTINATION ${config_dir})

@@ -21,6 +21,18 @@ if(NOT DEFINED CMAKE_UNITY_BUILD)
 endif()
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)
 
+# The package loads this when it is asked for ranks, and needs no MPI until then.
+target_link_libraries(ranvier_python PRIVATE ${CMAKE_DL_LIBS})
+if(TARGET ranvier_mpi)
+  add_dependencies(ranvier_python ranvier_mpi)
+  if(SKBUILD)
+    install(PROGRAMS $<TARGET_FILE:ranvier_mpi> DESTINATION ranvier COMPONENT python)
+  else()
+    add_custom_command(TARGET ranvier_python POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
+      $<TARGET_FILE:ranvier_mpi> ${package_dir}/$<TARGET_FILE_NAME:ranvier_mpi>)
+  endif()
+endif()
+
 if(SKBUILD)
   install(TARGETS ranvier_python LIBRARY DESTINATION ranvier COMPONENT python)
 else()

@@ -49,6 +49,7 @@ endif()
 target_compile_options(ranvier_private_headers INTERFACE -ffp-contract=off -fno-math-errno)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/src/mpi/[^/]+$")
 add_library(ranvier_objects OBJECT ${sources})
 target_link_libraries(ranvier_objects PRIVATE ranvier_private_headers)
 target_compile_options(ranvier_objects PRIVATE -fno-semantic-interposition $<$<CONFIG:Release>:-O2>)

@@ -56,6 +56,10 @@ if(TARGET ranvier_onednn)
   target_compile_definitions(tools_test PRIVATE RANVIER_COMMAND_WITH_PEER="$<TARGET_FILE:ranvier_cli>")
 endif()
 
+if(TARGET ranvier_mpi)
+  add_subdirectory(mpi)
+endif()
+
 if(RANVIER_BUILD_EXAMPLES)
   add_test_folder(examples fashion_mnist)
   # An example that a page walks through must print the right numbers, and the page must show its real code.

@@ -9,6 +9,7 @@
 #include <ranvier/graph.hpp>
 #include <ranvier/nn/attention.hpp>
 #include <ranvier/nn/checkpoint.hpp>
+#include <ranvier/nn/distributed.hpp>
 #include <ranvier/nn/init.hpp>
 #include <ranvier/nn/layers.hpp>
 #include <ranvier/nn/loader.hpp>

@@ -22,6 +22,7 @@ void bind_graph(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_layers(nb::module_& module);
 void bind_training(nb::module_& module);
+void bind_distributed(nb::module_& module);
 
 /// The stream inside a `ranvier.Stream`.
 const Stream& to_stream(nb::handle value, std::string_view what);

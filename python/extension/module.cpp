@@ -25,6 +25,7 @@ NB_MODULE(_core, module) {
   module.attr("__name__") = "ranvier.nn";
   bind_layers(module);
   bind_training(module);
+  bind_distributed(module);
   module.attr("__name__") = own_name;
 
   module.attr("version") = ranvier::version();

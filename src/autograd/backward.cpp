@@ -1,4 +1,6 @@
 // The walk back along the tape.
+#include "autograd/backward.hpp"
+
 #include <algorithm>
 #include <ranvier/ops/elementwise.hpp>
 #include <unordered_map>
@@ -15,6 +17,12 @@ namespace ranvier {
 using namespace detail;
 
 namespace {
+
+/// Leaves, and whom to tell when the gradient of one is whole.
+struct Watch {
+  TensorList leaves;
+  FunctionRef<void(std::size_t)> settled;
+};
 
 class Walk {
  public:
@@ -38,6 +46,19 @@ class Walk {
     }
   }
 
+  /// Before anything is added.
+  void report_to(const Watch& watch) {
+    watch_ = &watch;
+    for (std::size_t i = 0; i < watch.leaves.size(); ++i) {
+      const auto found = visits_.find(edge_of(watch.leaves[i]).node.get());
+      if (found == visits_.end()) {
+        watch.settled(i);
+      } else {
+        found->second.watched_as = i;
+      }
+    }
+  }
+
   void add(const Edge& edge, Tensor gradient) {
     if (!is_wanted(edge)) return;
     Visit& visit = visits_[edge.node.get()];
@@ -47,9 +68,10 @@ class Walk {
       sum = sum.defined() ? sum + gradient : std::move(gradient);
     }
     // A leaf gets its gradient as soon as that is whole, and in one addition.
-    if (--visit.arrivals_left > 0 || !fills_leaves_ || !visit.gradients[0].defined()) return;
-    if (const std::shared_ptr<TensorState> leaf = edge.node->leaf.lock())
+    if (--visit.arrivals_left > 0 || !fills_leaves_) return;
+    if (const std::shared_ptr<TensorState> leaf = edge.node->leaf.lock(); leaf && visit.gradients[0].defined())
       accumulate(*leaf, std::exchange(visit.gradients[0], {}));
+    if (visit.watched_as) watch_->settled(*visit.watched_as);
   }
 
   void run(bool keep_saved) {
@@ -79,6 +101,7 @@ class Walk {
     int arrivals_left = 0;
     bool is_target = false;
     bool runs = false;
+    std::optional<std::size_t> watched_as;
   };
 
   void reach(const Edge& edge) {
@@ -111,6 +134,7 @@ class Walk {
   }
 
   bool fills_leaves_;
+  const Watch* watch_ = nullptr;
   std::vector<TapeNode*> order_;  // The roots keep them alive.
   std::unordered_map<const TapeNode*, Visit> visits_;
 };
@@ -128,7 +152,7 @@ Tensor first_gradient(const Tensor& output, const Tensor& given) {
 }
 
 std::vector<Tensor> walk_back(TensorList outputs, TensorList grad_outputs, const std::vector<Edge>* targets,
-                              const BackwardOptions& options) {
+                              const BackwardOptions& options, const Watch* watch = nullptr) {
   require(grad_outputs.empty() || grad_outputs.size() == outputs.size(),
           "backward: there are {} outputs, but {} gradients of them", outputs.size(), grad_outputs.size());
   const std::vector<Edge> roots = edges_of(outputs);
@@ -137,6 +161,7 @@ std::vector<Tensor> walk_back(TensorList outputs, TensorList grad_outputs, const
   for (std::size_t i = 0; i < outputs.size(); ++i)
     firsts.push_back(first_gradient(outputs[i], grad_outputs.empty() ? Tensor() : grad_outputs[i]));
   Walk walk(roots, targets);
+  if (watch) walk.report_to(*watch);
   for (std::size_t i = 0; i < roots.size(); ++i) walk.add(roots[i], std::move(firsts[i]));
   walk.run(options.keep_saved);
   std::vector<Tensor> results;
@@ -148,6 +173,12 @@ std::vector<Tensor> walk_back(TensorList outputs, TensorList grad_outputs, const
 
 void Tensor::backward(const Tensor& grad_output, const BackwardOptions& options) const {
   walk_back({*this}, {grad_output}, nullptr, options);
+}
+
+void detail::backward_reporting(const Tensor& output, const Tensor& grad_output, const BackwardOptions& options,
+                                TensorList leaves, FunctionRef<void(std::size_t)> settled) {
+  const Watch watch{leaves, settled};
+  walk_back({output}, {grad_output}, nullptr, options, &watch);
 }
 
 std::vector<Tensor> gradients(TensorList outputs, TensorList inputs, TensorList grad_outputs,

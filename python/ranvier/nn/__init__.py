@@ -5,8 +5,11 @@ traced, so that a whole training step is one `Program`.
 """
 
 from ranvier._core import Buffer as Buffer
+from ranvier._core import Communicator as Communicator
+from ranvier._core import DataParallel as DataParallel
 from ranvier._core import Parameter as Parameter
 from ranvier._core import generator as generator
+from ranvier._core import mpi_world as mpi_world
 from ranvier._core import seed as seed
 from ranvier.nn import init as init
 from ranvier.nn._checkpoint import load_checkpoint as load_checkpoint

@@ -33,6 +33,11 @@ foreach(program IN LISTS programs)
   target_link_libraries(${program}_static PRIVATE ${program} ranvier::ranvier_static)
 endforeach()
 
+if(WITH_CXX AND TARGET ranvier::mpi)
+  add_executable(ranks ranks.cpp)
+  target_link_libraries(ranks PRIVATE ranvier::ranvier ranvier::mpi)
+endif()
+
 # What compiling against Ranvier takes, without linking it, so that each program is compiled once.
 add_library(ranvier_usage INTERFACE)
 foreach(property INCLUDE_DIRECTORIES COMPILE_DEFINITIONS COMPILE_FEATURES COMPILE_OPTIONS)
