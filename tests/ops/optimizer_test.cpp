@@ -154,6 +154,26 @@ TEST(SparseSteps, SumARowThatIsNamedManyTimesAndTouchNoOther) {
   });
 }
 
+TEST(SparseSteps, RoundStochasticallyWithTheBitsOfADenseStep) {
+  on_every_isa([] {
+    const Tensor rate = Tensor::full({}, 0x1p-9);
+    const Tensor indices = Tensor::from_values<std::int32_t>({4, 1, 3, 1}, {4});
+    const Tensor times_named = Tensor::from_values<float>({0, 2, 0, 1, 1}, {5, 1});
+    for (const DType dtype : {DType::bf16, DType::f16}) {
+      // Rows that start inside a block of random bits, and rows of several blocks of columns.
+      for (const std::int64_t columns : {3, 21, 128, 2051}) {
+        const Tensor dense = Tensor::full({5, columns}, 8, dtype);
+        sgd(rate, {dense}, {times_named.broadcast_to(dense.shape())}, {}, {}, {}, random_state(3));
+        for (const Tensor& sparse :
+             {Tensor::full({5, columns}, 8, dtype), Tensor::full({columns, 5}, 8, dtype).transpose()}) {
+          sparse_sgd(rate, sparse, indices, Tensor::full({4, columns}, 1), {}, {}, random_state(3));
+          EXPECT_EQ(sparse.to_vector(), dense.to_vector()) << to_string(sparse.spec());
+        }
+      }
+    }
+  });
+}
+
 TEST(SparseSteps, AnIndexOutOfRangeIsNamedAndNothingChanges) {
   const StreamScope scope(
       Stream::default_for(Engine::cpu({.strict = false, .log = [](LogLevel, std::string_view) {}})));

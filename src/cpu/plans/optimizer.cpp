@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/element.hpp"
+#include "cpu/kernels/random.hpp"
 #include "cpu/plans/blocking.hpp"
 #include "cpu/plans/run_rows.hpp"
 #include "cpu/plans/store_mode.hpp"
@@ -234,6 +235,27 @@ StepKernel::StepKernel(const RowKernel& rule, const StepFactors& factors, std::s
 void StepKernel::run(const AnyRows& rows, const RandomBits& bits, Isa isa) const {
   if (parameters_.stochastic[0] != DType::none) return run_random_rows(kernel_, &parameters_, rows, bits, isa);
   run_rows(kernel_, &parameters_, rows, transpose_kernels(isa));
+}
+
+void StepKernel::run_row(AnyRows& row, const RandomBits& bits, Isa isa) const {
+  if (parameters_.stochastic[0] != DType::none) {
+    constexpr Index block_places = 8;
+    alignas(cache_line_bytes) float words[(block_places + most_row_columns) / 2 + generated_slack];
+    const Index before = bits.place % block_places;
+    random_kernels(isa).generate(bits.state, bits.first_block + static_cast<std::uint64_t>(bits.place / block_places),
+                                 ceil_div(before + row.columns, 2), words, words, words);
+    row.operands[kernel_.operands - 1] = {AnyFloats(words, bits.dtype) + before, 0, 1};
+    return kernel_.run_mixed(row, &parameters_);
+  }
+  if (!kernel_.run) return kernel_.run_mixed(row, &parameters_);
+  Rows typed;
+  typed.rows = 1;
+  typed.columns = row.columns;
+  for (int i = 0; i < kernel_.operands; ++i) {
+    if (row.operands[i].data.narrow()) return kernel_.run_mixed(row, &parameters_);
+    typed.operands[i] = row.operands[i].as();
+  }
+  kernel_.run(typed, &parameters_);
 }
 
 Planned plan_dense_step(const Problem& problem, const Machine& machine) {

@@ -33,6 +33,11 @@ class StepKernel {
   /// `bits` are used if it rounds stochastically.
   void run(const AnyRows& rows, const RandomBits& bits, Isa isa) const;
 
+  static constexpr Index most_row_columns = 1024;
+  /// The same for one row whose operands all have adjacent columns. Such a row takes less time than finding out how
+  /// to run any rectangle. The operand for the bits is filled in.
+  void run_row(AnyRows& row, const RandomBits& bits, Isa isa) const;
+
  private:
   RowKernel kernel_;
   StepParameters parameters_;

@@ -14,7 +14,7 @@ namespace ranvier::detail::cpu {
 namespace {
 
 /// The columns whose sum waits on the stack.
-constexpr Index sparse_block_columns = 1024;
+constexpr Index sparse_block_columns = StepKernel::most_row_columns;
 /// Finding a row takes about as long as streaming this many floats.
 constexpr Index sparse_row_cost = 128;
 /// The start of a row is fetched this many entries early, which is as many misses as a core can have in flight. The
@@ -83,6 +83,7 @@ class SparseStepPlan final : public Plan {
       const TensorSpec& spec = problem.inputs[input];
       types_[tables_.size()] = spec.dtype;
       tables_.push_back({input, spec.strides[0], spec.strides[1]});
+      adjacent_ = adjacent_ && spec.strides[1] == 1;
     };
     add_table(at_.parameter);
     if (at_.has_square) add_table(at_.square);
@@ -171,7 +172,11 @@ class SparseStepPlan final : public Plan {
       if (repeated) kernels.sum_rows(gradient, entries.offsets + begin, end - begin, columns.size(), total);
       rows.operands[table_count] = {repeated ? total : gradient + entries.offsets[begin], 0, 1};
       bits.place = entries.rows[begin] * columns_ + columns.begin;
-      kernel.run(rows, bits, machine_.isa);
+      if (adjacent_) {
+        kernel.run_row(rows, bits, machine_.isa);
+      } else {
+        kernel.run(rows, bits, machine_.isa);
+      }
     }
   }
 
@@ -188,6 +193,8 @@ class SparseStepPlan final : public Plan {
   /// The parameter, its square and its rounded copy, where it has them, and their types.
   SmallVector<Table, 3> tables_;
   std::array<DType, 3> types_{};
+  /// Whether all of them have adjacent columns.
+  bool adjacent_ = true;
   Index count_;
   Index columns_;
   /// Whether the gradient is copied first, so that its columns are adjacent.
