@@ -29,6 +29,13 @@ target_link_libraries(classify_image PRIVATE ranvier::ranvier nlohmann_json::nlo
 # Its own code takes no time to run, and its headers take long to optimise.
 target_compile_options(classify_image PRIVATE $<$<CONFIG:Release>:-O1>)
 
+find_package(ICU REQUIRED COMPONENTS uc)
+add_executable(word2vec
+  word2vec/corpus.cpp word2vec/main.cpp word2vec/output_file.cpp word2vec/sampler.cpp word2vec/skip_gram.cpp)
+target_include_directories(word2vec PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(word2vec PRIVATE ranvier::ranvier ICU::uc ZLIB::ZLIB)
+ranvier_compile_together(word2vec word2vec)
+
 enable_language(C)
 foreach(program convolution run_model)
   add_executable(${program} ${program}.c)

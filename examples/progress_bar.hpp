@@ -10,7 +10,8 @@
 
 class ProgressBar {
  public:
-  ProgressBar(std::string title, std::size_t total_images) : title_(std::move(title)), total_(total_images) {}
+  ProgressBar(std::string title, std::size_t total, const char* unit = "images")
+      : title_(std::move(title)), total_(total), unit_(unit) {}
 
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
@@ -19,8 +20,8 @@ class ProgressBar {
     next_draw_ = seconds() + 0.1;
     std::string bar(width * done / total_, '#');
     bar.resize(width, '.');
-    std::printf("\r%s  [%s] %3zu%%  loss %.4f  %.0f images/s\x1b[K", title_.c_str(), bar.c_str(), 100 * done / total_,
-                loss, static_cast<double>(done) / seconds());
+    std::printf("\r%s  [%s] %3zu%%  loss %.4f  %.0f %s/s\x1b[K", title_.c_str(), bar.c_str(), 100 * done / total_, loss,
+                static_cast<double>(done) / seconds(), unit_);
     std::fflush(stdout);
   }
 
@@ -34,6 +35,7 @@ class ProgressBar {
 
   std::string title_;
   std::size_t total_;
+  const char* unit_;
   bool on_terminal_ = isatty(STDOUT_FILENO) != 0;
   Clock::time_point start_ = Clock::now();
   double next_draw_ = 0;
