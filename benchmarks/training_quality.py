@@ -1,7 +1,7 @@
 """Trains a CNN, an LSTM and a transformer to the end with Ranvier and with PyTorch, from the same weights and batches,
 and compares them on held-out data. It fails if their losses there differ by more than 2%.
 
-    scripts/setup data && scripts/peers && scripts/python benchmarks/training_quality.py
+    scripts/setup data text && scripts/peers && scripts/python benchmarks/training_quality.py
 """
 
 import argparse
@@ -96,7 +96,7 @@ def main() -> None:
             else:
                 training, held_out = text_batches(arguments.text, arguments.text_steps, arguments.seed)
         except (OSError, EOFError, ValueError) as error:
-            sys.exit(f"cannot read the data, which `scripts/setup data` installs: {error}")
+            sys.exit(f"cannot read the data, which `scripts/setup data text` installs: {error}")
         if not compare(name, training, held_out, arguments.seed):
             apart.append(name)
     if apart:
