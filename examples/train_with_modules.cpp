@@ -17,9 +17,10 @@ using fashion_mnist::side;
 
 constexpr std::int64_t batch_size = 64;
 
+/// ReLU gives the same after the pool as before it, on a quarter of the values.
 nn::Sequential make_network() {
-  return nn::Sequential(nn::Conv(1, 20, {5, 5}), rv::Relu{}, rv::MaxPool{.kernel = 2},   //
-                        nn::Conv(20, 50, {5, 5}), rv::Relu{}, rv::MaxPool{.kernel = 2},  //
+  return nn::Sequential(nn::Conv(1, 20, {5, 5}), rv::MaxPool{.kernel = 2}, rv::Relu{},   //
+                        nn::Conv(20, 50, {5, 5}), rv::MaxPool{.kernel = 2}, rv::Relu{},  //
                         nn::Flatten(), nn::Linear(800, 500), rv::Relu{}, nn::Linear(500, fashion_mnist::classes));
 }
 
