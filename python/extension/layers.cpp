@@ -60,9 +60,15 @@ Layer recurrent_layer(const Keywords& given) {
   return layer_of<Kind>(given.integer("inputs"), given.integer("hidden"), options);
 }
 
+Layer op_layer(const Op& op) {
+  Layer layer = layer_of<nn::Sequential>();
+  layer.as<nn::Sequential>().append(op);
+  return layer;
+}
+
 Layer make_layer(std::string_view kind, const nb::dict& keywords) {
   const Keywords given(kind, keywords);
-  if (kind == "Op") return layer_of<nn::Sequential>(given.op("op"));
+  if (kind == "Op") return op_layer(given.op("op"));
   if (kind == "Conv") return conv_layer<nn::Conv>(given);
   if (kind == "ConvTranspose") return conv_layer<nn::ConvTranspose>(given);
   if (kind == "Rnn") return recurrent_layer<nn::Rnn>(given);
