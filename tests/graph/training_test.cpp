@@ -95,6 +95,21 @@ TEST(Training, AClipGoesIntoItsNormInBothDirections) {
   }
 }
 
+TEST(Training, ANormsOwnBoundsAreAClipWithOrWithoutABias) {
+  const Tensor x = random({4, 3, 5}).set_requires_grad();
+  const Tensor dy = random(x.shape());
+  for (const Tensor& bias : {random(3), Tensor()}) {
+    const Tensor fused = batch_norm_training(x, {}, bias, {}, {}, {}, {.min = 0, .max = 0.7}).output;
+    const Tensor apart = clip(batch_norm_training(x, {}, bias).output, {0, 0.7});
+    EXPECT_TRUE(near(fused, apart));
+    EXPECT_TRUE(near(gradients({fused}, {x}, {dy})[0], gradients({apart}, {x}, {dy})[0]));
+  }
+  EXPECT_TRUE(rejects("with relu", [&] { batch_norm_training(dy, {}, {}, {}, {}, {}, {.relu = true, .max = 6}); }));
+  EXPECT_TRUE(rejects("with a residual", [&] { batch_norm_training(dy, {}, {}, {}, {}, dy, {.min = 0}); }));
+  EXPECT_TRUE(
+      rejects("bias is absent", [&] { call(BatchNormTrainingBackward{{.max = 6}}, {dy, dy, random(3), random(3)}); }));
+}
+
 TEST(Training, AChannelThatLiesOnABoundKeepsItsActivationsGradient) {
   const Tensors parameters{Tensor::zeros(3), Tensor::from_values(std::vector<float>{0, 6, 7}, 3)};
   for (const bool clips : {false, true}) {

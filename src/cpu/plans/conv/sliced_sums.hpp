@@ -5,9 +5,18 @@
 // every sum; and there are never more than a fixed number, so that scratch memory does not grow with the batch.
 #pragma once
 
+#include <algorithm>
+
 #include "cpu/plans/planner.hpp"
 
 namespace ranvier::detail::cpu {
+
+/// The cache that a block of a weight gradient is cut for. With a smaller L2, as Zen 3 has, reading and transforming
+/// the operands again for more blocks costs more than fetching the sums from L3.
+inline Index block_cache_floats(const Machine& machine) {
+  constexpr Index least_bytes = Index{1280} << 10;
+  return std::max(machine.l2_bytes, least_bytes) / Index{sizeof(float)};
+}
 
 class SlicedSums {
  public:

@@ -87,7 +87,8 @@ class WeightDirect final : public Plan {
     packs_rows_ = packs_rows();
     if (packs_rows_) packed_rows_ = add_worker_buffers(scratch_, packed_row_floats({inputs, outputs}), workers);
     tables_ = add_worker_buffers<Index>(scratch_, 3 * taps_, workers);
-    prefetches_ = element_count(input.shape) + element_count(grad_output.shape) > l2_floats() / 2;
+    prefetches_ =
+        element_count(input.shape) + element_count(grad_output.shape) > machine.l2_bytes / Index{sizeof(float)} / 2;
     if (prefetches_) stretches_ = add_worker_buffers<PrefetchCursor::Stretch>(scratch_, most_stretches, workers);
   }
 
@@ -128,7 +129,7 @@ class WeightDirect final : public Plan {
     Index output;
   };
 
-  Index l2_floats() const { return machine_.l2_bytes / Index{sizeof(float)}; }
+  Index cache_floats() const { return block_cache_floats(machine_); }
   Index box_pixels() const { return volume(boxes_.largest()); }
   Channels all_channels() const { return {x_.channels(), dy_.channels()}; }
   Channels largest_block() const {
@@ -155,7 +156,7 @@ class WeightDirect final : public Plan {
   }
   bool packs_rows() const {
     const Index floats = packed_row_floats(largest_block());
-    return floats > 0 && floats <= l2_floats() / 4;
+    return floats > 0 && floats <= cache_floats() / 4;
   }
 
   double pixel_cycles(bool x_gives_vectors, Channels block) const {
@@ -194,24 +195,25 @@ class WeightDirect final : public Plan {
             .clears = false};
   }
 
-  /// A box is as deep as the kernel likes, as long as it leaves most of L2 to a square block or to the whole gradient.
+  /// A box is as deep as the kernel likes, as long as it leaves most of the cache to a square block or to the whole
+  /// gradient.
   void choose_boxes(Index limit) {
-    const Index beside_square = static_cast<Index>(std::sqrt(static_cast<double>(l2_floats()))) / 4;
-    const Index beside_whole = l2_floats() / 6 / (x_.channels() + dy_.channels());
+    const Index beside_square = static_cast<Index>(std::sqrt(static_cast<double>(cache_floats()))) / 4;
+    const Index beside_whole = cache_floats() / 6 / (x_.channels() + dy_.channels());
     const Index most = std::min({products_.best_pixels(row_step(all_channels()), columns_of(all_channels()),
                                                        (x_gives_vectors_ ? x_ : dy_).narrow()),
                                  std::max(beside_square, beside_whole), limit});
     const PerAxis sizes = sizes_of(x_.geometry(), &ConvAxis::output);
     const Index channels = std::min(x_.channels(), WeightOperand::few_channels);
     boxes_ = BoxGrid(sizes, most_pixels_that_fit(sizes, most, [&](const PerAxis& box) {
-                       return Window::pixels(x_.geometry(), box) * channels <= l2_floats() / 4;
+                       return Window::pixels(x_.geometry(), box) * channels <= cache_floats() / 4;
                      }));
     window_pixels_ = pixels_ > 0 ? Window::pixels(x_.geometry(), boxes_.largest()) : 0;
   }
 
-  /// A block's sums, its box and the part of the next that has arrived leave a third of L2 free. More tasks come from
-  /// slices of a long sum, and from smaller blocks of a short one, whose operands are cheaper to read again than its
-  /// results.
+  /// A block's sums, its box and the part of the next that has arrived leave a third of the cache free. More tasks come
+  /// from slices of a long sum, and from smaller blocks of a short one, whose operands are cheaper to read again than
+  /// its results.
   void choose_blocks() {
     const auto fewer_units = [](Index units, Index parts) { return ceil_div(units, ceil_div(units, parts) - 1); };
     Channels block = largest_block();
@@ -219,13 +221,13 @@ class WeightDirect final : public Plan {
       const auto [x_floats, dy_floats] = box_floats(block);
       const Index floats =
           taps_ * block.inputs * block.outputs + packed_row_floats(block) + 3 * (x_floats + dy_floats) / 2;
-      if (floats <= l2_floats() * 11 / 16) break;
+      if (floats <= cache_floats() * 11 / 16) break;
       // Rows cost twice as much to read again as vectors, since they are packed in a pass of their own.
       const bool x_costs_more = x_gives_vectors_ ? x_floats > 2 * dy_floats : 2 * x_floats > dy_floats;
       const bool cuts_x = dy_parts_ == dy_.units() || (x_parts_ < x_.units() && x_costs_more);
       Index& parts = cuts_x ? x_parts_ : dy_parts_;
       const Index units = (cuts_x ? x_ : dy_).units();
-      parts = floats > 2 * l2_floats() ? std::min(2 * parts, units) : fewer_units(units, parts);
+      parts = floats > 2 * cache_floats() ? std::min(2 * parts, units) : fewer_units(units, parts);
     }
 
     const Index groups = x_.geometry().groups;

@@ -28,10 +28,11 @@ struct WeightBlocks {
 
   WeightBlocks(const Machine& machine, Index input_channels, const WinogradTiles& tiles,
                const Contraction& contraction) {
-    // The sums take about half of L2, as squarely as they can, since each side is transformed again for each part of
-    // the other. Twice as many run faster still, if they are fetched in time, but must leave blocks for several cores.
+    // The sums take about half of the cache, as squarely as they can, since each side is transformed again for each
+    // part of the other. Twice as many run faster still, if they are fetched in time, but must leave blocks for several
+    // cores.
     const Index all_rows = input_channels * tiles.windows();
-    Index room = machine.l2_bytes / Index{sizeof(float)} * 9 / 16 / tiles.points();
+    Index room = block_cache_floats(machine) * 9 / 16 / tiles.points();
     if (all_rows * contraction.padded_columns() >= 8 * room) room *= 2;
     const Index width = contraction.panel_width();
     for (panels = 1;
@@ -48,8 +49,9 @@ struct WeightBlocks {
     windows = ceil_div(tiles.windows(), window_parts);
     const Index each = windows * round_up(channels, contraction.lanes()) + columns;
     // A pass over the sums costs as much as eight tiles. If they are many, that matters more than that a box fits in
-    // L2.
-    const Index least = std::clamp<Index>(2 * windows * channels * columns / each, 16, 56);
+    // L2, and all the more if they are beyond L2 themselves.
+    const bool beyond_l2 = block_cache_floats(machine) * Index{sizeof(float)} > machine.l2_bytes;
+    const Index least = beyond_l2 ? 64 : std::clamp<Index>(2 * windows * channels * columns / each, 16, 56);
     boxes = BoxGrid(tiles.counts(), std::clamp<Index>(room / each, least, TileList::most));
 
     const auto count = static_cast<double>(volume(tiles.counts()));

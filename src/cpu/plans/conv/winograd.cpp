@@ -377,15 +377,18 @@ Planned plan_conv_winograd(const Problem& problem, const Machine& machine) {
   const Index columns = operands.transposed
                             ? round_up(geometry.axes[width_axis].kernel * operands.outputs, contraction.lanes())
                             : geometry.axes[width_axis].kernel * contraction.padded_columns();
-  // The direct method has longer sums, which run a little faster, but a stride leaves a gradient only scattering.
-  const double pace = operands.transposed && geometry.product(&ConvAxis::stride) > 1 ? 1.1 : 0.92;
+  // The direct method has longer sums, which run a little faster, but a stride leaves a gradient only scattering,
+  // whose passes over its results matter less the more channels it sums.
+  const double scattering = std::min(0.92 * (1 + 24 / static_cast<double>(operands.inputs)), 1.1);
+  const double pace = operands.transposed && geometry.product(&ConvAxis::stride) > 1 ? scattering : 0.92;
   const Index rows_of_taps = geometry.taps() / geometry.axes[width_axis].kernel;
   const double direct =
       static_cast<double>(rows_of_taps * operands.inputs * columns) *
           weight_cycles(pace * contraction.cycles_per_element(geometry.product(&ConvAxis::output)), false) +
       static_cast<double>(geometry.taps()) * packing;
   const auto cycles = [&](const WinogradTiles& tiles) {
-    return static_cast<double>(tiles.products().most) * packing +
+    // Each run of taps is transformed in full, however few of its points are kept.
+    return static_cast<double>(tiles.windows() * tiles.phases() * tiles.points()) * packing +
            Blocking(machine, tiles, contraction, operands.inputs).cycles();
   };
   // Each kind of tile has a form of the weights to itself, of up to four times their size.
