@@ -61,7 +61,8 @@ class ResNet(nn.Module):
     def forward(self, images: rv.Tensor) -> rv.Tensor:
         x = rv.max_pool(rv.relu(self.bn1(self.conv1(images))), kernel=3, stride=2, padding=1)
         x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
-        return self.fc(rv.mean(x, axes=(2, 3)))
+        logits: rv.Tensor = self.fc(rv.mean(x, axes=(2, 3)))
+        return logits
 
 
 def conv_norm_relu6(inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1) -> nn.Sequential:

@@ -11,7 +11,7 @@ import ctypes
 import os
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from statistics import median
 from typing import Any
@@ -126,13 +126,13 @@ class RanvierSide:
         return resident_bytes("VmHWM") - self.imported
 
     def profile(self) -> list[tuple[str, float]]:
-        seconds: dict[str, float] = Counter()
+        seconds: dict[str, float] = defaultdict(float)
 
         def note(step: Any) -> None:
             seconds[f"{step.op.partition('(')[0]}: {step.kernel}"] += step.seconds
 
         self.step(note)
-        return sorted(seconds.items(), key=lambda item: -item[1])[:12]
+        return sorted(seconds.items(), key=lambda item: -item[1])[:16]
 
 
 # What a side's process holds.
@@ -166,7 +166,8 @@ def check_gradients(ours: Arrays, theirs: Arrays, disturbed: Arrays) -> str:
     for name, error, spread in zip(theirs, errors, spreads, strict=True):
         if not error <= 3 * spread + OP_ERROR * whole:
             sys.exit(f"the gradient of {name} is off by {error:.3g}, where PyTorch's own moves by {spread:.3g}")
-    return f"gradients differ by {np.linalg.norm(errors) / whole:.1e}, PyTorch's own by {np.linalg.norm(spreads) / whole:.1e}"
+    error, spread = np.linalg.norm(errors) / whole, np.linalg.norm(spreads) / whole
+    return f"gradients differ by {error:.1e}, and PyTorch's own move by {spread:.1e}"
 
 
 def compare(name: str, settings: argparse.Namespace) -> None:
