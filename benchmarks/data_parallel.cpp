@@ -1,7 +1,8 @@
 // The throughput of all ranks against that of one, on a compiled training step with 16 images of 224×224 on each.
-// The two take turns in one job; while rank 0 has its turn alone, the others sleep.
+// The two take turns in one job; while rank 0 has its turn alone, the others sleep. In a third turn all ranks train
+// without averaging, which shows what they lose merely by sharing the machine.
 //
-//   RANVIER_NUM_THREADS=1 scripts/mpirun-local -n 2 build/release/bin/data_parallel resnet18|mobilenet_v2 [PAIRS]
+//   RANVIER_NUM_THREADS=1 scripts/mpirun-local -n 2 build/release/bin/data_parallel resnet18|mobilenet_v2 [ROUNDS]
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -72,8 +73,9 @@ double median(std::vector<double> values) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const int pairs = argc > 2 ? std::atoi(argv[2]) : 9;
-  if (argc < 2 || argc > 3 || pairs < 1) throw std::runtime_error("usage: data_parallel resnet18|mobilenet_v2 [PAIRS]");
+  const int rounds = argc > 2 ? std::atoi(argv[2]) : 9;
+  if (argc < 2 || argc > 3 || rounds < 1)
+    throw std::runtime_error("usage: data_parallel resnet18|mobilenet_v2 [ROUNDS]");
   const nn::Communicator world = nn::mpi_world();
   nn::seed(world.rank());
   const std::shared_ptr<nn::Module> net = network(argv[1]);
@@ -83,23 +85,20 @@ int main(int argc, char** argv) try {
   nn::init::normal(images);
   const rv::Tensor labels = rv::Tensor::full(batch_size, world.rank() % 1000, rv::DType::i64);
 
-  using Clock = std::chrono::steady_clock;
-  const auto seconds_since = [](Clock::time_point t) {
-    return std::chrono::duration<double>(Clock::now() - t).count();
+  const auto seconds_of = [&](const rv::Program& step, bool takes_part) {
+    const auto start = std::chrono::steady_clock::now();
+    if (takes_part) step({images, labels});
+    world.barrier();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
-  std::vector<double> lone_seconds, joint_seconds, ratios;
-  for (int pair = -1; pair < pairs; ++pair) {  // The first warms up.
-    Clock::time_point start = Clock::now();
-    if (world.rank() == 0) alone({images, labels});
-    const double lone = seconds_since(start);
-    world.barrier();
-    start = Clock::now();
-    together({images, labels});
-    world.barrier();
-    if (pair < 0) continue;
-    joint_seconds.push_back(seconds_since(start));
-    lone_seconds.push_back(lone);
-    ratios.push_back(world.size() * lone / joint_seconds.back());
+  seconds_of(alone, true);
+  seconds_of(together, true);
+  std::vector<double> lone_seconds, joint_seconds, ratios, ceilings;
+  for (int round = 0; round < rounds; ++round) {
+    lone_seconds.push_back(seconds_of(alone, world.rank() == 0));
+    joint_seconds.push_back(seconds_of(together, true));
+    ratios.push_back(world.size() * lone_seconds.back() / joint_seconds.back());
+    ceilings.push_back(world.size() * lone_seconds.back() / seconds_of(alone, true));
   }
   if (world.rank() != 0) return 0;
 
@@ -108,8 +107,9 @@ int main(int argc, char** argv) try {
   std::printf("%s, %.1f MB of gradients, threads on each rank: %d\n", argv[1], bytes / 1e6, rv::Engine().threads());
   std::printf("a step takes %.3f s on one rank and %.3f s on %d\n", median(lone_seconds), median(joint_seconds),
               world.size());
-  std::printf("throughput: %.2f times one rank's (median of %d pairs, from %.2f to %.2f)\n", median(ratios), pairs,
+  std::printf("throughput: %.2f times one rank's (median of %d rounds, from %.2f to %.2f)\n", median(ratios), rounds,
               std::ranges::min(ratios), std::ranges::max(ratios));
+  std::printf("without averaging: %.2f times\n", median(ceilings));
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "data_parallel: %s\n", error.what());
