@@ -55,6 +55,8 @@ class PyTorchSide:
         self.model = torchvision.models.get_model(name, **MODEL_OPTIONS.get(name, {}))
         self.model.to(memory_format=torch.channels_last)
         self.optimizer = torch.optim.SGD(self.model.parameters(), RATE, MOMENTUM, fused=True)
+        for parameter in self.model.parameters():  # As the first step would leave them, so that the peak has them.
+            self.optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         self.criterion = torch.nn.CrossEntropyLoss()
         self.backward(self.images)
         self.peak = resident_bytes("VmHWM") - self.imported
@@ -107,10 +109,11 @@ class RanvierSide:
 
         self.program = rv.trace(step, self.batch).compile(disabled_passes=settings.disable)
 
-    def load(self, weights: Arrays) -> None:
+    def load(self, name: str, weight: NDArray[Any]) -> None:
+        """One at a time, so that no second set of them counts towards the peak."""
         from ranvier import nn
 
-        nn.load_weights(weights, self.model)
+        nn.load_weights({name: weight}, self.model, allow_missing=True)
 
     def step(self, profile: Any = None) -> float:
         loss: Any = self.program(*self.batch, profile=profile)
@@ -175,7 +178,8 @@ def compare(name: str, settings: argparse.Namespace) -> None:
         theirs.submit(create, PyTorchSide, name, settings).result()
         ours.submit(create, RanvierSide, name, settings).result()
         weights, gradients, disturbed, their_peak = ask(theirs, "start")
-        ask(ours, "load", weights)
+        for key, weight in weights.items():
+            ask(ours, "load", key, weight)
         losses = [(ask(ours, "step"), ask(theirs, "step"))]
         our_peak = ask(ours, "peak")
         if not abs(losses[0][0] - losses[0][1]) <= LOSS_ERROR * losses[0][1]:

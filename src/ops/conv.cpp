@@ -146,8 +146,10 @@ OpRecord conv_record() {
             const Tensor& dy = context.grad_outputs[0];
             const Tensor& input = context.inputs[0];
             const Tensor& weight = context.inputs[1];
+            // In this order a program can put the input's gradient where the input has just been read.
+            const Tensor grad_weight = context.wanted[1] ? conv_backward_weight(dy, input, weight, options) : Tensor();
             return std::vector{context.wanted[0] ? conv_backward_data(dy, weight, input, options) : Tensor(),
-                               context.wanted[1] ? conv_backward_weight(dy, input, weight, options) : Tensor(),
+                               grad_weight,
                                context.wanted[2] ? conv_backward_bias(dy, context.inputs[2].dtype()) : Tensor()};
           },
       .flops = [](const Conv&, Specs inputs, Specs outputs) { return flops_of(outputs[0], inputs[1]); },

@@ -44,9 +44,10 @@ void infer_pool_backward(const Pooling& pooling, Specs inputs, SpecList& outputs
     }
     require_shape("indices", inputs[2], shape);
   }
-  // One element that stands in for the input has no layout to follow.
+  // One element that stands in for the input has no layout to follow, but compact indices still have the input's.
   const bool stand_in = indexed && !input.strides.empty() && offset_range(input).size() == 1;
-  outputs.push_back(spec_like(stand_in ? inputs[0] : input, input.dtype, input.shape));
+  const TensorSpec& model = !stand_in ? input : inputs[pooling.indices == PoolIndices::taps ? 2 : 0];
+  outputs.push_back(spec_like(model, input.dtype, input.shape));
 }
 
 /// One window, for the references.

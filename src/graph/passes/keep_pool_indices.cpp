@@ -1,4 +1,4 @@
-// A max pool whose gradient is taken notes where its maxima are, so that the gradient need not search its input again.
+// A max pool whose gradient is taken notes where its maxima are, so that its input need not be kept and searched again.
 #include <algorithm>
 #include <map>
 #include <ranvier/ops/pool.hpp>
@@ -58,7 +58,8 @@ void keep_pool_indices(Ir& ir) {
     if (!pool) return std::nullopt;
     return Replacement{{node.inputs[0], node.inputs[1], pool->outputs[0]},
                        [&kept = indices[pool], op = with_compact_indices(options_at<MaxPool>(*pool))](TensorList in) {
-                         return std::vector{max_pool_backward(in[0], in[1], kept, op)};
+                         const Tensor stand_in = Tensor::zeros({}, in[1].dtype()).broadcast_to(in[1].shape());
+                         return std::vector{max_pool_backward(in[0], stand_in, kept, op)};
                        }};
   });
 }
