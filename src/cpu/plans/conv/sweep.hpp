@@ -141,6 +141,8 @@ class Sweep {
   };
 
   bool transposed() const { return kind_ == Kind::data_gradient; }
+  /// Of all the sources and targets.
+  Index tensor_elements() const;
   bool stages(const Image& image) const { return converts() ? image.channel_stride != 1 : image.needs_staging(); }
   AnyPixels read(const Image& image, const void* tensor, const Box& box, Range channels, float* buffer) const;
   /// Going back, the cascading kernels slide the same window with its taps packed in reverse.

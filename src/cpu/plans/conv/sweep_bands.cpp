@@ -13,6 +13,8 @@ constexpr Index joined_steps = 48;
 constexpr Index cached_run = 12;
 /// Fewer rows leave a band more addresses to work out than products.
 constexpr Index least_rows = 4;
+/// Half of a usual last-level cache. It decides the order of a sum, so it cannot follow the threads.
+constexpr Index most_swept_in_cache = Index{4} << 20;
 
 /// Fills a table with its first `count` steps for one image after another, all as one run. At the end of a run the
 /// kernels hold no sum that has been added to, so another can follow it.
@@ -40,10 +42,13 @@ const SlideKernels::Variant* Sweep::slide_variant() const {
   return nullptr;
 }
 
+Index Sweep::tensor_elements() const {
+  return geometry_.groups * (geometry_.product(&ConvAxis::input) * geometry_.input_channels +
+                             geometry_.product(&ConvAxis::output) * geometry_.output_channels);
+}
+
 bool Sweep::streams() const {
-  const Index floats = geometry_.groups * (geometry_.product(&ConvAxis::input) * geometry_.input_channels +
-                                           geometry_.product(&ConvAxis::output) * geometry_.output_channels);
-  return !cached_ && (slide_ || patch_groups_ > 0) && floats * (narrow_ ? 2 : 4) > 3 * machine_.l2_bytes;
+  return !cached_ && (slide_ || patch_groups_ > 0) && tensor_elements() * (narrow_ ? 2 : 4) > 3 * machine_.l2_bytes;
 }
 
 Index Sweep::place_band(Index first_row, Index rows, Index most, Index first_source, Index source_stride,
@@ -141,6 +146,8 @@ void Sweep::slide(const Job& job) const {
   const auto& kernels = kind_ == Kind::weight_gradient ? slide_->weight_gradient : slide_->forward;
   const Banding banding = banding_of(job);
   const bool prefetches = banding.memory == Banding::Memory::prefetched;
+  // With AVX2 a longer turn saves only loading the taps, and pixel after pixel comes from memory nearly twice as fast.
+  const bool single_steps = lanes_ == 8 && tensor_elements() > most_swept_in_cache;
   // Going back, the same window slides with its taps reversed.
   SlideBand band{.steps = steps,
                  .overlapping = banding.images == 1 && width.dilation == 1 && width.stride == slide_->stride,
@@ -170,7 +177,7 @@ void Sweep::slide(const Job& job) const {
           band.later_output = {band.output + banding.rows * band.row_stride,
                                ceil_div(rows * band.row_stride, band_steps)};
         }
-        if (banding.memory == Banding::Memory::in_turns) band.run = slide_steps(rows);
+        if (banding.memory == Banding::Memory::in_turns) band.run = single_steps ? 1 : slide_steps(rows);
         kernels[static_cast<std::size_t>(rows - 1)](band);
       });
     }
