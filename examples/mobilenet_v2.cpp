@@ -35,12 +35,12 @@ rv::Port batch_port(const std::string& name, const rv::Tensor& all) {
   return port;
 }
 
-/// The trace copies the weights as constants, so the batch norms are folded away.
+/// The weights are frozen, so they are packed once and the batch norms are folded away.
 rv::Tensor logits_of(nn::Module& network, const rv::Tensor& images, std::int64_t batch_size) {
   const rv::NoGradScope scope;
   network.set_training(false);
   const auto classify = [&](rv::TensorList batch) { return std::vector{network(batch[0])}; };
-  const rv::Program model = rv::Graph::trace({batch_port("images", images)}, classify).compile();
+  const rv::Program model = rv::Graph::trace({batch_port("images", images)}, classify, {.freeze = true}).compile();
   std::vector<rv::Tensor> logits;
   for (nn::Loader loader({images}, {.batch_size = batch_size}); loader.epoch() == 0;) {
     logits.push_back(model(loader.next())[0]);

@@ -101,8 +101,11 @@ struct CompileOptions {
 struct TraceOptions {
   /// Nothing, or a name for each output. By default they are "output_0" and so on, and inputs "input_0".
   std::vector<std::string> output_names{};
-  /// Tensors from outside the function that each run reads afresh, such as weights that are being trained.
+  /// Tensors from outside the function that each run reads afresh, such as a temperature that you will change.
   std::vector<Tensor> variables{};
+  /// Whether leaves, gradients and modules' buffers that the function only reads are constants too. That lets weights
+  /// be packed and batch norms be folded, but the program no longer follows training or a checkpoint.
+  bool freeze = false;
 };
 
 /// Op calls and the tensors between them. It is immutable and cheap to copy.
@@ -112,7 +115,8 @@ class RANVIER_API Graph {
   /// thread applies. Reading such a tensor on the host is an error; `Size` computes with its open sizes.
   ///
   /// A tensor from outside the function is a constant, copied when the function returns, unless it is among the
-  /// variables or the function writes to it. Then the graph keeps the tensor itself, and each run reads or writes it.
+  /// variables, the function writes to it, or training may: it is or was a leaf, or is a gradient or a module's buffer.
+  /// Then the graph keeps the tensor itself, and each run reads or writes it.
   static Graph trace(const std::vector<Port>& inputs, const std::function<std::vector<Tensor>(TensorList)>& function,
                      const TraceOptions& options = {});
 

@@ -70,10 +70,11 @@ std::vector<Tensor> to_present_tensors(nb::handle values, std::string_view what)
   return values.is_none() ? std::vector<Tensor>() : to_tensor_list(values, "trace", what);
 }
 
-Graph trace(nb::handle function, nb::handle inputs, nb::handle output_names, nb::handle variables) {
+Graph trace(nb::handle function, nb::handle inputs, nb::handle output_names, nb::handle variables, bool freeze) {
   if (PyCallable_Check(function.ptr()) == 0) wrong_type("trace: function", "callable", function);
   const std::vector<Port> ports = to_ports(inputs);
-  const TraceOptions options{to_names(output_names, "output_names"), to_present_tensors(variables, "a variable")};
+  const TraceOptions options{to_names(output_names, "output_names"), to_present_tensors(variables, "a variable"),
+                             freeze};
   const auto body = [&](TensorList traced) {
     std::vector<Tensor> results;
     call_or_throw("trace", [&] {
@@ -179,11 +180,12 @@ void bind_graph(nb::module_& module) {
       });
 
   module.def("trace", trace, "function"_a, "inputs"_a, nb::kw_only(), "output_names"_a = nb::tuple(),
-             "variables"_a = nb::tuple(),
+             "variables"_a = nb::tuple(), "freeze"_a = false,
              "Calls function(*inputs) once, on tensors that have no elements, and returns the ops as a Graph.\n"
              "inputs: Ports, TensorSpecs, or tensors, of which only the type and the shape matter.\n"
              "variables: tensors from outside the function that each run reads afresh. Others are copied when the\n"
-             "function returns, unless it writes to them.");
+             "function returns, unless it writes to them or they are leaves, gradients or modules' buffers.\n"
+             "freeze: copies those last too, if it only reads them, for the fastest inference.");
   module.def(
       "pass_names", [] { return from_names(pass_names()); }, "The optimisations of Graph.compile, in their order.");
   module.def("load_onnx", load_onnx, nb::arg(), nb::arg().none(), nb::arg());

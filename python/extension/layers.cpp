@@ -168,12 +168,20 @@ void initialise(std::string_view kind, const nb::dict& keywords) {
 
 nb::object copy_as_array(const Tensor& tensor) { return to_numpy(tensor).attr("copy")("K"); }
 
+/// A tensor that shares this memory, which traces then treat as a module's.
+Tensor member_from(nb::handle data, std::string_view kind) {
+  struct Owner : nn::Module {
+    using Module::add_buffer;
+  };
+  return Owner().add_buffer("data", to_present(data, kind, "data").detach());
+}
+
 void bind_members(nb::module_& module) {
   nb::class_<Parameter, Tensor>(module, "Parameter", "A leaf that a Module trains and saves, once it is an attribute.")
       .def(
           "__init__",
           [](Parameter* self, nb::handle data, bool requires_grad) {
-            new (self) Parameter{to_present(data, "Parameter", "data").detach().set_requires_grad(requires_grad)};
+            new (self) Parameter{member_from(data, "Parameter").set_requires_grad(requires_grad)};
           },
           "data"_a, "requires_grad"_a = true, "It shares the memory of data.")
       .def("__reduce__", [](nb::pointer_and_handle<Parameter> self) {
@@ -181,9 +189,8 @@ void bind_members(nb::module_& module) {
       });
   nb::class_<Buffer, Tensor>(module, "Buffer", "A tensor that a Module saves but does not train.")
       .def(
-          "__init__",
-          [](Buffer* self, nb::handle data) { new (self) Buffer{to_present(data, "Buffer", "data").detach()}; },
-          "data"_a, "It shares the memory of data.")
+          "__init__", [](Buffer* self, nb::handle data) { new (self) Buffer{member_from(data, "Buffer")}; }, "data"_a,
+          "It shares the memory of data.")
       .def("__reduce__", [](nb::pointer_and_handle<Buffer> self) {
         return nb::make_tuple(self.h.type(), nb::make_tuple(copy_as_array(*self.p)));
       });

@@ -325,6 +325,7 @@ def trace(
     *,
     output_names: Sequence[str] = (),
     variables: Sequence[TensorLike] = (),
+    freeze: bool = False,
 ) -> Graph: ...
 def gradients(
     outputs: Tensor | Sequence[Tensor],

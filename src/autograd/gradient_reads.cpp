@@ -48,6 +48,7 @@ class ReadFinder final : public Recorder {
     return stand_in(window ? window->spec : input.spec(), static_cast<std::size_t>(state_of(input).traced_value));
   }
   Index element_count(const Dims& shape) override { return detail::element_count(shape); }
+  bool has_met(const Tensor& /*tensor*/) const override { return false; }
   bool records_writes() const override { return false; }
   bool owns(const Tensor& tensor) const override { return state_of(tensor).storage == nothing_; }
 

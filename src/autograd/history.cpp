@@ -28,13 +28,26 @@ bool is_leaf(const TensorState& state) {
   return state.history && state.history->edge.node && state.history->edge.node->leaf.lock().get() == &state;
 }
 
+bool is_of_finished_trace(const Tensor& tensor) {
+  return is_traced(tensor) && !(current_recorder() && current_recorder()->owns(tensor));
+}
+
 /// One that a finished trace left behind is no gradient.
-Tensor live_gradient(const History& history) {
-  const bool dead = is_traced(history.grad) && !(current_recorder() && current_recorder()->owns(history.grad));
-  return dead ? Tensor() : history.grad;
+Tensor live_gradient(const History& history) { return is_of_finished_trace(history.grad) ? Tensor() : history.grad; }
+
+/// Whether every run of the graph that is being traced will use this very memory.
+bool is_kept_by_trace(const Tensor& gradient) {
+  return current_recorder() && gradient.defined() && !is_traced(gradient) && current_recorder()->has_met(gradient);
 }
 
 }  // namespace
+
+bool gradient_stayed_in_program(const Tensor& leaf) {
+  const std::shared_ptr<History>& history = state_of(leaf).history;
+  if (!history) return false;
+  const std::lock_guard lock(history->mutex);
+  return is_of_finished_trace(history->grad);
+}
 
 TapeMode& tape_mode() noexcept { return this_threads_mode; }
 
@@ -101,6 +114,7 @@ void accumulate(TensorState& leaf, const Tensor& gradient) {
   } else {
     sum = call(Copy{}, {gradient}, {Tensor::from_spec(spec_like(leaf.spec), leaf.storage->engine())})[0];
   }
+  state_of(sum).storage->set_trained();
 }
 
 SavedTensor::SavedTensor(const Tensor& tensor)
@@ -143,6 +157,7 @@ Tensor Tensor::set_requires_grad(bool required) const {
     edge.node->is_leaf = true;
     edge.node->leaf = impl_;
     edge.node->stream.reset();
+    state.storage->set_trained();
   }
   set_edge(*impl_, std::move(edge));
   return *this;
@@ -162,6 +177,12 @@ void Tensor::set_grad(const Tensor& gradient) const {
               (gradient.dtype() == dtype() && may_equal(with_open_dims(gradient.shape()), with_open_dims(shape()))),
           "set_grad: the gradient is {}, but the tensor is {}", gradient.spec(), spec());
   Tensor replacement = gradient.detach();
+  // To let go of it would not be recorded, and each run would add to the gradients of all the runs before.
+  if (const Tensor kept = grad(); is_kept_by_trace(kept)) {
+    replacement.defined() ? copy_into(kept, replacement) : fill(kept, 0);
+    return;
+  }
+  if (replacement.defined()) state_of(replacement).storage->set_trained();
   const std::lock_guard lock(state.history->mutex);
   std::swap(state.history->grad, replacement);
 }

@@ -75,6 +75,9 @@ Edge edge_through_base(const TensorState& view);
 /// Adds to a leaf's `grad()`. If nothing else refers to the gradient's memory, the leaf may take it.
 void accumulate(TensorState& leaf, const Tensor& gradient);
 
+/// Whether the leaf has no `grad()` because the last backward pass to reach it was traced.
+bool gradient_stayed_in_program(const Tensor& leaf);
+
 /// A tensor as it was when an op used it.
 class SavedTensor {
  public:

@@ -23,6 +23,8 @@ class Recorder {
   virtual Index element_count(const Dims& shape) = 0;
   /// Whether it made this traced tensor.
   virtual bool owns(const Tensor& tensor) const = 0;
+  /// Whether a recorded call has taken this real tensor, or a view of it.
+  virtual bool has_met(const Tensor& tensor) const = 0;
   /// Whether a new tensor may be written by later calls, so that each run has to make its own.
   virtual bool records_writes() const = 0;
 };

@@ -34,6 +34,10 @@ class Storage {
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   void count_write() { version_.store(version() + 1, std::memory_order_relaxed); }
 
+  /// Whether it holds a leaf, a gradient or a module's buffer. Those change between runs, so a trace does not copy it.
+  bool is_trained() const { return trained_.load(std::memory_order_relaxed); }
+  void set_trained() { trained_.store(true, std::memory_order_relaxed); }
+
   /// Notes the queued work that will write this memory.
   void set_writer(Event event);
   /// Notes that the work which was to give this memory its first values failed or was skipped, or that it has them now.
@@ -63,6 +67,7 @@ class Storage {
   std::atomic<std::uint64_t> version_{0};
   std::atomic<bool> has_writer_{false};
   std::atomic<bool> unwritten_{false};
+  std::atomic<bool> trained_{false};
   std::mutex mutex_;
   Writer writer_;
   std::vector<Writer> other_writers_;  // The last of each other stream, which may be writing another view.

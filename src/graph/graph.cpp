@@ -13,15 +13,17 @@ using namespace detail;
 
 namespace {
 
-/// Whatever shares memory with a variable or with a tensor that is written stays the caller's. The rest is copied.
-void settle_constants(Ir& ir, TensorList variables) {
+/// Whatever shares memory with a variable, or with a tensor that is written or trained, stays the caller's. The rest is
+/// copied.
+void settle_constants(Ir& ir, const TraceOptions& options) {
   const Analysis analysis(ir);
   for (Node& node : ir.nodes) {
     auto* constant = std::get_if<Constant>(&node.what);
     if (!constant) continue;
     Tensor& tensor = constant->tensor;
     constant->variable = constant->variable || analysis.changes(node.outputs[0]) ||
-                         std::ranges::any_of(variables, [&](const Tensor& other) {
+                         (state_of(tensor).storage->is_trained() && !options.freeze) ||
+                         std::ranges::any_of(options.variables, [&](const Tensor& other) {
                            return may_overlap(raw_data(tensor), tensor.spec(), raw_data(other), other.spec());
                          });
     if (!constant->variable) tensor = snapshot_of(tensor, tensor.engine());
@@ -52,7 +54,7 @@ Graph Graph::trace(const std::vector<Port>& inputs, const std::function<std::vec
     ports.push_back({names.empty() ? detail::format("output_{}", i) : names[i]});
   }
   Graph graph = tracer.finish(results, std::move(ports));
-  settle_constants(*graph.impl_, options.variables);
+  settle_constants(*graph.impl_, options);
   return graph;
 }
 

@@ -9,6 +9,7 @@
 #include "core/device.hpp"
 #include "core/queue.hpp"
 #include "core/recorder.hpp"
+#include "core/tape.hpp"
 
 namespace ranvier {
 namespace detail {
@@ -230,6 +231,8 @@ void ProgramState::check_arguments(TensorList inputs, TensorList outputs) const 
       if ((written || variable_written) && overlap(tensor, variable))
         refuse("overlaps a variable, and one of them is written");
     }
+    if (!written && is_on_tape(tensor))
+      refuse("requires a gradient, but none flows through a program; detach it, or use a NoGradScope");
     if (!written || !tensor.defined()) return;
     if (tensor.read_only()) refuse("is written, but is read-only");
     if (may_overlap_itself(tensor.spec())) refuse("is written, but overlaps itself");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranvier/ops/quantize.hpp>
 
+#include "base/overlap.hpp"
 #include "base/text.hpp"
 #include "core/bound_op.hpp"
 #include "core/validate.hpp"
@@ -87,6 +88,13 @@ std::vector<ValueId> Tracer::values_of(TensorList tensors, bool may_be_opaque) {
 
 bool Tracer::is_opaque(const Tensor& tensor) const {
   return is_traced(tensor) && owns(tensor) && ir_->value(state_of(tensor).traced_value).opaque;
+}
+
+bool Tracer::has_met(const Tensor& tensor) const {
+  return std::ranges::any_of(constants_, [&](const auto& entry) {
+    const Tensor& known = ir_->producer(entry.second).template as<Constant>()->tensor;
+    return may_overlap(raw_data(known), known.spec(), raw_data(tensor), tensor.spec());
+  });
 }
 
 Tensor Tracer::input(const Port& port) {

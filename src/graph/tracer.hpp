@@ -50,6 +50,7 @@ class Tracer final : public Recorder {
   Tensor record(const View& view, const Tensor& input) override;
   Index element_count(const Dims& shape) override { return ir_->sizes.product(shape); }
   bool owns(const Tensor& tensor) const override { return state_of(tensor).trace == serial_; }
+  bool has_met(const Tensor& tensor) const override;
   bool records_writes() const override { return mode_ == TraceMode::user; }
 
   // For `Graph::trace` and the passes.

@@ -5,10 +5,23 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "core/access.hpp"
+#include "core/storage.hpp"
 
 namespace ranvier::nn {
 
 using detail::require;
+
+namespace {
+
+Tensor as_member(const Tensor& tensor) {
+  require(!detail::is_traced(tensor),
+          "module: a parameter or a buffer that is made in a trace would not last from run to run; make it before, and "
+          "write into it");
+  detail::state_of(tensor).storage->set_trained();
+  return tensor;
+}
+
+}  // namespace
 
 Module::Module() = default;
 Module::Module(Module&&) noexcept = default;
@@ -76,13 +89,13 @@ Module& Module::add(std::string name, std::shared_ptr<Module> part) {
 
 Tensor Module::add_parameter(std::string name, const Tensor& tensor) {
   check_new(name);
-  if (tensor.defined()) parameters_.emplace_back(std::move(name), tensor.set_requires_grad());
+  if (tensor.defined()) parameters_.emplace_back(std::move(name), as_member(tensor).set_requires_grad());
   return tensor;
 }
 
 Tensor Module::add_buffer(std::string name, const Tensor& tensor) {
   check_new(name);
-  if (tensor.defined()) buffers_.emplace_back(std::move(name), tensor);
+  if (tensor.defined()) buffers_.emplace_back(std::move(name), as_member(tensor));
   return tensor;
 }
 
@@ -91,7 +104,7 @@ void WeightedLayer::set_weight(const Tensor& weight) {
   require(weight.dtype() == weight_.dtype() && weight.shape() == weight_.shape(),
           "set_weight: weight is {}, but must have the type and shape of the layer's, {}", weight.spec(),
           weight_.spec());
-  weight_ = weight.set_requires_grad();
+  weight_ = as_member(weight).set_requires_grad(weight.requires_grad());  // It refuses what is not a leaf.
   std::ranges::find(parameters_, "weight", &NamedTensors::value_type::first)->second = weight;
 }
 

@@ -1,6 +1,7 @@
 // A step is a few ops on scalars and one fused op for each group. Nothing in it reads a tensor on the host.
 #include "ops/optimizer.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
@@ -11,6 +12,7 @@
 #include <ranvier/ops/movement.hpp>
 #include <unordered_map>
 
+#include "autograd/history.hpp"
 #include "base/element.hpp"
 #include "base/format.hpp"
 #include "base/shape.hpp"
@@ -149,7 +151,7 @@ struct OptimizerState {
     return factor.defined() ? scale(live(group.rate), factor) : copy(live(group.rate));
   }
 
-  /// Keeps a trace from taking the tensor for a constant.
+  /// Keeps a trace, even one that freezes, from taking the tensor for a constant.
   static Tensor live(Tensor tensor) {
     if (current_recorder() && !is_traced(tensor)) current_tracer().variable(tensor);
     return tensor;
@@ -249,6 +251,10 @@ Tensor Optimizer::step() {
     has_gradient.push_back(gradient.defined() ? 1 : 0);
     if (gradient.defined()) gradients.push_back(OptimizerState::live(gradient));
   }
+  require(!gradients.empty() || !(current_recorder() || std::ranges::any_of(own.parameters, gradient_stayed_in_program,
+                                                                            &TrainedParameter::tensor)),
+          "optimizer: no parameter has a gradient. A traced backward pass keeps its gradients inside the program, "
+          "unless each parameter is given one, such as zeros, before the trace");
   StepInputs step{own.schedule_factor(), own.parameter_steps + own.integers(has_gradient), {}};
   Tensor norm;
   if (own.options.clipping || own.options.skip_non_finite) {

@@ -121,16 +121,6 @@ def test_a_frozen_parameter_is_saved_but_not_changed():
     assert after["body.4.weight"] != before["body.4.weight"]
 
 
-def test_a_program_follows_what_it_does_not_write_only_as_a_variable():
-    net = Net()
-    net.set_training(False)
-    before = net(X).numpy()
-    fixed, live = (rv.trace(net, [X], variables=kept).compile() for kept in ([], list(net.state().values())))
-    nn.load_weights(Net(), net)
-    np.testing.assert_allclose(fixed(X), before, atol=1e-6)
-    np.testing.assert_allclose(live(X), net(X), atol=1e-6)
-
-
 def test_modes_reach_every_part():
     net = Net()
     net.set_training(False)

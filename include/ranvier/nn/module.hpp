@@ -89,8 +89,8 @@ class RANVIER_API WeightedLayer : public Module {
  public:
   const Tensor& weight() const noexcept { return weight_; }
   const Tensor& bias() const noexcept { return bias_; }
-  /// Takes another layer's weight, of the same type and shape, in place of its own. Tie them before making an
-  /// optimiser.
+  /// Takes another layer's weight, of the same type and shape, in place of its own. One that requires no gradient
+  /// stays so. Tie them before making an optimiser.
   void set_weight(const Tensor& weight);
 
  protected:

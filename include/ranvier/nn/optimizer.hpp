@@ -52,8 +52,9 @@ class RANVIER_API Optimizer {
   ~Optimizer();
 
   /// Updates the parameters that have a `grad()`. If it clips or may skip, it returns their norm before clipping.
+  /// If none has one, in a trace or because a program kept them, that is an error.
   Tensor step();
-  /// Makes each `grad()` absent.
+  /// Makes each `grad()` absent. In a trace, one from outside that the trace has used is filled with zeros instead.
   void clear_gradients();
 
   std::size_t group_count() const;
