@@ -6,8 +6,6 @@
 namespace ranvier::test {
 namespace {
 
-constexpr std::int64_t open = open_dim;
-
 Tensor rows_of(const Tensor& x) { return x.reshape({x.size(0), -1}); }
 
 TEST(CornerCases, AWriteThroughAReshapeReachesItsBase) {

@@ -11,6 +11,8 @@
 
 namespace ranvier::test {
 
+constexpr std::int64_t open = open_dim;
+
 using Tensors = std::vector<Tensor>;
 using Function = std::function<Tensors(TensorList)>;
 

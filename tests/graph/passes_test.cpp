@@ -7,8 +7,6 @@
 namespace ranvier::test {
 namespace {
 
-constexpr std::int64_t open = open_dim;
-
 TEST(Passes, AResidualBlockIsItsConvolutions) {
   const Tensors weights{random({8, 3, 3, 3}), random({8, 8, 3, 3}), random({8, 3, 1, 1})};
   const Tensors norm{random(8), random(8) + 2.0, random(8), random(8)};

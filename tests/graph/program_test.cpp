@@ -6,8 +6,6 @@
 namespace ranvier::test {
 namespace {
 
-constexpr std::int64_t open = open_dim;
-
 struct Network {
   Tensor weight = random({16, 16, 1, 1}) * 0.3;
   Tensor operator()(Tensor x) const {

@@ -5,8 +5,6 @@
 namespace ranvier::test {
 namespace {
 
-constexpr std::int64_t open = open_dim;
-
 Graph trace_one(const Port& port, const std::function<Tensor(const Tensor&)>& function) {
   return Graph::trace({port}, [&](TensorList in) { return Tensors{function(in[0])}; });
 }

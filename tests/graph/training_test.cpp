@@ -3,7 +3,7 @@
 namespace ranvier::test {
 namespace {
 
-using Network = std::function<Tensor(const Tensor& images, TensorList parameters, TensorList buffers)>;
+using Forward = std::function<Tensor(const Tensor& images, TensorList parameters, TensorList buffers)>;
 
 Tensors copies_of(const Tensors& tensors, bool trained) {
   Tensors copies;
@@ -13,7 +13,7 @@ Tensors copies_of(const Tensors& tensors, bool trained) {
 
 /// Checks that two compiled steps leave what two eager ones do, with all passes and without each that knows of
 /// training. Returns the ops of a step that contain `word`.
-std::string check_steps(const Network& network, const Tensor& images, const Tensors& parameters, const Tensors& buffers,
+std::string check_steps(const Forward& network, const Tensor& images, const Tensors& parameters, const Tensors& buffers,
                         std::string_view word) {
   const Tensor rate = Tensor::full(1, 0.05);
   const auto train = [&](const std::optional<CompileOptions>& options, std::string& steps) {
@@ -65,7 +65,7 @@ Tensor layer(const Tensor& x, TensorList parameters, TensorList buffers, std::si
   return batch_norm_training(conv(x, p[0], {}, {.padding = 1}), p[1], p[2], b[0], b[1]).output;
 }
 
-std::string check_layers(std::size_t count, const Network& network, std::string_view word) {
+std::string check_layers(std::size_t count, const Forward& network, std::string_view word) {
   Tensors parameters;
   Tensors buffers;
   for (std::size_t i = 0; i < count; ++i) {
@@ -76,7 +76,7 @@ std::string check_layers(std::size_t count, const Network& network, std::string_
 }
 
 TEST(Training, ResidualBlocksLeaveOnlyTheGradientsOfTheirLastActivations) {
-  const Network blocks = [](const Tensor& images, TensorList p, TensorList b) {
+  const Forward blocks = [](const Tensor& images, TensorList p, TensorList b) {
     const Tensor x = relu(layer(images, p, b, 0));
     const Tensor y = relu(layer(relu(layer(x, p, b, 1)), p, b, 2) + x);
     const Tensor body = layer(y, p, b, 3);
@@ -88,7 +88,7 @@ TEST(Training, ResidualBlocksLeaveOnlyTheGradientsOfTheirLastActivations) {
 
 TEST(Training, AClipGoesIntoItsNormInBothDirections) {
   for (const Clip& bounds : {Clip{0, 0.8}, Clip{.min = -0.5}, Clip{.max = 0.2}}) {
-    const Network network = [&](const Tensor& x, TensorList p, TensorList b) {
+    const Forward network = [&](const Tensor& x, TensorList p, TensorList b) {
       return clip(layer(x, p, b, 0), bounds);
     };
     EXPECT_EQ(check_layers(1, network, "clip"), "");
@@ -113,7 +113,7 @@ TEST(Training, ANormsOwnBoundsAreAClipWithOrWithoutABias) {
 TEST(Training, AChannelThatLiesOnABoundKeepsItsActivationsGradient) {
   const Tensors parameters{Tensor::zeros(3), Tensor::from_values(std::vector<float>{0, 6, 7}, 3)};
   for (const bool clips : {false, true}) {
-    const Network network = [&](const Tensor& x, TensorList p, TensorList /*buffers*/) {
+    const Forward network = [&](const Tensor& x, TensorList p, TensorList /*buffers*/) {
       const Tensor y = batch_norm_training(x, p[0], p[1]).output;
       return (clips ? clip(y, {0, 6}) : relu(y)) * x;
     };
@@ -122,7 +122,7 @@ TEST(Training, AChannelThatLiesOnABoundKeepsItsActivationsGradient) {
 }
 
 TEST(Training, ANormWhoseOutputHasAnotherReaderKeepsIt) {
-  const Network network = [](const Tensor& x, TensorList p, TensorList b) {
+  const Forward network = [](const Tensor& x, TensorList p, TensorList b) {
     const Tensor y = layer(x, p, b, 0);
     return relu(y) * y;
   };
@@ -130,12 +130,12 @@ TEST(Training, ANormWhoseOutputHasAnotherReaderKeepsIt) {
 }
 
 TEST(Training, AResidualThatComesLaterOrBroadcastsIsAddedApart) {
-  const Network later = [](const Tensor& x, TensorList p, TensorList b) {
+  const Forward later = [](const Tensor& x, TensorList p, TensorList b) {
     const Tensor y = layer(x, p, b, 0);
     return y + softmax(x);
   };
   EXPECT_NE(check_layers(1, later, "add"), "");
-  const Network broadcast = [](const Tensor& x, TensorList p, TensorList b) {
+  const Forward broadcast = [](const Tensor& x, TensorList p, TensorList b) {
     const Tensor row = x.slice(2, 0, 1);
     return layer(x, p, b, 0) + row;
   };
@@ -144,7 +144,7 @@ TEST(Training, AResidualThatComesLaterOrBroadcastsIsAddedApart) {
 
 TEST(Training, AMaxPoolHandsItsGradientCompactIndices) {
   const MaxPool window{.kernel = 3, .stride = 2, .padding = 1};
-  const Network network = [&](const Tensor& x, TensorList p, TensorList b) {
+  const Forward network = [&](const Tensor& x, TensorList p, TensorList b) {
     return max_pool(relu(layer(x, p, b, 0)), window);
   };
   EXPECT_EQ(check_layers(1, network, "pool"), "max_pool max_pool_backward");
