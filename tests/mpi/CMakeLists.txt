@@ -3,7 +3,7 @@ find_package(MPI QUIET REQUIRED COMPONENTS CXX)
 
 add_executable(mpi_test data_parallel_test.cpp job.cpp main.cpp)
 target_compile_options(mpi_test PRIVATE -O0)
-set_target_properties(mpi_test PROPERTIES UNITY_BUILD ON)
+ranvier_compile_together(mpi_test .)
 target_link_libraries(mpi_test PRIVATE ranvier_internal ranvier::mpi MPI::MPI_CXX GTest::gtest)
 
 function(add_mpi_test name)

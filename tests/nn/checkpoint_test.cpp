@@ -65,9 +65,9 @@ struct Training {
   }
 };
 
-std::string bytes_in(const fs::path& file_) {
-  std::string bytes(fs::file_size(file_), '\0');
-  std::ifstream(file_, std::ios::binary).read(bytes.data(), std::ssize(bytes));
+std::string bytes_in(const fs::path& file) {
+  std::string bytes(fs::file_size(file), '\0');
+  std::ifstream(file, std::ios::binary).read(bytes.data(), std::ssize(bytes));
   return bytes;
 }
 
