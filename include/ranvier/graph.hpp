@@ -71,7 +71,7 @@ struct ProgramMemory {
 class RANVIER_API Program {
  public:
   /// Waits for the current stream, runs on the calling thread and the engine's, and returns the outputs. Inputs may
-  /// have any strides. Outputs that are given are written, whatever their strides; the others are new and contiguous.
+  /// have any strides. Outputs that are given are written, whatever their strides; the others are new.
   std::vector<Tensor> operator()(TensorList inputs, TensorList outputs = {}, const RunOptions& options = {}) const;
 
   const std::vector<Port>& inputs() const noexcept;
@@ -96,6 +96,8 @@ struct CompileOptions {
   std::vector<std::string> disabled_passes{};
   /// For the convolutions that leave it `automatic`. `direct` needs less memory for weights.
   ConvAlgorithm conv_algorithm = ConvAlgorithm::automatic;
+  /// If false, a new output has its axes in the order in which it was computed, such as channels-last, and no gaps.
+  bool contiguous_outputs = true;
 };
 
 struct TraceOptions {

@@ -46,14 +46,14 @@ bool may_reach(std::span<const Term> terms, Index target, int& budget) {
   return false;
 }
 
+}  // namespace
+
 Range addresses_of(const void* data, const TensorSpec& spec) {
   const Range offsets = offset_range(spec);
   const auto address = static_cast<Index>(reinterpret_cast<std::uintptr_t>(data));
   const Index width = bytes_of(spec.dtype);
   return {address + offsets.begin * width, address + offsets.end * width};
 }
-
-}  // namespace
 
 bool may_overlap(const void* a, const TensorSpec& a_spec, const void* b, const TensorSpec& b_spec) {
   const Range in_a = addresses_of(a, a_spec);

@@ -3,7 +3,12 @@
 
 #include <ranvier/tensor.hpp>
 
+#include "base/math.hpp"
+
 namespace ranvier::detail {
+
+/// The addresses that a tensor's bytes lie between.
+Range addresses_of(const void* data, const TensorSpec& spec);
 
 /// Whether some byte belongs to both. It is exact, except that it gives up and says yes on strides so tangled that a
 /// bounded search cannot tell.

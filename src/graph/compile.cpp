@@ -75,7 +75,8 @@ Program compiled(Ir ir, const Engine& engine, const CompileOptions& options) {
       for (Graph& body : std::exchange(host->bodies, {})) bodies[n].push_back(std::move(body).compile(engine, options));
     }
   }
-  const ScheduleOptions scheduling{enabled("avoid_copies"), enabled("fuse_depthwise"), enabled("reuse_memory")};
+  const ScheduleOptions scheduling{enabled("avoid_copies"), enabled("fuse_depthwise"), enabled("reuse_memory"),
+                                   options.contiguous_outputs};
   return Access::make<Program>(std::make_shared<ProgramState>(std::move(ir), engine, scheduling, std::move(bodies)));
 }
 

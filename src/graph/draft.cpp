@@ -262,7 +262,9 @@ class Drafter {
     require(!given.defined() || (given.dtype == made.dtype && given.shape == made.shape),
             "the tensor given for output '{}' is {}, but must be {}", plain_text(ir_.output_ports[number].name), given,
             made);
-    const PlaceId target = given.defined() ? add_given(given, slot) : add_new(made, Buffer::Kind::fresh);
+    const PlaceId target = given.defined() ? add_given(given, slot)
+                                           : add_new(graph_.options.contiguous_outputs ? made : spec_like(spec(source)),
+                                                     Buffer::Kind::fresh);
     if (!redirect(source, target)) add_copy(source, target);
     draft_.results.push_back(target);
   }

@@ -20,8 +20,30 @@ bool fits(const Tensor& tensor, const Value& value) {
          (value.opaque || may_equal(tensor.shape(), with_open_dims(value.spec.shape)));
 }
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  return a.defined() && b.defined() && may_overlap(raw_data(a), a.spec(), raw_data(b), b.spec());
+/// A tensor that a run reads or writes.
+struct Use {
+  Range addresses;
+  const Tensor* tensor;
+  /// Null for a variable.
+  const Port* port;
+  bool written;
+
+  [[noreturn]] void refuse(std::string_view reason) const {
+    fail(ErrorCode::invalid_argument, "the tensor given for '{}' {}", plain_text(port->name), reason);
+  }
+};
+
+/// A training step has a thousand tensors, so they are sorted, and only neighbours are compared.
+void refuse_overlaps(std::vector<Use>& uses) {
+  std::ranges::sort(uses, {}, [](const Use& use) { return use.addresses.begin; });
+  for (auto a = uses.begin(); a != uses.end(); ++a) {
+    for (auto b = a + 1; b != uses.end() && b->addresses.begin < a->addresses.end; ++b) {
+      if (!(a->written || b->written) || !(a->port || b->port)) continue;
+      if (!may_overlap(raw_data(*a->tensor), a->tensor->spec(), raw_data(*b->tensor), b->tensor->spec())) continue;
+      if (!a->port || !b->port) (a->port ? a : b)->refuse("overlaps a variable, and one of them is written");
+      (a->written ? a : b)->refuse("is written, but overlaps another input or output");
+    }
+  }
 }
 
 void make_readable(const Tensor& tensor) {
@@ -223,32 +245,30 @@ void ProgramState::check_arguments(TensorList inputs, TensorList outputs) const 
           ir.input_ports.size());
   require(outputs.size() <= ir.outputs.size(), "{} outputs were given, but the graph has {}", outputs.size(),
           ir.outputs.size());
-  const auto check = [&](const Tensor& tensor, const Port& port, bool written) {
-    const auto refuse = [&](std::string_view reason) {
-      fail(ErrorCode::invalid_argument, "the tensor given for '{}' {}", plain_text(port.name), reason);
-    };
-    for (const auto& [variable, variable_written] : variables_) {
-      if ((written || variable_written) && overlap(tensor, variable))
-        refuse("overlaps a variable, and one of them is written");
-    }
-    if (!written && is_on_tape(tensor))
-      refuse("requires a gradient, but none flows through a program; detach it, or use a NoGradScope");
-    if (!written || !tensor.defined()) return;
-    if (tensor.read_only()) refuse("is written, but is read-only");
-    if (may_overlap_itself(tensor.spec())) refuse("is written, but overlaps itself");
-    for (const TensorList list : {inputs, outputs}) {
-      for (const Tensor& other : list) {
-        if (&other != &tensor && overlap(tensor, other)) refuse("is written, but overlaps another input or output");
-      }
-    }
-    if (tensor.requires_grad()) refuse("is written, but requires a gradient");
-    state_of(tensor).storage->wait_for_writer();
-    state_of(tensor).storage->count_write();
+  require(outputs.empty() || outputs.data() != inputs.data(), "the inputs were also given as the outputs");
+  std::vector<Use> uses;
+  uses.reserve(inputs.size() + outputs.size() + variables_.size());
+  const auto add = [&](const Tensor& tensor, const Port* port, bool written) {
+    if (tensor.defined()) uses.push_back({addresses_of(raw_data(tensor), tensor.spec()), &tensor, port, written});
   };
   for (std::size_t i = 0; i < inputs.size(); ++i)
-    check(inputs[i], ir.input_ports[i], graph_.analysis.changes(static_cast<ValueId>(i)));
-  require(outputs.empty() || outputs.data() != inputs.data(), "the inputs were also given as the outputs");
-  for (std::size_t i = 0; i < outputs.size(); ++i) check(outputs[i], ir.output_ports[i], true);
+    add(inputs[i], &ir.input_ports[i], graph_.analysis.changes(static_cast<ValueId>(i)));
+  for (std::size_t i = 0; i < outputs.size(); ++i) add(outputs[i], &ir.output_ports[i], true);
+  for (const Use& use : uses) {
+    if (!use.written && is_on_tape(*use.tensor))
+      use.refuse("requires a gradient, but none flows through a program; detach it, or use a NoGradScope");
+    if (!use.written) continue;
+    if (use.tensor->read_only()) use.refuse("is written, but is read-only");
+    if (may_overlap_itself(use.tensor->spec())) use.refuse("is written, but overlaps itself");
+    if (use.tensor->requires_grad()) use.refuse("is written, but requires a gradient");
+  }
+  for (const auto& [variable, written] : variables_) add(variable, nullptr, written);
+  if (std::ranges::any_of(uses, &Use::written)) refuse_overlaps(uses);
+  for (const Use& use : uses) {
+    if (!use.written || !use.port) continue;
+    state_of(*use.tensor).storage->wait_for_writer();
+    state_of(*use.tensor).storage->count_write();
+  }
 }
 
 std::vector<Tensor> ProgramState::run(TensorList inputs, TensorList outputs, const RunOptions& options) {

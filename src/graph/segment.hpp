@@ -9,11 +9,12 @@
 
 namespace ranvier::detail {
 
-/// The passes that are made for each set of sizes.
+/// What applies to each set of sizes: three passes, and the layout of new outputs.
 struct ScheduleOptions {
   bool avoid_copies = true;
   bool fuse_depthwise = true;
   bool reuse_memory = true;
+  bool contiguous_outputs = true;
 };
 
 /// What all of a program's segments share. A constant that only `constants` hold has no tensor left in `ir`, and the

@@ -1,10 +1,12 @@
 #include "cpu/runtime/thread_pool.hpp"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <mutex>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -89,16 +91,35 @@ class alignas(apart) Share {
   std::atomic<Index> ends_{0};
 };
 
+void deal(Index count, std::span<Share> shares) {
+  const auto parts = std::ssize(shares);
+  for (Index part = 0; part < parts; ++part)
+    shares[static_cast<std::size_t>(part)].reset(even_part(count, parts, part));
+}
+
+/// One thread's part in a loop: its own share, and then whatever the others have left.
+void work_through(std::span<Share> shares, int worker, ThreadPool::Task task, Denormals denormals, Failure& failure) {
+  const auto own = static_cast<std::size_t>(worker);
+  const FloatMode mode(denormals);
+  failure.guard([&] {
+    for (Index i = 0; (i = shares[own].take_first()) >= 0;) task(i, worker);
+    for (std::size_t step = 1; step < shares.size(); ++step) {
+      Share& victim = shares[(own + step) % shares.size()];
+      for (Index i = 0; (i = victim.take_last()) >= 0;) task(i, worker);
+    }
+  });
+}
+
 void run_on_executor(const Executor& executor, int threads, Index count, ThreadPool::Task task, Denormals denormals) {
-  std::atomic<Index> next{0};
+  // Several loops may be on an executor at once, so each has shares of its own.
+  std::array<Share, 16> few;
+  const auto parts = static_cast<std::size_t>(std::min<Index>(threads, count));
+  std::vector<Share> many(parts > few.size() ? parts : 0);
+  const std::span<Share> shares(many.empty() ? few.data() : many.data(), parts);
+  deal(count, shares);
   Failure failure;
-  const auto work = [&](int worker) {
-    const FloatMode mode(denormals);
-    failure.guard([&] {
-      for (Index i = next++; i < count; i = next++) task(i, worker);
-    });
-  };
-  executor(static_cast<int>(std::min<Index>(threads, count)), std::cref(work));
+  const auto work = [&](int worker) { work_through(shares, worker, task, denormals, failure); };
+  executor(static_cast<int>(parts), std::cref(work));
   failure.rethrow();
 }
 
@@ -124,7 +145,7 @@ class ThreadPool::Crew {
     if (!started_) start();
     Failure failure;
     const auto parts = static_cast<int>(std::min<Index>(count, std::ssize(workers_) + 1));
-    for (int part = 0; part < parts; ++part) share(part).reset(even_part(count, parts, part));
+    deal(count, first_shares(parts));
     loop_ = {&task, &failure, parts, denormals};
     publish();
     work(0);
@@ -151,7 +172,7 @@ class ThreadPool::Crew {
     Denormals denormals;
   };
 
-  Share& share(int worker) { return shares_[static_cast<std::size_t>(worker)]; }
+  std::span<Share> first_shares(int count) { return {shares_.data(), static_cast<std::size_t>(count)}; }
 
   void start() noexcept {
     started_ = true;
@@ -174,15 +195,7 @@ class ThreadPool::Crew {
   void work(int worker) {
     const Loop loop = loop_;
     if (worker >= loop.parts) return;
-    const Task task = *loop.task;
-    const FloatMode mode(loop.denormals);
-    loop.failure->guard([&] {
-      for (Index i = 0; (i = share(worker).take_first()) >= 0;) task(i, worker);
-      for (int step = 1; step < loop.parts; ++step) {
-        Share& victim = share((worker + step) % loop.parts);
-        for (Index i = 0; (i = victim.take_last()) >= 0;) task(i, worker);
-      }
-    });
+    work_through(first_shares(loop.parts), worker, *loop.task, loop.denormals, *loop.failure);
   }
 
   /// Linux often starts or wakes a thread on its waker's core, above all in a virtual machine, and can take tens of
