@@ -24,6 +24,9 @@ void bind_layers(nb::module_& module);
 void bind_training(nb::module_& module);
 void bind_distributed(nb::module_& module);
 
+/// The threads of the OpenMP runtime that the loaded library at this path uses.
+Executor openmp_executor(nb::handle library);
+
 /// The stream inside a `ranvier.Stream`.
 const Stream& to_stream(nb::handle value, std::string_view what);
 

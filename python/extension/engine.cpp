@@ -35,19 +35,22 @@ void bind_engine(nb::module_& module) {
           "__init__",
           [](Engine* self, std::optional<int> threads, const std::optional<std::string>& max_isa,
              std::optional<bool> strict, std::optional<bool> verbose, std::optional<std::size_t> memory_limit,
-             nb::handle log) {
+             nb::handle log, nb::handle openmp) {
             const EngineOptions options{.threads = threads.value_or(0),
                                         .max_isa = max_isa.value_or(""),
                                         .strict = strict,
                                         .verbose = verbose,
                                         .memory_limit = memory_limit.value_or(0),
+                                        .executor = openmp.is_none() ? Executor() : openmp_executor(openmp),
                                         .log = to_log(log)};
             new (self) Engine(without_gil([&] { return Engine::cpu(options); }));
           },
           nb::kw_only(), "threads"_a = nb::none(), "max_isa"_a = nb::none(), "strict"_a = nb::none(),
-          "verbose"_a = nb::none(), "memory_limit"_a = nb::none(), "log"_a = nb::none(),
+          "verbose"_a = nb::none(), "memory_limit"_a = nb::none(), "log"_a = nb::none(), "openmp"_a = nb::none(),
           "A new CPU engine. What is left out comes from the RANVIER_ environment variables, then from the machine.\n"
-          "log(level, line) is called from whichever thread runs the work.")
+          "log(level, line) is called from whichever thread runs the work.\n"
+          "openmp is the path of a library that is already loaded. The engine then starts no threads, and works on\n"
+          "those of that library's OpenMP runtime.")
       .def_static(
           "current", [] { return Engine(); }, "The current stream's engine, else the process's default.")
       .def_prop_ro("kind", [](const Engine& self) { return self.kind(); })

@@ -165,13 +165,16 @@ void bind_graph(nb::module_& module) {
       .def(
           "compile",
           [](const Graph& self, const std::optional<Engine>& engine, nb::handle disabled_passes,
-             std::string_view conv_algorithm) {
-            const CompileOptions options = to_compile_options(disabled_passes, conv_algorithm);
+             std::string_view conv_algorithm, bool contiguous_outputs) {
+            CompileOptions options = to_compile_options(disabled_passes, conv_algorithm);
+            options.contiguous_outputs = contiguous_outputs;
             return without_gil([&] { return self.compile(engine.value_or(Engine()), options); });
           },
           "engine"_a = nb::none(), nb::kw_only(), "disabled_passes"_a = nb::tuple(), "conv_algorithm"_a = "automatic",
+          "contiguous_outputs"_a = true,
           "disabled_passes: any of pass_names(), or 'all'.\n"
-          "conv_algorithm: 'direct' needs less memory for weights than 'automatic'.")
+          "conv_algorithm: 'direct' needs less memory for weights than 'automatic'.\n"
+          "contiguous_outputs: if False, new outputs keep the layout in which they were computed.")
       .def(
           "to_graphviz", [](const Graph& self) { return to_graphviz(self); }, "The graph in the DOT language.")
       .def("__str__", [](const Graph& self) { return to_string(self); })

@@ -40,6 +40,13 @@ Tensor full(nb::handle shape, nb::handle value, nb::handle dtype, std::string_vi
   return tensor;
 }
 
+Tensor borrow(std::uintptr_t address, const TensorSpec& spec, bool read_only, nb::handle owner, OptionalEngine engine) {
+  BorrowOptions options{.read_only = read_only, .engine = engine};
+  if (!owner.is_none()) options.owner = share(owner);
+  return Tensor::borrow(reinterpret_cast<void*>(address), spec,
+                        std::move(options));  // NOLINT(performance-no-int-to-ptr)
+}
+
 nb::object item(const Tensor& self) {
   require_real(self, "item");
   if (self.element_count() != 1) {
@@ -172,6 +179,10 @@ void bind_tensor(nb::module_& module) {
              "Numbers and nested lists are copied, and their floats become f32.");
   module.def("from_dlpack", from_dlpack, "x"_a, nb::kw_only(), "engine"_a = nb::none(),
              "A view of any object that has __dlpack__.");
+  module.def("borrow", borrow, "address"_a, "spec"_a, nb::kw_only(), "read_only"_a = false, "owner"_a = nb::none(),
+             "engine"_a = nb::none(),
+             "A view of the memory at an address, which nothing can check: it is for frameworks.\n"
+             "owner is kept for as long as the memory is in use. Without one, the caller keeps the memory alive.");
   module.def("empty", empty, "shape"_a, "dtype"_a = "f32", nb::kw_only(), "layout"_a = "contiguous",
              "engine"_a = nb::none(), "New memory, not initialised.");
   module.def(

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from os import PathLike
 from types import EllipsisType
 from typing import Any, ClassVar, Literal, Self, SupportsIndex, TypeAlias, type_check_only
 
@@ -32,6 +33,7 @@ class Engine:
         verbose: bool | None = None,
         memory_limit: int | None = None,
         log: Callable[[Literal["warning", "verbose"], str], object] | None = None,
+        openmp: str | PathLike[str] | None = None,
     ) -> None: ...
     @staticmethod
     def current() -> Engine: ...
@@ -293,6 +295,7 @@ class Graph:
         *,
         disabled_passes: Sequence[str] = (),
         conv_algorithm: Literal["automatic", "direct"] = "automatic",
+        contiguous_outputs: bool = True,
     ) -> Program: ...
     def to_graphviz(self) -> str: ...
 
@@ -336,9 +339,12 @@ def gradients(
 ) -> tuple[Tensor | None, ...]: ...
 def pass_names() -> list[str]: ...
 def asarray(
-    x: TensorLike | _Number | Sequence[Any], dtype: DTypeLike | None = None, *, engine: Engine | None = None
+    x: TensorLike | _Number | Size | Sequence[Any], dtype: DTypeLike | None = None, *, engine: Engine | None = None
 ) -> Tensor: ...
 def from_dlpack(x: TensorLike, *, engine: Engine | None = None) -> Tensor: ...
+def borrow(
+    address: int, spec: TensorSpec, *, read_only: bool = False, owner: object = None, engine: Engine | None = None
+) -> Tensor: ...
 def empty(
     shape: Dims, dtype: DTypeLike = "f32", *, layout: Layout = "contiguous", engine: Engine | None = None
 ) -> Tensor: ...
