@@ -3,8 +3,11 @@
 Every op is a function here, such as `conv` or `layer_norm_backward`; `op_names()` lists them. They take Tensors, NumPy
 arrays and DLPack tensors without a copy. `Primitive` binds an op to constant weights and an epilogue, and a `Stream`
 runs work in the background. `trace` and `onnx.load` make a `Graph` of a whole model, which compiles to a `Program`.
-`nn` has modules, optimisers, a batch loader and checkpoints.
+`nn` has modules, optimisers, a batch loader and checkpoints. `torch` is the backend of `torch.compile`.
 """
+
+import importlib as _importlib
+import typing as _typing
 
 import numpy as _np
 
@@ -33,6 +36,7 @@ from ranvier._core import Stream as Stream
 from ranvier._core import Tensor as Tensor
 from ranvier._core import TensorSpec as TensorSpec
 from ranvier._core import asarray as asarray
+from ranvier._core import borrow as borrow
 from ranvier._core import empty as empty
 from ranvier._core import from_dlpack as from_dlpack
 from ranvier._core import full as full
@@ -48,6 +52,16 @@ from ranvier._types import DTypeLike as DTypeLike
 from ranvier._types import TensorLike as TensorLike
 
 __version__: str = _core.version
+
+if _typing.TYPE_CHECKING:
+    from ranvier import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        # It imports PyTorch, which takes seconds and need not be installed.
+        if name == "torch":
+            return _importlib.import_module("ranvier.torch")
+        raise AttributeError(f"module 'ranvier' has no attribute {name!r}")
 
 
 def _restore(array: TensorLike) -> Tensor:

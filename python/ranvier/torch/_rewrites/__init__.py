@@ -1,0 +1,24 @@
+"""Changes to an FX graph before it is lowered.
+
+Whatever a Program's own passes can do is left to them. What is here must happen before a training graph is parted into
+forward and backward, since it changes what is saved between the two, or needs what only PyTorch's graph says.
+"""
+
+from typing import Any
+
+from torch.fx import GraphModule
+
+from ranvier.torch._rewrites.aliases import remove_aliases
+
+_REWRITES = (remove_aliases,)
+
+
+def decompositions() -> dict[Any, Any]:
+    """Ops that AOTAutograd is to trace as other ops."""
+    return {}
+
+
+def rewrite(module: GraphModule) -> None:
+    for change in _REWRITES:
+        change(module.graph)
+        module.graph.eliminate_dead_code()

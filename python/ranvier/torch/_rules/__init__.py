@@ -1,0 +1,18 @@
+"""For each ATen op, a function that computes it with Ranvier's ops."""
+
+from ranvier.torch._rules import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    contractions,
+    creation,
+    indexing,
+    movement,
+    norms,
+    pooling,
+    random,
+    reductions,
+    views,
+)
+from ranvier.torch._rules.rule import RULES as RULES
+from ranvier.torch._rules.rule import Call as Call
