@@ -20,6 +20,21 @@ def compiled(function, *shapes, **options):
     return rv.trace(function, [rv.Port(shape) for shape in shapes], **options).compile()
 
 
+def test_outputs_may_keep_their_layout_but_never_share_memory():
+    def function(x):
+        y = rv.conv(x, w)
+        return y, y, x.permute(0, 1, 3, 2)
+
+    w, x = floats(4, 3, 1, 1), floats(2, 3, 5, 6)
+    graph = rv.trace(function, [x])
+    first, second, turned = results = graph.compile(contiguous_outputs=False)(x)
+    assert (first.has_layout("channels_last"), turned.strides) == (True, (90, 30, 1, 6))
+    assert not np.shares_memory(first.numpy(), second.numpy())
+    assert not np.shares_memory(turned.numpy(), x)
+    for found, expected in zip(results, graph.compile()(x), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
 def test_a_traced_network_serves_any_size():
     w, b = floats(4, 3, 3, 3), floats(4)
 

@@ -42,6 +42,19 @@ def test_an_array_goes_in_and_out_without_a_copy(dtype, view):
         assert address(result) == address(array) or array.size == 0
 
 
+def test_memory_is_borrowed_by_its_address():
+    array = np.arange(6, dtype=np.float32)
+    tensor = rv.borrow(array.ctypes.data, rv.TensorSpec((3, 2), "f32", (1, 3)), owner=array)
+    tensor[0, 1] = -1
+    with pytest.raises(ValueError, match="read-only"):
+        rv.borrow(array.ctypes.data, tensor.spec, read_only=True)[0, 0] = 1
+    alive = weakref.ref(array)
+    del array
+    assert (tensor.tolist(), alive() is None) == ([[0, -1], [1, 4], [2, 5]], False)
+    del tensor
+    assert alive() is None
+
+
 def test_an_empty_tensor_becomes_an_array():
     assert rv.empty((0, 3)).numpy().shape == np.from_dlpack(rv.empty((0, 3))).shape == (0, 3)
 

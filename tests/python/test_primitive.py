@@ -75,6 +75,13 @@ def test_an_engine_has_its_own_threads_instructions_and_memory():
         rv.Engine(max_isa="mmx")
 
 
+def test_only_a_loaded_library_can_lend_its_openmp_threads():
+    with pytest.raises(ValueError, match=r"openmp is 'libabsent\.so', which is not a library that has been loaded"):
+        rv.Engine(openmp="libabsent.so")
+    with pytest.raises(rv.UnsupportedError, match="uses no OpenMP runtime"):
+        rv.Engine(openmp="libc.so.6")
+
+
 def test_a_slow_call_is_logged_or_refused():
     lines = []
     lenient = rv.Engine(threads=1, strict=False, verbose=False, log=lambda *line: lines.append(line))
