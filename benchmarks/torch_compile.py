@@ -168,7 +168,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=THREADS)
     parser.add_argument("--rounds", type=int, default=3, help="of training; inference has five times as many")
     parser.add_argument("--inductor", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--results", type=Path, metavar="FILE", help="keeps each figure, and replaces those taken again")
+    parser.add_argument(
+        "--results", type=Path, metavar="FILE", help="keeps each figure, and replaces those taken again"
+    )
     parser.add_argument("--page", type=Path, default=ROOT / "docs/torch.md", help="rewritten once all are measured")
     settings = parser.parse_args()
     if min(settings.threads, settings.rounds) < 1:

@@ -14,7 +14,9 @@ pytest.importorskip("torch", reason="scripts/peers installs PyTorch")
 def host(tmp_path_factory):
     command = [sys.executable, Path(__file__).with_name("torch_host.py"), tmp_path_factory.mktemp("ranks") / "store"]
     environment = {name: value for name, value in os.environ.items() if name != "RANVIER_NUM_THREADS"}
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, env=environment | {"RANVIER_STRICT": "1"})
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=600, env=environment | {"RANVIER_STRICT": "1"}
+    )
 
 
 def test_the_backend_is_found_by_name_and_works_on_pytorchs_threads(host):

@@ -63,7 +63,11 @@ def test_training_matches_eager(name):
         outputs = outputs_of(torch.compile(twin, **how) if how else twin, inputs)
         generator = torch.Generator().manual_seed(0)
         torch.autograd.backward(outputs, [torch.randn(output.shape, generator=generator) for output in outputs])
-        return outputs, {key: parameter.grad.numpy() for key, parameter in twin.named_parameters()}, dict(twin.named_buffers())
+        return (
+            outputs,
+            {key: parameter.grad.numpy() for key, parameter in twin.named_parameters()},
+            dict(twin.named_buffers()),
+        )
 
     module, inputs = without_randomness(MODELS[name].module(training=True)), small_inputs(name, 4, True)
     ours, theirs = step(inputs, backend="ranvier", fullgraph=True), step(inputs)

@@ -3,6 +3,7 @@
 import copy
 import os
 import sys
+import threading
 from pathlib import Path
 
 import torch
@@ -11,7 +12,8 @@ from torch import nn
 
 
 def thread_count():
-    return len(list(Path("/proc/self/task").iterdir()))
+    """Other than Python's, of which Dynamo starts one."""
+    return len(list(Path("/proc/self/task").iterdir())) - threading.active_count()
 
 
 def engine():
@@ -49,10 +51,11 @@ def train_as_rank(rank, store):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=2)
     torch.manual_seed(0)
-    # Buckets this small make Dynamo cut the graph between the layers.
-    ours = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 4, 3), nn.Flatten())
+    ours = nn.Sequential(nn.Conv2d(3, 16, 3, bias=False), nn.BatchNorm2d(16), nn.ReLU(), nn.Flatten())
+    # Each fills a bucket, so Dynamo cuts the graph between them.
+    ours.extend([nn.Linear(576, 512), nn.Linear(512, 576)])
     theirs = copy.deepcopy(ours)
-    sides = [nn.parallel.DistributedDataParallel(module, bucket_cap_mb=1e-3) for module in (ours, theirs)]
+    sides = [nn.parallel.DistributedDataParallel(module, bucket_cap_mb=1) for module in (ours, theirs)]
     sides[0] = torch.compile(sides[0], backend="ranvier")
     optimizer = torch.optim.SGD([*ours.parameters(), *theirs.parameters()], 0.1)
     torch.manual_seed(rank)
