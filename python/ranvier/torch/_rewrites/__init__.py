@@ -9,13 +9,14 @@ from typing import Any
 from torch.fx import GraphModule
 
 from ranvier.torch._rewrites.aliases import remove_aliases
+from ranvier.torch._rewrites.formulas import formulas
 
 _REWRITES = (remove_aliases,)
 
 
 def decompositions() -> dict[Any, Any]:
     """Ops that AOTAutograd is to trace as other ops."""
-    return {}
+    return formulas()
 
 
 def rewrite(module: GraphModule) -> None:

@@ -6,12 +6,15 @@ from ranvier.torch._rules import (  # noqa: F401
     attention,
     contractions,
     creation,
+    functions,
     indexing,
+    logic,
     movement,
     norms,
     pooling,
     random,
     reductions,
+    subscripts,
     views,
 )
 from ranvier.torch._rules.rule import RULES as RULES

@@ -23,6 +23,9 @@ aten = torch.ops.aten
 Tensor = rv.Tensor
 DType = np.dtype[Any]
 F32 = DTYPES[torch.float32]
+F64 = DTYPES[torch.float64]
+I64 = DTYPES[torch.int64]
+BOOL = DTYPES[torch.bool]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -92,8 +95,12 @@ def is_float(dtype: DType) -> bool:
 def converted(x: Any, dtype: DType) -> Tensor:
     """A tensor, a number or a size, as a tensor of this type."""
     if not isinstance(x, Tensor | rv.Size):
-        return rv.asarray(x, dtype)
+        # As in PyTorch, an integer wraps around and a real overflows.
+        with np.errstate(over="ignore"):
+            return rv.asarray(np.array(x).astype(dtype))
     tensor = rv.asarray(x)
+    if is_float(tensor.dtype) and dtype.kind in "iu" and dtype.itemsize < 4:
+        tensor = rv.cast(tensor, dtype=I64)  # A direct cast would saturate.
     return tensor if tensor.dtype == dtype else rv.cast(tensor, dtype=dtype)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import ranvier as rv
 from ranvier.torch._nodes import expression, root_of, same_layout, value_of
-from ranvier.torch._rules.rule import Call, Tensor, along, aten, require, rule
+from ranvier.torch._rules.rule import Call, Tensor, along, aten, converted, require, rule
 
 
 @rule(aten.alias.default, aten.detach.default, aten.lift_fresh.default, float64=True)
@@ -76,7 +76,6 @@ def as_strided(call: Call, x: Tensor, *_: Any) -> Tensor:
 def write(call: Call, destination: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     """The one op that is not functional: it ends a graph that changes an input."""
     overlaps = root_of(call.node.args[0]) is root_of(call.node.args[1])
-    if source.dtype != destination.dtype:
-        source = rv.cast(source, dtype=destination.dtype)
+    source = converted(source, destination.dtype)
     destination[...] = rv.copy(source) if overlaps else source
     return destination
