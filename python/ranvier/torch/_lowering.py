@@ -93,9 +93,8 @@ class _Trace:
             self.values[node] = self.values[node.args[0]][node.args[1]]
             return
         rule = RULES[node.target]
-        call = Call(node, self.sizes, self.random_state if rule.draws else None)
-        if rule.draws and self.random_state is not None:
-            self.random_state = rv.advance_random_state(self.random_state)
+        state = self.random_state if rule.draws else None
+        call = Call(node, self.sizes, None if state is None else rv.advance_random_state(state))
         result = rule.function(call, *map_arg(node.args, self._argument), **map_arg(node.kwargs, self._argument))
         expected = value_of(node)
         if isinstance(expected, list | tuple):

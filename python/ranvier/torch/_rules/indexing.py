@@ -99,7 +99,9 @@ def scatter(call: Call, x: Tensor, axis: int, indices: Tensor, source: Tensor) -
     corner = x[tuple(slice(None if i == axis else size) for i, size in enumerate(indices.shape))]
     writers = last_writers(indices, axis, list(corner.shape))
     written = rv.where(writers != 0, rv.gather(source, rv.maximum(writers - 1, converted(0, I64)), axis=axis), corner)
-    if not all(isinstance(a, int) and isinstance(b, int) and a == b for a, b in zip(x.shape, corner.shape, strict=True)):
+    if not all(
+        isinstance(a, int) and isinstance(b, int) and a == b for a, b in zip(x.shape, corner.shape, strict=True)
+    ):
         written = rv.slice_scatter(x, written, starts=[0] * x.ndim, stops=corner.shape)
     return in_shape(written, call.shape)
 

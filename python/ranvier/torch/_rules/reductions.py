@@ -1,5 +1,6 @@
 """Sums and the like over axes, and sorting. Here as in PyTorch, an empty list of axes means all of them."""
 
+import math
 from typing import Any
 
 import ranvier as rv
@@ -98,13 +99,17 @@ def spread_and_mean(call: Call, x: Tensor, axes: Axes = None, **options: Any) ->
 
 @rule(aten.linalg_vector_norm.default)
 def norm(call: Call, x: Tensor, order: float = 2, axes: Axes = None, keep: bool = False, dtype: Any = None) -> Tensor:
+    if order == math.inf:
+        return rv.abs_max(converted(x, call.dtype), **over(x, axes, keep))
     return rv.vector_norm(converted(x, call.dtype), order=order, **over(x, axes, keep))
 
 
 @rule(aten.topk.default)
 def top_k(call: Call, x: Tensor, k: Any, axis: int = -1, largest: bool = True, _sorted: bool = True) -> list[Tensor]:
     require(is_float(x.dtype) or x.dtype.itemsize < 4, "Ranvier sorts only what an f32 can hold")
-    values, places = rv.top_k(with_an_axis(x if is_float(x.dtype) else converted(x, F32)), k=k, axis=axis, largest=largest)
+    values, places = rv.top_k(
+        with_an_axis(x if is_float(x.dtype) else converted(x, F32)), k=k, axis=axis, largest=largest
+    )
     return [in_shape(converted(values, x.dtype), call.shape), in_shape(places, call.shape)]
 
 
