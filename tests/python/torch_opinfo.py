@@ -87,10 +87,14 @@ def check_together(names, mode="f32", *, count=3, only=None, declined=None):
     return _check_cases(cases, "dynamic" in mode)
 
 
-def compare(function, samples, *, dynamic=False, declined=None):
-    """As `check`, for any function. Inputs that require a gradient have it compared."""
+def compare(function, samples, *, dynamic=False, declined=None, left=(), tolerance=lambda sample: {}):
+    """As `check`, for any function. Inputs that require a gradient have it compared. `left` is leave_to_pytorch."""
     name = getattr(function, "__name__", "")
-    return _check_cases([_Case(name, function, sample, _reasons(sample, declined), {}) for sample in samples], dynamic)
+    cases = [_Case(name, function, sample, _reasons(sample, declined), tolerance(sample)) for sample in samples]
+    for case in cases:
+        case.options = {"leave_to_pytorch": left}
+        case.reasons += ("leave_to_pytorch",) * bool(left)
+    return _check_cases(cases, dynamic)
 
 
 def _reasons(sample, declined):
@@ -112,7 +116,7 @@ def _tolerance(op, mode):
 class _Case:
     def __init__(self, name, function, sample, reasons, tolerance):
         self.name, self.function, self.reasons, self.tolerance = name, function, reasons, tolerance
-        self.sample = sample
+        self.sample, self.options = sample, None
         self.leaves, self.structure = tree_flatten(((sample.input, *sample.args), sample.kwargs))
 
     def __str__(self):
@@ -194,7 +198,7 @@ def _call_static(cases, inputs):
     def call_all(inputs):
         return [case.call(tensors) for case, tensors in zip(cases, inputs, strict=True)]
 
-    return torch.compile(lambda inputs: call_all(inputs), backend=backend, fullgraph=True, dynamic=False)(inputs)
+    return _compile(lambda inputs: call_all(inputs), cases, dynamic=False)(inputs)
 
 
 def _call_dynamic(cases, inputs):
@@ -204,7 +208,11 @@ def _call_dynamic(cases, inputs):
         return [function(*args, **kwargs) for function, args, kwargs in calls]
 
     calls = [(case.function, *case.arguments(tensors)) for case, tensors in zip(cases, inputs, strict=True)]
-    return list(map(_tensors_in, torch.compile(call_all, backend=backend, fullgraph=True, dynamic=True)(calls)))
+    return list(map(_tensors_in, _compile(call_all, cases, dynamic=True)(calls)))
+
+
+def _compile(function, cases, dynamic):
+    return torch.compile(function, backend=backend, fullgraph=True, dynamic=dynamic, options=cases[0].options)
 
 
 @contextlib.contextmanager

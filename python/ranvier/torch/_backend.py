@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 from ranvier.torch._compiled import CompiledGraph
 from ranvier.torch._nodes import outputs_of
 from ranvier.torch._rewrites import decompositions, rewrite
+from ranvier.torch._rewrites.resampling import whole_upsampling
 
 _OPTIONS = ("freeze", "leave_to_pytorch")
 
@@ -35,14 +36,16 @@ def backend(
     if not isinstance(freeze, bool):
         raise TypeError(f"ranvier: the option freeze is {freeze!r}, but must be True or False")
     compiler = _Compiler(freeze, _as_predicate(options.get("leave_to_pytorch", ())))
-    return aot_autograd(
+    trace = aot_autograd(
         inference_compiler=compiler.inference,
         partition_fn=compiler.partition,
         fw_compiler=compiler.forward,
         bw_compiler=compiler.backward,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
-    )(graph, example_inputs)
+    )
+    with whole_upsampling():
+        return trace(graph, example_inputs)
 
 
 def _as_predicate(ops: Any) -> Callable[[Node], bool]:

@@ -9,9 +9,11 @@ from typing import Any
 from torch.fx import GraphModule
 
 from ranvier.torch._rewrites.aliases import remove_aliases
+from ranvier.torch._rewrites.bags import forget_bags
 from ranvier.torch._rewrites.formulas import formulas
+from ranvier.torch._rewrites.statistics import widen_statistics
 
-_REWRITES = (remove_aliases,)
+_REWRITES = (remove_aliases, widen_statistics, forget_bags)
 
 
 def decompositions() -> dict[Any, Any]:
