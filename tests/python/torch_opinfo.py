@@ -58,7 +58,7 @@ def takes(name, mode):
 def samples_of(name, mode="f32", *, count=3, only=None):
     """A seeded `count` of the samples for which `only` holds; all with None, or with a RANVIER_TEST_SCALE above 1."""
     op, (type_name, *words) = OPS[name], mode.split()
-    assert set(words) <= {"strided", "dynamic", "forward"}, mode
+    assert set(words) <= {"strided", "dynamic", "visible", "forward"}, mode
     dtype = DTYPES[type_name]
     gradients = "forward" not in words and op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
     torch.manual_seed(SEED)
@@ -69,7 +69,9 @@ def samples_of(name, mode="f32", *, count=3, only=None):
 
 
 def check(name, mode="f32", *, count=3, only=None, declined=None):
-    """`mode` is a type, and then any of "strided", "dynamic", and "forward", which leaves out the gradients.
+    """`mode` is a type, and then any of "strided", "dynamic", "visible" and "forward".
+
+    With "visible", as with "dynamic", each call is a node of Dynamo's graph. "forward" leaves out the gradients.
 
     `declined` maps a part of a reason that `explain` gives to a function that tells the samples that have that reason.
     Those are compared too, and may leave ops to PyTorch for the listed reasons alone.
@@ -84,17 +86,21 @@ def check_together(names, mode="f32", *, count=3, only=None, declined=None):
         for name in names
         for sample in samples_of(name, mode, count=count, only=only)
     ]
-    return _check_cases(cases, "dynamic" in mode)
+    return _check_cases(cases, _caller("dynamic" in mode, "visible" in mode))
 
 
-def compare(function, samples, *, dynamic=False, declined=None, left=(), tolerance=lambda sample: {}):
+def compare(function, samples, *, dynamic=False, visible=False, declined=None, left=(), tolerance=lambda sample: {}):
     """As `check`, for any function. Inputs that require a gradient have it compared. `left` is leave_to_pytorch."""
     name = getattr(function, "__name__", "")
     cases = [_Case(name, function, sample, _reasons(sample, declined), tolerance(sample)) for sample in samples]
     for case in cases:
         case.options = {"leave_to_pytorch": left}
         case.reasons += ("leave_to_pytorch",) * bool(left)
-    return _check_cases(cases, dynamic)
+    return _check_cases(cases, _caller(dynamic, visible))
+
+
+def _caller(dynamic, visible):
+    return functools.partial(_call_visibly, dynamic=dynamic) if dynamic or visible else _call_static
 
 
 def _reasons(sample, declined):
@@ -152,36 +158,36 @@ def _duplicate(tensor, wide):
     return memory.new_empty(0).set_(memory.untyped_storage(), *place).requires_grad_(tensor.requires_grad)
 
 
-def _check_cases(cases, dynamic):
+def _check_cases(cases, caller):
     outcome = Outcome(len(cases), sum(bool(case.reasons) for case in cases))
     for reasons in dict.fromkeys(case.reasons for case in cases):
         alike = [case for case in cases if case.reasons == reasons]
         for start in range(0, len(alike), BATCH):
-            _check_batch(alike[start : start + BATCH], dynamic, outcome)
+            _check_batch(alike[start : start + BATCH], caller, outcome)
     return outcome
 
 
-def _check_batch(cases, dynamic, outcome):
+def _check_batch(cases, caller, outcome):
     try:
-        results = _run_compiled(cases, dynamic, outcome)
+        results = _run_compiled(cases, caller, outcome)
     except Exception as error:
         if len(cases) == 1:
             error.add_note(f"The sample is {cases[0]}")
             raise
         for half in (cases[: len(cases) // 2], cases[len(cases) // 2 :]):
-            _check_batch(half, dynamic, outcome)
+            _check_batch(half, caller, outcome)
         error.add_note(f"These fail only together: {', '.join(map(str, cases))}")
         raise
     for case, ours in zip(cases, results, strict=True):
         _compare_case(case, ours)
 
 
-def _run_compiled(cases, dynamic, outcome):
+def _run_compiled(cases, caller, outcome):
     inputs = [case.tensors() for case in cases]
     reasons = cases[0].reasons
     with _watched(strict=not reasons) as steps:
         torch._dynamo.reset()
-        outputs = (_call_dynamic if dynamic else _call_static)(cases, inputs)
+        outputs = caller(cases, inputs)
         results = _with_gradients(inputs, outputs)
     for step, _, ops in steps:
         outcome.ops.update(name for op in ops for name in re.findall(r"\w+", re.sub(r"\(.*?\)", "", op.op)))
@@ -201,14 +207,14 @@ def _call_static(cases, inputs):
     return _compile(lambda inputs: call_all(inputs), cases, dynamic=False)(inputs)
 
 
-def _call_dynamic(cases, inputs):
-    """Here Dynamo sees each call, so that numbers among the arguments become symbols too."""
+def _call_visibly(cases, inputs, dynamic):
+    """Here Dynamo sees each call, and if it is dynamic, numbers among the arguments become symbols too."""
 
     def call_all(calls):
         return [function(*args, **kwargs) for function, args, kwargs in calls]
 
     calls = [(case.function, *case.arguments(tensors)) for case, tensors in zip(cases, inputs, strict=True)]
-    return list(map(_tensors_in, _compile(call_all, cases, dynamic=True)(calls)))
+    return list(map(_tensors_in, _compile(call_all, cases, dynamic)(calls)))
 
 
 def _compile(function, cases, dynamic):

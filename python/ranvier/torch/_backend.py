@@ -10,6 +10,7 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
 
 from ranvier.torch._compiled import CompiledGraph
+from ranvier.torch._composites import keep_composites_whole, with_pairs
 from ranvier.torch._nodes import outputs_of
 from ranvier.torch._rewrites import decompositions, rewrite
 from ranvier.torch._rewrites.resampling import whole_upsampling
@@ -36,6 +37,7 @@ def backend(
     if not isinstance(freeze, bool):
         raise TypeError(f"ranvier: the option freeze is {freeze!r}, but must be True or False")
     compiler = _Compiler(freeze, _as_predicate(options.get("leave_to_pytorch", ())))
+    keep_composites_whole(graph)
     trace = aot_autograd(
         inference_compiler=compiler.inference,
         partition_fn=compiler.partition,
@@ -59,7 +61,8 @@ def _as_predicate(ops: Any) -> Callable[[Node], bool]:
             found = getattr(found, part, None)
         if not isinstance(found, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
             raise ValueError(f"ranvier: leave_to_pytorch has {name!r}, which is not an op such as 'aten.gelu'")
-    return lambda node: str(node.target) in ops or str(getattr(node.target, "overloadpacket", "")) in ops
+    names = with_pairs(ops)
+    return lambda node: str(node.target) in names or str(getattr(node.target, "overloadpacket", "")) in names
 
 
 class _Compiler:

@@ -11,9 +11,10 @@ from torch.fx import GraphModule
 from ranvier.torch._rewrites.aliases import remove_aliases
 from ranvier.torch._rewrites.bags import forget_bags
 from ranvier.torch._rewrites.formulas import formulas
+from ranvier.torch._rewrites.quantized import dequantize_after_views
 from ranvier.torch._rewrites.statistics import widen_statistics
 
-_REWRITES = (remove_aliases, widen_statistics, forget_bags)
+_REWRITES = (remove_aliases, widen_statistics, forget_bags, dequantize_after_views)
 
 
 def decompositions() -> dict[Any, Any]:

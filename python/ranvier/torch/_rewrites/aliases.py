@@ -14,9 +14,20 @@ def remove_aliases(graph: Graph) -> None:
             graph.erase_node(node)  # Tracing has checked it.
         elif node.target is aten.copy_.default:
             node.replace_all_uses_with(node.args[0])
+            _write_directly(node)
         elif node not in outputs and not is_left(node) and _is_alias(node, shown):
             node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
+
+
+def _write_directly(write: Node) -> None:
+    """`x.copy_(y)` arrives as a copy of y that is then written to x. If y is an input, it may change in between."""
+    copy = write.args[1]
+    if copy.target is aten.copy.default and not is_left(copy) and len(copy.users) == 1:
+        source = copy.args[1]
+        is_computed = isinstance(source, Node) and root_of(source).op == "call_function"
+        if is_computed and same_layout(value_of(source), value_of(copy)):
+            write.update_arg(1, source)
 
 
 def _is_alias(node: Node, shown: set[Node]) -> bool:

@@ -14,9 +14,11 @@ from ranvier.torch._rules import (  # noqa: F401
     movement,
     norms,
     pooling,
+    quantized,
     random,
     reductions,
     resampling,
+    rotary,
     subscripts,
     views,
 )

@@ -70,3 +70,10 @@ def expm1(x: Tensor) -> Tensor:
     """Below 0, ELU is this function."""
     below = rv.elu(-abs(x))
     return rv.where(x > 0, -below * rv.exp(x), below)
+
+
+@rule(aten.xlogy.Tensor)
+@rounded_once
+def xlogy(x: Tensor, y: Tensor) -> Tensor:
+    """0 where x is, unless y is NaN."""
+    return rv.where((x == 0) & (y == y), rv.zeros((), x.dtype), x * rv.log(y))

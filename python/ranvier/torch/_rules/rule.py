@@ -6,6 +6,9 @@ may be None. Types and shapes are checked against PyTorch's; strides are not a r
 raises, or lets one of Ranvier's ops raise, and the op is then left to PyTorch with that message as the reason.
 """
 
+import contextlib
+import importlib
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -81,6 +84,16 @@ def rule(*ops: Any, float64: bool = False, draws: bool = False) -> Callable[[_Fu
         return function
 
     return register
+
+
+def foreign_ops(module: str, *names: str) -> list[Any]:
+    """Those of these overloads that this version of PyTorch has, once it has imported the module that defines them."""
+    found = []
+    for name in names:
+        with contextlib.suppress(ImportError, AttributeError):
+            importlib.import_module(module)
+            found.append(operator.attrgetter(name)(torch.ops))
+    return found
 
 
 def require(condition: bool, reason: str) -> None:

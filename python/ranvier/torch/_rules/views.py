@@ -75,6 +75,8 @@ def as_strided(call: Call, x: Tensor, *_: Any) -> Tensor:
 @rule(aten.copy_.default, float64=True)
 def write(call: Call, destination: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
     """The one op that is not functional: it ends a graph that changes an input."""
+    if source is destination:
+        return destination
     overlaps = root_of(call.node.args[0]) is root_of(call.node.args[1])
     source = converted(source, destination.dtype)
     destination[...] = rv.copy(source) if overlaps else source
