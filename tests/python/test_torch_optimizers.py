@@ -90,7 +90,8 @@ def test_dynamo_keeps_the_fused_optimisers_out_of_its_graphs():
     parameter = torch.ones(3, requires_grad=True)
     parameter.grad = torch.ones(3)
     assert graphs_of(torch.optim.SGD([parameter], 0.5, fused=True).step) == 0
-    assert parameter.tolist() == [0.5] * 3
+    assert graphs_of(torch.optim.SGD([parameter], 0.5).step) == 1
+    assert parameter.tolist() == [0] * 3
 
 
 @pytest.mark.parametrize("optimizer", [torch.optim.AdamW, torch.optim.RMSprop])

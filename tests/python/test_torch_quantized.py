@@ -139,3 +139,15 @@ def test_an_exported_graph_runs_in_8_bits(freeze):
     names = {step.op.split("(")[0] for step in found.steps}
     assert names >= {f"quantized_{name}" for name in ("conv", "matmul", "add", "avg_pool", "adaptive_avg_pool")}
     assert "dequantize" not in names
+
+
+def test_a_dynamically_quantised_layer_multiplies_integers():
+    model, x = Quantized(), torch.randn(5, 6)
+
+    def layer(x):
+        parameters = ops.choose_qparams.tensor(x, -128, 127, 2**-12, torch.int8)
+        values = ops.quantize_per_tensor.tensor(x, *parameters, *SIGNED)
+        rounded = ops.dequantize_per_tensor.tensor(values, *parameters, *SIGNED)
+        return functional.linear(rounded, model.weight(model.dense), model.bias)
+
+    assert "quantized_matmul" in compare(layer, [SampleInput(x)], visible=True).ops

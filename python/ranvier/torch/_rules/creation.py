@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ranvier.torch._rules.rule import F64, I64, Call, Tensor, aten, converted, is_float, require, rule
+import ranvier as rv
+from ranvier.torch._rules.rule import F32, F64, I64, Call, Tensor, aten, converted, is_float, require, rule
 from ranvier.torch._rules.tensors import counting, filled
 
 
@@ -18,10 +19,16 @@ def ones(call: Call, *_: Any, **_options: Any) -> Tensor:
     return filled(call, 1)
 
 
-@rule(aten.full.default, aten.full_like.default, aten.new_full.default, aten.scalar_tensor.default, float64=True)
+@rule(aten.full.default, aten.new_full.default, aten.scalar_tensor.default, float64=True)
 @rule(aten.fill.Scalar, aten.fill.Tensor, float64=True)
 def full(call: Call, *arguments: Any, **_options: Any) -> Tensor:
     return filled(call, arguments[-1])
+
+
+@rule(aten.full_like.default, float64=True)
+def full_like(call: Call, x: Tensor, value: Any, **_options: Any) -> Tensor:
+    is_plain = isinstance(value, int | float) and x.dtype == call.dtype == F32
+    return rv.full_like(x, value=float(value)) if is_plain else filled(call, value)
 
 
 def progression(length: Any, start: Any, step: Any, dtype: Any) -> Tensor:
