@@ -12,9 +12,10 @@ from ranvier.torch._rewrites.aliases import remove_aliases
 from ranvier.torch._rewrites.bags import forget_bags
 from ranvier.torch._rewrites.formulas import formulas
 from ranvier.torch._rewrites.quantized import dequantize_after_views
+from ranvier.torch._rewrites.scatters import add_at_sorted_indices, sum_without_unique
 from ranvier.torch._rewrites.statistics import widen_statistics
 
-_REWRITES = (remove_aliases, widen_statistics, forget_bags, dequantize_after_views)
+_REWRITES = (remove_aliases, widen_statistics, forget_bags, dequantize_after_views, add_at_sorted_indices, sum_without_unique)
 
 
 def decompositions() -> dict[Any, Any]:

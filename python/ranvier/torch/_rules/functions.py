@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from torch.fx import Node
+
 import ranvier as rv
-from ranvier.torch._rules.rule import BOOL, Call, Tensor, aten, converted, is_float, require, rule
-from ranvier.torch._rules.tensors import filled, rounded_once
+from ranvier.torch._rules.rule import BOOL, F64, Call, Tensor, aten, converted, is_float, require, rule
+from ranvier.torch._rules.tensors import choice, filled, rounded_once
 
 
 def same_as(function: Any) -> Callable[..., Tensor]:
@@ -21,8 +23,10 @@ for name in ("cos", "erf", "exp", "log", "rsqrt", "sin", "sqrt"):
 _POWERS: dict[float, Callable[[Tensor], Tensor]] = {0.5: rv.sqrt, -0.5: rv.rsqrt, 1: rv.copy, 2: rv.square}
 
 
-@rule(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
+@rule(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar, float64=True)
 def power(call: Call, x: Any, exponent: Any) -> Tensor:
+    if call.dtype == F64:
+        return power_in_f64(converted(x, F64), call.node.args[1])
     is_fixed = isinstance(exponent, int | float)
     if not is_float(call.dtype):
         require(is_fixed and exponent >= 0 and call.dtype != BOOL, "Ranvier has no such power of integers")
@@ -31,6 +35,17 @@ def power(call: Call, x: Any, exponent: Any) -> Tensor:
         return varying_power(call, x, exponent)
     x = converted(x, call.dtype)
     return _POWERS[exponent](x) if exponent in _POWERS else rv.pow(x, exponent=exponent)
+
+
+def power_in_f64(x: Tensor, exponent: Any) -> Tensor:
+    """PyTorch turns arithmetic on a symbolic real, such as `size**-0.5`, into ops on f64 tensors."""
+    is_tensor = isinstance(exponent, Node) and exponent.target is aten.scalar_tensor.default
+    exponent = exponent.args[0] if is_tensor else exponent
+    require(exponent in (2, 0.5, -0.5), "Ranvier has no kernel for it in float64")
+    if exponent == 2:
+        return rv.square(x)
+    root = choice(x == -math.inf, math.inf, abs(rv.sqrt(x)), F64) if is_tensor else rv.sqrt(x)
+    return root if exponent > 0 else converted(1, F64) / root
 
 
 @rounded_once

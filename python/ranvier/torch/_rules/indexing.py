@@ -8,6 +8,8 @@ from ranvier.torch._rules.tensors import choice, count_of, filled, in_shape, is_
 
 # An f32 holds every integer up to this.
 _EXACT = 2**24
+# Sorting takes 30 ns for each index, ten times what PyTorch's scatter does. For this many, that is 0.1 ms.
+_MOST_SORTED = 4096
 
 
 @rule(aten.embedding.default, float64=True)
@@ -61,6 +63,8 @@ def last_writers(indices: Tensor, axis: int, shape: list[Any]) -> Tensor:
     indices = converted(indices, I64)
     if is_one(length):
         return rv.scatter_add(zeros, indices, spread(1, I64, indices.shape), axis=axis)
+    count = count_of(indices.shape)
+    require(not isinstance(count, int) or count <= _MOST_SORTED, "PyTorch is faster at writing to so many indices")
 
     def order_of(keys: Tensor) -> Tensor:
         return rv.top_k(converted(keys, F32), k=length, axis=axis, largest=False)[1]
@@ -130,8 +134,13 @@ def from_the_start(indices: Tensor, length: Any) -> Tensor:
     return rv.where(indices < 0, indices + length, indices)
 
 
+def is_filled(x: Tensor, axis: int, indices: Tensor) -> Tensor:
+    """Broadcast to x, whether `index_fill` writes each element."""
+    length = x.shape[axis]
+    return on_axis(is_named(from_the_start(with_an_axis(indices), length), 0, [length]), axis, x.ndim)
+
+
 @rule(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
 def index_fill(call: Call, x: Tensor, axis: int, indices: Tensor, value: Any) -> Tensor:
     x = with_an_axis(x)
-    named = is_named(from_the_start(with_an_axis(indices), x.shape[axis]), 0, [x.shape[axis]])
-    return in_shape(choice(on_axis(named, axis, x.ndim), value, x, x.dtype), call.shape)
+    return in_shape(choice(is_filled(x, axis, indices), value, x, x.dtype), call.shape)

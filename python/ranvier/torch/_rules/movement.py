@@ -38,9 +38,8 @@ def stack(call: Call, tensors: list[Tensor], axis: int = 0) -> Tensor:
 
 @rule(aten.flip.default, float64=True)
 def flip(call: Call, x: Tensor, axes: list[int]) -> Tensor:
-    """By indices, since PyTorch cannot be given a view with negative strides, which a reversed slice may stay."""
     for axis in axes if x.ndim else ():
-        x = rv.index_select(x, (x.shape[axis] - 1) - counting(x.shape[axis]), axis=axis)
+        x = along(x, axis, slice(None, None, -1))
     return rv.copy(x)
 
 

@@ -115,4 +115,7 @@ def top_k(call: Call, x: Tensor, k: Any, axis: int = -1, largest: bool = True, _
 
 @rule(aten.sort.default, aten.sort.stable)
 def sort(call: Call, x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None) -> list[Tensor]:
-    return top_k(call, x, with_an_axis(x).shape[dim], dim, descending)
+    x = with_an_axis(x)
+    # `top_k` puts -0 below 0, whereas here they tie.
+    _, places = top_k(call, x + 0.0 if is_float(x.dtype) else x, x.shape[dim], dim, descending)
+    return [in_shape(rv.gather(x, with_an_axis(places), axis=dim), call.shape), places]
