@@ -126,7 +126,9 @@ def test_the_last_of_repeated_indices_is_written(dynamic):
     def written(x, indices, values):
         return x.scatter(0, indices, values), x.index_put((indices,), values), x.index_copy(0, indices, values)
 
-    compare(written, [SampleInput(torch.randn(6), torch.tensor([4, 1, 4, 0, 1, 4, 2]), torch.randn(7))], dynamic=dynamic)
+    compare(
+        written, [SampleInput(torch.randn(6), torch.tensor([4, 1, 4, 0, 1, 4, 2]), torch.randn(7))], dynamic=dynamic
+    )
 
 
 def test_many_indices_are_left_to_pytorch_unless_they_cannot_repeat():

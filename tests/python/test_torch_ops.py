@@ -28,7 +28,7 @@ FAMILIES = {
         F.hardsigmoid F.softplus F.logsigmoid F.glu F.softmin F.softsign F.tanhshrink F.hardshrink F.softshrink""",
     "reductions": """sum mean prod cumsum amax amin aminmax argmax argmin max.reduction_no_dim max.reduction_with_dim
         min.reduction_no_dim min.reduction_with_dim any all var var.unbiased std var_mean std_mean linalg.vector_norm
-        F.normalize logsumexp sort argsort""",
+        F.normalize logsumexp""",
     "movement": """clone contiguous float bfloat16 long bool byte cat stack flip roll repeat tril triu F.pixel_shuffle
         F.pixel_unshuffle F.channel_shuffle constant_pad_nd F.pad.constant F.pad.reflect F.pad.replicate
         F.pad.replicate_negative F.pad.circular slice_scatter select_scatter""",
@@ -83,15 +83,13 @@ DECLINED = {
     "bitwise_and": BITS,
     "bitwise_or": BITS,
     "bitwise_xor": BITS,
-    "sort": SORT,
-    "argsort": SORT,
     "linspace": {"rounded to integers": lambda sample: not sample.kwargs.get("dtype", torch.float).is_floating_point},
     # Its gradient is made of cumulative products.
     "prod": {NO_OP: lambda sample: sample.input.requires_grad and sample.input.ndim > 0 and is_reduced(sample)},
     "scatter": {NO_OP: lambda sample: "reduce" in sample.kwargs},
     "scatter_add": {"but must be f32": adds_short_integers},
     "index_add": {"index_add: ": has_short_integers},
-    "__getitem__": {"an index is a mask": has_mask},
+    "__getitem__": {"mask": has_mask},
     "index_put": {"mask": has_mask, "index_add: ": accumulates_short_integers},
 }
 # Dynamo makes a symbol of each integer, but these are options of our ops.
@@ -126,11 +124,15 @@ def test_samples_match_eager_in_other_types_and_layouts(mode, count):
     assert check_together(names, mode, count=1, declined=declined).samples > 0
 
 
-@pytest.mark.parametrize("mode", ["f32", "i64"])
-def test_top_k_matches_eager_where_no_values_tie(mode):
-    """PyTorch does not say which of equal values it takes."""
-    outcome = check("topk", mode, only=lambda s: s.input.unique().numel() == s.input.numel(), declined=SORT)
-    assert outcome.samples > 0
+def has_one_order(sample):
+    """PyTorch does not say in which order equal values come, unless a sort is stable."""
+    return sample.kwargs.get("stable") or sample.input.unique().numel() == sample.input.numel()
+
+
+@pytest.mark.parametrize("mode", ["f32", "bf16 strided", "i64", "bool"])
+def test_sorting_matches_eager(mode):
+    names = [name for name in ("topk", "sort", "argsort") if takes(name, mode)]
+    assert check_together(names, mode, count=2, only=has_one_order, declined=dict.fromkeys(names, SORT)).samples > 0
 
 
 @pytest.mark.parametrize("name", ["softmax.with_dtype", "log_softmax.with_dtype"])

@@ -15,7 +15,14 @@ from ranvier.torch._rewrites.quantized import dequantize_after_views
 from ranvier.torch._rewrites.scatters import add_at_sorted_indices, sum_without_unique
 from ranvier.torch._rewrites.statistics import widen_statistics
 
-_REWRITES = (remove_aliases, widen_statistics, forget_bags, dequantize_after_views, add_at_sorted_indices, sum_without_unique)
+_REWRITES = (
+    remove_aliases,
+    widen_statistics,
+    forget_bags,
+    dequantize_after_views,
+    add_at_sorted_indices,
+    sum_without_unique,
+)
 
 
 def decompositions() -> dict[Any, Any]:

@@ -39,7 +39,7 @@ def _lower_sum_at(call: Call, x: Tensor, axis: int, indices: Tensor) -> Tensor:
 
 
 def sum_without_unique(graph: Graph) -> None:
-    """The gradient of `index_fill`'s value takes the unique indices, of which PyTorch's trace says that there is one."""
+    """The gradient of `index_fill`'s value takes unique indices, whose number PyTorch wrongly traces as 1."""
     for node in graph.find_nodes(op="call_function", target=aten.sum.default):
         rows = node.args[0]
         if rows.target is not aten.index_select.default or value_of(rows).dtype != value_of(node).dtype:
