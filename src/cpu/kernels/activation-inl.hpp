@@ -24,7 +24,8 @@ HWY_INLINE Vector if_positive(Vector x, Vector yes, Vector no) { return hn::IfTh
 /// x / (1 + eᵗ), which is 0 once eᵗ is out of range even if x is infinite.
 HWY_INLINE Vector over_one_plus_exponential(Vector x, Vector t) {
   constexpr float overflows = 88;
-  return hn::IfThenZeroElse(hn::Gt(t, splat(overflows)), hn::Div(x, hn::Add(bounded_exponential(t), splat(1))));
+  // A denormal eᵗ would be lost beside the 1.
+  return hn::IfThenZeroElse(hn::Gt(t, splat(overflows)), hn::Div(x, hn::Add(probability_from_log(t), splat(1))));
 }
 
 /// The slope of x·sigmoid(u), given x times the slope of u.
