@@ -20,6 +20,28 @@ TEST(Passes, AResidualBlockIsItsConvolutions) {
   EXPECT_EQ(check({open, 3, open, open}, block, {{2, 3, 9, 12}, {1, 3, 1, 1}}), "conv+relu conv conv+add+relu mean");
 }
 
+TEST(Passes, ANormThatMayChangeScalesTheWeightsOrTheResultsWhicheverAreFewer) {
+  const auto layer = [](TensorList in) {
+    const Tensor y = conv(in[0], in[1], in[2], {.padding = 1});
+    return Tensors{relu(batch_norm_inference(y, in[3], in[4], in[5], in[6]))};
+  };
+  for (const std::int64_t side : {2, 9}) {
+    const Tensors inputs{
+        random({2, 3, side, side}), random({5, 3, 3, 3}), random(5), random(5), random(5) + 2.0, random(5), random(5)};
+    std::vector<Port> ports;
+    for (const Tensor& input : inputs) ports.push_back({.shape = input.shape()});
+    const std::string steps = check(ports, layer, {inputs});
+    EXPECT_TRUE(steps.ends_with(side == 2 ? " conv+multiply+add+relu" : " conv+relu")) << steps;
+  }
+}
+
+TEST(Passes, ANormGoesIntoANarrowWeightWithoutRoundingIt) {
+  const Tensor weight = cast(random({5, 3, 1, 1}), DType::bf16);
+  const Tensors norm{random(5), random(5) + 2.0};
+  const auto layer = [&](const Tensor& x) { return batch_norm_inference(conv(x, weight), norm[0], norm[1]); };
+  EXPECT_EQ(check({open, 3, 4, 4}, layer, {{2, 3, 4, 4}}), "conv");
+}
+
 TEST(Passes, FactorsAndTermsPerChannelGoIntoTheLayer) {
   const Tensors parts{random({6, 4}), random(4), random({1, 4}), random({3, 1})};
   EXPECT_EQ(

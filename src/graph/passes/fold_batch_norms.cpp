@@ -1,5 +1,5 @@
 // A batch norm, or any constant factor or term per channel, after a convolution or a dense layer goes into that
-// layer's weight and bias.
+// layer's weight and bias. Where a convolution's or its batch norm's tensors may change, each run does that anew.
 #include <algorithm>
 #include <cmath>
 #include <ranvier/ops/activation.hpp>
@@ -93,11 +93,20 @@ int weight_axis(const Analysis& graph, const Node& layer, int axis) {
   if (!dense && !is<Conv>(op) && !(is<ConvTranspose>(op) && options_of<ConvTranspose>(op).groups == 1)) return -1;
   const Tensor* weight = constant_of(graph, layer.inputs[1]);
   const TensorSpec& result = graph.ir().spec(layer.outputs[0]);
-  // Folding into a narrow weight would round it a second time.
-  if (!weight || bits_of(weight->dtype()) < 32 || axis != (dense ? result.rank() - 1 : 1) ||
+  // Folding into a narrow weight would round it a second time. A convolution's is widened, as packing it would do.
+  if (!weight || (dense && bits_of(weight->dtype()) < 32) || axis != (dense ? result.rank() - 1 : 1) ||
       (dense && weight->rank() != 2))
     return -1;
   return is<Matmul>(op) || is<ConvTranspose>(op) ? 1 : 0;
+}
+
+Tensor widened(const Tensor& x) { return bits_of(x.dtype()) < 32 ? cast(x, DType::f32) : x; }
+
+/// The shape in which a vector varies along one axis of a tensor.
+Dims along_axis(int axis, int rank, Index length) {
+  Dims shape = Dims::filled(rank, 1);
+  shape[axis] = length;
+  return shape;
 }
 
 std::optional<Replacement> folded_layer(const Analysis& graph, const Node& layer, ChannelMap map, bool relu) {
@@ -117,13 +126,13 @@ std::optional<Replacement> folded_layer(const Analysis& graph, const Node& layer
   }
   return Replacement{{layer.inputs[0], layer.inputs[1]},
                      [=, op = layer.as<Call>()->op](TensorList in) {
+                       const DType dtype = in[1].dtype() == DType::f64 ? DType::f64 : DType::f32;
                        const auto tensor_of = [&](const std::vector<double>& numbers, const Dims& shape) {
-                         return compute_now([&] { return cast(Tensor::from_values(numbers, shape), in[1].dtype()); });
+                         return compute_now([&] { return cast(Tensor::from_values(numbers, shape), dtype); });
                        };
-                       Dims shape = Dims::filled(in[1].rank(), 1);
-                       shape[axis] = channels;
+                       const Dims shape = along_axis(axis, in[1].rank(), channels);
                        const Tensor weight =
-                           scales ? compute_now([&] { return in[1] * tensor_of(map.factors, shape); }) : in[1];
+                           scales ? compute_now([&] { return widened(in[1]) * tensor_of(map.factors, shape); }) : in[1];
                        const Tensor result = call(op, {in[0], weight, tensor_of(map.terms, channels)})[0];
                        return std::vector{relu ? ranvier::relu(result) : result};
                      },
@@ -153,6 +162,47 @@ std::optional<Replacement> folded(const Analysis& graph, const Node& node, int a
   return folded_layer(graph, *layer, std::move(map), relu);
 }
 
+/// Whether a convolution has fewer weights than results. An open size is taken to be that of a deep layer's side.
+bool has_fewer_weights(const Dims& weight, const Dims& result) {
+  constexpr double usual_side = 14;
+  double results = 1;
+  for (int axis = 0; axis < result.size(); ++axis)
+    results *= !is_token(result[axis]) ? static_cast<double>(result[axis]) : axis == 0 ? 1 : usual_side;
+  return static_cast<double>(element_count(weight)) <= results;
+}
+
+/// The norm's factors go to the weights or, as an epilogue, to the results, whichever are fewer.
+std::optional<Replacement> folded_on_each_run(const Analysis& graph, const Node& node) {
+  const Node* norm = node.outputs.empty() ? nullptr : call_of<BatchNormInference>(graph, node.outputs[0]);
+  const Node* layer = norm ? only_call_of<Conv>(graph, norm->inputs[0]) : nullptr;
+  if (!layer || norm->inputs[5] != no_value) return std::nullopt;
+  const std::vector<ValueId> inputs{layer->inputs[0], layer->inputs[1], layer->inputs[2], norm->inputs[1],
+                                    norm->inputs[2],  norm->inputs[3],  norm->inputs[4]};
+  const auto is_fixed = [&](ValueId value) { return value == no_value || constant_of(graph, value); };
+  const BatchNormInference options = options_at<BatchNormInference>(node);
+  const TensorSpec& weight = graph.ir().spec(inputs[1]);
+  const TensorSpec& result = graph.ir().spec(node.outputs[0]);
+  // Without an epsilon a factor may be infinite.
+  if (std::all_of(inputs.begin() + 1, inputs.end(), is_fixed) || result.dtype == DType::f64 ||
+      options.epsilon * largest_factor < 1 || std::ranges::any_of(weight.shape, is_token)) {
+    return std::nullopt;
+  }
+  const bool scales_weight = !is_fixed(inputs[1]) && has_fewer_weights(weight.shape, result.shape);
+  if (!scales_weight && result.dtype != DType::f32) return std::nullopt;
+  const auto trace = [=, op = layer->as<Call>()->op](TensorList in) {
+    Tensor factors = rsqrt(widened(in[4]) + options.epsilon);
+    if (in[5].defined()) factors = factors * widened(in[5]);
+    Tensor terms = (in[2].defined() ? widened(in[2]) - widened(in[3]) : -widened(in[3])) * factors;
+    if (in[6].defined()) terms = terms + widened(in[6]);
+    const Dims shape = along_axis(scales_weight ? 0 : 1, in[1].rank(), in[1].shape()[0]);
+    const Tensor y = scales_weight
+                         ? call(op, {in[0], widened(in[1]) * factors.reshape(shape), terms})[0]
+                         : call(op, {in[0], in[1], Tensor()})[0] * factors.reshape(shape) + terms.reshape(shape);
+    return std::vector{options.relu ? relu(y) : y};
+  };
+  return Replacement{inputs, trace, layer->label};
+}
+
 }  // namespace
 
 void fold_batch_norms(Ir& ir) {
@@ -161,6 +211,9 @@ void fold_batch_norms(Ir& ir) {
     std::optional<Replacement> replacement = rank > 0 ? folded(graph, node, rank - 1) : std::nullopt;
     return replacement || rank < 3 ? replacement : folded(graph, node, 1);
   });
+  const auto is_norm = [](const Node& node) { return node.as<Call>() && is<BatchNormInference>(node.as<Call>()->op); };
+  if (std::ranges::none_of(ir.nodes, is_norm)) return;
+  rewrite(ir, [](const Analysis& graph, const Node& node) { return folded_on_each_run(graph, node); });
 }
 
 }  // namespace ranvier::detail
