@@ -639,9 +639,10 @@ def batch_norm_training(
     relu: bool = False,
     min: float | None = None,
     max: float | None = None,
+    hard_swish: bool = False,
     out: TensorLike | Sequence[TensorLike | None] | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """y = (x − mean) · inverse_deviation · weight + bias + residual, and then any ReLU or clip, where
+    """y = (x − mean) · inverse_deviation · weight + bias + residual, and then any activation, where
     inverse_deviation = 1 / √(variance + epsilon), and the mean and the biased variance are taken over
     all axes but the channels. Each running statistic becomes (1 − momentum) · itself + momentum · the
     batch's, whose variance is unbiased. An empty batch leaves them untouched.
@@ -658,6 +659,7 @@ def batch_norm_training(
         relu: Whether ReLU is applied last.
         min: The lower bound of a `clip` that is applied last, if any.
         max: Its upper bound. Either excludes `relu` and a residual.
+        hard_swish: Whether that is applied last, with neither those nor a residual.
         out: Where to write the result. By default it is allocated.
 
     Returns:
@@ -681,6 +683,7 @@ def batch_norm_training_backward(
     relu: bool = False,
     min: float | None = None,
     max: float | None = None,
+    hard_swish: bool = False,
     out: TensorLike | Sequence[TensorLike | None] | None = None,
 ) -> Any:
     """The gradients of batch_norm_training with respect to its input, weight, bias and residual.
@@ -694,13 +697,14 @@ def batch_norm_training_backward(
         output: The output of the norm, which is needed only with `relu`.
         residual: The residual, if its gradient is wanted.
         bias: The bias of the norm. If that had no residual, this can stand in for the output, which is
-            faster: ReLU's input is then computed again, and may differ by a rounding. With `min` or
-            `max` it is needed.
+            faster: ReLU's input is then computed again, and may differ by a rounding. With any other
+            activation it is needed.
         epsilon: Added to the variance.
         momentum: The share that this batch gets in the running statistics.
         relu: Whether ReLU is applied last.
         min: The lower bound of a `clip` that is applied last, if any.
         max: Its upper bound. Either excludes `relu` and a residual.
+        hard_swish: Whether that is applied last, with neither those nor a residual.
         out: Where to write the result. By default it is allocated.
 
     Returns:

@@ -30,18 +30,20 @@ void require_given_statistics(const TensorSpec& mean, const TensorSpec& variance
 
 bool clips(const BatchNormTraining& options) { return options.min || options.max; }
 
-void check_bounds(const BatchNormTraining& options, const TensorSpec& residual) {
+void check_activation(const BatchNormTraining& options, const TensorSpec& residual) {
   require(!std::isnan(options.min.value_or(0)), "min is NaN, but must be a number or be left unset");
   require(!std::isnan(options.max.value_or(0)), "max is NaN, but must be a number or be left unset");
   require(!clips(options) || !(options.relu || residual.defined()), "min and max cannot be combined with {}",
           options.relu ? "relu" : "a residual");
+  require(!options.hard_swish || !(clips(options) || options.relu || residual.defined()),
+          "hard_swish cannot be combined with {}", residual.defined() ? "a residual" : "another activation");
 }
 
 void infer_batch_training(const BatchNormTraining& options, Specs inputs, SpecList& outputs) {
   const TensorSpec& input = inputs[0];
   const Dims channels = checked_batch_operands(options.epsilon, input, inputs[1], inputs[2], inputs[5]);
   require(options.momentum >= 0 && options.momentum <= 1, "momentum is {}, but must be from 0 to 1", options.momentum);
-  check_bounds(options, inputs[5]);
+  check_activation(options, inputs[5]);
   require_per_channel("running_mean", inputs[3], input);
   require_per_channel("running_variance", inputs[4], input);
   require(inputs[3].defined() == inputs[4].defined(), "running_mean and running_variance must be given together");
@@ -79,8 +81,9 @@ void infer_batch_gradients(double epsilon, bool relu, const TensorSpec& bias, Sp
 
 void infer_batch_training_backward(const BatchNormTrainingBackward& options, Specs inputs, SpecList& outputs) {
   infer_batch_gradients(options.forward.epsilon, options.forward.relu, inputs[7], inputs, outputs);
-  check_bounds(options.forward, inputs[6]);
+  check_activation(options.forward, inputs[6]);
   require(!clips(options.forward) || inputs[7].defined(), "bias is absent, but with min or max it is needed");
+  require(!options.forward.hard_swish || inputs[7].defined(), "bias is absent, but with hard_swish it is needed");
   require_statistic("mean", inputs[2], inputs[1], inputs[1].shape[1]);
   require_statistic("inverse_deviation", inputs[3], inputs[1], inputs[1].shape[1]);
 }
@@ -100,6 +103,11 @@ void add_and_rectify(const NormReference& norm, const Array& residual, bool relu
   }
 }
 
+double hard_swish_at(double z) { return z <= -3 ? 0 : z >= 3 ? z : z * (z / 6 + 0.5); }
+double hard_swish_slope_at(double z) { return z <= -3 ? 0 : z >= 3 ? 1 : z / 3 + 0.5; }
+/// It bounds the slope, and so what becomes of an error in z.
+constexpr double steepest_hard_swish = 1.5;
+
 template <Evaluate what>
 void batch_training_reference(const BatchNormTraining& options, Arrays inputs, Arrays outputs) {
   const Array& x = inputs[0];
@@ -110,6 +118,10 @@ void batch_training_reference(const BatchNormTraining& options, Arrays inputs, A
     double& y = outputs[0][i];
     y = what == Evaluate::values ? std::min(std::max(y, options.min.value_or(y)), options.max.value_or(HUGE_VAL))
                                  : std::max({y, options.min.value_or(0), -options.max.value_or(0)});
+  }
+  for (Index i = 0; options.hard_swish && i < x.size(); ++i) {
+    double& y = outputs[0][i];
+    y = what == Evaluate::values ? hard_swish_at(y) : y * steepest_hard_swish;
   }
 
   Array& running_mean = inputs[3];
@@ -134,14 +146,15 @@ void batch_inference_reference(const BatchNormInference& options, Arrays inputs,
   add_and_rectify(norm, inputs[5], options.relu, outputs[0]);
 }
 
-/// How far the activation's input lay above `bound`, from a training backward op's inputs. Only the sign matters, and
-/// that is not a matter of degree, so it is rounded as on any device.
+/// How far the activation's input lay above `bound`, from a training backward op's inputs. Which side of a corner
+/// it is on is not a matter of degree, so it is rounded as on any device.
 double excess_over(double bound, Arrays inputs, Index element) {
   const Array& x = inputs[1];
   const Index channel = element / x.strides[1] % x.shape[1];
   const auto rounded = [&](double value) { return x.dtype == DType::f64 ? value : static_cast<float>(value); };
   const double gain = rounded(inputs[3][channel] * (inputs[4].defined() ? inputs[4][channel] : 1));
-  return rounded(rounded(x[element] - inputs[2][channel]) * gain) - rounded(rounded(bound) - inputs[7][channel]);
+  const double scaled = rounded(rounded(x[element] - inputs[2][channel]) * gain);
+  return rounded(scaled - rounded(rounded(bound) - inputs[7][channel]));
 }
 
 void batch_gradients(Evaluate what, const BatchNormTraining& activation, const GroupValues& inverse_deviation,
@@ -151,6 +164,10 @@ void batch_gradients(Evaluate what, const BatchNormTraining& activation, const G
     if (activation.relu && (inputs[5].defined() ? inputs[5][i] : excess_over(0, inputs, i)) <= 0) dy[i] = 0;
     if (activation.min && !(excess_over(*activation.min, inputs, i) >= 0)) dy[i] = 0;
     if (activation.max && !(excess_over(*activation.max, inputs, i) <= 0)) dy[i] = 0;
+    if (activation.hard_swish) {
+      const double slope = hard_swish_slope_at(excess_over(0, inputs, i));
+      dy[i] = slope == 0 ? 0 : dy[i] * (what == Evaluate::values ? slope : steepest_hard_swish);
+    }
   }
   over_the_batch(dy, what).differentiate(dy, inputs[1], inputs[2].values, inverse_deviation, inputs[4], measured,
                                          outputs);
@@ -178,7 +195,8 @@ std::vector<Tensor> batch_training_gradient(const BatchNormTraining& options, co
   const Tensor& dy = context.grad_outputs[0];
   const Tensor& weight = context.inputs[1];
   Tensor bias = context.inputs[2];
-  if (clips(options) && !bias.defined()) bias = full_like(weight.defined() ? weight : context.outputs[1], 0);
+  if ((clips(options) || options.hard_swish) && !bias.defined())
+    bias = full_like(weight.defined() ? weight : context.outputs[1], 0);
   const bool needs_output = options.relu && (!bias.defined() || context.inputs[5].defined());
   const NormGradients all = batch_norm_training_backward(
       dy, x, context.outputs[1], context.outputs[2], weight_for_gradients(x, weight, bias),
@@ -217,7 +235,9 @@ std::vector<Option> batch_training_options() {
           {"momentum", &BatchNormTraining::momentum, "The share that this batch gets in the running statistics."},
           {"relu", &BatchNormTraining::relu, "Whether ReLU is applied last."},
           {"min", &BatchNormTraining::min, "The lower bound of a `clip` that is applied last, if any."},
-          {"max", &BatchNormTraining::max, "Its upper bound. Either excludes `relu` and a residual."}};
+          {"max", &BatchNormTraining::max, "Its upper bound. Either excludes `relu` and a residual."},
+          {"hard_swish", &BatchNormTraining::hard_swish,
+           "Whether that is applied last, with neither those nor a residual."}};
 }
 
 std::vector<Option> batch_inference_options() {
@@ -281,6 +301,7 @@ std::vector<Sample> batch_samples() {
           make({.input = {37, 19}, .options = {.epsilon = 0.1, .momentum = 1}, .weight = false, .bias = false}),
           make({.input = {3, 40, 9, 5}, .options = {.min = 0, .max = 0.6}}),
           make({.input = {2, 5, 23}, .options = {.max = -0.1}, .weight = false}),
+          make({.input = {2, 43, 5, 7}, .options = {.hard_swish = true}}),
           make({.input = {9, 1, 2, 2}, .running = false}),
           make({.input = {1, 5, 1}, .running = false}),
           make({.input = {0, 4, 3, 3}, .residual = true}),
@@ -298,6 +319,7 @@ Sample random_batch_sample(Random& random) {
   if (!problem.options.relu && !problem.residual && problem.bias) {
     if (random.chance()) problem.options.min = random.pick({-0.3, 0.0});
     if (random.chance()) problem.options.max = 0.7;
+    problem.options.hard_swish = !clips(problem.options) && random.chance();
   }
   return make(problem);
 }
@@ -326,7 +348,7 @@ constexpr unsigned input_or_residual = 1U | 1U << 5;
 
 OpRecord batch_norm_training_record() {
   return make_record(Definition<BatchNormTraining>{
-      .doc = "y = (x − mean) · inverse_deviation · weight + bias + residual, and then any ReLU or clip, where "
+      .doc = "y = (x − mean) · inverse_deviation · weight + bias + residual, and then any activation, where "
              "inverse_deviation = 1 / √(variance + epsilon), and the mean and the biased variance are taken over all "
              "axes but the channels. Each running statistic becomes (1 − momentum) · itself + momentum · the batch's, "
              "whose variance is unbiased. An empty batch leaves them untouched.",
@@ -355,8 +377,8 @@ OpRecord batch_norm_training_backward_record() {
       batch_backward_inputs({"mean", "As the norm returned it."}, {"inverse_deviation", "As the norm returned it."});
   inputs.push_back({"bias",
                     "The bias of the norm. If that had no residual, this can stand in for the output, which is "
-                    "faster: ReLU's input is then computed again, and may differ by a rounding. With `min` or "
-                    "`max` it is needed.",
+                    "faster: ReLU's input is then computed again, and may differ by a rounding. With any other "
+                    "activation it is needed.",
                     true});
   return make_record(Definition<BatchNormTrainingBackward>{
       .doc = "The gradients of batch_norm_training with respect to its input, weight, bias and residual.",

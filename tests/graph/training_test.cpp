@@ -95,6 +95,23 @@ TEST(Training, AClipGoesIntoItsNormInBothDirections) {
   }
 }
 
+TEST(Training, HardSwishGoesIntoItsNormUnlessItHasOptions) {
+  const auto left_of = [](const HardSwish& options) {
+    const Forward network = [&](const Tensor& x, TensorList p, TensorList b) {
+      return hard_swish(layer(x, p, b, 0), options);
+    };
+    return check_layers(1, network, "swish");
+  };
+  EXPECT_EQ(left_of({}), "");
+  EXPECT_NE(left_of({.alpha = 0.2}), "");
+
+  const Tensor x = random({4, 3, 5});
+  const BatchNormTraining gated{.hard_swish = true};
+  EXPECT_TRUE(rejects("another", [&] { batch_norm_training(x, {}, {}, {}, {}, {}, {.max = 6, .hard_swish = true}); }));
+  EXPECT_TRUE(rejects("a residual", [&] { batch_norm_training(x, {}, {}, {}, {}, x, gated); }));
+  EXPECT_TRUE(rejects("bias is absent", [&] { call(BatchNormTrainingBackward{gated}, {x, x, random(3), random(3)}); }));
+}
+
 TEST(Training, ANormsOwnBoundsAreAClipWithOrWithoutABias) {
   const Tensor x = random({4, 3, 5}).set_requires_grad();
   const Tensor dy = random(x.shape());

@@ -123,7 +123,7 @@ def batch_norm(draw):
     training = draw.chance(0.6)
     options = draw.options(epsilon=draw.choice([1e-5, 1e-2]), relu=draw.chance())
     momentum = draw.choice([0.1, 0.7, 1.0])
-    clips = training and bias is not None and residual is None and not options["relu"] and draw.chance(0.7)
+    recomputes = training and bias is not None and residual is None and not options["relu"] and draw.chance(0.7)
 
     their_x, their_residual = leaf(x), leaf(residual)
     their_mean, their_variance = leaf(mean).detach(), leaf(variance).detach()
@@ -132,7 +132,10 @@ def batch_norm(draw):
     )
     y = y if residual is None else y + their_residual
     y = y.relu() if options["relu"] else y
-    if clips:
+    if recomputes and draw.chance(0.3):
+        options["hard_swish"] = True
+        y = functional.hardswish(y)
+    elif recomputes:
         options["min"], options["max"] = draw.choice([(0.0, 0.75), (None, 0.25), (-0.5, None)])
         y = y.clamp(options["min"], options["max"])
     dy = backward(draw, y)
@@ -148,7 +151,7 @@ def batch_norm(draw):
         output = ranvier.batch_norm_inference(x, mean, variance, weight, bias, residual, **options)
         gradient, gain, statistics = ranvier.batch_norm_inference_backward, 1.0, (mean, variance)
     draw.expect_close(output, y, 0.1 * gain)
-    if training and bias is not None and residual is None and (clips or draw.chance()):
+    if training and bias is not None and residual is None and (recomputes or draw.chance()):
         ours = gradient(dy, x, *statistics, weight, None, None, bias, **options)
     else:
         ours = gradient(dy, x, *statistics, weight, output, residual, **options)

@@ -150,6 +150,8 @@ struct BatchNormTraining {
   /// The bounds of a Clip that is applied last, such as ReLU6. They exclude `relu` and a residual.
   std::optional<double> min{};
   std::optional<double> max{};
+  /// Whether HardSwish, with its default options, is applied last. It excludes the others and a residual.
+  bool hard_swish = false;
 };
 inline NormResult batch_norm_training(const Tensor& input, const Tensor& weight = {}, const Tensor& bias = {},
                                       const Tensor& running_mean = {}, const Tensor& running_variance = {},
@@ -161,7 +163,7 @@ inline NormResult batch_norm_training(const Tensor& input, const Tensor& weight 
 /// The gradients of `forward` with respect to its input, weight, bias and, if it is given, residual, of which only the
 /// layout matters. The first may be `grad_output`. With `relu` it needs the `output` of `forward` or, if that had no
 /// residual, its `bias`, which is faster: ReLU's input is then computed again, and may differ by a rounding. With
-/// `min` or `max` it needs the `bias`.
+/// any other activation it needs the `bias`.
 struct BatchNormTrainingBackward {
   static constexpr std::string_view op_name = "batch_norm_training_backward";
   BatchNormTraining forward{};

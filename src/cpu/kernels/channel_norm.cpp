@@ -13,6 +13,7 @@
 #define HWY_TARGET_INCLUDE "cpu/kernels/channel_norm.cpp"
 #include <hwy/foreach_target.h>
 
+#include "cpu/kernels/activation-inl.hpp"
 #include "cpu/kernels/channel_walk-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -72,6 +73,7 @@ struct Correlations {
   PieceRows<const T> y;
   bool has_bias;
   std::optional<ClipBounds> bounds;
+  bool hard_swish;
   InputFetcher fetcher{};
 
   HWY_INLINE Index fold(const PieceShape& shape) const { return pixels_per_row<T>(shape, dy, x, y); }
@@ -97,6 +99,12 @@ struct Correlations {
                                     hn::Le(scaled, hn::Sub(splat(bounds->high), c.of[2][v])));
         terms[v].a = hn::IfThenElseZero(inside, terms[v].a);
       }
+    } else if (hard_swish) {
+      const activations::HardSwish slope{ranvier::HardSwish{}};
+      RANVIER_UNROLL
+      for (int v = 0; v < strip.vectors; ++v) {
+        terms[v].a = slope(terms[v].a, hn::Add(hn::Mul(terms[v].b, c.of[1][v]), c.of[2][v]));
+      }
     } else if (has_bias) {
       RANVIER_UNROLL
       for (int v = 0; v < strip.vectors; ++v) {
@@ -110,6 +118,7 @@ struct Correlations {
             y.from_channel(channel, true),
             has_bias,
             bounds,
+            hard_swish,
             fetcher};
   }
 };
@@ -251,6 +260,10 @@ HWY_FLATTEN void normalise_channels(const ChannelNormPiece& given, const Channel
     } else if (piece.bounds) {
       RANVIER_UNROLL
       for (Vector& value : y) value = clamp(value, splat(piece.bounds->low), splat(piece.bounds->high));
+    } else if (piece.hard_swish) {
+      const activations::HardSwish activation{ranvier::HardSwish{}};
+      RANVIER_UNROLL
+      for (Vector& value : y) value = activation(value);
     }
     store_at(strip, y, output.row(plane, row), mode);
   };
@@ -261,10 +274,11 @@ HWY_FLATTEN void normalise_channels(const ChannelNormPiece& given, const Channel
 template <class T>
 void correlate_channels(const ChannelGradientPiece& piece, const ChannelMap& map, float* sums, float* products) {
   const auto input = piece.input.as<const T>();
-  sum_channels(piece.shape,
-               Correlations<T>{piece.grad_output.as<const T>(), input, piece.rectified.as<const T>(),
-                               map.bias != nullptr, piece.bounds, fetcher_of(piece.shape, input, piece.ahead)},
-               {map.centre, map.bias ? map.gain : map.centre, map.bias ? map.bias : map.centre}, {sums, products});
+  sum_channels(
+      piece.shape,
+      Correlations<T>{piece.grad_output.as<const T>(), input, piece.rectified.as<const T>(), map.bias != nullptr,
+                      piece.bounds, piece.hard_swish, fetcher_of(piece.shape, input, piece.ahead)},
+      {map.centre, map.bias ? map.gain : map.centre, map.bias ? map.bias : map.centre}, {sums, products});
 }
 
 template <class T>
@@ -280,7 +294,8 @@ HWY_FLATTEN void differentiate_channels(const ChannelGradientPiece& given, const
       mode_of_piece(piece.shape, fold, grad_residual, mode_of_piece(piece.shape, fold, grad_input, piece.mode));
   const InputFetcher fetcher = fetcher_of(piece.shape, grad_output, piece.ahead);
   // An absent input's deviations are taken from dy, which is at hand, and ignored.
-  const Correlations<T> source{grad_output, input.data ? input : grad_output, y, map.bias != nullptr, piece.bounds};
+  const Correlations<T> source{grad_output,     input.data ? input : grad_output, y, map.bias != nullptr, piece.bounds,
+                               piece.hard_swish};
   const auto body = [&](Index plane, Index row, const auto strip, const auto& c) HWY_ATTR {
     Vector gradients[decltype(strip)::vectors];
     Terms terms[decltype(strip)::vectors];

@@ -37,7 +37,8 @@ struct ChannelMap {
   float* slope;
   float* offset;
   float* gain;
-  /// Null, unless dy counts as 0 where (x − centre) · gain + bias is at most 0, or else outside the piece's bounds.
+  /// Null, unless dy counts as 0 where (x − centre) · gain + bias is at most 0, or else outside the piece's bounds, or
+  /// is multiplied by the slope of hard Swish there.
   const float* bias;
 };
 
@@ -50,6 +51,7 @@ struct ChannelNormPiece {
   PieceRows<AnyFloat> output;
   bool relu;
   std::optional<ClipBounds> bounds;
+  bool hard_swish;
   StoreMode mode;
   /// Unless it is 0, the input this many elements further on is fetched meanwhile.
   Index ahead;
@@ -63,6 +65,7 @@ struct ChannelGradientPiece {
   /// If present, dy counts as 0 where this is at most 0.
   PieceRows<AnyFloat> rectified;
   std::optional<ClipBounds> bounds;
+  bool hard_swish;
   /// May be `grad_output`.
   PieceRows<AnyFloat> grad_input;
   /// If present, it receives dy as it counts.

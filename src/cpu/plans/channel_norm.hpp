@@ -18,6 +18,7 @@ struct ChannelNormKind {
   double momentum = 0;
   bool relu = false;
   std::optional<ClipBounds> bounds{};
+  bool hard_swish = false;
   /// Whether the statistics are a given mean and variance.
   bool frozen = false;
 };
@@ -105,7 +106,7 @@ class ChannelNormPlan : public Plan {
     const PieceRows<AnyFloat> results = tiling_.target(2, output, piece, arguments);
     piece_kernels_.normalise(
         {piece.shape, tiling_.read(0, input, piece, arguments), tiling_.read(1, residual, piece, arguments), results,
-         kind_.relu, kind_.bounds, tiling_.store_mode(2, output == input || output == residual),
+         kind_.relu, kind_.bounds, kind_.hard_swish, tiling_.store_mode(2, output == input || output == residual),
          kind_.frozen ? 0 : tiling_.to_next_block(0, piece)},
         map);
     tiling_.write_back(2, results, output, piece);
@@ -123,8 +124,11 @@ class ChannelNormPlan : public Plan {
 };
 
 inline ChannelNormKind kind_of(const BatchNormTraining& options, Index /*channels*/) {
-  ChannelNormKind kind{
-      .over_batch = true, .epsilon = options.epsilon, .momentum = options.momentum, .relu = options.relu};
+  ChannelNormKind kind{.over_batch = true,
+                       .epsilon = options.epsilon,
+                       .momentum = options.momentum,
+                       .relu = options.relu,
+                       .hard_swish = options.hard_swish};
   if (options.min || options.max)
     kind.bounds = {static_cast<float>(options.min.value_or(-HUGE_VAL)),
                    static_cast<float>(options.max.value_or(HUGE_VAL))};

@@ -29,7 +29,7 @@ class NormGradientPlan : public ChannelNormPlan {
   void run(const Arguments& arguments) const override {
     float* grad_weight = grad_weight_.target(arguments.output(1), arguments);
     float* grad_bias = grad_bias_.target(arguments.output(2), arguments);
-    const bool recomputes = kind_.bounds || (kind_.relu && !arguments.input(5));
+    const bool recomputes = kind_.bounds || kind_.hard_swish || (kind_.relu && !arguments.input(5));
     const Arrays arrays{mean_.read(arguments.input(2), arguments),
                         spread_.read(arguments.input(3), arguments),
                         weight_.read(arguments.input(4), arguments),
@@ -105,7 +105,8 @@ class NormGradientPlan : public ChannelNormPlan {
             .grad_output = tiling_.read(1, arguments.input(0), piece, arguments),
             .input = tiling_.read(0, with_input ? arguments.input(1) : nullptr, piece, arguments),
             .rectified = tiling_.read(2, kind_.relu ? arguments.input(5) : nullptr, piece, arguments),
-            .bounds = kind_.bounds};
+            .bounds = kind_.bounds,
+            .hard_swish = kind_.hard_swish};
   }
 
   void correlate(const NormPiece& piece, const Arrays& arrays, const Arguments& arguments) const {

@@ -2,6 +2,7 @@
 // the activation's. That computes the activation's input again, so neither this nor a mask waits for the backward pass.
 //
 // After a residual the activation's gradient has two readers, and is better left to the epilogue of the op before it.
+// Swish stays apart: a norm's gradient would take its slope twice, which costs more than the passes that it saves.
 #include <algorithm>
 #include <array>
 #include <map>
@@ -17,12 +18,19 @@ namespace {
 
 constexpr std::size_t norm_residual = 5;
 
+bool activates(const BatchNormTraining& options) {
+  return options.relu || options.min || options.max || options.hard_swish;
+}
+
+bool has_defaults(const HardSwish& options) {
+  return options.alpha == HardSwish{}.alpha && options.beta == HardSwish{}.beta;
+}
+
 /// The norm that makes this value, unless it has an activation already.
 const Node* norm_without_activation(const Analysis& graph, ValueId value) {
   const Node* node = standing_call(graph, value);
   if (!node || !is<BatchNormTraining>(node->as<Call>()->op)) return nullptr;
-  const auto& options = options_at<BatchNormTraining>(*node);
-  return options.relu || options.min || options.max ? nullptr : node;
+  return activates(options_at<BatchNormTraining>(*node)) ? nullptr : node;
 }
 
 BatchNormTraining with_clip(BatchNormTraining options, const Clip& clip) {
@@ -50,7 +58,7 @@ std::optional<Replacement> with_activation_gradient(const Analysis& graph, const
   if (!standing_call(graph, node.outputs[0]) || !is<BatchNormTrainingBackward>(node.as<Call>()->op))
     return std::nullopt;
   BatchNormTraining options = options_at<BatchNormTrainingBackward>(node).forward;
-  if (options.relu || options.min || options.max || node.inputs[6] != no_value) return std::nullopt;
+  if (activates(options) || node.inputs[6] != no_value) return std::nullopt;
   const Node* mask = only_call_of<ReluBackward>(graph, node.inputs[0]);
   if (mask) {
     const Node* relu = call_of<Relu>(graph, mask->inputs[1]);
@@ -58,8 +66,14 @@ std::optional<Replacement> with_activation_gradient(const Analysis& graph, const
     options.relu = true;
   } else {
     mask = only_call_of<ClipBackward>(graph, node.inputs[0]);
-    if (!mask || !can_recompute(graph, node, mask->inputs[1])) return std::nullopt;
-    options = with_clip(options, options_at<ClipBackward>(*mask).forward);
+    if (mask) {
+      options = with_clip(options, options_at<ClipBackward>(*mask).forward);
+    } else {
+      mask = only_call_of<HardSwishBackward>(graph, node.inputs[0]);
+      if (!mask || !has_defaults(options_at<HardSwishBackward>(*mask).forward)) return std::nullopt;
+      options.hard_swish = true;
+    }
+    if (!can_recompute(graph, node, mask->inputs[1])) return std::nullopt;
   }
   if (!are_alike(graph.ir(), mask->inputs[0], node.inputs[1])) return std::nullopt;
   std::vector<ValueId> inputs = node.inputs;
@@ -80,6 +94,8 @@ bool absorb_reader(Ir& ir, const Analysis& graph, ValueId value, const Node& rea
     options.relu = true;
   } else if (is<Clip>(op) && !has_residual) {
     options = with_clip(options, options_of<Clip>(op));
+  } else if (is<HardSwish>(op) && !has_residual && has_defaults(options_of<HardSwish>(op))) {
+    options.hard_swish = true;
   } else if (is<Add>(op) && !has_residual && are_alike(ir, value, other_input) &&
              ir.value(other_input).node < ir.value(value).node) {
     norm.inputs[norm_residual] = other_input;
