@@ -14,7 +14,7 @@ from torch.fx.node import map_arg
 import ranvier as rv
 from ranvier.torch._nodes import aten, is_item, outputs_of, root_of, shape_of, tensors_of, value_of
 from ranvier.torch._partition import Partition, PyTorchCall
-from ranvier.torch._sizes import is_open
+from ranvier.torch._sizes import is_open, symbol_sources
 from ranvier.torch._steps import Arrival, Frame, Programs, ProgramStep, PyTorchStep
 from ranvier.torch._threads import current_engine
 
@@ -49,6 +49,11 @@ class CompiledGraph:
         self._frozen = [i for i in frozen if self._inputs[i] not in written and _has_fixed_shape(self._inputs[i])]
         constants = {*self._attributes, *(self._inputs[i] for i in self._frozen)}
         self._programs = _ProgramCache()
+        # Once the programs have taken their constants, a call needs only these inputs, and a model has hundreds.
+        shown = set(partition.outputs).union(*(s.inputs for s in partition.steps if isinstance(s, PyTorchCall)))
+        shown.update(node for node in self._inputs if symbol_sources(value_of(node), set()))
+        self._changing = [(i, node) for i, node in enumerate(self._inputs) if node not in constants or node in shown]
+        self._program_count = sum(not isinstance(step, PyTorchCall) for step in partition.steps)
 
         symbols: set[str] = set()
         # Numbers first, since a saved tensor may have other strides than those that its symbols name.
@@ -61,12 +66,14 @@ class CompiledGraph:
             else ProgramStep(step, partition.exact, constants)
             for step in partition.steps
         ]
-        self._steps: list[tuple[Step, list[Node]]] = list(zip(steps, _expiring(partition), strict=True))
+        expiring = ([node for node in nodes if node not in constants] for nodes in _expiring(partition))
+        self._steps: list[tuple[Step, list[Node]]] = list(zip(steps, expiring, strict=True))
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         engine = current_engine()
         programs = self._programs.find(engine, [arguments[i] for i in self._frozen])
-        frame = Frame(dict(zip(self._inputs, arguments, strict=True)) | self._attributes, {}, engine, programs)
+        inputs = self._changing if len(programs) == self._program_count else enumerate(self._inputs)
+        frame = Frame(self._attributes | {node: arguments[i] for i, node in inputs}, {}, engine, programs)
         arguments.clear()
         for arrival in self._arrivals:
             arrival.read_symbols(frame)

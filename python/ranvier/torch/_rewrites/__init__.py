@@ -10,9 +10,13 @@ from torch.fx import GraphModule
 
 from ranvier.torch._rewrites.aliases import remove_aliases
 from ranvier.torch._rewrites.bags import forget_bags
+from ranvier.torch._rewrites.batch_norms import fuse_batch_norm_gradients
 from ranvier.torch._rewrites.formulas import formulas
+from ranvier.torch._rewrites.means import divide_before_expanding, reshape_without_scatter
+from ranvier.torch._rewrites.pool_indices import compact_pool_indices
 from ranvier.torch._rewrites.quantized import dequantize_after_views
 from ranvier.torch._rewrites.scatters import add_at_sorted_indices, sum_without_unique
+from ranvier.torch._rewrites.separable import widen_separable_layers
 from ranvier.torch._rewrites.statistics import widen_statistics
 
 _REWRITES = (
@@ -22,6 +26,11 @@ _REWRITES = (
     dequantize_after_views,
     add_at_sorted_indices,
     sum_without_unique,
+    reshape_without_scatter,
+    divide_before_expanding,
+    fuse_batch_norm_gradients,
+    compact_pool_indices,
+    widen_separable_layers,
 )
 
 

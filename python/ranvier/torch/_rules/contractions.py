@@ -52,6 +52,9 @@ def convolution(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None, *win
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     if transposed:
         return rv.conv_transpose(x, weight, bias, output_padding=output_padding, **options)
+    if all(map(is_one, (x.shape[0], *x.shape[2:], *weight.shape[2:], groups))) and all(_is(n, 0) for n in padding):
+        # As in squeeze-and-excitation. A dense layer reads its weights where they lie, and a convolution packs them.
+        return rv.linear(x.reshape(x.shape[:2]), weight.reshape(weight.shape[:2]), bias).reshape(call.shape)
     return rv.conv(x, weight, bias, **options)
 
 
