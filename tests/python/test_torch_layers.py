@@ -8,7 +8,7 @@ torch = pytest.importorskip("torch")
 
 import torch.nn.functional as F  # noqa: E402, N812
 from torch.nn.attention import SDPBackend, sdpa_kernel  # noqa: E402
-from torch_opinfo import SCALE, SampleInput, check_together, compare, samples_of, takes  # noqa: E402
+from torch_opinfo import OPS, SCALE, SampleInput, check_together, compare, samples_of, takes  # noqa: E402
 
 import ranvier.torch  # noqa: E402
 
@@ -27,7 +27,6 @@ def named(text):
 
 FAMILIES = {
     "products": named("mm bmm mv dot vdot addmm addmm.decomposed baddbmm addbmm addmv matmul F.linear"),
-    "convolutions": named("F.conv1d F.conv2d F.conv3d F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d"),
     "pooling": named("""F.max_pool1d F.max_pool2d F.max_pool3d max_pool2d_with_indices_backward F.avg_pool1d
         F.avg_pool2d F.avg_pool3d F.adaptive_avg_pool1d F.adaptive_avg_pool2d F.adaptive_avg_pool3d
         F.adaptive_max_pool1d F.adaptive_max_pool2d F.adaptive_max_pool3d"""),
@@ -38,6 +37,7 @@ FAMILIES = {
     "losses": named("""F.nll_loss F.mse_loss F.l1_loss F.smooth_l1_loss F.huber_loss F.binary_cross_entropy
         F.binary_cross_entropy_with_logits F.kl_div F.embedding_bag"""),
 }
+CONVOLUTIONS = named("F.conv1d F.conv2d F.conv3d F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d")
 NEGATIVE_EPSILON = {"epsilon must be": lambda sample: any(isinstance(x, float) and x < 0 for x in epsilon_of(sample))}
 DECLINED = dict.fromkeys(named("F.layer_norm native_layer_norm F.group_norm"), NEGATIVE_EPSILON)
 
@@ -56,6 +56,18 @@ def normal(*shape, dtype=torch.float32, layout=torch.contiguous_format, gradient
 def test_pytorchs_samples_agree(family, mode):
     names = [name for name in FAMILIES[family] if takes(name, mode) and not ("dynamic" in mode and name in STATIC_ONLY)]
     assert check_together(names, mode, count=1, declined=DECLINED).samples >= len(names)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_pytorchs_samples_of_convolutions_agree(name, mode):
+    def rounding_of_terms(sample):
+        """Some outputs are one number whose terms cancel, so eager's own error is no measure."""
+        operands = (x if x is None else x.detach().double().abs() for x in (sample.input, *sample.args))
+        terms = float(OPS[name].op(*operands, **sample.kwargs).max())
+        return {"atol": terms * torch.finfo(torch.float32).eps, "rtol": torch.finfo(sample.input.dtype).eps}
+
+    compare(OPS[name].op, samples_of(name, mode, count=1), dynamic="dynamic" in mode, tolerance=rounding_of_terms)
 
 
 def rounding_of_scores(sample):
@@ -226,6 +238,13 @@ def test_other_backends_still_see_pytorchs_own_form_of_upsampling():
     kernels = dict(aten.upsample_nearest2d.vec.py_kernels)
     compare(F.interpolate, [SampleInput(normal(1, 2, 3, 3), scale_factor=2.0)])
     assert aten.upsample_nearest2d.vec.py_kernels == kernels
+
+
+def test_layers_take_an_empty_batch():
+    def function(x, weight):
+        return F.conv2d(x, weight), F.max_pool2d(x, 2), F.interpolate(x, scale_factor=2.0), F.group_norm(x, 1)
+
+    compare(function, [SampleInput(normal(0, 2, 4, 4), normal(2, 2, 3, 3))])
 
 
 def test_a_beta_of_zero_hides_a_nan_in_the_bias():

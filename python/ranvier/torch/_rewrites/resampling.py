@@ -39,7 +39,7 @@ def whole_upsampling() -> Iterator[None]:
             op, backward = getattr(aten, name), getattr(aten, f"{name}_backward").default
             others = {key: kernel for key, kernel in op.default.py_kernels.items() if key not in _DECOMPOSING}
             by_size = dict.fromkeys(_DECOMPOSING, functools.partial(_by_size, op.default))
-            stack.enter_context(_python_kernels(op.default, others))
+            stack.enter_context(_python_kernels(op.default, others | {DispatchKey.Meta: _empty_output}))
             stack.enter_context(_python_kernels(op.vec, op.vec.py_kernels | by_size))
             stack.enter_context(_python_kernels(backward, {DispatchKey.Meta: _empty_gradient} | backward.py_kernels))
         yield
@@ -56,7 +56,7 @@ def _python_kernels(op: Any, kernels: dict[DispatchKey, Any]) -> Iterator[None]:
         op._dispatch_cache.clear()
 
 
-# PyTorch has these two in C++, where they do not take symbolic sizes.
+# PyTorch's own forms of these do not all take symbolic sizes, or an empty batch.
 
 
 def _by_size(op: Any, x: torch.Tensor, size: Any, *rest: Any) -> Any:
@@ -67,6 +67,13 @@ def _by_size(op: Any, x: torch.Tensor, size: Any, *rest: Any) -> Any:
     return op(x, size, *align_corners, *(scales or ()))
 
 
+def _empty_output(x: torch.Tensor, size: Any, *_: Any, **_scales: Any) -> torch.Tensor:
+    return _empty(x, (*x.shape[:2], *size))
+
+
 def _empty_gradient(gradient: torch.Tensor, _size: Any, shape: Any, *_: Any, **_scales: Any) -> torch.Tensor:
-    layout = suggest_memory_format(gradient)
-    return torch.empty(shape, dtype=gradient.dtype, device=gradient.device, memory_format=layout)
+    return _empty(gradient, shape)
+
+
+def _empty(model: torch.Tensor, shape: Any) -> torch.Tensor:
+    return torch.empty(shape, dtype=model.dtype, device=model.device, memory_format=suggest_memory_format(model))

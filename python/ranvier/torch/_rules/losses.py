@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 import ranvier as rv
 from ranvier.torch._rules.rule import F32, Call, Tensor, aten, converted, optional, require, rule
 from ranvier.torch._rules.tensors import choice, rounded_once
@@ -16,8 +14,7 @@ _NONE, _MEAN = 0, 1
 
 
 def _labelled(x: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """With a batch axis, and labels of a type that our ops take."""
-    labels = converted(labels, np.dtype(np.int64))
+    """With a batch axis."""
     return (x.unsqueeze(0), labels.reshape(1)) if x.ndim == 1 else (x, labels)
 
 

@@ -2,6 +2,7 @@
 
 PyTorch finds an output's place in f32, and Ranvier exactly. That changes an interpolation by a rounding, but can make
 another input the nearest. Where it may, the inputs are picked by indices that are computed in PyTorch's way.
+An input whose weight is 0 is not read, so a NaN spreads less far than in PyTorch.
 """
 
 import math
