@@ -213,6 +213,11 @@ def test_the_gradient_of_a_mean_over_pixels_is_only_broadcast():
     assert [op for op in large if not op.startswith("batch_norm")] == ["multiply", "multiply", "multiply, add"]
 
 
+def test_a_pooled_vector_may_be_changed_in_place():
+    """As EfficientNet's dropout does."""
+    ops_of(without_norms(lambda net, x: F.adaptive_avg_pool2d(net.convs[0](x), 1).flatten(1).mul_(2).sin()))
+
+
 def test_ops_that_are_left_to_pytorch_stay():
     left = ["aten.hardtanh_backward", "aten.max_pool2d_with_indices", "aten.div"]
     net = Net(lambda net, x: F.adaptive_avg_pool2d(F.max_pool2d(F.relu6(net.layer(x)), 2), 1).flatten().tanh())

@@ -1,7 +1,8 @@
 """Questions about the nodes of an FX graph. None of them adds a guard, as comparing a SymInt would."""
 
+import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -57,6 +58,11 @@ def same_layout(a: torch.Tensor, b: torch.Tensor) -> bool:
     return shape == shape_of(b) and all(
         size == 1 or x == y for size, x, y in zip(shape, strides_of(a), strides_of(b), strict=True)
     )
+
+
+def is_in_order(shape: Sequence[Any], strides: Sequence[Any]) -> bool:
+    """Whether they are those of a contiguous tensor."""
+    return all(shape[axis] == 1 or stride == math.prod(shape[axis + 1 :]) for axis, stride in enumerate(strides))
 
 
 def is_number(node: Node) -> bool:

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from ranvier.torch._nodes import aten, expression, is_left, shape_of, strides_of, value_of
+from ranvier.torch._nodes import aten, expression, is_in_order, is_left, shape_of, strides_of, value_of
 
 
 def reshape_without_scatter(graph: Graph) -> None:
     """Pooling sets the strides of axes of size 1 with `as_strided`, whose gradient is a copy into a vector of zeros."""
     for node in graph.find_nodes(op="call_function", target=aten.as_strided.default):
         scatter = node.args[0]
-        if scatter.target is not aten.as_strided_scatter.default or scatter.kwargs:
+        if scatter.target is not aten.as_strided_scatter.default or scatter.kwargs or len(scatter.users) > 1:
             continue
         vector, copy = scatter.args[:2]
         if copy.target is not aten.copy.default or any(map(is_left, (node, scatter, copy))):
@@ -48,7 +48,7 @@ def _is_pure_elementwise(node: Node) -> bool:
 def _shows_in_order(view: torch.Tensor, vector: torch.Tensor) -> bool:
     """Whether it has all the vector's elements, in their order, from the start of their memory."""
     shape = shape_of(view)
-    ordered = all(shape[i] == 1 or stride == math.prod(shape[i + 1 :]) for i, stride in enumerate(strides_of(view)))
+    ordered = is_in_order(shape, strides_of(view))
     return ordered and math.prod(shape) == shape_of(vector)[0] and expression(view.storage_offset()) == 0
 
 

@@ -1,12 +1,13 @@
 """Ops that copy elements."""
 
+import math
 from typing import Any
 
 import torch
 from torch.fx.node import map_arg
 
 import ranvier as rv
-from ranvier.torch._nodes import expression, shape_of, strides_of, value_of
+from ranvier.torch._nodes import expression, is_in_order, shape_of, strides_of, value_of
 from ranvier.torch._rules.rule import Call, Tensor, along, aten, converted, is_one, require, rule
 from ranvier.torch._rules.tensors import choice, count_of, counting, filled, in_shape, is_empty, spread
 
@@ -140,14 +141,11 @@ def select_backward(call: Call, gradient: Tensor, _shape: Any, axis: int, index:
 
 @rule(aten.as_strided_scatter.default, float64=True)
 def as_strided_scatter(call: Call, x: Tensor, source: Tensor, shape: Any, strides: Any, offset: Any = None) -> Tensor:
-    """The gradient of an `as_strided` that reshapes a vector writes all of it."""
+    """Only for a window that shows the whole tensor in order, as those do that pooling takes."""
     whole = value_of(call.node.args[0])
     sizes, steps = ([expression(n) for n in map_arg(call.node.args[i], value_of)] for i in (2, 3))
-    expected = 1
-    for size, step in zip(reversed(sizes), reversed(steps), strict=True):
-        require(size == 1 or step == expected, "it writes memory by its strides")
-        expected *= size
     starts = offset is None or (isinstance(offset, int) and offset == 0)
-    covers = shape_of(whole) == (expected,) and strides_of(whole) == (1,) and expression(whole.storage_offset()) == 0
-    require(starts and covers, "it writes memory by its strides")
+    ordered = is_in_order(sizes, steps) and is_in_order(shape_of(whole), strides_of(whole))
+    covers = math.prod(sizes) == math.prod(shape_of(whole)) and expression(whole.storage_offset()) == 0
+    require(starts and ordered and covers, "it writes memory by its strides")
     return source.reshape(call.shape)
