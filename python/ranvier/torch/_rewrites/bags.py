@@ -33,8 +33,9 @@ def bag_factor_gradient(gradient: torch.Tensor, weight: torch.Tensor, *rest: Any
 def forget_bags(graph: Graph) -> None:
     for node in graph.find_nodes(op="call_function", target=aten._embedding_bag.default):
         gradients = {reader: None for item in filter(is_item, node.users) if item.args[1] for reader in item.users}
-        weight, indices, offsets, *options = node.args
-        defaults = (False, 0, False, None, False, -1)
+        weight, indices, offsets = node.args[:3]
+        options: tuple[Any, ...] = node.args[3:]
+        defaults: tuple[Any, ...] = (False, 0, False, None, False, -1)
         by_frequency, mode, sparse, factors, has_last_offset, padding = (*options, *defaults[len(options) :])
         if by_frequency or sparse or any(map(is_left, gradients)):
             continue

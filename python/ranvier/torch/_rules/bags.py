@@ -32,7 +32,7 @@ def embedding_bag(
 
 
 @rule(bag_weight_gradient)
-def weight_gradient(call: Call, gradient: Tensor, weight: Any, indices: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
+def weight_gradient(call: Call, gradient: Tensor, weight: Any, indices: Tensor, offsets: Tensor, *rest: Any) -> Any:
     factors, _rows, *options = rest
     if weight is None:
         weight = spread(0, call.dtype, call.shape)

@@ -1,7 +1,7 @@
 """Losses. Where a term is 0 · ∞, as for a masked class that has no weight, ours give 0, and PyTorch's NaN."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import ranvier as rv
 from ranvier.torch._rules.rule import F32, Call, Tensor, aten, converted, optional, require, rule
@@ -9,7 +9,7 @@ from ranvier.torch._rules.tensors import choice, rounded_once
 
 Optional = Tensor | None
 # By PyTorch's numbers for them.
-_REDUCTIONS = ("none", "mean", "sum")
+_REDUCTIONS: tuple[Literal["none", "mean", "sum"], ...] = ("none", "mean", "sum")
 _NONE, _MEAN = 0, 1
 
 

@@ -92,7 +92,7 @@ def resample_backward(call: Call, gradient: Tensor, size: list[Any], shape: list
     axes, options = _geometry(mode, shape[2:], size, rest)
     if options:
         # The input gives only the result's shape and layout. A corner of the gradient has the layout that is best.
-        corner = (..., *(slice(axis.before) for axis in axes))
+        corner: Any = (..., *(slice(axis.before) for axis in axes))
         like = gradient[corner] if all(axis.grows for axis in axes) else spread(0, call.dtype, shape)
         return rv.resample_backward(gradient, like, **options)
     sums = converted(gradient, F32)
