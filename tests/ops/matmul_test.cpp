@@ -31,6 +31,27 @@ TEST(Matmul, OneRowMeetsConstantPanelsSideBySideWithTheSameBitsOnAnyThreads) {
   }
 }
 
+TEST(Matmul, ManyRowsMeetASlabOfAChangingOperandBandByBand) {
+  on_every_isa([] {
+    // Two blocks of the sum, the second of odd length, and a ragged last panel.
+    const Tensor a = small_integers({259, 801});
+    const Tensor b = small_integers({801, 133});
+    const Tensor bias = small_integers({133});
+    const Tensor addend = small_integers({259, 133});
+    const Tensor exact = abs(Primitive(Engine(), Matmul{}, {.constants = {b, bias}})({a})[0] + addend);
+    const Primitive layer(Engine(), Matmul{}, {.epilogue = {Add{}, Abs{}}});
+    for (const auto& [dtype, columns_first] :
+         {std::pair{DType::f32, false}, {DType::f32, true}, {DType::bf16, false}}) {
+      const Tensor right = columns_first ? b.transpose().to(Layout::contiguous).transpose() : cast(b, dtype);
+      const std::vector inputs{cast(a, dtype), right, bias, cast(addend, dtype)};
+      ASSERT_EQ(layer(inputs)[0].to_vector(), cast(exact, dtype).to_vector()) << columns_first;
+    }
+    const Primitive product(Engine(), Matmul{});
+    EXPECT_EQ(product.explain({a.spec(), b.transpose().to(Layout::contiguous).transpose().spec()}).kernel,
+              "tiles, in slabs");
+  });
+}
+
 TEST(Matmul, OverNoTermsIsZeroOrTheBias) {
   on_every_isa([] {
     const Tensor a = Tensor::empty({16, 0});

@@ -2,7 +2,8 @@
 //
 // A task takes some rows and some panels of one matrix. For each block of the sum, its block of A stays in L2 while the
 // panels pass by. Constant panels were packed once and are prefetched; changing ones are packed just before their use,
-// unless B is narrow enough to be read in place.
+// unless B is narrow enough to be read in place. A block of A has too few rows to repay that packing, so if there are
+// many, a task packs all its panels into a slab, which stays in L3 while one band of rows after another meets it.
 //
 // Narrow floats are widened as a block of A is copied and as a panel is packed, except that large constant panels stay
 // narrow. If both operands are bf16 and the CPU has their dot product, neither is widened.
@@ -28,6 +29,13 @@ bool can_read_b_in_place(const MatmulLayout& layout, const Machine& machine) {
 /// Paired tiles need a packed B, which takes about this many rows to repay.
 constexpr Index rows_worth_pairing = 48;
 
+/// With fewer rows or a shorter sum, one or two blocks of A hold all the rows; fewer columns do not repay deeper
+/// blocks.
+bool is_worth_a_slab(const MatmulLayout& layout) { return layout.m >= 256 && layout.k >= 256 && layout.n >= 128; }
+
+/// Fetching a band of A then takes about 2% of the time of its products.
+constexpr Index slab_columns = 512;
+
 class MatmulTiles final : public Plan {
  public:
   MatmulTiles(const Problem& problem, const Machine& machine, const MatmulLayout& layout)
@@ -38,10 +46,11 @@ class MatmulTiles final : public Plan {
         epilogue_(problem, machine, FusedEpilogue::Registers::any_addend_and_ramp, layout.other_bias()),
         dots_(machine.dots.bf16 && layout.a.dtype == DType::bf16 && layout.b.dtype == DType::bf16),
         b_in_place_(!constant_ && !dots_ && !contraction_.paired() && can_read_b_in_place(layout, machine)),
+        slab_(!constant_ && !b_in_place_ && is_worth_a_slab(layout)),
         b_end_(offset_range(problem.inputs[1]).end),
         stages_c_(layout.c.column_stride != 1 || epilogue_.needs_buffer(layout.c.dtype, layout.k > 0)),
         rounds_(!stages_c_ && is_narrow_float(layout.c.dtype)) {
-    if (constant_) contraction_.expect_prepacked();
+    if (constant_ || slab_) contraction_.expect_prepacked();
     if (layout.a.column_stride == 0 && layout.b.row_stride == 0) contraction_.expect_equal_terms();
     const Index l2_floats = machine.l2_bytes / Index{sizeof(float)};
     const bool narrow =
@@ -66,15 +75,18 @@ class MatmulTiles final : public Plan {
              (static_cast<double>(panels * width) * per_b + static_cast<double>(rows) * fetch_cycles);
     };
     // A block of A takes a third of L2, which leaves room for two panels and for C to pass through.
-    const Index most_rows =
-        std::clamp<Index>(l2_floats / 3 / std::max<Index>(steps, 1), 1, buffers_c_ ? 192 : most_task_rows);
-    const Index most_panels = buffers_c_ || !epilogue_.rest().empty()
+    band_rows_ = std::clamp<Index>(l2_floats / 3 / std::max<Index>(steps, 1), 1, buffers_c_ ? 192 : most_task_rows);
+    if (slab_) band_rows_ = std::max<Index>(band_rows_ / contraction_.tile_rows(), 1) * contraction_.tile_rows();
+    const Index most_rows = slab_ ? most_task_rows : band_rows_;
+    const Index most_panels = slab_ ? ceil_div(slab_columns, width)
+                              : buffers_c_ || !epilogue_.rest().empty()
                                   ? std::max<Index>(l2_floats / 4 / std::min(most_rows, layout.m) / width, 1)
                                   : contraction_.panel_count();
     grid_ = choose_grid({element_count(layout.batch), layout.m, most_rows, contraction_.panel_count(), most_panels,
                          cut_rows, task_cycles},
                         machine.threads());
     rows_ = cut_rows(grid_.most_rows);
+    band_rows_ = std::min(band_rows_, rows_.largest);
     const Index panels = ceil_div(contraction_.panel_count(), grid_.column_parts);
 
     // Rows a multiple of 4 KiB apart crowd into a few sets of each cache, so a block that is used often is copied.
@@ -89,10 +101,13 @@ class MatmulTiles final : public Plan {
     a_pitch_ = copies_a_ && !dense ? spread_pitch(steps) : layout.a.row_stride / (dots_ ? 2 : 1);
     c_pitch_ = buffers_c_ ? spread_pitch(panels * width) : layout.c.row_stride;
     // The last row is written in whole vectors.
-    if (copies_a_) a_block_ = add_worker_buffers(scratch_, rows_.largest * a_pitch_ + line_floats, workers);
-    if (buffers_c_) c_block_ = add_worker_buffers(scratch_, rows_.largest * c_pitch_, workers);
+    if (copies_a_) a_block_ = add_worker_buffers(scratch_, band_rows_ * a_pitch_ + line_floats, workers);
+    const Index c_rows = depth_ < layout.k ? rows_.largest : band_rows_;
+    if (buffers_c_) c_block_ = add_worker_buffers(scratch_, c_rows * c_pitch_, workers);
     bias_ = add_worker_buffers(scratch_, layout.bias_floats(panels * width), workers);
-    const Index b_columns = b_in_place_ && is_narrow_float(layout.b.dtype) ? contraction_.padded_columns() : width;
+    const Index b_columns = b_in_place_ && is_narrow_float(layout.b.dtype) ? contraction_.padded_columns()
+                            : slab_                                        ? panels * width
+                                                                           : width;
     b_panel_ =
         add_worker_buffers(scratch_, constant_ ? contraction_.widened_floats(steps) : steps * b_columns, workers);
     if (constant_) {
@@ -113,7 +128,9 @@ class MatmulTiles final : public Plan {
     weights_.prepare([&](AnyFloats b, float* to) { pack(b, to); });
   }
   std::string kernel() const override {
-    return std::string(dots_ ? "tiles of bf16 dot products" : "tiles") + (constant_ ? ", prepacked" : "");
+    return std::string(dots_ ? "tiles of bf16 dot products" : "tiles") + (constant_ ? ", prepacked"
+                                                                          : slab_   ? ", in slabs"
+                                                                                    : "");
   }
   Index scratch_bytes() const override { return scratch_.bytes(); }
   bool needs_only_packed(std::size_t input) const override { return weights_.stands_for(input); }
@@ -137,63 +154,108 @@ class MatmulTiles final : public Plan {
         });
   }
 
-  void run_task(const Arguments& arguments, const float* packed, Index task, int worker) const {
-    const Index row_task = task / grid_.column_parts;
-    const Range panels = even_part(contraction_.panel_count(), grid_.column_parts, task % grid_.column_parts);
-    const Range rows = even_part(layout_.m, rows_.blocks, row_task % rows_.blocks);
-    const Range columns = contraction_.columns_of(panels);
-    const Dims batch = unravel(row_task / rows_.blocks, layout_.batch);
-    const TransposeKernels& copies = transpose_kernels(machine_.isa);
+  /// What the blocks of a task have in common. The tables of rows count from the first of a band.
+  struct Task {
+    const Arguments& arguments;
+    const float* packed;
+    int worker;
+    Dims batch;
+    Range rows;
+    Range panels;
+    const float* bias;
+    const Index* a_rows;
+    const Index* c_rows;
+    const Index* narrow_rows;
+  };
 
+  void run_task(const Arguments& arguments, const float* packed, Index number, int worker) const {
+    const Index row_task = number / grid_.column_parts;
+    const Range panels = even_part(contraction_.panel_count(), grid_.column_parts, number % grid_.column_parts);
+    const Range rows = even_part(layout_.m, rows_.blocks, row_task % rows_.blocks);
+    const Dims batch = unravel(row_task / rows_.blocks, layout_.batch);
+    const float* bias = layout_.bias_at(arguments, batch, contraction_.columns_of(panels), bias_.in(arguments, worker),
+                                        transpose_kernels(machine_.isa));
     RowTable a_rows;
     RowTable c_rows;
     RowTable narrow_rows;
-    fill_rows(a_rows, rows.size(), a_pitch_);
-    fill_rows(c_rows, rows.size(), c_pitch_);
-    if (rounds_ && buffers_c_) fill_rows(narrow_rows, rows.size(), layout_.c.row_stride);
-    const Index c_offset = layout_.c.offset(batch, rows.begin, columns.begin);
-    const AnyMatrix output{AnyFloats(arguments.outputs[0], layout_.c.dtype) + c_offset, layout_.c.row_stride,
-                           layout_.c.column_stride};
-    float* const c = buffers_c_ ? c_block_.in(arguments, worker) : rounds_ ? nullptr : output.data.as();
-    const AnyFloats addend = epilogue_.addend(arguments, c_offset);
-    if (addend && stages_c_) {
-      copies.copy_matrix({addend, output.row_stride, output.column_stride}, {c, c_pitch_, 1}, rows.size(),
-                         columns.size());
-    }
-    Product product{.a = nullptr,
-                    .a_rows = a_rows.data(),
-                    .rows = rows.size(),
-                    .depth = 0,
-                    .b = nullptr,
-                    .panels = panels,
-                    .c = c,
-                    .c_rows = c_rows.data(),
-                    .finish = {layout_.bias_at(arguments, batch, columns, bias_.in(arguments, worker), copies),
-                               !addend || rounds_ ? nullptr
-                               : stages_c_        ? c
-                                                  : addend.as()}};
+    fill_rows(a_rows, band_rows_, a_pitch_);
+    fill_rows(c_rows, band_rows_, c_pitch_);
+    if (rounds_ && buffers_c_) fill_rows(narrow_rows, band_rows_, layout_.c.row_stride);
+    const Task task{arguments, packed, worker,        batch,         rows,
+                    panels,    bias,   a_rows.data(), c_rows.data(), (buffers_c_ ? narrow_rows : c_rows).data()};
     Index k = 0;
     do {  // An empty sum still has a finish.
       const Range terms{k, std::min(k + depth_, layout_.k)};
-      if (terms.end == layout_.k) {
-        product.finish.relu = epilogue_.relu();
-        product.finish.ramp = epilogue_.ramp();
-        if (rounds_) product.narrow = {output.data, (buffers_c_ ? narrow_rows : c_rows).data(), addend};
-      }
-      read_a(layout_.a.at(arguments.inputs[0], batch, rows.begin, k), terms.size(), a_block_.in(arguments, worker),
-             product);
-      if (constant_) {
-        multiply_packed(product, packed, terms, b_panel_.in(arguments, worker));
-      } else {
-        multiply_changing(product, arguments, batch, terms, worker);
-      }
-      product.finish = {.addend = c};
+      if (slab_) pack_slab(task, terms);
+      for (Index row = rows.begin; row < rows.end; row += band_rows_)
+        run_block(task, {row, std::min(row + band_rows_, rows.end)}, terms);
       k = terms.end;
     } while (k < layout_.k);
+  }
 
-    if (!epilogue_.rest().empty())
-      layout_.run_epilogue(epilogue_.rest(), arguments, {c, c_pitch_, 1}, batch, rows, columns);
+  /// One band of rows and one block of the sum.
+  void run_block(const Task& task, Range rows, Range terms) const {
+    const Arguments& arguments = task.arguments;
+    const Range columns = contraction_.columns_of(task.panels);
+    const TransposeKernels& copies = transpose_kernels(machine_.isa);
+    const Index c_offset = layout_.c.offset(task.batch, rows.begin, columns.begin);
+    const AnyMatrix output{AnyFloats(arguments.outputs[0], layout_.c.dtype) + c_offset, layout_.c.row_stride,
+                           layout_.c.column_stride};
+    const Index buffered_row = depth_ < layout_.k ? rows.begin - task.rows.begin : 0;
+    float* const c = buffers_c_ ? c_block_.in(arguments, task.worker) + buffered_row * c_pitch_
+                     : rounds_  ? nullptr
+                                : output.data.as();
+    const AnyFloats addend = epilogue_.addend(arguments, c_offset);
+    Product product{.a = nullptr,
+                    .a_rows = task.a_rows,
+                    .rows = rows.size(),
+                    .depth = 0,
+                    .b = nullptr,
+                    .panels = task.panels,
+                    .c = c,
+                    .c_rows = task.c_rows,
+                    .finish = {.addend = c}};
+    if (terms.begin == 0) {
+      product.finish = {task.bias, !addend || rounds_ ? nullptr : stages_c_ ? c : addend.as()};
+      if (addend && stages_c_) {
+        copies.copy_matrix({addend, output.row_stride, output.column_stride}, {c, c_pitch_, 1}, rows.size(),
+                           columns.size());
+      }
+    }
+    if (terms.end == layout_.k) {
+      product.finish.relu = epilogue_.relu();
+      product.finish.ramp = epilogue_.ramp();
+      if (rounds_) product.narrow = {output.data, task.narrow_rows, addend};
+    }
+    read_a(layout_.a.at(arguments.inputs[0], task.batch, rows.begin, terms.begin), terms.size(),
+           a_block_.in(arguments, task.worker), product);
+    if (constant_) {
+      multiply_packed(product, task.packed, terms, b_panel_.in(arguments, task.worker));
+    } else if (slab_) {
+      product.b = product.b_next = b_panel_.in(arguments, task.worker);
+      contraction_.multiply(product);
+    } else {
+      multiply_changing(product, arguments, task.batch, terms, task.worker);
+    }
+    if (terms.end < layout_.k) return;
+    layout_.run_epilogue(epilogue_.rest(), arguments, {c, c_pitch_, 1}, task.batch, rows, columns);
     if (stages_c_) copies.copy_matrix({c, c_pitch_, 1}, output, rows.size(), columns.size());
+  }
+
+  /// Rows of B are read a few at a time from end to end, as streams that the hardware's prefetcher follows.
+  void pack_slab(const Task& task, Range terms) const {
+    constexpr Index streams = 16;
+    const Index together = layout_.b.column_stride == 1 ? streams : terms.size();
+    const Index width = contraction_.panel_width();
+    for (Index k = 0; k < terms.size(); k += together) {
+      const AnyMatrix b = layout_.b.at(task.arguments.inputs[1], task.batch, terms.begin + k, 0);
+      float* to = b_panel_.in(task.arguments, task.worker);
+      for (Index panel = task.panels.begin; panel < task.panels.end; ++panel) {
+        contraction_.pack(b.from(0, panel * width), std::min(together, terms.size() - k), panel,
+                          to + contraction_.packed_floats(k, contraction_.width_of(panel)));
+        to += contraction_.packed_floats(terms.size(), width);
+      }
+    }
   }
 
   /// Gives the product a block of A, where it lies or as a copy in `block`.
@@ -260,6 +322,7 @@ class MatmulTiles final : public Plan {
   /// The terms in one block of the sum.
   Index depth_;
   bool b_in_place_;
+  bool slab_;
   Index b_end_;
   /// Whether the results pass through `c_block_` when they are finished, or are rounded on their way to the output.
   bool stages_c_;
@@ -270,6 +333,8 @@ class MatmulTiles final : public Plan {
   bool streams_a_;
   Grid grid_;
   RowCut rows_;
+  /// The rows in a block of A. Only a task with a slab has more.
+  Index band_rows_;
   Index a_pitch_;
   Index c_pitch_;
   ScratchLayout scratch_;
