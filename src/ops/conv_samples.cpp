@@ -60,6 +60,7 @@ std::vector<ConvSample> conv_samples() {
       {{1, 2, 9, 21}, {7, 2, 3, 4}, {.padding = 2, .dilation = {1, 2}}},
       {{2, 2, 61, 70}, {4, 1, 3, 3}, {.padding = 2, .dilation = 2, .groups = 2, .border = Border::circular}},
       {{1, 3, 12, 30}, {3, 1, 5, 5}, {.stride = 2, .padding = {1, 2}, .groups = 3, .border = Border::reflect}},
+      {{1, 16, 13, 9}, {16, 1, 7, 7}, {.padding = 3, .groups = 16}},
       {{1, 4, 14, 16}, {4, 1, 7, 7}, {.padding = 3, .groups = 4}},
       {{1, 40, 7, 7}, {40, 4, 3, 3}, {.padding = 1, .groups = 10}},
       {{1, 5, 9, 9}, {6, 5, 3, 3}, {.padding = 6, .dilation = 6}},

@@ -200,9 +200,11 @@ HWY_FLATTEN void slide_band(SlideBand& band) {
     Index channel = 0;
     for (; channel + lanes <= band.channels; channel += lanes)
       Slide<Size, Stride, Gap, Rows, Gradient, Whole>(band, channel, {}).run(steps, end);
-    if (channel < band.channels)
-      Slide<Size, Stride, Gap, Rows, Gradient, Partial>(band, channel, Partial(band.channels - channel))
-          .run(steps, end);
+    if constexpr (Size <= most_ragged_slide_size) {
+      if (channel < band.channels)
+        Slide<Size, Stride, Gap, Rows, Gradient, Partial>(band, channel, Partial(band.channels - channel))
+            .run(steps, end);
+    }
   }
 }
 
@@ -247,6 +249,7 @@ constexpr SlideKernels slide_table{{
     variant_of<5, 1, 1, 5>,
     variant_of<5, 2, 1, 3>,
     variant_of<5, 1, 2, 6>,
+    variant_of<7, 1, 1, 7>,
 }};
 
 }  // namespace ranvier::detail::cpu::HWY_NAMESPACE

@@ -1,4 +1,4 @@
-// Depthwise convolutions with 3 or 5 taps a side, which are most of them.
+// Depthwise convolutions with 3, 5 or 7 taps a side, which are most of them.
 //
 // For one vector of channels, a window slides along a band of several rows. A step is one column of the band's outputs,
 // and each input that it loads serves all the rows that it reaches. The steps come from a table, so along a row any
@@ -12,7 +12,9 @@
 
 namespace ranvier::detail::cpu {
 
-constexpr int most_slide_size = 5;
+constexpr int most_slide_size = 7;
+/// Kernels of a greater size take only whole vectors of channels, which halves their code.
+constexpr int most_ragged_slide_size = 5;
 
 /// The most steps that a kernel takes at once, to load the columns that they share only once.
 constexpr int slide_steps(Index rows) { return rows < 5 ? 3 : 2; }
@@ -76,7 +78,7 @@ struct SlideKernels {
     std::array<Kernel, 8> weight_gradient;
   };
   /// Those that a target lacks have a size of 0.
-  std::array<Variant, 6> variants;
+  std::array<Variant, 7> variants;
 };
 
 const SlideKernels& slide_kernels(Isa isa);

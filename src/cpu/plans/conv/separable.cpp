@@ -121,8 +121,8 @@ class SeparableConv final : public Plan {
   }
 
   bool has_kernels() const {
-    return sweep_.slides() && depthwise_.finishes_in_registers() && (!expand_ || expand_->finishes_in_registers()) &&
-           (!project_ || project_->finishes_in_registers());
+    return sweep_.slides() && height_.kernel <= most_ragged_slide_size && depthwise_.finishes_in_registers() &&
+           (!expand_ || expand_->finishes_in_registers()) && (!project_ || project_->finishes_in_registers());
   }
 
   void bind(const Layers& layers, Index band) {

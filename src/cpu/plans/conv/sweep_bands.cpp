@@ -6,6 +6,9 @@
 namespace ranvier::detail::cpu {
 namespace {
 
+/// Each row of a band is one chain of multiply-adds, so a lower band takes about as long as one of this height.
+constexpr Index latent_rows = 5;
+
 /// Loading and storing the taps costs about as much as two steps. So short rows are joined across images, to make up
 /// this many steps, and long ones are taken in runs of `cached_run`, which stay in L1 for the next vector.
 constexpr Index short_row = 5;
@@ -33,6 +36,10 @@ void join_images(std::span<CascadeStep> steps, Index count, Index source_stride,
 const SlideKernels::Variant* Sweep::slide_variant() const {
   const auto& [batch, depth, height, width] = geometry_.axes;
   if (depth.kernel > 1 || height.kernel != width.kernel) return nullptr;
+  // The largest kernel needs tall bands, which a staged box does not have.
+  const bool tall = !narrow_ && source_.channel_stride == 1 && target_.channel_stride == 1 && height.dilation == 1 &&
+                    geometry_.border == Border::zeros && target_sizes()[height_axis] >= latent_rows;
+  if (height.kernel > most_ragged_slide_size && (!tall || channels_ % lanes_ != 0)) return nullptr;
   const Index stride = advance_of(height);
   for (const SlideKernels::Variant& variant : slide_kernels(machine_.isa).variants) {
     if (variant.size == height.kernel && variant.stride == (transposed() ? 1 : stride) &&
@@ -188,7 +195,7 @@ const CascadeKernels::Variant* Sweep::cascade_variant() const {
   // With wide vectors they are faster for f32 too, where the sliding kernels load each input for five columns of taps.
   const bool faster =
       slide_->size > 3 && lanes_ >= 16 && kind_ == Kind::forward && geometry_.axes[width_axis].output > short_row;
-  if (!narrow_ && !faster) return nullptr;
+  if (slide_->size > most_ragged_slide_size || (!narrow_ && !faster)) return nullptr;
   // An image one pixel wide takes several steps, which for a batch of them cost more than staging does.
   if (geometry_.axes[width_axis].output == 1 && geometry_.axes[0].output > 2) return nullptr;
   const CascadeKernels& kernels = cascade_kernels(machine_.isa);
@@ -199,12 +206,13 @@ const CascadeKernels::Variant* Sweep::cascade_variant() const {
 }
 
 double Sweep::band_excess(Index pixels) const {
-  if (!cascade_) return 1;
-  // A band reads and widens the lines around it whatever its height, which is worth about this many rows.
-  const double rim_rows = 0.75 * (slide_->size - 1);
+  if (!cascade_ && (!slide_ || slide_->size <= most_ragged_slide_size)) return 1;
   const PerAxis sizes = target_sizes();
   const Index rows =
       std::clamp<Index>(pixels / std::max<Index>(sizes[width_axis], 1), 1, std::max<Index>(sizes[height_axis], 1));
+  if (!cascade_) return static_cast<double>(std::max(rows, latent_rows)) / static_cast<double>(rows);
+  // A band reads and widens the lines around it whatever its height, which is worth about this many rows.
+  const double rim_rows = 0.75 * (slide_->size - 1);
   const double height = static_cast<double>(rows) / static_cast<double>(ceil_div(rows, cascade_->most_rows));
   return (1 + rim_rows / height) / (1 + rim_rows / cascade_->most_rows);
 }
