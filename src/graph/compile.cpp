@@ -29,6 +29,7 @@ constexpr Pass passes[] = {
     {"recognize_norms", recognize_norms},
     {"recognize_attention", recognize_attention},
     {"merge_duplicates", merge_duplicates},
+    {"hoist_over_permutes", hoist_over_permutes},
     {"fold_batch_norms", fold_batch_norms},
     {"fuse_batch_norms", fuse_batch_norms},
     {"keep_pool_indices", keep_pool_indices},

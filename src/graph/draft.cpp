@@ -1,9 +1,11 @@
 #include "graph/draft.hpp"
 
 #include <algorithm>
+#include <ranvier/ops/matmul.hpp>
 #include <ranvier/ops/movement.hpp>
 
 #include "base/overlap.hpp"
+#include "base/shape.hpp"
 #include "base/text.hpp"
 #include "core/bound_op.hpp"
 #include "core/storage.hpp"
@@ -148,6 +150,20 @@ class Drafter {
     return window && view.kind != View::Kind::to_layout ? add_window(copy, *window) : copy;
   }
 
+  /// A dense layer reads its weight again for each run of evenly spaced rows. If those are short, a copy costs less.
+  PlaceId with_joined_rows(PlaceId input, PlaceId weight) {
+    constexpr Index few = 64;
+    const TensorSpec rows = spec(input);
+    if (rows.rank() < 3 || spec(weight).rank() != 2 || rows.shape[rows.rank() - 2] >= few ||
+        std::min(spec(weight).shape[0], spec(weight).shape[1]) < few ||
+        view_strides(rows, {element_count(without_axis(rows.shape, rows.rank() - 1)), rows.shape.back()})) {
+      return input;
+    }
+    const PlaceId copy = add_new(spec_in(Layout::contiguous, rows.dtype, rows.shape));
+    add_copy(input, copy);
+    return copy;
+  }
+
   void add_call(const Call& call, Constants* constants) {
     const Op& op =
         call.open_options.empty()
@@ -155,6 +171,7 @@ class Drafter {
             : draft_.ops.emplace_back(with_open_options(call.op, [&](Index size) { return size_for(size); }));
     SmallVector<PlaceId, 12> inputs;
     for (const ValueId input : node_->inputs) inputs.push_back(place_for(input));
+    if (is<Matmul>(op) || is<Linear>(op)) inputs[0] = with_joined_rows(inputs[0], inputs[1]);
     std::size_t used = node_->own_inputs();
     SpecList results = infer_outputs(op, draft_.specs_of({inputs.data(), used}));
     require(results.size() == node_->outputs.size(), "it has {} outputs at these sizes, but was traced with {}",

@@ -50,6 +50,30 @@ TEST(Passes, FactorsAndTermsPerChannelGoIntoTheLayer) {
       "matmul+multiply");
 }
 
+TEST(Passes, AScaleAndAResidualPassThePermuteAfterADenseLayer) {
+  const Tensors parts{random({4, 4}), random(4), random({4, 1, 1})};
+  const auto layer = [&](const Tensor& x) {
+    return linear(x.permute({0, 2, 3, 1}), parts[0], parts[1]).permute({0, 3, 1, 2});
+  };
+  const auto steps = [](const std::function<Tensor(const Tensor&)>& function) {
+    return check({open, 4, open, open}, function, {{2, 4, 3, 5}, {1, 4, 4, 4}});
+  };
+  // The copy makes the output contiguous.
+  EXPECT_EQ(steps([&](const Tensor& x) { return x + parts[2] * layer(x); }), "linear+add copy");
+  const auto used_twice = [&](const Tensor& x) {
+    const Tensor y = layer(x);
+    return (y + x) * y;
+  };
+  EXPECT_EQ(steps(used_twice), "linear add+multiply");
+}
+
+TEST(Passes, ShortRunsOfRowsAreJoinedForADenseLayer) {
+  const Tensor weight = random({64, 64});
+  const auto layer = [&](const Tensor& x) { return linear(x.transpose(0, 1), weight); };
+  EXPECT_EQ(check({open, open, 64}, layer, {{3, 70, 64}}), "copy linear");
+  EXPECT_EQ(check({open, open, 64}, layer, {{70, 3, 64}, {1, 3, 64}}), "linear");
+}
+
 TEST(Passes, AnEpilogueThatTurnsOutToBroadcastRunsOnItsOwn) {
   const Tensor weight = random({4, 4});
   const auto function = [&](TensorList in) { return Tensors{tanh(relu(matmul(in[0], weight)) + in[1]) * in[0]}; };

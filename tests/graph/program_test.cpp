@@ -54,6 +54,17 @@ TEST(Program, MemoryStaysAtWhatTheLargestSizeNeedsAndCanBeReleased) {
   EXPECT_NO_THROW(program({noise({1, 16, 3, 3})}));
 }
 
+TEST(Program, RowsAreAddedToATableWhereItLeaves) {
+  const Tensor indices = Tensor::from_values<std::int64_t>({7, 300, 7}, 3);
+  const auto function = [&](TensorList in) {
+    return std::vector{index_add(index_add(exp(in[0]), indices, in[1]), indices, in[1])};
+  };
+  const std::vector inputs{noise({512, 64}), noise({3, 64})};
+  const Program program = Graph::trace({{.shape = {512, 64}}, {.shape = {3, 64}}}, function).compile();
+  EXPECT_TRUE(near(program(inputs)[0], function(inputs)[0]));
+  EXPECT_LT(program.memory_usage().arenas, 512 * 64 * sizeof(float));
+}
+
 TEST(Program, ItKeepsToTheEnginesLimitAndGoesOn) {
   const Network network;
   const Program program = network.graph().compile(Engine::cpu({.memory_limit = 1 << 20}));

@@ -14,6 +14,7 @@ void fuse_quantization(Ir& ir);
 void recognize_activations(Ir& ir);
 void recognize_norms(Ir& ir);
 void recognize_attention(Ir& ir);
+void hoist_over_permutes(Ir& ir);
 void fold_batch_norms(Ir& ir);
 void fuse_batch_norms(Ir& ir);
 void keep_pool_indices(Ir& ir);
