@@ -10,12 +10,11 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 import ranvier as rv
-from ranvier.torch._memory import DTYPES
+from ranvier.torch._memory import DTYPES, why_not_shared
 from ranvier.torch._nodes import expression, is_item, is_number, is_view, shape_of, strides_of, tensors_of, value_of
 from ranvier.torch._rules import RULES, Call
 from ranvier.torch._sizes import OpenSizes, Symbols, evaluator, is_open, missing_sizes
 
-_MOST_AXES = 8
 _ONE_BYTE = rv.zeros((), "u8")
 
 
@@ -138,7 +137,7 @@ def why_not_lowered(node: Node) -> str | None:
     if not all(isinstance(value_of(source), torch.Tensor) for source in inputs):
         return "an argument is neither a tensor nor a number"
     for tensor in [*map(value_of, inputs), *tensors_of(node)]:
-        if reason := _why_not_shared(tensor):
+        if reason := why_not_shared(tensor):
             return reason
         if tensor.dtype is torch.float64 and not rule.float64:
             return "Ranvier has no kernel for it in float64"
@@ -150,18 +149,4 @@ def why_not_lowered(node: Node) -> str | None:
         Lowering([node], inputs, []).trace({})
     except (ValueError, TypeError, IndexError) as error:
         return str(error)
-    return None
-
-
-def _why_not_shared(tensor: torch.Tensor) -> str | None:
-    if tensor.device.type != "cpu":
-        return f"a tensor is on {tensor.device}"
-    if tensor.layout is not torch.strided or tensor.is_nested:
-        return f"a tensor has the layout {tensor.layout}"
-    if tensor.dtype not in DTYPES:
-        return f"Ranvier has no {tensor.dtype}"
-    if tensor.is_neg() or tensor._is_zerotensor():
-        return "a tensor's memory does not hold its values"
-    if tensor.ndim > _MOST_AXES:
-        return f"a tensor has more than {_MOST_AXES} axes"
     return None

@@ -1,5 +1,6 @@
 """Tensors between PyTorch and Ranvier, never copied."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,22 @@ DTYPES: dict[torch.dtype, np.dtype[Any]] = {
     torch.int64: np.dtype(np.int64),
     torch.bool: np.dtype(np.bool_),
 }
+_MOST_AXES = 8
+_LEAST_LENT_BYTES = 1 << 20
+
+
+def why_not_shared(tensor: torch.Tensor) -> str | None:
+    if tensor.device.type != "cpu":
+        return f"a tensor is on {tensor.device}"
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        return f"a tensor has the layout {tensor.layout}"
+    if tensor.dtype not in DTYPES:
+        return f"Ranvier has no {tensor.dtype}"
+    if tensor.is_neg() or tensor._is_zerotensor():
+        return "a tensor's memory does not hold its values"
+    if tensor.ndim > _MOST_AXES:
+        return f"a tensor has more than {_MOST_AXES} axes"
+    return None
 
 
 def borrow(tensor: torch.Tensor) -> rv.Tensor:
@@ -31,6 +48,14 @@ def borrow(tensor: torch.Tensor) -> rv.Tensor:
 def lend(tensor: rv.Tensor) -> torch.Tensor:
     """The memory returns to the engine, which keeps it for the next call, when PyTorch has done with it."""
     return torch.from_dlpack(tensor.__dlpack__())
+
+
+def allocate(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, engine: rv.Engine) -> torch.Tensor:
+    """The engine keeps large blocks, where the C library would unmap them, and each page of the next would fault."""
+    if math.prod(shape) * dtype.itemsize < _LEAST_LENT_BYTES:
+        return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+    extent = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return lend(rv.empty(extent, DTYPES[dtype], engine=engine)).as_strided_(shape, strides)
 
 
 class Borrower:

@@ -10,7 +10,7 @@ from torch.fx.node import map_arg
 
 import ranvier as rv
 from ranvier.torch._lowering import Lowering
-from ranvier.torch._memory import Borrower, borrow, lend, with_strides
+from ranvier.torch._memory import Borrower, allocate, borrow, lend, with_strides
 from ranvier.torch._nodes import expression, is_item, name_of, reads_size, shape_of, strides_of, value_of
 from ranvier.torch._partition import PyTorchCall, RanvierRun
 from ranvier.torch._sizes import Symbols, evaluator, symbol_sources
@@ -46,7 +46,7 @@ class ProgramStep:
     def __init__(self, run: RanvierRun, exact: Collection[Node], constants: Collection[Node]) -> None:
         self._live = [node for node in run.inputs if node not in constants]
         self._constants = [node for node in run.inputs if node in constants]
-        # PyTorch allocates those that must have its strides. The others keep the layout in which they are computed.
+        # Those that must have PyTorch's strides are allocated first. The others keep the layout of their making.
         self._given = [node for node in run.outputs if node in exact]
         self._lent = [node for node in run.outputs if node not in exact]
         self._lowering = Lowering(list(run.nodes), list(run.inputs), self._given + self._lent)
@@ -65,8 +65,7 @@ class ProgramStep:
             program = self._lowering.trace(constants).compile(frame.engine, contiguous_outputs=False)
             frame.programs[self] = program
         given = [
-            torch.empty_strided(shape(symbols), strides(symbols), dtype=dtype, device="cpu")
-            for shape, strides, dtype in self._layouts
+            allocate(shape(symbols), strides(symbols), dtype, frame.engine) for shape, strides, dtype in self._layouts
         ]
         results = program(
             *self._borrow_inputs([values[node] for node in self._live]),

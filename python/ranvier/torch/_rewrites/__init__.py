@@ -11,7 +11,10 @@ from torch.fx import GraphModule
 from ranvier.torch._rewrites.aliases import remove_aliases
 from ranvier.torch._rewrites.bags import forget_bags
 from ranvier.torch._rewrites.batch_norms import fuse_batch_norm_gradients
+from ranvier.torch._rewrites.dropout import drop_without_masks
 from ranvier.torch._rewrites.formulas import formulas
+from ranvier.torch._rewrites.gelu import recognize_gelu
+from ranvier.torch._rewrites.gradient_sums import sum_without_zeros
 from ranvier.torch._rewrites.means import divide_before_expanding, reshape_without_scatter
 from ranvier.torch._rewrites.pool_indices import compact_pool_indices
 from ranvier.torch._rewrites.quantized import dequantize_after_views
@@ -31,6 +34,9 @@ _REWRITES = (
     fuse_batch_norm_gradients,
     compact_pool_indices,
     widen_separable_layers,
+    recognize_gelu,
+    drop_without_masks,
+    sum_without_zeros,
 )
 
 
