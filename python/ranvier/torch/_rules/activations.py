@@ -8,7 +8,7 @@ import numpy as np
 import ranvier as rv
 from ranvier.torch._rules.arithmetic import clamp, scaled
 from ranvier.torch._rules.functions import same_as
-from ranvier.torch._rules.rule import Call, Tensor, aten, converted, is_float, require, rule
+from ranvier.torch._rules.rule import F32, Call, Tensor, aten, converted, is_float, require, rule
 from ranvier.torch._rules.tensors import choice, filled, in_shape, is_empty, rounded_once, widened, with_an_axis
 
 # From here on, softplus(x) rounds to x in f32, and its slope to 1.
@@ -63,7 +63,7 @@ def hardtanh(call: Call, x: Tensor, low: Any = -1, high: Any = 1) -> Tensor:
 @rule(aten.hardtanh_backward.default)
 def hardtanh_backward(call: Call, gradient: Tensor, x: Tensor, low: float, high: float) -> Tensor:
     """PyTorch gives no gradient at the bounds themselves, and `clip_backward` does."""
-    above, below = np.nextafter(np.float32([low, high]), np.float32([math.inf, -math.inf])).tolist()
+    above, below = np.nextafter(np.array([low, high], F32), np.array([math.inf, -math.inf], F32)).tolist()
     return rv.clip_backward(gradient, x, min=above, max=below)
 
 

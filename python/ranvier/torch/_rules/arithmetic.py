@@ -1,7 +1,7 @@
 """Element-wise arithmetic. PyTorch has already promoted the types: each operand is converted to the result's."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import sympy
 import torch
@@ -71,7 +71,7 @@ def multiply(call: Call, a: Any, b: Any) -> Tensor:
 
 
 @rule(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode, float64=True)
-def divide(call: Call, a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
+def divide(call: Call, a: Any, b: Any, rounding_mode: Literal["trunc", "floor"] | None = None) -> Tensor:
     if rounding_mode is not None and not is_float(call.dtype):
         return rv.divide(converted(a, call.dtype), divisor(call, b), rounding_mode=rounding_mode)
     if rounding_mode == "floor":
@@ -187,4 +187,5 @@ def interpolate(start: Tensor, end: Tensor, weight: Any) -> Tensor:
     if isinstance(weight, Tensor):
         is_near = abs(weight) < 0.5
         return rv.where(is_near, start, end) + rv.where(is_near, weight, weight - 1) * step
-    return start + step * weight if abs(weight) < 0.5 else end + step * (weight - 1)
+    nearer, share = (start, float(weight)) if abs(weight) < 0.5 else (end, float(weight) - 1)
+    return nearer + step * share
