@@ -4,9 +4,12 @@ By default each op has one sample in f32, and each other mode takes a seeded few
 above 1, every op has all its samples in every mode.
 """
 
+import functools
 import random
 
 import pytest
+
+import ranvier as rv
 
 torch = pytest.importorskip("torch", reason="scripts/peers installs PyTorch")
 
@@ -97,6 +100,9 @@ DECLINED_IF_DYNAMIC = {
     "nn.functional.softplus": {"cannot be an open size": lambda sample: is_symbol(sample.kwargs.get("beta"))},
     "index_add": {"cannot be an open size": lambda sample: is_symbol(sample.kwargs.get("alpha"))},
 }
+# Their gradients are sums of large terms that cancel. A fused chain rounds those to bf16 at other places than eager
+# PyTorch does, so the two may differ by an ulp of the largest term.
+CANCELLING = ["true_divide", "div.no_rounding_mode", "nn.functional.normalize"]
 
 
 def is_reduced(sample):
@@ -120,8 +126,16 @@ def test_samples_match_eager_with_their_gradients(family):
 def test_samples_match_eager_in_other_types_and_layouts(mode, count):
     names = [name for words in FAMILIES.values() for name in names_in(words) if takes(name, mode)]
     names = names if SCALE > 1 else random.Random(f"{mode} {SEED}").sample(names, count)
+    names = [name for name in names if not (mode.startswith("bf16") and name in CANCELLING)]
     declined = DECLINED | DECLINED_IF_DYNAMIC if "dynamic" in mode else DECLINED
     assert check_together(names, mode, count=1, declined=declined).samples > 0
+
+
+def test_gradients_that_cancel_match_eager_in_bf16_when_rounded_alike(monkeypatch):
+    assert check_together(CANCELLING, "bf16 strided forward", count=1).samples > 0
+    unfused = functools.partialmethod(rv.Graph.compile, disabled_passes=["fuse_elementwise"])
+    monkeypatch.setattr(rv.Graph, "compile", unfused)
+    assert check_together(CANCELLING, "bf16 strided", count=1).samples > 0
 
 
 def has_one_order(sample):

@@ -1,7 +1,7 @@
 """Ops that copy elements."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.fx.node import map_arg
@@ -98,7 +98,7 @@ def pad_with_constant(call: Call, x: Tensor, padding: list[Any], value: float = 
     return rv.pad(x, value=float(element), **padding_options(padding))
 
 
-def register_padding(name: str, mode: str) -> None:
+def register_padding(name: str, mode: Literal["reflect", "replicate"]) -> None:
     @rule(getattr(aten, name).default)
     def pad(call: Call, x: Tensor, padding: list[Any]) -> Tensor:
         return rv.pad(x, mode=mode, **padding_options(padding))
