@@ -126,3 +126,28 @@ def test_a_large_output_is_an_ordinary_tensor_with_the_strides_of_eager():
     y.add_(1).backward(torch.ones_like(y))
     torch.testing.assert_close(y, 2 * x + 1)
     torch.testing.assert_close(x.grad, torch.full_like(x, 2))
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_tensors_that_are_mapped_at_an_odd_address_are_read_and_written(freeze):
+    def misaligned(values):
+        memory = torch.frombuffer(bytearray(4 * values.numel() + 1), dtype=torch.float32, offset=1)
+        return memory.view(values.shape).copy_(values)
+
+    class Layer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(misaligned(torch.randn(4, 4)))
+            self.register_buffer("total", misaligned(torch.zeros(4)))
+
+        def forward(self, x):
+            self.total.add_(x)
+            return x @ self.weight
+
+    layer, x = Layer(), torch.randn(4)
+    compiled = torch.compile(layer, backend="ranvier", options={"freeze": freeze})
+    with torch.no_grad():
+        for _ in range(2):
+            torch.testing.assert_close(compiled(x), x @ layer.weight)
+            layer.weight.mul_(2)
+    torch.testing.assert_close(layer.total, 2 * x)

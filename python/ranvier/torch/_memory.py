@@ -1,4 +1,4 @@
-"""Tensors between PyTorch and Ranvier, never copied."""
+"""Tensors between PyTorch and Ranvier, copied only if their elements are not aligned."""
 
 import math
 from collections.abc import Sequence
@@ -40,9 +40,17 @@ def why_not_shared(tensor: torch.Tensor) -> str | None:
     return None
 
 
+def is_misaligned(tensor: torch.Tensor) -> bool:
+    """As are weights that are mapped from a safetensors file whose header has an odd length."""
+    return bool(tensor.data_ptr() % tensor.element_size())
+
+
 def borrow(tensor: torch.Tensor) -> rv.Tensor:
     """It does not keep the tensor alive. Unlike DLPack, it takes a microsecond, and tensors that require a gradient."""
-    return rv.borrow(tensor.data_ptr(), rv.TensorSpec(tensor.shape, DTYPES[tensor.dtype], tensor.stride()))
+    owner = None
+    if is_misaligned(tensor):
+        tensor = owner = tensor.detach().clone()
+    return rv.borrow(tensor.data_ptr(), rv.TensorSpec(tensor.shape, DTYPES[tensor.dtype], tensor.stride()), owner=owner)
 
 
 def lend(tensor: rv.Tensor) -> torch.Tensor:
@@ -71,7 +79,8 @@ class Borrower:
             last_place, view = self._last[slot]
             if place != last_place:
                 view = borrow(tensor)
-                self._last[slot] = (place, view)
+                if not is_misaligned(tensor):
+                    self._last[slot] = (place, view)
             views.append(view)
         return views
 

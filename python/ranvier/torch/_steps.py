@@ -10,8 +10,8 @@ from torch.fx.node import map_arg
 
 import ranvier as rv
 from ranvier.torch._lowering import Lowering
-from ranvier.torch._memory import Borrower, allocate, borrow, lend, with_strides
-from ranvier.torch._nodes import expression, is_item, name_of, reads_size, shape_of, strides_of, value_of
+from ranvier.torch._memory import Borrower, allocate, borrow, is_misaligned, lend, with_strides
+from ranvier.torch._nodes import aten, expression, is_item, name_of, reads_size, root_of, shape_of, strides_of, value_of
 from ranvier.torch._partition import PyTorchCall, RanvierRun
 from ranvier.torch._sizes import Symbols, evaluator, symbol_sources
 
@@ -54,6 +54,8 @@ class ProgramStep:
             (evaluator(shape_of(example)), evaluator(strides_of(example)), example.dtype)
             for example in map(value_of, self._given)
         ]
+        written = {root_of(node.args[0]) for node in run.nodes if node.target is aten.copy_.default}
+        self._written = [(slot, node) for slot, node in enumerate(self._live) if root_of(node) in written]
         self._borrow_inputs = Borrower(len(self._live))
         self._borrow_outputs = Borrower(len(self._given))
 
@@ -67,12 +69,16 @@ class ProgramStep:
         given = [
             allocate(shape(symbols), strides(symbols), dtype, frame.engine) for shape, strides, dtype in self._layouts
         ]
+        inputs = self._borrow_inputs([values[node] for node in self._live])
         results = program(
-            *self._borrow_inputs([values[node] for node in self._live]),
+            *inputs,
             *self._lowering.extra_inputs(symbols),
             out=self._borrow_outputs(given),
             profile=frame.profile,
         )
+        for slot, node in self._written:
+            if is_misaligned(values[node]):
+                values[node].data.copy_(lend(inputs[slot]))
         values.update(zip(self._given, given, strict=True))
         if self._lent:
             new = results[len(given) :] if isinstance(results, tuple) else [results]
