@@ -150,12 +150,16 @@ class Drafter {
     return window && view.kind != View::Kind::to_layout ? add_window(copy, *window) : copy;
   }
 
-  /// A dense layer reads its weight again for each run of evenly spaced rows. If those are short, a copy costs less.
-  PlaceId with_joined_rows(PlaceId input, PlaceId weight) {
-    constexpr Index few = 64;
+  /// A dense layer reads its weight again for each run of evenly spaced rows, and packs it again unless it is constant.
+  /// If those runs are short, a copy costs less.
+  PlaceId with_joined_rows(PlaceId input, PlaceId weight, bool constant) {
+    constexpr Index repays_reading = 64;
+    constexpr Index repays_packing = 256;
     const TensorSpec rows = spec(input);
-    if (rows.rank() < 3 || spec(weight).rank() != 2 || rows.shape[rows.rank() - 2] >= few ||
-        std::min(spec(weight).shape[0], spec(weight).shape[1]) < few ||
+    if (rows.rank() < 3 || spec(weight).rank() != 2) return input;
+    const Index side = std::min(spec(weight).shape[0], spec(weight).shape[1]);
+    const Index run = rows.shape[rows.rank() - 2];
+    if (side < repays_reading || run >= (constant ? repays_reading : std::min(side, repays_packing)) ||
         view_strides(rows, {element_count(without_axis(rows.shape, rows.rank() - 1)), rows.shape.back()})) {
       return input;
     }
@@ -171,7 +175,8 @@ class Drafter {
             : draft_.ops.emplace_back(with_open_options(call.op, [&](Index size) { return size_for(size); }));
     SmallVector<PlaceId, 12> inputs;
     for (const ValueId input : node_->inputs) inputs.push_back(place_for(input));
-    if (is<Matmul>(op) || is<Linear>(op)) inputs[0] = with_joined_rows(inputs[0], inputs[1]);
+    if (is<Matmul>(op) || is<Linear>(op))
+      inputs[0] = with_joined_rows(inputs[0], inputs[1], constants && constants->has(1));
     std::size_t used = node_->own_inputs();
     SpecList results = infer_outputs(op, draft_.specs_of({inputs.data(), used}));
     require(results.size() == node_->outputs.size(), "it has {} outputs at these sizes, but was traced with {}",

@@ -72,6 +72,9 @@ TEST(Passes, ShortRunsOfRowsAreJoinedForADenseLayer) {
   const auto layer = [&](const Tensor& x) { return linear(x.transpose(0, 1), weight); };
   EXPECT_EQ(check({open, open, 64}, layer, {{3, 70, 64}}), "copy linear");
   EXPECT_EQ(check({open, open, 64}, layer, {{70, 3, 64}, {1, 3, 64}}), "linear");
+  const auto changing = [](TensorList in) { return Tensors{linear(in[0].transpose(0, 1), in[1])}; };
+  EXPECT_EQ(check({{.shape = {70, 2, 80}}, {.shape = {80, 80}}}, changing, {{random({70, 2, 80}), random({80, 80})}}),
+            "copy linear");
 }
 
 TEST(Passes, AnEpilogueThatTurnsOutToBroadcastRunsOnItsOwn) {
