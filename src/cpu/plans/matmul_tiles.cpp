@@ -29,9 +29,17 @@ bool can_read_b_in_place(const MatmulLayout& layout, const Machine& machine) {
 /// Paired tiles need a packed B, which takes about this many rows to repay.
 constexpr Index rows_worth_pairing = 48;
 
-/// With fewer rows or a shorter sum, one or two blocks of A hold all the rows; fewer columns do not repay deeper
-/// blocks.
-bool is_worth_a_slab(const MatmulLayout& layout) { return layout.m >= 256 && layout.k >= 256 && layout.n >= 128; }
+/// A block of A takes a third of L2, which leaves room for two panels and for C to pass through.
+Index rows_in_block(const Machine& machine, Index steps) {
+  return machine.l2_bytes / Index{sizeof(float)} / 3 / std::max<Index>(steps, 1);
+}
+
+/// A slab pays once a panel would be packed twice. With a short sum or few columns, packing costs little anyway.
+bool is_worth_a_slab(const MatmulLayout& layout, const Machine& machine, const Contraction& contraction) {
+  constexpr Index many = 256;
+  if (layout.k < many || layout.n < many / 2) return false;
+  return layout.m >= many || layout.m > rows_in_block(machine, contraction.block_depth(layout.k));
+}
 
 /// Fetching a band of A then takes about 2% of the time of its products.
 constexpr Index slab_columns = 512;
@@ -46,7 +54,7 @@ class MatmulTiles final : public Plan {
         epilogue_(problem, machine, FusedEpilogue::Registers::any_addend_and_ramp, layout.other_bias()),
         dots_(machine.dots.bf16 && layout.a.dtype == DType::bf16 && layout.b.dtype == DType::bf16),
         b_in_place_(!constant_ && !dots_ && !contraction_.paired() && can_read_b_in_place(layout, machine)),
-        slab_(!constant_ && !b_in_place_ && is_worth_a_slab(layout)),
+        slab_(!constant_ && !b_in_place_ && is_worth_a_slab(layout, machine, contraction_)),
         b_end_(offset_range(problem.inputs[1]).end),
         stages_c_(layout.c.column_stride != 1 || epilogue_.needs_buffer(layout.c.dtype, layout.k > 0)),
         rounds_(!stages_c_ && is_narrow_float(layout.c.dtype)) {
@@ -74,8 +82,7 @@ class MatmulTiles final : public Plan {
       return static_cast<double>(layout.k + 4) *
              (static_cast<double>(panels * width) * per_b + static_cast<double>(rows) * fetch_cycles);
     };
-    // A block of A takes a third of L2, which leaves room for two panels and for C to pass through.
-    band_rows_ = std::clamp<Index>(l2_floats / 3 / std::max<Index>(steps, 1), 1, buffers_c_ ? 192 : most_task_rows);
+    band_rows_ = std::clamp<Index>(rows_in_block(machine, steps), 1, buffers_c_ ? 192 : most_task_rows);
     if (slab_) band_rows_ = std::max<Index>(band_rows_ / contraction_.tile_rows(), 1) * contraction_.tile_rows();
     const Index most_rows = slab_ ? most_task_rows : band_rows_;
     const Index most_panels = slab_ ? ceil_div(slab_columns, width)
