@@ -9,6 +9,7 @@
 #include <ranvier/ops/matmul.hpp>
 #include <ranvier/ops/norm.hpp>
 
+#include "base/shape.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/patterns.hpp"
 

@@ -59,9 +59,9 @@ def _lower_backward(call: Call, gradient: Tensor, x: Tensor, weight: Any, bias: 
 
 
 def _inside(low: float, high: float) -> dict[str, float]:
-    """A clip passes the gradient at its bounds, and hardtanh does not."""
+    """A clip passes the gradient at its bounds, and hardtanh does not. A denormal bound could count as 0."""
     least_normal = float(np.finfo(np.float32).tiny)
-    above_low, below_high = np.nextafter(np.float32([low, high]), np.float32([np.inf, -np.inf])).tolist()
+    above_low, below_high = np.nextafter(np.array([low, high], F32), np.array([np.inf, -np.inf], F32)).tolist()
     return {"min": above_low if low else least_normal, "max": below_high if high else -least_normal}
 
 
