@@ -45,12 +45,14 @@ def export(
 
 
 def settle_batch_norms(module: nn.Module, size: int) -> nn.Module:
-    for layer in module.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            layer.reset_running_stats()
-            layer.momentum = None
+    momenta = {layer: layer.momentum for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)}
+    for layer in momenta:
+        layer.reset_running_stats()
+        layer.momentum = None
     with torch.no_grad():
         module.train()(torch.from_numpy(pictures(16, size, size, seed=1)))
+    for layer, momentum in momenta.items():
+        layer.momentum = momentum
     return module
 
 

@@ -39,7 +39,7 @@ SECTION = Section("figures", "benchmarks/torch_compile.py")
 class Side:
     def __init__(self, module: Any, inputs: Sequence[Any], *, bf16: bool = False, **how: Any) -> None:
         self.module = copy.deepcopy(module)
-        self.function = torch.compile(self.module, **how) if how else self.module
+        self.function = torch.compile(self.module, fullgraph=True, **how) if how else self.module
         self.inputs = inputs
         self.bf16 = bf16
         self.gradients: list[Any] = []

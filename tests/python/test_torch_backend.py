@@ -161,6 +161,15 @@ def test_checkpointed_activations_give_the_same_gradients():
     assert_same_step(compiled(ours), ours, copy.deepcopy(ours), torch.randn(5, 6))
 
 
+@pytest.mark.parametrize("budget", [0.0, 0.3])
+def test_a_budget_of_memory_never_has_numbers_drawn_twice(budget):
+    x = torch.ones(50, 50, requires_grad=True)
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        y = compiled(lambda x: F.dropout(x * torch.rand_like(x) * torch.randn_like(x)))(x)
+    y.sum().backward()
+    torch.testing.assert_close(x.grad, y)
+
+
 @pytest.mark.parametrize("autocast", [False, True])
 def test_bf16_is_as_close_to_f32_as_eagers(autocast):
     def step(function, module, x, narrow):

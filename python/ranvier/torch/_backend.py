@@ -1,6 +1,7 @@
 """What torch.compile calls: the options, and the way through AOTAutograd."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,9 +12,10 @@ from torch.fx import GraphModule, Node
 
 from ranvier.torch._compiled import CompiledGraph
 from ranvier.torch._composites import keep_composites_whole, with_pairs
-from ranvier.torch._nodes import outputs_of
+from ranvier.torch._nodes import is_random_in_pytorch, outputs_of
 from ranvier.torch._rewrites import decompositions, rewrite
 from ranvier.torch._rewrites.resampling import whole_upsampling
+from ranvier.torch._rules import RULES
 
 _OPTIONS = ("freeze", "leave_to_pytorch")
 
@@ -65,6 +67,15 @@ def _as_predicate(ops: Any) -> Callable[[Node], bool]:
     return lambda node: str(node.target) in names or str(getattr(node.target, "overloadpacket", "")) in names
 
 
+def _draws(module: GraphModule) -> set[str]:
+    """The names of its random nodes."""
+    return {
+        node.name
+        for node in module.graph.nodes
+        if (node.target in RULES and RULES[node.target].draws) or is_random_in_pytorch(node)
+    }
+
+
 class _Compiler:
     def __init__(self, freeze: bool, is_left: Callable[[Node], bool]) -> None:
         self._freeze = freeze
@@ -85,7 +96,17 @@ class _Compiler:
     def partition(self, joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **settings: Any) -> Any:
         self._prepare(joint)
         self._visible_outputs = num_fwd_outputs
-        return min_cut_rematerialization_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings)
+        parted = partial(
+            min_cut_rematerialization_partition, joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings
+        )
+        forward, backward = parted()
+        if not _draws(forward) & _draws(backward):
+            return forward, backward
+        # To meet a budget of memory, the partitioner has the backward pass draw again, and that gives other numbers.
+        for node in joint.graph.nodes:
+            node.meta.pop("memory_budget", None)
+        with torch._functorch.config.patch(activation_memory_budget=1.0):
+            return parted()
 
     def forward(self, module: GraphModule, _inputs: Sequence[Any]) -> CompiledGraph:
         # The others are saved for the backward graph, which takes them in any layout.

@@ -99,6 +99,11 @@ def root_of(node: Node) -> Node:
     return node
 
 
+def is_random_in_pytorch(node: Node) -> bool:
+    """Attention has the tag too, but on the CPU it has no dropout."""
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and "attention" not in name_of(node)
+
+
 def is_left(node: Node) -> bool:
     """Whether the user has asked that PyTorch run it."""
     return bool(node.meta.get("ranvier_left"))
