@@ -8,6 +8,8 @@ project(ranvier VERSION ${version} DESCRIPTION "Deep-learning primitives, forwar
 option(RANVIER_BUILD_TOOLS "Build the ranvier command" ${PROJECT_IS_TOP_LEVEL})
 option(RANVIER_BUILD_EXAMPLES "Build the example programs" ${PROJECT_IS_TOP_LEVEL})
 option(RANVIER_BUILD_MPI "Build the library ranvier::mpi, if MPI is found" ${PROJECT_IS_TOP_LEVEL})
+option(RANVIER_BUILD_OPENCL "Build the OpenCL engine, if its headers are found" ON)
+option(RANVIER_BUILD_CUDA "Build the CUDA engine, if its headers are found" ON)
 option(RANVIER_BUILD_TESTS "Build the tests" OFF)
 option(RANVIER_BUILD_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(RANVIER_INSTALL "Install the libraries, the headers and the command" ${PROJECT_IS_TOP_LEVEL})

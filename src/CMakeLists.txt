@@ -49,7 +49,7 @@ endif()
 target_compile_options(ranvier_private_headers INTERFACE -ffp-contract=off -fno-math-errno)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/mpi/[^/]+$")
+list(FILTER sources EXCLUDE REGEX "/src/(mpi|gpu)/")
 add_library(ranvier_objects OBJECT ${sources})
 target_link_libraries(ranvier_objects PRIVATE ranvier_private_headers)
 target_compile_options(ranvier_objects PRIVATE -fno-semantic-interposition $<$<CONFIG:Release>:-O2>)
@@ -65,13 +65,15 @@ ranvier_compile_together(ranvier_objects autograd capi core graph graph/passes i
   cpu/plans cpu/plans/attention cpu/plans/conv cpu/plans/indexing cpu/plans/quantized cpu/plans/recurrent
   cpu/plans/sparse cpu/plans/weight_only)
 
+include(gpu/gpu.cmake)
+
 add_library(ranvier SHARED $<TARGET_OBJECTS:ranvier_objects>)
 add_library(ranvier_static STATIC $<TARGET_OBJECTS:ranvier_objects>)
 foreach(library ranvier ranvier_static)
   add_library(ranvier::${library} ALIAS ${library})
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_compile_features(${library} PUBLIC cxx_std_20)
-  target_link_libraries(${library} PRIVATE Threads::Threads)
+  target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(${library} PROPERTIES OUTPUT_NAME ranvier)
 endforeach()
 

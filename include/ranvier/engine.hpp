@@ -48,6 +48,23 @@ struct EngineOptions {
   std::function<void(LogLevel level, std::string_view line)> log{};
 };
 
+/// For `Engine::opencl` and `Engine::cuda`. Those that `EngineOptions` also has mean the same.
+struct GpuOptions {
+  /// Which device: CUDA's number for it, or its place among all of OpenCL's, of which GPUs come first.
+  int device = 0;
+  /// The caller's in-order `cl_command_queue` or `CUstream`, to be the default stream. Its device is then the one used.
+  void* queue = nullptr;
+  /// Whether f32 convolutions and matmuls may round their inputs to TF32's 11 bits.
+  bool tf32 = false;
+  /// Whether CLBlast, cuDNN and cuBLASLt are used where they are installed. Ranvier's own kernels cover every op.
+  bool libraries = true;
+  /// Where compiled kernels are kept, or "" for nowhere. RANVIER_CACHE_DIR; else in the user's cache folder.
+  std::optional<std::string> cache_folder{};
+  std::optional<bool> verbose{};
+  std::size_t memory_limit = 0;
+  std::function<void(LogLevel level, std::string_view line)> log{};
+};
+
 /// An engine's memory, in bytes.
 struct MemoryUsage {
   std::size_t in_use = 0;
@@ -56,17 +73,23 @@ struct MemoryUsage {
 };
 
 /// A device, with its threads and its memory. Copies refer to the same engine, which is safe to share between threads
-/// and lives as long as anything made on it. All CPU engines can use each other's tensors.
+/// and lives as long as anything made on it. All CPU engines can use each other's tensors; to any other engine,
+/// only `Tensor::to` takes them.
 class RANVIER_API Engine {
  public:
   /// The engine of this thread's current stream, which outside any StreamScope is the process's default CPU engine.
   Engine();
   /// A new CPU engine, with a thread pool and a memory budget of its own.
   static Engine cpu(EngineOptions options = {});
+  /// A new GPU engine. These throw `unsupported` if there is no driver or device, or the library was built without.
+  static Engine opencl(GpuOptions options = {});
+  static Engine cuda(GpuOptions options = {});
+  /// A new engine of this kind with the default options, as for a command line's flag.
+  static Engine of_kind(std::string_view kind);
 
-  /// "cpu".
+  /// "cpu", "opencl" or "cuda".
   std::string_view kind() const noexcept;
-  /// The instruction set in use, spelt as in `EngineOptions::max_isa`.
+  /// The instruction set in use, spelt as in `EngineOptions::max_isa`. For a GPU engine, the device's name.
   std::string_view isa() const noexcept;
   int threads() const noexcept;
   MemoryUsage memory_usage() const;

@@ -34,17 +34,25 @@ class RANVIER_API Event {
 /// Wrong shapes, types and options throw at the call. When queued work fails, on a label out of range or in a function
 /// of the caller's, everything queued after it is skipped until a wait has thrown the error; then the stream goes on.
 /// Reading a tensor on the host waits for its last writer. Any other use of a tensor across streams needs an event.
+///
+/// On a GPU a stream is one of the device's queues, and the default stream is asynchronous too. After an error in the
+/// data, only the ops that change an input in place, such as an optimiser's step, are skipped.
 class RANVIER_API Stream {
  public:
   /// A new stream, which runs its work in the background. Destroying its last copy waits for that work.
   explicit Stream(const Engine& engine);
   /// The engine's default stream. On the CPU it runs work at once, on the calling thread.
   static Stream default_for(const Engine& engine);
+  /// A stream on the caller's in-order `cl_command_queue` or `CUstream`, which has the GPU engine's context.
+  static Stream borrow(const Engine& engine, void* queue);
   /// The stream that this thread's calls go to: that of the innermost StreamScope, else the default engine's default.
   static Stream current();
 
   const Engine& engine() const noexcept { return engine_; }
+  /// The `cl_command_queue` or `CUstream`, on which the caller may queue work of its own. Null on the CPU.
+  void* native_handle() const noexcept;
   /// Runs the caller's own function in its turn. It sees the results of earlier work; ops that it calls run at once.
+  /// On a GPU it is called now, with this stream current, and what it queues takes its turn.
   void submit(std::function<void()> function) const;
   /// The point after everything submitted so far.
   Event record() const;

@@ -45,8 +45,17 @@ struct BorrowOptions {
   bool read_only = false;
   /// Kept for as long as the memory is in use. Without one, the caller keeps the memory alive until the work is done.
   std::shared_ptr<const void> owner{};
-  /// By default, `Engine()`.
+  /// By default the current engine, or the default one if that is a GPU's. On a GPU, `data` is the device's memory: a
+  /// `CUdeviceptr`, or a `cl_mem` of the engine's context.
   std::optional<Engine> engine{};
+  /// From `data` to the element whose indices are all 0.
+  std::int64_t byte_offset = 0;
+};
+
+/// Where a tensor's first element is: that many bytes into a `cl_mem`, or with no offset, at an address.
+struct NativeMemory {
+  void* handle = nullptr;
+  std::int64_t byte_offset = 0;
 };
 
 struct BackwardOptions {
@@ -107,17 +116,19 @@ class RANVIER_API Tensor {
   Engine engine() const;
 
   /// The element whose indices are all 0, once the last op that writes this memory has run. T is the element type, or
-  /// void for any; it must be const for a read-only tensor.
+  /// void for any; it must be const for a read-only tensor. A GPU's tensor has no such pointer.
   template <class T = void>
     requires Element<T> || std::is_void_v<T>
   T* data() const {
     return static_cast<T*>(host_data(dtype_of<T>, !std::is_const_v<T>));
   }
-  /// All elements in contiguous order, converted to T.
+  /// For the caller's own kernels, without waiting. They are to run in the stream that last used the tensor.
+  NativeMemory native_memory() const;
+  /// All elements in contiguous order, converted to T. This, `item` and printing also read from a GPU.
   template <Element T = float>
     requires(!std::is_same_v<T, bool>)
   std::vector<T> to_vector() const {
-    data<const void>();  // A tensor that has no elements to read says so before its size is taken.
+    require_elements();  // Before its size is taken.
     std::vector<T> values(static_cast<std::size_t>(element_count()));
     to_memory(values.data(), values.size(), dtype_of<T>);
     return values;
@@ -153,6 +164,8 @@ class RANVIER_API Tensor {
 
   Tensor reshape(const Dims& shape) const;
   Tensor to(Layout layout) const;
+  /// This tensor if it is on that engine, else a copy there with its axes in the same order in memory.
+  Tensor to(const Engine& target) const;
 
   // Gradients. See also autograd.hpp.
 
@@ -174,6 +187,7 @@ class RANVIER_API Tensor {
   explicit Tensor(std::shared_ptr<detail::TensorState> impl) noexcept : impl_(std::move(impl)) {}
   static Tensor from_memory(const void* values, std::size_t count, const TensorSpec& spec, const Engine& engine);
   void to_memory(void* values, std::size_t count, DType dtype) const;
+  void require_elements() const;
   void* host_data(DType expected, bool writable) const;
 
   std::shared_ptr<detail::TensorState> impl_;

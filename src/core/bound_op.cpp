@@ -4,6 +4,7 @@
 
 #include "base/open_size.hpp"
 #include "base/recycler.hpp"
+#include "core/accelerator.hpp"
 #include "core/queue.hpp"
 #include "core/recorder.hpp"
 #include "core/storage.hpp"
@@ -205,6 +206,7 @@ void BoundOp::apply(const Stream* stream, TensorList inputs, TensorList outputs,
     arrange_inputs(
         *this, inputs.size(), [&](std::size_t i) { arranged.push_back(&inputs[i]); },
         [&](const Tensor& tensor) { arranged.push_back(&tensor); });
+    check_engines(engine, record_of(op), arranged, arranged.size() - operand_count(epilogue), outputs, scratch);
     std::shared_ptr<const PlannedCall> planned = find_or_plan(*this, arranged, outputs);
     check_memory(record_of(op), arranged, planned->own_inputs, outputs, scratch);
     if (scratch.defined()) check_scratch(scratch, *planned->plan);
@@ -222,7 +224,9 @@ void BoundOp::apply(const Stream* stream, TensorList inputs, TensorList outputs,
 
   const Launch launch{op,          *call->plan, arranged, call->own_inputs, results ? TensorList(*results) : outputs,
                       new_outputs, scratch};
-  if (Queue* queue = stream ? queue_of(*stream) : nullptr) {
+  Queue* queue = stream ? queue_of(*stream) : nullptr;
+  if (!stream && device_of(engine).accelerator()) queue = &current_queue(engine);
+  if (queue) {
     queue->push(launch, {call, call->plan.get()});
   } else {
     execute(device_of(engine), launch);

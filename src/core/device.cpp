@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "base/text.hpp"
 #include "core/constants.hpp"
 #include "core/reference.hpp"
 #include "core/unfused.hpp"
@@ -37,8 +38,9 @@ std::unique_ptr<Plan> keeping_sources(const Problem& problem, std::unique_ptr<Pl
 
 }  // namespace
 
-Device::Device(const EngineOptions& options)
-    : memory_(options.allocator, options.memory_limit),
+Device::Device(const EngineOptions& options, Accelerator* accelerator)
+    : accelerator_(accelerator),
+      memory_(options.allocator, options.memory_limit),
       strict_(options.strict.value_or(false)),
       verbose_(options.verbose.value_or(false)),
       log_(options.log),
@@ -56,11 +58,12 @@ std::unique_ptr<Plan> Device::plan(const Problem& problem, DeclinedList* decline
 
 std::unique_ptr<Plan> Device::fall_back(const Problem& problem, bool explaining) {
   // An explanation is how a user finds out why, so it neither fails nor warns.
-  if (!explaining && (strict_ || !warned_[record_of(problem.op).id].exchange(true))) {
+  if (accelerator_ || (!explaining && (strict_ || !warned_[record_of(problem.op).id].exchange(true)))) {
     DeclinedList declined;
     plan_kernel(problem, &declined);
     std::string text = format("the {} engine has no kernel for {}", kind(), describe(problem.inputs));
     for (const Explanation::Declined& entry : declined) text += format("; {}: {}", entry.kernel, entry.reason);
+    if (accelerator_) fail(ErrorCode::unsupported, "{}", text);
     if (strict_) fail(ErrorCode::unsupported, "{}, and a strict engine never uses the slow reference", text);
     log(LogLevel::warning, format("{}: {}, so it uses the slow reference", problem.op.name(), text));
   }
@@ -74,6 +77,14 @@ const Engine& default_engine() {
 }
 
 }  // namespace detail
+
+Engine Engine::of_kind(std::string_view kind) {
+  if (kind == "opencl") return opencl();
+  if (kind == "cuda") return cuda();
+  detail::require(kind == "cpu", "engine: there is no kind '{}'; there are cpu, opencl and cuda",
+                  detail::plain_text(kind));
+  return cpu();
+}
 
 std::string_view Engine::kind() const noexcept { return impl_->kind(); }
 std::string_view Engine::isa() const noexcept { return impl_->isa(); }

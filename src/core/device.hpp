@@ -11,10 +11,12 @@
 
 namespace ranvier::detail {
 
+class Accelerator;
+
 class Device {
  public:
   /// The options have been through `resolve_options`.
-  explicit Device(const EngineOptions& options);
+  explicit Device(const EngineOptions& options, Accelerator* accelerator = nullptr);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   virtual ~Device() = default;
@@ -31,6 +33,8 @@ class Device {
   /// whole in memory, and its pointers are not looked at.
   virtual std::unique_ptr<Plan> plan_chain(std::span<const Problem> /*problems*/) { return nullptr; }
 
+  /// Null if the memory is the host's.
+  Accelerator* accelerator() const { return accelerator_; }
   MemoryPool& memory() { return memory_; }
   bool verbose() const { return verbose_; }
   void log(LogLevel level, std::string_view line) const { log_(level, line); }
@@ -40,6 +44,7 @@ class Device {
   virtual std::unique_ptr<Plan> plan_kernel(const Problem& problem, DeclinedList* declined) const = 0;
   std::unique_ptr<Plan> fall_back(const Problem& problem, bool explaining);
 
+  Accelerator* accelerator_;
   MemoryPool memory_;
   bool strict_;
   bool verbose_;

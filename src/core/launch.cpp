@@ -3,6 +3,8 @@
 #include <chrono>
 #include <cstring>
 
+#include "core/accelerator.hpp"
+#include "core/queue.hpp"
 #include "core/storage.hpp"
 
 namespace ranvier::detail {
@@ -11,7 +13,7 @@ namespace {
 using Pointers = SmallVector<void*, 12>;
 
 /// Points each epilogue operand that is the output itself at a copy, unless the plan can do without.
-Block protect_operands(Device& device, const Launch& launch, Pointers& inputs) {
+Block protect_operands(Device& device, const Launch& launch, Queue* queue, Pointers& inputs) {
   Block copy;
   for (std::size_t i = launch.own_inputs; i < inputs.size(); ++i) {
     const TensorState& output = state_of(launch.outputs[0]);
@@ -19,8 +21,14 @@ Block protect_operands(Device& device, const Launch& launch, Pointers& inputs) {
     const Range offsets = offset_range(output.spec);
     const Index width = bytes_of(output.spec.dtype);
     if (!copy.data() && !offsets.empty()) {
-      copy = device.memory().allocate(offsets.size() * width);
-      std::memcpy(copy.data(), output.data + offsets.begin * width, static_cast<std::size_t>(offsets.size() * width));
+      const Index bytes = offsets.size() * width;
+      const std::byte* lowest = output.data + offsets.begin * width;
+      copy = device.memory().allocate(bytes);
+      if (queue) {
+        device.accelerator()->copy(*queue, copy.data(), lowest, bytes);
+      } else {
+        std::memcpy(copy.data(), lowest, static_cast<std::size_t>(bytes));
+      }
     }
     inputs[i] = copy.data() - offsets.begin * width;
   }
@@ -38,7 +46,7 @@ void log_call(const Device& device, const Launch& launch, std::chrono::duration<
 
 }  // namespace
 
-void execute(Device& device, const Launch& launch) {
+void execute(Device& device, const Launch& launch, Queue* queue) {
   Pointers inputs;
   Pointers outputs;
   for (const Tensor* input : launch.inputs) {
@@ -58,12 +66,13 @@ void execute(Device& device, const Launch& launch) {
         Access::impl(*launch.inputs[i])->storage->require_written();
       }
     }
-    const Block copy = protect_operands(device, launch, inputs);
+    const Block copy = protect_operands(device, launch, queue, inputs);
     const Block own_scratch = device.memory().allocate(launch.scratch.defined() ? 0 : launch.plan.scratch_bytes());
     auto* scratch = launch.scratch.defined() ? static_cast<std::byte*>(raw_data(launch.scratch)) : own_scratch.data();
     scratch += -reinterpret_cast<std::uintptr_t>(scratch) % cache_line_bytes;
-    launch.plan.run({inputs, outputs, scratch});
+    launch.plan.run({inputs, outputs, scratch, queue});
   });
+  if (queue && device.verbose()) queue->finish();
   for (const Tensor& output : launch.outputs) Access::impl(output)->storage->set_unwritten(false);
   if (device.verbose()) log_call(device, launch, Clock::now() - start);
 }

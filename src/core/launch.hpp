@@ -24,8 +24,8 @@ struct Launch {
   const Tensor& scratch;
 };
 
-/// Runs it now, on this thread and the device's pool.
-void execute(Device& device, const Launch& launch);
+/// Runs it now, on this thread and the device's pool. On an accelerator, that puts its kernels in `queue`.
+void execute(Device& device, const Launch& launch, Queue* queue = nullptr);
 
 /// Calls `body`, and puts the op's name before the message of any Error that it throws.
 template <class Body>

@@ -13,6 +13,7 @@
 namespace ranvier::detail {
 
 class Constants;
+class Queue;
 
 struct EpilogueStep {
   const Op* op = nullptr;
@@ -48,6 +49,8 @@ struct Arguments {
   std::span<void* const> outputs;
   /// The plan's `scratch_bytes()`, aligned to a cache line.
   std::byte* scratch = nullptr;
+  /// On an accelerator: where the work goes. The pointers are then not the host's.
+  Queue* queue = nullptr;
 
   template <class T = float>
   T* input(std::size_t i) const {

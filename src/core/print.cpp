@@ -74,7 +74,8 @@ std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return to_string(tensor.spec());
   if (detail::is_traced(tensor)) return to_string(tensor.spec()) + " traced";
   if (tensor.element_count() == 0) return to_string(tensor.spec()) + " []";
-  return to_string(tensor.spec()) + (tensor.rank() > 1 ? '\n' : ' ') + Printer(tensor).print();
+  const std::string place = detail::is_on_host(tensor) ? "" : " on " + std::string(tensor.engine().kind());
+  return to_string(tensor.spec()) + place + (tensor.rank() > 1 ? '\n' : ' ') + Printer(detail::on_host(tensor)).print();
 }
 
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor) { return out << to_string(tensor); }

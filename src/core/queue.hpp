@@ -1,78 +1,41 @@
-// The inside of a stream that runs in the background: a list of work and a thread that goes through it.
+// The inside of a stream whose work does not run at once.
 #pragma once
 
-#include <condition_variable>
-#include <exception>
 #include <functional>
-#include <list>
-#include <mutex>
-#include <optional>
-#include <thread>
+#include <memory>
 
-#include "base/platform.hpp"
 #include "core/launch.hpp"
 
 namespace ranvier::detail {
 
 class Queue : public std::enable_shared_from_this<Queue> {
  public:
-  /// A running queue. The last copy of this pointer waits for its work and ends its thread, though events live on.
-  static std::shared_ptr<Queue> start(const Engine& engine);
-  explicit Queue(Engine engine) : engine_(std::move(engine)) {}
+  Queue() = default;
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  virtual ~Queue() = default;
 
   /// The queue whose work this thread is running, or null.
   static const Queue* running_here();
 
-  /// Keeps the plan and the tensors alive until the work has run.
-  void push(const Launch& launch, std::shared_ptr<const Plan> plan);
-  void push(std::function<void()> function);
+  /// The plan and the tensors may be dropped as soon as this returns.
+  virtual void push(const Launch& launch, std::shared_ptr<const Plan> plan) = 0;
+  /// These are `Stream`'s, and are given the stream that has this queue.
+  virtual void submit(const Stream& stream, std::function<void()> function) = 0;
+  virtual void wait_for(const Stream& stream, const Event& event) = 0;
+  virtual void* native_handle() const { return nullptr; }
 
   /// Work is numbered from 1, and a ticket is reached when the work of that number is done.
-  Event last_event();
-  bool reached(std::uint64_t ticket);
-  void wait(std::uint64_t ticket);
+  virtual Event last_event() = 0;
+  virtual bool reached(std::uint64_t ticket) = 0;
+  virtual void wait(std::uint64_t ticket) = 0;
 
- private:
-  /// A function of the caller's, or else a launch.
-  struct Work {
-    std::function<void()> function;
-    std::optional<Op> op;
-    std::shared_ptr<const Plan> plan;
-    std::vector<Tensor> inputs;
-    std::size_t own_inputs = 0;
-    std::vector<Tensor> outputs;
-    std::vector<std::size_t> new_outputs;
-    Tensor scratch;
+  // For an accelerator's queue alone.
 
-    void run(Device& device) const;
-    void abandon() const;
-    void clear();
-  };
-
-  template <class Fill>
-  Event append(const Fill& fill);
-  void serve();
-  void close();
-  /// In the child of a fork, the thread is gone.
-  bool alive() const { return generation_ == fork_generation(); }
-
-  Engine engine_;
-  std::thread thread_;
-  const unsigned generation_ = fork_generation();
-
-  std::mutex mutex_;
-  std::condition_variable work_arrived_;
-  std::condition_variable work_done_;
-  std::list<Work> waiting_;
-  std::list<Work> spare_;  // Finished work, whose nodes and vectors are used again.
-  std::uint64_t submitted_ = 0;
-  std::uint64_t finished_ = 0;
-  std::uint64_t wake_at_ = UINT64_MAX;  // The earliest ticket that someone waits for.
-  bool closing_ = false;
-
-  std::exception_ptr error_;  // Until a wait has thrown it.
-  std::uint64_t failed_ticket_ = 0;
-  std::uint64_t skip_through_ = 0;
+  /// Waits for all its work, as timing needs, and leaves any error to the next `wait`.
+  virtual void finish() {}
+  /// Notes a tensor that the latest work is the first to write, and so has no values if an error comes before it.
+  virtual void note_new(const Tensor& /*tensor*/) {}
 };
 
 /// The queue that work for this stream goes into, or null if it is to run at once.

@@ -103,6 +103,11 @@ inline bool is_traced(const Tensor& tensor) noexcept { return tensor.defined() &
 /// A copy on `engine`, made at once. What is broadcast is copied once, and stays broadcast.
 Tensor snapshot_of(const Tensor& tensor, const Engine& engine);
 
+/// Whether the host can reach its memory.
+bool is_on_host(const Tensor& tensor);
+/// The tensor itself if so, and otherwise a copy on the default engine. It is for those who are asked to read values.
+Tensor on_host(const Tensor& tensor);
+
 /// The first element, without waiting for any writer; null if the tensor is absent.
 inline void* raw_data(const Tensor& tensor) { return tensor.defined() ? Access::impl(tensor)->data : nullptr; }
 

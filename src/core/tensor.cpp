@@ -9,8 +9,12 @@
 #include "base/open_size.hpp"
 #include "base/recycler.hpp"
 #include "base/shape.hpp"
+#include "core/accelerator.hpp"
+#include "core/device.hpp"
+#include "core/queue.hpp"
 #include "core/recorder.hpp"
 #include "core/storage.hpp"
+#include "core/validate.hpp"
 
 namespace ranvier {
 
@@ -48,7 +52,8 @@ Tensor detail::snapshot_of(const Tensor& tensor, const Engine& engine) {
   for (int axis = 0; axis < distinct.rank(); ++axis) {
     if (distinct.strides()[axis] == 0) distinct = distinct.slice(axis, 0, 1);
   }
-  return call(Op("copy"), {distinct})[0].broadcast_to(tensor.shape());
+  const Tensor copy = is_usable_on(engine, tensor) ? call(Op("copy"), {distinct})[0] : distinct.to(engine);
+  return copy.broadcast_to(tensor.shape());
 }
 
 Tensor Tensor::from_spec(const TensorSpec& spec, const Engine& engine) {
@@ -72,6 +77,12 @@ Tensor Tensor::full(const Dims& shape, double value, DType dtype, Layout layout,
   Tensor tensor = empty(shape, dtype, layout, engine);
   const Index bytes = tensor.impl_->storage->bytes();
   if (bytes == 0) return tensor;
+  if (!is_on_host(tensor)) {
+    const StreamScope scope(Engine() == engine ? Stream::current() : Stream::default_for(engine));
+    const RecorderScope unrecorded(nullptr);
+    call(Op("copy"), {full({}, value, dtype, layout, default_engine()).to(engine).broadcast_to(shape)}, {tensor});
+    return tensor;
+  }
   std::byte* data = tensor.impl_->data;
   store_element(data, dtype, 0, value);
   constexpr Index largest_copy = 16 << 10;  // So that the source stays in L1.
@@ -91,7 +102,12 @@ Tensor Tensor::from_memory(const void* values, std::size_t count, const TensorSp
   require(static_cast<Index>(count) == expected, "from_values: shape {} has {} elements, but {} values were given",
           spec.shape, expected, count);
   Tensor tensor = from_spec(spec, engine);
-  if (count > 0) std::memcpy(tensor.impl_->data, values, static_cast<std::size_t>(tensor.impl_->storage->bytes()));
+  const Index bytes = tensor.impl_->storage->bytes();
+  if (Accelerator* accelerator = device_of(engine).accelerator()) {
+    accelerator->upload(current_queue(engine), tensor.impl_->data, values, bytes);
+  } else if (count > 0) {
+    std::memcpy(tensor.impl_->data, values, static_cast<std::size_t>(bytes));
+  }
   return tensor;
 }
 
@@ -100,12 +116,19 @@ Tensor Tensor::borrow(void* data, const TensorSpec& spec, BorrowOptions options)
   const Range offsets = offset_range(checked);
   const Index width = bytes_of(spec.dtype);
   require(data || offsets.empty(), "borrow: the pointer is null, but shape {} has elements", spec.shape);
-  require(offsets.empty() || reinterpret_cast<std::uintptr_t>(data) % static_cast<std::uintptr_t>(width) == 0,
+  Engine engine = options.engine ? *std::move(options.engine) : Engine();
+  if (!options.engine && device_of(engine).accelerator()) engine = default_engine();
+  auto* first = static_cast<std::byte*>(data) + options.byte_offset;
+  if (Accelerator* accelerator = device_of(engine).accelerator(); accelerator && !offsets.empty()) {
+    auto borrowed = accelerator->borrow({data, options.byte_offset}, {offsets.begin * width, offsets.end * width},
+                                        std::move(options.owner));
+    first = borrowed.first;
+    options.owner = std::move(borrowed.keeper);
+  }
+  require(offsets.empty() || reinterpret_cast<std::uintptr_t>(first) % static_cast<std::uintptr_t>(width) == 0,
           "borrow: {} data must be aligned to {} bytes", spec.dtype, width);
-  auto* first = static_cast<std::byte*>(data);
-  auto storage =
-      make_recycled<Storage>(options.engine ? *std::move(options.engine) : Engine(), first + offsets.begin * width,
-                             offsets.size() * width, std::move(options.owner));
+  auto storage = make_recycled<Storage>(std::move(engine), first + offsets.begin * width, offsets.size() * width,
+                                        std::move(options.owner));
   return Tensor(make_recycled<TensorState>(std::move(storage), first, checked, options.read_only));
 }
 
@@ -127,9 +150,22 @@ bool Tensor::has_layout(Layout layout) const noexcept { return detail::has_layou
 bool Tensor::read_only() const noexcept { return impl_ && impl_->read_only; }
 Engine Tensor::engine() const { return state_of(*this).storage->engine(); }
 
+void Tensor::require_elements() const {
+  require(!state_of(*this).traced(), "{} is being traced, so it has no elements to read or write on the host", spec());
+}
+
+NativeMemory Tensor::native_memory() const {
+  require_elements();
+  Accelerator* accelerator = device_of(impl_->storage->engine()).accelerator();
+  if (!accelerator) return {impl_->data};
+  return element_count() == 0 ? NativeMemory() : accelerator->native_memory(impl_->data);
+}
+
 void* Tensor::host_data(DType expected, bool writable) const {
-  const TensorState& state = state_of(*this);
-  require(!state.traced(), "{} is being traced, so it has no elements to read or write on the host", spec());
+  require_elements();
+  const TensorState& state = *impl_;
+  require(is_on_host(*this), "{} is on the {} engine, so the host cannot reach it; copy it with to(engine)", spec(),
+          state.storage->engine().kind());
   if (expected != DType::none && expected != dtype()) {
     fail(ErrorCode::invalid_type, "data: the tensor holds {}, not {}", dtype(), expected);
   }
@@ -140,8 +176,10 @@ void* Tensor::host_data(DType expected, bool writable) const {
 }
 
 void Tensor::to_memory(void* values, std::size_t count, DType wanted) const {
-  const auto* from = static_cast<const std::byte*>(data<const void>());
+  require_elements();
   require(static_cast<Index>(count) == element_count(), "item: {} has {} elements, not one", spec(), element_count());
+  if (!is_on_host(*this)) return on_host(*this).to_memory(values, count, wanted);
+  const auto* from = static_cast<const std::byte*>(data<const void>());
   if (count == 0) return;
   const Index width = bytes_of(wanted);
   auto* to = static_cast<std::byte*>(values);

@@ -41,12 +41,14 @@ class Unfused final : public Plan {
     SmallVector<void*, 6> results(arguments.outputs);
     for (std::size_t i = 0; i < result_offsets_.size(); ++i) results[i] = arguments.scratch + result_offsets_[i];
     std::byte* scratch = arguments.scratch + result_bytes_;
-    main_->run({arguments.inputs.first(own_inputs_), results, scratch});
+    main_->run({arguments.inputs.first(own_inputs_), results, scratch, arguments.queue});
     for (const Step& step : epilogue_) {
       step.run(results[0], step.operand >= 0 ? arguments.inputs[static_cast<std::size_t>(step.operand)] : nullptr,
-               scratch);
+               scratch, arguments.queue);
     }
-    for (std::size_t i = 0; i < additions_.size(); ++i) additions_[i].run(arguments.outputs[i], results[i], scratch);
+    for (std::size_t i = 0; i < additions_.size(); ++i) {
+      additions_[i].run(arguments.outputs[i], results[i], scratch, arguments.queue);
+    }
   }
 
   std::string kernel() const override {
@@ -75,10 +77,10 @@ class Unfused final : public Plan {
     std::size_t input_count;
     int operand = -1;
 
-    void run(void* target, void* second, std::byte* scratch) const {
+    void run(void* target, void* second, std::byte* scratch, Queue* queue) const {
       SmallVector<void*, 6> inputs;
       for (std::size_t i = 0; i < input_count; ++i) inputs.push_back(i == 0 ? target : i == 1 ? second : nullptr);
-      plan->run({inputs, {&target, 1}, scratch});
+      plan->run({inputs, {&target, 1}, scratch, queue});
     }
   };
 

@@ -5,6 +5,7 @@
 
 #include "base/format.hpp"
 #include "base/overlap.hpp"
+#include "core/device.hpp"
 #include "core/storage.hpp"
 
 namespace ranvier::detail {
@@ -103,6 +104,34 @@ void adopt_outputs(const OpRecord& record, Specs given, SpecList& outputs) {
             given[i].shape, outputs[i].shape);
     outputs[i] = given[i];
   }
+}
+
+bool is_usable_on(const Engine& engine, const Tensor& tensor) {
+  return !tensor.defined() ||
+         device_of(Access::impl(tensor)->storage->engine()).accelerator() == device_of(engine).accelerator();
+}
+
+void check_engine(const Engine& engine, const Tensor& tensor, std::string_view name) {
+  if (is_usable_on(engine, tensor)) return;
+  const std::string_view kind = tensor.engine().kind();
+  fail(ErrorCode::invalid_argument, "{} is on {} {} engine, but the work is on the {} engine; move it with to(engine)",
+       name, kind == engine.kind() ? "another" : "the", kind, engine.kind());
+}
+
+void check_engines(const Engine& engine, const OpRecord& record, std::span<const Tensor* const> inputs,
+                   std::size_t own_inputs, std::span<const Tensor> outputs, const Tensor& scratch) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (is_usable_on(engine, *inputs[i])) continue;
+    if (i >= own_inputs) check_engine(engine, *inputs[i], "the epilogue's operand");
+    SpecList specs;
+    for (const Tensor* input : inputs.first(own_inputs)) specs.push_back(input->spec());
+    check_inputs(record, specs);
+    if (const OperandSchema& operand = record.input_at(i, own_inputs); !operand.shape_only) {
+      check_engine(engine, *inputs[i], operand.name);
+    }
+  }
+  for (const Tensor& output : outputs) check_engine(engine, output, "a tensor given for an output");
+  check_engine(engine, scratch, "scratch");
 }
 
 void check_memory(const OpRecord& record, std::span<const Tensor* const> inputs, std::size_t own_inputs,

@@ -23,4 +23,10 @@ void adopt_outputs(const OpRecord& record, Specs given, SpecList& outputs);
 void check_memory(const OpRecord& record, std::span<const Tensor* const> inputs, std::size_t own_inputs,
                   std::span<const Tensor> outputs, const Tensor& scratch);
 
+/// Whether the engine can reach the tensor's memory, or it is absent. The others throw unless that is so.
+bool is_usable_on(const Engine& engine, const Tensor& tensor);
+void check_engine(const Engine& engine, const Tensor& tensor, std::string_view name);
+void check_engines(const Engine& engine, const OpRecord& record, std::span<const Tensor* const> inputs,
+                   std::size_t own_inputs, std::span<const Tensor> outputs, const Tensor& scratch);
+
 }  // namespace ranvier::detail

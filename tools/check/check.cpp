@@ -158,12 +158,12 @@ Verdict Expectation::check(const Case& problem, const Engine& engine, Placement 
     }
     const std::vector<Tensor> read_only = read_only_tensors(problem, instance);
     const std::uint64_t read_only_digest = digest_of(read_only);
-    instance.run();
+    instance.run_and_fetch();
     Verdict verdict = judge(instance.operands, instance.outputs, instance.explanation.kernel);
     if (!verdict.passed()) return verdict;
 
     instance.reset(data_);
-    instance.run();
+    instance.run_and_fetch();
     if (digest_of(results_of(answers_, instance.operands, instance.outputs)) != verdict.digest) {
       verdict.failure = "a second run gave different bits";
     } else if (digest_of(read_only) != read_only_digest) {

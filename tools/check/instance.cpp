@@ -77,24 +77,36 @@ Instance::Instance(const Case& problem, const Engine& engine)
     : Instance(problem, Data(problem), engine, Placement::engine) {}
 
 Instance::Instance(const Case& problem, const Data& data, const Engine& engine, Placement placement)
-    : outputs(make_outputs(problem, data, engine, placement)),
-      operands(make_operands(problem, data, outputs, engine, placement)),
+    : outputs(make_outputs(problem, data, host_for(engine), placement)),
+      operands(make_operands(problem, data, outputs, host_for(engine), placement)),
       primitive(make_primitive(problem, operands, engine)),
-      stream(Stream::default_for(engine)) {
+      stream(Stream::default_for(engine)),
+      mirror(engine, placement) {
+  const Engine host = host_for(engine);
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (!is_constant(problem, i) || !operands[i].defined()) inputs.push_back(operands[i]);
   }
   for (std::size_t i = 0; i < problem.epilogue.size(); ++i) {
     const Operand& operand = problem.epilogue[i].operand;
     epilogue_operands.push_back(
-        operand.is_output ? outputs[0] : make_tensor(operand.spec, data.epilogue_operands[i], engine, placement));
+        operand.is_output ? outputs[0] : make_tensor(operand.spec, data.epilogue_operands[i], host, placement));
     if (operand.spec.defined()) inputs.push_back(epilogue_operands.back());
   }
   explanation = primitive.explain(specs_of(inputs), specs_of(outputs));
   if (explanation.scratch_bytes > 0) {
-    scratch = poisoned_tensor({DType::u8, explanation.scratch_bytes}, placement, engine);
+    scratch = poisoned_tensor({DType::u8, explanation.scratch_bytes}, placement, host);
     std::memset(scratch.data(), 0xFF, explanation.scratch_bytes);  // NaN, in any type and at any alignment.
   }
+  for (const Tensor& input : inputs) engine_inputs.push_back(mirror.twin_of(input));
+  for (const Tensor& output : outputs) engine_outputs.push_back(mirror.twin_of(output));
+  engine_scratch = mirror.twin_of(scratch);
+}
+
+void Instance::run_and_fetch() const {
+  mirror.upload();
+  run();
+  stream.wait();
+  mirror.download();
 }
 
 void Instance::reset(const Data& data) const {

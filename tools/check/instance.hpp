@@ -6,16 +6,20 @@
 #include "check/case.hpp"
 #include "check/data.hpp"
 #include "check/guarded.hpp"
+#include "check/mirror.hpp"
 
 namespace ranvier::check {
 
+/// Its tensors are always the host's. On a GPU, it runs on their twins.
 struct Instance {
   /// In the engine's memory, for timing.
   Instance(const Case& problem, const Engine& engine);
   /// Outputs that the call does not read are full of NaN, and so is the scratch, which has exactly the size asked for.
   Instance(const Case& problem, const Data& data, const Engine& engine, Placement placement);
 
-  void run() const { primitive.run(stream, inputs, outputs, scratch); }
+  void run() const { primitive.run(stream, engine_inputs, engine_outputs, engine_scratch); }
+  /// The same, between copying the tensors to their twins and back.
+  void run_and_fetch() const;
   /// Puts back what a run changes: the outputs and the inputs that the op updates.
   void reset(const Data& data) const;
 
@@ -31,6 +35,11 @@ struct Instance {
   Stream stream;
   Explanation explanation;
   Tensor scratch;
+
+  Mirror mirror;
+  std::vector<Tensor> engine_inputs;
+  std::vector<Tensor> engine_outputs;
+  Tensor engine_scratch;
 };
 
 /// The case's Primitive, whose constants are taken from `operands`, the op's own inputs.

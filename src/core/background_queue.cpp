@@ -1,4 +1,4 @@
-#include "core/queue.hpp"
+#include "core/background_queue.hpp"
 
 #include <algorithm>
 #include <system_error>
@@ -23,8 +23,8 @@ void report_unseen(const Device& device, const std::exception_ptr& error) noexce
 
 }  // namespace
 
-std::shared_ptr<Queue> Queue::start(const Engine& engine) {
-  const auto queue = std::make_shared<Queue>(engine);
+std::shared_ptr<Queue> BackgroundQueue::start(const Engine& engine) {
+  const auto queue = std::make_shared<BackgroundQueue>(engine);
   try {
     queue->thread_ = std::thread([queue] { queue->serve(); });
   } catch (const std::system_error& error) {
@@ -36,7 +36,7 @@ std::shared_ptr<Queue> Queue::start(const Engine& engine) {
 const Queue* Queue::running_here() { return running_queue; }
 
 template <class Fill>
-Event Queue::append(const Fill& fill) {
+Event BackgroundQueue::append(const Fill& fill) {
   require(alive(), "stream: it was made before this process forked; make a new one");
   std::unique_lock lock(mutex_);
   if (spare_.empty()) spare_.emplace_back();
@@ -48,7 +48,7 @@ Event Queue::append(const Fill& fill) {
   return event;
 }
 
-void Queue::push(const Launch& launch, std::shared_ptr<const Plan> plan) {
+void BackgroundQueue::push(const Launch& launch, std::shared_ptr<const Plan> plan) {
   const Event event = append([&](Work& work) {
     work.inputs.resize(launch.inputs.size());
     std::ranges::transform(launch.inputs, work.inputs.begin(), [](const Tensor* input) { return *input; });
@@ -67,21 +67,25 @@ void Queue::push(const Launch& launch, std::shared_ptr<const Plan> plan) {
   }
 }
 
-void Queue::push(std::function<void()> function) {
+void BackgroundQueue::submit(const Stream& /*stream*/, std::function<void()> function) {
   append([&](Work& work) { work.function = std::move(function); });
 }
 
-Event Queue::last_event() {
+void BackgroundQueue::wait_for(const Stream& stream, const Event& event) {
+  submit(stream, [event] { event.wait(); });
+}
+
+Event BackgroundQueue::last_event() {
   const std::lock_guard lock(mutex_);
   return Access::make<Event>(shared_from_this(), submitted_);
 }
 
-bool Queue::reached(std::uint64_t ticket) {
+bool BackgroundQueue::reached(std::uint64_t ticket) {
   const std::lock_guard lock(mutex_);
   return finished_ >= ticket;
 }
 
-void Queue::wait(std::uint64_t ticket) {
+void BackgroundQueue::wait(std::uint64_t ticket) {
   std::unique_lock lock(mutex_);
   require(running_queue != this || finished_ >= ticket, "stream: a function cannot wait for work queued behind it");
   require(finished_ >= ticket || alive(), "stream: the work was queued before this process forked, and will not run");
@@ -95,7 +99,7 @@ void Queue::wait(std::uint64_t ticket) {
   }
 }
 
-void Queue::serve() {
+void BackgroundQueue::serve() {
   running_queue = this;
   // Ops that a function of the caller's calls run at once, on this engine.
   const StreamScope scope(Stream::default_for(engine_));
@@ -131,7 +135,7 @@ void Queue::serve() {
   spare_.clear();
 }
 
-void Queue::close() {
+void BackgroundQueue::close() {
   if (!alive()) return;
   {
     const std::lock_guard lock(mutex_);
@@ -146,18 +150,18 @@ void Queue::close() {
   if (error) report_unseen(device_of(engine_), error);
 }
 
-void Queue::Work::run(Device& device) const {
+void BackgroundQueue::Work::run(Device& device) const {
   if (!op) return function();
   TensorRefs references;
   for (const Tensor& input : inputs) references.push_back(&input);
   execute(device, {*op, *plan, references, own_inputs, outputs, new_outputs, scratch});
 }
 
-void Queue::Work::abandon() const {
+void BackgroundQueue::Work::abandon() const {
   for (const std::size_t i : new_outputs) state_of(outputs[i]).storage->set_unwritten(true);
 }
 
-void Queue::Work::clear() {
+void BackgroundQueue::Work::clear() {
   function = nullptr;
   op.reset();
   plan.reset();

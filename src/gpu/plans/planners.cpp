@@ -1,0 +1,21 @@
+#include "gpu/plans/planners.hpp"
+
+// clang-format off
+#define RANVIER_FAMILIES(FAMILY) \
+  FAMILY(copy_planners) \
+  FAMILY(softmax_planners)
+
+// clang-format on
+
+namespace ranvier::detail::gpu {
+
+#define RANVIER_DECLARE_FAMILY(family) std::span<const Planner> family();
+RANVIER_FAMILIES(RANVIER_DECLARE_FAMILY)
+
+std::span<const PlannerFamily> planner_families() {
+#define RANVIER_LIST_FAMILY(family) family,
+  static constexpr PlannerFamily families[] = {RANVIER_FAMILIES(RANVIER_LIST_FAMILY)};
+  return families;
+}
+
+}  // namespace ranvier::detail::gpu
