@@ -38,6 +38,9 @@ class Accelerator {
   /// `bytes` are those that the tensor reaches, counted from `memory`.
   virtual Borrowed borrow(const NativeMemory& memory, Range bytes, std::shared_ptr<const void> owner) = 0;
   virtual NativeMemory native_memory(const void* address) = 0;
+  /// Holds back `queue`, and the caller's own if that is not null, until the work so far on this memory has run.
+  virtual void hand_over(Queue& queue, const void* address, void* callers) = 0;
+  virtual int device_number() const = 0;
 };
 
 /// Where this thread's work for an accelerator's engine goes: to the current stream if that is the engine's, else to

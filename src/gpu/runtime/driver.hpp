@@ -39,6 +39,8 @@ struct DeviceFacts {
   Index memory_bytes = 0;
   /// Whether a buffer's handle is its address.
   bool has_addresses = false;
+  /// With CUDA, its number for the device, by which DLPack names it.
+  int number = 0;
 };
 
 /// It releases the driver's object.

@@ -60,6 +60,17 @@ class GpuDevice final : public Accelerator, public Device {
 
   NativeMemory native_memory(const void* address) override { return context_->native_memory(address); }
 
+  void hand_over(Queue& queue, const void* address, void* callers) override {
+    const auto held = context_->lock();
+    auto& own = static_cast<DeviceQueue&>(queue);
+    context_->prepare(own, address, Use::write);
+    own.check();
+    Driver& driver = context_->driver();
+    if (callers) driver.hold_until(callers, driver.record(own.native_handle()).get());
+  }
+
+  int device_number() const override { return target_.facts.number; }
+
  private:
   std::unique_ptr<Plan> plan_kernel(const Problem& problem, DeclinedList* declined) const override {
     std::optional<Recipe> recipe = Recipe::make(problem, target_, declined);
