@@ -75,7 +75,7 @@ class EntryWriter {
 
   void add_tensor(const Argument& argument) {
     const Operand& operand = argument.operand;
-    if (!operand.defined()) {
+    if (!operand.defined() && !argument.any_type) {
       call_ += "absent_tensor()";
       return;
     }
@@ -85,14 +85,20 @@ class EntryWriter {
     call_.append("make_tensor(").append(name) += " + ";
     add_number(0);
     const bool floating = is_floating(operand.dtype());
-    call_ += floating ? ", true, (int)" : ", false, ";
-    if (floating && float_types_vary_) {
+    if (argument.any_type) {
+      call_ += ", ";
+      add_number(floating ? 1 : 0);
+      call_ += " != 0, (int)";
+    } else {
+      call_ += floating ? ", true, (int)" : ", false, ";
+    }
+    if (argument.any_type || (floating && float_types_vary_)) {
       add_number(static_cast<Index>(operand.dtype()));
     } else {
       call_ += std::to_string(static_cast<int>(operand.dtype()));
     }
     call_ += ", ";
-    add_sizes(operand.strides(), "0");
+    add_sizes(operand.defined() ? operand.strides() : Dims::filled(max_rank, 0), "0");
     call_ += ')';
   }
 

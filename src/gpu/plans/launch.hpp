@@ -40,6 +40,8 @@ struct Argument {
   Kind kind = Kind::literal;
   Operand operand{};
   bool written = false;
+  /// Whether a tensor's type, or its absence, is left to run time.
+  bool any_type = false;
   Index integer = 0;
   double real = 0;
   const char* text = nullptr;

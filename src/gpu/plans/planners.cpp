@@ -2,7 +2,11 @@
 
 // clang-format off
 #define RANVIER_FAMILIES(FAMILY) \
-  FAMILY(copy_planners) \
+  FAMILY(elementwise_planners) \
+  FAMILY(movement_planners) \
+  FAMILY(pad_planners) \
+  FAMILY(random_planners) \
+  FAMILY(rotary_planners) \
   FAMILY(softmax_planners)
 
 // clang-format on

@@ -34,4 +34,11 @@ bool align_for_walk(std::span<Operand* const> operands, int rank) {
   return true;
 }
 
+Dims innermost_first(const Operand& operand) {
+  Dims order = memory_order(operand.spec);
+  std::ranges::reverse(order);
+  std::ranges::stable_partition(order, [&](Index axis) { return operand.size(static_cast<int>(axis)) != 1; });
+  return order;
+}
+
 }  // namespace ranvier::detail::gpu

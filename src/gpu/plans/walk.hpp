@@ -15,4 +15,7 @@ inline bool align_for_walk(std::initializer_list<Operand*> operands, int rank = 
   return align_for_walk(std::span(operands.begin(), operands.size()), rank);
 }
 
+/// An operand's axes in the order of such a walk, for kernels that cannot have them joined. Those of size 1 come last.
+Dims innermost_first(const Operand& operand);
+
 }  // namespace ranvier::detail::gpu
