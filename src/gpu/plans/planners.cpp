@@ -2,10 +2,15 @@
 
 // clang-format off
 #define RANVIER_FAMILIES(FAMILY) \
+  FAMILY(cumulative_sum_planners) \
   FAMILY(elementwise_planners) \
   FAMILY(movement_planners) \
+  FAMILY(norm_gradient_planners) \
+  FAMILY(norm_planners) \
   FAMILY(pad_planners) \
   FAMILY(random_planners) \
+  FAMILY(reduce_planners) \
+  FAMILY(response_norm_planners) \
   FAMILY(rotary_planners) \
   FAMILY(softmax_planners)
 
