@@ -3,8 +3,8 @@
 #include <mutex>
 
 #include "base/format.hpp"
+#include "gpu/opencl/clblast.hpp"
 #include "gpu/opencl/devices.hpp"
-#include "gpu/plans/recipe.hpp"
 
 namespace ranvier::detail::gpu {
 namespace opencl {
@@ -40,7 +40,7 @@ class OpenClDriver final : public Driver {
   }
 
   const DeviceFacts& facts() const override { return facts_; }
-  std::span<const Planner> library_planners() const override;
+  std::span<const Planner> library_planners() const override { return clblast_planners(); }
 
   Handle allocate(Index bytes) override {
     cl_int status = CL_SUCCESS;
@@ -211,8 +211,6 @@ class OpenClDriver final : public Driver {
   /// The sources of uploads that may not have run.
   std::deque<Staged> staged_;
 };
-
-std::span<const Planner> OpenClDriver::library_planners() const { return {}; }
 
 }  // namespace
 }  // namespace opencl

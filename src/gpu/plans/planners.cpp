@@ -2,8 +2,10 @@
 
 // clang-format off
 #define RANVIER_FAMILIES(FAMILY) \
+  FAMILY(conv_planners) \
   FAMILY(cumulative_sum_planners) \
   FAMILY(elementwise_planners) \
+  FAMILY(matmul_planners) \
   FAMILY(movement_planners) \
   FAMILY(norm_gradient_planners) \
   FAMILY(norm_planners) \
@@ -12,7 +14,8 @@
   FAMILY(reduce_planners) \
   FAMILY(response_norm_planners) \
   FAMILY(rotary_planners) \
-  FAMILY(softmax_planners)
+  FAMILY(softmax_planners) \
+  FAMILY(weight_only_planners)
 
 // clang-format on
 
