@@ -2,6 +2,7 @@
 
 // clang-format off
 #define RANVIER_FAMILIES(FAMILY) \
+  FAMILY(attention_planners) \
   FAMILY(conv_planners) \
   FAMILY(cumulative_sum_planners) \
   FAMILY(elementwise_planners) \
@@ -10,8 +11,11 @@
   FAMILY(norm_gradient_planners) \
   FAMILY(norm_planners) \
   FAMILY(pad_planners) \
+  FAMILY(pool_planners) \
   FAMILY(random_planners) \
+  FAMILY(recurrent_planners) \
   FAMILY(reduce_planners) \
+  FAMILY(resample_planners) \
   FAMILY(response_norm_planners) \
   FAMILY(rotary_planners) \
   FAMILY(softmax_planners) \
