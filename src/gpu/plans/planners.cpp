@@ -3,14 +3,20 @@
 // clang-format off
 #define RANVIER_FAMILIES(FAMILY) \
   FAMILY(attention_planners) \
+  FAMILY(class_loss_planners) \
   FAMILY(conv_planners) \
+  FAMILY(ctc_planners) \
   FAMILY(cumulative_sum_planners) \
   FAMILY(elementwise_planners) \
+  FAMILY(embedding_planners) \
+  FAMILY(indexing_planners) \
   FAMILY(matmul_planners) \
   FAMILY(movement_planners) \
   FAMILY(norm_gradient_planners) \
   FAMILY(norm_planners) \
+  FAMILY(optimizer_planners) \
   FAMILY(pad_planners) \
+  FAMILY(pointwise_loss_planners) \
   FAMILY(pool_planners) \
   FAMILY(random_planners) \
   FAMILY(recurrent_planners) \
@@ -19,6 +25,8 @@
   FAMILY(response_norm_planners) \
   FAMILY(rotary_planners) \
   FAMILY(softmax_planners) \
+  FAMILY(sparse_matmul_planners) \
+  FAMILY(top_k_planners) \
   FAMILY(weight_only_planners)
 
 // clang-format on
