@@ -31,7 +31,7 @@ endfunction()
 
 # The CUDA toolkit has OpenCL's headers too, but not CLBlast's.
 ranvier_add_gpu_engine(opencl clblast_c.h CL/cl.h)
-# ranvier_add_gpu_engine(cuda cuda.h nvrtc.h cublasLt.h cudnn.h)
+ranvier_add_gpu_engine(cuda cuda.h nvrtc.h cublasLt.h cudnn_graph.h)
 if(NOT RANVIER_GPU_ENGINES)
   return()
 endif()

@@ -76,7 +76,7 @@ bool Recipe::plan_with_epilogue(const Problem& problem, std::span<const Operand>
     if (widens) op.set("output_dtype", "f32");
     chain.start = widens || problem.accumulate ? temporary_like(outputs[0], widens ? DType::f32 : outputs[0].dtype())
                                                : outputs[0];
-    const auto kernel = plan({op, own, {&chain.start, 1}}, declined);
+    const auto kernel = plan({op, own, {&chain.start, 1}, &chain}, declined);
     if (!kernel) return false;
     name_ = format("{}, then chain", *kernel);
   }
@@ -130,7 +130,7 @@ void Recipe::launch(const Kernel& kernel, Grid grid, std::span<const Argument> a
   steps_.push_back(make_step(kernel, grid, arguments, target_->facts, changes_input));
 }
 
-void Recipe::call_library(std::initializer_list<Argument> tensors, Step::LibraryCall function) {
+void Recipe::call_library(std::span<const Argument> tensors, Step::LibraryCall function) {
   Step& step = steps_.emplace_back(Step{.library_call = std::move(function)});
   for (const Argument& tensor : tensors) {
     step.buffers.push_back({tensor.operand.count() > 0 ? tensor.operand.place : Place(), tensor.written});

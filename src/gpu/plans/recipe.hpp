@@ -13,12 +13,16 @@
 namespace ranvier::detail::gpu {
 
 class Recipe;
+struct Chain;
 
 /// A valid call that writes something, though inputs may be empty. It has every optional input, absent or not.
 struct Call {
   const Op& op;
   std::span<const Operand> inputs;
   std::span<const Operand> outputs;
+  /// The pass over the output that follows, if any, still without links. A planner that accepts may leave it some of
+  /// its own work, as links that use no temporary.
+  Chain* epilogue = nullptr;
 
   template <OpOptions Options>
   const Options& options() const {
@@ -71,7 +75,10 @@ class Recipe {
     launch(kernel, grid, std::span(arguments.begin(), arguments.size()));
   }
   /// `tensors` are from `in` and `out`, and the function gets an address for each, null if it is absent or empty.
-  void call_library(std::initializer_list<Argument> tensors, Step::LibraryCall function);
+  void call_library(std::span<const Argument> tensors, Step::LibraryCall function);
+  void call_library(std::initializer_list<Argument> tensors, Step::LibraryCall function) {
+    call_library(std::span(tensors.begin(), tensors.size()), std::move(function));
+  }
 
   /// Plans another op, and returns its outputs: those given, and temporaries for the rest.
   std::vector<Operand> call(const Op& op, std::span<const Operand> inputs, std::span<const Operand> outputs = {});
