@@ -17,7 +17,7 @@ namespace nn = ranvier::nn;
 
 constexpr const char* usage =
     "usage: character_lstm TEXT [--encoding NAME] [--steps N] [--hidden N] [--seed N]\n"
-    "                           [--prompt TEXT] [--length N] [--temperature T]";
+    "                           [--prompt TEXT] [--length N] [--temperature T] [--engine cpu|opencl|cuda]";
 
 constexpr std::int64_t batch_size = 32;
 constexpr std::int64_t longest_window = 64;
@@ -156,7 +156,9 @@ int main(int argc, char** argv) try {
                              {"--seed", "0"},
                              {"--prompt", ""},
                              {"--length", "500"},
-                             {"--temperature", "0.7"}});
+                             {"--temperature", "0.7"},
+                             {"--engine", "cpu"}});
+  const rv::StreamScope scope(rv::Stream::default_for(rv::Engine::of_kind(options.text("--engine"))));
   const std::int64_t length = options.count("--length");
   const double temperature = options.number("--temperature");
   const std::string& path = options.argument(0);

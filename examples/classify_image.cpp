@@ -106,16 +106,28 @@ nlohmann::json read_class_names(const std::string& file) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 3 && argc != 4) {
+  const std::string_view option = "--engine=";
+  std::string_view kind = "cpu";
+  std::vector<std::string> files;
+  for (const std::string_view argument : std::span(argv, argc).subspan(1)) {
+    if (argument.starts_with(option)) {
+      kind = argument.substr(option.size());
+    } else {
+      files.emplace_back(argument);
+    }
+  }
+  if (files.size() != 2 && files.size() != 3) {
     std::fputs(
-        "Usage: classify_image FOLDER PICTURE [NAMES]\n"
+        "Usage: classify_image FOLDER PICTURE [NAMES] [--engine=cpu|opencl|cuda]\n"
         "FOLDER has the model.safetensors of timm/resnet18.a1_in1k. NAMES is a config.json with id2label.\n",
         stderr);
     return 2;
   }
-  const rv::Tensor picture = read_picture(argv[2]);
-  const nlohmann::json names = argc == 4 ? read_class_names(argv[3]) : nlohmann::json::object();
-  const std::vector<rv::Tensor> best = compile_classifier(argv[1])({picture});
+  const rv::Engine engine = rv::Engine::of_kind(kind);
+  const rv::StreamScope scope(rv::Stream::default_for(engine));
+  const rv::Tensor picture = read_picture(files[1]).to(engine);
+  const nlohmann::json names = files.size() == 3 ? read_class_names(files[2]) : nlohmann::json::object();
+  const std::vector<rv::Tensor> best = compile_classifier(files[0])({picture});
 
   const std::vector<float> probabilities = best[0].to_vector();
   const std::vector<int> classes = best[1].to_vector<int>();

@@ -81,9 +81,11 @@ def generate(step: rv.Program, prompt: Sequence[int], count: int, temperature: f
     random = np.random.default_rng(seed)
     tokens = np.array(prompt, np.int64)
     for _ in range(count):
-        logits, choices = rv.top_k(step(tokens), k=40)
-        place = np.argmax(logits.numpy() + temperature * random.gumbel(size=40))
-        tokens = choices.numpy()[place : place + 1]
+        logits, choices = (
+            result.to("cpu").numpy() for result in rv.top_k(step(rv.asarray(tokens, engine=step.engine)), k=40)
+        )
+        place = np.argmax(logits + temperature * random.gumbel(size=40))
+        tokens = choices[place : place + 1]
         yield int(tokens[0])
 
 
@@ -96,18 +98,22 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=60, help="the most to add (60)")
     parser.add_argument("--temperature", type=float, default=0.8, help="0 always takes the likeliest token (0.8)")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--engine", choices=["cpu", "opencl", "cuda"], default="cpu", help="where to run")
     arguments = parser.parse_args()
 
     try:
+        stream = rv.Stream.default_for(rv.Engine.of_kind(arguments.engine))
         tokenizer = Tokenizer.from_buffer((arguments.folder / "tokenizer.json").read_bytes())
-        model = Gpt2(arguments.folder)
+        with stream:  # New tensors and programs are now this engine's.
+            model = Gpt2(arguments.folder)
     except (OSError, ValueError) as error:
         parser.error(str(error))
     config = model.config
     prompt = tokenizer.encode(arguments.prompt).ids or [config["bos_token_id"]]
     if len(prompt) + arguments.tokens > config["n_positions"]:
         parser.error(f"the prompt's {len(prompt)} tokens and --tokens must add up to {config['n_positions']} or less")
-    step = rv.trace(model, [rv.Port([None], "i64")]).compile()
+    with stream:
+        step = rv.trace(model, [rv.Port([None], "i64")]).compile()
     del model  # The program has its own copy of the weights.
     step.engine.release_cached_memory()
 

@@ -12,7 +12,7 @@ namespace rv = ranvier;
 namespace nn = ranvier::nn;
 
 constexpr const char* usage =
-    "usage: mobilenet_v2 DATA [--weights FILE] [--classes N] [--logits FILE]\n"
+    "usage: mobilenet_v2 DATA [--weights FILE] [--classes N] [--logits FILE] [--engine cpu|opencl|cuda]\n"
     "                         [--steps N] [--batch N] [--rate R] [--dropout P] [--output FILE]\n"
     "DATA is a safetensors file of normalised f32 'images' [N,3,H,W] and their i64 'labels' [N].";
 
@@ -79,7 +79,9 @@ int main(int argc, char** argv) try {
                              {"--batch", "16"},
                              {"--rate", "0.01"},
                              {"--dropout", "0.2"},
-                             {"--output", ""}});
+                             {"--output", ""},
+                             {"--engine", "cpu"}});
+  const rv::StreamScope scope(rv::Stream::default_for(rv::Engine::of_kind(options.text("--engine"))));
   const std::vector<rv::Tensor> examples = read_examples(options.argument(0));
   mobilenet::MobileNetV2 network(options.count("--classes"), options.number("--dropout"));
   if (!options.text("--weights").empty()) nn::load_weights(options.text("--weights"), network.state());

@@ -15,8 +15,11 @@ class ProgressBar {
 
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
 
+  /// Whether `show` would draw now.
+  bool is_due() const { return on_terminal_ && seconds() >= next_draw_; }
+
   void show(std::size_t done, double loss) {
-    if (!on_terminal_ || seconds() < next_draw_) return;
+    if (!is_due()) return;
     next_draw_ = seconds() + 0.1;
     std::string bar(width * done / total_, '#');
     bar.resize(width, '.');

@@ -70,8 +70,10 @@ double accuracy(nn::Module& network, const Dataset& data, const nn::Communicator
 
 int main(int argc, char** argv) try {
   const CommandLine options(
-      argc, argv, "usage: [mpirun -n RANKS] train_distributed [--data DIR] [--epochs N] [--checkpoint FILE]", 0,
-      {{"--data", "/usr/share/datasets/fashion-mnist"}, {"--epochs", "2"}, {"--checkpoint", ""}});
+      argc, argv,
+      "usage: [mpirun -n RANKS] train_distributed [--data DIR] [--epochs N] [--checkpoint FILE] [--engine KIND]", 0,
+      {{"--data", "/usr/share/datasets/fashion-mnist"}, {"--epochs", "2"}, {"--checkpoint", ""}, {"--engine", "cpu"}});
+  const rv::StreamScope scope(rv::Stream::default_for(rv::Engine::of_kind(options.text("--engine"))));
   const std::filesystem::path checkpoint = options.text("--checkpoint");
   const nn::Communicator world = nn::mpi_world();
   const bool leads = world.rank() == 0;

@@ -3,7 +3,7 @@
 //   conv 1→20 k5, ReLU, pool 2, conv 20→50 k5, ReLU, pool 2, dense 800→500, ReLU, dense 500→10
 //
 // Loading a batch, the forward pass, the loss, the backward pass and the update all go into one stream, which the
-// program waits for once an epoch. Every tensor is allocated beforehand.
+// program waits for once an epoch. Every tensor is allocated beforehand, on the engine that --engine names.
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -27,19 +27,22 @@ constexpr double learning_rate = 0.02;
 constexpr rv::Sgd optimizer{.momentum = 0.9, .weight_decay = 1e-5};
 constexpr auto channels_last = rv::Layout::channels_last;
 
-/// A layer's parameters, with PyTorch's default initial values, and room for their gradients.
+/// PyTorch's default initial values.
+rv::Tensor initial_values(const rv::Dims& shape, rv::Layout layout, int inputs, std::mt19937& random) {
+  const float bound = 1 / std::sqrt(static_cast<float>(inputs));
+  std::uniform_real_distribution<float> uniform(-bound, bound);
+  std::vector<float> values(std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies()));
+  std::ranges::generate(values, [&] { return uniform(random); });
+  return rv::Tensor::from_values(values, shape).as_strided(shape, rv::strides_for(shape, layout));
+}
+
+/// A layer's parameters, and room for their gradients.
 struct Layer {
   Layer(const rv::Dims& weight_shape, rv::Layout layout, int inputs, int outputs, std::mt19937& random)
-      : weight(rv::Tensor::empty(weight_shape, rv::DType::f32, layout)),
-        bias(rv::Tensor::empty({outputs})),
+      : weight(initial_values(weight_shape, layout, inputs, random)),
+        bias(initial_values({outputs}, rv::Layout::contiguous, inputs, random)),
         grad_weight(rv::Tensor::from_spec(weight.spec())),
-        grad_bias(rv::Tensor::from_spec(bias.spec())) {
-    const float bound = 1 / std::sqrt(static_cast<float>(inputs));
-    std::uniform_real_distribution<float> uniform(-bound, bound);
-    for (const rv::Tensor& tensor : {weight, bias}) {
-      std::generate_n(tensor.data<float>(), tensor.element_count(), [&] { return uniform(random); });
-    }
-  }
+        grad_bias(rv::Tensor::from_spec(bias.spec())) {}
   static Layer conv(int inputs, int outputs, int kernel, std::mt19937& random) {
     return {{outputs, inputs, kernel, kernel}, channels_last, inputs * kernel * kernel, outputs, random};
   }
@@ -71,6 +74,16 @@ struct Batch {
         loss(rv::Tensor::empty({})),
         values(n),
         gradients(n) {}
+
+  void load(const Dataset& data, std::span<const std::size_t> chosen) const {
+    if (images.engine().kind() == "cpu") return data.gather(chosen, images.data<float>(), labels.data<std::int32_t>());
+    // The host cannot write a GPU's memory itself.
+    std::vector<float> pixels(images.element_count());
+    std::vector<std::int32_t> classes(chosen.size());
+    data.gather(chosen, pixels.data(), classes.data());
+    rv::copy_into(images, rv::Tensor::from_values(pixels, images.shape()));
+    rv::copy_into(labels, rv::Tensor::from_values(classes, labels.shape()));
+  }
 
   rv::Tensor images, labels, loss;
   Activations values, gradients;
@@ -163,7 +176,7 @@ void for_each_batch(const Dataset& data, std::mt19937& random, const Step& step)
   for (std::size_t first = 0; first < order.size(); first += batch_size) {
     const auto chosen = std::span(order).subspan(first, std::min(batch_size, order.size() - first));
     const Batch& batch = batches.try_emplace(chosen.size(), chosen.size()).first->second;
-    stream.submit([&, chosen] { data.gather(chosen, batch.images.data<float>(), batch.labels.data<std::int32_t>()); });
+    stream.submit([&, chosen] { batch.load(data, chosen); });
     step(stream, batch);
   }
   stream.wait();
@@ -172,21 +185,22 @@ void for_each_batch(const Dataset& data, std::mt19937& random, const Step& step)
 void train_epoch(const Network& network, const Dataset& data, const std::string& title, std::mt19937& random) {
   ProgressBar progress(title, data.size());
   std::size_t done = 0;
-  double mean_loss = 0;
+  const rv::Tensor total_loss = rv::Tensor::zeros({});
+  const auto mean_loss = [&] { return total_loss.item() / static_cast<double>(done); };
   for_each_batch(data, random, [&](const rv::Stream& stream, const Batch& batch) {
     network.forward(batch);
     network.backward(batch);
     network.update();
-    stream.submit([&] {
-      const auto count = static_cast<std::size_t>(batch.labels.size(0));
-      done += count;
-      mean_loss += (batch.loss.item() - mean_loss) * static_cast<double>(count) / static_cast<double>(done);
-      progress.show(done, mean_loss);
+    const std::int64_t count = batch.labels.size(0);
+    rv::call(rv::WeightedSum{{1, static_cast<double>(count)}}, {total_loss, batch.loss}, {total_loss});
+    stream.submit([&, count] {
+      done += static_cast<std::size_t>(count);
+      if (progress.is_due()) progress.show(done, mean_loss());  // Reading the loss waits for a GPU.
     });
   });
   const double seconds = progress.seconds();
   progress.erase();
-  std::printf("%s  loss %.4f  %.0f images/s  %.3f s\n", title.c_str(), mean_loss, static_cast<double>(done) / seconds,
+  std::printf("%s  loss %.4f  %.0f images/s  %.3f s\n", title.c_str(), mean_loss(), static_cast<double>(done) / seconds,
               seconds);
 }
 
@@ -195,7 +209,8 @@ double accuracy(const Network& network, const Dataset& data, std::mt19937& rando
   for_each_batch(data, random, [&](const rv::Stream& stream, const Batch& batch) {
     network.forward(batch);
     stream.submit([&] {
-      const float* logits = batch.values.logits.data<float>();
+      const std::vector<float> all = batch.values.logits.to_vector();
+      const float* logits = all.data();
       for (const std::int32_t label : batch.labels.to_vector<std::int32_t>()) {
         if (std::max_element(logits, logits + fashion_mnist::classes) == logits + label) ++correct;
         logits += fashion_mnist::classes;
@@ -205,12 +220,14 @@ double accuracy(const Network& network, const Dataset& data, std::mt19937& rando
   return correct / static_cast<double>(data.size());
 }
 
-constexpr const char* usage = "usage: train_fashion_mnist [--data DIR] [--epochs N] [--seed N]";
+constexpr const char* usage =
+    "usage: train_fashion_mnist [--data DIR] [--epochs N] [--seed N] [--engine cpu|opencl|cuda]";
 
 struct Options {
   std::filesystem::path data = "/usr/share/datasets/fashion-mnist";
   unsigned epochs = 2;
   unsigned seed = 0;
+  std::string engine = "cpu";
   bool help = false;
 };
 
@@ -237,6 +254,8 @@ Options parse_options(std::span<char*> arguments) {
       options.epochs = parse_count(name, value());
     } else if (name == "--seed") {
       options.seed = parse_count(name, value());
+    } else if (name == "--engine") {
+      options.engine = value();
     } else if (name == "--help" || name == "-h") {
       options.help = true;
     } else {
@@ -256,7 +275,8 @@ int main(int argc, char** argv) try {
   }
   const Dataset training_set(options.data, "train");
   const Dataset test_set(options.data, "t10k");
-  const rv::Engine engine;
+  const rv::Engine engine = rv::Engine::of_kind(options.engine);
+  const rv::StreamScope scope(rv::Stream::default_for(engine));  // New tensors and primitives are now this engine's.
   std::printf("training on %zu images (%s, threads: %d)\n", training_set.size(), std::string(engine.isa()).c_str(),
               engine.threads());
 

@@ -86,12 +86,16 @@ rv::DType precision_named(const std::string& name) {
 int main(int argc, char** argv) try {
   const CommandLine options(
       argc, argv,
-      "usage: train_with_modules [--data DIR] [--epochs N] [--seed N] [--dtype f32|bf16] [--checkpoint FILE]", 0,
+      "usage: train_with_modules [--data DIR] [--epochs N] [--seed N] [--dtype f32|bf16] [--checkpoint FILE]\n"
+      "                          [--engine cpu|opencl|cuda]",
+      0,
       {{"--data", "/usr/share/datasets/fashion-mnist"},
        {"--epochs", "2"},
        {"--seed", "0"},
        {"--dtype", "f32"},
-       {"--checkpoint", ""}});
+       {"--checkpoint", ""},
+       {"--engine", "cpu"}});
+  const rv::StreamScope scope(rv::Stream::default_for(rv::Engine::of_kind(options.text("--engine"))));
   const std::int64_t epochs = options.count("--epochs");
   const std::filesystem::path checkpoint = options.text("--checkpoint");
   const Dataset training_set(options.text("--data"), "train");

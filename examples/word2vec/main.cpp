@@ -1,7 +1,7 @@
 // Learns a vector for each word of a text, and writes them in word2vec's text format. skip_gram.cpp has the training.
 #include <charconv>
 #include <cstdio>
-#include <ranvier/engine.hpp>
+#include <ranvier/stream.hpp>
 #include <span>
 #include <stdexcept>
 
@@ -29,6 +29,7 @@ constexpr const char* usage = R"(usage: word2vec --output=FILE [OPTION]...
   --epochs=3           passes over the text
   --learning-rate=0.05 at the start; it falls linearly to 0
   --seed=0             gives the same vectors on any number of threads (RANVIER_NUM_THREADS)
+  --engine=cpu         where to train: cpu, opencl or cuda
   --save-words=FILE    also writes the text as it was read, for another trainer)";
 
 struct Options {
@@ -37,6 +38,7 @@ struct Options {
   fs::path saved_words;
   std::int64_t min_count = 5;
   word2vec::Settings settings;
+  std::string engine = "cpu";
   bool help = false;
 };
 
@@ -76,6 +78,8 @@ Options parse_options(std::span<char*> arguments) {
       options.output = value();
     } else if (name == "--save-words") {
       options.saved_words = value();
+    } else if (name == "--engine") {
+      options.engine = value();
     } else if (name == "--dtype") {
       const std::string type = value();
       if (type != "f32" && type != "bf16") throw std::runtime_error("--dtype takes f32 or bf16, not '" + type + "'");
@@ -152,13 +156,15 @@ int main(int argc, char** argv) try {
     return 0;
   }
   check_files(options);
-  const rv::Engine engine;
+  const rv::Engine host;
+  const rv::Engine engine = options.engine == "cpu" ? host : rv::Engine::of_kind(options.engine);
+  const rv::StreamScope scope(rv::Stream::default_for(engine));
   const Corpus corpus = word2vec::read_corpus(options.input, options.min_count);
   if (!options.saved_words.empty()) write_words(options.saved_words, corpus);
   std::printf("training on %zu words, %zu distinct (%s, threads: %d)\n", corpus.text.size(), corpus.words.size(),
               std::string(engine.isa()).c_str(), engine.threads());
   std::fflush(stdout);
-  write_vectors(options.output, corpus, word2vec::train(corpus, options.settings));
+  write_vectors(options.output, corpus, word2vec::train(corpus, options.settings).to(host));
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "word2vec: %s\n", error.what());

@@ -43,7 +43,8 @@ rv::Tensor Sampler::draw_blocks(std::int64_t centres, std::int64_t margin) {
   std::vector<std::int64_t> order(blocks);
   std::iota(order.begin(), order.end(), 0);
   std::shuffle(order.begin(), order.end(), random_);
-  const rv::Tensor overlapping = rv::Tensor::borrow(kept.data(), {blocks, centres + 2 * margin}, {centres, 1});
+  const rv::Tensor words = rv::Tensor::borrow(kept.data(), {std::ssize(kept)}).to(rv::Engine());
+  const rv::Tensor overlapping = words.as_strided({blocks, centres + 2 * margin}, {centres, 1});
   return rv::index_select(overlapping, rv::Tensor::from_values(order, {blocks}));
 }
 

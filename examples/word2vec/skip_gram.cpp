@@ -39,19 +39,20 @@ struct Pairs {
   explicit Pairs(const Settings& settings)
       : stretch(block_centres + 2 * settings.window),
         negatives(settings.negatives * (settings.window + 1)),
-        labels(rv::Tensor::zeros({stretch + negatives})),
-        weights(rv::Tensor::full({block_centres, stretch + negatives}, 1)) {
+        labels(rv::Tensor::zeros({stretch + negatives})) {
     rv::fill(labels.slice(0, 0, stretch), 1);
     // The original draws each centre's reach from 1 to `window`. A pair's weight is its chance of being within that,
     // so a centre's weights add up to `window` + 1 context words, and it meets the negatives of so many.
+    std::vector<float> table(block_centres * (stretch + negatives), 1);
     for (std::int64_t centre = 0; centre < block_centres; ++centre) {
-      auto* row = weights.select(0, centre).data<float>();
+      float* row = table.data() + centre * (stretch + negatives);
       for (std::int64_t place = 0; place < stretch; ++place) {
         const std::int64_t distance = std::abs(place - settings.window - centre);
         const std::int64_t reaches = distance == 0 ? 0 : std::max<std::int64_t>(settings.window + 1 - distance, 0);
         row[place] = static_cast<float>(reaches) / static_cast<float>(settings.window);
       }
     }
+    weights = rv::Tensor::from_values(table, {block_centres, stretch + negatives});
   }
 
   std::int64_t stretch, negatives;

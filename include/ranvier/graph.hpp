@@ -72,6 +72,7 @@ class RANVIER_API Program {
  public:
   /// Waits for the current stream, runs on the calling thread and the engine's, and returns the outputs. Inputs may
   /// have any strides. Outputs that are given are written, whatever their strides; the others are new.
+  /// On a GPU it queues its ops in the current stream, as a call does, and all tensors must be the engine's.
   std::vector<Tensor> operator()(TensorList inputs, TensorList outputs = {}, const RunOptions& options = {}) const;
 
   const std::vector<Port>& inputs() const noexcept;
@@ -128,7 +129,8 @@ class RANVIER_API Graph {
   const std::map<std::string, std::string>& metadata() const noexcept;
 
   /// Weights are packed by the first run that needs them. The last copy of a graph, if it is moved from or temporary,
-  /// hands its weights over, so that they are never held twice.
+  /// hands its weights over, so that they are never held twice. Constants are copied to the engine; variables must
+  /// be where it can use them.
   Program compile(const Engine& engine = {}, const CompileOptions& options = {}) const&;
   Program compile(const Engine& engine = {}, const CompileOptions& options = {}) &&;
 

@@ -70,25 +70,29 @@ typedef void (*rv_log_function)(void* context, rv_log_level level, const char* l
 
 RANVIER_API rv_status rv_engine_options_create(rv_engine_options** options);
 RANVIER_API void rv_engine_options_destroy(rv_engine_options* options);
-/* "threads", "memory_limit" (in bytes), "strict" or "verbose" (0 or 1). */
+/* "memory_limit" (in bytes) or "verbose" (0 or 1). For the CPU, "threads" or "strict" (0 or 1). For a GPU, "device",
+ * "tf32" or "libraries" (0 or 1). An engine ignores the options and hooks of other kinds. */
 RANVIER_API rv_status rv_engine_options_set_integer(rv_engine_options* options, const char* name, int64_t value);
-/* "max_isa". */
+/* "max_isa" for the CPU, or "cache_folder" for a GPU. */
 RANVIER_API rv_status rv_engine_options_set_string(rv_engine_options* options, const char* name, const char* value);
-/* A hook's context may be null. It must outlive the engine and everything made on it. */
+/* For a GPU: the caller's in-order cl_command_queue or CUstream, to be the default stream and to choose the device. */
+RANVIER_API rv_status rv_engine_options_set_queue(rv_engine_options* options, void* queue);
+/* A hook's context may be null. It must outlive the engine and everything made on it. A GPU has only the log. */
 RANVIER_API rv_status rv_engine_options_set_executor(rv_engine_options* options, rv_executor_function executor,
                                                      void* context);
 RANVIER_API rv_status rv_engine_options_set_allocator(rv_engine_options* options, rv_allocate_function allocate,
                                                       rv_deallocate_function deallocate, void* context);
 RANVIER_API rv_status rv_engine_options_set_log(rv_engine_options* options, rv_log_function log, void* context);
 
-/* A new engine of the kind "cpu". `options` may be null. */
+/* A new engine of the kind "cpu", "opencl" or "cuda". `options` may be null. Without a driver or a device, the status
+ * is RV_UNSUPPORTED. */
 RANVIER_API rv_status rv_engine_create(const char* kind, const rv_engine_options* options, rv_engine** engine);
 /* A handle to the process's default CPU engine. */
 RANVIER_API rv_status rv_engine_default(rv_engine** engine);
 RANVIER_API void rv_engine_destroy(rv_engine* engine);
 /* "threads", or in bytes "memory_in_use", "memory_cached" or "memory_peak". */
 RANVIER_API rv_status rv_engine_get_integer(const rv_engine* engine, const char* name, int64_t* value);
-/* "kind" or "isa". The string lasts as long as the library is loaded. */
+/* "kind" or "isa", which for a GPU is its name. The string lasts as long as the library is loaded. */
 RANVIER_API rv_status rv_engine_get_string(const rv_engine* engine, const char* name, const char** value);
 RANVIER_API rv_status rv_engine_release_cached_memory(const rv_engine* engine);
 
@@ -101,7 +105,11 @@ typedef rv_status (*rv_stream_function)(void* context);
 RANVIER_API rv_status rv_stream_create(const rv_engine* engine, rv_stream** stream);
 /* A handle to the engine's default stream. On the CPU it runs work at once, on the calling thread. */
 RANVIER_API rv_status rv_stream_default(const rv_engine* engine, rv_stream** stream);
+/* A stream on the caller's in-order cl_command_queue or CUstream, which has the GPU engine's context. */
+RANVIER_API rv_status rv_stream_borrow(const rv_engine* engine, void* queue, rv_stream** stream);
 RANVIER_API void rv_stream_destroy(rv_stream* stream);
+/* Stores the cl_command_queue or CUstream, on which the caller may queue work of its own; on the CPU, null. */
+RANVIER_API rv_status rv_stream_native_handle(const rv_stream* stream, void** queue);
 /* Runs the caller's function in its turn, unless it is skipped. A status other than RV_OK fails like any work. */
 RANVIER_API rv_status rv_stream_submit(const rv_stream* stream, rv_stream_function function, void* context);
 /* The point after everything submitted so far. */
@@ -141,21 +149,25 @@ RANVIER_API rv_status rv_tensor_create(const rv_engine* engine, rv_dtype dtype, 
 /* The caller's memory, without a copy. `data` is the element whose indices are all 0, aligned to its own size. With
  * RV_TENSOR_READ_ONLY in `flags`, it is never written. If this succeeds, `release(context)` is called once, on any
  * thread, when no handle, view or queued work uses the memory any more. If `release` is null, the caller keeps the
- * memory alive until then. */
+ * memory alive until then. On a GPU, `data` is a CUdeviceptr or a cl_mem, in which `rv_tensor_view` finds offsets. */
 RANVIER_API rv_status rv_tensor_borrow(const rv_engine* engine, const void* data, rv_dtype dtype, size_t rank,
                                        const int64_t* shape, const int64_t* strides, uint32_t flags,
                                        rv_release_function release, void* context, rv_tensor** tensor);
 /* Any view that stays inside the memory of `tensor`. `offset` counts elements from its first. */
 RANVIER_API rv_status rv_tensor_view(const rv_tensor* tensor, size_t rank, const int64_t* shape, const int64_t* strides,
                                      int64_t offset, rv_tensor** view);
+/* A new handle to the same memory if the tensor is on that engine, and otherwise to a copy there. */
+RANVIER_API rv_status rv_tensor_to(const rv_tensor* tensor, const rv_engine* engine, rv_tensor** result);
 RANVIER_API void rv_tensor_destroy(rv_tensor* tensor);
 /* Any result may be null. The arrays last as long as the handle. */
 RANVIER_API rv_status rv_tensor_describe(const rv_tensor* tensor, rv_dtype* dtype, size_t* rank, const int64_t** shape,
                                          const int64_t** strides, uint32_t* flags);
-/* The element whose indices are all 0, once the last op that writes this memory has run. */
+/* The element whose indices are all 0, once the last op that writes this memory has run. Not on a GPU. */
 RANVIER_API rv_status rv_tensor_data(const rv_tensor* tensor, const void** data);
 /* The same for writing, which a read-only tensor refuses. */
 RANVIER_API rv_status rv_tensor_mutable_data(const rv_tensor* tensor, void** data);
+/* Without waiting, where that element is: so many bytes into a cl_mem, or else at an address, with an offset of 0. */
+RANVIER_API rv_status rv_tensor_native_memory(const rv_tensor* tensor, void** handle, int64_t* byte_offset);
 RANVIER_API rv_status rv_tensor_to_string(const rv_tensor* tensor, char* buffer, size_t capacity, size_t* length);
 
 /* ---- Ops: a name and options ----
@@ -310,10 +322,12 @@ RANVIER_API void rv_run_options_destroy(rv_run_options* options);
 /* `cancelled` is asked before each op, on the thread of the run. If it returns true, the run fails with RV_CANCELLED,
  * and the program can be run again. `context` may be null. */
 RANVIER_API rv_status rv_run_options_set_cancel(rv_run_options* options, rv_cancel_function cancelled, void* context);
+/* A run on the CPU waits for this stream first. One on a GPU is queued in it, and not in the engine's default one. */
+RANVIER_API rv_status rv_run_options_set_stream(rv_run_options* options, const rv_stream* stream);
 
 /* Runs at once, on the calling thread and the engine's. Several threads may run one program. Tensors may have any
  * strides, and `outputs` is as for `rv_call`, except that a run which fails may have written part of those that are
- * given. `options` may be null. */
+ * given. On a GPU it only queues the work. `options` may be null. */
 RANVIER_API rv_status rv_program_run(const rv_program* program, rv_tensor* const* inputs, size_t input_count,
                                      rv_tensor** outputs, size_t output_count, const rv_run_options* options);
 

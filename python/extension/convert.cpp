@@ -1,6 +1,7 @@
 #include "convert.hpp"
 
 #include "base/text.hpp"
+#include "core/placement.hpp"
 
 namespace ranvier::python {
 namespace {
@@ -133,6 +134,17 @@ std::vector<std::pair<std::string, Tensor>> to_named_tensors(const nb::dict& ten
     named.emplace_back(name, to_operand(value, what, "tensor '" + detail::plain_text(name) + "'"));
   }
   return named;
+}
+
+Tensor moved_to(const Tensor& tensor, const Engine& engine) {
+  if (detail::is_traced(tensor) || detail::share_memory(tensor.engine(), engine)) return tensor;
+  return without_gil([&] { return tensor.to(engine); });
+}
+
+Tensor readable(const Tensor& tensor) { return moved_to(tensor, detail::host_for(tensor.engine())); }
+
+std::optional<Engine> host_among(const std::optional<Engine>& engine) {
+  return engine && detail::is_gpu(*engine) ? std::nullopt : engine;
 }
 
 nb::object tensor_or_none(const Tensor& tensor) {

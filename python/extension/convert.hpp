@@ -20,6 +20,9 @@ nb::object checked(PyObject* result);
 
 /// A list or a tuple.
 inline bool is_sequence(nb::handle value) { return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr()); }
+inline void* to_pointer(std::uintptr_t address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
 /// Anything with `__index__` but a bool.
 std::int64_t to_integer(nb::handle value, std::string_view what);
 /// An integer, or a sequence of them.
@@ -37,7 +40,8 @@ std::map<std::string, std::string> to_texts(const nb::dict& texts, std::string_v
 /// Of what `os.fsencode` gives.
 std::filesystem::path to_path(const nb::bytes& encoded);
 
-/// A view of a Tensor, a NumPy array or a DLPack tensor; absent if `value` is none of those.
+/// A view of a Tensor, a NumPy array or a DLPack tensor; absent if `value` is none of those. It belongs to `engine`,
+/// or to the current one, if that can reach its memory.
 Tensor try_tensor(nb::handle value, const std::optional<Engine>& engine = {});
 /// The same for an operand of an op, where None is an absent tensor and anything else an error.
 Tensor to_operand(nb::handle value, std::string_view op, std::string_view operand);
@@ -46,6 +50,12 @@ Tensor to_present(nb::handle value, std::string_view op, std::string_view operan
 /// Of one such tensor, or a sequence of them.
 std::vector<Tensor> to_tensor_list(nb::handle values, std::string_view op, std::string_view operand);
 std::vector<std::pair<std::string, Tensor>> to_named_tensors(const nb::dict& tensors, std::string_view what);
+/// The tensor itself if the engine can use it, and otherwise a copy there, made without the GIL.
+Tensor moved_to(const Tensor& tensor, const Engine& engine);
+/// The same for the host, where its elements are asked for.
+Tensor readable(const Tensor& tensor);
+/// The engine if it is a CPU's.
+std::optional<Engine> host_among(const std::optional<Engine>& engine);
 nb::object tensor_or_none(const Tensor& tensor);
 nb::tuple tensors_or_nones(TensorList tensors);
 
@@ -71,8 +81,9 @@ nb::object numpy_dtype(DType dtype);
 bool is_numpy_array(nb::handle value);
 /// A Python or NumPy real number.
 bool is_number(nb::handle value);
+/// A view, which is a CPU engine's even if `engine` is not.
 Tensor from_numpy(nb::handle array, const std::optional<Engine>& engine);
-/// A new tensor from numbers or nested lists. Without a dtype, Python's floats become f32.
+/// A new tensor on the engine, from numbers or nested lists. Without a dtype, Python's floats become f32.
 Tensor from_numbers(nb::handle values, DType dtype, const std::optional<Engine>& engine = {});
 /// A view, once the tensor's last writer has run.
 nb::object to_numpy(const Tensor& tensor);

@@ -5,12 +5,21 @@
 #include <ranvier/ops/movement.hpp>
 
 #include "convert.hpp"
+#include "core/accelerator.hpp"
+#include "core/placement.hpp"
 
 namespace ranvier::python {
 namespace {
 
 constexpr std::int32_t cpu_device = 1;
+constexpr std::int32_t cuda_device = 2;
 constexpr std::int32_t pinned_host_device = 3;
+constexpr std::int32_t opencl_device = 4;
+constexpr std::int32_t cuda_managed_device = 13;
+
+// For CUDA, a consumer names the stream that it will use. Any number above these is a CUstream, as 1 and 2 are too.
+constexpr std::int64_t no_waiting = -1;
+constexpr std::int64_t legacy_default_stream = 1;
 
 // The structs of DLPack's binary interface.
 
@@ -65,11 +74,41 @@ constexpr std::array<DlType, 10> dlpack_types{{{DType::f32, 2},
                                                {DType::i64, 0},
                                                {DType::boolean, 6}}};
 
-TensorSpec spec_of(const DlTensor& tensor) {
-  if (tensor.device_type != cpu_device && tensor.device_type != pinned_host_device) {
+struct DlDevice {
+  std::int32_t type;
+  std::int32_t id;
+};
+
+DlDevice dlpack_device(const Engine& engine) {
+  const detail::Accelerator* gpu = detail::device_of(engine).accelerator();
+  if (!gpu) return {cpu_device, 0};
+  return {engine.kind() == "cuda" ? cuda_device : opencl_device, gpu->device_number()};
+}
+
+nb::tuple device_tuple(const Engine& engine) {
+  const DlDevice device = dlpack_device(engine);
+  return nb::make_tuple(device.type, device.id);
+}
+
+bool is_host(std::int32_t type) { return type == cpu_device || type == pinned_host_device; }
+
+/// The engine that is to borrow memory on this device. OpenCL's driver checks that a buffer is of its context.
+std::optional<Engine> engine_for(DlDevice device, const std::optional<Engine>& given) {
+  if (is_host(device.type)) return host_among(given);
+  const bool is_cuda = device.type == cuda_device || device.type == cuda_managed_device;
+  if (!is_cuda && device.type != opencl_device) {
     throw Error(ErrorCode::invalid_argument, "the tensor is on a device of DLPack's type " +
-                                                 std::to_string(tensor.device_type) + ", but must be on the CPU");
+                                                 std::to_string(device.type) + ", for which there is no engine");
   }
+  Engine engine = given.value_or(Engine());
+  const DlDevice own = dlpack_device(engine);
+  if (is_cuda ? own.type == cuda_device && own.id == device.id : own.type == opencl_device) return engine;
+  const std::string place = is_cuda ? "CUDA device " + std::to_string(device.id) : "an OpenCL device";
+  throw Error(ErrorCode::invalid_argument,
+              "the tensor is on " + place + ", so it needs an engine of that device: give one, or enter its stream");
+}
+
+TensorSpec spec_of(const DlTensor& tensor) {
   const auto* type = std::ranges::find_if(dlpack_types, [&](const DlType& candidate) {
     return candidate.code == tensor.type_code && bits_of(candidate.dtype) == tensor.bits && tensor.lanes == 1;
   });
@@ -90,15 +129,50 @@ Managed* unused_contents(PyObject* capsule) {
 
 template <class Managed>
 Tensor consume(nb::handle capsule, Managed* managed, bool read_only, const std::optional<Engine>& engine) {
-  const TensorSpec spec = spec_of(managed->tensor);
+  const DlTensor& theirs = managed->tensor;
+  const std::optional<Engine> borrower = engine_for({theirs.device_type, theirs.device_id}, engine);
+  const TensorSpec spec = spec_of(theirs);
   // Producers' deleters take the GIL, so one is only ever run as the end of a Python object.
   const nb::capsule owner(managed, [](void* pointer) noexcept {
     auto* finished = static_cast<Managed*>(pointer);
     if (finished->deleter != nullptr) finished->deleter(finished);
   });
   PyCapsule_SetName(capsule.ptr(), Managed::used_name);
-  return Tensor::borrow(static_cast<std::byte*>(managed->tensor.data) + managed->tensor.byte_offset, spec,
-                        {read_only, share(owner), engine});
+  return Tensor::borrow(theirs.data, spec,
+                        {read_only, share(owner), borrower, static_cast<std::int64_t>(theirs.byte_offset)});
+}
+
+/// What a producer is told. It holds back that stream until its tensor is ready.
+nb::object stream_for(nb::handle producer, const Engine& engine) {
+  if (engine.kind() != "cuda" || !nb::hasattr(producer, "__dlpack_device__")) return nb::none();
+  const nb::object device = producer.attr("__dlpack_device__")();
+  const auto type = static_cast<std::int32_t>(to_integer(device[0], "a DLPack device's type"));
+  if (is_host(type)) return nb::none();
+  engine_for({type, static_cast<std::int32_t>(to_integer(device[1], "a DLPack device's number"))}, engine);
+  const auto handle = reinterpret_cast<std::intptr_t>(detail::current_queue(engine).native_handle());
+  return nb::cast(handle != 0 ? handle : legacy_default_stream);
+}
+
+/// Sees to it that the consumer finds the tensor written. Only CUDA has a way to do that without waiting here.
+void make_ready(const Tensor& tensor, nb::handle stream) {
+  const Engine engine = tensor.engine();
+  if (engine.kind() != "cuda" && !stream.is_none()) {
+    throw nb::buffer_error("__dlpack__: stream must be None for a tensor on the CPU or an OpenCL device");
+  }
+  const std::int64_t handle = stream.is_none() ? legacy_default_stream : to_integer(stream, "__dlpack__: stream");
+  if (handle == 0 || handle < no_waiting) {
+    throw nb::buffer_error("__dlpack__: stream must be None, -1, 1, 2 or a CUstream");
+  }
+  const WithoutGil released;
+  if (detail::is_on_host(tensor)) {
+    tensor.data<const void>();
+  } else if (handle != no_waiting && tensor.element_count() > 0) {
+    void* const theirs = engine.kind() == "cuda" ? to_pointer(static_cast<std::uintptr_t>(handle)) : nullptr;
+    detail::Queue& queue = detail::current_queue(engine);
+    detail::device_of(engine).accelerator()->hand_over(queue, detail::raw_data(tensor), theirs);
+    if (!theirs) queue.finish();
+  }
+  detail::state_of(tensor).storage->require_written();
 }
 
 template <class Managed>
@@ -107,18 +181,21 @@ nb::object produce(const Tensor& tensor, Managed header) {
     Managed managed;
     Tensor source;  // It also holds the shape and the strides.
   };
-  const void* data = without_gil([&] { return tensor.data<const void>(); });
+  const NativeMemory memory = tensor.native_memory();
+  const DlDevice device = dlpack_device(tensor.engine());
   auto exported = std::make_unique<Export>(Export{header, tensor});
   exported->managed.context = exported.get();
   exported->managed.deleter = [](Managed* managed) { delete static_cast<Export*>(managed->context); };
-  exported->managed.tensor = {.data = const_cast<void*>(data),
-                              .device_type = cpu_device,
+  exported->managed.tensor = {.data = memory.handle,
+                              .device_type = device.type,
+                              .device_id = device.id,
                               .rank = tensor.rank(),
                               .type_code = std::ranges::find(dlpack_types, tensor.dtype(), &DlType::dtype)->code,
                               .bits = static_cast<std::uint8_t>(bits_of(tensor.dtype())),
                               .lanes = 1,
                               .shape = tensor.shape().begin(),
-                              .strides = tensor.strides().begin()};
+                              .strides = tensor.strides().begin(),
+                              .byte_offset = static_cast<std::uint64_t>(memory.byte_offset)};
   nb::object capsule = checked(PyCapsule_New(&exported->managed, Managed::name, [](PyObject* self) {
     if (auto* managed = unused_contents<Managed>(self)) managed->deleter(managed);
   }));
@@ -129,12 +206,18 @@ nb::object produce(const Tensor& tensor, Managed header) {
 nb::object to_dlpack(const Tensor& self, nb::handle stream, nb::handle max_version, nb::handle device,
                      std::optional<bool> copy_wanted) {
   require_real(self, "__dlpack__");
-  if (!stream.is_none()) throw nb::buffer_error("__dlpack__: stream must be None for a tensor on the CPU");
-  if (!device.is_none() && !device.equal(nb::make_tuple(cpu_device, 0))) {
-    throw nb::buffer_error("__dlpack__: the tensor can only be exported to the CPU");
+  const bool moves = !device.is_none() && !device.equal(device_tuple(self.engine()));
+  if (moves && !device.equal(nb::make_tuple(cpu_device, 0))) {
+    throw nb::buffer_error("__dlpack__: the tensor can only be exported to its own device or the CPU");
   }
-  const bool copied = copy_wanted.value_or(false);
-  const Tensor tensor = copied ? without_gil([&] { return copy(self); }) : self;
+  const bool copied = copy_wanted.value_or(moves);
+  if (moves && !copied) throw nb::buffer_error("__dlpack__: the tensor cannot reach the CPU without a copy");
+  const auto own_copy = [&] {
+    const detail::EngineScope scope(self);
+    return copy(self);
+  };
+  const Tensor tensor = moves ? readable(self.detach()) : copied ? without_gil(own_copy) : self;
+  make_ready(tensor, stream);
   if (!max_version.is_none() && nb::cast<int>(max_version[0]) >= 1) {
     const std::uint64_t flags = (tensor.read_only() ? Versioned::read_only : 0) | (copied ? Versioned::copied : 0);
     return produce(tensor, Versioned{.major = 1, .flags = flags});
@@ -149,12 +232,16 @@ nb::object to_dlpack(const Tensor& self, nb::handle stream, nb::handle max_versi
 
 Tensor from_dlpack(nb::handle producer, const std::optional<Engine>& engine) {
   if (!nb::hasattr(producer, "__dlpack__")) wrong_type("from_dlpack: x", "an object with __dlpack__", producer);
+  nb::dict keywords;
+  if (const nb::object stream = stream_for(producer, engine.value_or(Engine())); !stream.is_none()) {
+    keywords["stream"] = stream;
+  }
   nb::object capsule;
   try {
-    capsule = producer.attr("__dlpack__")(nb::arg("max_version") = nb::make_tuple(1, 0));
+    capsule = producer.attr("__dlpack__")(nb::arg("max_version") = nb::make_tuple(1, 0), **keywords);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_TypeError)) throw;
-    capsule = producer.attr("__dlpack__")();
+    capsule = producer.attr("__dlpack__")(**keywords);
   }
   if (auto* managed = unused_contents<Versioned>(capsule.ptr()); managed != nullptr && managed->major == 1) {
     return consume(capsule, managed, (managed->flags & Versioned::read_only) != 0, engine);
@@ -167,7 +254,7 @@ void bind_dlpack(nb::class_<Tensor>& tensor) {
   tensor
       .def("__dlpack__", to_dlpack, nb::kw_only(), nb::arg("stream") = nb::none(), nb::arg("max_version") = nb::none(),
            nb::arg("dl_device") = nb::none(), nb::arg("copy") = nb::none())
-      .def("__dlpack_device__", [](const Tensor& /*self*/) { return nb::make_tuple(cpu_device, 0); });
+      .def("__dlpack_device__", [](const Tensor& self) { return device_tuple(self.engine()); });
 }
 
 }  // namespace ranvier::python

@@ -166,14 +166,15 @@ void initialise(std::string_view kind, const nb::dict& keywords) {
   if (kind == "orthogonal") run(nn::init::orthogonal, given.real("gain"));
 }
 
-nb::object copy_as_array(const Tensor& tensor) { return to_numpy(tensor).attr("copy")("K"); }
+nb::object copy_as_array(const Tensor& tensor) { return to_numpy(readable(tensor.detach())).attr("copy")("K"); }
 
 /// A tensor that shares this memory, which traces then treat as a module's.
 Tensor member_from(nb::handle data, std::string_view kind) {
   struct Owner : nn::Module {
     using Module::add_buffer;
   };
-  return Owner().add_buffer("data", to_present(data, kind, "data").detach());
+  const Tensor tensor = to_present(data, kind, "data").detach();
+  return Owner().add_buffer("data", nb::isinstance<Tensor>(data) ? tensor : moved_to(tensor, Engine()));
 }
 
 void bind_members(nb::module_& module) {
@@ -183,14 +184,14 @@ void bind_members(nb::module_& module) {
           [](Parameter* self, nb::handle data, bool requires_grad) {
             new (self) Parameter{member_from(data, "Parameter").set_requires_grad(requires_grad)};
           },
-          "data"_a, "requires_grad"_a = true, "It shares the memory of data.")
+          "data"_a, "requires_grad"_a = true, "It shares the memory of data, but copies an array to the current GPU.")
       .def("__reduce__", [](nb::pointer_and_handle<Parameter> self) {
         return nb::make_tuple(self.h.type(), nb::make_tuple(copy_as_array(*self.p), self.p->requires_grad()));
       });
   nb::class_<Buffer, Tensor>(module, "Buffer", "A tensor that a Module saves but does not train.")
       .def(
           "__init__", [](Buffer* self, nb::handle data) { new (self) Buffer{member_from(data, "Buffer")}; }, "data"_a,
-          "It shares the memory of data.")
+          "It shares the memory of data, but copies an array to the current GPU.")
       .def("__reduce__", [](nb::pointer_and_handle<Buffer> self) {
         return nb::make_tuple(self.h.type(), nb::make_tuple(copy_as_array(*self.p)));
       });
@@ -213,8 +214,8 @@ void bind_layers(nb::module_& module) {
       .def("attend", attend);
   module.def("initialise", initialise);
   module.def("generator", nn::generator, nb::call_guard<WithoutGil>(),
-             "The random state that initialisers and dropout draw from: one for the process.");
-  module.def("seed", nn::seed, "value"_a, nb::call_guard<WithoutGil>(), "Sets the generator, in place.");
+             "The random state that initialisers and dropout draw from on the current engine.");
+  module.def("seed", nn::seed, "value"_a, nb::call_guard<WithoutGil>(), "Sets every engine's generator, in place.");
 }
 
 }  // namespace ranvier::python

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "convert.hpp"
+#include "core/placement.hpp"
 
 namespace ranvier::python {
 namespace {
@@ -119,19 +120,24 @@ Tensor from_numpy(nb::handle array, const std::optional<Engine>& engine) {
     spec.shape.push_back(view->shape[axis]);
     spec.strides.push_back(view->byte_strides[axis] / view->item_bytes);
   }
-  return Tensor::borrow(view->data, spec, {(view->flags & ArrayInterface::writable) == 0, share(array), engine});
+  return Tensor::borrow(view->data, spec,
+                        {(view->flags & ArrayInterface::writable) == 0, share(array), host_among(engine)});
 }
 
 Tensor from_numbers(nb::handle values, DType dtype, const std::optional<Engine>& engine) {
   const nb::object make = numpy().module.attr("array");
-  if (dtype != DType::none) return from_numpy(make(values, numpy_dtype(dtype)), engine);
-  const Tensor tensor = from_numpy(make(values), engine);
-  const bool plain_floats = tensor.dtype() == DType::f64 && !nb::hasattr(values, "dtype");
-  return plain_floats ? from_numbers(values, DType::f32, engine) : tensor;
+  const Tensor tensor = from_numpy(dtype == DType::none ? make(values) : make(values, numpy_dtype(dtype)), engine);
+  const bool plain_floats = dtype == DType::none && tensor.dtype() == DType::f64 && !nb::hasattr(values, "dtype");
+  return plain_floats ? from_numbers(values, DType::f32, engine) : moved_to(tensor, engine.value_or(Engine()));
 }
 
 nb::object to_numpy(const Tensor& tensor) {
   require_real(tensor, "numpy");
+  if (!detail::is_on_host(tensor)) {
+    throw Error(ErrorCode::invalid_argument, "numpy: " + to_string(tensor.spec()) + " is on the " +
+                                                 std::string(tensor.engine().kind()) +
+                                                 " engine, which NumPy cannot reach; copy it with to('cpu')");
+  }
   const void* data = without_gil([&] { return tensor.data<const void>(); });
   static const std::int64_t nothing = 0;  // NumPy takes a null pointer to mean something else.
   const int width = bits_of(tensor.dtype()) / 8;

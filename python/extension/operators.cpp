@@ -11,6 +11,7 @@
 #include <string>
 
 #include "bindings.hpp"
+#include "core/placement.hpp"
 #include "core/recorder.hpp"
 
 namespace ranvier::python {
@@ -30,20 +31,19 @@ double to_real(nb::handle number) {
 /// A number as a tensor of `model`'s type. A float is rounded, but an integer or a boolean must be exact.
 Tensor number_like(const Tensor& model, nb::handle number) {
   const detail::RecorderScope even_in_a_trace(nullptr);
-  const auto filled = [&](double value) {
-    return Tensor::full({}, value, model.dtype(), Layout::contiguous, model.engine());
-  };
-  if (holds_floats(model)) return filled(to_real(number));
+  const Engine host = detail::host_for(model.engine());
+  const auto filled = [&](double value) { return Tensor::full({}, value, model.dtype(), Layout::contiguous, host); };
+  if (holds_floats(model)) return moved_to(filled(to_real(number)), model.engine());
   const nb::object whole = checked(PyNumber_Long(number.ptr()));
   int overflow = 0;
   const std::int64_t value = PyLong_AsLongLongAndOverflow(whole.ptr(), &overflow);
-  Tensor tensor = model.dtype() == DType::i64 ? Tensor::from_values({value}, {}, model.engine())
-                                              : filled(static_cast<double>(value));
+  const Tensor tensor =
+      model.dtype() == DType::i64 ? Tensor::from_values({value}, {}, host) : filled(static_cast<double>(value));
   if (overflow != 0 || !whole.equal(number) || without_gil([&] { return tensor.item<std::int64_t>(); }) != value) {
     throw Error(ErrorCode::invalid_type, std::string(nb::str(number).c_str()) + " is not a value of " +
                                              std::string(to_string(model.dtype())) + ", so cast the tensor first");
   }
-  return tensor;
+  return moved_to(tensor, model.engine());
 }
 
 /// An open size as a tensor of `model`'s type, which must be able to hold any.

@@ -63,7 +63,12 @@ void submit(const OwnedStream& self, nb::handle function) {
 /// Queued work may call Python and use its memory, so it is finished while the interpreter is whole.
 void finish_streams() {
   std::vector<Event> ends;
-  for (const OwnedStream* stream : OwnedStream::all()) ends.push_back(stream->get().record());
+  for (const OwnedStream* stream : OwnedStream::all()) {
+    try {
+      ends.push_back(stream->get().record());
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a forked child has a GPU's streams, but not their work.
+    }
+  }
   for (const Event& end : ends) {
     try {
       without_gil([&] { end.wait(); });
@@ -98,10 +103,21 @@ void bind_stream(nb::module_& module) {
           "engine"_a = nb::none(), "A new stream, which runs its work in the background.")
       .def_static(
           "default_for", [](const Engine& engine) { return new OwnedStream(Stream::default_for(engine)); }, "engine"_a,
-          "The engine's default stream, which runs work at once on the calling thread.")
+          "The engine's default stream, which on the CPU runs work at once on the calling thread.")
+      .def_static(
+          "borrow",
+          [](const Engine& engine, std::uintptr_t queue) {
+            return new OwnedStream(Stream::borrow(engine, to_pointer(queue)));
+          },
+          "engine"_a, "queue"_a,
+          "A stream on the caller's in-order cl_command_queue or CUstream, given by its address.")
       .def_static(
           "current", [] { return new OwnedStream(Stream::current()); }, "The stream that this thread's calls go to.")
       .def_prop_ro("engine", [](const OwnedStream& self) { return self.get().engine(); })
+      .def_prop_ro(
+          "native_handle",
+          [](const OwnedStream& self) { return reinterpret_cast<std::uintptr_t>(self.get().native_handle()); },
+          "The address of the cl_command_queue or CUstream; on the CPU, 0.")
       .def("submit", submit, "function"_a,
            "Calls function() in its turn. Ops that it calls run at once; what it raises, the next wait raises.")
       .def(

@@ -3,6 +3,7 @@
 #include <ranvier/ops/movement.hpp>
 
 #include "bindings.hpp"
+#include "core/placement.hpp"
 #include "core/recorder.hpp"
 
 namespace ranvier::python {
@@ -18,10 +19,35 @@ nb::object as_tensor(nb::handle value, nb::handle dtype, OptionalEngine engine) 
   const DType wanted = dtype.is_none() ? DType::none : to_dtype(dtype);
   const Tensor tensor = has_open_size(value) ? from_open_sizes(value) : try_tensor(value, engine);
   if (!tensor.defined()) return nb::cast(from_numbers(value, wanted, engine));
-  if (wanted != DType::none && wanted != tensor.dtype()) {
-    return nb::cast(detail::is_traced(tensor) ? cast(tensor, wanted) : from_numbers(to_numpy(tensor), wanted, engine));
+  // Only an engine that is named takes a Tensor away from its own.
+  const bool is_ours = nb::isinstance<Tensor>(value);
+  const bool stays = is_ours && !detail::share_memory(tensor.engine(), Engine());
+  const Engine target = engine ? *engine : stays ? tensor.engine() : Engine();
+  if (wanted == DType::none || wanted == tensor.dtype()) {
+    const bool is_same = is_ours && detail::share_memory(tensor.engine(), target);
+    return is_same ? nb::borrow(value) : nb::cast(moved_to(tensor, target));
   }
-  return nb::isinstance<Tensor>(value) ? nb::borrow(value) : nb::cast(tensor, nb::rv_policy::copy);
+  if (detail::is_traced(tensor)) return nb::cast(cast(tensor, wanted));
+  if (detail::is_on_host(tensor)) return nb::cast(from_numbers(to_numpy(tensor), wanted, target));
+  const auto converted = [&] {
+    const detail::EngineScope scope(tensor);
+    return cast(tensor, wanted);
+  };
+  return nb::cast(moved_to(without_gil(converted), target));
+}
+
+Tensor to_named(const Tensor& self, std::string_view name) {
+  if (name == "cpu") return readable(self);
+  const Layout layout = to_layout(name);
+  return without_gil([&] { return self.to(layout); });
+}
+
+Tensor dlpack_view(nb::handle value, OptionalEngine engine) {
+  Tensor tensor = from_dlpack(value, engine);
+  if (engine && !detail::share_memory(tensor.engine(), *engine)) {
+    throw Error(ErrorCode::invalid_argument, "from_dlpack: x is in the host's memory; asarray copies it to a GPU");
+  }
+  return tensor;
 }
 
 Tensor empty(nb::handle shape, nb::handle dtype, std::string_view layout, OptionalEngine engine) {
@@ -34,17 +60,18 @@ Tensor full(nb::handle shape, nb::handle value, nb::handle dtype, std::string_vi
   // By way of NumPy, since a double cannot hold every i64.
   const Tensor element = from_numbers(value, tensor.dtype(), tensor.engine());
   without_gil([&] {
-    const StreamScope at_once(Stream::default_for(tensor.engine()));
+    const bool queued = detail::is_gpu(tensor.engine()) && tensor.engine() == Engine();
+    const StreamScope scope(queued ? Stream::current() : Stream::default_for(tensor.engine()));
     copy_into(tensor, element);
   });
   return tensor;
 }
 
-Tensor borrow(std::uintptr_t address, const TensorSpec& spec, bool read_only, nb::handle owner, OptionalEngine engine) {
-  BorrowOptions options{.read_only = read_only, .engine = engine};
+Tensor borrow(std::uintptr_t address, const TensorSpec& spec, bool read_only, nb::handle owner, OptionalEngine engine,
+              std::int64_t byte_offset) {
+  BorrowOptions options{.read_only = read_only, .engine = engine, .byte_offset = byte_offset};
   if (!owner.is_none()) options.owner = share(owner);
-  return Tensor::borrow(reinterpret_cast<void*>(address), spec,
-                        std::move(options));  // NOLINT(performance-no-int-to-ptr)
+  return Tensor::borrow(to_pointer(address), spec, std::move(options));
 }
 
 nb::object item(const Tensor& self) {
@@ -108,16 +135,25 @@ void bind_reading(nb::class_<Tensor>& tensor) {
           },
           "layout"_a, "Whether the elements lie in this order without gaps.")
       .def("numpy", to_numpy, "A NumPy view of the same memory, once the last op that writes it has run.")
+      .def(
+          "native_memory",
+          [](const Tensor& self) {
+            const NativeMemory memory = self.native_memory();
+            return nb::make_tuple(reinterpret_cast<std::uintptr_t>(memory.handle), memory.byte_offset);
+          },
+          "Without waiting, where the first element is: a cl_mem and an offset in bytes, or else an address and 0.")
       .def("item", item, "The only element.")
       .def(
-          "tolist", [](const Tensor& self) { return to_numpy(self).attr("tolist")(); }, "The elements as nested lists.")
+          "tolist", [](const Tensor& self) { return to_numpy(readable(self.detach())).attr("tolist")(); },
+          "The elements as nested lists.")
       .def("__array__", as_array, "dtype"_a = nb::none(), "copy"_a = nb::none())
       .def("__float__", [](const Tensor& self) { return checked(PyNumber_Float(item(self).ptr())); })
       .def("__int__", [](const Tensor& self) { return checked(PyNumber_Long(item(self).ptr())); })
       .def("__bool__", [](const Tensor& self) { return PyObject_IsTrue(item(self).ptr()) == 1; })
       .def("__repr__", [](const Tensor& self) { return without_gil([&] { return to_string(self); }); })
       .def("__reduce__", [](const Tensor& self) {
-        return nb::make_tuple(nb::module_::import_("ranvier").attr("_restore"), nb::make_tuple(to_numpy(self)));
+        return nb::make_tuple(nb::module_::import_("ranvier").attr("_restore"),
+                              nb::make_tuple(to_numpy(readable(self.detach()))));
       });
 }
 
@@ -156,9 +192,11 @@ void bind_views(nb::class_<Tensor>& tensor) {
             return self.as_strided(to_dims(shape, "a size"), to_dims(strides, "a stride"), offset);
           },
           "shape"_a, "strides"_a, "offset"_a = 0, "Any view that stays inside the memory, counted in elements.")
+      .def("to", to_named, "layout"_a,
+           "The same memory if it has this layout, else a copy that does. 'cpu' asks for the host's memory instead.")
       .def(
-          "to", [](const Tensor& self, std::string_view layout) { return self.to(to_layout(layout)); }, "layout"_a,
-          nb::call_guard<WithoutGil>(), "The same memory if it has this layout, else a copy that does.");
+          "to", [](const Tensor& self, const Engine& engine) { return self.to(engine); }, "engine"_a,
+          nb::call_guard<WithoutGil>(), "The same memory if it is on this engine, else a copy there.");
 }
 
 }  // namespace
@@ -176,12 +214,14 @@ void bind_tensor(nb::module_& module) {
 
   module.def("asarray", as_tensor, "x"_a, "dtype"_a = nb::none(), nb::kw_only(), "engine"_a = nb::none(),
              "A view of a NumPy array or a DLPack tensor, or a converted copy if dtype differs from its own.\n"
-             "Numbers and nested lists are copied, and their floats become f32.");
-  module.def("from_dlpack", from_dlpack, "x"_a, nb::kw_only(), "engine"_a = nb::none(),
+             "Numbers and nested lists are copied, and their floats become f32.\n"
+             "If the engine, by default the current one, is a GPU's, the host's memory is copied to it.");
+  module.def("from_dlpack", dlpack_view, "x"_a, nb::kw_only(), "engine"_a = nb::none(),
              "A view of any object that has __dlpack__.");
   module.def("borrow", borrow, "address"_a, "spec"_a, nb::kw_only(), "read_only"_a = false, "owner"_a = nb::none(),
-             "engine"_a = nb::none(),
+             "engine"_a = nb::none(), "byte_offset"_a = 0,
              "A view of the memory at an address, which nothing can check: it is for frameworks.\n"
+             "If engine is a GPU's, the address is a CUdeviceptr or a cl_mem.\n"
              "owner is kept for as long as the memory is in use. Without one, the caller keeps the memory alive.");
   module.def("empty", empty, "shape"_a, "dtype"_a = "f32", nb::kw_only(), "layout"_a = "contiguous",
              "engine"_a = nb::none(), "New memory, not initialised.");

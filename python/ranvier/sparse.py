@@ -1,6 +1,7 @@
 """Products with SciPy's sparse matrices and arrays, or with a `Matrix` of your own tensors.
 
 CSR, CSC and COO are read without a copy; SciPy converts its other formats to CSR. SciPy itself is never imported.
+If the dense operand is on a GPU, the matrix is copied there by each call, unless it is a `Matrix` of tensors there.
 """
 
 from __future__ import annotations
@@ -53,11 +54,12 @@ def _operands(a: Any, b: Any) -> tuple[Tensor, Matrix, Literal["left", "right"]]
         raise TypeError(f"exactly one operand must be sparse, but they are {type(a).__name__} and {type(b).__name__}")
     given, dense = (a, _core.asarray(b)) if is_sparse[0] else (b, _core.asarray(a))
     matrix = given if isinstance(given, Matrix) else Matrix.from_scipy(given)
-    values = _core.asarray(matrix.values)
+    values, rows, columns = (
+        _core.asarray(x, engine=dense.engine) for x in (matrix.values, matrix.rows, matrix.columns)
+    )
     if values.dtype != dense.dtype and (np.float64 in (values.dtype, dense.dtype) or values.dtype.kind in "iub"):
         values = _ops.cast(values, dtype="f64" if dense.dtype == np.float64 else "f32")
-        matrix = Matrix(values, matrix.rows, matrix.columns, matrix.shape, matrix.format)
-    return dense, matrix, "left" if is_sparse[0] else "right"
+    return dense, Matrix(values, rows, columns, matrix.shape, matrix.format), "left" if is_sparse[0] else "right"
 
 
 def matmul(a: Any, b: Any, *, out: TensorLike | None = None) -> Tensor:

@@ -9,7 +9,7 @@
 #include "base/format.hpp"
 #include "base/open_size.hpp"
 #include "base/shape.hpp"
-#include "core/queue.hpp"
+#include "core/placement.hpp"
 #include "core/recorder.hpp"
 
 namespace ranvier {
@@ -63,29 +63,37 @@ class Walk {
     if (!is_wanted(edge)) return;
     Visit& visit = visits_[edge.node.get()];
     if (gradient.defined()) {
+      const EngineScope scope(gradient);
       Tensor& sum = visit.gradients[edge.output];
       if (gradient.dtype() != edge.dtype) gradient = cast(gradient, edge.dtype);
       sum = sum.defined() ? sum + gradient : std::move(gradient);
     }
     // A leaf gets its gradient as soon as that is whole, and in one addition.
     if (--visit.arrivals_left > 0 || !fills_leaves_) return;
-    if (const std::shared_ptr<TensorState> leaf = edge.node->leaf.lock(); leaf && visit.gradients[0].defined())
+    if (const std::shared_ptr<TensorState> leaf = edge.node->leaf.lock(); leaf && visit.gradients[0].defined()) {
+      const EngineScope scope(visit.gradients[0]);
       accumulate(*leaf, std::exchange(visit.gradients[0], {}));
+    }
     if (visit.watched_as) watch_->settled(*visit.watched_as);
   }
 
   void run(bool keep_saved) {
     const Stream callers = Stream::current();
-    Stream latest = callers;
+    // One for the host, and one for each GPU. What passes between those is waited for as it is copied.
+    std::vector<Stream> latest{callers};
     const auto move_to = [&](const Stream& stream) {
-      if (stream != latest && !current_recorder()) stream.wait_for(latest.record());
-      latest = stream;
+      const auto last = std::ranges::find_if(
+          latest, [&](const Stream& other) { return share_memory(other.engine(), stream.engine()); });
+      if (last == latest.end()) return latest.push_back(stream);
+      if (stream != *last && !current_recorder()) stream.wait_for(last->record());
+      *last = stream;
     };
     for (auto node = order_.rbegin(); node != order_.rend(); ++node) {
       if (!visits_[*node].runs) continue;
-      move_to((*node)->stream.value_or(Stream::default_for(callers.engine())));
+      const Stream stream = (*node)->stream.value_or(Stream::default_for(callers.engine()));
+      move_to(stream);
       std::optional<StreamScope> scope;
-      if ((*node)->stream || scoped_stream()) scope.emplace(latest);
+      if ((*node)->stream || scoped_stream()) scope.emplace(stream);
       step(**node, keep_saved);
     }
     move_to(callers);
@@ -123,7 +131,10 @@ class Walk {
     for (const Edge& input : node.inputs) wanted.push_back(is_wanted(input));
     std::vector<Tensor> results;
     try {
-      if (std::ranges::any_of(visit.gradients, &Tensor::defined)) results = node.backward(visit.gradients, wanted);
+      if (const auto given = std::ranges::find_if(visit.gradients, &Tensor::defined); given != visit.gradients.end()) {
+        const EngineScope scope(*given);
+        results = node.backward(visit.gradients, wanted);
+      }
     } catch (const Error& error) {
       fail(error.code(), "the gradient of {}: {}", node.name, error.what());
     }

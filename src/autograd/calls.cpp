@@ -8,6 +8,7 @@
 #include "base/element.hpp"
 #include "base/open_size.hpp"
 #include "core/launch.hpp"
+#include "core/placement.hpp"
 #include "core/validate.hpp"
 
 namespace ranvier {
@@ -119,6 +120,8 @@ void check_for_nans(const Op& op, TensorList written) {
   const auto restore = [outer](const void*) { tape_mode() = outer; };
   const std::unique_ptr<const void, decltype(restore)> restorer(&outer, restore);
   for (const Tensor& tensor : written) {
+    if (!tensor.defined()) continue;
+    const EngineScope scope(tensor);
     if (is_floating(tensor.dtype()) && any(not_equal(tensor, tensor)).item<bool>()) {
       fail(ErrorCode::invalid_data, "{}: it wrote a NaN to {}", op, tensor.spec());
     }

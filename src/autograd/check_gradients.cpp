@@ -6,6 +6,7 @@
 
 #include "base/element.hpp"
 #include "base/format.hpp"
+#include "core/placement.hpp"
 #include "core/record.hpp"
 
 namespace ranvier {
@@ -17,7 +18,8 @@ namespace {
 bool is_checked(const Tensor& tensor) { return tensor.dtype() == DType::f32 || tensor.dtype() == DType::f64; }
 
 Tensor tensor_like(const Tensor& model, const std::vector<double>& values) {
-  return cast(Tensor::from_values(values, model.shape()), model.dtype());
+  const HostScope on_the_host;
+  return within_reach(cast(Tensor::from_values(values, model.shape()), model.dtype()), model.engine());
 }
 
 }  // namespace

@@ -94,6 +94,11 @@ void remember_view(const Tensor& view, const Tensor& of, const View* how) {
   }
 }
 
+void remember_transfer(const Tensor& copy, const Tensor& of) {
+  set_edge(*Access::impl(copy),
+           edge_to("to", edge_of(of), [engine = of.engine()](const Tensor& gradient) { return gradient.to(engine); }));
+}
+
 void assign_on_tape(const Tensor& target, const Tensor& value) {
   TensorState& state = *Access::impl(target);
   TensorState& base = state.base ? *state.base : state;

@@ -18,6 +18,16 @@ namespace {
   fail(ErrorCode::invalid_argument, "name is '{}', but must be {}", name, known);
 }
 
+Engine make_engine(std::string_view kind, const rv_engine_options& options) {
+  if (kind == "cpu") return Engine::cpu(options.value);
+  require(kind == "opencl" || kind == "cuda", "kind is '{}', but must be cpu, opencl or cuda", kind);
+  GpuOptions gpu = options.gpu;
+  gpu.verbose = options.value.verbose;
+  gpu.memory_limit = options.value.memory_limit;
+  gpu.log = options.value.log;
+  return kind == "cuda" ? Engine::cuda(std::move(gpu)) : Engine::opencl(std::move(gpu));
+}
+
 void run_stream_function(rv_stream_function function, void* context) {
   const std::uint64_t failures_before = failure_count();
   const rv_status status = function(context);
@@ -56,8 +66,14 @@ rv_status rv_engine_options_set_integer(rv_engine_options* options, const char* 
       target.strict = up_to(1) == 1;
     } else if (key == "verbose") {
       target.verbose = up_to(1) == 1;
+    } else if (key == "device") {
+      options->gpu.device = static_cast<int>(up_to(std::numeric_limits<int>::max()));
+    } else if (key == "tf32") {
+      options->gpu.tf32 = up_to(1) == 1;
+    } else if (key == "libraries") {
+      options->gpu.libraries = up_to(1) == 1;
     } else {
-      fail_unknown(key, "threads, memory_limit, strict or verbose");
+      fail_unknown(key, "threads, memory_limit, strict, verbose, device, tf32 or libraries");
     }
   });
 }
@@ -65,9 +81,19 @@ rv_status rv_engine_options_set_integer(rv_engine_options* options, const char* 
 rv_status rv_engine_options_set_string(rv_engine_options* options, const char* name, const char* value) {
   return guarded(__func__, [&] {
     EngineOptions& target = given(options, "options")->value;
-    if (std::string_view(given(name, "name")) != "max_isa") fail_unknown(name, "max_isa");
-    target.max_isa = given(value, "value");
+    const std::string_view key = given(name, "name");
+    if (key == "max_isa") {
+      target.max_isa = given(value, "value");
+    } else if (key == "cache_folder") {
+      options->gpu.cache_folder = given(value, "value");
+    } else {
+      fail_unknown(key, "max_isa or cache_folder");
+    }
   });
+}
+
+rv_status rv_engine_options_set_queue(rv_engine_options* options, void* queue) {
+  return guarded(__func__, [&] { given(options, "options")->gpu.queue = given(queue, "queue"); });
 }
 
 rv_status rv_engine_options_set_executor(rv_engine_options* options, rv_executor_function executor, void* context) {
@@ -104,8 +130,7 @@ rv_status rv_engine_options_set_log(rv_engine_options* options, rv_log_function 
 rv_status rv_engine_create(const char* kind, const rv_engine_options* options, rv_engine** engine) {
   return guarded(__func__, [&] {
     given(engine, "engine");
-    require(std::string_view(given(kind, "kind")) == "cpu", "kind is '{}', but must be cpu", kind);
-    *engine = new_handle<rv_engine>(Engine::cpu(options ? options->value : EngineOptions()));
+    *engine = new_handle<rv_engine>(make_engine(given(kind, "kind"), options ? *options : rv_engine_options()));
   });
 }
 
@@ -160,7 +185,18 @@ rv_status rv_stream_default(const rv_engine* engine, rv_stream** stream) {
   });
 }
 
+rv_status rv_stream_borrow(const rv_engine* engine, void* queue, rv_stream** stream) {
+  return guarded(__func__, [&] {
+    given(stream, "stream");
+    *stream = new_handle<rv_stream>(Stream::borrow(given(engine, "engine")->value, given(queue, "queue")));
+  });
+}
+
 void rv_stream_destroy(rv_stream* stream) { destroy(stream); }
+
+rv_status rv_stream_native_handle(const rv_stream* stream, void** queue) {
+  return guarded(__func__, [&] { *given(queue, "queue") = given(stream, "stream")->value.native_handle(); });
+}
 
 rv_status rv_stream_submit(const rv_stream* stream, rv_stream_function function, void* context) {
   return guarded(__func__, [&] {

@@ -17,6 +17,8 @@ struct rv_engine {
 };
 struct rv_engine_options {
   ranvier::EngineOptions value;
+  /// Those that `value` lacks.
+  ranvier::GpuOptions gpu{};
 };
 struct rv_stream {
   ranvier::Stream value;

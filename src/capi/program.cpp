@@ -1,5 +1,6 @@
 // Programs in C.
 #include <algorithm>
+#include <optional>
 #include <ranvier/graph.hpp>
 #include <ranvier/onnx.hpp>
 
@@ -22,6 +23,7 @@ struct rv_program_options {
 };
 struct rv_run_options {
   RunOptions value;
+  std::optional<Stream> stream{};
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -159,6 +161,10 @@ rv_status rv_run_options_set_cancel(rv_run_options* options, rv_cancel_function 
   });
 }
 
+rv_status rv_run_options_set_stream(rv_run_options* options, const rv_stream* stream) {
+  return guarded(__func__, [&] { given(options, "options")->stream = given(stream, "stream")->value; });
+}
+
 rv_status rv_program_run(const rv_program* program, rv_tensor* const* inputs, size_t input_count, rv_tensor** outputs,
                          size_t output_count, const rv_run_options* options) {
   return guarded(__func__, [&] {
@@ -168,6 +174,11 @@ rv_status rv_program_run(const rv_program* program, rv_tensor* const* inputs, si
             places.size(), runner.outputs().size());
     std::vector<Tensor> targets(runner.outputs().size());
     std::ranges::copy(GatheredTensors(places).list(), targets.begin());
+    std::optional<StreamScope> scope;
+    if (options && options->stream) {
+      require(options->stream->engine() == runner.engine(), "the stream belongs to another engine than the program");
+      scope.emplace(*options->stream);
+    }
     const RunOptions defaults;
     const std::vector<Tensor> results = runner(GatheredTensors(given(inputs, input_count, "inputs")).list(), targets,
                                                options ? options->value : defaults);

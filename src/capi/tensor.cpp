@@ -107,6 +107,13 @@ rv_status rv_tensor_view(const rv_tensor* tensor, size_t rank, const int64_t* sh
   });
 }
 
+rv_status rv_tensor_to(const rv_tensor* tensor, const rv_engine* engine, rv_tensor** result) {
+  return guarded(__func__, [&] {
+    given(result, "result");
+    *result = new_handle<rv_tensor>(given(tensor, "tensor")->value.to(given(engine, "engine")->value));
+  });
+}
+
 void rv_tensor_destroy(rv_tensor* tensor) { destroy(tensor); }
 
 rv_status rv_tensor_describe(const rv_tensor* tensor, rv_dtype* dtype, size_t* rank, const int64_t** shape,
@@ -129,6 +136,16 @@ rv_status rv_tensor_mutable_data(const rv_tensor* tensor, void** data) {
     given(data, "data");
     require(!given(tensor, "tensor")->value.read_only(), "the tensor is read-only; rv_tensor_data can read it");
     *data = tensor->value.data();
+  });
+}
+
+rv_status rv_tensor_native_memory(const rv_tensor* tensor, void** handle, int64_t* byte_offset) {
+  return guarded(__func__, [&] {
+    given(handle, "handle");
+    given(byte_offset, "byte_offset");
+    const NativeMemory memory = given(tensor, "tensor")->value.native_memory();
+    *handle = memory.handle;
+    *byte_offset = memory.byte_offset;
   });
 }
 

@@ -29,6 +29,9 @@ std::vector<Tensor> call_on_tape(const Op& op, TensorList inputs);
 /// Gives a new view its history. `how` is null for one that only its strides describe.
 void remember_view(const Tensor& view, const Tensor& of, const View* how);
 
+/// The same for a copy on another engine.
+void remember_transfer(const Tensor& copy, const Tensor& of);
+
 /// Throws if any holds a NaN.
 void check_for_nans(const Op& op, TensorList written);
 

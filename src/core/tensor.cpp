@@ -74,13 +74,15 @@ Tensor Tensor::empty(const Dims& shape, DType dtype, Layout layout, const Engine
 Tensor Tensor::full(const Dims& shape, double value, DType dtype, Layout layout, const Engine& engine) {
   if (is_made_by_graph(shape))
     return traced_copy([&] { return full({}, value, dtype, layout, engine); }, shape, layout);
+  if (shape.empty() && device_of(engine).accelerator())
+    return full({}, value, dtype, layout, default_engine()).to(engine);
   Tensor tensor = empty(shape, dtype, layout, engine);
   const Index bytes = tensor.impl_->storage->bytes();
   if (bytes == 0) return tensor;
   if (!is_on_host(tensor)) {
     const StreamScope scope(Engine() == engine ? Stream::current() : Stream::default_for(engine));
     const RecorderScope unrecorded(nullptr);
-    call(Op("copy"), {full({}, value, dtype, layout, default_engine()).to(engine).broadcast_to(shape)}, {tensor});
+    call(Op("copy"), {full({}, value, dtype, layout, engine).broadcast_to(shape)}, {tensor});
     return tensor;
   }
   std::byte* data = tensor.impl_->data;

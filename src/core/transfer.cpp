@@ -38,7 +38,12 @@ Tensor Tensor::to(const Engine& target) const {
   require(defined(), "to: the tensor is absent");
   require(!is_traced(*this), "to: {} is being traced, and a graph runs on one engine", spec());
   if (engine() == target) return *this;
-  require(!is_on_tape(*this), "to: {} requires a gradient, but none flows between engines; detach it", spec());
+  if (is_on_tape(*this)) {
+    require(!current_recorder(), "to: {} requires a gradient, but a graph runs on one engine", spec());
+    Tensor moved = detach().to(target);
+    remember_transfer(moved, *this);
+    return moved;
+  }
   const RecorderScope unrecorded(nullptr);
   Accelerator* const from = device_of(engine()).accelerator();
   Accelerator* const into = device_of(target).accelerator();

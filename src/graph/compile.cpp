@@ -3,7 +3,9 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "core/placement.hpp"
 #include "core/recorder.hpp"
+#include "core/validate.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/program.hpp"
 
@@ -17,13 +19,15 @@ struct Pass {
   std::string_view name;
   /// Null for one that is made for each set of sizes.
   void (*run)(Ir&);
+  /// For a GPU, which has no 8-bit arithmetic.
+  void (*run_for_gpu)(Ir&) = run;
 };
 
 constexpr Pass passes[] = {
     {"avoid_copies", avoid_copies},
     {"fold_constants", fold_constants_but_dequantize},
     {"merge_duplicates", merge_duplicates},
-    {"fuse_quantization", fuse_quantization},
+    {"fuse_quantization", fuse_quantization, fuse_quantized_weights},
     {"fold_constants", fold_constants},
     {"recognize_activations", recognize_activations},
     {"recognize_norms", recognize_norms},
@@ -57,16 +61,27 @@ void choose_conv_algorithm(Ir& ir, ConvAlgorithm algorithm) {
   }
 }
 
+/// They stay the caller's, so they cannot be moved as constants are.
+void check_variables(const Ir& ir, const Engine& engine) {
+  for (const Node& node : ir.nodes) {
+    const Constant* constant = node.as<Constant>();
+    if (!constant || !constant->variable || is_usable_on(engine, constant->tensor)) continue;
+    check_engine(engine, constant->tensor, detail::format("compile: the variable {}", constant->tensor.spec()));
+  }
+}
+
 Program compiled(Ir ir, const Engine& engine, const CompileOptions& options) {
   check_pass_names(options);
   const auto enabled = [&](std::string_view name) {
     return std::ranges::none_of(options.disabled_passes,
                                 [&](const std::string& off) { return off == name || off == "all"; });
   };
-  const StreamScope at_once(Stream::default_for(engine));
+  check_variables(ir, engine);
+  // What the passes make is the host's, until the program takes it.
+  const StreamScope at_once(Stream::default_for(host_for(engine)));
   const RecorderScope unrecorded(nullptr);
   for (const Pass& pass : passes) {
-    if (pass.run && enabled(pass.name)) pass.run(ir);
+    if (pass.run && enabled(pass.name)) (is_gpu(engine) ? pass.run_for_gpu : pass.run)(ir);
   }
   choose_conv_algorithm(ir, options.conv_algorithm);
 

@@ -1,6 +1,5 @@
 // Hands a graph's constants to the ops that will pack them.
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <set>
 
@@ -19,7 +18,7 @@ Tensor* fixed_tensor(Ir& ir, ValueId value) {
   return constant && !constant->variable ? &constant->tensor : nullptr;
 }
 
-/// So that they count towards its limit. Views of one memory remain so.
+/// So that it can reach them, and they count towards its limit. Views of one memory remain so.
 void move_to_engine(const std::vector<Tensor*>& tensors, const Engine& engine) {
   std::map<const Storage*, std::vector<Tensor*>> views;
   for (Tensor* tensor : tensors) {
@@ -27,8 +26,9 @@ void move_to_engine(const std::vector<Tensor*>& tensors, const Engine& engine) {
   }
   for (const auto& [old_storage, list] : views) {
     const std::shared_ptr<Storage> from = state_of(*list[0]).storage;
-    const auto to = std::make_shared<Storage>(engine, from->bytes());
-    if (from->bytes() > 0) std::memcpy(to->begin(), from->begin(), static_cast<std::size_t>(from->bytes()));
+    const TensorSpec bytes{DType::u8, from->bytes(), 1};
+    const auto whole = Access::make<Tensor>(std::make_shared<TensorState>(from, from->begin(), bytes, true));
+    const std::shared_ptr<Storage> to = state_of(whole.to(engine)).storage;
     for (Tensor* tensor : list) {
       const TensorState& state = state_of(*tensor);
       *tensor = Access::make<Tensor>(

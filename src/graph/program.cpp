@@ -6,10 +6,11 @@
 
 #include "base/overlap.hpp"
 #include "base/text.hpp"
-#include "core/device.hpp"
-#include "core/queue.hpp"
+#include "core/accelerator.hpp"
+#include "core/placement.hpp"
 #include "core/recorder.hpp"
 #include "core/tape.hpp"
+#include "core/validate.hpp"
 
 namespace ranvier {
 namespace detail {
@@ -177,6 +178,7 @@ class ProgramState::Run {
     const auto start = std::chrono::steady_clock::now();
     const std::vector<Tensor> results =
         host.function(inputs, {program_.bodies_of(n), options_.profile ? inner : options_});
+    if (options_.profile && is_gpu(program_.graph_.engine)) current_queue(program_.graph_.engine).finish();
     const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 
     require(results.size() >= node.outputs.size(), "{} gave {} results, but should give {}", host.name, results.size(),
@@ -185,6 +187,7 @@ class ProgramState::Run {
       const Value& value = ir_.value(node.outputs[i]);
       require(fits(results[i], value), "result {} of {} is {}, but should be {}", i, host.name, results[i].spec(),
               value.spec);
+      check_engine(program_.graph_.engine, results[i], "a result");
       bind(node.outputs[i], results[i]);
     }
     if (!options_.profile) return;
@@ -255,6 +258,8 @@ void ProgramState::check_arguments(TensorList inputs, TensorList outputs) const 
     add(inputs[i], &ir.input_ports[i], graph_.analysis.changes(static_cast<ValueId>(i)));
   for (std::size_t i = 0; i < outputs.size(); ++i) add(outputs[i], &ir.output_ports[i], true);
   for (const Use& use : uses) {
+    if (!is_usable_on(graph_.engine, *use.tensor))
+      check_engine(graph_.engine, *use.tensor, format("the tensor given for '{}'", plain_text(use.port->name)));
     if (!use.written && is_on_tape(*use.tensor))
       use.refuse("requires a gradient, but none flows through a program; detach it, or use a NoGradScope");
     if (!use.written) continue;
@@ -273,13 +278,16 @@ void ProgramState::check_arguments(TensorList inputs, TensorList outputs) const 
 
 std::vector<Tensor> ProgramState::run(TensorList inputs, TensorList outputs, const RunOptions& options) {
   check_arguments(inputs, outputs);
-  if (const Stream* stream = scoped_stream()) stream->wait();
+  const Stream* const current = scoped_stream();
+  const bool queued = is_gpu(graph_.engine);
+  if (current && !queued) current->wait();
   for (const auto& [variable, written] : variables_) {
     make_readable(variable);
     if (written) state_of(variable).storage->count_write();
   }
   const NoGradScope unremembered;
-  const StreamScope at_once(Stream::default_for(graph_.engine));
+  const StreamScope scope(queued && current && current->engine() == graph_.engine ? *current
+                                                                                  : Stream::default_for(graph_.engine));
   std::vector<Tensor> results = Run(*this, options).run(inputs, outputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i].defined()) continue;

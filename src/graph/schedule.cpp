@@ -4,8 +4,9 @@
 #include <chrono>
 
 #include "base/recycler.hpp"
+#include "core/accelerator.hpp"
 #include "core/bound_op.hpp"
-#include "core/storage.hpp"
+#include "core/placement.hpp"
 
 namespace ranvier::detail {
 namespace {
@@ -71,6 +72,11 @@ std::vector<Tensor> Schedule::run(TensorList given, std::byte* arena, const RunO
 
   using Clock = std::chrono::steady_clock;
   const bool timed = options.profile || device_of(graph_.engine).verbose();
+  Queue* const queue = is_gpu(graph_.engine) ? &current_queue(graph_.engine) : nullptr;
+  const auto now = [queue] {
+    if (queue) queue->finish();
+    return Clock::now();
+  };
   SmallVector<void*, 16> pointers;
   const Task* first = draft_.tasks.data();
   for (const Task& task : draft_.tasks) {
@@ -81,13 +87,14 @@ std::vector<Tensor> Schedule::run(TensorList given, std::byte* arena, const RunO
     if (task.joins_next) continue;
     check_cancelled(options);
     const std::size_t inputs = pointers.size() - task.outputs;
-    const Arguments arguments{{pointers.data(), inputs}, {pointers.data() + inputs, task.outputs}, arena};
-    const Clock::time_point start = timed ? Clock::now() : Clock::time_point();
+    const Arguments arguments{{pointers.data(), inputs}, {pointers.data() + inputs, task.outputs}, arena, queue};
+    const Clock::time_point start = timed ? now() : Clock::time_point();
     naming_node(task.node, [&] { naming_errors(*task.op, [&] { task.plan->run(arguments); }); });
-    if (timed) report({first, &task + 1}, std::chrono::duration<double>(Clock::now() - start).count(), options);
+    if (timed) report({first, &task + 1}, std::chrono::duration<double>(now() - start).count(), options);
     pointers.clear();
     first = &task + 1;
   }
+  for (std::size_t i = 0; queue && i < fresh.size(); ++i) queue->note_new(fresh[i]);
 
   std::vector<Tensor> results;
   results.reserve(draft_.results.size());

@@ -11,6 +11,7 @@
 #include "base/platform.hpp"
 #include "base/shape.hpp"
 #include "base/text.hpp"
+#include "core/placement.hpp"
 #include "core/recorder.hpp"
 
 namespace ranvier::detail {
@@ -149,17 +150,19 @@ Tensor read_elements(ByteSource source, std::uint64_t bytes, DType dtype, const 
          bytes < needed ? ", so the file is cut short or damaged" : "");
   }
   const RecorderScope even_in_a_trace(nullptr);
-  Tensor tensor = Tensor::empty(shape, dtype, Layout::contiguous, engine);
+  Tensor tensor = Tensor::empty(shape, dtype, Layout::contiguous, host_for(engine));
   auto* data = static_cast<std::uint8_t*>(tensor.data());
   source(data, bytes);
   if (dtype == DType::boolean) std::transform(data, data + bytes, data, [](std::uint8_t byte) { return byte != 0; });
-  return tensor;
+  return tensor.to(engine);
 }
 
 void write_elements(ByteSink sink, const Tensor& tensor) {
-  tensor.data<const void>();  // A copy would not wait for a writer on another stream.
+  const Tensor values = on_host(tensor);
+  values.data<const void>();  // A copy would not wait for a writer on another stream.
   const RecorderScope even_in_a_trace(nullptr);
-  const Tensor contiguous = tensor.to(Layout::contiguous);
+  const HostScope on_the_host;
+  const Tensor contiguous = values.to(Layout::contiguous);
   sink(contiguous.data<const void>(), element_bytes(tensor));
 }
 

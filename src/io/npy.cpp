@@ -10,6 +10,7 @@
 #include "base/format.hpp"
 #include "base/shape.hpp"
 #include "base/text.hpp"
+#include "core/placement.hpp"
 
 namespace ranvier {
 namespace detail {
@@ -128,8 +129,9 @@ Tensor read_npy(ByteSource source, std::uint64_t bytes, const Engine& engine) {
   const bool reversed = header.fortran_order();
   Dims shape = header.shape();
   if (reversed) std::ranges::reverse(shape);
-  Tensor tensor = read_elements(source, bytes, dtype, shape, engine);
+  Tensor tensor = read_elements(source, bytes, dtype, shape, host_for(engine));
   if (header.big_endian()) swap_bytes(tensor);
+  tensor = tensor.to(engine);
   Dims axes;
   for (int axis = shape.size() - 1; axis >= 0; --axis) axes.push_back(axis);
   return reversed ? tensor.permute(axes) : tensor;

@@ -13,6 +13,7 @@
 #include "base/element.hpp"
 #include "base/math.hpp"
 #include "core/access.hpp"
+#include "core/placement.hpp"
 #include "nn/layer_support.hpp"
 
 namespace ranvier::nn {
@@ -27,6 +28,7 @@ constexpr std::string_view multihead = "MultiheadAttention";
 Tensor hidden_score() { return Tensor::full({}, -std::numeric_limits<double>::infinity()); }
 
 Tensor mask_term(std::string_view name, const Tensor& mask) {
+  const detail::EngineScope scope(mask);
   if (mask.dtype() == DType::boolean) return where(mask, hidden_score(), Tensor::zeros({}));
   if (!detail::is_floating(mask.dtype())) {
     detail::fail(ErrorCode::invalid_type, "{}: {} is {}, but must be boolean or floating-point", multihead, name,
@@ -59,6 +61,7 @@ Tensor masks_term(const MultiheadMasks& masks, const Dims& scores) {
 /// The `attention` op taken apart, so that its softmax can be dropped out.
 Tensor attention_with_dropout(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& term,
                               bool causal, double probability) {
+  const detail::EngineScope scope(query);
   Tensor scores =
       matmul(query, key.transpose(), {}, {DType::f32}) * (1 / std::sqrt(static_cast<double>(query.size(3))));
   if (term.defined()) scores = scores + term;

@@ -7,6 +7,7 @@
 
 #include "base/format.hpp"
 #include "base/platform.hpp"
+#include "core/placement.hpp"
 #include "ops/random.hpp"
 
 namespace ranvier::detail {
@@ -64,6 +65,7 @@ std::vector<Tensor> BatchMaker::make(const BatchPosition& position) {
     examples.push_back(options_.shuffle ? order_[static_cast<std::size_t>(place)] : place);
   }
   const NoGradScope unremembered;
+  const HostScope as_on_its_own_thread;
   return source_(examples, position.epoch);
 }
 

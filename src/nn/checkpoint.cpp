@@ -13,6 +13,7 @@
 #include "base/format.hpp"
 #include "base/overlap.hpp"
 #include "base/text.hpp"
+#include "core/placement.hpp"
 #include "core/recorder.hpp"
 #include "io/crc32.hpp"
 #include "io/file.hpp"
@@ -111,8 +112,9 @@ void check_integrity(safetensors::Contents& contents) {
 }
 
 bool same_bits(const Tensor& a, const Tensor& b) {
-  const Tensor left = a.to(Layout::contiguous);
-  const Tensor right = b.to(Layout::contiguous);
+  const detail::HostScope on_the_host;
+  const Tensor left = detail::on_host(a).to(Layout::contiguous);
+  const Tensor right = detail::on_host(b).to(Layout::contiguous);
   const std::uint64_t bytes = detail::element_bytes(a);
   return bytes == 0 || std::memcmp(left.data<const void>(), right.data<const void>(), bytes) == 0;
 }
@@ -143,7 +145,7 @@ class Restoration {
     // An error that a stream still holds is thrown now, and not between two writes.
     Stream::current().wait();
     for (const auto& [address, write] : writes_) detail::state_of(write.target).storage->wait_for_writer();
-    for (const auto& [address, write] : writes_) copy_into(write.target, write.value);
+    for (const auto& [address, write] : writes_) detail::copy_across(write.target, write.value);
     Stream::current().wait();
   }
 
@@ -160,7 +162,10 @@ class Restoration {
       fail(ErrorCode::invalid_data, "tensor '{}' is {}{}, but must be {}{}", plain_text(name), value.dtype(),
            value.shape(), target.dtype(), target.shape());
     }
-    if (value.dtype() != target.dtype()) value = cast(value, target.dtype());
+    if (value.dtype() != target.dtype()) {
+      const detail::EngineScope beside(value);
+      value = cast(value, target.dtype());
+    }
     if (target.read_only()) {
       if (same_bits(value, target)) return;
       fail(ErrorCode::invalid_data, "tensor '{}' is {}, but is fixed at {}", plain_text(name), value, target);
@@ -188,7 +193,7 @@ class Restoration {
 /// With `weights` it takes anyone's file, and without them only a checkpoint.
 TextTable restore(const std::filesystem::path& file, const Checkpoint& checkpoint, const WeightLoadOptions* weights) {
   const TensorTable targets = tensors_by_name(checkpoint);
-  safetensors::Contents contents = safetensors::load(file);
+  safetensors::Contents contents = safetensors::load(file, detail::host_for(Engine()));
   Restoration restoration(weights != nullptr);
   try {
     if (!entries_under(own_prefix, contents.metadata).empty()) {
@@ -234,7 +239,8 @@ void copy_weights(const NamedTensors& source, const NamedTensors& model, const W
   TensorTable values = tensors_by_name({.model = source, .generator = {}});
   // A source may be a target too.
   for (auto& [name, value] : values) {
-    value.data<const void>();  // Waits for a writer on any stream.
+    detail::state_of(value).storage->wait_for_writer();  // On any stream.
+    const detail::EngineScope beside(value);
     value = copy(value);
   }
   Restoration restoration(true);

@@ -7,6 +7,7 @@
 
 #include "base/format.hpp"
 #include "base/shape.hpp"
+#include "core/placement.hpp"
 #include "graph/tracer.hpp"
 
 namespace ranvier::detail {
@@ -95,7 +96,12 @@ void Collectives::run(std::function<void()> work) const {
 }
 
 void Collectives::start_average(const Tensor& flat, const std::string& purpose) const {
-  run([&transport = transport_, flat, purpose] { average_in_place(transport, flat, purpose); });
+  run([&transport = transport_, flat, purpose] {
+    // What is sent to other ranks passes through the host's memory.
+    const Tensor staged = on_host(flat);
+    average_in_place(transport, staged, purpose);
+    if (!is_on_host(flat)) copy_across(flat, staged);
+  });
 }
 
 void Collectives::barrier() const {
@@ -125,9 +131,9 @@ void Collectives::broadcast(TensorList tensors, int root) const {
     const NoGradScope unremembered;
     for (const Tensor& tensor : tensors) {
       const Tensor packed = Tensor::from_spec({tensor.dtype(), tensor.shape()});
-      if (rank() == root) copy_into(packed, tensor);
+      if (rank() == root) copy_across(packed, tensor);
       require_in_step(transport_.broadcast(format("broadcasts from rank {}", root), memory_of(packed), root));
-      if (rank() != root) copy_into(tensor, packed);
+      if (rank() != root) copy_across(tensor, packed);
     }
   });
   wait();

@@ -6,6 +6,7 @@
 #include "base/overlap.hpp"
 #include "base/shape.hpp"
 #include "base/text.hpp"
+#include "core/placement.hpp"
 #include "core/recorder.hpp"
 #include "nn/collectives.hpp"
 
@@ -16,7 +17,8 @@ using namespace detail;
 namespace {
 
 std::size_t hash_of_elements(const Tensor& tensor) {
-  const Tensor packed = tensor.detach().to(Layout::contiguous);
+  const HostScope on_the_host;
+  const Tensor packed = on_host(tensor).detach().to(Layout::contiguous);
   const auto bytes = static_cast<std::size_t>(packed.element_count() * bytes_of(packed.dtype()));
   return std::hash<std::string_view>()({static_cast<const char*>(packed.data<const void>()), bytes});
 }

@@ -10,6 +10,7 @@
 #include <ranvier/ops/reduce.hpp>
 
 #include "base/element.hpp"
+#include "core/placement.hpp"
 #include "nn/layer_support.hpp"
 
 namespace ranvier::nn::init {
@@ -20,6 +21,7 @@ using detail::require;
 void draw_into(const Tensor& tensor, const Op& distribution) {
   detail::require_present(distribution.name(), "tensor", tensor);
   const NoGradScope scope;
+  const detail::EngineScope beside(tensor);
   call(distribution, {generator()}, {tensor});
   advance_random_state(generator());  // Afterwards, so that a refusal changes nothing.
 }
@@ -95,6 +97,7 @@ void orthogonal(const Tensor& weight, double gain) {
   }
   if (weight.element_count() == 0) return;
   const NoGradScope scope;
+  const detail::EngineScope beside(weight);
   const std::int64_t rows = weight.size(0);
   const std::int64_t columns = weight.element_count() / rows;
   const Tensor wide = Tensor::empty({std::min(rows, columns), std::max(rows, columns)},

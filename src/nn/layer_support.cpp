@@ -7,6 +7,8 @@
 #include <ranvier/ops/elementwise.hpp>
 #include <ranvier/ops/random.hpp>
 
+#include "core/placement.hpp"
+
 namespace ranvier::detail {
 
 void require_count(std::string_view layer, std::string_view name, std::int64_t value) {
@@ -35,6 +37,7 @@ Tensor as_type(const Tensor& tensor, DType dtype) {
 }
 
 Tensor dropped_out(const Tensor& input, double probability) {
+  const EngineScope scope(input.defined() ? input.engine() : Engine());
   return dropout(input, advance_random_state(nn::generator()), {probability});
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/format.hpp"
 #include "base/shape.hpp"
+#include "core/placement.hpp"
 #include "core/recorder.hpp"
 #include "nn/batches.hpp"
 
@@ -30,11 +31,12 @@ nn::Loader::Source gathering_from(const std::vector<Tensor>& tensors) {
     const Tensor indices = Tensor::borrow(examples.data(), examples.size());
     std::vector<Tensor> batch;
     for (const Tensor& tensor : tensors) {
-      tensor.data<const void>();  // Waits for a writer on any stream.
+      state_of(tensor).storage->wait_for_writer();  // On any stream.
+      const EngineScope beside(tensor);
       Dims shape = tensor.shape();
       shape[0] = std::ssize(examples);
       batch.push_back(Tensor::from_spec(spec_like(tensor.spec(), tensor.dtype(), shape), tensor.engine()));
-      call(IndexSelect{}, {tensor, indices}, {batch.back()});
+      call(IndexSelect{}, {tensor, within_reach(indices, tensor.engine())}, {batch.back()});
     }
     return batch;
   };
@@ -42,7 +44,7 @@ nn::Loader::Source gathering_from(const std::vector<Tensor>& tensors) {
 
 Tensor host_integer(std::int64_t value) {
   const RecorderScope even_in_a_trace(nullptr);
-  return Tensor::from_values({value}, {});
+  return Tensor::from_values({value}, {}, host_for(Engine()));
 }
 
 }  // namespace
@@ -93,6 +95,9 @@ std::vector<Tensor> Loader::next() {
     own.prefetcher.emplace(own.maker, position, own.prefetch);
   }
   std::vector<Tensor> batch = own.prefetcher ? own.prefetcher->take() : own.maker->make(position);
+  if (const Engine engine; is_gpu(engine)) {
+    for (Tensor& tensor : batch) tensor = within_reach(tensor, engine);
+  }
   const BatchPosition following = own.maker->after(position);
   *own.epoch.data<std::int64_t>() = following.epoch;
   *own.example.data<std::int64_t>() = following.example;

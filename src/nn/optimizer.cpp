@@ -16,6 +16,7 @@
 #include "base/element.hpp"
 #include "base/format.hpp"
 #include "base/shape.hpp"
+#include "core/placement.hpp"
 #include "graph/tracer.hpp"
 
 namespace ranvier::detail {
@@ -225,12 +226,18 @@ Optimizer::Optimizer(const std::vector<ParameterGroup>& groups, OptimizerOptions
       const auto [entry, is_new] = places.emplace(Access::impl(tensor).get(), place);
       require(is_new, "optimizer: parameter {} is given again as parameter {}", entry->second, place);
       if (place == 0) impl_->engine = tensor.engine();
+      require(share_memory(tensor.engine(), impl_->engine),
+              "optimizer: parameter {} is on another engine than parameter 0", place);
     }
   }
   require(!places.empty(), "optimizer: there are no parameters");
   const RecorderScope even_in_a_trace(nullptr);
   const NoGradScope unremembered;
-  if (impl_->options.clipping) clip_by_global_norm({}, *impl_->options.clipping);  // Checks the options.
+  if (impl_->options.clipping) {
+    const HostScope on_the_host;
+    clip_by_global_norm({}, *impl_->options.clipping);  // Checks the options.
+  }
+  const EngineScope scope(impl_->engine);
   for (const ParameterGroup& group : groups) impl_->add(group);
   impl_->steps = impl_->zeros({}, DType::i64);
   impl_->skipped_steps = impl_->zeros({}, DType::i64);
@@ -244,6 +251,7 @@ Optimizer::~Optimizer() = default;
 Tensor Optimizer::step() {
   const NoGradScope unremembered;
   const OptimizerState& own = *impl_;
+  const EngineScope scope(own.engine);
   std::vector<Tensor> gradients;
   std::vector<std::int64_t> has_gradient;
   for (const TrainedParameter& parameter : own.parameters) {

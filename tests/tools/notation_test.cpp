@@ -120,7 +120,7 @@ TEST(Notation, AMistakeIsNamed) {
            {"--conv --attr-scales=src:per_oc", "'src:per_oc' is not supported"},
            {"--conv --mb 4", "--mb=VALUE"},
            {"--conv --wtag=abx --lnorm 2x3", "does not take --wtag"},
-           {"--engine=tpu", "only the engine cpu"},
+           {"--engine=tpu", "the engines are cpu, opencl and cuda"},
            {"--conv", "no problem"},
        }) {
     EXPECT_TRUE(contains(refusal_of(line), message)) << line;

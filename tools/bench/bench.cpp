@@ -11,6 +11,7 @@
 #include "command.hpp"
 #include "cpu/runtime/isa.hpp"
 #include "drivers/driver.hpp"
+#include "machine/engines.hpp"
 
 namespace ranvier::tools {
 namespace {
@@ -60,7 +61,7 @@ Options of a run:
   --mode=P|C|L               time (the default), check against the reference, or only list the problems
   --max-ms-per-prb=MS        the time to spend on each problem (250)
   --batch=FILE               more arguments, from a file
-  --engine=cpu               where to run
+  --engine=cpu|opencl|cuda   where to run
   --vs=onednn                also run oneDNN, and compare the results and any times
   --vs=copy                  also time a copy that moves as many bytes
   --vs=f32                   also time the same problem in f32
@@ -79,7 +80,7 @@ int run_bench(std::span<const std::string> arguments, std::ostream& out, std::os
     for (const Job& job : request.jobs) out << (request.json ? json_line(job) : job.options + " " + job.text) << '\n';
     return succeeded;
   }
-  const Engine engine;
+  const Engine engine = engine_of_kind(request.engine);
   const bool against_copy = request.peer == "copy";
   const bool only_timed = against_copy || request.peer == "f32";
   detail::require(!only_timed || !std::ranges::all_of(request.jobs, &Job::check),
@@ -90,8 +91,9 @@ int run_bench(std::span<const std::string> arguments, std::ostream& out, std::os
   const std::string against = peer_name.empty() ? "" : " against " + peer_name;
   std::optional<Table> table;
   if (!request.json) {
-    out << detail::format("Ranvier {}{}, {}, {} thread{}\n", version(), against, engine.isa(), engine.threads(),
-                          engine.threads() == 1 ? "" : "s");
+    const std::string cpu =
+        detail::format("{}, {} thread{}", engine.isa(), engine.threads(), engine.threads() == 1 ? "" : "s");
+    out << detail::format("Ranvier {}{}, {}\n", version(), against, request.engine == "cpu" ? cpu : gpu_text(engine));
     table.emplace(out, request.jobs, !request.peer.empty());
   }
 

@@ -8,6 +8,7 @@
 #include "base/element.hpp"
 #include "base/shape.hpp"
 #include "check/instance.hpp"
+#include "core/placement.hpp"
 #include "core/reference.hpp"
 
 namespace ranvier::tools {
@@ -27,6 +28,11 @@ Tensor filled_tensor(const check::Operand& operand, std::optional<std::uint64_t>
   const TensorSpec& spec = operand.spec;
   const detail::Range offsets = detail::offset_range(spec);
   if (offsets.size() == 0) return Tensor::from_spec(spec, engine);
+  if (detail::is_gpu(engine)) {
+    const Tensor all =
+        filled_tensor(operand, seed, detail::host_for(engine)).as_strided(offsets.size(), 1, offsets.begin);
+    return all.to(engine).as_strided(spec.shape, spec.strides, -offsets.begin);
+  }
   const Tensor memory = Tensor::empty(offsets.size(), spec.dtype, Layout::contiguous, engine);
   Tensor tensor = memory.as_strided(spec.shape, spec.strides, -offsets.begin);
   if (!seed) {

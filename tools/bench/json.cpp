@@ -18,7 +18,7 @@ std::string json_line(const Job& job, const Result& result) {
     line["flops"] = result.timing->flops;
     line["bytes"] = result.timing->bytes;
     line["scratch_bytes"] = result.timing->scratch_bytes;
-    line["ceiling_share"] = result.timing->ceiling_share;
+    if (result.timing->ceiling_share > 0) line["ceiling_share"] = result.timing->ceiling_share;
     if (result.timing->read_share > 0) line["read_share"] = result.timing->read_share;
   }
   if (result.peer) {

@@ -15,6 +15,7 @@
 #include "bench/timing.hpp"
 #include "check/check.hpp"
 #include "core/access.hpp"
+#include "core/placement.hpp"
 #include "cpu/runtime/machine.hpp"
 #include "drivers/quantized.hpp"
 
@@ -64,11 +65,11 @@ Timing describe(const Calls& calls) {
       for (const Tensor& tensor : *group) {
         if (!tensor.defined()) continue;
         const detail::Index count = tensor.element_count();
-        const detail::Index distinct = counted.contains(tensor.data<const void>())
+        const detail::Index distinct = counted.contains(detail::raw_data(tensor))
                                            ? 0
                                            : std::min(count, detail::offset_range(tensor.spec()).size());
         timing.bytes -= static_cast<double>((count - distinct) * detail::bytes_of(tensor.dtype()));
-        touched.insert(tensor.data<const void>());
+        touched.insert(detail::raw_data(tensor));
       }
     }
     counted.merge(touched);
@@ -219,7 +220,7 @@ Difference difference_between(const Tensor& ours, const Tensor& theirs) {
 Result Bench::run(const Job& job) {
   Result result;
   try {
-    job.check ? check(job, result) : time(job, result);
+    job.check ? check(job, result) : detail::is_gpu(engine_) ? time_on_gpu(job, result) : time(job, result);
   } catch (const std::bad_alloc&) {
     result.failure = "its tensors do not fit in memory";
   } catch (const std::exception& error) {
@@ -292,6 +293,49 @@ void Bench::time(const Job& job, Result& result) {
   }
   timing.ceiling_share = least_seconds / timing.seconds;
   timing.read_share = read_seconds / timing.seconds;
+  result.timing = timing;
+}
+
+// Calls are queued in groups, with one wait after each, which hides the time from queueing a call to its start.
+void Bench::time_on_gpu(const Job& job, Result& result) {
+  constexpr double group_seconds = 2e-3;
+  constexpr double most_in_group = 64;
+  const Stream stream = Stream::default_for(engine_);
+  int group = 1;
+  const auto side = [&](const std::function<void()>& run) {
+    const auto run_group = [&, run] {
+      for (int i = 0; i < group; ++i) run();
+      stream.wait();
+    };
+    return Side{run_group, [] {}};
+  };
+  const auto ready = [&](const Workload& workload, std::string& kernels) {
+    Calls calls(workload, engine_);
+    if (job.cold_weights()) calls.rotate_weights(workload, cold_copies(calls));
+    for (const Call& call : calls.timed()) join(kernels, call.explanation.kernel);
+    return calls;
+  };
+  const Calls calls = ready(workload_of(job), result.kernel);
+  Timing timing = describe(calls);
+  const Side ours = side([&] { calls.run(); });
+  group = static_cast<int>(std::clamp(group_seconds / time_block(ours.run, 0, 0), 1.0, most_in_group));
+
+  const auto time_against = [&](const std::string& kernel, const std::function<void()>& run) {
+    const Comparison comparison = time_in_turns(ours, side(run), job.budget_seconds);
+    timing.seconds = comparison.seconds / group;
+    result.peer = {kernel, comparison.peer_seconds / group, 0, comparison.speedup};
+  };
+  if (copier_ != nullptr) {
+    const Copier::Way copy = copier_->fastest(timing.bytes);
+    time_against(copy.name, copy.run);
+  } else if (job.against_f32) {
+    std::string kernels;
+    const Job wide_job = in_f32(job);
+    const Calls wide = ready(workload_of(wide_job), kernels);
+    time_against(kernels, [&] { wide.run(); });
+  } else {
+    timing.seconds = time_alone(ours.run, job.budget_seconds) / group;
+  }
   result.timing = timing;
 }
 

@@ -19,7 +19,7 @@ struct Timing {
   double flops = 0;
   double bytes = 0;
   std::size_t scratch_bytes = 0;
-  /// The least time that the roofline allows, over `seconds`.
+  /// The least time that the roofline allows, over `seconds`; 0 on a GPU, whose roofline is not measured.
   double ceiling_share = 0;
   /// With cold weights, `bytes` per second over the rate at which memory can be read; else 0.
   double read_share = 0;
@@ -56,6 +56,7 @@ class Bench {
   /// With a peer, the results must also agree with each of its plans.
   void check(const Job& job, Result& result) const;
   void time(const Job& job, Result& result);
+  void time_on_gpu(const Job& job, Result& result);
 
   Engine engine_;
   Peer* peer_;

@@ -9,6 +9,7 @@
 #include "bench/batch.hpp"
 #include "bench/text.hpp"
 #include "drivers/driver.hpp"
+#include "machine/engines.hpp"
 
 namespace ranvier::tools {
 namespace {
@@ -72,7 +73,7 @@ class Parser {
     } else if (name == "mode" && lower_case(value) == "l") {
       request_.list = true;
     } else if (name == "engine") {
-      require(value == "cpu", "this build has only the engine cpu");
+      request_.engine = checked_engine_kind(value);
     } else {
       require(is_option(name), "there is no such option; `ranvier bench --help` lists them");
       values_[name] = value;
@@ -142,6 +143,7 @@ Request parse_request(std::span<const std::string> arguments) {
   }
   Request request = parser.take();
   require(!request.jobs.empty(), "no problem was given; try `ranvier bench --matmul 128x768:768x768`");
+  require(request.engine == "cpu" || request.peer != "onednn", "--vs=onednn needs --engine=cpu");
   for (Job& job : request.jobs) {
     job.has_peer = !request.peer.empty();
     job.against_f32 = request.peer == "f32";

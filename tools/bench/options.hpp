@@ -15,6 +15,7 @@ struct Request {
   std::vector<Job> jobs;
   /// Empty if there is none.
   std::string peer;
+  std::string engine = "cpu";
   bool json = false;
   /// Whether the problems are only listed.
   bool list = false;

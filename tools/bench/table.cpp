@@ -65,8 +65,9 @@ void Table::add(const Job& job, const Result& result) {
     out_ << "  FAILED";
   } else if (result.timing) {
     const Timing& timing = *result.timing;
-    out_ << format("{:>11}{:>9.1f}{:>8.0f}%{:>10}", duration_text(timing.seconds), timing.flops / timing.seconds / 1e9,
-                   100 * timing.ceiling_share, duration_text(timing.create_seconds));
+    out_ << format("{:>11}{:>9.1f}{:>9}{:>10}", duration_text(timing.seconds), timing.flops / timing.seconds / 1e9,
+                   timing.ceiling_share > 0 ? format("{:.0f}%", 100 * timing.ceiling_share) : "-",
+                   duration_text(timing.create_seconds));
     if (result.peer) out_ << format("{:>11}{:>10.2f}", duration_text(result.peer->seconds), result.peer->speedup);
     out_ << "  " << result.kernel << (result.peer ? " vs " + result.peer->kernel : "");
     // Only an inexact peer gets this far with so large a difference.
@@ -90,11 +91,14 @@ void Table::print_summary(const Group& group) const {
   out_ << format("{}{} timed, {} in all", group.options.empty() ? "" : group.options + "| ", group.timed.size(),
                  total([](const Result& result) { return result.timing->seconds; }));
   if (has_peer_) out_ << " against " << total([](const Result& result) { return result.peer->seconds; });
-  out_ << format("; geometric mean: {:.0f}% of the ceiling",
-                 100 * geometric_mean(group.timed, [](const Result& result) { return result.timing->ceiling_share; }));
+  const auto share = [](const Result& result) { return result.timing->ceiling_share; };
+  const bool has_ceiling = std::ranges::any_of(group.timed, [&](const Result& result) { return share(result) > 0; });
+  if (has_ceiling || has_peer_) out_ << "; geometric mean: ";
+  if (has_ceiling)
+    out_ << format("{:.0f}% of the ceiling{}", 100 * geometric_mean(group.timed, share), has_peer_ ? ", " : "");
   if (has_peer_) {
     const auto speedup = [](const Result& result) { return result.peer->speedup; };
-    out_ << format(", speed-up {:.2f} (lowest {:.2f})", geometric_mean(group.timed, speedup),
+    out_ << format("speed-up {:.2f} (lowest {:.2f})", geometric_mean(group.timed, speedup),
                    speedup(*std::ranges::min_element(group.timed, {}, speedup)));
     const double planning = geometric_mean(
         group.timed, [](const Result& result) { return result.peer->create_seconds / result.timing->create_seconds; });

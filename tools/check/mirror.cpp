@@ -12,8 +12,6 @@ namespace ranvier::check {
 
 using namespace detail;
 
-Engine host_for(const Engine& engine) { return device_of(engine).accelerator() ? default_engine() : engine; }
-
 Tensor Mirror::twin_of(const Tensor& tensor) {
   if (!tensor.defined() || !device_of(engine_).accelerator()) return tensor;
   if (tensor.element_count() == 0) return Tensor::from_spec(tensor.spec(), engine_);

@@ -4,11 +4,11 @@
 #include <vector>
 
 #include "check/guarded.hpp"
+#include "core/placement.hpp"
 
 namespace ranvier::check {
 
-/// The engine itself, or for a GPU's the default one.
-Engine host_for(const Engine& engine);
+using detail::host_for;
 
 /// On a CPU engine, each tensor is its own twin.
 class Mirror {

@@ -4,13 +4,29 @@
 #include <cstring>
 
 #include "bench/timing.hpp"
+#include "core/accelerator.hpp"
+#include "core/placement.hpp"
 #include "cpu/runtime/machine.hpp"
 #include "machine/probe_kernels.hpp"
 
 namespace ranvier::tools {
 
+using detail::Index;
+
+Copier::Way Copier::on_gpu(double bytes) {
+  constexpr Index alignment = 256;
+  const Index half = detail::round_up(1 + static_cast<Index>(bytes / 2), alignment);
+  if (memory_.element_count() < 2 * half) {
+    memory_ = Tensor();
+    memory_ = Tensor::zeros(2 * half, DType::u8, Layout::contiguous, detail::host_for(engine_)).to(engine_);
+  }
+  auto* data = static_cast<std::byte*>(detail::raw_data(memory_));
+  detail::Accelerator* gpu = detail::device_of(engine_).accelerator();
+  return {"device copy", [=] { gpu->copy(*gpu->default_queue(), data + half, data, half); }};
+}
+
 Copier::Way Copier::fastest(double bytes) {
-  using detail::Index;
+  if (detail::is_gpu(engine_)) return on_gpu(bytes);
   const detail::cpu::Machine& machine = detail::cpu::machine_of(engine_);
   const Index threads = machine.threads();
   const Index share =

@@ -18,10 +18,12 @@ class Copier {
   explicit Copier(Engine engine) : engine_(std::move(engine)) {}
 
   /// The faster of `memcpy` and a loop over vectors, for reading half of `bytes` and writing the other half. It serves
-  /// until the next is asked for.
+  /// until the next is asked for. On a GPU it is the driver's own copy, which is queued in the default stream.
   Way fastest(double bytes);
 
  private:
+  Way on_gpu(double bytes);
+
   Engine engine_;
   /// Kept, since new pages cost more than many copies.
   Tensor memory_;

@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <cmath>
 #include <ostream>
+#include <ranvier/stream.hpp>
 
 #include "base/format.hpp"
+#include "bench/timing.hpp"
 #include "command.hpp"
 #include "cpu/runtime/machine.hpp"
 #include "machine/ceilings.hpp"
+#include "machine/copier.hpp"
+#include "machine/engines.hpp"
 #include "machine/host.hpp"
 
 namespace ranvier::tools {
@@ -20,15 +24,48 @@ std::string size_text(std::int64_t bytes) {
   return kibibytes < 1024 ? format("{:.4g} KiB", kibibytes) : format("{:.4g} MiB", kibibytes / 1024);
 }
 
+std::string row_text(std::string_view label, std::string_view value) { return format("{:<18}{}\n", label, value); }
+
+/// Those that can be made here.
+std::string engine_list() {
+  std::string list = "cpu";
+  for (const std::string_view kind : {"opencl", "cuda"}) {
+    try {
+      list += ", " + gpu_text(Engine::of_kind(kind));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): --engine gives the reason.
+    }
+  }
+  return list;
+}
+
+void describe_gpu(const Engine& engine, std::ostream& out) {
+  out << row_text("Ranvier", version()) << row_text("Engine", gpu_text(engine))
+      << row_text("Compute units", std::to_string(engine.threads())) << std::flush;
+  constexpr double bytes = 256 << 20;  // No GPU's cache holds it.
+  constexpr int copies = 8;
+  Copier copier(engine);
+  const Copier::Way copy = copier.fastest(bytes);
+  const auto run = [&] {
+    for (int i = 0; i < copies; ++i) copy.run();
+    Stream::default_for(engine).wait();
+  };
+  out << row_text("Memory bandwidth", format("{:.1f} GB/s copy", copies * bytes / time_block(run, 0, 0.05) / 1e9));
+}
+
 }  // namespace
 
 int run_info(std::span<const std::string> arguments, std::ostream& out, std::ostream& /*errors*/) {
-  detail::require(arguments.empty(), "info takes no arguments");
-  const Engine engine;
+  constexpr std::string_view option = "--engine=";
+  detail::require(arguments.empty() || (arguments.size() == 1 && arguments[0].starts_with(option)),
+                  "info takes only --engine=KIND");
+  const Engine engine =
+      engine_of_kind(arguments.empty() ? "cpu" : checked_engine_kind(arguments[0].substr(option.size())));
+  if (engine.kind() != "cpu") {
+    describe_gpu(engine, out);
+    return succeeded;
+  }
   const detail::cpu::Machine& machine = detail::cpu::machine_of(engine);
-  const auto row = [&](std::string_view label, std::string_view value) {
-    out << format("{:<18}{}\n", label, value) << std::flush;
-  };
+  const auto row = [&](std::string_view label, std::string_view value) { out << row_text(label, value) << std::flush; };
 
   std::string available;
   for (const detail::cpu::IsaLevel& level : detail::cpu::available_levels()) {
@@ -44,7 +81,7 @@ int run_info(std::span<const std::string> arguments, std::ostream& out, std::ost
   row("Instruction set", format("{} (available:{})", engine.isa(), available));
   row("Left unused", unused.empty() ? "nothing" : unused);
   row("Threads", std::to_string(engine.threads()));
-  row("Engines", engine.kind());
+  row("Engines", engine_list());
   row("Caches", format("L1 {} and L2 {} per core{}", size_text(machine.l1_bytes), size_text(machine.l2_bytes),
                        l3_bytes == 0 ? "" : ", L3 " + size_text(l3_bytes)));
 

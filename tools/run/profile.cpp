@@ -82,12 +82,13 @@ ProfiledRun profile_run(const Program& program, TensorList inputs) {
 void print_profile(std::ostream& out, const std::vector<ProfiledRun>& runs, const Engine& engine) {
   const std::vector<StepProfile>& steps = runs.front().steps;
   Ceilings ceilings(engine);
+  const bool has_ceilings = engine.kind() == "cpu";
   std::vector<Cost> costs;
   std::map<std::string, Cost> by_kernel;
   Cost total;
   std::size_t kernel_width = std::string_view("kernel").size();
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    costs.push_back({median_seconds(runs, i), steps[i].flops, least_seconds(steps[i], ceilings), 1});
+    costs.push_back({median_seconds(runs, i), steps[i].flops, has_ceilings ? least_seconds(steps[i], ceilings) : 0, 1});
     by_kernel[plain_text(steps[i].kernel)].add(costs.back());
     total.add(costs.back());
     kernel_width = std::max(kernel_width, plain_text(steps[i].kernel).size());

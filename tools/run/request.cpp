@@ -6,6 +6,7 @@
 
 #include "base/format.hpp"
 #include "bench/text.hpp"
+#include "machine/engines.hpp"
 #include "run/outputs.hpp"
 #include "run/run.hpp"
 
@@ -90,7 +91,9 @@ struct RunOption {
 };
 
 using Text = std::string_view;
-constexpr std::array<RunOption, 13> run_options{{
+constexpr std::array<RunOption, 14> run_options{{
+    {"--engine", "KIND", "where to run: cpu (the default), opencl or cuda",
+     [](RunRequest& request, Text kind) { request.engine = checked_engine_kind(kind); }},
     {"--size", "NAME=N", "an open size that the model names, such as batch=4", set_size},
     {"--shape", "NAME=1x3x...", "the shape of an input that is random or an image", set_shape},
     {"--seed", "N", "for random inputs (0)",

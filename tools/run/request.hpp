@@ -28,6 +28,7 @@ struct RunRequest {
   enum class Print { nothing, text, graphviz };
 
   std::filesystem::path model;
+  std::string engine = "cpu";
   InputRequest inputs;
   CompileOptions compile;
   /// These are empty if there is to be no such file.

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <ostream>
 #include <ranvier/onnx.hpp>
+#include <ranvier/stream.hpp>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "bench/text.hpp"
 #include "bench/timing.hpp"
 #include "command.hpp"
+#include "machine/engines.hpp"
 #include "run/inputs.hpp"
 #include "run/outputs.hpp"
 #include "run/profile.hpp"
@@ -60,11 +62,23 @@ void print_tensors(std::ostream& out, std::string_view role, const std::vector<P
   out.flush();
 }
 
+std::vector<Tensor> run_to_the_end(const Program& program, TensorList inputs) {
+  std::vector<Tensor> outputs = program(inputs);
+  Stream::default_for(program.engine()).wait();
+  return outputs;
+}
+
+std::vector<Tensor> all_on(const Engine& engine, std::vector<Tensor> tensors) {
+  for (Tensor& tensor : tensors) tensor = tensor.to(engine);
+  return tensors;
+}
+
 /// Writes the outputs, and returns how long they took.
 double run_first(const RunRequest& request, const Program& program, TensorList inputs, std::ostream& out) {
   const double start = now_seconds();
-  const std::vector<Tensor> outputs = program(inputs);
+  const std::vector<Tensor> results = run_to_the_end(program, inputs);
   const double seconds = now_seconds() - start;
+  const std::vector<Tensor> outputs = all_on(Engine(), results);
   const bool writes = !request.output.empty();
   print_tensors(
       out, "output", program.outputs(), outputs,
@@ -75,7 +89,7 @@ double run_first(const RunRequest& request, const Program& program, TensorList i
 
 void print_latency(const RunRequest& request, const Program& program, TensorList inputs, double first_seconds,
                    std::ostream& out) {
-  const std::vector<double> times = repeat(request.runs, 100'000, [&] { program(inputs); });
+  const std::vector<double> times = repeat(request.runs, 100'000, [&] { run_to_the_end(program, inputs); });
   const ProgramMemory memory = program.memory_usage();
   out << format("{:<9}{:.1f} MB of weights, {:.1f} MB for a run\n", "memory",
                 static_cast<double>(memory.constants) / 1e6, static_cast<double>(memory.arenas) / 1e6);
@@ -105,7 +119,7 @@ void profile(const RunRequest& request, const Program& program, TensorList input
 
 int run_model(std::span<const std::string> arguments, std::ostream& out, std::ostream& errors) {
   const RunRequest request = parse_run_request(arguments);
-  const Engine engine;
+  const Engine engine = engine_of_kind(request.engine);
   const double start = now_seconds();
   const Program program = onnx::load(request.model).compile(engine, request.compile);
   engine.release_cached_memory();
@@ -118,12 +132,14 @@ int run_model(std::span<const std::string> arguments, std::ostream& out, std::os
 
   const ModelInputs inputs = gather_inputs(program.inputs(), request.inputs);
   check_destinations(request, inputs.files_read, program.outputs().size());
-  out << format("{:<9}{}, loaded in {} ({}, threads: {})\n", "model", plain_text(request.model.string()),
-                duration_text(load_seconds), engine.isa(), engine.threads());
+  out << format("{:<9}{}, loaded in {} ({})\n", "model", plain_text(request.model.string()),
+                duration_text(load_seconds),
+                request.engine == "cpu" ? format("{}, threads: {}", engine.isa(), engine.threads()) : gpu_text(engine));
   print_tensors(out, "input", program.inputs(), inputs.tensors, inputs.origins);
   try {
-    print_latency(request, program, inputs.tensors, run_first(request, program, inputs.tensors, out), out);
-    if (request.profile) profile(request, program, inputs.tensors, out);
+    const std::vector<Tensor> tensors = all_on(engine, inputs.tensors);
+    print_latency(request, program, tensors, run_first(request, program, tensors, out), out);
+    if (request.profile) profile(request, program, tensors, out);
   } catch (const Error& error) {
     errors << "ranvier: " << error.what() << '\n';
     if (inputs.has_guessed_sizes && error.code() == ErrorCode::invalid_argument) {

@@ -39,7 +39,7 @@ struct LoaderOptions {
 class RANVIER_API Loader {
  public:
   /// Makes a batch of these examples, in new tensors. It is called by one thread at a time and ahead of need, so what
-  /// is random in it must come from its arguments, and not from `generator()`.
+  /// is random in it must come from its arguments, and not from `generator()`. Its current engine is a CPU's.
   using Source = std::function<std::vector<Tensor>(std::span<const std::int64_t> examples, std::int64_t epoch)>;
 
   /// Example i is index i along the first axis of each tensor. A batch keeps their layouts.
@@ -51,7 +51,7 @@ class RANVIER_API Loader {
   ~Loader();
 
   /// After an epoch's last batch comes the next one's first. What the source throws is thrown here, in that batch's
-  /// turn, and the next call tries the batch again.
+  /// turn, and the next call tries the batch again. If the current engine is a GPU's, the batch is copied there.
   std::vector<Tensor> next();
 
   /// That of the next batch, from 0.

@@ -17,9 +17,10 @@ namespace ranvier::nn {
 /// tensors, and not copies.
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
-/// The random state (see ops/random.hpp) that initialisers and `Dropout` draw from: one for the process, on `Engine()`.
+/// The random state (see ops/random.hpp) that initialisers and `Dropout` draw from. All CPU engines share one. Each
+/// GPU engine has its own, which starts as a copy of that. This is the current engine's.
 RANVIER_API Tensor generator();
-/// Sets the generator, in place, to `random_state(value)`. It starts with 0.
+/// Sets every generator, in place, to `random_state(value)`. It starts with 0.
 RANVIER_API void seed(std::int64_t value);
 
 /// A network adds its parts in its constructor, and overrides `forward`:

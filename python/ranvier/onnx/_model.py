@@ -24,7 +24,7 @@ def load(model: Model, *, folder: FilePath | None = None, engine: _core.Engine |
     Args:
         model: The path of a file, or its bytes.
         folder: For bytes, where the external data lies.
-        engine: By default, the current one.
+        engine: By default, the current one. A GPU gets the weights when the graph is compiled for it.
 
     Raises:
         UnsupportedError: It needs ops or types that Ranvier lacks. All such ops are named.

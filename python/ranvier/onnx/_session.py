@@ -10,7 +10,7 @@ import numpy as np
 from ranvier import _core
 from ranvier.onnx._model import Model, locate
 
-PROVIDER = "CPUExecutionProvider"
+PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider", "opencl": "OpenCLExecutionProvider"}
 # The other types have NumPy's names.
 TYPE_NAMES = {"float32": "float", "float64": "double"}
 
@@ -40,15 +40,15 @@ def describe(port: _core.Port) -> NodeArg:
     return NodeArg(port.name, f"tensor({TYPE_NAMES.get(name, name)})", list(port.shape or ()))
 
 
-def warn_of_ignored(sess_options: Any, providers: Sequence[str | tuple[str, Any]] | None) -> None:
+def warn_of_ignored(sess_options: Any, providers: Sequence[str | tuple[str, Any]] | None, kind: str) -> None:
     """Of what promises a file or a device. The other options only tune ONNX Runtime's own machinery."""
     for option in ("enable_profiling", "optimized_model_filepath"):
         if getattr(sess_options, option, None):
             warnings.warn(f"Ranvier ignores the session option {option}", stacklevel=3)
     for provider in [providers] if isinstance(providers, str) else providers or ():
         name = provider if isinstance(provider, str) else provider[0]
-        if name != PROVIDER:
-            warnings.warn(f"Ranvier has no {name}, and runs the model on the CPU", stacklevel=3)
+        if name not in (PROVIDERS["cpu"], PROVIDERS[kind]):
+            warnings.warn(f"Ranvier ignores {name}, and runs the model on the {kind} engine", stacklevel=3)
 
 
 def to_feed(value: Any, name: str, dtype: np.dtype[Any] | None) -> Any:
@@ -80,7 +80,7 @@ class InferenceSession:
         path_or_bytes: The model's file, or its bytes.
         sess_options: An `onnxruntime.SessionOptions`, or any object with some of its attributes. Those that count are
             `intra_op_num_threads`, `enable_cpu_mem_arena`, and a `graph_optimization_level` of `ORT_DISABLE_ALL`.
-        providers: The model runs on the CPU, with a warning if others are named.
+        providers: They do not choose the device, which `engine` does. Another device's gets a warning.
         provider_options: Ignored, as are ONNX Runtime's further keywords.
         engine: In place of one with the options' threads, or without them, the current one.
         conv_algorithm: As for `Graph.compile`.
@@ -100,10 +100,13 @@ class InferenceSession:
         conv_algorithm: Literal["automatic", "direct"] = "automatic",
         **kwargs: Any,
     ) -> None:
-        warn_of_ignored(sess_options, providers)
         if engine is None:
             threads = getattr(sess_options, "intra_op_num_threads", 0)
-            engine = _core.Engine(threads=threads) if threads > 0 else _core.Engine.current()
+            engine = _core.Engine.current()
+            if threads > 0 and engine.kind == "cpu":
+                engine = _core.Engine(threads=threads)
+        warn_of_ignored(sess_options, providers, engine.kind)
+        self._gpu = None if engine.kind == "cpu" else engine
         disabled_passes = [] if int(getattr(sess_options, "graph_optimization_level", 1)) else ["all"]
         self._keeps_arenas = getattr(sess_options, "enable_cpu_mem_arena", True)
         path, contents = locate(path_or_bytes)
@@ -118,7 +121,7 @@ class InferenceSession:
         return [describe(port) for port in self.program.outputs]
 
     def get_providers(self) -> list[str]:
-        return [PROVIDER]
+        return [PROVIDERS[self.program.engine.kind]]
 
     def get_modelmeta(self) -> ModelMetadata:
         texts = ("producer_name", "graph_name", "graph_description", "domain", "description")
@@ -133,7 +136,7 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> list[np.ndarray[Any, Any]]:
-        """Returns new arrays for the outputs named, or for all.
+        """Returns new arrays for the outputs named, or for all. On a GPU, the feeds are copied there and those back.
 
         Args:
             output_names: None or an empty list for all.
@@ -142,6 +145,8 @@ class InferenceSession:
         """
         self._check_names(output_names, input_feed)
         feeds = [to_feed(input_feed[name], name, dtype) for name, dtype in self._input_types.items()]
+        if self._gpu is not None:
+            feeds = [_core.asarray(feed, engine=self._gpu) for feed in feeds]
         try:
             results = self.program(*feeds, cancelled=None if run_options is None else lambda: run_options.terminate)
         finally:
@@ -151,6 +156,8 @@ class InferenceSession:
             results = () if results is None else (results,)
         if output_names:
             results = [results[self._output_places[name]] for name in output_names]
+        if self._gpu is not None:
+            results = [result.to("cpu") for result in results]
         return [result.numpy() for result in results]
 
     def _check_names(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> None:

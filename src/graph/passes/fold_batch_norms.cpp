@@ -10,6 +10,7 @@
 #include <ranvier/ops/norm.hpp>
 
 #include "base/shape.hpp"
+#include "core/placement.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/patterns.hpp"
 
@@ -132,8 +133,12 @@ std::optional<Replacement> folded_layer(const Analysis& graph, const Node& layer
                          return compute_now([&] { return cast(Tensor::from_values(numbers, shape), dtype); });
                        };
                        const Dims shape = along_axis(axis, in[1].rank(), channels);
-                       const Tensor weight =
-                           scales ? compute_now([&] { return widened(in[1]) * tensor_of(map.factors, shape); }) : in[1];
+                       const auto scaled = [&] {
+                         const Tensor factors = within_reach(tensor_of(map.factors, shape), in[1].engine());
+                         const EngineScope scope(in[1]);
+                         return widened(in[1]) * factors;
+                       };
+                       const Tensor weight = scales ? compute_now(scaled) : in[1];
                        const Tensor result = call(op, {in[0], weight, tensor_of(map.terms, channels)})[0];
                        return std::vector{relu ? ranvier::relu(result) : result};
                      },

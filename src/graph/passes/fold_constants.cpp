@@ -3,6 +3,7 @@
 #include <ranvier/ops/quantize.hpp>
 
 #include "base/shape.hpp"
+#include "core/placement.hpp"
 #include "core/recorder.hpp"
 #include "graph/draft.hpp"
 #include "graph/passes/passes.hpp"
@@ -34,8 +35,14 @@ bool is_worth_keeping(const Ir& ir, const Node& node) {
   return elements(node.outputs) <= std::max(small, 2 * elements(node.inputs));
 }
 
-std::vector<Tensor> computed(const Node& node, TensorList inputs) {
+/// On the host, unless an input is on a GPU already.
+std::vector<Tensor> computed(const Node& node, TensorList given) {
   const RecorderScope at_once(nullptr);
+  const auto on_gpu =
+      std::ranges::find_if(given, [](const Tensor& input) { return input.defined() && !is_on_host(input); });
+  const EngineScope scope(on_gpu == given.end() ? Engine() : on_gpu->engine());
+  std::vector<Tensor> inputs;
+  for (const Tensor& input : given) inputs.push_back(within_reach(input, Engine()));
   std::vector<Tensor> results;
   naming_node(&node, [&] {
     if (const Call* op = node.as<Call>()) {

@@ -98,7 +98,8 @@ std::optional<Replacement> weight_only(const Analysis& graph, const Node& node, 
                      }};
 }
 
-std::optional<Replacement> dense_in_8_bits(const Analysis& graph, const Node& node, const Result& result) {
+std::optional<Replacement> dense_in_8_bits(const Analysis& graph, const Node& node, const Result& result,
+                                           bool only_weight = false) {
   const Ir& ir = graph.ir();
   const bool transposed = is<Linear>(node.as<Call>()->op);
   const int rank = ir.spec(node.inputs[1]).rank();
@@ -106,22 +107,23 @@ std::optional<Replacement> dense_in_8_bits(const Analysis& graph, const Node& no
   const std::optional<Quantized> w = dequantized(graph, node.inputs[1], transposed ? 0 : rank - 1);
   if (!w || rank < 2 || ir.spec(node.inputs[0]).rank() < 2) return std::nullopt;
   const Index terms = ir.spec(w->values).shape[transposed ? 1 : rank - 2];
-  if (!x || is_token(terms) || terms > longest_sum) {
+  if (only_weight || !x || is_token(terms) || terms > longest_sum) {
     return result.dtype == DType::f32 ? weight_only(graph, node, *w, transposed) : std::nullopt;
   }
   return product_as(QuantizedMatmul{result.dtype, result.min, result.max}, node, *x, *w, node.inputs[2], result,
                     transposed);
 }
 
-std::optional<Replacement> product_in_8_bits(const Analysis& graph, ValueId value, const Result& result) {
+std::optional<Replacement> product_in_8_bits(const Analysis& graph, ValueId value, const Result& result,
+                                             bool only_weight = false) {
   const Node* node = plain_call(graph, value);
-  const bool conv = call_of<Conv>(graph, value) != nullptr;
+  const bool conv = !only_weight && call_of<Conv>(graph, value);
   if (!conv && !call_of<Matmul>(graph, value) && !call_of<Linear>(graph, value)) return std::nullopt;
   if (graph.ir().spec(value).dtype != DType::f32 ||
       (node->inputs[2] != no_value && graph.ir().spec(node->inputs[2]).dtype != DType::f32)) {
     return std::nullopt;
   }
-  return conv ? conv_in_8_bits(graph, *node, result) : dense_in_8_bits(graph, *node, result);
+  return conv ? conv_in_8_bits(graph, *node, result) : dense_in_8_bits(graph, *node, result, only_weight);
 }
 
 /// Whether quantising gives back the values that were dequantised.
@@ -234,6 +236,12 @@ void fuse_quantization(Ir& ir) {
     if (call_of<Quantize>(graph, node.outputs[0])) return quantized_result(graph, node);
     if (call_of<Multiply>(graph, node.outputs[0])) return scaled_integer_product(graph, node);
     return product_in_8_bits(graph, node.outputs[0], {});
+  });
+}
+
+void fuse_quantized_weights(Ir& ir) {
+  rewrite(ir, [](const Analysis& graph, const Node& node) {
+    return node.outputs.empty() ? std::nullopt : product_in_8_bits(graph, node.outputs[0], {}, true);
   });
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/format.hpp"
 #include "base/shape.hpp"
+#include "core/storage.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/patterns.hpp"
 
@@ -37,7 +38,7 @@ std::string signature_of(const Analysis& graph, const Node& node, FunctionRef<In
     std::ranges::for_each(list->sizes, add_size);
   } else if (const Tensor* tensor = constant_of(graph, node.outputs[0]); tensor && tensor->element_count() == 1) {
     text = format("number {}{} ", tensor->dtype(), tensor->shape());
-    text.append(static_cast<const char*>(tensor->data<const void>()),
+    text.append(static_cast<const char*>(on_host(*tensor).data<const void>()),
                 static_cast<std::size_t>(bytes_of(tensor->dtype())));
   }
   return text;

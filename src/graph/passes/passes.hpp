@@ -11,6 +11,8 @@ void fold_constants_but_dequantize(Ir& ir);
 void fold_constants(Ir& ir);
 void merge_duplicates(Ir& ir);
 void fuse_quantization(Ir& ir);
+/// The part of it that leaves all arithmetic in floats.
+void fuse_quantized_weights(Ir& ir);
 void recognize_activations(Ir& ir);
 void recognize_norms(Ir& ir);
 void recognize_attention(Ir& ir);

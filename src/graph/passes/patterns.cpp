@@ -51,7 +51,7 @@ const Tensor* constant_of(const Analysis& graph, ValueId value) {
 std::optional<double> scalar_of(const Analysis& graph, ValueId value) {
   const Tensor* tensor = constant_of(graph, value);
   if (!tensor || tensor->element_count() != 1) return std::nullopt;
-  return load_element(tensor->data<const void>(), tensor->dtype(), 0);
+  return load_element(on_host(*tensor).data<const void>(), tensor->dtype(), 0);
 }
 
 bool is_about(double found, double expected, DType dtype) {

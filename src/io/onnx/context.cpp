@@ -3,6 +3,7 @@
 
 #include "base/element.hpp"
 #include "base/text.hpp"
+#include "core/placement.hpp"
 #include "graph/tracer.hpp"
 #include "io/onnx/model.hpp"
 #include "io/onnx/rule.hpp"
@@ -94,7 +95,7 @@ Tensor Context::tensor(std::string_view name) const {
          proto.four_bits ? "a 4-bit type" : proto.lacking);
   }
   require(proto.value.defined(), "attribute '{}' must be a tensor", name);
-  return proto.value;
+  return within_reach(proto.value, Engine());
 }
 
 DType Context::dtype(std::string_view name, std::optional<DType> otherwise) const {
@@ -171,9 +172,16 @@ Dims Context::known(const Dims& shape) {
   return shape;
 }
 
-void Context::need_data() {
+void Context::need_real_tensors() {
   if (scope_ && (find_rule(node_.op)->random || !std::ranges::all_of(inputs_, &Item::is_real))) defer();
   if (!suspension_) suspension_.emplace(nullptr);
+}
+
+void Context::need_data() {
+  if (const Engine engine; is_gpu(engine)) {
+    fail(ErrorCode::unsupported, "the {} engine has no kernel for it; run the model on the cpu engine", engine.kind());
+  }
+  need_real_tensors();
 }
 
 void Context::defer() const {

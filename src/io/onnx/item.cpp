@@ -1,10 +1,13 @@
 #include "io/onnx/item.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "base/format.hpp"
 #include "base/shape.hpp"
+#include "core/accelerator.hpp"
+#include "core/device.hpp"
 #include "core/storage.hpp"
 #include "graph/tracer.hpp"
 #include "io/onnx/tensors.hpp"
@@ -16,20 +19,30 @@ namespace {
 
 Index words_of_data(DType dtype, const Dims& shape) { return ceil_div(element_count(shape) * bytes_of(dtype), 8); }
 
+constexpr Index word_bytes = sizeof(Index);
+
 Tensor packed(TensorList elements) {
   const RecorderScope at_once(nullptr);
   Index words = 0;
   for (const Tensor& element : elements) words += 2 + element.rank() + words_of_data(element.dtype(), element.shape());
   Tensor sequence = Tensor::zeros(words, DType::i64);
-  auto* word = sequence.data<Index>();
+  Accelerator* const gpu = device_of(sequence.engine()).accelerator();
+  auto* place = static_cast<std::byte*>(raw_data(sequence));
   for (const Tensor& element : elements) {
-    *word++ = static_cast<Index>(element.dtype());
-    *word++ = element.rank();
-    word = std::ranges::copy(element.shape(), word).out;
+    std::array<Index, 2 + max_rank> header{static_cast<Index>(element.dtype()), element.rank()};
+    std::ranges::copy(element.shape(), header.begin() + 2);
+    const Index header_bytes = (2 + element.rank()) * word_bytes;
     const Tensor dense = element.to(Layout::contiguous);
-    const auto bytes = static_cast<std::size_t>(element.element_count() * bytes_of(element.dtype()));
-    if (bytes > 0) std::memcpy(word, dense.data<const void>(), bytes);
-    word += words_of_data(element.dtype(), element.shape());
+    const Index bytes = element.element_count() * bytes_of(element.dtype());
+    if (gpu) {
+      Queue& queue = current_queue(sequence.engine());
+      gpu->upload(queue, place, header.data(), header_bytes);
+      if (bytes > 0) gpu->copy(queue, place + header_bytes, raw_data(dense), bytes);
+    } else {
+      std::memcpy(place, header.data(), static_cast<std::size_t>(header_bytes));
+      if (bytes > 0) std::memcpy(place + header_bytes, dense.data<const void>(), static_cast<std::size_t>(bytes));
+    }
+    place += header_bytes + round_up(bytes, word_bytes);
   }
   return sequence;
 }
@@ -37,13 +50,17 @@ Tensor packed(TensorList elements) {
 }  // namespace
 
 std::vector<Item> unpacked(const Tensor& sequence) {
-  const auto owner = std::make_shared<const Tensor>(sequence.to(Layout::contiguous));
+  const Tensor words = sequence.to(Layout::contiguous);
+  const auto read = [&](Index first, Index count) { return on_host(words.slice(0, first, first + count)); };
   std::vector<Item> elements;
-  const auto* word = owner->data<const Index>();
-  for (const Index* end = word + owner->element_count(); word < end;) {
-    const TensorSpec spec{static_cast<DType>(word[0]), Dims(std::span(word + 2, static_cast<std::size_t>(word[1])))};
-    word += 2 + spec.rank();
-    elements.emplace_back(Tensor::borrow(const_cast<Index*>(word), spec, {.read_only = true, .owner = owner}));
+  for (Index word = 0; word < words.element_count();) {
+    const Tensor kind = read(word, 2);
+    const Index rank = kind.data<const Index>()[1];
+    const Tensor sizes = read(word + 2, rank);
+    const TensorSpec spec{static_cast<DType>(kind.data<const Index>()[0]),
+                          Dims(std::span(sizes.data<const Index>(), static_cast<std::size_t>(rank)))};
+    word += 2 + rank;
+    elements.emplace_back(reinterpreted(words, spec, word * word_bytes, true));
     word += words_of_data(spec.dtype, spec.shape);
   }
   return elements;

@@ -4,6 +4,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "core/placement.hpp"
 #include "graph/tracer.hpp"
 #include "io/onnx/scope.hpp"
 #include "io/onnx/source.hpp"
@@ -31,6 +32,7 @@ Port output_port(const Port& declared, const Item& item) {
 Graph import_model(Source& source, Folder folder) {
   // Whatever is being traced around this call has no part in it.
   const RecorderScope apart(nullptr);
+  const HostScope on_the_host;  // Rules read weights. Compiling takes them to a GPU.
   Model model = parse_model(source, folder);
   check_model(model);
   const GraphProto& graph = model.graph;

@@ -98,7 +98,9 @@ class Context {
   Index known(Index size);
   Dims known(const Dims& shape);
   /// Defers the node unless the graph is running or all inputs are real. Ops then give real tensors until the rule
-  /// returns, so that it can read what it computes, as one must whose outputs' sizes depend on data.
+  /// returns.
+  void need_real_tensors();
+  /// The same, for a rule that goes on to compute on their elements itself. That is an error on a GPU.
   void need_data();
   /// Defers it in any case. It is an error when the graph runs.
   [[noreturn]] void defer() const;

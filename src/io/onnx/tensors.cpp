@@ -4,6 +4,8 @@
 #include <ranvier/ops/reduce.hpp>
 
 #include "base/format.hpp"
+#include "base/shape.hpp"
+#include "core/placement.hpp"
 #include "graph/tracer.hpp"
 
 namespace ranvier::detail::onnx {
@@ -61,8 +63,25 @@ Tensor iota(Index count) { return cumulative_sum(scalar(1, DType::i64).broadcast
 
 Tensor as_type(const Tensor& tensor, DType dtype) { return tensor.dtype() == dtype ? tensor : cast(tensor, dtype); }
 
+Tensor empty_table(const Dims& shape, DType dtype) {
+  return Tensor::empty(shape, dtype, Layout::contiguous, host_for(Engine()));
+}
+
+Tensor from_table(const Tensor& table, DType dtype) {
+  const Engine engine;
+  const HostScope on_the_host;
+  return is_gpu(engine) ? as_type(table, dtype).to(engine) : as_type(table, dtype);
+}
+
+Tensor reinterpreted(const Tensor& tensor, const TensorSpec& spec, Index byte_offset, bool read_only) {
+  const TensorState& state = state_of(tensor);
+  return Access::make<Tensor>(
+      std::make_shared<TensorState>(state.storage, state.data + byte_offset, checked_spec(spec), read_only));
+}
+
 Tensor from_front(const Tensor& indices, Index length) {
-  if (!is_traced(indices) && std::ranges::all_of(indices.to_vector<Index>(), [](Index i) { return i >= 0; }))
+  if (!is_traced(indices) && is_on_host(indices) &&
+      std::ranges::all_of(indices.to_vector<Index>(), [](Index i) { return i >= 0; }))
     return indices;
   return where(indices < scalar(0, indices.dtype()), indices + size_tensor(length, indices.dtype()), indices);
 }

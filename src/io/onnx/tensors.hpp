@@ -33,6 +33,11 @@ Tensor size_list(std::vector<Index> sizes);
 Tensor iota(Index count);
 /// `cast`, unless it has that type already.
 Tensor as_type(const Tensor& tensor, DType dtype);
+/// New memory that a rule can fill with numbers of its own, and then the same in this type, where ops can use it.
+Tensor empty_table(const Dims& shape, DType dtype);
+Tensor from_table(const Tensor& table, DType dtype);
+/// The memory of a real tensor, from so many bytes after its first element, as a contiguous tensor of any type.
+Tensor reinterpreted(const Tensor& tensor, const TensorSpec& spec, Index byte_offset = 0, bool read_only = false);
 /// The indices, with `length` added to the negative ones.
 Tensor from_front(const Tensor& indices, Index length);
 /// Views of consecutive parts of an axis, whose lengths must add up to its own.

@@ -63,9 +63,9 @@ Results bit_cast(Context& node) {
   const DType dtype = node.dtype("to");
   if (bits_of(dtype) != bits_of(x.dtype())) fail(ErrorCode::invalid_type, "{} is not as wide as {}", dtype, x.dtype());
   node.promise(0, dtype, x.shape());
-  node.need_data();
+  node.need_real_tensors();
   const Tensor result = Tensor::empty(x.shape(), dtype);
-  copy_into(Tensor::borrow(result.data(), {x.dtype(), x.shape()}), x);
+  copy_into(reinterpreted(result, {x.dtype(), x.shape()}), x);
   return {result};
 }
 

@@ -4,18 +4,21 @@
 #include <ranvier/tensor.hpp>
 #include <vector>
 
+#include "core/placement.hpp"
 #include "core/recorder.hpp"
 #include "io/onnx/tensors.hpp"
 
 namespace ranvier::detail::onnx {
 
-/// The elements of a real tensor as T, in contiguous order. They are copied only if they are not that already.
+/// The elements of a real tensor as T, in contiguous order. They are copied only if they are not that already, on the
+/// host. Without `need_data` they may be a GPU's, so they must then be few.
 template <Element T>
 class Elements {
  public:
   explicit Elements(const Tensor& tensor) {
     const RecorderScope at_once(nullptr);
-    tensor_ = as_type(tensor, dtype_of<T>).to(Layout::contiguous);
+    const HostScope on_the_host;
+    tensor_ = as_type(on_host(tensor), dtype_of<T>).to(Layout::contiguous);
     data_ = tensor_.data<const T>();
   }
 

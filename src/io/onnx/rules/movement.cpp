@@ -51,13 +51,13 @@ Results tile(Context& node) {
 Tensor padded_in_rounds(const Tensor& x, int axis, Index before, Index after, PadMode mode) {
   const Index length = x.size(axis);
   const Index period = mode == PadMode::circular ? length : std::max<Index>(2 * length - 2, 1);
-  const Tensor places = Tensor::empty({Size(length) + before + after}, DType::i64);
+  const Tensor places = empty_table({Size(length) + before + after}, DType::i64);
   auto* place = places.data<Index>();
   for (Index i = -before; i < length + after; ++i) {
     const Index turn = i - floor_div(i, period) * period;
     *place++ = turn < length ? turn : period - turn;
   }
-  return index_select(x, places, {.axis = axis});
+  return index_select(x, from_table(places, DType::i64), {.axis = axis});
 }
 
 /// Crops first, as ONNX does.

@@ -184,7 +184,7 @@ class Recurrence {
   }
 
   RecurrentResult by_steps() const {
-    node_.need_data();
+    node_.need_real_tensors();
     const RecorderScope at_once(nullptr);
     const DType dtype = input_.dtype();
     const Index steps = input_.size(0);

@@ -189,14 +189,14 @@ class Resizing {
     const Rounding rounding = is_old() && along.ratio() < 1 ? Rounding::ceil : rounding_;
     const double shift = rounding == Rounding::prefer_ceil ? 0.5 : rounding == Rounding::prefer_floor ? -0.5 : 0;
     const bool down = rounding == Rounding::floor || rounding == Rounding::prefer_ceil;
-    const Tensor table = Tensor::empty(along.output, DType::i64);
+    const Tensor table = empty_table(along.output, DType::i64);
     auto* inputs = table.data<Index>();
     for (Index i = 0; i < along.output; ++i) {
       const double place =
           std::fmin(std::fmax(place_of<float>(i, along) + shift, 0), static_cast<double>(along.input - 1));
       inputs[i] = static_cast<Index>(down ? std::floor(place) : std::ceil(place));
     }
-    return table;
+    return from_table(table, DType::i64);
   }
 
   bool has_half_pixels() const {
@@ -211,6 +211,7 @@ class Resizing {
       if (rounding_ < Rounding::floor && has_half_pixels()) return true;
     }
     node_.known({along.input, along.output});
+    const HostScope on_the_host;
     Index output = 0;
     return std::ranges::all_of(Elements<Index>(nearest_inputs(along)),
                                [&](Index input) { return input == output++ * along.input / along.output; });
@@ -281,8 +282,8 @@ class Resizing {
     const double a = node_.real("cubic_coeff_a", -0.75);
     const bool excludes = node_.flag("exclude_outside");
     const Dims shape{2 * reach, along.output};
-    const Tensor input_table = Tensor::empty(shape, DType::i64);
-    const Tensor weight_table = Tensor::empty(shape, DType::f64);
+    const Tensor input_table = empty_table(shape, DType::i64);
+    const Tensor weight_table = empty_table(shape, DType::f64);
     auto* inputs = input_table.data<Index>();
     auto* weights = weight_table.data<double>();
     for (Index output = 0; output < along.output; ++output) {
@@ -297,11 +298,11 @@ class Resizing {
       }
       for (Index tap = 0; tap < shape[0]; ++tap) weights[tap * along.output + output] /= total;
     }
-    const Tensor factors = as_type(weight_table, x.dtype());
+    const Tensor taken = from_table(input_table, DType::i64);
+    const Tensor factors = from_table(weight_table, x.dtype());
     Tensor sum;
     for (Index tap = 0; tap < shape[0]; ++tap) {
-      const Tensor term =
-          index_select(x, input_table.select(0, tap), {i}) * laid_along(factors.select(0, tap), i, x.rank());
+      const Tensor term = index_select(x, taken.select(0, tap), {i}) * laid_along(factors.select(0, tap), i, x.rank());
       sum = tap == 0 ? term : term + sum;
     }
     return sum;
@@ -309,13 +310,14 @@ class Resizing {
 
   Tensor extrapolated(const Tensor& y, int i) const {
     const ResizedAxis& along = axis(i);
-    const Tensor inside = Tensor::empty(along.output, DType::boolean);
+    const Tensor inside = empty_table(along.output, DType::boolean);
     bool* flags = inside.data<bool>();
     for (Index output = 0; output < along.output; ++output) {
       const auto place = place_of<float>(output, along);
       flags[output] = place >= 0 && place <= static_cast<float>(along.input - 1);
     }
-    return where(laid_along(inside, i, y.rank()), y, scalar(node_.real("extrapolation_value", 0), y.dtype()));
+    return where(laid_along(from_table(inside, DType::boolean), i, y.rank()), y,
+                 scalar(node_.real("extrapolation_value", 0), y.dtype()));
   }
 
   Context& node_;

@@ -197,7 +197,7 @@ Results affine_grid(Context& node) {
   require(image.size() == spatial + 2, "size has {} elements, but theta needs {}", image.size(), spatial + 2);
   const Dims sizes = node.known(part_of(image, 2, image.size()));
   const bool aligned = node.flag("align_corners");
-  const Tensor points = Tensor::empty(joined(sizes, spatial + 1), DType::f64);
+  const Tensor points = empty_table(joined(sizes, spatial + 1), DType::f64);
   auto* next = points.data<double>();
   for_each_index(sizes, [&](const Dims& index) {
     for (int i = sizes.size() - 1; i >= 0; --i) {
@@ -206,7 +206,7 @@ Results affine_grid(Context& node) {
     }
     *next++ = 1;
   });
-  const Tensor rows = as_type(points, theta.dtype()).reshape({element_count(sizes), spatial + 1});
+  const Tensor rows = from_table(points, theta.dtype()).reshape({element_count(sizes), spatial + 1});
   return {matmul(rows, theta.transpose()).reshape(joined(joined(theta.size(0), sizes), spatial))};
 }
 

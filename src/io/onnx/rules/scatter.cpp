@@ -28,8 +28,6 @@ Index checked_place(const Elements<Index>& indices, Index position, const Dims& 
 std::vector<Index> rows_named(const Tensor& indices, const Dims& leading, int batch_axes) {
   const Elements<Index> values(indices);
   const Dims& shape = indices.shape();
-  require(part_of(shape, 0, batch_axes) == part_of(leading, 0, batch_axes),
-          "indices {} must have the first {} sizes of the data", shape, batch_axes);
   const Index samples = element_count(part_of(shape, 0, batch_axes));
   const Index per_sample = element_count(part_of(shape, batch_axes, shape.size() - 1));
   std::vector<Index> rows(static_cast<std::size_t>(samples * per_sample));
@@ -44,6 +42,21 @@ std::vector<Index> rows_named(const Tensor& indices, const Dims& leading, int ba
     }
   }
   return rows;
+}
+
+/// The same with ops, for a GPU. A place that is out of range gives the position after the last.
+Tensor rows_computed(const Tensor& indices, const Dims& leading, int batch_axes) {
+  const Dims lookups = part_of(indices.shape(), 0, indices.rank() - 1);
+  const Dims samples = joined(part_of(lookups, 0, batch_axes), Dims::filled(lookups.size() - batch_axes, 1));
+  Tensor rows = iota(element_count(samples)).view(samples).broadcast_to(lookups);
+  Tensor inside = scalar(1, DType::boolean);
+  for (int axis = batch_axes; axis < leading.size(); ++axis) {
+    const Tensor length = size_tensor(leading[axis]);
+    const Tensor place = from_front(as_type(indices.select(-1, axis - batch_axes), DType::i64), leading[axis]);
+    inside = inside & (place >= size_tensor(0)) & (place < length);
+    rows = rows * length + place;
+  }
+  return where(inside, rows, size_tensor(element_count(leading))).reshape(element_count(lookups));
 }
 
 /// How many of the data's axes the batch and the indices select together.
@@ -77,8 +90,13 @@ Results gather_nd(Context& node) {
   }
   node.promise(0, x.dtype(), shape);
   const Dims leading = node.known(part_of(x.shape(), 0, selected));
-  const std::vector<Index> rows = rows_named(node.known_input(1), leading, static_cast<int>(batch_axes));
-  return {index_select(x.reshape(joined(element_count(leading), rest)), vector_of(rows)).reshape(shape)};
+  const auto shared = static_cast<int>(batch_axes);
+  const Tensor places = node.known_input(1);
+  require(part_of(places.shape(), 0, shared) == part_of(leading, 0, shared),
+          "indices {} must have the first {} sizes of the data", places.shape(), shared);
+  const Tensor rows =
+      is_on_host(places) ? vector_of(rows_named(places, leading, shared)) : rows_computed(places, leading, shared);
+  return {index_select(x.reshape(joined(element_count(leading), rest)), rows).reshape(shape)};
 }
 
 enum class Combination { none, add, mul, min, max };

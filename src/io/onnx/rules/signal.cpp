@@ -121,7 +121,7 @@ struct Transform {
   Tensor matrix(Index terms, Index parts) const {
     std::vector<Complex> roots;
     for (Index k = 0; k < length; ++k) roots.push_back(Complex::turn(sign * k, length));
-    const Tensor result = Tensor::empty({terms * parts, 2 * bins});
+    const Tensor result = empty_table({terms * parts, 2 * bins}, DType::f32);
     auto* next = result.data<float>();
     for (Index row = 0; row < terms * parts; ++row) {
       const Complex unit = row % parts == 0 ? Complex{1, 0} : Complex{0, 1};
@@ -131,7 +131,7 @@ struct Transform {
         *next++ = static_cast<float>(z.imaginary);
       }
     }
-    return result;
+    return from_table(result, DType::f32);
   }
 
   Tensor by_fft(const Tensor& rows, Index parts) const {
@@ -227,8 +227,9 @@ Results mel_weight_matrix(Context& node) {
     const double hertz = (700 + low) * std::pow((700 + high) / (700 + low), share) - 700;
     return std::min(static_cast<Index>(static_cast<double>(length + 1) * hertz / rate), length / 2);
   };
-  const Tensor matrix = Tensor::zeros({length / 2 + 1, filters}, DType::f64);
+  const Tensor matrix = empty_table({length / 2 + 1, filters}, DType::f64);
   auto* weights = matrix.data<double>();
+  std::fill_n(weights, matrix.element_count(), 0);
   for (Index filter = 0; filter < filters; ++filter) {
     const Index peak = edge(filter + 1);
     weights[peak * filters + filter] = 1;
@@ -238,7 +239,7 @@ Results mel_weight_matrix(Context& node) {
       }
     }
   }
-  return {as_type(matrix, dtype)};
+  return {from_table(matrix, dtype)};
 }
 
 }  // namespace
