@@ -13,6 +13,8 @@ namespace {
 constexpr std::size_t most_choices_kept = 1024;
 /// Enough to transpose the tensors of any usual layer. An engine that wants more is passed over.
 constexpr Index most_cudnn_workspace = Index{1} << 30;
+/// cuDNN 9.19 has ten kinds of numerical note, and later versions may add some.
+constexpr std::size_t most_notes = 32;
 constexpr std::size_t oldest_cudnn = 90100;
 /// The first that can plan for a device from its description.
 constexpr std::size_t cudnn_with_descriptions = 91100;
@@ -107,11 +109,12 @@ struct Cudnn::Functions {
           "cudnnBackendGetAttribute");
     return static_cast<std::size_t>(count);
   }
+  /// They are read in one call. A count that was asked for with no room might be 0, and every engine would then pass.
   template <class Note>
   std::vector<Note> notes(const Handle& engine, cudnnBackendAttributeName_t name,
                           cudnnBackendAttributeType_t type) const {
-    std::vector<Note> all(get<Note>(engine, name, type, nullptr, 0));
-    if (!all.empty()) all.resize(std::min(all.size(), get(engine, name, type, all.data(), all.size())));
+    std::vector<Note> all(most_notes);
+    all.resize(std::min(all.size(), get(engine, name, type, all.data(), all.size())));
     return all;
   }
 };
