@@ -128,7 +128,9 @@ Declined plan_convolution(Recipe& recipe, const Call& call, Cudnn& cudnn) {
   Cudnn::Choice choice;
   for (const Form& form : forms_of(conv)) {
     choice = cudnn.choose(graph_of(conv, window, form), {.tensor_cores = narrow || recipe.target().tf32});
-    if (choice.plan) return add_convolution(recipe, call, cudnn, window, form, choice);
+    // Narrow factors with an f32 result may have only a generic engine, where copies in f32 get a tuned one.
+    const bool is_tuned = form.factors == form.result || choice.uses_tensor_cores;
+    if (choice.plan && is_tuned) return add_convolution(recipe, call, cudnn, window, form, choice);
   }
   return choice.declined;
 }

@@ -215,7 +215,8 @@ class Cudnn::Search {
     if (owner_.described_device_) cudnn_.link(plan, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, owner_.described_device_);
 #endif
     if (!cudnn_.finalize(plan)) return {};
-    Choice choice{.is_winograd = !keeps_promises(numerics, {.tensor_cores = true})};
+    Choice choice{.is_winograd = !keeps_promises(numerics, {.tensor_cores = true}),
+                  .uses_tensor_cores = has(numerics, CUDNN_NUMERICAL_NOTE_TENSOR_CORE)};
     cudnn_.get(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, &choice.workspace_bytes);
     if (choice.workspace_bytes > most_cudnn_workspace) return {};
 

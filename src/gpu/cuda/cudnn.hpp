@@ -31,6 +31,7 @@ class Cudnn {
     Declined declined = accepted;
     Index workspace_bytes = 0;
     bool is_winograd = false;
+    bool uses_tensor_cores = false;
   };
   /// The reason when a descriptor is not valid, such as one with the wrong shape for a result.
   static constexpr Declined invalid_graph = "cuDNN takes our description of it for a mistake";
