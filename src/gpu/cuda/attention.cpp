@@ -19,6 +19,9 @@ using Value = CudnnGraph::Value;
 constexpr Index attention_vector = library_alignment / 2;
 /// What the backward kernels of every generation take.
 constexpr Index largest_head = 128;
+/// Before 9.5.1 the output's gradient is read by the output's strides, and NVIDIA's front end refuses 9.10.0
+/// and 9.10.1.
+constexpr std::size_t oldest_cudnn_for_attention = 91002;
 constexpr Latitude attention_latitude{.tensor_cores = true, .compiling = true};
 
 Declined check_attention(const Recipe& recipe, const Call& call, const Attention& options,
@@ -114,6 +117,7 @@ void add_gradient_of_keys(CudnnGraph& graph, const Value& weights, const Value& 
 
 Declined add_attention(Recipe& recipe, const Call& call, Cudnn& cudnn, const CudnnGraph& graph,
                        std::span<const Operand> results) {
+  if (cudnn.version() < oldest_cudnn_for_attention) return "cuDNN is older than 9.10.2";
   const Cudnn::Choice choice = cudnn.choose(graph, attention_latitude);
   if (!choice.plan) return choice.declined;
   cudnn.add_call(recipe, graph, choice);

@@ -66,14 +66,20 @@ struct Form {
   DType result;
 };
 
+/// cuDNN 9.8 to 9.14 compute some bf16 and f16 convolutions in three dimensions wrongly.
+bool trusts_narrow_factors(const Convolution& conv, const Cudnn& cudnn) {
+  return conv[ConvResult::x].rank() < 5 || cudnn.version() < 90800 || cudnn.version() >= 91500;
+}
+
 /// Those to try, in order. A narrow result is rounded once, so it is f32 if a bias is still to be added.
-std::vector<Form> forms_of(const Convolution& conv) {
+std::vector<Form> forms_of(const Convolution& conv, const Cudnn& cudnn) {
   const bool channels_first =
       is_channels_first(conv[ConvResult::x].spec) || is_channels_first(conv[ConvResult::y].spec);
   const Layout own = channels_first ? Layout::contiguous : Layout::channels_last;
   const Layout other = channels_first ? Layout::channels_last : Layout::contiguous;
   std::vector<Form> forms;
-  if (const DType dtype = conv.factor(0).dtype(); dtype != DType::f32 && dtype == conv.factor(1).dtype()) {
+  const DType dtype = conv.factor(0).dtype();
+  if (dtype != DType::f32 && dtype == conv.factor(1).dtype() && trusts_narrow_factors(conv, cudnn)) {
     if (conv[conv.result].dtype() == dtype && !conv.bias.defined()) forms.push_back({own, dtype, dtype});
     forms.push_back({Layout::channels_last, dtype, DType::f32});
   }
@@ -126,7 +132,7 @@ Declined plan_convolution(Recipe& recipe, const Call& call, Cudnn& cudnn) {
   // TF32 holds every bf16 and f16 exactly.
   const bool narrow = conv.factor(0).dtype() != DType::f32 && conv.factor(1).dtype() != DType::f32;
   Cudnn::Choice choice;
-  for (const Form& form : forms_of(conv)) {
+  for (const Form& form : forms_of(conv, cudnn)) {
     choice = cudnn.choose(graph_of(conv, window, form), {.tensor_cores = narrow || recipe.target().tf32});
     // Narrow factors with an f32 result may have only a generic engine, where copies in f32 get a tuned one.
     const bool is_tuned = form.factors == form.result || choice.uses_tensor_cores;
@@ -148,7 +154,7 @@ Declined plan_winograd_convolution(Recipe& recipe, const Call& call, Cudnn& cudn
   if (weight.rank() != 4 || weight.size(2) != 3 || weight.size(3) != 3 || window.stride != Dims{1, 1}) {
     return "the kernel is not 3×3 with a stride of 1";
   }
-  const Form form = forms_of(conv).front();
+  const Form form = forms_of(conv, cudnn).front();
   const Cudnn::Choice choice = cudnn.choose(graph_of(conv, window, form), {.winograd = true});
   return choice.is_winograd ? add_convolution(recipe, call, cudnn, window, form, choice) : "cuDNN prefers direct sums";
 }

@@ -272,6 +272,8 @@ std::unique_ptr<Cudnn> Cudnn::open_for_description([[maybe_unused]] std::string_
 #endif
 }
 
+std::size_t Cudnn::version() const { return functions_->cudnnGetVersion(); }
+
 Cudnn::Choice Cudnn::choose(const CudnnGraph& graph, Latitude latitude) {
   std::string key = graph.key();
   for (const bool allowed : {latitude.tensor_cores, latitude.winograd, latitude.compiling}) key += allowed ? 'y' : 'n';

@@ -41,6 +41,9 @@ class Cudnn {
   /// One that plans for a device that need not be there, given in cuDNN's JSON. Its recipes cannot be run.
   static std::unique_ptr<Cudnn> open_for_description(std::string_view device);
 
+  /// As cuDNN writes it: 91002 for 9.10.2.
+  std::size_t version() const;
+
   /// Heuristics take milliseconds, so the latest choices are kept.
   Choice choose(const CudnnGraph& graph, Latitude latitude);
   /// The choice is that for this graph, or for one with the same key.
