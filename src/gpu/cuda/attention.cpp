@@ -19,8 +19,9 @@ using Value = CudnnGraph::Value;
 constexpr Index attention_vector = library_alignment / 2;
 /// What the backward kernels of every generation take.
 constexpr Index largest_head = 128;
-/// Before 9.5.1 the output's gradient is read by the output's strides, and NVIDIA's front end refuses 9.10.0
-/// and 9.10.1.
+/// The keys that a backward kernel takes at a time.
+constexpr Index key_tile = 128;
+/// Before 9.5.1 the output's gradient is read by the output's strides. NVIDIA's front end refuses 9.10.0 and 9.10.1.
 constexpr std::size_t oldest_cudnn_for_attention = 91002;
 constexpr Latitude attention_latitude{.tensor_cores = true, .compiling = true};
 
@@ -155,6 +156,12 @@ Declined plan_attention_backward(Recipe& recipe, const Call& call, Cudnn& cudnn)
   const Attention& options = call.options<AttentionBackward>().forward;
   const AttentionInputs& places = backward_attention_inputs;
   if (const Declined reason = check_attention(recipe, call, options, places)) return reason;
+  // The zeros that fill the last tile may be scored as keys. Their weight, exp(0 − log_sum_exp), overflows for a query
+  // whose scores are all below about −89, and makes its gradient NaN. A causal mask hides them.
+  const Index keys = call.inputs[places.key].size(2);
+  if (keys % key_tile != 0 && !(options.causal && call.inputs[places.query].size(2) <= keys)) {
+    return "the number of keys is not a multiple of 128";
+  }
   const Operand results[] = {writable(recipe, call.outputs[0]), writable(recipe, call.outputs[1]),
                              writable(recipe, call.outputs[2])};
   CudnnGraph graph;
