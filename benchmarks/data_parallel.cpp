@@ -97,8 +97,8 @@ int main(int argc, char** argv) try {
   for (int round = 0; round < rounds; ++round) {
     lone_seconds.push_back(seconds_of(alone, world.rank() == 0));
     joint_seconds.push_back(seconds_of(together, true));
-    ratios.push_back(world.size() * lone_seconds.back() / joint_seconds.back());
-    ceilings.push_back(world.size() * lone_seconds.back() / seconds_of(alone, true));
+    ratios.push_back(world.rank_count() * lone_seconds.back() / joint_seconds.back());
+    ceilings.push_back(world.rank_count() * lone_seconds.back() / seconds_of(alone, true));
   }
   if (world.rank() != 0) return 0;
 
@@ -106,7 +106,7 @@ int main(int argc, char** argv) try {
   for (const rv::Tensor& parameter : net->parameters()) bytes += 4.0 * static_cast<double>(parameter.element_count());
   std::printf("%s, %.1f MB of gradients, threads on each rank: %d\n", argv[1], bytes / 1e6, rv::Engine().threads());
   std::printf("a step takes %.3f s on one rank and %.3f s on %d\n", median(lone_seconds), median(joint_seconds),
-              world.size());
+              world.rank_count());
   std::printf("throughput: %.2f times one rank's (median of %d rounds, from %.2f to %.2f)\n", median(ratios), rounds,
               std::ranges::min(ratios), std::ranges::max(ratios));
   std::printf("without averaging: %.2f times\n", median(ceilings));

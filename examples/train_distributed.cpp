@@ -26,10 +26,10 @@ nn::Loader make_loader(const Dataset& data, const nn::Communicator& world, bool 
     data.gather(chosen, images.data<float>(), labels.data<std::int32_t>());
     return std::vector{images, labels};
   };
-  const int share = (128 + world.size() - 1) / world.size();
+  const int share = (128 + world.rank_count() - 1) / world.rank_count();
   return {std::ssize(data),
           make_batch,
-          {.batch_size = share, .shuffle = shuffle, .rank = world.rank(), .rank_count = world.size()}};
+          {.batch_size = share, .shuffle = shuffle, .rank = world.rank(), .rank_count = world.rank_count()}};
 }
 
 rv::Program compile_step(nn::Module& network, const nn::DataParallel& parallel, nn::Optimizer& optimizer) {
@@ -94,7 +94,7 @@ int main(int argc, char** argv) try {
   const nn::DataParallel parallel(world, run.model);
 
   const rv::Program step = compile_step(network, parallel, optimizer);
-  if (leads) std::printf("ranks: %d, threads on each: %d\n", world.size(), step.engine().threads());
+  if (leads) std::printf("ranks: %d, threads on each: %d\n", world.rank_count(), step.engine().threads());
   while (loader.epoch() < options.count("--epochs")) {
     std::fflush(stdout);
     const double loss = train_epoch(step, loader, world);

@@ -38,8 +38,8 @@ void bind_distributed(nb::module_& module) {
   nb::class_<nn::Communicator>(module, "Communicator",
                                "The ranks of a job, which all make the same calls in the same order.")
       .def(nb::init<>(), "This process alone.")
-      .def_prop_ro("rank", &nn::Communicator::rank, "From 0 to size - 1.")
-      .def_prop_ro("size", &nn::Communicator::size, "How many ranks there are.")
+      .def_prop_ro("rank", &nn::Communicator::rank, "From 0 to rank_count - 1.")
+      .def_prop_ro("rank_count", &nn::Communicator::rank_count, "How many ranks there are.")
       .def(
           "broadcast",
           [](const nn::Communicator& self, const nb::object& tensors, int root) {

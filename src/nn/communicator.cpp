@@ -29,11 +29,12 @@ Communicator::Communicator(Transport* transport)
     : impl_(transport && transport->size() > 1 ? std::make_shared<Collectives>(*transport) : nullptr) {}
 
 int Communicator::rank() const noexcept { return impl_ ? impl_->rank() : 0; }
-int Communicator::size() const noexcept { return impl_ ? impl_->size() : 1; }
+int Communicator::rank_count() const noexcept { return impl_ ? impl_->size() : 1; }
 
 void Communicator::broadcast(const NamedTensors& tensors, int root) const {
   require(!current_recorder(), "broadcast: it cannot be traced");
-  require(root >= 0 && root < size(), "broadcast: the root is {}, but the ranks are 0 to {}", root, size() - 1);
+  require(root >= 0 && root < rank_count(), "broadcast: the root is {}, but the ranks are 0 to {}", root,
+          rank_count() - 1);
   std::vector<std::string> lines;
   std::vector<Tensor> written;
   for (const auto& [name, tensor] : tensors) {

@@ -65,8 +65,8 @@ class Ranks : public testing::Test {
  public:
   const nn::Communicator world = nn::mpi_world();
   const int rank = world.rank();
-  const int last = world.size() - 1;
-  const Tensor whole_batch = drawn({examples_per_rank * world.size(), 3, 7, 7}, 1);
+  const int last = world.rank_count() - 1;
+  const Tensor whole_batch = drawn({examples_per_rank * world.rank_count(), 3, 7, 7}, 1);
   const Tensor own_batch = batch_of(rank);
 
   Tensor batch_of(int r) const { return whole_batch.slice(0, r * examples_per_rank, (r + 1) * examples_per_rank); }
@@ -125,7 +125,7 @@ TEST_F(Ranks, HaveTheBitsOfASumInTheirOrderWhateverTheBuckets) {
     const std::vector<float> values = joined(take_gradients(net));
     terms.push_back(Tensor::from_values(values, std::ssize(values)));
   }
-  const Tensor expected = weighted_sum(terms, {std::vector(terms.size(), 1.0 / world.size())});
+  const Tensor expected = weighted_sum(terms, {std::vector(terms.size(), 1.0 / world.rank_count())});
   for (const std::size_t bytes : {0, 1000, 1 << 20}) {
     nn::DataParallel(world, net.state(), {bytes}).backward(loss_of(net, own_batch));
     EXPECT_EQ(joined(take_gradients(net)), expected.to_vector()) << bytes;
@@ -151,7 +151,7 @@ TEST_F(Ranks, CopeWithUnusedTiedFrozenAndNarrowParameters) {
   const nn::DataParallel parallel(world, {{"a", tied}, {"rare", rare}, {"never", never}, {"b", tied}, {"c", thawed}});
   thawed.set_requires_grad();
   const Tensor common = sum(tied * tied + thawed) * (2 * rank);
-  parallel.backward(rank == last ? common + sum(cast(rare, DType::f32)) * world.size() : common);
+  parallel.backward(rank == last ? common + sum(cast(rare, DType::f32)) * world.rank_count() : common);
   EXPECT_EQ(tied.grad().to_vector(), std::vector<float>(3, 2 * last));
   EXPECT_EQ(thawed.grad().to_vector(), std::vector<float>(3, last));
   EXPECT_EQ(rare.grad().to_vector(), std::vector<float>(3, 1));
@@ -246,7 +246,7 @@ TEST_F(SeveralRanks, NeverLoseAGradientThatOneTraceLacks) {
   const auto run = [&](bool with_zeros) {
     const Graph graph = Graph::trace({}, [&](TensorList) {
       if (with_zeros) b.set_grad(Tensor::zeros({2}));
-      parallel.backward(sum(rank == 0 ? a + b : a) * world.size());
+      parallel.backward(sum(rank == 0 ? a + b : a) * world.rank_count());
       return std::vector{a.grad(), b.grad().defined() ? b.grad() : a.grad()};
     });
     return graph.compile()({})[1];

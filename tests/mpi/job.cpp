@@ -14,7 +14,7 @@ int run_job(const std::filesystem::path& checkpoint, std::string_view fate) {
   nn::Linear data(8, 64);
   const Tensor examples = data.parameters()[0].detach();
   nn::Loader loader({examples.slice(1, 0, 6), examples.slice(1, 6)},
-                    {.batch_size = 4, .shuffle = true, .rank = world.rank(), .rank_count = world.size()});
+                    {.batch_size = 4, .shuffle = true, .rank = world.rank(), .rank_count = world.rank_count()});
   const nn::Checkpoint run{net.state(), optimizer.state(), loader.state()};
   if (world.rank() == 0 && exists(checkpoint)) nn::load_checkpoint(checkpoint, run);
   world.broadcast(run.optimizer);
@@ -25,7 +25,7 @@ int run_job(const std::filesystem::path& checkpoint, std::string_view fate) {
   std::printf("rank %d starts at step %d\n", world.rank(), step);
   const CustomOp pass_on{"fate", [](TensorList in) { return std::vector{copy(in[0])}; },
                          [&](TensorList gradients, TensorList, TensorList) {
-                           const bool is_due = step == 8 && world.rank() == world.size() - 1;
+                           const bool is_due = step == 8 && world.rank() == world.rank_count() - 1;
                            if (is_due && fate == "is_killed") std::raise(SIGKILL);
                            if (is_due && fate == "throws") throw std::runtime_error("this rank gives up");
                            if (is_due && fate == "exits") std::exit(0);

@@ -19,7 +19,8 @@ int main(int argc, char** argv) try {
   if (owner != "library") {
     MPI_Init_thread(nullptr, nullptr, owner == "host" ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE, &level);
   }
-  if (ranvier::nn::mpi_world().size() != std::stoi(argv[1])) throw std::runtime_error("the number of ranks is wrong");
+  if (ranvier::nn::mpi_world().rank_count() != std::stoi(argv[1]))
+    throw std::runtime_error("the number of ranks is wrong");
   int status = RUN_ALL_TESTS();
   if (owner != "library") {
     MPI_Allreduce(MPI_IN_PLACE, &status, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);

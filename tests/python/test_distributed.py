@@ -30,7 +30,7 @@ def test_a_lone_rank_needs_no_mpi():
     world = nn.Communicator()
     weight = rv.full(2, 3.0).set_requires_grad()
     nn.DataParallel(world, {"weight": weight}).backward(rv.sum(weight * weight))
-    assert (world.rank, world.size, weight.grad.numpy().tolist()) == (0, 1, [6, 6])
+    assert (world.rank, world.rank_count, weight.grad.numpy().tolist()) == (0, 1, [6, 6])
     assert world.average(np.float32([1, 2])).numpy().tolist() == [1, 2]
     with pytest.raises(ValueError, match="the root is 1, but the ranks are 0 to 0"):
         world.broadcast({"weight": weight}, root=1)
@@ -48,7 +48,7 @@ def test_the_package_loads_without_mpi_and_says_what_it_lacks(tmp_path):
 @needs_mpi
 def test_two_ranks_of_the_guide_learn_what_one_does_on_twice_the_batch(tmp_path):
     def learned(code, ranks):
-        saved = f"np.save({str(tmp_path)!r} + f'/{{world.rank}}_of_{{world.size}}', net.weight.numpy())"
+        saved = f"np.save({str(tmp_path)!r} + f'/{{world.rank}}_of_{{world.rank_count}}', net.weight.numpy())"
         result = run(code.replace("epoch < 3", "epoch < 1") + saved, ranks)
         assert result.returncode == 0, result.stderr
         return [np.load(file) for file in tmp_path.glob(f"*_of_{ranks or 1}.npy")]

@@ -29,9 +29,9 @@ class RANVIER_API Communicator {
   Communicator() noexcept = default;
   explicit Communicator(detail::Transport* transport);
 
-  /// From 0 to `size() - 1`.
+  /// From 0 to `rank_count() - 1`.
   int rank() const noexcept;
-  int size() const noexcept;
+  int rank_count() const noexcept;
 
   /// Overwrites the tensors with those of rank `root`. If their names, types or shapes differ between ranks, each rank
   /// throws and nothing is written. So it does if the values of a read-only one differ. It cannot be traced.

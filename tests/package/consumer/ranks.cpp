@@ -4,5 +4,5 @@
 
 int main() {
   const ranvier::nn::Communicator world = ranvier::nn::mpi_world();
-  std::printf("rank %d of %d\n", world.rank(), world.size());
+  std::printf("rank %d of %d\n", world.rank(), world.rank_count());
 }
