@@ -5,6 +5,7 @@
 
 #include "base/format.hpp"
 #include "bindings.hpp"
+#include "core/access.hpp"
 
 namespace ranvier::python {
 namespace {
@@ -28,7 +29,7 @@ nn::Communicator load_mpi_world() {
     detail::fail(ErrorCode::unsupported, "mpi_world: {}; install MPI, and then build Ranvier from its source",
                  static_cast<const char*>(dlerror()));
   }
-  return nn::Communicator(reinterpret_cast<decltype(&detail::ranvier_mpi_transport)>(entry)());
+  return detail::Access::make<nn::Communicator>(reinterpret_cast<decltype(&detail::ranvier_mpi_transport)>(entry)());
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <random>
 #include <ranvier/ranvier.hpp>
 
+#include "core/access.hpp"
 #include "nn/transport.hpp"
 
 namespace ranvier::test {
@@ -277,7 +278,8 @@ struct Echo final : detail::Transport {
 /// A pass that calls `between` when it has the gradient of `late`, and not yet that of `early`.
 void pass_with_a_pause(Echo& echo, const std::function<void(const Tensor& late)>& between) {
   const Tensor early = Tensor::zeros({2}).set_requires_grad(), late = Tensor::zeros({2}).set_requires_grad();
-  const nn::DataParallel parallel(nn::Communicator(&echo), {{"early", early}, {"late", late}}, {.bucket_bytes = 8});
+  const nn::DataParallel parallel(detail::Access::make<nn::Communicator>(&echo), {{"early", early}, {"late", late}},
+                                  {.bucket_bytes = 8});
   const CustomOp pause{"pause", [](TensorList in) { return std::vector{copy(in[0])}; },
                        [&](TensorList gradients, TensorList, TensorList) {
                          between(late);

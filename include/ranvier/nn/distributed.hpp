@@ -27,7 +27,6 @@ class RANVIER_API Communicator {
  public:
   /// This process alone.
   Communicator() noexcept = default;
-  explicit Communicator(detail::Transport* transport);
 
   /// From 0 to `rank_count() - 1`.
   int rank() const noexcept;
@@ -43,6 +42,8 @@ class RANVIER_API Communicator {
 
  private:
   friend struct detail::Access;
+  friend Communicator mpi_world();
+  explicit Communicator(detail::Transport* transport);
   std::shared_ptr<detail::Collectives> impl_;
 };
 

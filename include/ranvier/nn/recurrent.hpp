@@ -32,6 +32,10 @@ struct RecurrentOutput {
   RecurrentState state;
 };
 
+class Rnn;
+class Lstm;
+class Gru;
+
 /// What Rnn, Lstm and Gru share. With one argument it starts from zeros, and returns only the output.
 class RANVIER_API Recurrent : public Module {
  public:
@@ -40,11 +44,13 @@ class RANVIER_API Recurrent : public Module {
   /// `lengths`, i32 or i64 [N], says how many steps of each sample are real.
   RecurrentOutput operator()(const Tensor& input, const RecurrentState& state, const Tensor& lengths = {}) const;
 
- protected:
+ private:
+  friend class Rnn;
+  friend class Lstm;
+  friend class Gru;
   enum class Kind { rnn, lstm, gru };
   Recurrent(Kind kind, std::int64_t inputs, std::int64_t hidden, const RecurrentOptions& options);
 
- private:
   std::string_view name() const noexcept;
   int directions() const noexcept { return options_.bidirectional ? 2 : 1; }
   RecurrentOutput run_with_dropout(const Tensor& input, const RecurrentState& state, const Tensor& lengths) const;
