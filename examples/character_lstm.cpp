@@ -110,7 +110,7 @@ void train(CharacterModel& model, const rv::Tensor& tokens, std::int64_t steps, 
   const rv::Tensor examples = tokens.as_strided({tokens.size(0) - window, window + 1}, {1, 1});
   nn::Loader loader({examples}, {.batch_size = batch_size, .shuffle = true, .seed = seed});
   nn::Optimizer optimizer(model.parameters(), rv::Adam{}, 0.01,
-                          {.schedule = nn::cosine_schedule(steps), .clipping = rv::ClipByGlobalNorm{1}});
+                          {.schedule = nn::cosine_schedule(steps), .max_norm = 1});
 
   const auto one_step = [&](rv::TensorList batch) {
     nn::RecurrentState state;

@@ -50,10 +50,11 @@ nn::Optimizer make_optimizer(const nb::list& group_keywords, const nb::dict& key
         {to_tensor_list(group.get("parameters"), "Optimizer", "a parameter"), group.op("rule"), group.real("rate")});
   }
   const Keywords given("Optimizer", keywords);
-  nn::OptimizerOptions options{.skip_non_finite = given.flag("skip_non_finite"),
+  nn::OptimizerOptions options{.norm_order = given.real("norm_order"),
+                               .skip_non_finite = given.flag("skip_non_finite"),
                                .stochastic_rounding = given.flag("stochastic_rounding")};
   if (given.has("schedule")) options.schedule = to_schedule(given, "schedule");
-  if (given.has("max_norm")) options.clipping = ClipByGlobalNorm{given.real("max_norm"), given.real("norm_order")};
+  if (given.has("max_norm")) options.max_norm = given.real("max_norm");
   return without_gil([&] { return nn::Optimizer(groups, options); });
 }
 

@@ -209,6 +209,16 @@ namespace ranvier::nn {
 
 using namespace detail;
 
+namespace {
+
+/// The op that finds the gradients' norm, if the options need it.
+std::optional<ClipByGlobalNorm> clipping_of(const OptimizerOptions& options) {
+  if (!options.max_norm && !options.skip_non_finite) return {};
+  return ClipByGlobalNorm{options.max_norm.value_or(std::numeric_limits<double>::infinity()), options.norm_order};
+}
+
+}  // namespace
+
 Optimizer::Optimizer(std::vector<Tensor> parameters, const Op& rule, double rate, OptimizerOptions options)
     : Optimizer({{std::move(parameters), rule, rate}}, std::move(options)) {}
 
@@ -233,9 +243,9 @@ Optimizer::Optimizer(const std::vector<ParameterGroup>& groups, OptimizerOptions
   require(!places.empty(), "optimizer: there are no parameters");
   const RecorderScope even_in_a_trace(nullptr);
   const NoGradScope unremembered;
-  if (impl_->options.clipping) {
+  if (const std::optional<ClipByGlobalNorm> clipping = clipping_of(impl_->options)) {
     const HostScope on_the_host;
-    clip_by_global_norm({}, *impl_->options.clipping);  // Checks the options.
+    clip_by_global_norm({}, *clipping);  // Checks the options.
   }
   const EngineScope scope(impl_->engine);
   for (const ParameterGroup& group : groups) impl_->add(group);
@@ -265,9 +275,9 @@ Tensor Optimizer::step() {
           "unless each parameter is given one, such as zeros, before the trace");
   StepInputs step{own.schedule_factor(), own.parameter_steps + own.integers(has_gradient), {}};
   Tensor norm;
-  if (own.options.clipping || own.options.skip_non_finite) {
+  if (const std::optional<ClipByGlobalNorm> clipping = clipping_of(own.options)) {
     constexpr double infinity = std::numeric_limits<double>::infinity();
-    norm = clip_by_global_norm(gradients, own.options.clipping.value_or(ClipByGlobalNorm{infinity}));
+    norm = clip_by_global_norm(gradients, *clipping);
     if (own.options.skip_non_finite) step.skip = ~(norm < full_like(norm, infinity));
   }
   for (const TrainedGroup& group : own.groups) {

@@ -165,7 +165,7 @@ TEST_F(Ranks, TrainInACompiledStepAsOneRankDoesEagerly) {
   nn::NamedTensors state = net.state();
   state.insert(state.begin() + 2, {"unused", unused});
   const nn::DataParallel parallel(world, state, {.bucket_bytes = 1000});
-  const nn::OptimizerOptions options{.clipping = ClipByGlobalNorm{0.01}};
+  const nn::OptimizerOptions options{.max_norm = 0.01};
   nn::Optimizer optimizer(net.parameters(), Sgd{.momentum = 0.9}, 1, options);
   nn::Optimizer lone_optimizer(alone.parameters(), Sgd{.momentum = 0.9}, 1, options);
   const Program step = Graph::trace({{.shape = {open_dim, 3, 7, 7}}}, [&](TensorList in) {

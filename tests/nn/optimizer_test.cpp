@@ -149,7 +149,7 @@ TEST(Optimizer, InAProgramReadsAGradientFromOutsideItAfresh) {
 TEST(Optimizer, GivesEachGroupItsRuleAndRateButClipsThemTogether) {
   const Tensor a = leaf({0});
   const Tensor b = leaf({0});
-  nn::Optimizer optimizer({{{a}, Sgd{}, 1}, {{b}, Sgd{.maximize = true}, 1}}, {.clipping = ClipByGlobalNorm{1}});
+  nn::Optimizer optimizer({{{a}, Sgd{}, 1}, {{b}, Sgd{.maximize = true}, 1}}, {.max_norm = 1});
   optimizer.set_rate(10, 1);
   sum(a * 3 + b * 4).backward();
   EXPECT_EQ(optimizer.step().item(), 5);
@@ -167,7 +167,7 @@ TEST(Optimizer, RejectsBadArgumentsWhenItIsMade) {
   EXPECT_TRUE(rejects("but this is relu", [&] { nn::Optimizer({a}, Relu{}, 1); }));
   EXPECT_TRUE(rejects("beta1", [&] { nn::Optimizer({a}, Adam{.beta1 = 1}, 1); }));
   EXPECT_TRUE(rejects("a rate must be", [&] { nn::Optimizer({a}, Sgd{}, NAN); }));
-  EXPECT_TRUE(rejects("max_norm", [&] { nn::Optimizer({a}, Sgd{}, 1, {.clipping = ClipByGlobalNorm{-1}}); }));
+  EXPECT_TRUE(rejects("max_norm", [&] { nn::Optimizer({a}, Sgd{}, 1, {.max_norm = -1}); }));
   EXPECT_TRUE(rejects("no group 1", [&] { nn::Optimizer({a}, Sgd{}, 1).set_rate(1, 1); }));
   EXPECT_TRUE(rejects("period", [] { nn::step_schedule(0); }));
 }

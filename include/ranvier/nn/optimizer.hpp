@@ -33,7 +33,9 @@ struct OptimizerOptions {
   /// Multiplies the rate of every group.
   Schedule schedule{};
   /// Limits the norm of all the gradients together, in place, before each step.
-  std::optional<ClipByGlobalNorm> clipping{};
+  std::optional<double> max_norm{};
+  /// Which norm that is: 1, 2 or infinity.
+  double norm_order = 2;
   /// Whether a step is skipped if that norm is infinite or NaN. It then adds 1 to `skipped_steps()`, and leaves the
   /// parameters and the rest of the state as they are. The gradients may become NaN.
   bool skip_non_finite = false;

@@ -71,7 +71,7 @@ class Optimizer:
         rate: The learning rate.
         schedule: Multiplies the rate of every group.
         max_norm: Limits the norm of all the gradients together, in place, before each step.
-        norm_order: That of this norm.
+        norm_order: Which norm that is: 1, 2 or infinity.
         skip_non_finite: Whether a step is skipped if the norm is infinite or NaN.
         stochastic_rounding: Whether bf16 and f16 parameters are rounded so. Otherwise each has a master copy in f32.
     """
