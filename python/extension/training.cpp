@@ -172,7 +172,7 @@ void load_weights(const nb::dict& keywords) {
     without_gil([&] { nn::load_weights(file, model, options); });
   } else {
     const nn::NamedTensors source = named_tensors(given, "source");
-    without_gil([&] { nn::copy_weights(source, model, options); });
+    without_gil([&] { nn::load_weights(source, model, options); });
   }
 }
 

@@ -235,7 +235,7 @@ void load_weights(const std::filesystem::path& file, const NamedTensors& model, 
   restore(file, {.model = model, .generator = {}}, &options);
 }
 
-void copy_weights(const NamedTensors& source, const NamedTensors& model, const WeightLoadOptions& options) {
+void load_weights(const NamedTensors& source, const NamedTensors& model, const WeightLoadOptions& options) {
   TensorTable values = tensors_by_name({.model = source, .generator = {}});
   // A source may be a target too.
   for (auto& [name, value] : values) {

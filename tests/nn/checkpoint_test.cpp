@@ -277,7 +277,7 @@ TEST_F(Checkpoint, WeightsOfOthersAreConvertedAndMayNameATiedOneOnce) {
 TEST_F(Checkpoint, WeightsMayBeCopiedOverEachOther) {
   const Tensor a = Tensor::full(1, 1);
   const Tensor b = Tensor::full(1, 2);
-  nn::copy_weights({{"a", b}, {"b", a}}, {{"a", a}, {"b", b}});
+  nn::load_weights({{"a", b}, {"b", a}}, {{"a", a}, {"b", b}});
   EXPECT_EQ(concat({a, b}).to_vector(), Floats({2, 1}));
 }
 

@@ -73,7 +73,7 @@ TEST(Loader, GoesOnFromAStateThatIsWrittenIntoIt) {
   nn::Loader second({counting(10)}, {.batch_size = 3, .shuffle = true, .seed = 2});
   take(first, 6);
   take(second, 1);
-  nn::copy_weights(first.state(), second.state());
+  nn::load_weights(first.state(), second.state());
   EXPECT_EQ(second.epoch(), 1);
   const Batches expected = take(first, 5);
   EXPECT_EQ(take(second, 2), Batches(expected.begin(), expected.begin() + 2));

@@ -112,7 +112,7 @@ TEST_P(OptimizerStep, LetsWeightsThatAreWrittenOverruleTheirMasters) {
   nn::Optimizer optimizer({parameter}, Sgd{}, 1);
   const auto step = stepper(optimizer, parameter, GetParam());
   step({0.5, 0.5});
-  nn::copy_weights({{"w", leaf({8, 0.5})}}, {{"w", parameter}});
+  nn::load_weights({{"w", leaf({8, 0.5})}}, {{"w", parameter}});
   step({1, 1});
   EXPECT_EQ(parameter.to_vector(), Floats({7, -0.5}));
 }

@@ -51,7 +51,7 @@ RANVIER_API void save_weights(const std::filesystem::path& file, const NamedTens
 RANVIER_API void load_weights(const std::filesystem::path& file, const NamedTensors& model,
                               const WeightLoadOptions& options = {});
 /// The same from tensors in memory.
-RANVIER_API void copy_weights(const NamedTensors& source, const NamedTensors& model,
+RANVIER_API void load_weights(const NamedTensors& source, const NamedTensors& model,
                               const WeightLoadOptions& options = {});
 
 }  // namespace ranvier::nn
