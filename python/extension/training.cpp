@@ -143,10 +143,10 @@ nn::Checkpoint to_checkpoint(std::string_view function, const nb::dict& keywords
           named_tensors(given, "extra"), given.optional_tensor("generator")};
 }
 
-void save_checkpoint(const nb::bytes& path, const nb::dict& parts, const nb::dict& text) {
+void save_checkpoint(const nb::bytes& path, const nb::dict& parts, const nb::dict& metadata) {
   const std::filesystem::path file = to_path(path);
   const nn::Checkpoint checkpoint = to_checkpoint("save_checkpoint", parts);
-  const std::map<std::string, std::string> texts = to_texts(text, "save_checkpoint", "the text");
+  const std::map<std::string, std::string> texts = to_texts(metadata, "save_checkpoint", "the metadata");
   without_gil([&] { nn::save_checkpoint(file, checkpoint, texts); });
 }
 

@@ -211,15 +211,16 @@ TextTable restore(const std::filesystem::path& file, const Checkpoint& checkpoin
 
 }  // namespace
 
-void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkpoint, const TextTable& text) {
+void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkpoint, const TextTable& metadata) {
   // Readers of PyTorch's models look for "format".
-  safetensors::Contents contents{
-      tensors_by_name(checkpoint),
-      {{"format", "pt"}, {version_key, std::to_string(checkpoint_version)}, {text_checksum_key, checksum_of(text)}}};
+  safetensors::Contents contents{tensors_by_name(checkpoint),
+                                 {{"format", "pt"},
+                                  {version_key, std::to_string(checkpoint_version)},
+                                  {text_checksum_key, checksum_of(metadata)}}};
   for (const auto& [name, tensor] : contents.tensors) {
     contents.metadata[std::string(checksum_prefix) + name] = checksum_of(tensor);
   }
-  for (const auto& [key, value] : text) contents.metadata[std::string(text_prefix) + key] = value;
+  for (const auto& [key, value] : metadata) contents.metadata[std::string(text_prefix) + key] = value;
   safetensors::save(file, contents);
 }
 

@@ -157,7 +157,7 @@ def test_a_step_that_is_not_finite_or_has_no_rate_changes_no_parameter(compiled)
 def test_a_resumed_run_ends_with_the_same_bits(compiled, tmp_path):
     run, best = Run(0, compiled), np.float32([0.5])
     run.train(4)
-    nn.save_checkpoint(tmp_path / "run", *run.parts, extra={"best": best}, text={"note": "café"})
+    nn.save_checkpoint(tmp_path / "run", *run.parts, extra={"best": best}, metadata={"note": "café"})
     expected = run.train(5)
 
     resumed, best = Run(1, compiled), np.float32([0])

@@ -30,10 +30,10 @@ struct Checkpoint {
   Tensor generator = nn::generator();
 };
 
-/// `text` is any UTF-8 of yours.
+/// `metadata` is any UTF-8 of yours.
 RANVIER_API void save_checkpoint(const std::filesystem::path& file, const Checkpoint& checkpoint,
-                                 const std::map<std::string, std::string>& text = {});
-/// Each part must have the names, the shapes and the types that it has in the file. Returns the text.
+                                 const std::map<std::string, std::string>& metadata = {});
+/// Each part must have the names, the shapes and the types that it has in the file. Returns your metadata.
 RANVIER_API std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& file,
                                                                const Checkpoint& checkpoint);
 

@@ -40,11 +40,11 @@ def save_checkpoint(
     *,
     extra: State | None = None,
     generator: bool = True,
-    text: Mapping[str, str] | None = None,
+    metadata: Mapping[str, str] | None = None,
 ) -> None:
     """`extra` is anything else, such as the best score so far or a second optimiser."""
     parts = checkpoint(generator, model=model, optimizer=optimizer, loader=loader, extra=extra)
-    _core.save_checkpoint(os.fsencode(path), parts, dict(text or {}))
+    _core.save_checkpoint(os.fsencode(path), parts, dict(metadata or {}))
 
 
 def load_checkpoint(
@@ -56,7 +56,7 @@ def load_checkpoint(
     extra: State | None = None,
     generator: bool = True,
 ) -> dict[str, str]:
-    """Each part that is given must have the names, shapes and types that it has in the file. Returns the text."""
+    """Each part that is given must have the names, shapes and types that it has in the file. Returns its metadata."""
     parts = checkpoint(generator, model=model, optimizer=optimizer, loader=loader, extra=extra)
     return _core.load_checkpoint(readable_path(path), parts)
 
