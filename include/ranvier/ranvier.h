@@ -149,13 +149,14 @@ RANVIER_API rv_status rv_tensor_create(const rv_engine* engine, rv_dtype dtype, 
 /* The caller's memory, without a copy. `data` is the element whose indices are all 0, aligned to its own size. With
  * RV_TENSOR_READ_ONLY in `flags`, it is never written. If this succeeds, `release(context)` is called once, on any
  * thread, when no handle, view or queued work uses the memory any more. If `release` is null, the caller keeps the
- * memory alive until then. On a GPU, `data` is a CUdeviceptr or a cl_mem, in which `rv_tensor_view` finds offsets. */
+ * memory alive until then. On a GPU, `data` is a CUdeviceptr or a cl_mem; for an offset into one, use
+ * `rv_tensor_as_strided`. */
 RANVIER_API rv_status rv_tensor_borrow(const rv_engine* engine, const void* data, rv_dtype dtype, size_t rank,
                                        const int64_t* shape, const int64_t* strides, uint32_t flags,
                                        rv_release_function release, void* context, rv_tensor** tensor);
 /* Any view that stays inside the memory of `tensor`. `offset` counts elements from its first. */
-RANVIER_API rv_status rv_tensor_view(const rv_tensor* tensor, size_t rank, const int64_t* shape, const int64_t* strides,
-                                     int64_t offset, rv_tensor** view);
+RANVIER_API rv_status rv_tensor_as_strided(const rv_tensor* tensor, size_t rank, const int64_t* shape,
+                                           const int64_t* strides, int64_t offset, rv_tensor** view);
 /* A new handle to the same memory if the tensor is on that engine, and otherwise to a copy there. */
 RANVIER_API rv_status rv_tensor_to(const rv_tensor* tensor, const rv_engine* engine, rv_tensor** result);
 RANVIER_API void rv_tensor_destroy(rv_tensor* tensor);

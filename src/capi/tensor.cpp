@@ -97,8 +97,8 @@ rv_status rv_tensor_borrow(const rv_engine* engine, const void* data, rv_dtype d
   });
 }
 
-rv_status rv_tensor_view(const rv_tensor* tensor, size_t rank, const int64_t* shape, const int64_t* strides,
-                         int64_t offset, rv_tensor** view) {
+rv_status rv_tensor_as_strided(const rv_tensor* tensor, size_t rank, const int64_t* shape, const int64_t* strides,
+                               int64_t offset, rv_tensor** view) {
   return guarded(__func__, [&] {
     given(view, "view");
     const Tensor& base = given(tensor, "tensor")->value;

@@ -130,8 +130,8 @@ TEST_F(CInterface, ReleasesBorrowedMemoryOnceAfterItsLastView) {
   EXPECT_TRUE(fails(rv_tensor_borrow(engine_, values, RV_F32, 1, &negative, nullptr, 0, release, &releases, &whole),
                     "negative"));
   ok(rv_tensor_borrow(engine_, values, RV_F32, 1, &four, nullptr, RV_TENSOR_READ_ONLY, release, &releases, &whole));
-  EXPECT_EQ(rv_tensor_view(whole, 1, &two, &two, 2, &view), RV_INVALID_ARGUMENT);
-  ok(rv_tensor_view(whole, 1, &two, &two, 1, &view));
+  EXPECT_EQ(rv_tensor_as_strided(whole, 1, &two, &two, 2, &view), RV_INVALID_ARGUMENT);
+  ok(rv_tensor_as_strided(whole, 1, &two, &two, 1, &view));
   rv_tensor_destroy(whole);
 
   const void* first = nullptr;
