@@ -24,7 +24,7 @@ using Executor = std::function<void(int count, const std::function<void(int)>& w
 /// several threads may be in either at once.
 struct Allocator {
   std::function<void*(std::size_t bytes, std::size_t alignment)> allocate{};
-  std::function<void(void* memory, std::size_t bytes)> release{};
+  std::function<void(void* memory, std::size_t bytes)> deallocate{};
 };
 
 enum class LogLevel { warning, verbose };

@@ -47,8 +47,8 @@ int threads_variable() {
 EngineOptions resolve_options(EngineOptions options) {
   require(options.threads >= 0 && options.threads <= most_threads,
           "engine: threads is {}, but must be from 1 to {}, or 0 for the default", options.threads, most_threads);
-  require(!options.allocator.allocate == !options.allocator.release,
-          "engine: an allocator needs both allocate and release");
+  require(!options.allocator.allocate == !options.allocator.deallocate,
+          "engine: an allocator needs both allocate and deallocate");
   if (options.threads == 0) options.threads = threads_variable();
   if (options.threads == 0) options.threads = std::min(usable_cores(), most_threads);
   if (options.max_isa.empty()) options.max_isa = variable("RANVIER_MAX_ISA");

@@ -86,7 +86,7 @@ void* MemoryPool::obtain(std::size_t bytes) {
     fail(ErrorCode::out_of_memory, "could not allocate {} bytes, with {} in use", bytes, usage().in_use - bytes);
   }
   if (reinterpret_cast<std::uintptr_t>(memory) % cache_line_bytes != 0) {
-    allocator_.release(memory, bytes);
+    allocator_.deallocate(memory, bytes);
     fail(ErrorCode::invalid_argument, "the engine's allocator returned memory that is not aligned to {} bytes",
          cache_line_bytes);
   }
@@ -106,7 +106,7 @@ void MemoryPool::give_back(std::byte* data, std::size_t size_class, bool bypass_
     bypass_cache = true;
   }
   lock.unlock();
-  if (bypass_cache) allocator_.release(data, size);
+  if (bypass_cache) allocator_.deallocate(data, size);
 }
 
 void MemoryPool::shrink_cache_to(std::size_t bytes) {
@@ -117,7 +117,7 @@ void MemoryPool::shrink_cache_to(std::size_t bytes) {
       spare.pop_back();
       usage_.cached -= bytes_of_class(size_class);
       lock.unlock();
-      allocator_.release(data, bytes_of_class(size_class));
+      allocator_.deallocate(data, bytes_of_class(size_class));
       lock.lock();
     }
   }
