@@ -53,18 +53,18 @@ struct RANVIER_API CustomOp {
   std::vector<Tensor> operator()(TensorList inputs) const;
 };
 
-struct GradientCheck {
+struct GradientCheckOptions {
   /// By default 10⁻⁶ for f64 inputs, and 10⁻² for f32.
   double step = 0;
   /// Of an element's error, relative to the gradient's largest. By default 10⁻⁵ for f64, and 10⁻² for f32.
   double tolerance = 0;
   /// So many elements of each input are tried, spread evenly.
-  std::int64_t most_elements = 256;
+  std::int64_t max_elements = 256;
 };
 
 /// Compares the gradients of `function` with central differences, for each input that is f32 or f64. Throws
 /// `ErrorCode::invalid_data`, with the input and the element, if they disagree.
 RANVIER_API void check_gradients(const std::function<std::vector<Tensor>(TensorList)>& function, TensorList inputs,
-                                 const GradientCheck& options = {});
+                                 const GradientCheckOptions& options = {});
 
 }  // namespace ranvier

@@ -78,10 +78,10 @@ void bind_autograd(nb::module_& module) {
     return tensors_or_nones(without_gil([&] { return op(tensors); }));
   });
   module.def("check_gradients",
-             [](nb::handle function, nb::handle inputs, double step, double tolerance, std::int64_t most_elements) {
+             [](nb::handle function, nb::handle inputs, double step, double tolerance, std::int64_t max_elements) {
                const auto checked_function = on_lists<TensorList>(function, "check_gradients");
                const std::vector<Tensor> tensors = one_or_more(inputs, "check_gradients", "an input");
-               without_gil([&] { check_gradients(checked_function, tensors, {step, tolerance, most_elements}); });
+               without_gil([&] { check_gradients(checked_function, tensors, {step, tolerance, max_elements}); });
              });
 }
 

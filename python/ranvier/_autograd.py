@@ -51,8 +51,8 @@ def check_gradients(
     *,
     step: float | None = None,
     tolerance: float | None = None,
-    most_elements: int = 256,
+    max_elements: int = 256,
 ) -> None:
     """Compares the gradients of `function(*inputs)` with central differences, for each f32 or f64 input, and raises a
     ValueError that names the input and the element if they disagree."""
-    _core.check_gradients(lambda given: function(*given), inputs, step or 0, tolerance or 0, most_elements)
+    _core.check_gradients(lambda given: function(*given), inputs, step or 0, tolerance or 0, max_elements)

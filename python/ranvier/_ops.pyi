@@ -4521,13 +4521,13 @@ def vector_norm(
     keep_dims: bool = False,
     order: float = 2.0,
     epsilon: float = 0.0,
-    least_sum: float = 0.0,
+    min_sum: float = 0.0,
     root: bool = True,
     out: TensorLike | None = None,
 ) -> Tensor:
-    """s^(1/p) over some axes, where p is the order and s = max(Σ |x|^p + epsilon, least_sum). At order 0
-    the sum counts the elements that are not 0, at ±infinity it is the largest or smallest |x|, and no
-    root is taken.
+    """s^(1/p) over some axes, where p is the order and s = max(Σ |x|^p + epsilon, min_sum). At order 0 the
+    sum counts the elements that are not 0, at ±infinity it is the largest or smallest |x|, and no root
+    is taken.
 
     Args:
         input: Any shape.
@@ -4535,7 +4535,7 @@ def vector_norm(
         keep_dims: Whether the axes stay in the result, with size 1.
         order: Any number, or an infinity.
         epsilon: What is added to the sum.
-        least_sum: What the sum is then raised to, if it is smaller.
+        min_sum: What the sum is then raised to, if it is smaller.
         root: Whether the root of the sum is taken.
         out: Where to write the result. By default it is allocated.
 

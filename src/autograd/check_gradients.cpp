@@ -26,8 +26,8 @@ Tensor tensor_like(const Tensor& model, const std::vector<double>& values) {
 
 // The outputs are made one number, by weights that are random so that no two errors cancel.
 void check_gradients(const std::function<std::vector<Tensor>(TensorList)>& function, TensorList inputs,
-                     const GradientCheck& options) {
-  require(options.step >= 0 && options.tolerance >= 0 && options.most_elements > 0,
+                     const GradientCheckOptions& options) {
+  require(options.step >= 0 && options.tolerance >= 0 && options.max_elements > 0,
           "check_gradients: an option is out of range");
   std::vector<Tensor> arguments;
   std::vector<Tensor> leaves;
@@ -76,7 +76,7 @@ void check_gradients(const std::function<std::vector<Tensor>(TensorList)>& funct
     };
     double largest = step;
     for (const double slope : slopes) largest = std::max(largest, std::abs(slope));
-    const auto stride = static_cast<std::size_t>(ceil_div(std::ssize(values), options.most_elements));
+    const auto stride = static_cast<std::size_t>(ceil_div(std::ssize(values), options.max_elements));
     for (std::size_t element = 0; element < values.size(); element += stride) {
       const double difference = (loss_with(element, step) - loss_with(element, -step)) / (2 * step);
       if (std::abs(difference - slopes[element]) <= tolerance * largest) continue;

@@ -23,7 +23,7 @@
   ROW(MinMax, min_max, "min and max in one pass.") \
   ROW(AbsMax, abs_max, "The largest |x| over some axes, which is 0 for nothing, or NaN if there is one.") \
   ROW(VectorNorm, norm, \
-      "s^(1/p) over some axes, where p is the order and s = max(Σ |x|^p + epsilon, least_sum). At order 0 the sum " \
+      "s^(1/p) over some axes, where p is the order and s = max(Σ |x|^p + epsilon, min_sum). At order 0 the sum " \
       "counts the elements that are not 0, at ±infinity it is the largest or smallest |x|, and no root is taken.") \
   ROW(Variance, variance, "Σ (x − mean)² / max(n − correction, 0) over some axes.") \
   ROW(Argmin, argmin, "Where the first smallest value or the first NaN is, as i64. Several axes count as one.") \
@@ -80,7 +80,7 @@ void infer_reduction(const AxisReduction& reduction, const TensorSpec& input, Sp
   const VectorNorm& norm = reduction.norm;
   require(!std::isnan(norm.order), "order is NaN, but must be a number or an infinity");
   require(norm.epsilon >= 0, "epsilon is {}, but must be at least 0", norm.epsilon);
-  require(norm.least_sum >= 0, "least_sum is {}, but must be at least 0", norm.least_sum);
+  require(norm.min_sum >= 0, "min_sum is {}, but must be at least 0", norm.min_sum);
   require(std::isfinite(reduction.correction), "correction is {}, but must be finite", reduction.correction);
 
   TensorSpec output = spec_like(input, reduced_dtype(reduction, input.dtype), reduction.replaced(input.shape, 1));
@@ -233,7 +233,7 @@ Sample reduction_sample(const ReductionProblem& problem, Index variant) {
     constexpr double orders[] = {2, 1, 0, 3, infinity, 2, 0.5, -infinity, -1.5};
     options.order = orders[variant % std::ssize(orders)];
     options.epsilon = variant % 4 == 3 ? 0.25 : 0;
-    options.least_sum = variant % 5 == 0 && variant > 0 ? 6 : 0;
+    options.min_sum = variant % 5 == 0 && variant > 0 ? 6 : 0;
     options.root = variant % 7 != 6;
   }
   if constexpr (std::is_same_v<Options, Variance>) options.correction = variant % 2 == 0 ? 0 : 0.5;
@@ -251,7 +251,7 @@ std::vector<Option> reduction_options() {
   if constexpr (std::is_same_v<Options, VectorNorm>) {
     options.emplace_back("order", &VectorNorm::order, "Any number, or an infinity.");
     options.emplace_back("epsilon", &VectorNorm::epsilon, "What is added to the sum.");
-    options.emplace_back("least_sum", &VectorNorm::least_sum, "What the sum is then raised to, if it is smaller.");
+    options.emplace_back("min_sum", &VectorNorm::min_sum, "What the sum is then raised to, if it is smaller.");
     options.emplace_back("root", &VectorNorm::root, "Whether the root of the sum is taken.");
   }
   if constexpr (std::is_same_v<Options, Variance>) {
@@ -335,7 +335,7 @@ Index AxisReduction::term_count(const Dims& shape) const {
 bool AxisReduction::sums_powers() const { return norm.order != 0 && !std::isinf(norm.order); }
 
 double AxisReduction::norm_of(double sum) const {
-  const double floored = std::max(sum + norm.epsilon, norm.least_sum);  // In this order it keeps NaN.
+  const double floored = std::max(sum + norm.epsilon, norm.min_sum);  // In this order it keeps NaN.
   if (!norm.root || !sums_powers() || norm.order == 1) return floored;
   return norm.order == 2 ? std::sqrt(floored) : std::pow(floored, 1 / norm.order);
 }

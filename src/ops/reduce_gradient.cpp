@@ -62,8 +62,8 @@ class ReductionRules {
     const VectorNorm& norm = reduction_.norm;
     if (norm.order == 0) return {};
     const auto plain_sum = [&] { return vector_norm(input_, {axes_, true, norm.order, 0, 0, false}); };
-    if (norm.least_sum > 0) {
-      gradient = where(less(plain_sum(), constant(norm.least_sum - norm.epsilon)), constant(0), gradient);
+    if (norm.min_sum > 0) {
+      gradient = where(less(plain_sum(), constant(norm.min_sum - norm.epsilon)), constant(0), gradient);
     }
     if (!reduction_.sums_powers()) return sign(input_) * of_extreme(gradient, abs(input_), plain_sum());
     if (norm.order == 1) return sign(input_) * gradient;

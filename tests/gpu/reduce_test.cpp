@@ -45,7 +45,7 @@ TEST_F(GpuReductions, ExtremesKeepANanAndFindTheFirst) {
     row[place] = row.back() = not_a_number;
     const Tensor x = row_of(row);
     for (const Tensor& result : {min(x), max(x), abs_max(x), vector_norm(x, {.order = -infinity}),
-                                 vector_norm(x, {.order = 3, .least_sum = 1})}) {
+                                 vector_norm(x, {.order = 3, .min_sum = 1})}) {
       EXPECT_TRUE(std::isnan(last_of(result))) << place;
     }
     EXPECT_EQ(argmin(x).item<std::int64_t>(), static_cast<std::int64_t>(place));

@@ -80,9 +80,8 @@ TEST(Reductions, KeepANanWhereverItIsAndFindTheFirst) {
     row[place] = row[82] = not_a_number;
     with_rows_of(row, [&](const Tensor& x) {
       const MinMaxResult both = min_max(x, {.axes = 1});
-      for (const Tensor& result :
-           {min(x, {.axes = 1}), max(x), both.min, both.max, abs_max(x, {.axes = 1}),
-            vector_norm(x, {.order = -infinity}), vector_norm(x, {.order = 3, .least_sum = 1})}) {
+      for (const Tensor& result : {min(x, {.axes = 1}), max(x), both.min, both.max, abs_max(x, {.axes = 1}),
+                                   vector_norm(x, {.order = -infinity}), vector_norm(x, {.order = 3, .min_sum = 1})}) {
         for (const float value : result.to_vector()) EXPECT_TRUE(std::isnan(value)) << place;
       }
       EXPECT_EQ(argmin(x, {.axes = 1}).to_vector<std::int64_t>(), Integers(19, place));

@@ -88,10 +88,10 @@ def vector_norm(draw):
     y = torch.linalg.vector_norm(leaf(x), order, **theirs)
     draw.expect_close(ranvier.vector_norm(x, order=order, **ours), y)
     if 0 < order < math.inf:  # oneDNN's four variants.
-        epsilon, least_sum = draw.choice([(0.5, 0), (0, 20)])
+        epsilon, min_sum = draw.choice([(0.5, 0), (0, 20)])
         root = draw.chance()
-        total = (leaf(x).abs().pow(order).sum(**theirs) + epsilon).clamp(min=least_sum)
-        found = ranvier.vector_norm(x, order=order, epsilon=epsilon, least_sum=least_sum, root=root, **ours)
+        total = (leaf(x).abs().pow(order).sum(**theirs) + epsilon).clamp(min=min_sum)
+        found = ranvier.vector_norm(x, order=order, epsilon=epsilon, min_sum=min_sum, root=root, **ours)
         draw.expect_close(found, total ** (1 / order) if root else total)
 
 

@@ -90,7 +90,7 @@ Op reduction_op(const Job& job) {
   }
   if (!algorithm.starts_with("norm")) return Op(algorithm == "mul" ? "product" : algorithm);
   return op_named("vector_norm", {{"order", job.real("p")},
-                                  {algorithm.ends_with("max") ? "least_sum" : "epsilon", job.real("eps")},
+                                  {algorithm.ends_with("max") ? "min_sum" : "epsilon", job.real("eps")},
                                   {"root", algorithm.find("power") == std::string::npos}});
 }
 

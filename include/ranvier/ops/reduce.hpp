@@ -80,7 +80,7 @@ struct AbsMax {
 };
 inline Tensor abs_max(const Tensor& input, const AbsMax& options = {}) { return call(options, {input})[0]; }
 
-/// s^(1/p), where p is `order` and s = max(Σ |x|^p + epsilon, least_sum). The powers have the range of f64. At order 0
+/// s^(1/p), where p is `order` and s = max(Σ |x|^p + epsilon, min_sum). The powers have the range of f64. At order 0
 /// the sum counts the elements that are not 0, at ±infinity it is the largest or smallest |x|, and no root is taken.
 struct VectorNorm {
   static constexpr std::string_view op_name = "vector_norm";
@@ -88,7 +88,7 @@ struct VectorNorm {
   bool keep_dims = false;
   double order = 2;
   double epsilon = 0;
-  double least_sum = 0;
+  double min_sum = 0;
   /// If false, the result is s.
   bool root = true;
 };

@@ -91,7 +91,7 @@ FloatFormula norm_formula(const VectorNorm& norm) {
   if (norm.order == 0 || norm.order == 1) {
     return {.kind = norm.order == 0 ? FloatReduction::count : FloatReduction::abs_sum,
             .added = norm.epsilon,
-            .least = norm.least_sum};
+            .least = norm.min_sum};
   }
   FloatFormula formula{.kind = norm.order == 2 ? FloatReduction::squares : FloatReduction::powers,
                        .order = norm.order,
@@ -103,13 +103,13 @@ FloatFormula norm_formula(const VectorNorm& norm) {
     formula.added /= std::pow(formula.added_scale, norm.order);
   }
   (norm.root && norm.order < 0 ? formula.most : formula.least) =
-      norm.root ? std::pow(norm.least_sum, 1 / norm.order) : norm.least_sum;
+      norm.root ? std::pow(norm.min_sum, 1 / norm.order) : norm.min_sum;
   return formula;
 }
 
 void add_vector_norm(Recipe& recipe, VectorNorm norm, unsigned axes, const Operand& x, const Operand& y) {
   if (!std::isinf(norm.order)) return add_float_reduction(recipe, norm_formula(norm), axes, x, y);
-  const bool adjusted = norm.epsilon > 0 || norm.least_sum > 0;
+  const bool adjusted = norm.epsilon > 0 || norm.min_sum > 0;
   const Operand extreme = adjusted ? recipe.temporary_like(y, DType::f32) : y;
   add_exact_reduction(recipe, ExactReduction::abs_extremes, axes, x, norm.order > 0 ? extreme : Operand(),
                       norm.order > 0 ? Operand() : extreme);
