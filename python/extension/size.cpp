@@ -47,11 +47,11 @@ void bind_arithmetic(nb::class_<Size>& size) {
   }
   size.def("__neg__", [](Size self) { return from_size(-self); })
       .def_static(
-          "min", [](nb::handle a, nb::handle b) { return from_size(minimum(size_of(a), size_of(b))); }, "a"_a, "b"_a,
-          "The smaller of two sizes, open or not.")
+          "minimum", [](nb::handle a, nb::handle b) { return from_size(minimum(size_of(a), size_of(b))); }, "a"_a,
+          "b"_a, "The smaller of two sizes, open or not.")
       .def_static(
-          "max", [](nb::handle a, nb::handle b) { return from_size(maximum(size_of(a), size_of(b))); }, "a"_a, "b"_a,
-          "The larger of two sizes, open or not.");
+          "maximum", [](nb::handle a, nb::handle b) { return from_size(maximum(size_of(a), size_of(b))); }, "a"_a,
+          "b"_a, "The larger of two sizes, open or not.");
 }
 
 /// A guess would fix one branch of the function in the graph, for all sizes.
@@ -59,7 +59,7 @@ nb::object compare(Size self, nb::handle other, bool if_same) {
   if (!nb::isinstance<Size>(other) && !is_number(other)) return nb::borrow(Py_NotImplemented);
   if (nb::isinstance<Size>(other) && std::int64_t{self} == std::int64_t{nb::cast<Size>(other)})
     return nb::cast(if_same);
-  not_known("compared; Size.min and Size.max choose between two");
+  not_known("compared; Size.minimum and Size.maximum choose between two");
 }
 
 }  // namespace

@@ -68,7 +68,7 @@ def assigned(x):
         lambda x: x[x.shape[0] // 2 :, None, ::-2],
         lambda x: x[-(2**55) : 2**70],
         lambda x: x[x.shape[0] - 1] + x[-x.shape[0]] + x[np.int64(7) % x.shape[0], 2],
-        lambda x: x[: rv.Size.min(x.shape[0], 4)][:, : rv.Size.max(2, x.shape[0] % 4)],
+        lambda x: x[: rv.Size.minimum(x.shape[0], 4)][:, : rv.Size.maximum(2, x.shape[0] % 4)],
         lambda x: x[0].broadcast_to((1 + x.shape[0], 6)),
         lambda x: rv.concat([x, rv.full((x.shape[0], 1), 3)], axis=1),
         lambda x: rv.top_k(x, k=x.shape[0] - 1, axis=0)[0],

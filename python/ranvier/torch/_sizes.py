@@ -23,8 +23,8 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     functions.CleanDiv: operator.floordiv,
     functions.Mod: operator.mod,
     functions.PythonMod: operator.mod,
-    functions.Max: rv.Size.max,
-    functions.Min: rv.Size.min,
+    functions.Max: rv.Size.maximum,
+    functions.Min: rv.Size.minimum,
 }
 _NAMESPACE = {"math": math, "torch": torch}
 
