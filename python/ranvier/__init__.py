@@ -65,5 +65,5 @@ else:
 
 
 def _restore(array: TensorLike) -> Tensor:
-    """Makes the result of `pickle` and `copy`, which owns its memory."""
+    """Makes the result of `pickle` and `copy`, which owns its memory. Saved pickles call it by this name."""
     return asarray(_np.array(array))

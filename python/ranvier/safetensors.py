@@ -7,6 +7,8 @@ from typing import NamedTuple
 from ranvier import _core
 from ranvier._types import FilePath, TensorLike, readable_path
 
+__all__ = ["Contents", "load", "save"]
+
 
 class Contents(NamedTuple):
     tensors: dict[str, _core.Tensor]

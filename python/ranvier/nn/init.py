@@ -8,6 +8,8 @@ from typing import Literal
 from ranvier import _core
 from ranvier._types import TensorLike
 
+__all__ = ["kaiming_normal", "kaiming_uniform", "normal", "orthogonal", "uniform", "xavier_normal", "xavier_uniform"]
+
 
 def uniform(tensor: TensorLike, low: float = 0, high: float = 1) -> None:
     _core.initialise("uniform", locals())

@@ -8,6 +8,8 @@ import numpy as np
 from ranvier._errors import UnsupportedError
 from ranvier.onnx._session import InferenceSession
 
+__all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
 
 class PreparedModel:
     def __init__(self, session: InferenceSession) -> None:
