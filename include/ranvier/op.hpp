@@ -40,8 +40,8 @@ struct OperandSchema {
   /// An absent tensor may stand for such an input, and at the end of the list it may be left out. Such outputs come
   /// last, and are there only if the options or the inputs call for them.
   bool optional = false;
-  /// Any number of tensors. An op's lists come last, one after another, and are equally long. One output at most is a
-  /// list.
+  /// Any number of tensors. An op's lists come one after another, and are equally long. Only optional inputs follow
+  /// them, and fewer than there are lists, so the number of tensors gives the length. One output at most is a list.
   bool list = false;
   bool mutated = false;     ///< The op changes this input in place.
   bool shape_only = false;  ///< Only its type, shape and layout matter; its elements are never read.

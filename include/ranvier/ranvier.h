@@ -184,11 +184,14 @@ enum {
   RV_OPTION_REALS
 };
 enum {
-  RV_SCHEMA_OPTIONAL =
-      1, /* An input that may be null, a last output that may be lacking, or an option that may be unset. */
-  RV_SCHEMA_LIST = 2,      /* Any number of tensors. Lists come last, one after another, and are equally long. */
-  RV_SCHEMA_MUTATED = 4,   /* The op changes this input in place. */
-  RV_SCHEMA_SHAPE_ONLY = 8 /* The elements of this input are never read. */
+  /* An input that may be null, a last output that may be lacking, or an option that may be unset. */
+  RV_SCHEMA_OPTIONAL = 1,
+  /* Any number of tensors. Lists come one after another, and are equally long. Only optional inputs follow them. */
+  RV_SCHEMA_LIST = 2,
+  /* The op changes this input in place. */
+  RV_SCHEMA_MUTATED = 4,
+  /* The elements of this input are never read. */
+  RV_SCHEMA_SHAPE_ONLY = 8
 };
 
 /* The ops, in alphabetical order. An op's index may change between versions. */

@@ -1,4 +1,4 @@
-// The whole C++ interface.
+// The whole C++ interface. Nothing in the namespace `ranvier::detail` is part of it.
 #pragma once
 
 #include <ranvier/autograd.hpp>
