@@ -54,7 +54,8 @@ struct GpuOptions {
   int device = 0;
   /// The caller's in-order `cl_command_queue` or `CUstream`, to be the default stream. Its device is then the one used.
   void* queue = nullptr;
-  /// Whether f32 convolutions and matmuls may round their inputs to TF32's 11 bits.
+  /// Whether f32 convolutions and matmuls may round their inputs to TF32's 11 bits, and bf16 and f16 attention its
+  /// softmax's weights to their own type, as cuDNN's fused kernels do.
   bool tf32 = false;
   /// Whether CLBlast, cuDNN and cuBLASLt are used where they are installed. Ranvier's own kernels cover every op.
   bool libraries = true;

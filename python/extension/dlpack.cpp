@@ -154,7 +154,8 @@ nb::object stream_for(nb::handle producer, const Engine& engine) {
 }
 
 /// Sees to it that the consumer finds the tensor written. Only CUDA has a way to do that without waiting here.
-void make_ready(const Tensor& tensor, nb::handle stream) {
+/// Returns the consumer's CUstream, if it was held back.
+void* make_ready(const Tensor& tensor, nb::handle stream) {
   const Engine engine = tensor.engine();
   if (engine.kind() != "cuda" && !stream.is_none()) {
     throw nb::buffer_error("__dlpack__: stream must be None for a tensor on the CPU or an OpenCL device");
@@ -164,28 +165,36 @@ void make_ready(const Tensor& tensor, nb::handle stream) {
     throw nb::buffer_error("__dlpack__: stream must be None, -1, 1, 2 or a CUstream");
   }
   const WithoutGil released;
+  void* theirs = nullptr;
   if (detail::is_on_host(tensor)) {
     tensor.data<const void>();
   } else if (handle != no_waiting && tensor.element_count() > 0) {
-    void* const theirs = engine.kind() == "cuda" ? to_pointer(static_cast<std::uintptr_t>(handle)) : nullptr;
+    if (engine.kind() == "cuda") theirs = to_pointer(static_cast<std::uintptr_t>(handle));
     detail::Queue& queue = detail::current_queue(engine);
     detail::device_of(engine).accelerator()->hand_over(queue, detail::raw_data(tensor), theirs);
     if (!theirs) queue.finish();
   }
   detail::state_of(tensor).storage->require_written();
+  return theirs;
 }
 
 template <class Managed>
-nb::object produce(const Tensor& tensor, Managed header) {
+nb::object produce(const Tensor& tensor, Managed header, void* consumers_stream) {
   struct Export {
     Managed managed;
     Tensor source;  // It also holds the shape and the strides.
+    void* stream;
   };
   const NativeMemory memory = tensor.native_memory();
   const DlDevice device = dlpack_device(tensor.engine());
-  auto exported = std::make_unique<Export>(Export{header, tensor});
+  auto exported = std::make_unique<Export>(Export{header, tensor, consumers_stream});
   exported->managed.context = exported.get();
-  exported->managed.deleter = [](Managed* managed) { delete static_cast<Export*>(managed->context); };
+  exported->managed.deleter = [](Managed* managed) {
+    const std::unique_ptr<Export> ended(static_cast<Export*>(managed->context));
+    if (!ended->stream) return;
+    // PyTorch lets go of a tensor as soon as its last kernel is queued.
+    detail::device_of(ended->source.engine()).accelerator()->take_back(detail::raw_data(ended->source), ended->stream);
+  };
   exported->managed.tensor = {.data = memory.handle,
                               .device_type = device.type,
                               .device_id = device.id,
@@ -217,15 +226,15 @@ nb::object to_dlpack(const Tensor& self, nb::handle stream, nb::handle max_versi
     return copy(self);
   };
   const Tensor tensor = moves ? readable(self.detach()) : copied ? without_gil(own_copy) : self;
-  make_ready(tensor, stream);
+  void* const theirs = make_ready(tensor, stream);
   if (!max_version.is_none() && nb::cast<int>(max_version[0]) >= 1) {
     const std::uint64_t flags = (tensor.read_only() ? Versioned::read_only : 0) | (copied ? Versioned::copied : 0);
-    return produce(tensor, Versioned{.major = 1, .flags = flags});
+    return produce(tensor, Versioned{.major = 1, .flags = flags}, theirs);
   }
   if (tensor.read_only()) {
     throw nb::buffer_error("__dlpack__: the tensor is read-only, which DLPack before version 1 cannot say");
   }
-  return produce(tensor, Unversioned{});
+  return produce(tensor, Unversioned{}, theirs);
 }
 
 }  // namespace

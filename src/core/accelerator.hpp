@@ -40,6 +40,8 @@ class Accelerator {
   virtual NativeMemory native_memory(const void* address) = 0;
   /// Holds back `queue`, and the caller's own if that is not null, until the work so far on this memory has run.
   virtual void hand_over(Queue& queue, const void* address, void* callers) = 0;
+  /// The caller has let go of what was handed over, though work in its queue may still use it.
+  virtual void take_back(const void* address, void* callers) noexcept = 0;
   virtual int device_number() const = 0;
 };
 

@@ -44,4 +44,4 @@ add_custom_command(OUTPUT ${embedded} DEPENDS ${kernels} gpu/embed.cmake VERBATI
 
 file(GLOB_RECURSE files CONFIGURE_DEPENDS gpu/plans/*.cpp gpu/runtime/*.cpp)
 target_sources(ranvier_objects PRIVATE ${files} ${embedded})
-ranvier_compile_together(ranvier_objects gpu/runtime)
+ranvier_compile_together(ranvier_objects gpu/plans gpu/runtime)

@@ -83,7 +83,7 @@ std::vector<Form> forms_of(const Convolution& conv, const Cudnn& cudnn) {
     if (conv[conv.result].dtype() == dtype && !conv.bias.defined()) forms.push_back({own, dtype, dtype});
     forms.push_back({Layout::channels_last, dtype, DType::f32});
   }
-  forms.insert(forms.end(), {{own, DType::f32, DType::f32}, {other, DType::f32, DType::f32}});
+  for (const Layout layout : {own, other}) forms.push_back({layout, DType::f32, DType::f32});
   return forms;
 }
 

@@ -132,6 +132,13 @@ class CudaDriver final : public Driver {
     check(cu_.cuStreamWaitEvent(as_stream(queue), as_event(event), CU_EVENT_WAIT_DEFAULT), "cuStreamWaitEvent");
   }
 
+  /// Only the legacy stream is sure to be there still.
+  void follow_visitor(void* queue, void* callers) override {
+    if (as_stream(callers) == CU_STREAM_LEGACY) return hold_until(queue, record(callers).get());
+    const auto current = context_->enter();
+    check(cu_.cuCtxSynchronize(), "cuCtxSynchronize");
+  }
+
   Compiled compile(const std::string& source, bool /*wants_binary*/) override {
     Compiled compiled{nullptr, compiler_.compile(source)};
     check(load_module(compiled.binary, compiled.kernel), "cuModuleLoadData");

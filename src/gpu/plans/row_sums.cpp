@@ -1,5 +1,6 @@
 #include "gpu/plans/row_sums.hpp"
 
+#include "base/element.hpp"
 #include <algorithm>
 #include <bit>
 

@@ -99,6 +99,15 @@ void Context::give_back(void* handle, std::shared_ptr<const void> owner) noexcep
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a device that fails this runs nothing more.
 }
 
+void Context::take_back(const void* address, void* callers) noexcept {
+  if (!alive() || !driver_->facts().has_addresses) return;
+  const std::lock_guard held(mutex_);
+  const auto found = holding(address);
+  if (found == allocations_.end()) return;
+  std::optional<void*>& visitor = found->second.visitor;
+  visitor = visitor.value_or(callers) == callers ? callers : nullptr;
+}
+
 void Context::drop_finished_owners() {
   std::vector<Retired> finished;  // An owner's end may call anything, so it comes after the lock has gone.
   const auto held = lock();
@@ -140,6 +149,8 @@ Address Context::prepare(DeviceQueue& queue, const void* address, Use use) {
   }
   if (use == Use::write) {
     std::ranges::for_each(allocation.readers, follow);
+    if (allocation.visitor) driver_->follow_visitor(queue.native_handle(), *allocation.visitor);
+    allocation.visitor.reset();
     allocation.writer = queue.number();
     allocation.readers.assign(1, queue.number());
   }

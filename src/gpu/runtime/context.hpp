@@ -8,6 +8,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "base/platform.hpp"
@@ -41,6 +42,8 @@ class Context {
   /// The address for the caller's memory. It is valid until `give_back`, which keeps `owner` until queued work has run.
   std::byte* borrow(const NativeMemory& memory, Range bytes);
   void give_back(void* handle, std::shared_ptr<const void> owner) noexcept;
+  /// The next write is to wait for this queue of the caller's.
+  void take_back(const void* address, void* callers) noexcept;
   /// Drops the owners whose work has run.
   void drop_finished_owners();
   NativeMemory native_memory(const void* address);
@@ -63,6 +66,8 @@ class Context {
     /// By their numbers, since they may have ended. The readers have waited for the writer.
     std::uint64_t writer = 0;
     std::vector<std::uint64_t> readers{};
+    /// Whether a queue of the caller's may still be using it, and which: null if there are several.
+    std::optional<void*> visitor{};
   };
   using Allocations = std::map<std::uintptr_t, Allocation>;
   struct Retired {

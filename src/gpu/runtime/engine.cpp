@@ -69,6 +69,8 @@ class GpuDevice final : public Accelerator, public Device {
     if (callers) driver.hold_until(callers, driver.record(own.native_handle()).get());
   }
 
+  void take_back(const void* address, void* callers) noexcept override { context_->take_back(address, callers); }
+
   int device_number() const override { return target_.facts.number; }
 
  private:
