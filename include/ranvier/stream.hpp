@@ -19,7 +19,8 @@ class RANVIER_API Event {
   Event() noexcept = default;
   /// Whether all the work before the event has run or been skipped.
   bool done() const;
-  /// Blocks until then, and throws the error of that work if no wait has thrown it yet.
+  /// Blocks until then, and throws the error of that work, unless a wait that ended before this one began has thrown
+  /// it.
   void wait() const;
 
  private:
@@ -56,7 +57,8 @@ class RANVIER_API Stream {
   void submit(std::function<void()> function) const;
   /// The point after everything submitted so far.
   Event record() const;
-  /// Holds back the work submitted from now on until `event` is reached.
+  /// Holds back the work submitted from now on until `event` is reached. An error before the event becomes this
+  /// stream's too.
   void wait_for(const Event& event) const;
   /// The same as `record().wait()`.
   void wait() const;

@@ -72,7 +72,9 @@ void BackgroundQueue::submit(const Stream& /*stream*/, std::function<void()> fun
 }
 
 void BackgroundQueue::wait_for(const Stream& stream, const Event& event) {
-  submit(stream, [event] { event.wait(); });
+  submit(stream, [event] {
+    if (Queue* other = Access::impl(event).get()) other->wait_as_stream(Access::ticket(event));
+  });
 }
 
 Event BackgroundQueue::last_event() {
@@ -85,18 +87,33 @@ bool BackgroundQueue::reached(std::uint64_t ticket) {
   return finished_ >= ticket;
 }
 
-void BackgroundQueue::wait(std::uint64_t ticket) {
-  std::unique_lock lock(mutex_);
+void BackgroundQueue::await(std::unique_lock<std::mutex>& lock, std::uint64_t ticket) {
   require(running_queue != this || finished_ >= ticket, "stream: a function cannot wait for work queued behind it");
   require(finished_ >= ticket || alive(), "stream: the work was queued before this process forked, and will not run");
   while (finished_ < ticket) {
     wake_at_ = std::min(wake_at_, ticket);
     work_done_.wait(lock);
   }
-  if (error_ && failed_ticket_ <= ticket) {
-    skip_through_ = submitted_;
-    std::rethrow_exception(std::exchange(error_, nullptr));
-  }
+}
+
+void BackgroundQueue::throw_failure() {
+  if (!std::exchange(failure_.seen, true)) skip_through_ = submitted_;
+  std::rethrow_exception(failure_.error);
+}
+
+void BackgroundQueue::wait(std::uint64_t ticket) {
+  std::unique_lock lock(mutex_);
+  const std::uint64_t began_at = ++waits_begun_;
+  await(lock, ticket);
+  if (!failure_.error || failure_.ticket > ticket || began_at > failure_.thrown_at) return;
+  failure_.thrown_at = std::min(failure_.thrown_at, waits_begun_);
+  throw_failure();
+}
+
+void BackgroundQueue::wait_as_stream(std::uint64_t ticket) {
+  std::unique_lock lock(mutex_);
+  await(lock, ticket);
+  if (failure_.error && failure_.ticket <= ticket && (!failure_.seen || ticket <= skip_through_)) throw_failure();
 }
 
 void BackgroundQueue::serve() {
@@ -108,7 +125,7 @@ void BackgroundQueue::serve() {
     work_arrived_.wait(lock, [&] { return closing_ || !waiting_.empty(); });
     if (waiting_.empty()) break;
     Work& work = waiting_.front();
-    const bool skip = error_ || finished_ < skip_through_;
+    const bool skip = (failure_.error && !failure_.seen) || finished_ < skip_through_;
     lock.unlock();
 
     std::exception_ptr error;
@@ -123,10 +140,7 @@ void BackgroundQueue::serve() {
     lock.lock();
     spare_.splice(spare_.begin(), waiting_, waiting_.begin());
     ++finished_;
-    if (error) {
-      error_ = error;
-      failed_ticket_ = finished_;
-    }
+    if (error) failure_ = {error, finished_};
     if (finished_ >= wake_at_) {
       wake_at_ = UINT64_MAX;
       work_done_.notify_all();
@@ -145,7 +159,7 @@ void BackgroundQueue::close() {
   if (running_queue == this) return thread_.detach();  // One of the stream's own functions held its last copy.
   thread_.join();
   std::unique_lock lock(mutex_);
-  const std::exception_ptr error = error_;
+  const std::exception_ptr error = failure_.seen ? nullptr : failure_.error;
   lock.unlock();  // The log may read a tensor that this stream wrote.
   if (error) report_unseen(device_of(engine_), error);
 }

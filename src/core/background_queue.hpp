@@ -26,6 +26,7 @@ class BackgroundQueue final : public Queue {
   Event last_event() override;
   bool reached(std::uint64_t ticket) override;
   void wait(std::uint64_t ticket) override;
+  void wait_as_stream(std::uint64_t ticket) override;
 
  private:
   /// A function of the caller's, or else a launch.
@@ -44,6 +45,17 @@ class BackgroundQueue final : public Queue {
     void clear();
   };
 
+  struct Failure {
+    std::exception_ptr error;
+    std::uint64_t ticket = 0;
+    /// Whether a wait of any kind has thrown it, so that the stream goes on.
+    bool seen = false;
+    /// When the first `wait` threw it, by the count of waits that had begun.
+    std::uint64_t thrown_at = UINT64_MAX;
+  };
+
+  void await(std::unique_lock<std::mutex>& lock, std::uint64_t ticket);
+  [[noreturn]] void throw_failure();
   template <class Fill>
   Event append(const Fill& fill);
   void serve();
@@ -65,8 +77,8 @@ class BackgroundQueue final : public Queue {
   std::uint64_t wake_at_ = UINT64_MAX;  // The earliest ticket that someone waits for.
   bool closing_ = false;
 
-  std::exception_ptr error_;  // Until a wait has thrown it.
-  std::uint64_t failed_ticket_ = 0;
+  Failure failure_;  // The latest.
+  std::uint64_t waits_begun_ = 0;
   std::uint64_t skip_through_ = 0;
 };
 

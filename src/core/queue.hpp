@@ -29,6 +29,8 @@ class Queue : public std::enable_shared_from_this<Queue> {
   virtual Event last_event() = 0;
   virtual bool reached(std::uint64_t ticket) = 0;
   virtual void wait(std::uint64_t ticket) = 0;
+  /// The same for another stream, which is given the error but does not take it from the next `wait`.
+  virtual void wait_as_stream(std::uint64_t ticket) { wait(ticket); }
 
   // For an accelerator's queue alone.
 

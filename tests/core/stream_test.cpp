@@ -109,6 +109,21 @@ TEST(Stream, PassesOnAFunctionsOwnExceptionEvenAcrossStreams) {
   second.submit([&] { ran = true; });
   EXPECT_THROW(second.wait(), std::domain_error);
   EXPECT_FALSE(ran);
+  EXPECT_THROW(first.wait(), std::domain_error);
+  EXPECT_NO_THROW(first.wait());
+}
+
+TEST(Stream, GoesOnOnceAnotherStreamHasTakenItsError) {
+  const Stream first{Engine()};
+  const Stream second{Engine()};
+  first.submit([] { throw std::domain_error("the caller's"); });
+  second.wait_for(first.record());
+  EXPECT_THROW(second.wait(), std::domain_error);
+  bool ran = false;
+  first.submit([&] { ran = true; });
+  second.wait_for(first.record());
+  EXPECT_NO_THROW(second.wait());
+  EXPECT_TRUE(ran);
 }
 
 TEST(Stream, AFunctionMayWaitForEarlierWorkButNotForLater) {
