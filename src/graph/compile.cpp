@@ -19,7 +19,6 @@ struct Pass {
   std::string_view name;
   /// Null for one that is made for each set of sizes.
   void (*run)(Ir&);
-  /// For a GPU, which has no 8-bit arithmetic.
   void (*run_for_gpu)(Ir&) = run;
 };
 
@@ -34,7 +33,7 @@ constexpr Pass passes[] = {
     {"recognize_attention", recognize_attention},
     {"merge_duplicates", merge_duplicates},
     {"hoist_over_permutes", hoist_over_permutes},
-    {"fold_batch_norms", fold_batch_norms},
+    {"fold_batch_norms", fold_batch_norms, fold_wide_batch_norms},
     {"fuse_batch_norms", fuse_batch_norms},
     {"keep_pool_indices", keep_pool_indices},
     {"fuse_epilogues", fuse_epilogues},

@@ -77,6 +77,18 @@ TEST_P(CudnnFor, RejectsAResultOfTheWrongShape) {
   EXPECT_STREQ(declined(8), Cudnn::invalid_graph);
 }
 
+TEST_P(CudnnFor, UsesTf32OnlyOnRequest) {
+  const auto tensor = [](const Dims& shape) { return gpu::Operand{spec_in(Layout::channels_last, DType::f32, shape)}; };
+  gpu::cuda::CudnnGraph graph;
+  const auto x = graph.input(tensor({32, 128, 28, 28}));
+  const auto w = graph.input(tensor({128, 128, 3, 3}));
+  const auto y = graph.output(tensor({32, 128, 28, 28}));
+  graph.convolution(gpu::cuda::ConvResult::y, {{1, 1}, {1, 1}, {1, 1}, {1, 1}}, x, w, y);
+  EXPECT_TRUE(cudnn->choose(graph, {.tensor_cores = true}).uses_tensor_cores);
+  const Cudnn::Choice exact = cudnn->choose(graph, {});
+  EXPECT_TRUE(exact.plan && !exact.uses_tensor_cores);
+}
+
 TEST_P(CudnnFor, AgreesWithEveryConvolutionSample) {
   Random random{0};
   for (const char* name : {"conv", "conv_backward_data", "conv_backward_weight", "conv_transpose"}) {
@@ -98,6 +110,8 @@ TEST_P(CudnnFor, TakesAResidualLayerWithoutACopy) {
     const std::string w = type + ":128x128x3x3,strides=1152x1x384x128";
     const std::pair<std::string, std::size_t> problems[] = {
         {format("conv,padding=1/{}/{}", x, w), 1},
+        {format("conv,padding=1/{}/{}/{}:128", x, w, type), type == "f32" ? 2 : 1},
+        {format("conv,padding=1/{}/{}/then:relu", x, w), 2},
         {format("conv,padding=1/{0}/{1}/{2}:128/then:add/{0}/then:relu", x, w, type), 2},
         {format("conv_backward_data,padding=1/{0}/{1}/{0}", x, w), 1},
         {format("conv_backward_weight,padding=1/{0}/{0}/{1}", x, w), 1}};
@@ -120,7 +134,8 @@ TEST_P(CudnnFor, RecognisesOurGraphsOfAttention) {
   if (test_scale() == 0) return;  // Each is compiled.
   const std::string by_token = "f16:1x4x70x40,strides=1x40x160x1";
   EXPECT_EQ(outcome_of(format("attention/{0}/{0}/{0}", by_token), true), "cudnn");
-  EXPECT_EQ(outcome_of(format("attention_backward/{0}/{0}/{0}/{0}/{0}/f32:1x4x70", by_token), true), "cudnn");
+  EXPECT_EQ(outcome_of(format("attention_backward,causal=true/{0}/{0}/{0}/{0}/{0}/f32:1x4x70", by_token), true),
+            "cudnn");
 }
 
 INSTANTIATE_TEST_SUITE_P(, CudnnFor,

@@ -7,6 +7,9 @@
 #include <thread>
 
 #include "check/check.hpp"
+#include "core/accelerator.hpp"
+#include "core/device.hpp"
+#include "core/storage.hpp"
 #include "cuda_driver/mock/mock.hpp"
 
 namespace ranvier::cuda_tests {
@@ -69,6 +72,21 @@ TEST_F(CudaDriver, WorksOnAnyThreadAndLeavesItsContext) {
     EXPECT_EQ(context, mock::context_of(1));
     EXPECT_FALSE(mock::has_current_context());
   }).join();
+}
+
+TEST_F(CudaDriver, AWriteWaitsForTheConsumerThatLastHadTheMemory) {
+  const Engine engine = Engine::cuda();
+  const Handle stream = open_cuda({})->make_queue(nullptr);
+  const auto waits_after = [&](void* consumers) {
+    Tensor lent = Tensor::from_values<float>({7}, 1, engine);
+    device_of(engine).accelerator()->take_back(raw_data(lent), consumers);
+    lent = {};
+    const mock::State before = mock::state();
+    for (int write = 0; write < 2; ++write) Tensor::from_values<float>({8}, 1, engine);
+    return std::pair(mock::state().holds - before.holds, mock::state().context_waits - before.context_waits);
+  };
+  EXPECT_EQ(waits_after(CU_STREAM_LEGACY), std::pair(1, 0));
+  EXPECT_EQ(waits_after(stream.get()), std::pair(0, 1));
 }
 
 TEST_F(CudaDriver, TakesTheCallersStreamAndItsDevice) {

@@ -24,7 +24,7 @@ TEST_F(FusedAttention, IsWithinTwoRoundingsOfTheCpu) {
     const std::int64_t groups = options.causal ? 2 : 4;
     std::vector<Tensor> narrow;
     std::vector<Tensor> wide;
-    for (const Dims& shape : {Dims{2, 70, 4, 64}, {2, 150, groups, 64}, {2, 150, groups, 64}, {2, 70, 4, 64}}) {
+    for (const Dims& shape : {Dims{2, 70, 4, 64}, {2, 256, groups, 64}, {2, 256, groups, 64}, {2, 70, 4, 64}}) {
       const Tensor values = normal(advance_random_state(state), {.shape = shape, .dtype = dtype}).transpose(1, 2);
       narrow.push_back(values.to(fast));
       wide.push_back(cast(values, DType::f32));

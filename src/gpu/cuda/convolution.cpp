@@ -116,8 +116,57 @@ Declined add_convolution(Recipe& recipe, const Call& call, Cudnn& cudnn, const C
   if (!bias.defined() || !call.epilogue || conv[conv.result] != output) {
     return deliver(recipe, conv[conv.result], bias, output);
   }
-  call.epilogue->links.push_back({&bias_addition(), {bias}});
+  call.epilogue->links.insert(call.epilogue->links.begin(), {&bias_addition(), {bias}});
   return accepted;
+}
+
+/// A bf16 or f16 layer whose bias and residual are added inside cuDNN's kernel, so that its result is rounded once and
+/// is never in memory as f32. ReLU gives the same after that rounding. It stays ours, since cuDNN's may drop a NaN.
+bool add_narrow_layer(Recipe& recipe, const Call& call, Cudnn& cudnn, const ConvWindow& window) {
+  const Convolution conv = convolution_of(call);
+  Chain rest = call.epilogue ? *call.epilogue : Chain{.output = call.outputs[0]};
+  const Operand& output = rest.output;
+  const DType dtype = output.dtype();
+  const auto fits = [&](const Operand& operand) { return !operand.defined() || operand.dtype() == dtype; };
+  if (conv.result != ConvResult::y || dtype == DType::f32 || !trusts_narrow_factors(conv, cudnn) || rest.accumulate ||
+      !fits(conv.factor(0)) || !fits(conv.factor(1)) || !fits(conv.bias) || output.rank() != 4 ||
+      !has_layout(output.spec, Layout::channels_last)) {
+    return false;
+  }
+  Operand residual;
+  if (conv.bias.defined() && !rest.links.empty() && rest.links[0].op->name() == "add") {
+    residual = rest.links[0].operands[0];
+    if (residual.spec != output.spec) return false;
+    rest.links.erase(rest.links.begin());
+  }
+  if (!std::ranges::all_of(rest.links, [](const Chain::Link& link) { return link.op->name() == "relu"; })) return false;
+
+  const auto graph_on = [&](const Operand& x, const Operand& w, const Operand& bias) {
+    const auto laid_out = [&](const Operand& tensor, const Dims& shape) {
+      return Operand{spec_in(Layout::channels_last, dtype, shape), tensor.place};
+    };
+    CudnnGraph graph;
+    const auto input = [&](const Operand& tensor) { return graph.input(laid_out(tensor, tensor.shape())); };
+    const auto inner = [&] { return graph.inner(spec_in(Layout::channels_last, DType::f32, output.shape())); };
+    const CudnnGraph::Value factors[] = {input(x), input(w)};
+    const CudnnGraph::Value result = graph.output(laid_out(output, output.shape()));
+    CudnnGraph::Value sum = bias.defined() ? inner() : result;
+    graph.convolution(ConvResult::y, window, factors[0], factors[1], sum);
+    if (residual.defined()) sum = graph.pointwise(CUDNN_POINTWISE_ADD, {sum, input(residual)}, inner());
+    if (bias.defined()) {
+      graph.pointwise(CUDNN_POINTWISE_ADD, {sum, graph.input(laid_out(bias, {1, output.size(1), 1, 1}))}, result);
+    }
+    return graph;
+  };
+  const Cudnn::Choice choice =
+      cudnn.choose(graph_on(conv.factor(0), conv.factor(1), conv.bias), {.tensor_cores = true});
+  if (!choice.plan || !choice.uses_tensor_cores) return false;
+  const Operand x = recipe.in_layout(conv.factor(0), Layout::channels_last, dtype);
+  const Operand w = recipe.in_layout(conv.factor(1), Layout::channels_last, dtype);
+  cudnn.add_call(recipe, graph_on(x, w, recipe.in_layout(conv.bias, Layout::contiguous, dtype)), choice);
+  rest.start = output;
+  if (call.epilogue) *call.epilogue = std::move(rest);
+  return true;
 }
 
 bool has_no_terms(const Convolution& conv) { return conv.factor(0).count() == 0 || conv.factor(1).count() == 0; }
@@ -129,6 +178,7 @@ Declined plan_convolution(Recipe& recipe, const Call& call, Cudnn& cudnn) {
   if (has_no_terms(conv)) return "there is nothing to sum";
   ConvWindow window;
   if (const Declined reason = find_window(conv, window)) return reason;
+  if ((call.epilogue || conv.bias.defined()) && add_narrow_layer(recipe, call, cudnn, window)) return accepted;
   // TF32 holds every bf16 and f16 exactly.
   const bool narrow = conv.factor(0).dtype() != DType::f32 && conv.factor(1).dtype() != DType::f32;
   Cudnn::Choice choice;

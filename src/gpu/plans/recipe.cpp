@@ -64,10 +64,14 @@ bool Recipe::plan_with_epilogue(const Problem& problem, std::span<const Operand>
   if (outputs.size() != 1 || has_f64(inputs) || has_f64(outputs)) return false;
   const std::span<const Operand> own = inputs.first(problem.own_inputs().size());
   Chain chain{.output = outputs[0], .accumulate = problem.accumulate};
+  for (const EpilogueStep& step : problem.epilogue) {
+    chain.links.push_back({step.op});
+    if (step.operand >= 0) chain.links.back().operands.push_back(inputs[static_cast<std::size_t>(step.operand)]);
+  }
   is_chain_ = can_be_in_chain(problem.op, own);
   if (is_chain_) {
     name_ = "chain";
-    chain.links.push_back({&problem.op, {own.begin(), own.end()}});
+    chain.links.insert(chain.links.begin(), {&problem.op, {own.begin(), own.end()}});
   } else {
     // A narrow result is rounded once, after the epilogue.
     Op op = problem.op;
@@ -76,13 +80,10 @@ bool Recipe::plan_with_epilogue(const Problem& problem, std::span<const Operand>
     if (widens) op.set("output_dtype", "f32");
     chain.start = widens || problem.accumulate ? temporary_like(outputs[0], widens ? DType::f32 : outputs[0].dtype())
                                                : outputs[0];
-    const auto kernel = plan({op, own, {&chain.start, 1}, &chain}, declined);
+    const Operand result = chain.start;
+    const auto kernel = plan({op, own, {&result, 1}, &chain}, declined);
     if (!kernel) return false;
     name_ = format("{}, then chain", *kernel);
-  }
-  for (const EpilogueStep& step : problem.epilogue) {
-    chain.links.push_back({step.op});
-    if (step.operand >= 0) chain.links.back().operands.push_back(inputs[static_cast<std::size_t>(step.operand)]);
   }
   return add_chain(*this, chain) == accepted;
 }

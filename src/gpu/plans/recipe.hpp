@@ -20,8 +20,8 @@ struct Call {
   const Op& op;
   std::span<const Operand> inputs;
   std::span<const Operand> outputs;
-  /// The pass over the output that follows, if any, still without links. A planner that accepts may leave it some of
-  /// its own work, as links that use no temporary.
+  /// The pass over the output that follows, if any. A planner that accepts may leave it some of its own work, as first
+  /// links that use no temporary. Or it may do the first links itself, drop them, and set `start` to where it writes.
   Chain* epilogue = nullptr;
 
   template <OpOptions Options>

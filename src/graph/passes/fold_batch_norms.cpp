@@ -209,17 +209,26 @@ std::optional<Replacement> folded_on_each_run(const Analysis& graph, const Node&
   return Replacement{inputs, trace, layer->label};
 }
 
-}  // namespace
-
-void fold_batch_norms(Ir& ir) {
+void fold_results_of(Ir& ir, int least_bits) {
+  const auto is_wide_enough = [&](const Node& node) {
+    return !node.outputs.empty() && node.outputs[0] != no_value &&
+           bits_of(ir.spec(node.outputs[0]).dtype) >= least_bits;
+  };
   rewrite(ir, [&](const Analysis& graph, const Node& node) -> std::optional<Replacement> {
-    const int rank = node.outputs.empty() || !plain_call(graph, node.outputs[0]) ? 0 : ir.spec(node.outputs[0]).rank();
+    const int rank = is_wide_enough(node) && plain_call(graph, node.outputs[0]) ? ir.spec(node.outputs[0]).rank() : 0;
     std::optional<Replacement> replacement = rank > 0 ? folded(graph, node, rank - 1) : std::nullopt;
     return replacement || rank < 3 ? replacement : folded(graph, node, 1);
   });
   const auto is_norm = [](const Node& node) { return node.as<Call>() && is<BatchNormInference>(node.as<Call>()->op); };
   if (std::ranges::none_of(ir.nodes, is_norm)) return;
-  rewrite(ir, [](const Analysis& graph, const Node& node) { return folded_on_each_run(graph, node); });
+  rewrite(ir, [&](const Analysis& graph, const Node& node) {
+    return is_wide_enough(node) ? folded_on_each_run(graph, node) : std::nullopt;
+  });
 }
+
+}  // namespace
+
+void fold_batch_norms(Ir& ir) { fold_results_of(ir, 0); }
+void fold_wide_batch_norms(Ir& ir) { fold_results_of(ir, 32); }
 
 }  // namespace ranvier::detail

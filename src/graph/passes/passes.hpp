@@ -18,6 +18,8 @@ void recognize_norms(Ir& ir);
 void recognize_attention(Ir& ir);
 void hoist_over_permutes(Ir& ir);
 void fold_batch_norms(Ir& ir);
+/// Folding widens a bf16 or f16 weight, which would take its layer off a GPU's tensor cores.
+void fold_wide_batch_norms(Ir& ir);
 void fuse_batch_norms(Ir& ir);
 void keep_pool_indices(Ir& ir);
 void fuse_epilogues(Ir& ir);

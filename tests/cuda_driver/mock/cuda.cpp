@@ -102,7 +102,10 @@ CUresult cuCtxGetCurrent(CUcontext* context) { return answer(context, stack.empt
 CUresult cuCtxGetDevice(CUdevice* device) {
   return stack.empty() ? in_context() : answer(device, stack.back()->device);
 }
-CUresult cuCtxSynchronize() { return in_context(); }
+CUresult cuCtxSynchronize() {
+  ++mock::state().context_waits;
+  return in_context();
+}
 CUresult cuCtxPushCurrent(CUcontext context) {
   stack.push_back(context);
   return CUDA_SUCCESS;
@@ -160,7 +163,10 @@ CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
   return stream == CU_STREAM_LEGACY ? cuCtxGetCurrent(context) : answer(context, stream->context);
 }
-CUresult cuStreamWaitEvent(CUstream /*stream*/, CUevent /*event*/, unsigned /*flags*/) { return in_context(); }
+CUresult cuStreamWaitEvent(CUstream /*stream*/, CUevent /*event*/, unsigned /*flags*/) {
+  ++mock::state().holds;
+  return in_context();
+}
 CUresult cuStreamSynchronize(CUstream /*stream*/) {
   ++mock::state().synchronisations;
   return in_context();

@@ -22,7 +22,10 @@ struct State {
   int objects = 0;
   /// Releases outside the context, which can only be counted.
   int stray_releases = 0;
+  /// Of a stream and of the context by the host, and of a stream for an event.
   int synchronisations = 0;
+  int context_waits = 0;
+  int holds = 0;
   bool loaded_ptx = false;
   std::map<CUdeviceptr, std::size_t> allocations{};
 };
