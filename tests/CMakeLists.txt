@@ -51,7 +51,9 @@ endif()
 if(cuda IN_LIST RANVIER_GPU_ENGINES)
   add_test_folder(cuda)
   target_sources(cuda_test PRIVATE conformance/variants.cpp gpu/coverage.cpp)
-  target_compile_definitions(cuda_test PRIVATE RANVIER_COMPILED_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/cuda_compiled")
+  find_library(RANVIER_DRIVER_STUB cuda HINTS ${RANVIER_INCLUDE_cuda_h}/.. PATH_SUFFIXES lib/stubs lib64/stubs)
+  target_compile_definitions(cuda_test PRIVATE RANVIER_DRIVER_STUB="${RANVIER_DRIVER_STUB}"
+    RANVIER_COMPILED_FOLDER="${CMAKE_CURRENT_BINARY_DIR}/cuda_compiled")
   # These have the names of NVIDIA's libraries, so a program that links them opens no others.
   foreach(library cuda.so.1 cublasLt.so.13)
     string(REGEX MATCH "^[a-z]+" name ${library})

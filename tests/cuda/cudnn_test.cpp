@@ -1,6 +1,7 @@
 // Our graphs, given to the real cuDNN, which validates them and plans for a GPU from its description alone.
 #include "gpu/cuda/cudnn.hpp"
 
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 
 #include "base/format.hpp"
@@ -124,18 +125,23 @@ TEST_P(CudnnFor, TakesAResidualLayerWithoutACopy) {
 }
 
 TEST_P(CudnnFor, RecognisesOurGraphsOfAttention) {
+  // cuDNN offers a fused kernel only if there is some driver. With the toolkit's stub it compiles one and cannot load
+  // it.
+  if (!dlopen("libcuda.so.1", RTLD_LAZY) && !dlopen(RANVIER_DRIVER_STUB, RTLD_LAZY)) GTEST_SKIP() << "there is no stub";
+  const auto expect_recognised = [](const std::string& problem) {
+    const std::string outcome = outcome_of(problem, true);
+    EXPECT_TRUE(outcome == "cudnn" || outcome == Cudnn::unbuilt_plan) << problem << ": " << outcome;
+  };
   const std::string query = "bf16:2x4x128x64";
   const std::string grouped = "bf16:2x2x128x64";
-  EXPECT_EQ(outcome_of(format("attention,causal=true/{0}/{1}/{1}", query, grouped), true), "cudnn");
-  EXPECT_EQ(outcome_of(format("attention_backward,causal=true/{0}/{0}/{1}/{1}/{0}/f32:2x4x128", query, grouped), true),
-            "cudnn");
+  expect_recognised(format("attention,causal=true/{0}/{1}/{1}", query, grouped));
+  expect_recognised(format("attention_backward,causal=true/{0}/{0}/{1}/{1}/{0}/f32:2x4x128", query, grouped));
   EXPECT_EQ(outcome_of(format("attention/{0}/{0}/{0}", query)),
             "it rounds the softmax's weights, which only the option tf32 allows");
-  if (test_scale() == 0) return;  // Each is compiled.
+  if (test_scale() == 0) return;
   const std::string by_token = "f16:1x4x70x40,strides=1x40x160x1";
-  EXPECT_EQ(outcome_of(format("attention/{0}/{0}/{0}", by_token), true), "cudnn");
-  EXPECT_EQ(outcome_of(format("attention_backward,causal=true/{0}/{0}/{0}/{0}/{0}/f32:1x4x70", by_token), true),
-            "cudnn");
+  expect_recognised(format("attention/{0}/{0}/{0}", by_token));
+  expect_recognised(format("attention_backward,causal=true/{0}/{0}/{0}/{0}/{0}/f32:1x4x70", by_token));
 }
 
 INSTANTIATE_TEST_SUITE_P(, CudnnFor,

@@ -62,6 +62,8 @@ struct Survey {
  private:
   void add(const check::Case& problem) {
     if (!gpu_tests::is_covered(problem)) return;
+    // The core parts such a problem into the op alone and element-wise ops.
+    if ((!problem.epilogue.empty() || problem.accumulate) && check::output_specs(problem).size() > 1) return;
     const std::optional<gpu::Recipe> recipe = recipe_for(problem, target_);
     if (!recipe) return unplanned.push_back(to_string(problem));
     for (const gpu::Step& step : recipe->steps()) {

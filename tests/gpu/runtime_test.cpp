@@ -154,11 +154,11 @@ TEST_F(GpuRuntime, TheCallersQueueAndBufferAreBorrowed) {
       return Tensor::borrow(place.handle, {DType::f32, {3}},
                             {.owner = owner, .engine = guest, .byte_offset = place.byte_offset + 4 * skipped});
     };
-    call(Add{}, {view(0), view(0)}, {view(3)});
     EXPECT_TRUE(rejects("overlaps", [&] { call(Add{}, {view(0), view(0)}, {view(1)}); }));
     if (guest.kind() == "opencl") {
       EXPECT_TRUE(rejects("but the buffer has 64", [&] { view(12); }));
     }
+    call(Add{}, {view(0), view(0)}, {view(3)});
   }
   owner.reset();
   EXPECT_FALSE(watched.expired());

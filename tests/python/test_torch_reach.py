@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("pytorch_on_one_thread")
 
 UNREACHED = {
     "Dynamo lets no sparse tensor into a graph": (
-        "sparse_matmul sparse_matmul_backward_values embedding_backward_sparse sparse_sgd sparse_adagrad"
+        "sparse_matmul sparse_matmul_backward_values sparse_sgd sparse_adagrad"
     ),
     "Dynamo breaks the graph at it, since a shape depends on the lengths": "ctc_loss ctc_loss_backward",
     "In a graph, PyTorch writes it as several other ops": (
@@ -122,6 +122,7 @@ def test_every_op_is_reached_or_has_a_reason(monkeypatch):
         (elementwise, x, y),
         (reductions, x),
         (movement, image, x, indices),
+        (F.embedding, indices, x),
         (layers, image, x, kernel),
         (losses, x, y, indices),
     ):

@@ -131,7 +131,8 @@ class Cudnn::Search {
         if (Choice choice = plan_for(configuration); choice.plan) return choice;
       }
     }
-    return {.declined = "cuDNN has no engine for it that is precise enough and repeats its bits"};
+    return {.declined =
+                had_engine_ ? unbuilt_plan : "cuDNN has no engine for it that is precise enough and repeats its bits"};
   }
 
  private:
@@ -196,7 +197,7 @@ class Cudnn::Search {
     return all;
   }
 
-  Choice plan_for(const Handle& configuration) const {
+  Choice plan_for(const Handle& configuration) {
     const Handle engine = cudnn_.create(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
     void* filled = engine.get();
     cudnn_.get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, &filled);
@@ -214,7 +215,10 @@ class Cudnn::Search {
 #if CUDNN_VERSION >= 91100
     if (owner_.described_device_) cudnn_.link(plan, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, owner_.described_device_);
 #endif
-    if (!cudnn_.finalize(plan)) return {};
+    if (!cudnn_.finalize(plan)) {
+      had_engine_ = true;
+      return {};
+    }
     Choice choice{.is_winograd = !keeps_promises(numerics, {.tensor_cores = true}),
                   .uses_tensor_cores = has(numerics, CUDNN_NUMERICAL_NOTE_TENSOR_CORE)};
     cudnn_.get(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, &choice.workspace_bytes);
@@ -237,6 +241,7 @@ class Cudnn::Search {
   /// One for each node, and then the graph's.
   std::vector<Handle> kept_;
   Handle graph_;
+  bool had_engine_ = false;
 };
 
 std::unique_ptr<Cudnn> Cudnn::open_library() {

@@ -35,6 +35,8 @@ class Cudnn {
   };
   /// The reason when a descriptor is not valid, such as one with the wrong shape for a result.
   static constexpr Declined invalid_graph = "cuDNN takes our description of it for a mistake";
+  /// The reason when an engine suits, but its kernel cannot be compiled or loaded.
+  static constexpr Declined unbuilt_plan = "cuDNN has an engine for it, but could not build its plan";
 
   /// Null if it is not installed, or does not start. The context must outlive it.
   static std::unique_ptr<Cudnn> open(const PrimaryContext& context);
