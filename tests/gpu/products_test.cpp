@@ -38,6 +38,11 @@ TEST_F(GpuProducts, LongSumsOfOneSignStayAccurate) {
       "conv_backward_weight,padding=1,groups=2/f32:4x2x150x150,range=0:1/f32:4x2x150x150,range=0:1/f32:2x1x3x3");
 }
 
+TEST_F(GpuProducts, EqualTermsDoNotDrift) {
+  expect_right("linear/f32:1x2000,strides=1x0/f32:5000x2000,strides=1x0");
+  expect_right("linear/f32:1100x2000,strides=1x0/f32:9x2000,strides=1x0");
+}
+
 TEST_F(GpuProducts, BatchesMayBroadcastAlongEveryAxis) {
   expect_right("matmul/f32:2x1x3x1x2x1x7x9/f32:1x3x1x2x1x2x9x6/f32:3x1x1x1x2x1x6");
   expect_right("matmul/f32:2x1x3x1x2x1x7x9/f32:1x3x1x2x1x2x9x2");

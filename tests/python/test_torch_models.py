@@ -74,4 +74,12 @@ def test_training_matches_eager(name):
     disturbed = step([inputs[0] + OP_ERROR * torch.randn_like(inputs[0])]) if MODELS[name].side else theirs
     assert_outputs_match(ours[0], theirs[0])
     print(name, check_gradients(ours[1], theirs[1], disturbed[1]))
-    torch.testing.assert_close(ours[2], theirs[2], rtol=OUTPUT_ERROR, atol=OP_ERROR)
+
+    # Deep in a network, eager's own statistics are 1e-5 off, so both sides are judged by a run in f64.
+    exact = copy.deepcopy(module).double()
+    if MODELS[name].side:
+        with torch.no_grad():
+            exact(inputs[0].double())
+    for key, buffer in exact.named_buffers():
+        our_error, their_error = ((side[2][key].double() - buffer.double()).norm() for side in (ours, theirs))
+        assert our_error <= 2 * their_error + 1e-6 * buffer.double().norm(), key

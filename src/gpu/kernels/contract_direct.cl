@@ -28,25 +28,34 @@ FUNCTION void contract_direct(Tensor a, Tensor b, Tensor bias, Tensor output, Si
   const Terms terms = {term_shape, term_a, term_b, term_position, min((part + 1) * part_depth, depth)};
 
   float sums[RUN] = {0.0f, 0.0f, 0.0f, 0.0f};
+  float totals[RUN] = {0.0f, 0.0f, 0.0f, 0.0f};
   long first = part * part_depth;
   do {
     list_terms(terms, first, a_terms, b_terms);
     sync_group();
     const int listed = (int)min(terms.end - first, (long)THREADS);
-    UNROLL_ON_GPU(4) for (int term = lane; term < listed; term += lanes) {
+    for (int block = 0; block < listed; block += SUM_LENGTH) {
+      const int end = min(block + SUM_LENGTH, listed);
+      UNROLL_ON_GPU(4) for (int term = block + lane; term < end; term += lanes) {
+        UNROLL for (int i = 0; i < RUN; ++i) {
+          const bool exists =
+              i < live && is_inside(position + i * position_steps.at[1] + a_terms[2 * term + 1], guards, limits);
+          const float left = exists ? load(a, a_first + i * a.stride.at[1] + a_terms[2 * term]) : 0.0f;
+          const float right = exists ? load(b, b_first + i * b.stride.at[1] + b_terms[2 * term]) : 0.0f;
+          sums[i] = fma(left, right, sums[i]);
+        }
+      }
+      if (((first - part * part_depth + end) & (SUM_LENGTH * lanes - 1)) != 0) continue;
       UNROLL for (int i = 0; i < RUN; ++i) {
-        const bool exists =
-            i < live && is_inside(position + i * position_steps.at[1] + a_terms[2 * term + 1], guards, limits);
-        const float left = exists ? load(a, a_first + i * a.stride.at[1] + a_terms[2 * term]) : 0.0f;
-        const float right = exists ? load(b, b_first + i * b.stride.at[1] + b_terms[2 * term]) : 0.0f;
-        sums[i] = fma(left, right, sums[i]);
+        totals[i] += sums[i];
+        sums[i] = 0.0f;
       }
     }
     sync_group();
     first += THREADS;
   } while (first < terms.end);
 
-  UNROLL for (int i = 0; i < RUN; ++i) shares[i * THREADS + thread] = sums[i];
+  UNROLL for (int i = 0; i < RUN; ++i) shares[i * THREADS + thread] = totals[i] + sums[i];
   sync_group();
   for (int i = lane; i < live; i += lanes) {
     float sum = 0.0f;

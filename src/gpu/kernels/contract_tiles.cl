@@ -80,7 +80,8 @@ FUNCTION void contract_tiles(Tensor a, Tensor b, Tensor bias, Tensor output, Siz
   const int own_column = thread / 32 % 2 * 32 + thread % 4 * 8;
   const bool works = own_row < live_rows && own_column < live_columns;
   Eight sums[8];
-  UNROLL for (int i = 0; i < 8; ++i) sums[i] = eight_copies(0.0f);
+  Eight totals[8];
+  UNROLL for (int i = 0; i < 8; ++i) sums[i] = totals[i] = eight_copies(0.0f);
 
   long done = 0;
   do {
@@ -98,13 +99,19 @@ FUNCTION void contract_tiles(Tensor a, Tensor b, Tensor bias, Tensor output, Siz
       }
     }
     done += STEP;
+    if (done % SUM_LENGTH == 0 || first_term + done >= terms.end) {
+      UNROLL for (int i = 0; i < 8; ++i) {
+        totals[i] = fma_eights(eight_copies(1.0f), sums[i], totals[i]);
+        sums[i] = eight_copies(0.0f);
+      }
+    }
   } while (first_term + done < terms.end);
 
   // The sums go out through shared memory, so that the stores are coalesced in either orientation.
   for (int first = 0; first < TILE_ROWS; first += HALF_ROWS) {
     sync_group();
     if (works && own_row / HALF_ROWS == first / HALF_ROWS) {
-      UNROLL for (int i = 0; i < 8; ++i) share_eight(tiles + (own_row - first + i) * B_PITCH + own_column, sums[i]);
+      UNROLL for (int i = 0; i < 8; ++i) share_eight(tiles + (own_row - first + i) * B_PITCH + own_column, totals[i]);
     }
     sync_group();
     store_half_tile(tiles, output_rows + 2 * first, live_rows - first, live_columns, output_along_rows, output,

@@ -1,6 +1,8 @@
 // What the kernels of a contraction share. src/gpu/plans/contraction.hpp explains digits and positions.
 
 enum { DIGITS = 4 };
+/// A running sum joins its total after this many terms. Equal terms all round one way, so a long one would drift.
+enum { SUM_LENGTH = 64 };
 
 /// A GPU needs many loads in flight. A CPU would only take longer to compile them.
 #if defined(__x86_64__) || defined(__aarch64__)

@@ -46,7 +46,7 @@ struct Contraction {
 
 /// Up to this many columns, no tiles are used, and `a` is read once.
 constexpr Index most_direct_columns = 4;
-/// A running sum in f32 is kept to about this many terms, for its accuracy.
+/// One thread, or one call of a library, sums about this many terms at most, for their accuracy.
 constexpr Index longest_running_sum = 2048;
 
 void add_contraction(Recipe& recipe, Contraction sum);

@@ -48,11 +48,14 @@ class EntryWriter {
       fail(ErrorCode::internal, "{} has more parameters, shared memory or threads than a device may", kernel.function);
     }
     if (step_.grid.groups > most_groups) fail(ErrorCode::unsupported, "it needs over {} work-groups", most_groups);
+    // After an early return, PoCL 3.1 sends all threads the first one's way from the last barrier on.
+    const bool rejoins = skips_after_error && shared_arrays_ > 0;
     step_.entry = format(
         "#define THREADS {}\n#include \"dialect.cl\"\n#include \"tensor.cl\"\n#include \"{}\"\n{}\n"
-        "typedef struct {{ long at[{}]; }} Numbers;\nKERNEL void entry({}Numbers n) {{\n{}{}  {}({});\n}}\n",
+        "typedef struct {{ long at[{}]; }} Numbers;\nKERNEL void entry({}Numbers n) {{\n{}{}  {}({});{}\n}}\n",
         step_.grid.threads, kernel.file, kernel.generated, step_.numbers.size(), parameters_, declarations_,
-        skips_after_error ? "  if (*status != 0) return;\n" : "", kernel.function, call_);
+        skips_after_error ? "  if (*status != 0) return;\n" : "", kernel.function, call_,
+        rejoins ? " sync_group();" : "");
   }
 
  private:
