@@ -23,7 +23,7 @@ constexpr std::array<IsaLevel, 10> levels{{
     {"avx2_vnni", Isa::avx2, {.int8 = true}, false},
     {"avx512", Isa::avx512},
     {"avx512_vnni", Isa::avx512, {.int8 = true}},
-    {"avx512_bf16", Isa::avx512, {.int8 = true, .bf16 = true}, false},
+    {"avx512_bf16", Isa::avx512, {.int8 = true, .bf16 = true}},
     {"neon", Isa::neon},
     {"neon_dot", Isa::neon, {.int8 = true}},
     {"neon_bf16", Isa::neon, {.int8 = true, .bf16 = true}},
