@@ -1,8 +1,8 @@
 #include "gpu/plans/row_sums.hpp"
 
-#include "base/element.hpp"
 #include <algorithm>
 #include <bit>
+#include "base/element.hpp"
 
 #include "gpu/plans/stand_in.hpp"
 

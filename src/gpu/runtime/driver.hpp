@@ -80,8 +80,8 @@ class Driver {
   virtual bool is_done(void* event) = 0;
   virtual void wait(void* event) = 0;
   virtual void hold_until(void* queue, void* event) = 0;
-  /// Holds back `queue` behind one of the caller's, which may have ended, or behind all if that is null. Only CUDA lends
-  /// memory to a queue that it does not hold.
+  /// Holds back `queue` behind one of the caller's, which may have ended, or behind all if that is null. Only CUDA
+  /// lends memory to a queue that it does not hold.
   virtual void follow_visitor(void* /*queue*/, void* /*callers*/) {}
 
   struct Compiled {

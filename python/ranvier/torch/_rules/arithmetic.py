@@ -104,7 +104,7 @@ def floor_divide(call: Call, a: Any, b: Any) -> Tensor:
 @rule(aten.remainder.Tensor, aten.remainder.Scalar, aten.fmod.Tensor, aten.fmod.Scalar)
 def remainder(call: Call, a: Any, b: Any) -> Tensor:
     require(not is_float(call.dtype), "Ranvier has no remainder of floats")
-    mode = "trunc" if call.node.target.overloadpacket is aten.fmod else "floor"
+    mode: Literal["trunc", "floor"] = "trunc" if call.node.target.overloadpacket is aten.fmod else "floor"
     return converted(a, call.dtype) - divide(call, a, b, mode) * converted(b, call.dtype)
 
 
