@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -72,10 +69,3 @@ def test_the_first_nan_is_named_only_inside_the_scope():
     with rv.nan_check(), pytest.raises(ValueError, match="sqrt: it wrote a NaN"):
         rv.sqrt(leaf([-1]))
     assert np.isnan(rv.sqrt(leaf([-1])).item())
-
-
-def test_the_pages_example_runs():
-    page = (Path(__file__).parents[2] / "docs/autograd.md").read_text(encoding="utf-8")
-    names = {}
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names)
-    np.testing.assert_allclose(names["weight"].numpy(), [[2, -3]], atol=1e-3)

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pages import ROOT, blocks
 
 import ranvier as rv
 from ranvier import nn
 
-ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = Path(rv._core.__file__).parent
-GUIDE = re.search(r"```python\n(.*?)```", (ROOT / "docs/distributed.md").read_text(encoding="utf-8"), re.DOTALL)[1]
+GUIDE = blocks("python", "distributed.md")[0].code
 needs_mpi = pytest.mark.skipif(not any(PACKAGE.glob("libranvier_mpi.*")), reason="needs scripts/setup mpi")
 
 

@@ -1,7 +1,6 @@
 """The stubs, the command and the example."""
 
 import ast
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -46,13 +45,6 @@ def test_the_command_is_in_the_package():
     assert (result.returncode, "2x3:3x4" in result.stdout) == (0, True)
     result = python("-m", "ranvier", "juggle")
     assert (result.returncode, "juggle" in result.stderr) == (2, True)
-
-
-def test_the_guide_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(encoding="utf-8"), re.DOTALL)
-    assert blocks
-    result = python("-c", "\n".join(blocks))
-    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.skipif(not Path("/usr/share/datasets/fashion-mnist").is_dir(), reason="needs scripts/setup data")

@@ -2,10 +2,8 @@
 
 import copy
 import gc
-import re
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -317,9 +315,3 @@ def test_threads_share_a_compiled_model():
     function(batches[0])
     with ThreadPoolExecutor(4) as pool:
         assert_same(list(pool.map(function, batches)), list(map(module, batches)))
-
-
-def test_the_guide_runs(lenient, capsys):
-    page = (Path(__file__).resolve().parents[2] / "docs/torch.md").read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    assert "aten.erfinv.default     1 x  Ranvier has no such op" in capsys.readouterr().out
