@@ -9,6 +9,8 @@ function(ranvier_precompile target)
   # ccache needs these to cache what uses a precompiled header.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>
     "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+  # Clang blames whoever calls std::stable_sort for the deprecated function that libstdc++ 12 uses inside it.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 endfunction()
 
 # The files of a folder all instantiate the same containers, and compile two or three times as fast as one unit. So their

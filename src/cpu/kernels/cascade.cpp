@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE void prefetch(CascadeBand::Ahead& ahead) {
+[[maybe_unused]] HWY_INLINE void prefetch(CascadeBand::Ahead& ahead) {
   const std::byte* const end = ahead.first + ahead.step;
   RANVIER_KEEP_ROLLED
   for (const std::byte* line = ahead.first; line < end; line += cache_line_bytes) __builtin_prefetch(line, 0, 2);

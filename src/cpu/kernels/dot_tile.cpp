@@ -19,7 +19,7 @@ namespace {
 
 struct DotSteps : FloatSteps {
   HWY_INLINE explicit DotSteps(const TileRun& run) : FloatSteps(run) {}
-  static constexpr int unroll = 1;
+  [[maybe_unused]] static constexpr int unroll = 1;
 
   template <int Rows, int Vectors>
   HWY_INLINE static void add(Vector (&sums)[Rows][Vectors], const float* const (&a)[Rows], Index offset,

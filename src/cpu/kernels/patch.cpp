@@ -19,7 +19,7 @@ constexpr int most_rows = lanes < 8 ? 0 : vector_registers == 32 ? most_patch_si
 /// The rows of taps that are in registers at a time.
 constexpr int tap_rows = vector_registers == 32 ? patch_taps : 1;
 
-constexpr int reach_of(int outputs, int stride) { return (outputs - 1) * stride + patch_taps; }
+[[maybe_unused]] constexpr int reach_of(int outputs, int stride) { return (outputs - 1) * stride + patch_taps; }
 
 template <int Columns>
 HWY_INLINE void copy_inputs(const Patch& patch, Index first, int lines, float* copy) {
@@ -40,7 +40,7 @@ HWY_INLINE void copy_inputs(const Patch& patch, Index first, int lines, float* c
   }
 }
 
-HWY_INLINE void prefetch(Patch::Ahead& ahead) {
+[[maybe_unused]] HWY_INLINE void prefetch(Patch::Ahead& ahead) {
   if (ahead.lines == 0) return;
   const float* line = ahead.first;
   const float* const end = line + ahead.lines * line_floats;

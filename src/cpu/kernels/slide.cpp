@@ -20,7 +20,7 @@ namespace {
 constexpr Index float_bytes = sizeof(float);
 
 /// Prefetches one of the even parts of some cache lines. All of them at once would leave no buffers for the loads.
-HWY_INLINE void prefetch(const float* first, Index lines, int part, int parts) {
+[[maybe_unused]] HWY_INLINE void prefetch(const float* first, Index lines, int part, int parts) {
   const Index begin = lines * part / parts;
   const Index end = lines * (part + 1) / parts;
   RANVIER_UNROLL

@@ -99,8 +99,8 @@ std::optional<Affine> affine_step(const Analysis& graph, ValueId value) {
 Affine affine_form(const Analysis& graph, ValueId value) {
   Affine form{value};
   // Rules ask at every node, so without a limit a long chain would take quadratic time.
-  constexpr int most_steps = 8;
-  for (int steps = 0; steps < most_steps && graph.uses(form.value) == 1; ++steps) {
+  constexpr int longest_chain = 8;
+  for (int steps = 0; steps < longest_chain && graph.uses(form.value) == 1; ++steps) {
     const std::optional<Affine> step = affine_step(graph, form.value);
     if (!step) break;
     form = {step->value, form.factor * step->factor, form.offset + form.factor * step->offset};

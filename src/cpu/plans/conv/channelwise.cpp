@@ -112,8 +112,7 @@ class ChannelwiseConv final : public Plan {
 class ChannelwiseWeightGradient final : public Plan {
  public:
   ChannelwiseWeightGradient(const Problem& problem, const Machine& machine, const ConvGeometry& geometry)
-      : machine_(machine),
-        sweep_(machine, geometry, Sweep::Kind::weight_gradient, Image(problem.inputs[1]), Image(problem.inputs[0])),
+      : sweep_(machine, geometry, Sweep::Kind::weight_gradient, Image(problem.inputs[1]), Image(problem.inputs[0])),
         grad_output_(problem.inputs[0]),
         filter_(problem.outputs[0], geometry) {
     const bool staged = sweep_.stages_targets() || sweep_.stages_sources();
@@ -157,7 +156,6 @@ class ChannelwiseWeightGradient final : public Plan {
   Index scratch_bytes() const override { return scratch_.bytes(); }
 
  private:
-  const Machine& machine_;
   Sweep sweep_;
   Image grad_output_;
   Filter filter_;

@@ -3,8 +3,11 @@
 #include <cmath>
 
 namespace ranvier::detail::cpu {
+namespace {
 
 using Input = QuantizedInput;
+
+}  // namespace
 
 QuantizedParameters::QuantizedParameters(const Problem& problem, const QuantizedResult& result) : result_(result) {
   for (std::size_t i = 0; i < Input::count; ++i) {
