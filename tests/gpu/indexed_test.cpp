@@ -72,11 +72,11 @@ TEST_F(GpuIndexed, BadDataChangesNothingInPlace) {
                       [&] { return call(IndexAdd{}, {table, integers({0, 7}), noise({2, 2})}, {table})[0]; }));
   EXPECT_TRUE(reports("indices[1] is 7, but must be a row from 0 to 2", [&] {
     sparse_sgd(floats({1}), table, integers({0, 7}), noise({2, 2}));
-    return table;
+    return Tensor(table);
   }));
   EXPECT_TRUE(reports("step is 0, but must be at least 1", [&] {
     adam(floats({1}), integers({0}), {table}, {noise({3, 2})}, {noise({3, 2})}, {noise({3, 2})});
-    return table;
+    return Tensor(table);
   }));
   EXPECT_EQ(table.to_vector<float>(), before);
 }

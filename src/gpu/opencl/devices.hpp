@@ -10,7 +10,8 @@ namespace ranvier::detail::gpu::opencl {
 template <class Value, class Function, class Object>
 Value ask(Function* function, Object object, cl_uint question) {
   Value value{};
-  check(function(object, question, sizeof value, &value, nullptr), "query");  // NOLINT(bugprone-sizeof-expression)
+  // NOLINTNEXTLINE(bugprone-sizeof-expression)
+  check(function(object, question, sizeof value, static_cast<void*>(&value), nullptr), "query");
   return value;
 }
 

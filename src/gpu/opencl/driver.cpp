@@ -163,7 +163,7 @@ class OpenClDriver final : public Driver {
     auto* kernel = static_cast<cl_kernel>(handle);
     cl_uint place = 0;
     for (void* const& buffer : buffers)
-      check(cl_.clSetKernelArg(kernel, place++, sizeof(void*), &buffer), "clSetKernelArg");
+      check(cl_.clSetKernelArg(kernel, place++, sizeof(void*), static_cast<const void*>(&buffer)), "clSetKernelArg");
     check(cl_.clSetKernelArg(kernel, place, numbers.size_bytes(), numbers.data()), "clSetKernelArg");
     const std::size_t local = as_size(threads);
     const std::size_t global = as_size(groups) * local;
