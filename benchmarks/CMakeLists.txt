@@ -21,7 +21,7 @@ if(cuda IN_LIST RANVIER_GPU_ENGINES)
   if(RANVIER_LIBRARY_cudnn AND RANVIER_LIBRARY_cublasLt)
     add_executable(gpu_vs_libraries EXCLUDE_FROM_ALL gpu_vs_libraries.cpp ${PROJECT_SOURCE_DIR}/tools/bench/timing.cpp)
     target_include_directories(gpu_vs_libraries PRIVATE ${PROJECT_SOURCE_DIR}/tools)
-    target_link_libraries(gpu_vs_libraries PRIVATE ranvier::ranvier ranvier_private_headers
+    target_link_libraries(gpu_vs_libraries PRIVATE ranvier::ranvier ranvier_private_headers ranvier_gpu_headers
       ${RANVIER_LIBRARY_cudnn} ${RANVIER_LIBRARY_cublasLt})
     target_compile_options(gpu_vs_libraries PRIVATE -O1)
   endif()

@@ -48,13 +48,20 @@ endif()
 # A multiply and an add are fused only where the source says so, which keeps the bits of every path predictable.
 target_compile_options(ranvier_private_headers INTERFACE -ffp-contract=off -fno-math-errno)
 
+# A part of the library, which both its shared and its static form are given.
+function(ranvier_add_objects target)
+  add_library(${target} OBJECT ${ARGN})
+  target_link_libraries(${target} PRIVATE ranvier_private_headers)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition $<$<CONFIG:Release>:-O2>)
+  set_target_properties(${target} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  set(objects ${objects} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
+endfunction()
+
+set(objects)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/src/(mpi|gpu)/")
-add_library(ranvier_objects OBJECT ${sources})
-target_link_libraries(ranvier_objects PRIVATE ranvier_private_headers)
-target_compile_options(ranvier_objects PRIVATE -fno-semantic-interposition $<$<CONFIG:Release>:-O2>)
-set_target_properties(ranvier_objects PROPERTIES
-  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+ranvier_add_objects(ranvier_objects ${sources})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(intrinsics immintrin.h)
 endif()
@@ -67,8 +74,8 @@ ranvier_compile_together(ranvier_objects autograd capi core graph graph/passes i
 
 include(gpu/gpu.cmake)
 
-add_library(ranvier SHARED $<TARGET_OBJECTS:ranvier_objects>)
-add_library(ranvier_static STATIC $<TARGET_OBJECTS:ranvier_objects>)
+add_library(ranvier SHARED ${objects})
+add_library(ranvier_static STATIC ${objects})
 foreach(library ranvier ranvier_static)
   add_library(ranvier::${library} ALIAS ${library})
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
