@@ -1,4 +1,4 @@
-# Made from the op records by scripts/python-stubs. Do not edit.
+# Made from the op records by scripts/generate. Do not edit.
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -1268,6 +1268,28 @@ def ctc_loss_backward(
 
     Returns:
         grad_input: In the input's shape and layout.
+    """
+
+def cumulative_product(
+    input: TensorLike,
+    *,
+    axis: int = -1,
+    exclusive: bool = False,
+    reverse: bool = False,
+    out: TensorLike | None = None,
+) -> Tensor:
+    """y[i] = Π x[j] over j ≤ i along an axis, as PyTorch's `torch.cumprod(input, axis)`. Floats are
+    multiplied with the range of f64; once a product has left that, the later ones depend on the engine.
+
+    Args:
+        input: Any type, and any shape with an axis.
+        axis: The axis to multiply along.
+        exclusive: Whether x[i] itself is left out.
+        reverse: Whether the product is over j ≥ i instead.
+        out: Where to write the result. By default it is allocated.
+
+    Returns:
+        output: In the input's shape and layout. Integers and booleans give i64, which wraps around.
     """
 
 def cumulative_sum(

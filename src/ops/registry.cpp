@@ -22,6 +22,7 @@
   OP(conv_backward_weight_record) \
   OP(conv_transpose_record) \
   OP(copy_record) \
+  OP(cumulative_product_record) \
   OP(cumulative_sum_record) \
   OP(depth_to_space_record) \
   OP(dequantize_weight_record) \

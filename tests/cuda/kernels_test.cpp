@@ -38,6 +38,13 @@ std::string function_of(const std::string& entry) {
   return entry.substr(begin, entry.find('(', begin) - begin);
 }
 
+/// Several files may include one function, each with its own definitions.
+std::string file_of(const std::string& entry) {
+  const std::size_t end = entry.rfind(".cl\"");
+  const std::size_t begin = entry.rfind('"', end) + 1;
+  return entry.substr(begin, end - begin);
+}
+
 bool has_generated_code(const std::string& entry) {
   return entry.find(".cl\"\n\ntypedef struct { long at[") == std::string::npos;
 }
@@ -71,7 +78,7 @@ struct Survey {
       const bool of_its_own = has_generated_code(step.entry) && recipe->steps().size() == 1;
       const std::string key = everything_  ? step.entry
                               : of_its_own ? format("{} for {}", function, problem.op.name())
-                                           : function;
+                                           : format("{} in {}", function, file_of(step.entry));
       if (!entries.contains(key)) entries[key] = {function, step.entry, to_string(problem)};
     }
   }

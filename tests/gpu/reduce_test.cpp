@@ -38,6 +38,23 @@ TEST_F(GpuReductions, LongSumsDoNotDrift) {
   EXPECT_EQ(cumulative_sum(repeated(infinity, {32})).to_vector(), Floats(32, infinity));
 }
 
+TEST_F(GpuReductions, LongProductsDoNotDrift) {
+  constexpr float factor = 1.00001F;
+  const auto exact = static_cast<float>(std::pow(double{factor}, 3e6));
+  EXPECT_FLOAT_EQ(last_of(product(repeated(factor, {3'000'000}))), exact);
+  EXPECT_FLOAT_EQ(last_of(cumulative_product(repeated(factor, {3'000'000}))), exact);
+}
+
+TEST_F(GpuReductions, RunningProductsKeepTheirRangeAndTheirZeros) {
+  EXPECT_EQ(cumulative_product(row_of(Floats{0x1p100F, 0x1p100F, -0x1p-100F, infinity})).to_vector(),
+            (Floats{0x1p100F, infinity, -0x1p100F, -infinity}));
+  Floats tens(long_row, 10);
+  tens[0] = 0;
+  EXPECT_EQ(cumulative_product(row_of(tens)).to_vector(), Floats(long_row, 0));
+  EXPECT_EQ(cumulative_product(row_of(std::vector<std::int8_t>(41, 3))).to_vector<std::int64_t>().back(),
+            -420491770248316829);  // 3⁴¹ − 2⁶⁵
+}
+
 TEST_F(GpuReductions, ExtremesKeepANanAndFindTheFirst) {
   for (const std::size_t place : {std::size_t{0}, std::size_t{17}, long_row - 2}) {
     Floats row(long_row, infinity);
@@ -111,6 +128,7 @@ TEST_F(GpuReductions, TermsCutIntoPiecesConform) {
   expect_conforms("vector_norm,axes=0,order=3/f32:30001x3");
   expect_conforms("cumulative_sum,axis=0,exclusive=true,reverse=true/f32:30001x3");
   expect_conforms("cumulative_sum/i32:70001,range=-1e9:1e9");
+  expect_conforms("cumulative_product,axis=0,exclusive=true,reverse=true/f32:30001x3,range=0.999:1.001");
   expect_conforms("softmax,axis=0/f32:2100x35,range=-9:9,output");
   expect_conforms("log_softmax_backward/f32:1x70000/f32:1x70000,range=-20:-9");
   expect_conforms("group_norm,groups=4/f32:2x40x2100,strides=84000x1x40/f32:40");

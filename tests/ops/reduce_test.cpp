@@ -195,6 +195,43 @@ TEST(CumulativeSum, DoesNotDriftOverALongLine) {
   expect_conforms("cumulative_sum,axis=0/f32:30x2100");
 }
 
+TEST(CumulativeProduct, KeepsItsRangeAndItsZeros) {
+  const auto expect_products = [](const Floats& row, const Floats& expected) {
+    with_rows_of(row, [&](const Tensor& x) { EXPECT_EQ(cumulative_product(x).select(0, -1).to_vector(), expected); });
+  };
+  expect_products({0x1p100F, 0x1p100F, 0x1p-100F, -0x1p-100F, 0x1p-100F, 0x1p-100F, 0x1p100F, 0x1p100F, 3},
+                  {0x1p100F, infinity, 0x1p100F, -1, -0x1p-100F, 0, -0x1p-100F, -1, -3});
+  // The product of any long part after the 0 is infinite.
+  Floats tens(300'000, 10);
+  tens[0] = 0;
+  on_every_isa([&] {
+    EXPECT_EQ(cumulative_product(Tensor::from_values(tens, std::ssize(tens))).to_vector(), Floats(tens.size(), 0));
+    EXPECT_EQ(cumulative_product(Tensor::full({41}, 3, DType::i8)).to_vector<std::int64_t>().back(),
+              -420491770248316829);  // 3⁴¹ − 2⁶⁵
+  });
+}
+
+TEST(CumulativeProduct, DoesNotDriftOverALongLine) {
+  expect_conforms("cumulative_product/f32:300001,range=1.00001:1.00001");
+  expect_conforms("cumulative_product,axis=0,reverse=true/f32:30001x3,range=0.999:1.001");
+  expect_conforms("cumulative_product,exclusive=true/bf16:2x9001,range=0.99:1.01");
+  expect_conforms("cumulative_product/f32:2x9001,range=0.8:0.9");
+}
+
+TEST(CumulativeProduct, HasAGradientAtZeros) {
+  const auto gradient = [](const Floats& row, const CumulativeProduct& options, DType dtype = DType::f32) {
+    const Tensor x = cast(Tensor::from_values(row, std::ssize(row)), dtype).set_requires_grad();
+    sum(cumulative_product(x, options)).backward();
+    return x.grad().to_vector();
+  };
+  EXPECT_EQ(gradient({2, 0, 3, 5}, {}), (Floats{1, 38, 0, 0}));
+  EXPECT_EQ(gradient({2, 0, 3, 0, 5}, {}), (Floats{1, 8, 0, 0, 0}));
+  EXPECT_EQ(gradient({2, 0, 3, 5}, {.exclusive = true}), (Floats{1, 8, 0, 0}));
+  EXPECT_EQ(gradient({5, 0, 3, 0, 2}, {.reverse = true}), (Floats{0, 0, 0, 8, 1}));
+  // The second product is 0 in f16.
+  EXPECT_EQ(gradient({0x1p-14F, 0x1p-14F}, {}, DType::f16), (Floats{1, 0x1p-14F}));
+}
+
 TEST(Reductions, ErrorsNameTheCause) {
   const Tensor x = Tensor::zeros({2, 3});
   const auto invalid = [](const std::string& words, const std::function<void()>& action) {

@@ -60,6 +60,18 @@ def test_opinfo_samples_whose_targets_need_gradients(name):
     assert check(f"nn.functional.{name}", "f32 visible", count=1).samples
 
 
+@pytest.mark.parametrize(("dtype", "dynamic"), [(torch.float32, True), (torch.bfloat16, False)])
+def test_the_gradient_of_cumprod_is_a_few_ops_and_is_right_at_zeros(dtype, dynamic):
+    def function(x):
+        return x.cumprod(1), torch.cumprod(x, dim=-2, dtype=dtype)
+
+    x = (torch.rand(3, 40) + 0.5).to(dtype)
+    x[0, 5] = x[1, 7] = x[1, 20] = 0
+    ops = compare(function, [SampleInput(x.requires_grad_())], dynamic=dynamic, visible=True).ops
+    # In pieces, it is made of products.
+    assert "cumulative_sum" in ops and "product" not in ops
+
+
 def test_running_statistics_are_updated():
     def function(x, mean, variance):
         return functional.instance_norm(x, mean, variance)

@@ -29,9 +29,9 @@ FAMILIES = {
     "activations": """sigmoid tanh softmax log_softmax _softmax_backward_data torch.ops.aten._safe_softmax.default
         F.relu F.relu6 F.hardtanh F.threshold F.leaky_relu F.prelu F.elu F.celu F.selu F.gelu F.silu F.mish F.hardswish
         F.hardsigmoid F.softplus F.logsigmoid F.glu F.softmin F.softsign F.tanhshrink F.hardshrink F.softshrink""",
-    "reductions": """sum mean prod cumsum amax amin aminmax argmax argmin max.reduction_no_dim max.reduction_with_dim
-        min.reduction_no_dim min.reduction_with_dim any all var var.unbiased std var_mean std_mean linalg.vector_norm
-        F.normalize logsumexp""",
+    "reductions": """sum mean prod cumsum cumprod amax amin aminmax argmax argmin max.reduction_no_dim
+        max.reduction_with_dim min.reduction_no_dim min.reduction_with_dim any all var var.unbiased std var_mean
+        std_mean linalg.vector_norm F.normalize logsumexp""",
     "movement": """clone contiguous float bfloat16 long bool byte cat stack flip roll repeat tril triu F.pixel_shuffle
         F.pixel_unshuffle F.channel_shuffle constant_pad_nd F.pad.constant F.pad.reflect F.pad.replicate
         F.pad.replicate_negative F.pad.circular slice_scatter select_scatter""",
@@ -87,8 +87,6 @@ DECLINED = {
     "bitwise_or": BITS,
     "bitwise_xor": BITS,
     "linspace": {"rounded to integers": lambda sample: not sample.kwargs.get("dtype", torch.float).is_floating_point},
-    # Its gradient is made of cumulative products.
-    "prod": {NO_OP: lambda sample: sample.input.requires_grad and sample.input.ndim > 0 and is_reduced(sample)},
     "scatter": {NO_OP: lambda sample: "reduce" in sample.kwargs},
     "scatter_add": {"but must be f32": adds_short_integers},
     "index_add": {"index_add: ": has_short_integers},
@@ -103,11 +101,6 @@ DECLINED_IF_DYNAMIC = {
 # Their gradients are sums of large terms that cancel. A fused chain rounds those to bf16 at other places than eager
 # PyTorch does, so the two may differ by an ulp of the largest term.
 CANCELLING = ["true_divide", "div.no_rounding_mode", "nn.functional.normalize"]
-
-
-def is_reduced(sample):
-    axis = sample.args[0] if sample.args else sample.kwargs.get("dim")
-    return axis is None or sample.input.shape[axis] > 1
 
 
 def is_symbol(number):

@@ -1,5 +1,5 @@
-// Reductions, selections and running sums. A reduction is over `axes`, or over all axes if there are none; with
-// `keep_dims` they stay in the result, with size 1. An output follows its input's layout. Narrow floats are
+// Reductions, selections, and running sums and products. A reduction is over `axes`, or over all axes if there are
+// none; with `keep_dims` they stay in the result, with size 1. An output follows its input's layout. Narrow floats are
 // reduced in f32 or f64, and only the result is rounded to its type.
 #pragma once
 
@@ -164,6 +164,20 @@ struct CumulativeSum {
   bool reverse = false;
 };
 inline Tensor cumulative_sum(const Tensor& input, const CumulativeSum& options = {}) {
+  return call(options, {input})[0];
+}
+
+/// y[i] = Π x[j] over j ≤ i along an axis. Floats are multiplied with the range of f64; once a product has left that,
+/// the later ones depend on the engine. Integers and booleans give i64, which wraps around.
+struct CumulativeProduct {
+  static constexpr std::string_view op_name = "cumulative_product";
+  std::int64_t axis = -1;
+  /// Whether x[i] itself is left out.
+  bool exclusive = false;
+  /// Whether the product is over j ≥ i instead.
+  bool reverse = false;
+};
+inline Tensor cumulative_product(const Tensor& input, const CumulativeProduct& options = {}) {
   return call(options, {input})[0];
 }
 

@@ -1,4 +1,4 @@
-// Running sums of f32 values, kept in f64.
+// Running sums and products of f32 values, kept in f64. What is said of sums holds for products too.
 #pragma once
 
 #include "base/math.hpp"
@@ -29,10 +29,12 @@ struct ScanKernels {
   /// The terms of a line are, at rising or at falling addresses.
   void (*rows)(const ScanMatrix& matrix);
   void (*falling_rows)(const ScanMatrix& matrix);
-  /// One line of narrow floats at rising addresses, and its sums. The caller completes the stores. It may be null.
-  void (*narrow_row)(AnyFloats from, AnyFloats to, Index length, double& total, StoreMode mode);
+  /// One line of narrow floats at rising addresses, and its sums, from `before` on. The caller completes the stores.
+  /// It may be null.
+  void (*narrow_row)(AnyFloats from, AnyFloats to, Index length, double before, StoreMode mode);
 };
 
-const ScanKernels& scan_kernels(Isa isa);
+const ScanKernels& sum_scan_kernels(Isa isa);
+const ScanKernels& product_scan_kernels(Isa isa);
 
 }  // namespace ranvier::detail::cpu

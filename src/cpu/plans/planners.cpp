@@ -80,6 +80,7 @@
   ROW("cross_entropy_backward", "softmax", plan_class_loss_backward) \
   ROW("ctc_loss", "ctc", plan_ctc_loss) \
   ROW("ctc_loss_backward", "ctc", plan_ctc_loss) \
+  ROW("cumulative_product", "scan", plan_cumulative_product) \
   ROW("cumulative_sum", "scan", plan_cumulative_sum) \
   ROW("depth_to_space", "copy", plan_depth_to_space) \
   ROW("dequantize", "blocks", plan_dequantize) \

@@ -1,5 +1,6 @@
 // The reductions that round: sums, norms and products of floats.
 #include "axis_tiles.cl"
+#include "product.cl"
 
 enum { SUM, ABS_SUM, COUNT, SQUARES, POWERS, PRODUCT };
 
@@ -8,7 +9,7 @@ typedef struct {
   float value;
   /// A sum of powers is value · scale^order.
   float scale;
-  /// A product is (value + low) · 2^exponent.
+  /// The rest of a `Product`.
   float low;
   int exponent;
 } Partial;
@@ -22,19 +23,17 @@ FUNCTION Partial no_terms(int kind, float order) {
   return partial_of(kind == PRODUCT ? 1.0f : 0.0f, order < 0.0f ? FLT_MAX : FLT_MIN);
 }
 
-FUNCTION Partial multiplied(Partial a, Partial b) {
-  const float product = a.value * b.value;
-  int exponent;
-  Partial result = partial_of(frexp(product, &exponent), 1.0f);
-  // Both factors are from 1/2 to 1, so the exponent is -1, 0 or 1.
-  const float unit = exponent < 0 ? 2.0f : exponent > 0 ? 0.5f : 1.0f;
-  result.low = (fma(a.value, b.value, -product) + (a.value * b.low + a.low * b.value)) * unit;
-  result.exponent = clamp(a.exponent + b.exponent + exponent, -1000000000, 1000000000);
-  return result;
+FUNCTION Partial from_product(Product product) {
+  const Partial partial = {product.value, 1.0f, product.low, product.exponent};
+  return partial;
+}
+FUNCTION Product to_product(Partial partial) {
+  const Product product = {partial.value, partial.low, partial.exponent};
+  return product;
 }
 
 FUNCTION Partial merged(int kind, float order, Partial a, Partial b) {
-  if (kind == PRODUCT) return multiplied(a, b);
+  if (kind == PRODUCT) return from_product(multiplied(to_product(a), to_product(b)));
   if (kind != SQUARES && kind != POWERS) return partial_of(a.value + b.value, 1.0f);
   const bool keeps_a = (a.scale > b.scale) == (order > 0.0f);
   const float scale = keeps_a ? a.scale : b.scale;
@@ -45,12 +44,7 @@ FUNCTION Partial merged(int kind, float order, Partial a, Partial b) {
 
 /// For POWERS and PRODUCT.
 FUNCTION Partial partial_of_term(int kind, float order, float term) {
-  if (kind == PRODUCT) {
-    int exponent;
-    Partial partial = partial_of(frexp(term, &exponent), 1.0f);
-    partial.exponent = exponent;
-    return partial;
-  }
+  if (kind == PRODUCT) return from_product(product_of(term));
   // A low power cannot overflow, and a ratio that underflowed would be missed.
   const float scale = fabs(order) <= 0.5f ? 1.0f : fmin(fmax(fabs(term), FLT_MIN), FLT_MAX);
   return partial_of(pow(fabs(term) / scale, order), scale);
@@ -74,10 +68,7 @@ FUNCTION Partial partial_of_batch(int kind, Tensor x, Tile tile, Batch batch) {
 }
 
 FUNCTION float value_of(int kind, float order, bool root, Partial total) {
-  if (kind == PRODUCT) {
-    const bool ordinary = isfinite(total.value) && total.value != 0.0f;
-    return ordinary ? ldexp(total.value + total.low, clamp(total.exponent, -200, 200)) : total.value;
-  }
+  if (kind == PRODUCT) return value_of_product(to_product(total));
   if (kind == SQUARES) return total.scale * (root ? sqrt(total.value) : total.value * total.scale);
   if (kind != POWERS) return total.value;
   return (root ? total.scale : total.value) * pow(root ? total.value : total.scale, root ? 1.0f / order : order);

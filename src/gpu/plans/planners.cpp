@@ -6,7 +6,7 @@
   FAMILY(class_loss_planners) \
   FAMILY(conv_planners) \
   FAMILY(ctc_planners) \
-  FAMILY(cumulative_sum_planners) \
+  FAMILY(cumulative_planners) \
   FAMILY(elementwise_planners) \
   FAMILY(embedding_planners) \
   FAMILY(indexing_planners) \

@@ -13,7 +13,7 @@ from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_map_only
 
-from ranvier.torch._composites import activations, losses, norms, optimizers, recurrent  # noqa: F401
+from ranvier.torch._composites import activations, losses, norms, optimizers, recurrent, scans  # noqa: F401
 from ranvier.torch._composites.pair import PAIRS, SUBSTITUTES
 from ranvier.torch._nodes import leaves, shape_of
 
@@ -24,9 +24,10 @@ def keep_composites_whole(module: GraphModule) -> None:
     # The graphs within it are those of checkpointed regions and the like.
     for part in module.modules():
         if isinstance(part, GraphModule):
-            calls = [node for node in part.graph.nodes if node.op == "call_function" and node.target in SUBSTITUTES]
+            calls = [node for node in part.graph.nodes if _function_of(node) in SUBSTITUTES]
             for node in filter(_has_plain_tensors, calls):
-                node.target = _substituted(node.target, _tensors(node)[0].dtype, _written_arguments(node))
+                whole = _substituted(_function_of(node), _tensors(node)[0].dtype, _written_arguments(node))
+                node.op, node.target = "call_function", whole
             if calls:
                 part.recompile()
 
@@ -35,6 +36,12 @@ def with_pairs(names: Collection[str]) -> set[str]:
     """These names of ops, and for one such as "aten.lstm", those of the pair that stands for it."""
     named = [PAIRS[part] for name in names for part in name.split(".")[1:2] if part in PAIRS]
     return {*names, *(str(op) for pair in named for op in (pair.forward, pair.backward))}
+
+
+def _function_of(node: Node) -> Any:
+    if node.op == "call_method":
+        return getattr(torch.Tensor, node.target, None)
+    return node.target if node.op == "call_function" else None
 
 
 def _examples(node: Node) -> list[torch.Tensor]:

@@ -33,9 +33,10 @@ def product(call: Call, x: Tensor, axes: Axes = None, keep: bool = False, dtype:
     return converted(rv.product(as_terms(x, call), **over(x, axes, keep)), call.dtype)
 
 
-@rule(aten.cumsum.default)
-def cumulative_sum(call: Call, x: Tensor, axis: int, dtype: Any = None) -> Tensor:
-    return in_shape(converted(rv.cumulative_sum(with_an_axis(as_terms(x, call)), axis=axis), call.dtype), call.shape)
+@rule(aten.cumsum.default, aten.cumprod.default)
+def cumulative(call: Call, x: Tensor, axis: int, dtype: Any = None) -> Tensor:
+    ours = rv.cumulative_sum if call.node.target.overloadpacket is aten.cumsum else rv.cumulative_product
+    return in_shape(converted(ours(with_an_axis(as_terms(x, call)), axis=axis), call.dtype), call.shape)
 
 
 @rule(aten.amax.default, aten.max.default)

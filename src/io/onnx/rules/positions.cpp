@@ -57,34 +57,36 @@ Results reverse_sequence(Context& node) {
   return {gather(x, where(steps <= last, last - steps, steps).broadcast_to(x.shape()), {time})};
 }
 
-/// `Wrapping` is the type in which T is added and multiplied.
-template <class T, class Wrapping>
-Tensor scanned(const Tensor& x, const CumulativeSum& options, bool multiplies) {
-  const auto axis = static_cast<int>(options.axis);
-  const Tensor lines = copy(with_axis_moved(as_type(x, dtype_of<T>), axis, x.rank() - 1), {Layout::contiguous});
+/// No kernel takes f64.
+Tensor scanned_in_f64(const Tensor& x, int axis, bool exclusive, bool reverse, bool multiplies) {
+  const Tensor lines = copy(with_axis_moved(x, axis, x.rank() - 1), {Layout::contiguous});
   const Index length = x.size(axis);
-  T* values = lines.data<T>();
+  auto* values = lines.data<double>();
   for (Index first = 0, count = x.element_count(); first < count; first += length) {
-    Wrapping total = multiplies ? 1 : 0;
+    double total = multiplies ? 1 : 0;
     for (Index i = 0; i < length; ++i) {
-      T& value = values[first + (options.reverse ? length - 1 - i : i)];
-      const auto term = static_cast<Wrapping>(value);
-      const Wrapping before = std::exchange(total, multiplies ? total * term : total + term);
-      value = static_cast<T>(options.exclusive ? before : total);
+      double& value = values[first + (reverse ? length - 1 - i : i)];
+      const double before = std::exchange(total, multiplies ? total * value : total + value);
+      value = exclusive ? before : total;
     }
   }
-  return with_axis_moved(as_type(lines, x.dtype()), x.rank() - 1, axis);
+  return with_axis_moved(lines, x.rank() - 1, axis);
 }
 
 Results cumulative(Context& node) {
   const Tensor x = node.input(0);
   node.promise(0, x.dtype(), x.shape());
   const bool multiplies = node.op() == "CumProd";
-  const CumulativeSum options{checked_axis(node.integer(1), x.rank()), node.flag("exclusive"), node.flag("reverse")};
-  if (!multiplies && x.dtype() != DType::f64) return {as_type(cumulative_sum(x, options), x.dtype())};
-  node.need_data();
-  return {is_floating(x.dtype()) ? scanned<double, double>(x, options, multiplies)
-                                 : scanned<Index, std::uint64_t>(x, options, multiplies)};
+  const int axis = checked_axis(node.integer(1), x.rank());
+  const bool exclusive = node.flag("exclusive");
+  const bool reverse = node.flag("reverse");
+  if (x.dtype() == DType::f64) {
+    node.need_data();
+    return {scanned_in_f64(x, axis, exclusive, reverse, multiplies)};
+  }
+  return {as_type(
+      multiplies ? cumulative_product(x, {axis, exclusive, reverse}) : cumulative_sum(x, {axis, exclusive, reverse}),
+      x.dtype())};
 }
 
 }  // namespace

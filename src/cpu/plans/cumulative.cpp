@@ -1,10 +1,12 @@
-// Running sums along an axis, in blocks of lines.
+// Running sums and products along an axis, in blocks of lines. What is said of sums holds for products too.
 //
 // If the blocks are too few to share out, long lines of floats are cut into slices, whose totals a first pass finds.
-// That cut depends on the problem alone, so the bits do not depend on the threads.
+// That cut depends on the problem alone, so the bits do not depend on the threads. Products are never cut, since a
+// slice's own may overflow where the line's is small or 0.
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <functional>
 #include <ranvier/ops/reduce.hpp>
 #include <string>
 
@@ -20,11 +22,13 @@
 namespace ranvier::detail::cpu {
 namespace {
 
-class CumulativeSumPlan final : public Plan {
+class CumulativePlan final : public Plan {
  public:
-  CumulativeSumPlan(const Problem& problem, const Machine& machine)
+  CumulativePlan(const Problem& problem, const Machine& machine, const CumulativeSum& options, bool multiplies)
       : machine_(machine),
-        options_(problem.options<CumulativeSum>()),
+        options_(options),
+        multiplies_(multiplies),
+        kernels_(multiplies ? product_scan_kernels(machine.isa) : sum_scan_kernels(machine.isa)),
         dtype_(problem.inputs[0].dtype),
         streams_(is_worth_streaming(problem.outputs[0], machine)),
         lines_(problem, options_.axis),
@@ -52,7 +56,7 @@ class CumulativeSumPlan final : public Plan {
     if (method_ != Method::rows) block_lines_ = std::min(round_up(block_lines_, line_floats), across.size);
     blocks_ = lines_.block_count(block_lines_);
     const Index wanted = streaming_tasks(blocks_ * block_lines_ * length);
-    if (is_floating(dtype_) && blocks_ < enough_blocks && block_lines_ < least_columns) {
+    if (!multiplies && is_floating(dtype_) && blocks_ < enough_blocks && block_lines_ < least_columns) {
       slices_ = std::clamp<Index>(wanted / blocks_ / 2, 1, most_slices);
     }
     tasks_ = std::min(blocks_ * slices_, wanted);
@@ -65,13 +69,14 @@ class CumulativeSumPlan final : public Plan {
       const Range units = even_part(blocks_ * slices_, tasks_, task);
       for (Index unit = units.begin; unit < units.end; ++unit) {
         const Slice slice = slice_at(unit);
-        if (options_.exclusive && unit % slices_ == 0) write_zeros(slice, arguments);
+        if (options_.exclusive && unit % slices_ == 0) write_identities(slice, arguments);
         if (!is_floating(dtype_)) {
-          scan_integers(slice, arguments);
+          multiplies_ ? scan_integers(slice, arguments, std::multiplies())
+                      : scan_integers(slice, arguments, std::plus());
           continue;
         }
         alignas(cache_line_bytes) double totals[most_lines];
-        std::fill_n(totals, slice.lines, 0.0);
+        std::fill_n(totals, slice.lines, identity());
         if (unit % slices_ > 0) std::copy_n(total_of(unit - 1, arguments), slice.lines, totals);
         scan_floats(slice, arguments.input(0), arguments.output(), totals);
       }
@@ -103,6 +108,8 @@ class CumulativeSumPlan final : public Plan {
     Index length;
   };
 
+  int identity() const { return multiplies_ ? 1 : 0; }
+
   Slice slice_at(Index unit) const {
     const AxisLines::Block block = lines_.block(block_lines_, unit / slices_);
     const Range range = even_part(along_.size, slices_, unit % slices_);
@@ -127,16 +134,18 @@ class CumulativeSumPlan final : public Plan {
     }
   }
 
-  void write_zeros(const Slice& slice, const Arguments& arguments) const {
-    const Index bytes = bytes_of(is_floating(dtype_) ? dtype_ : DType::i64);
+  void write_identities(const Slice& slice, const Arguments& arguments) const {
+    const DType dtype = is_floating(dtype_) ? dtype_ : DType::i64;
+    const Index bytes = bytes_of(dtype);
+    alignas(std::int64_t) std::byte element[sizeof(std::int64_t)];
+    store_element(element, dtype, 0, identity());
     for (Index line = 0; line < slice.lines; ++line) {
       const Index offset = slice.offsets[1] - along_.strides[1] + line * lines_.across.strides[1];
-      std::fill_n(arguments.output<std::byte>() + offset * bytes, bytes, std::byte{0});
+      std::copy_n(element, bytes, arguments.output<std::byte>() + offset * bytes);
     }
   }
 
   void scan_floats(const Slice& slice, const void* input, void* output, double* totals) const {
-    const ScanKernels& kernels = scan_kernels(machine_.isa);
     const Offsets& across = lines_.across.strides;
     const Offsets& along = along_.strides;
     const AnyFloats from = AnyFloats(input, dtype_) + slice.offsets[0];
@@ -147,7 +156,7 @@ class CumulativeSumPlan final : public Plan {
       return rows_kernel()({from.as(), to.as(), across[0], across[1], slice.lines, slice.length, totals, mode});
     }
     if (method_ == Method::columns && !from.narrow()) {
-      return kernels.columns({from.as(), to.as(), along[0], along[1], slice.lines, slice.length, totals, mode});
+      return kernels_.columns({from.as(), to.as(), along[0], along[1], slice.lines, slice.length, totals, mode});
     }
 
     const TransposeKernels& transposes = transpose_kernels(machine_.isa);
@@ -157,15 +166,14 @@ class CumulativeSumPlan final : public Plan {
       const Index count = std::min(height, slice.length - first);
       transposes.copy_matrix({from + first * along[0], along[0], across[0]}, {tile, slice.lines, 1}, count,
                              slice.lines);
-      kernels.columns({tile, tile, slice.lines, slice.lines, slice.lines, count, totals});
+      kernels_.columns({tile, tile, slice.lines, slice.lines, slice.lines, count, totals});
       if (!to) continue;
       transposes.copy_matrix({tile, slice.lines, 1}, {to + first * along[1], along[1], across[1]}, count, slice.lines);
     }
   }
 
   decltype(ScanKernels::rows) rows_kernel() const {
-    const ScanKernels& kernels = scan_kernels(machine_.isa);
-    return along_.strides[0] == 1 ? kernels.rows : kernels.falling_rows;
+    return along_.strides[0] == 1 ? kernels_.rows : kernels_.falling_rows;
   }
 
   /// Tiles keep the order of memory, whichever way the sums run.
@@ -173,7 +181,7 @@ class CumulativeSumPlan final : public Plan {
     const TransposeKernels& transposes = transpose_kernels(machine_.isa);
     const Offsets& across = lines_.across.strides;
     const Index step = along_.strides[0];
-    if (const auto in_place = scan_kernels(machine_.isa).narrow_row; in_place && to && step > 0) {
+    if (const auto in_place = kernels_.narrow_row; in_place && to && step > 0) {
       for (Index i = 0; i < slice.lines; ++i) {
         in_place(from + i * across[0], to + i * across[1], slice.length, totals[i], mode);
       }
@@ -196,7 +204,8 @@ class CumulativeSumPlan final : public Plan {
   }
 
   /// Sums are unsigned, so that they wrap around.
-  void scan_integers(const Slice& slice, const Arguments& arguments) const {
+  template <class Combine>
+  void scan_integers(const Slice& slice, const Arguments& arguments, Combine combine) const {
     const auto widen = reduce_kernels(machine_.isa).widen;
     const Index bytes = bytes_of(dtype_);
     const Offsets across = lines_.across.strides;
@@ -206,25 +215,31 @@ class CumulativeSumPlan final : public Plan {
     std::int64_t terms[most_lines];
     if (std::abs(along[1]) > std::abs(across[1]) && slice.lines >= line_floats) {
       std::uint64_t totals[most_lines];
-      std::fill_n(totals, slice.lines, 0);
+      std::fill_n(totals, slice.lines, identity());
       for (Index i = 0, lines = slice.lines; i < slice.length; ++i) {
         widen(from + i * along[0] * bytes, dtype_, across[0], terms, lines);
-        for (Index line = 0; line < lines; ++line) to[i * along[1] + line * across[1]] = totals[line] += terms[line];
+        for (Index line = 0; line < lines; ++line) {
+          to[i * along[1] + line * across[1]] = totals[line] = combine(totals[line], terms[line]);
+        }
       }
       return;
     }
     for (Index line = 0; line < slice.lines; ++line) {
-      std::uint64_t total = 0;
+      std::uint64_t total = identity();
       for (Index first = 0; first < slice.length; first += most_lines) {
         const Index count = std::min(most_lines, slice.length - first);
         widen(from + (line * across[0] + first * along[0]) * bytes, dtype_, along[0], terms, count);
-        for (Index i = 0; i < count; ++i) to[line * across[1] + (first + i) * along[1]] = total += terms[i];
+        for (Index i = 0; i < count; ++i) {
+          to[line * across[1] + (first + i) * along[1]] = total = combine(total, terms[i]);
+        }
       }
     }
   }
 
   const Machine& machine_;
   CumulativeSum options_;
+  bool multiplies_;
+  const ScanKernels& kernels_;
   DType dtype_;
   bool streams_;
   AxisLines lines_;
@@ -244,7 +259,14 @@ class CumulativeSumPlan final : public Plan {
 
 Planned plan_cumulative_sum(const Problem& problem, const Machine& machine) {
   if (!computes_in_f32(problem)) return f64_has_no_kernel;
-  return std::make_unique<CumulativeSumPlan>(problem, machine);
+  return std::make_unique<CumulativePlan>(problem, machine, problem.options<CumulativeSum>(), false);
+}
+
+Planned plan_cumulative_product(const Problem& problem, const Machine& machine) {
+  if (!computes_in_f32(problem)) return f64_has_no_kernel;
+  const auto& options = problem.options<CumulativeProduct>();
+  return std::make_unique<CumulativePlan>(problem, machine,
+                                          CumulativeSum{options.axis, options.exclusive, options.reverse}, true);
 }
 
 }  // namespace ranvier::detail::cpu
