@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "bindings.hpp"
+#include "core/record.hpp"
 
 namespace ranvier::python {
 namespace {
@@ -132,7 +133,8 @@ nb::object describe(std::string_view name) {
     nb::list list;
     for (const OperandSchema& operand : all) {
       list.append(record("name"_a = operand.name, "doc"_a = operand.doc, "optional"_a = operand.optional,
-                         "is_list"_a = operand.list, "mutated"_a = operand.mutated));
+                         "is_list"_a = operand.list, "mutated"_a = operand.mutated,
+                         "shape_only"_a = operand.shape_only));
     }
     return list;
   };
@@ -147,6 +149,22 @@ nb::object describe(std::string_view name) {
   }
   return record("name"_a = schema.name, "doc"_a = schema.doc, "inputs"_a = operands(schema.inputs),
                 "outputs"_a = operands(schema.outputs), "options"_a = options);
+}
+
+/// The op's sample problems, each as an Op and, per input, None or its spec and the range of its values
+/// and whether they ascend.
+nb::list samples(std::string_view name) {
+  nb::list problems;
+  for (const detail::Sample& sample : detail::record_of(Op(name)).samples()) {
+    nb::list inputs;
+    for (const detail::SampleInput& input : sample.inputs) {
+      const TensorSpec spec{input.dtype, input.shape};
+      inputs.append(spec.defined() ? nb::object(nb::make_tuple(spec, input.low, input.high, input.sorted))
+                                   : nb::none());
+    }
+    problems.append(nb::make_tuple(sample.op, inputs));
+  }
+  return problems;
 }
 
 }  // namespace
@@ -212,6 +230,7 @@ void bind_ops(nb::module_& module) {
       },
       "The names of all ops, in alphabetical order. Each is a function of this package.");
   module.def("schema", describe);
+  module.def("samples", samples);
   module.def("apply", apply, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 

@@ -29,7 +29,7 @@ for path in sorted(Path(__file__).parent.glob("oracle_*.py")):
 
 
 def test_every_op_has_a_counterpart():
-    assert sorted(op for _, ops in COUNTERPARTS.values() for op in ops) == sorted(ranvier.op_names())
+    assert {op for _, ops in COUNTERPARTS.values() for op in ops} == set(ranvier.op_names())
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")

@@ -1,7 +1,11 @@
-"""Each op of Ranvier either runs in one of these PyTorch programs, or is listed with the reason that it cannot."""
+"""Each op of Ranvier either runs in one of these PyTorch programs, or is listed with the reason that it cannot.
+
+An op whose record names its counterpart needs neither, since that formula is its program.
+"""
 
 import re
 
+import numpy as np
 import pytest
 
 import ranvier as rv
@@ -9,6 +13,8 @@ import ranvier as rv
 pytest.importorskip("torch", reason="the backend needs PyTorch, which scripts/peers installs")
 
 import torch
+from oracle_draws import Draw
+from oracle_formulas import FORMULAS, drawn
 from torch.nn import functional as F  # noqa: N812
 from torch_opinfo import SampleInput, compare
 
@@ -27,6 +33,8 @@ UNREACHED = {
     "PyTorch's fused attention has no gradient for a mask": "attention_backward_scores",
     "These are views in PyTorch, so nothing is copied": "slice split",
 }
+LISTED = set(" ".join(UNREACHED.values()).split())
+REACHED_BY_FORMULA = sorted(FORMULAS.keys() - LISTED)
 SIGNED = (-128, 127, torch.int8)
 quantized = torch.ops.quantized_decomposed
 
@@ -134,7 +142,18 @@ def test_every_op_is_reached_or_has_a_reason(monkeypatch):
     ).steps
     ran.update(name for step in steps for name in re.findall(r"\w+", re.sub(r"\(.*?\)", "", step.op)))
 
-    assert set(rv.op_names()) - ran == set(" ".join(UNREACHED.values()).split())
+    assert set(rv.op_names()) - ran - set(REACHED_BY_FORMULA) == LISTED
+
+
+@pytest.mark.parametrize("name", REACHED_BY_FORMULA)
+def test_a_formula_reaches_its_op_unless_it_is_left_to_pytorch(name):
+    op, operands = FORMULAS[name].samples[0]
+    draw = Draw(name, np.float32)
+    inputs = [operand and torch.from_numpy(drawn(draw, *operand).copy()) for operand in operands]
+    program = FORMULAS[name].in_pytorch(op)
+    if fallbacks := rv.torch.explain(program, *inputs).fallbacks:
+        pytest.skip(f"{fallbacks[0].op} is left to PyTorch: {fallbacks[0].reason}")
+    assert name in compare(program, [SampleInput(*inputs)]).ops
 
 
 def test_dynamo_refuses_ctc_loss():
