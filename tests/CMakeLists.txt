@@ -84,6 +84,8 @@ if(TARGET ranvier_mpi)
   add_subdirectory(mpi)
 endif()
 
+add_subdirectory(compatibility)
+
 if(RANVIER_BUILD_EXAMPLES)
   add_test_folder(examples fashion_mnist)
   add_test(NAME convolution COMMAND convolution)
@@ -98,7 +100,7 @@ if(RANVIER_BUILD_EXAMPLES)
 endif()
 
 add_test(NAME op_reference WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND sh -c
-  "\"$0\" | diff -u docs/ops.md - || ! echo 'docs/ops.md is stale: run scripts/write-op-reference'"
+  "\"$0\" | diff -u docs/ops.md - || ! echo 'docs/ops.md is stale: run scripts/generate'"
   $<TARGET_FILE:op_reference>)
 
 if(RANVIER_INSTALL AND RANVIER_BUILD_TOOLS AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING)

@@ -95,7 +95,7 @@ def make_function(name: str) -> Any:
 def stub_file() -> str:
     """The text of _ops.pyi."""
     parts = [
-        "# Made from the op records by scripts/python-stubs. Do not edit.\n"
+        "# Made from the op records by scripts/generate. Do not edit.\n"
         "from collections.abc import Sequence\n"
         "from typing import Any, Literal\n\n"
         "from ranvier._core import Tensor\n"

@@ -22,7 +22,7 @@ def public(names):
 
 def test_the_stubs_of_the_ops_are_fresh():
     committed = (ROOT / "python/ranvier/_ops.pyi").read_text(encoding="utf-8")
-    assert committed == _signatures.stub_file(), "run scripts/python-stubs"
+    assert committed == _signatures.stub_file(), "run scripts/generate"
 
 
 def test_the_stubs_of_the_extension_name_what_it_has():

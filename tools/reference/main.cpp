@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view introduction = R"(# Ops and their options
 
-<!-- Made from the records in src/ops. Edit those, then run scripts/write-op-reference. -->
+<!-- Made from the records in src/ops. Edit those, then run scripts/generate. -->
 
 An op has the same name, inputs and options in C++, C and Python. Inputs are listed in the order in which `call` and a
 `Primitive` take them. Dimensions are N, C, then spatial, with any strides. In C++ the options are a struct named after the

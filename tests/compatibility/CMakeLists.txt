@@ -1,0 +1,17 @@
+# Each release's C and C++ clients, against the shared library and the public headers alone. pytest runs the rest.
+enable_language(C)
+file(GLOB clients CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/releases releases/*/*.c releases/*/*.cpp)
+foreach(client IN LISTS clients)
+  string(MAKE_C_IDENTIFIER release_${client} name)
+  cmake_path(GET client PARENT_PATH release)
+  add_executable(${name} releases/${client})
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE ranvier::ranvier)
+  if(TARGET ranvier::mpi AND client MATCHES "cpp$")
+    target_link_libraries(${name} PRIVATE ranvier::mpi)
+    target_compile_definitions(${name} PRIVATE WITH_MPI)
+  endif()
+  # They cannot be edited, so clang-tidy is not shown them.
+  set_target_properties(${name} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF EXPORT_COMPILE_COMMANDS OFF)
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/releases/${release})
+endforeach()
