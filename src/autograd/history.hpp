@@ -6,12 +6,12 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <ranvier/autograd.hpp>
 #include <string>
 #include <vector>
 
+#include "base/mutex.hpp"
 #include "core/tape.hpp"
 
 namespace ranvier::detail {
@@ -56,7 +56,7 @@ struct History {
   /// For a view, that of its base when this was found.
   std::uint64_t base_revision = 0;
 
-  std::mutex mutex;  // For `grad`.
+  LongMutex mutex;  // For `grad`.
   Tensor grad;
 };
 

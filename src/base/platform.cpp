@@ -22,7 +22,11 @@
 namespace ranvier::detail {
 namespace {
 
-#ifdef __linux__
+constinit std::atomic<unsigned> forks{0};
+#if __has_include(<unistd.h>)
+[[maybe_unused]] const int counts_forks = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+#endif
+
 constexpr Index no_quota = std::numeric_limits<int>::max();
 
 /// The quota of one control group, in whole cores. Version 2 keeps both numbers in one file, and version 1 in two.
@@ -36,24 +40,7 @@ Index quota_of(const std::string& folder) {
   return quota > 0 && period > 0 ? ceil_div(quota, period) : no_quota;
 }
 
-/// The tightest quota among this process's control group and its ancestors.
-Index quota_cores() {
-  Index cores = no_quota;
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {  // number:controllers:path
-    const std::size_t first = line.find(':');
-    const std::size_t second = line.find(':', first + 1);
-    if (second == std::string::npos) continue;
-    const std::string controllers = ',' + line.substr(first + 1, second - first - 1) + ',';
-    if (controllers != ",," && controllers.find(",cpu,") == std::string::npos) continue;
-    const std::string root = controllers == ",," ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu";
-    std::string path = line.substr(second + 1);
-    for (; path.starts_with('/'); path.erase(path.rfind('/'))) cores = std::min(cores, quota_of(root + path));
-    cores = std::min(cores, quota_of(root));
-  }
-  return cores;
-}
-
+#ifdef __linux__
 /// 0 if the kernel does not say.
 Index listed_cache_bytes(int level) {
   for (const char index : {'0', '1', '2', '3'}) {
@@ -72,12 +59,29 @@ Index listed_cache_bytes(int level) {
 
 }  // namespace
 
+Index quota_cores(const std::string& system_root) {
+  Index cores = no_quota;
+  std::ifstream groups(system_root + "/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {  // number:controllers:path
+    const std::size_t first = line.find(':');
+    const std::size_t second = line.find(':', first + 1);
+    if (second == std::string::npos) continue;
+    const std::string controllers = ',' + line.substr(first + 1, second - first - 1) + ',';
+    if (controllers != ",," && controllers.find(",cpu,") == std::string::npos) continue;
+    const std::string root = system_root + (controllers == ",," ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
+    std::string path = line.substr(second + 1);
+    for (; path.starts_with('/'); path.erase(path.rfind('/'))) cores = std::min(cores, quota_of(root + path));
+    cores = std::min(cores, quota_of(root));
+  }
+  return cores;
+}
+
 int usable_cores() {
   Index cores = std::max(std::thread::hardware_concurrency(), 1U);
 #ifdef __linux__
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) cores = CPU_COUNT(&allowed);
-  cores = std::min(cores, quota_cores());
+  cores = std::min(cores, quota_cores(""));
 #endif
   return static_cast<int>(cores);
 }
@@ -144,7 +148,7 @@ void* allocate_pages(std::size_t bytes, std::size_t alignment) {
 void free_pages(void* memory, [[maybe_unused]] std::size_t bytes) {
 #ifdef MADV_DONTNEED
   constexpr std::size_t least_returned = 128 << 10;
-  static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   if (bytes >= std::max(least_returned, page)) {
     const std::size_t before = -reinterpret_cast<std::uintptr_t>(memory) % page;
     madvise(static_cast<char*>(memory) + before, (bytes - before) / page * page, MADV_DONTNEED);
@@ -162,12 +166,14 @@ bool flush_to_disk(std::FILE* file) {
 #endif
 }
 
-unsigned fork_generation() {
-  static std::atomic<unsigned> generation{0};
+unsigned fork_generation() { return forks.load(std::memory_order_relaxed); }
+
+bool call_around_forks([[maybe_unused]] void (*before)(), [[maybe_unused]] void (*after)()) noexcept {
 #if __has_include(<unistd.h>)
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+  return pthread_atfork(before, after, after) == 0;
+#else
+  return false;
 #endif
-  return generation.load(std::memory_order_relaxed);
 }
 
 }  // namespace ranvier::detail

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdio>
+#include <string>
 
 #include "base/math.hpp"
 
@@ -10,6 +11,10 @@ namespace ranvier::detail {
 
 /// The cores that this process may use, under its affinity mask and its control group's CPU quota.
 int usable_cores();
+
+/// The tightest quota among this process's control group and its ancestors, rounded up to whole cores, or the largest
+/// int. It looks for /proc and /sys in `system_root`, which is empty except in tests.
+Index quota_cores(const std::string& system_root);
 
 /// The core that this thread is on, or -1.
 int current_core();
@@ -39,7 +44,10 @@ void free_pages(void* memory, std::size_t bytes);
 /// Returns when what has been written to the file would survive a loss of power, or false, with the cause in `errno`.
 bool flush_to_disk(std::FILE* file);
 
-/// A number that changes in the child of each `fork` after the first call, where only the forking thread lives on.
+/// A number that changes in the child of each `fork`, where only the forking thread lives on.
 unsigned fork_generation();
+
+/// Has the forking thread call `before` ahead of each `fork`, and `after` in both processes. False if it cannot.
+bool call_around_forks(void (*before)(), void (*after)()) noexcept;
 
 }  // namespace ranvier::detail

@@ -1,12 +1,15 @@
 #include "capi/boundary.hpp"
 
 #include <cstdio>
-#include <mutex>
+#include <memory>
 #include <new>
 #include <set>
 #include <string>
 
 #include "base/format.hpp"
+#include "base/lasting.hpp"
+#include "base/mutex.hpp"
+#include "base/version.hpp"
 
 namespace ranvier::detail::capi {
 namespace {
@@ -51,8 +54,8 @@ std::uint64_t failure_count() noexcept { return failures; }
 void fail_null(const char* name) { fail(ErrorCode::invalid_argument, "{} is null", name); }
 
 const char* lasting(std::string_view text) {
-  static std::mutex mutex;
-  static auto* const copies = new std::set<std::string, std::less<>>;
+  static constinit BriefMutex mutex;
+  const auto& copies = lasting_value([] { return std::make_unique<std::set<std::string, std::less<>>>(); });
   const std::lock_guard lock(mutex);
   return copies->emplace(text).first->c_str();
 }
@@ -66,10 +69,4 @@ void write_text(std::string_view text, char* buffer, std::size_t capacity, std::
 }  // namespace ranvier::detail::capi
 
 const char* rv_last_error() { return ranvier::detail::capi::last_message; }
-
-// A literal, since this function has no way to report a failure.
-#define RANVIER_DOTTED(major, minor, patch) #major "." #minor "." #patch
-#define RANVIER_EXPANDED_AND_DOTTED(...) RANVIER_DOTTED(__VA_ARGS__)
-const char* rv_version() {
-  return RANVIER_EXPANDED_AND_DOTTED(RANVIER_VERSION_MAJOR, RANVIER_VERSION_MINOR, RANVIER_VERSION_PATCH);
-}
+const char* rv_version() { return ranvier::detail::version_text; }

@@ -87,7 +87,7 @@ bool BackgroundQueue::reached(std::uint64_t ticket) {
   return finished_ >= ticket;
 }
 
-void BackgroundQueue::await(std::unique_lock<std::mutex>& lock, std::uint64_t ticket) {
+void BackgroundQueue::await(std::unique_lock<BriefMutex>& lock, std::uint64_t ticket) {
   require(running_queue != this || finished_ >= ticket, "stream: a function cannot wait for work queued behind it");
   require(finished_ >= ticket || alive(), "stream: the work was queued before this process forked, and will not run");
   while (finished_ < ticket) {
@@ -140,11 +140,15 @@ void BackgroundQueue::serve() {
     lock.lock();
     spare_.splice(spare_.begin(), waiting_, waiting_.begin());
     ++finished_;
-    if (error) failure_ = {error, finished_};
+    if (error) error = std::exchange(failure_, {error, finished_}).error;
     if (finished_ >= wake_at_) {
       wake_at_ = UINT64_MAX;
       work_done_.notify_all();
     }
+    if (!error) continue;
+    lock.unlock();  // The failure before this one may be the host's exception, with the host's destructor.
+    error = nullptr;
+    lock.lock();
   }
   spare_.clear();
 }

@@ -5,10 +5,10 @@
 #include <exception>
 #include <functional>
 #include <list>
-#include <mutex>
 #include <optional>
 #include <thread>
 
+#include "base/mutex.hpp"
 #include "base/platform.hpp"
 #include "core/queue.hpp"
 
@@ -54,7 +54,7 @@ class BackgroundQueue final : public Queue {
     std::uint64_t thrown_at = UINT64_MAX;
   };
 
-  void await(std::unique_lock<std::mutex>& lock, std::uint64_t ticket);
+  void await(std::unique_lock<BriefMutex>& lock, std::uint64_t ticket);
   [[noreturn]] void throw_failure();
   template <class Fill>
   Event append(const Fill& fill);
@@ -67,9 +67,9 @@ class BackgroundQueue final : public Queue {
   std::thread thread_;
   const unsigned generation_ = fork_generation();
 
-  std::mutex mutex_;
-  std::condition_variable work_arrived_;
-  std::condition_variable work_done_;
+  BriefMutex mutex_;
+  std::condition_variable_any work_arrived_;
+  std::condition_variable_any work_done_;
   std::list<Work> waiting_;
   std::list<Work> spare_;  // Finished work, whose nodes and vectors are used again.
   std::uint64_t submitted_ = 0;

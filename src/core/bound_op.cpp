@@ -15,12 +15,13 @@ namespace ranvier {
 namespace detail {
 namespace {
 
+constinit const Tensor absent_tensor;
+
 /// Lays out a call's inputs as plans see them: the caller's with the constants among them, absent ones for the optional
 /// inputs left off the end, then the epilogue's operands. `from_caller` takes a place in the caller's list.
 template <class FromCaller, class FromTensor>
 void arrange_inputs(const BoundOp& bound, std::size_t given, const FromCaller& from_caller,
                     const FromTensor& from_tensor) {
-  static const Tensor absent;
   const std::size_t operands = operand_count(bound.epilogue);
   require(operands == 0 || given > operands,
           "the epilogue takes {} more inputs after the op's, but {} were given in all", operands, given);
@@ -34,7 +35,7 @@ void arrange_inputs(const BoundOp& bound, std::size_t given, const FromCaller& f
     } else if (next < given - operands) {
       from_caller(next++);
     } else {
-      from_tensor(absent);
+      from_tensor(absent_tensor);
     }
   }
   while (next < given) from_caller(next++);

@@ -4,8 +4,8 @@
 
 #include <array>
 #include <memory>
-#include <mutex>
 
+#include "base/mutex.hpp"
 #include "core/constants.hpp"
 #include "core/launch.hpp"
 
@@ -31,7 +31,7 @@ class RecentPlans {
   void remember(std::shared_ptr<const PlannedCall> call);
 
  private:
-  mutable std::mutex mutex_;
+  mutable BriefMutex mutex_;
   std::array<std::shared_ptr<const PlannedCall>, 8> calls_;
   std::size_t oldest_ = 0;
 };

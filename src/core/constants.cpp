@@ -25,9 +25,14 @@ const std::byte* Constants::Packed::get(Index bytes, FunctionRef<void(std::byte*
   if (!ready_.load(std::memory_order_acquire)) {
     const std::lock_guard lock(mutex_);
     if (!ready_.load(std::memory_order_relaxed)) {
-      block_ = memory_.allocate(bytes);
-      if (bypasses_cache_) block_.bypass_cache();
-      bytes_ = bytes;
+      // A packing that a fork cut short may have freed the source already, which is then rebuilt from this block.
+      if (!block_.data()) {
+        Block block = memory_.allocate(bytes);
+        if (bypasses_cache_) block.bypass_cache();
+        const NoForkScope whole;
+        block_ = std::move(block);
+        bytes_ = bytes;
+      }
       pack(block_.data());
       ready_.store(true, std::memory_order_release);
     }
@@ -86,7 +91,9 @@ const void* Constants::keep(std::size_t input) {
   Source& source = sources_[input];
   const std::lock_guard lock(source.mutex);
   if (!source.kept) {
-    source.tensor = present_or_rebuilt(input);
+    const Tensor tensor = present_or_rebuilt(input);
+    const NoForkScope whole;
+    source.tensor = tensor;
     source.data.store(raw_data(source.tensor), std::memory_order_release);
     source.kept = true;
   }
@@ -103,6 +110,7 @@ void Constants::release(std::size_t input, Rebuild rebuild) {
   Tensor freed;  // After the lock has gone.
   const std::lock_guard lock(source.mutex);
   if (source.kept || source.rebuild) return;
+  const NoForkScope whole;
   source.rebuild = std::move(rebuild);
   source.data.store(nullptr, std::memory_order_release);
   std::swap(freed, source.tensor);

@@ -8,12 +8,12 @@
 #include <atomic>
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <ranvier/tensor.hpp>
 #include <string_view>
 #include <vector>
 
 #include "base/function_ref.hpp"
+#include "base/mutex.hpp"
 #include "core/memory.hpp"
 
 namespace ranvier::detail {
@@ -34,7 +34,7 @@ class Constants {
     Dims parameters_;
     bool bypasses_cache_ = false;
     std::atomic<bool> ready_{false};
-    std::mutex mutex_;
+    LongMutex mutex_;
     Block block_;
     Index bytes_ = 0;
   };
@@ -73,7 +73,7 @@ class Constants {
 
  private:
   struct Source {
-    mutable std::mutex mutex;
+    mutable LongMutex mutex;
     Tensor tensor;
     std::atomic<void*> data{nullptr};
     bool kept = true;
@@ -86,7 +86,7 @@ class Constants {
   std::vector<Source> sources_;
   bool releases_ = false;
   bool many_sizes_ = false;
-  mutable std::mutex mutex_;
+  mutable BriefMutex mutex_;
   std::deque<Packed> packed_;
 };
 

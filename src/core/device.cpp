@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "base/lasting.hpp"
 #include "base/text.hpp"
+#include "base/version.hpp"
 #include "core/constants.hpp"
 #include "core/reference.hpp"
 #include "core/unfused.hpp"
@@ -71,9 +73,7 @@ std::unique_ptr<Plan> Device::fall_back(const Problem& problem, bool explaining)
 }
 
 const Engine& default_engine() {
-  // Tensors in other static objects, and a host's threads, may still use it while the process exits.
-  static const Engine* const engine = new Engine(Engine::cpu());
-  return *engine;
+  return lasting_value([] { return Engine::cpu(); });
 }
 
 }  // namespace detail
@@ -92,10 +92,6 @@ int Engine::threads() const noexcept { return impl_->threads(); }
 MemoryUsage Engine::memory_usage() const { return impl_->memory().usage(); }
 void Engine::release_cached_memory() const { impl_->memory().release_cached(); }
 
-std::string_view version() noexcept {
-  static const std::string text =
-      detail::format("{}.{}.{}", RANVIER_VERSION_MAJOR, RANVIER_VERSION_MINOR, RANVIER_VERSION_PATCH);
-  return text;
-}
+std::string_view version() noexcept { return detail::version_text; }
 
 }  // namespace ranvier

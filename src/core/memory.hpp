@@ -4,12 +4,12 @@
 
 #include <array>
 #include <cstddef>
-#include <mutex>
 #include <ranvier/engine.hpp>
 #include <utility>
 #include <vector>
 
 #include "base/math.hpp"
+#include "base/mutex.hpp"
 
 namespace ranvier::detail {
 
@@ -73,7 +73,7 @@ class MemoryPool {
 
   Allocator allocator_;
   std::size_t limit_;
-  mutable std::mutex mutex_;
+  mutable BriefMutex mutex_;
   MemoryUsage usage_;
   std::array<std::vector<std::byte*>, 64 * classes_per_doubling> cached_;
 };

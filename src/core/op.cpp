@@ -2,6 +2,7 @@
 #include <ranvier/op.hpp>
 
 #include "base/format.hpp"
+#include "base/lasting.hpp"
 #include "core/access.hpp"
 #include "core/record.hpp"
 
@@ -96,12 +97,11 @@ const detail::OpRecord* find_record(std::string_view name) {
 }  // namespace
 
 std::span<const std::string_view> op_names() {
-  static const auto* const names = [] {
-    auto* list = new std::vector<std::string_view>;
-    for (const detail::OpRecord& record : detail::op_records()) list->push_back(record.schema.name);
+  return detail::lasting_value([] {
+    std::vector<std::string_view> list;
+    for (const detail::OpRecord& record : detail::op_records()) list.push_back(record.schema.name);
     return list;
-  }();
-  return *names;
+  });
 }
 
 Op::Op(std::string_view name) : Op(name, nullptr) {}

@@ -3,11 +3,11 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <ranvier/stream.hpp>
 #include <ranvier/tensor.hpp>
 #include <vector>
 
+#include "base/mutex.hpp"
 #include "core/access.hpp"
 #include "core/memory.hpp"
 
@@ -68,7 +68,7 @@ class Storage {
   std::atomic<bool> has_writer_{false};
   std::atomic<bool> unwritten_{false};
   std::atomic<bool> trained_{false};
-  std::mutex mutex_;
+  LongMutex mutex_;
   Writer writer_;
   std::vector<Writer> other_writers_;  // The last of each other stream, which may be writing another view.
 };

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/format.hpp"
+#include "base/lasting.hpp"
 #include "base/text.hpp"
 #include "core/placement.hpp"
 #include "core/recorder.hpp"
@@ -98,14 +99,13 @@ Program compiled(Ir ir, const Engine& engine, const CompileOptions& options) {
 }  // namespace
 
 std::span<const std::string_view> pass_names() {
-  static const auto* const names = [] {
-    auto* list = new std::vector<std::string_view>;
+  return detail::lasting_value([] {
+    std::vector<std::string_view> list;
     for (const Pass& pass : passes) {
-      if (std::ranges::count(*list, pass.name) == 0) list->push_back(pass.name);
+      if (std::ranges::count(list, pass.name) == 0) list.push_back(pass.name);
     }
     return list;
-  }();
-  return *names;
+  });
 }
 
 Program Graph::compile(const Engine& engine, const CompileOptions& options) const& {

@@ -4,6 +4,7 @@
 #include <ranvier/ops/matmul.hpp>
 #include <ranvier/ops/movement.hpp>
 
+#include "base/lasting.hpp"
 #include "base/overlap.hpp"
 #include "base/shape.hpp"
 #include "base/text.hpp"
@@ -16,8 +17,7 @@ namespace ranvier::detail {
 namespace {
 
 const Op& copy_op() {
-  static const Op* const op = new Op(Copy{});
-  return *op;
+  return lasting_value([] { return Op(Copy{}); });
 }
 
 bool same_strides(const TensorSpec& a, const TensorSpec& b) {

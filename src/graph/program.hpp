@@ -3,8 +3,8 @@
 
 #include <array>
 #include <map>
-#include <mutex>
 
+#include "base/mutex.hpp"
 #include "core/memory.hpp"
 #include "graph/schedule.hpp"
 
@@ -38,7 +38,7 @@ class ProgramState {
   /// The variables, and whether each is written.
   std::vector<std::pair<Tensor, bool>> variables_;
 
-  mutable std::mutex mutex_;
+  mutable BriefMutex mutex_;
   std::vector<RecentSchedules> recent_;
   std::vector<Block> idle_arenas_;
   std::size_t runs_ = 0;         // Under way.

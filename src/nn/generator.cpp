@@ -1,8 +1,11 @@
 #include <deque>
+#include <memory>
 #include <ranvier/nn/module.hpp>
 #include <ranvier/ops/movement.hpp>
 #include <ranvier/ops/random.hpp>
 
+#include "base/lasting.hpp"
+#include "base/mutex.hpp"
 #include "core/accelerator.hpp"
 #include "core/placement.hpp"
 #include "core/recorder.hpp"
@@ -14,19 +17,17 @@ using namespace detail;
 namespace {
 
 const Tensor& host_generator() {
-  static const auto* const state = [] {
+  return lasting_value([] {
     const RecorderScope untraced(nullptr);  // The first use may be inside a trace.
-    return new Tensor(random_state(0, host_for(Engine())));
-  }();
-  return *state;
+    return random_state(0, host_for(Engine()));
+  });
 }
 
 /// A tensor would keep its engine for good. So each state is bare memory, which is never given back and ends with it.
 class GpuGenerators {
  public:
   static GpuGenerators& all() {
-    static auto* const generators = new GpuGenerators;
-    return *generators;
+    return *lasting_value([] { return std::make_unique<GpuGenerators>(); });
   }
 
   Tensor on(const Engine& engine) {
@@ -64,7 +65,7 @@ class GpuGenerators {
         std::make_shared<TensorState>(std::move(storage), memory.data(), TensorSpec{DType::i64, 2, 1}, false));
   }
 
-  std::mutex mutex_;
+  LongMutex mutex_;
   std::deque<Entry> entries_;
 };
 

@@ -1,6 +1,7 @@
 // The list of all ops. A family is a file of like ops that are made from one table.
 #include <algorithm>
 
+#include "base/lasting.hpp"
 #include "core/record.hpp"
 
 // clang-format off
@@ -103,18 +104,16 @@ RANVIER_OPS(RANVIER_DECLARE)
 RANVIER_FAMILIES(RANVIER_DECLARE_FAMILY)
 
 std::span<const OpRecord> op_records() {
-  // Never destroyed, since ops in a host's static objects point into it.
-  static const auto* const records = [] {
-    auto* list = new std::vector<OpRecord>;
-#define RANVIER_APPEND(make) list->push_back(make());
+  return lasting_value([] {
+    std::vector<OpRecord> list;
+#define RANVIER_APPEND(make) list.push_back(make());
     RANVIER_OPS(RANVIER_APPEND)
-#define RANVIER_APPEND_FAMILY(append) append(*list);
+#define RANVIER_APPEND_FAMILY(append) append(list);
     RANVIER_FAMILIES(RANVIER_APPEND_FAMILY)
-    std::ranges::sort(*list, {}, [](const OpRecord& record) { return record.schema.name; });
-    for (std::size_t id = 0; id < list->size(); ++id) (*list)[id].id = id;
+    std::ranges::sort(list, {}, [](const OpRecord& record) { return record.schema.name; });
+    for (std::size_t id = 0; id < list.size(); ++id) list[id].id = id;
     return list;
-  }();
-  return *records;
+  });
 }
 
 }  // namespace ranvier::detail

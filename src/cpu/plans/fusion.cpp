@@ -4,6 +4,7 @@
 #include <ranvier/ops/activation.hpp>
 #include <ranvier/ops/elementwise.hpp>
 
+#include "base/lasting.hpp"
 #include "base/overlap.hpp"
 
 namespace ranvier::detail::cpu {
@@ -33,7 +34,7 @@ std::optional<Ramp> ramp_of(const EpilogueStep& step) {
 }  // namespace
 
 FusedEpilogue::FusedEpilogue(const Problem& problem, const Machine& machine, Registers registers, int leading_addend) {
-  static const Op* const add = new Op(Add{});
+  const Op* const add = &lasting_value([] { return Op(Add{}); });
   SmallVector<EpilogueStep, 8> all;
   if (leading_addend >= 0) all.push_back({add, leading_addend});
   all.append(problem.epilogue);

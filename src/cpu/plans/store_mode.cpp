@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/lasting.hpp"
 #include "base/platform.hpp"
 #include "base/shape.hpp"
 
@@ -13,7 +14,7 @@ namespace {
 Index most_cached_bytes(const Machine& machine) {
   constexpr Index desktop_bytes = Index{32} << 20;
   constexpr Index last_level_per_l2 = 8;
-  static const Index last_level = cache_bytes(3);
+  const Index last_level = lasting_value([] { return cache_bytes(3); });
   return std::min(last_level / 2, std::max(desktop_bytes, last_level_per_l2 * machine.l2_bytes * machine.threads()));
 }
 

@@ -11,6 +11,7 @@
 #endif
 
 #include "base/format.hpp"
+#include "base/lasting.hpp"
 #include "base/platform.hpp"
 
 namespace ranvier::detail::cpu {
@@ -103,19 +104,17 @@ std::vector<IsaLevel> detect() {
 std::string_view to_string(Isa isa) { return std::ranges::find(levels, isa, &IsaLevel::isa)->name; }
 
 const std::vector<IsaLevel>& available_levels() {
-  static const auto* const found = new std::vector<IsaLevel>(detect());
-  return *found;
+  return lasting_value([] { return detect(); });
 }
 
 const std::vector<Isa>& available_isas() {
-  static const auto* const isas = [] {
-    auto* list = new std::vector<Isa>;
+  return lasting_value([] {
+    std::vector<Isa> list;
     for (const IsaLevel& level : available_levels()) {
-      if (!level.dots.int8) list->push_back(level.isa);
+      if (!level.dots.int8) list.push_back(level.isa);
     }
     return list;
-  }();
-  return *isas;
+  });
 }
 
 const IsaLevel& choose_level(std::string_view widest) {

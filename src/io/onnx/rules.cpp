@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ranvier/onnx.hpp>
 
+#include "base/lasting.hpp"
 #include "io/onnx/rules/families.hpp"
 
 namespace ranvier::detail::onnx {
@@ -8,7 +9,7 @@ namespace {
 
 /// By op.
 const std::vector<Rule>& all_rules() {
-  static const std::vector<Rule> rules = [] {
+  return lasting_value([] {
     std::vector<Rule> all;
     for (const std::span<const Rule> family : {
              activation_rules(), arithmetic_rules(), attention_rules(),  constant_rules(),     contraction_rules(),
@@ -22,8 +23,7 @@ const std::vector<Rule>& all_rules() {
     }
     std::ranges::sort(all, {}, &Rule::op);
     return all;
-  }();
-  return rules;
+  });
 }
 
 }  // namespace
@@ -36,10 +36,9 @@ const Rule* find_rule(std::string_view op) {
 }  // namespace ranvier::detail::onnx
 
 std::span<const std::string_view> ranvier::onnx::supported_ops() {
-  static const std::vector<std::string_view> names = [] {
+  return detail::lasting_value([] {
     std::vector<std::string_view> all;
     for (const detail::onnx::Rule& rule : detail::onnx::all_rules()) all.push_back(rule.op);
     return all;
-  }();
-  return names;
+  });
 }

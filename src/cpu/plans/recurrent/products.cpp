@@ -4,6 +4,7 @@
 #include <ranvier/ops/matmul.hpp>
 
 #include "base/format.hpp"
+#include "base/lasting.hpp"
 #include "cpu/kernels/any_floats.hpp"
 
 namespace ranvier::detail::cpu {
@@ -22,14 +23,14 @@ MatrixProduct::MatrixProduct(const Machine& machine, ScratchLayout& scratch, con
                              const MatrixPlace& b, const MatrixPlace& c, bool accumulates)
     : a_(a), b_(b), c_(c) {
   if (sizes.m == 0 || sizes.n == 0) return;
-  static const Op* const matmul = new Op(Matmul{});
+  const Op& matmul = lasting_value([] { return Op(Matmul{}); });
   const auto spec = [](const MatrixPlace& place, Index rows, Index columns) {
     return TensorSpec{place.dtype, {rows, columns}, {place.row_stride, place.column_stride}};
   };
   const std::array inputs{spec(a, sizes.m, sizes.k), spec(b, sizes.k, sizes.n), TensorSpec{}};
   const std::array outputs{spec(c, sizes.m, sizes.n)};
   for (const Planner& planner : planners()) {
-    if (planner.op == Matmul::op_name) plan_ = planner.plan({*matmul, inputs, outputs, {}, accumulates}, machine).plan;
+    if (planner.op == Matmul::op_name) plan_ = planner.plan({matmul, inputs, outputs, {}, accumulates}, machine).plan;
     if (!plan_) continue;
     scratch_ = scratch.add<std::byte>(plan_->scratch_bytes());
     return;

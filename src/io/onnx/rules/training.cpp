@@ -9,6 +9,7 @@
 #include <ranvier/ops/reduce.hpp>
 #include <ranvier/ops/softmax.hpp>
 
+#include "base/lasting.hpp"
 #include "graph/tracer.hpp"
 #include "io/onnx/rules/elements.hpp"
 #include "io/onnx/rules/families.hpp"
@@ -19,7 +20,7 @@ namespace {
 /// A random state that differs in each run. A node counts its own runs, so a seed gives one sequence each time that the
 /// model is loaded. Only nodes that are deferred share a count.
 Tensor next_state(const Context& node) {
-  static const Index unseeded = std::random_device()();
+  const Index unseeded = lasting_value([] { return Index{std::random_device()()}; });
   static std::atomic<Index> shared_count;
   const Index seed = node.has("seed") ? std::bit_cast<Index>(node.real("seed")) : unseeded;
   if (!node.scope()) return Tensor::from_values({seed, shared_count++}, 2);
