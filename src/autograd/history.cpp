@@ -58,13 +58,21 @@ TapeNode::TapeNode(std::string op, std::vector<Edge> from, std::size_t output_co
   if (const Stream* scoped = scoped_stream()) stream = *scoped;
 }
 
-// A long chain is taken apart in a loop, and not by recursion.
+// A long chain is taken apart in a loop, with neither recursion nor memory.
 TapeNode::~TapeNode() {
-  for (std::vector<Edge> waiting = std::move(inputs); !waiting.empty();) {
-    const std::shared_ptr<TapeNode> node = std::move(waiting.back().node);
-    waiting.pop_back();
-    if (node.use_count() != 1) continue;
-    for (Edge& edge : std::exchange(node->inputs, {})) waiting.push_back(std::move(edge));
+  std::shared_ptr<TapeNode> waiting;
+  const auto take_inputs = [&](TapeNode& node) {
+    for (Edge& edge : node.inputs) {
+      std::shared_ptr<TapeNode> input = std::move(edge.node);
+      if (input.use_count() != 1) continue;
+      input->next_to_free_ = std::move(waiting);
+      waiting = std::move(input);
+    }
+  };
+  take_inputs(*this);
+  while (waiting) {
+    const std::shared_ptr<TapeNode> node = std::exchange(waiting, std::move(waiting->next_to_free_));
+    take_inputs(*node);
   }
 }
 

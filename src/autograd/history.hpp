@@ -47,6 +47,10 @@ struct TapeNode {
 
   bool is_leaf = false;
   std::weak_ptr<TensorState> leaf;
+
+ private:
+  /// For the destructor's list of nodes to take apart.
+  std::shared_ptr<TapeNode> next_to_free_;
 };
 
 struct History {

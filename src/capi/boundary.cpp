@@ -4,6 +4,7 @@
 #include <memory>
 #include <new>
 #include <set>
+#include <stdexcept>
 #include <string>
 
 #include "base/format.hpp"
@@ -41,6 +42,8 @@ rv_status guarded(const char* function, FunctionRef<void()> body) noexcept {
   } catch (const Error& error) {
     return failed(static_cast<rv_status>(error.code()), function, error.what());
   } catch (const std::bad_alloc&) {
+    return failed(RV_OUT_OF_MEMORY, function, "out of memory");
+  } catch (const std::length_error&) {
     return failed(RV_OUT_OF_MEMORY, function, "out of memory");
   } catch (const std::exception& error) {
     return failed(RV_INTERNAL, function, error.what());

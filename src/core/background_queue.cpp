@@ -40,7 +40,12 @@ Event BackgroundQueue::append(const Fill& fill) {
   require(alive(), "stream: it was made before this process forked; make a new one");
   std::unique_lock lock(mutex_);
   if (spare_.empty()) spare_.emplace_back();
-  fill(spare_.front());
+  try {
+    fill(spare_.front());
+  } catch (...) {
+    spare_.front().clear();  // Or the next function to be submitted would find an op in its place.
+    throw;
+  }
   waiting_.splice(waiting_.end(), spare_, spare_.begin());
   Event event = Access::make<Event>(shared_from_this(), ++submitted_);
   lock.unlock();

@@ -37,6 +37,7 @@ std::size_t MemoryPool::bytes_of_class(std::size_t size_class) {
 Block MemoryPool::allocate(Index bytes) {
   Block block;
   if (bytes == 0) return block;
+  if (bytes < 0) fail(ErrorCode::out_of_memory, "the bytes to allocate do not fit in 64 bits");
   block.pool_ = this;
   block.size_class_ = class_of(static_cast<std::size_t>(bytes));
   const std::size_t size = bytes_of_class(block.size_class_);
