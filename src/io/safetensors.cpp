@@ -2,21 +2,20 @@
 #include <algorithm>
 #include <array>
 #include <functional>
-#include <limits>
-#include <nlohmann/json.hpp>
 #include <ranvier/tensor_files.hpp>
+#include <utility>
 #include <vector>
 
 #include "base/format.hpp"
 #include "base/shape.hpp"
 #include "base/text.hpp"
 #include "io/file.hpp"
+#include "io/safetensors_header.hpp"
 
 namespace ranvier::safetensors {
 namespace {
 
 using namespace detail;
-using nlohmann::json;
 
 constexpr const char* metadata_key = "__metadata__";
 /// The format's own limit.
@@ -53,24 +52,19 @@ void about_tensor(const std::string& name, FunctionRef<void()> work) {
   }
 }
 
-Dims counts_in(const json& entry, const char* key) {
-  const auto list = entry.find(key);
-  if (list == entry.end() || !list->is_array()) fail(ErrorCode::invalid_data, "it has no list '{}'", key);
-  if (list->size() > max_rank) fail(ErrorCode::unsupported, "its {} has more than {} numbers", key, max_rank);
-  Dims counts;
-  for (const json& item : *list) {
-    if (!item.is_number_unsigned() || item.get<std::uint64_t>() > std::numeric_limits<Index>::max()) {
-      fail(ErrorCode::invalid_data, "its {} must be whole numbers from 0 up", key);
-    }
-    counts.push_back(item.get<Index>());
-  }
-  return counts;
+Dims counts_in(const HeaderItem& entry, const char* key) {
+  const auto field = entry.fields.find(key);
+  if (field == entry.fields.end() || !field->second.counts) fail(ErrorCode::invalid_data, "it has no list '{}'", key);
+  const std::vector<Index>& counts = *field->second.counts;
+  if (counts.size() > max_rank) fail(ErrorCode::unsupported, "its {} has more than {} numbers", key, max_rank);
+  if (std::ranges::count(counts, -1) > 0) fail(ErrorCode::invalid_data, "its {} must be whole numbers from 0 up", key);
+  return Dims(counts);
 }
 
-Entry read_entry(const std::string& name, const json& entry) {
-  const auto code = entry.find("dtype");
-  if (code == entry.end() || !code->is_string()) fail(ErrorCode::invalid_data, "it has no dtype");
-  const auto& text = code->get_ref<const std::string&>();
+Entry read_entry(const std::string& name, const HeaderItem& entry) {
+  const auto code = entry.fields.find("dtype");
+  if (code == entry.fields.end() || !code->second.text) fail(ErrorCode::invalid_data, "it has no dtype");
+  const std::string& text = *code->second.text;
   const auto* type = std::ranges::find(types, text, &Type::code);
   if (type == types.end()) fail(ErrorCode::unsupported, "Ranvier lacks its type, {}", plain_text(text));
   const Dims offsets = counts_in(entry, "data_offsets");
@@ -80,12 +74,13 @@ Entry read_entry(const std::string& name, const json& entry) {
   return {name, type->dtype, counts_in(entry, "shape"), offsets[0], offsets[1]};
 }
 
-std::map<std::string, std::string> read_metadata(const json& table) {
+std::map<std::string, std::string> read_metadata(const HeaderItem& table) {
+  constexpr std::string_view fault = "its metadata is not a table of text";
+  if (!table.is_object_or_null) fail(ErrorCode::invalid_data, fault);
   std::map<std::string, std::string> metadata;
-  if (table.is_null()) return metadata;
-  for (auto item = table.begin(); item != table.end(); ++item) {
-    if (!table.is_object() || !item->is_string()) fail(ErrorCode::invalid_data, "its metadata is not a table of text");
-    metadata[item.key()] = item->get_ref<const std::string&>();
+  for (const auto& [key, field] : table.fields) {
+    if (!field.text) fail(ErrorCode::invalid_data, fault);
+    metadata[key] = *field.text;
   }
   return metadata;
 }
@@ -122,15 +117,13 @@ void check_coverage(std::vector<Entry>& entries, std::uint64_t bytes) {
 
 Contents read_contents(InputFile& file, const Engine& engine) {
   const std::string text = read_header(file);
-  const json header = json::parse(text.data(), text.data() + text.size(), nullptr, false);
-  if (!header.is_object()) fail(ErrorCode::invalid_data, "its header is not an object in JSON");
   Contents contents;
   std::vector<Entry> entries;
-  for (auto item = header.begin(); item != header.end(); ++item) {
-    if (item.key() == metadata_key) {
-      contents.metadata = read_metadata(*item);
+  for (const auto& item : parse_header(text)) {
+    if (item.first == metadata_key) {
+      contents.metadata = read_metadata(item.second);
     } else {
-      about_tensor(item.key(), [&] { entries.push_back(read_entry(item.key(), *item)); });
+      about_tensor(item.first, [&] { entries.push_back(read_entry(item.first, item.second)); });
     }
   }
   check_coverage(entries, file.size() - sizeof(std::uint64_t) - text.size());
@@ -145,8 +138,10 @@ Contents read_contents(InputFile& file, const Engine& engine) {
 }
 
 void write_contents(ByteSink sink, const Contents& contents) {
-  json header = json::object();
-  for (const auto& [key, value] : contents.metadata) header[metadata_key][key] = value;
+  std::map<std::string, std::string> header;
+  std::map<std::string, std::string> metadata;
+  for (const auto& [key, value] : contents.metadata) metadata[key] = json_text(value);
+  if (!metadata.empty()) header[metadata_key] = json_object(metadata);
   for (const auto& [name, tensor] : contents.tensors) {
     require(tensor.defined(), "tensor '{}' is absent", plain_text(name));
     require(name != metadata_key, "the format keeps the name {} for itself", name);
@@ -157,22 +152,13 @@ void write_contents(ByteSink sink, const Contents& contents) {
   for (const Index width : {8, 4, 2, 1}) {
     for (const auto& [name, tensor] : contents.tensors) {
       if (bytes_of(tensor.dtype()) != width) continue;
-      json& entry = header[name];
-      entry["dtype"] = std::string(std::ranges::find(types, tensor.dtype(), &Type::dtype)->code);
-      entry["shape"] = json::array();
-      for (const Index size : tensor.shape()) entry["shape"].push_back(size);
-      entry["data_offsets"].push_back(end);
-      end += element_bytes(tensor);
-      entry["data_offsets"].push_back(end);
+      const std::uint64_t begin = std::exchange(end, end + element_bytes(tensor));
+      header[name] = format(R"({{"data_offsets":[{},{}],"dtype":"{}","shape":{}}})", begin, end,
+                            std::ranges::find(types, tensor.dtype(), &Type::dtype)->code, tensor.shape());
       order.push_back(&tensor);
     }
   }
-  std::string text;
-  try {
-    text = header.dump();
-  } catch (const json::type_error&) {
-    fail(ErrorCode::invalid_argument, "a name or the metadata is not UTF-8");
-  }
+  std::string text = json_object(header);
   text.append((8 - text.size() % 8) % 8, ' ');
   const std::uint64_t length = text.size();
   require(length <= longest_header, "the names and the metadata take {} bytes, over the limit of {}", length,
