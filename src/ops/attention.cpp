@@ -223,14 +223,27 @@ std::vector<Tensor> attention_gradient(const Attention& options, const GradientC
   return gradients;
 }
 
+/// How many keys these queries see in all. Each end of their keys stands still or moves by one a query, so the range is
+/// halved until both are straight lines.
+double scores_of(const Visibility& visibility, Range queries) {
+  if (queries.empty()) return 0;
+  const Range first = visibility.keys_of(queries.begin);
+  const Range last = visibility.keys_of(queries.end - 1);
+  const auto is_straight = [&](Index rise) { return rise == 0 || rise == queries.size() - 1; };
+  if (is_straight(last.begin - first.begin) && is_straight(last.end - first.end)) {
+    return static_cast<double>(queries.size()) * static_cast<double>(first.size() + last.size()) / 2;
+  }
+  const Index middle = queries.begin + queries.size() / 2;
+  return scores_of(visibility, {queries.begin, middle}) + scores_of(visibility, {middle, queries.end});
+}
+
 /// For so many products over the keys' features and over the values'. Scores that the options hide are not counted.
 double attention_flops(const Attention& options, Specs inputs, const AttentionInputs& places, Index key_products,
                        Index value_products) {
   const Dims& query = inputs[places.query].shape;
   const Dims& value = inputs[places.value].shape;
   const Visibility visibility(options, query[2], value[2]);
-  double scores = 0;
-  for (Index i = 0; i < query[2]; ++i) scores += static_cast<double>(visibility.keys_of(i).size());
+  const double scores = scores_of(visibility, {0, query[2]});
   return 2 * scores * static_cast<double>(query[0] * query[1] * (key_products * query[3] + value_products * value[3]));
 }
 
