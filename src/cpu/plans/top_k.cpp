@@ -1,5 +1,5 @@
-// The best few of each line. Where lines are too few to share out they are cut into slices, and the best of the slices'
-// best are chosen afterwards, which gives the same results however they are cut.
+// The best few of each line. Lines that are very long, or too few to share out, are cut into slices, and the best of
+// the slices' best are chosen afterwards, which gives the same results however they are cut.
 #include "cpu/kernels/top_k.hpp"
 
 #include <algorithm>
@@ -30,8 +30,10 @@ class TopKPlan final : public Plan {
     staged_ = apart || is_narrow_float(dtype_);
     block_lines_ = std::min(lines_.across.size, std::max(apart ? line_floats : 1, block_floats / length));
     blocks_ = lines_.block_count(block_lines_);
-    const Index most_slices = length / std::max(least_slice, slice_per_result * options_.k);
-    slices_ = std::max(std::min(most_slices, ceil_div(machine.threads(), blocks_)), ceil_div(length, longest_row));
+    const Index most_slices =
+        std::min(length / std::max(least_slice, slice_per_result * options_.k), longest_row / options_.k);
+    const Index wanted_slices = std::max(ceil_div(machine.threads(), blocks_), ceil_div(length, longest_slice));
+    slices_ = std::max(std::min(most_slices, wanted_slices), ceil_div(length, longest_row));
     row_ = ceil_div(length, slices_);
     tasks_ = TileTasks(blocks_ * slices_, block_lines_ * (row_ + floats_per_result * options_.k), machine);
 
@@ -71,6 +73,8 @@ class TopKPlan final : public Plan {
   static constexpr Index block_floats = 2048;
   /// A few microseconds of work.
   static constexpr Index least_slice = 16384;
+  /// Scratch takes 16 bytes for each element of a slice, so this keeps it from growing with the line.
+  static constexpr Index longest_slice = 1 << 20;
   /// Putting a result in its place takes about as long as passing over this many elements.
   static constexpr Index floats_per_result = 64;
 
