@@ -11,9 +11,11 @@ namespace ranvier::test {
 namespace {
 
 std::atomic<std::size_t> allocations{0};
+std::atomic<void (*)()> allocation_hook{nullptr};
 
 void* counted_allocation(std::size_t bytes, std::size_t alignment) {
   ++allocations;
+  if (const auto hook = allocation_hook.load()) hook();
   if (void* memory = std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment)) return memory;
   throw std::bad_alloc();
 }
@@ -44,6 +46,7 @@ Tensor noise(const Dims& shape, const Engine& engine) {
 }
 
 std::size_t allocations_so_far() { return allocations; }
+void before_each_allocation(void (*hook)()) { allocation_hook = hook; }
 
 }  // namespace ranvier::test
 

@@ -27,5 +27,7 @@ inline Tensor loss_with_a_bad_label() { return cross_entropy(noise({1, 3}), Tens
 
 /// How often any thread has called operator new.
 std::size_t allocations_so_far();
+/// Has operator new call `hook` first, on every thread, until this is given null. It may throw.
+void before_each_allocation(void (*hook)());
 
 }  // namespace ranvier::test
