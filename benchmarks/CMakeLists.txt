@@ -8,6 +8,12 @@ target_link_libraries(overhead PRIVATE ranvier_command)
 add_executable(cliffs cliffs.cpp)
 target_link_libraries(cliffs PRIVATE ranvier_command)
 
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_executable(crowding crowding.cpp)
+  target_link_libraries(crowding PRIVATE ranvier_command)
+  target_compile_options(crowding PRIVATE -O0)
+endif()
+
 # Only scripts/gpu-bundle builds these.
 add_executable(gpu_resnet50 EXCLUDE_FROM_ALL gpu_resnet50.cpp ${PROJECT_SOURCE_DIR}/tools/bench/timing.cpp)
 target_include_directories(gpu_resnet50 PRIVATE ${PROJECT_SOURCE_DIR}/tools)
