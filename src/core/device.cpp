@@ -1,6 +1,7 @@
 #include "core/device.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/format.hpp"
 #include "base/lasting.hpp"
@@ -31,6 +32,29 @@ bool writes_nothing(const Problem& problem) {
   return true;
 }
 
+/// No machine could hold or finish a larger call, and these leave a planner's arithmetic room inside 64 bits.
+void require_plannable(const Problem& problem) {
+  constexpr double most_elements = 0x1p44;
+  constexpr double most_flops = 0x1p56;
+  for (const Specs specs : {problem.inputs, problem.outputs}) {
+    for (const TensorSpec& spec : specs) {
+      double count = 1;
+      double span = 0;
+      for (int axis = 0; axis < spec.strides.size(); ++axis) {
+        const auto size = static_cast<double>(std::max<Index>(spec.shape[axis], 1));
+        count *= size;
+        span = std::max(span, size * std::abs(static_cast<double>(spec.strides[axis])));
+      }
+      require(std::max(count, span) <= most_elements,
+              "{} with strides {} is too large: its elements, and each size times its stride, may number 2^44",
+              spec.shape, spec.strides);
+    }
+  }
+  const auto& flops = record_of(problem.op).flops;
+  const double work = flops ? flops(problem.op, problem.own_inputs(), problem.outputs) : 0;
+  require(work <= most_flops, "the call is too large: it takes {:.3g} operations, and the most is 2^56", work);
+}
+
 std::unique_ptr<Plan> keeping_sources(const Problem& problem, std::unique_ptr<Plan> plan) {
   for (std::size_t i = 0; problem.constants && i < problem.constants->tensors().size(); ++i) {
     if (problem.constants->has(i) && !plan->needs_only_packed(i)) problem.constants->keep(i);
@@ -50,6 +74,7 @@ Device::Device(const EngineOptions& options, Accelerator* accelerator)
 
 std::unique_ptr<Plan> Device::plan(const Problem& problem, DeclinedList* declined) {
   if (writes_nothing(problem)) return std::make_unique<NoWork>();
+  require_plannable(problem);
   const bool alone = problem.epilogue.empty() && !problem.accumulate;
   if (alone || record_of(problem.op).traits.fusion != Fusion::none) {
     if (std::unique_ptr<Plan> plan = plan_kernel(problem, declined)) return keeping_sources(problem, std::move(plan));
