@@ -228,7 +228,7 @@ class CCalls {
 TEST(FailedAllocation, InTheCInterfaceIsAStatusFromLoadingOnnxToAQueuedPrimitive) {
   const std::string model = onnx_model();
   const Floats values = noise({2, 32}).to_vector();
-  const Work work = [&]() -> std::vector<Tensor> {
+  Work work = [&]() -> std::vector<Tensor> {
     const std::array<std::int64_t, 2> shape{2, 32};
     const auto engine = CCalls::make(rv_engine_destroy, rv_engine_default);
     const auto input = CCalls::make(rv_tensor_destroy, rv_tensor_borrow, engine.get(), values.data(), RV_F32, 2U,
