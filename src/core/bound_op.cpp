@@ -41,6 +41,11 @@ void arrange_inputs(const BoundOp& bound, std::size_t given, const FromCaller& f
   while (next < given) from_caller(next++);
 }
 
+/// An op whose outputs are all optional, as an optimiser's are, may have none in this call.
+void require_output_for(std::span<const Op> epilogue, std::size_t outputs) {
+  require(epilogue.empty() || outputs > 0, "it has no output for an epilogue to work on");
+}
+
 /// Each step must leave the result's type and shape as they are.
 void check_epilogue(std::span<const Op> epilogue, Specs operands, const TensorSpec& result) {
   for (const Op& step : epilogue) {
@@ -67,6 +72,7 @@ void resolve_arranged(const BoundOp& bound, Specs outputs, PlannedCall& call) {
   const Specs own = Specs(call.inputs).first(call.own_inputs);
   check_inputs(record, own);
   record.infer(bound.op, own, call.outputs);
+  require_output_for(bound.epilogue, call.outputs.size());
   if (!bound.epilogue.empty()) check_epilogue(bound.epilogue, Specs(call.inputs).subspan(own.size()), call.outputs[0]);
   for (std::size_t i = 0; i < std::min(outputs.size(), call.outputs.size()); ++i) {
     if (outputs[i].defined() && outputs[i] != call.outputs[i]) call.natural_outputs = false;
@@ -117,6 +123,7 @@ void apply_in_parts(const BoundOp& bound, bool on_tape, TensorList inputs, Tenso
   std::size_t next = arranged.size() - operand_count(bound.epilogue);
   const TensorList own = TensorList(arranged).first(next);
   std::vector<Tensor> values = on_tape ? call_on_tape(bound.op, own) : recorder->record(bound.op, own);
+  naming_errors(bound.op, [&] { require_output_for(bound.epilogue, values.size()); });
   for (const Op& step : bound.epilogue) {
     values[0] = takes_operand(step) ? call(step, {values[0], arranged[next++]})[0] : call(step, {values[0]})[0];
   }

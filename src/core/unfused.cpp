@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/format.hpp"
 #include "core/validate.hpp"
 
 namespace ranvier::detail {
@@ -33,6 +34,7 @@ class Unfused final : public Plan {
       epilogue_.back().operand = step.operand;
     }
     for (std::size_t i = 0; i < result_offsets_.size(); ++i) {
+      if (results[i].dtype == DType::boolean) fail(ErrorCode::invalid_type, "booleans cannot be accumulated");
       additions_.push_back(plan_step(Op("add"), problem.outputs[i], &results[i]));
     }
   }
