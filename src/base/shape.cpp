@@ -25,6 +25,11 @@ Dims strides_for(const Dims& shape, Layout layout) {
 std::string to_string(const TensorSpec& spec) {
   if (!spec.defined()) return "absent";
   std::string text = detail::format("{}{}", spec.dtype, spec.shape);
+  // A message may be about a spec that has not been checked, or whose sizes are open.
+  std::int64_t count = 1;
+  for (const std::int64_t size : spec.shape) {
+    if (size < 0 || __builtin_mul_overflow(count, size, &count)) return text;
+  }
   if (spec.strides.size() != spec.rank() || detail::has_layout(spec, Layout::contiguous)) return text;
   return text +
          (detail::has_layout(spec, Layout::channels_last) ? " channels-last" : " strides " + to_string(spec.strides));
@@ -39,6 +44,8 @@ bool may_equal(const Dims& a, const Dims& b) {
 }
 
 TensorSpec checked_spec(const TensorSpec& spec) {
+  // Half of what 64 bits hold, so that a size can be rounded up.
+  constexpr Index most_bytes = Index{1} << 62;
   const Index width = bytes_of(spec.dtype);
   if (width == 0) fail(ErrorCode::invalid_type, "a tensor cannot have the type {}", spec.dtype);
   Index bytes = width;
@@ -47,7 +54,7 @@ TensorSpec checked_spec(const TensorSpec& spec) {
     require(size >= 0, "shape {} has a negative size", spec.shape);
     overflows |= __builtin_mul_overflow(bytes, std::max<Index>(size, 1), &bytes);
   }
-  require(!overflows, "the bytes of shape {} do not fit in 64 bits", spec.shape);
+  require(!overflows && bytes <= most_bytes, "shape {} is too large: it has more than 2^62 bytes", spec.shape);
   if (spec.strides.empty()) return spec_in(Layout::contiguous, spec.dtype, spec.shape);
 
   require(spec.strides.size() == spec.rank(), "shape {} needs {} strides, but {} were given", spec.shape, spec.rank(),
@@ -59,7 +66,8 @@ TensorSpec checked_spec(const TensorSpec& spec) {
                 __builtin_mul_overflow(spec.strides[axis], std::max<Index>(spec.shape[axis] - 1, 0) * width, &reach) ||
                 reach == std::numeric_limits<Index>::min() || __builtin_add_overflow(span, std::abs(reach), &span);
   }
-  require(!overflows, "the offsets of shape {} with strides {} do not fit in 64 bits", spec.shape, spec.strides);
+  require(!overflows && span <= most_bytes, "shape {} with strides {} is too large: it spans more than 2^62 bytes",
+          spec.shape, spec.strides);
   return spec;
 }
 

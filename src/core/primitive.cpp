@@ -42,6 +42,9 @@ SpecList checked_specs(Specs specs, bool may_be_open) {
     if (spec.defined() && has_open_dim(spec.shape)) {
       require(may_be_open, "{} has an open size, but only known sizes can be planned", spec);
       require(std::ranges::min(spec.shape) == open_dim, "shape {} has a negative size", spec.shape);
+      Dims least = spec.shape;
+      std::ranges::replace(least, open_dim, 1);
+      checked_spec({spec.dtype, least});
       checked.push_back({spec.dtype, spec.shape});
     } else {
       checked.push_back(spec.defined() ? checked_spec(spec) : TensorSpec());

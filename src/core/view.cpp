@@ -30,7 +30,7 @@ Window sliced(const View& view, const TensorSpec& spec) {
   const int axis = checked_axis(view.axis, spec.rank());
   require(view.step != 0, "slice: the step cannot be 0");
   const Index length = spec.shape[axis];
-  const Index step = std::clamp(view.step, -length - 1, length + 1);
+  const Index step = std::clamp(view.step, -std::max<Index>(length, 1), std::max<Index>(length, 1));
   // Going backwards, the ends are the last element and the place before the first.
   const Index low = step > 0 ? 0 : -1;
   const Index high = length + low;

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "core/bound_op.hpp"
 #include "core/validate.hpp"
+#include "graph/folding.hpp"
 #include "graph/open_shapes.hpp"
 
 namespace ranvier::detail {
@@ -46,6 +47,9 @@ std::vector<Tensor> Tracer::append(Node node, std::span<const Value> outputs) {
   node.for_each_token([&](Index token) { ir_->sizes.number_of(token); });
   std::vector<Tensor> tensors;
   for (Value value : outputs) {
+    Dims least = with_open_dims(value.spec.shape);
+    std::ranges::replace(least, open_dim, 1);
+    if (value.spec.defined()) checked_spec({value.spec.dtype, least});
     const auto id = static_cast<ValueId>(ir_->values.size());
     for (int axis = 0; axis < value.spec.rank(); ++axis) {
       if (value.spec.shape[axis] == open_dim) value.spec.shape[axis] = ir_->sizes.length_of(id, axis);
@@ -142,9 +146,13 @@ bool Tracer::runs_at_once(const Op& op, TensorList inputs) const {
   SpecList specs;
   for (const Tensor& input : inputs) specs.push_back(input.spec());
   complete_inputs(record_of(op), specs);
-  return std::ranges::all_of(infer_outputs(op, specs), [](const TensorSpec& output) {
+  const SpecList outputs = infer_outputs(op, specs);
+  const auto is_small = [](const TensorSpec& output) {
     return detail::element_count(checked_spec(output).shape) <= most_elements_at_once;
-  });
+  };
+  double stored = 0;
+  for (const TensorSpec& input : specs) stored += static_cast<double>(offset_range(input).size());
+  return std::ranges::all_of(outputs, is_small) && is_quick_to_fold(op, specs, outputs, stored);
 }
 
 std::vector<Tensor> Tracer::record(const Op& op, TensorList inputs) {

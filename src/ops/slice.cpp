@@ -198,7 +198,8 @@ SliceWindow slice_window(const Slice& options, const Dims& shape, const Dims* so
     const auto axis = static_cast<int>(window.axes[i]);
     const Index length = shape[axis];
     if (length == open_dim) continue;
-    const Index step = options.steps.empty() ? 1 : std::clamp(options.steps[i], -length - 1, length + 1);
+    const Index longest_step = std::max<Index>(length, 1);
+    const Index step = options.steps.empty() ? 1 : std::clamp(options.steps[i], -longest_step, longest_step);
     // Going backwards, the ends are the last element and the place before the first.
     const Index low = step > 0 ? 0 : -1;
     const Index high = length + low;

@@ -89,8 +89,8 @@ Planned plan_pool_bands(const Problem& problem, const Machine& machine) {
   const auto inside = [](const PoolAxis& axis) {
     return axis.dilation == 1 && axis.padding == 0 && axis.end(axis.output - 1) <= axis.input;
   };
-  if (depth.input * depth.output * depth.kernel != 1 || !inside(down) || !inside(across) || down.overlap() > 1 ||
-      down.kernel < heights.begin || down.kernel >= heights.end) {
+  if (std::max({depth.input, depth.output, depth.kernel}) != 1 || !inside(down) || !inside(across) ||
+      down.overlap() > 1 || down.kernel < heights.begin || down.kernel >= heights.end) {
     return "it has no kernel for these windows";
   }
   if (across.input < 2 * line_floats) return "the rows are too short";

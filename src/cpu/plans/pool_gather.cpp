@@ -11,7 +11,8 @@ bool PoolGather::takes_quads(const Pooling& pooling) {
     return axis.kernel == 3 && axis.stride == 2 && axis.dilation == 1 && !axis.uneven;
   };
   const PoolAxes& axes = pooling.axes;
-  return pooling.takes_max && axes[0].input * axes[0].output * axes[0].kernel == 1 && fits(axes[1]) && fits(axes[2]);
+  return pooling.takes_max && std::max({axes[0].input, axes[0].output, axes[0].kernel}) == 1 && fits(axes[1]) &&
+         fits(axes[2]);
 }
 
 PoolGather::PoolGather(const Pooling& pooling, const PoolTiling& tiling, ScratchLayout& scratch, const Machine& machine)

@@ -168,7 +168,7 @@ Planned plan_pool_planes(const Problem& problem, const Machine& machine) {
   const bool fits = backward
                         ? halves(down) && halves(across)
                         : down.kernel <= most_rows && (halves(across) || (across.kernel == 3 && across.stride == 1));
-  if (!fits || !dense(down) || !dense(across) || depth.input * depth.output * depth.kernel != 1) {
+  if (!fits || !dense(down) || !dense(across) || std::max({depth.input, depth.output, depth.kernel}) != 1) {
     return "it has no kernel for these windows";
   }
   if (indexed && pooling.indices == PoolIndices::places) return "indices of places may point outside their windows";

@@ -6,6 +6,7 @@
 #include "core/placement.hpp"
 #include "core/recorder.hpp"
 #include "graph/draft.hpp"
+#include "graph/folding.hpp"
 #include "graph/passes/passes.hpp"
 #include "graph/passes/patterns.hpp"
 
@@ -32,7 +33,15 @@ bool is_worth_keeping(const Ir& ir, const Node& node) {
     }
     return total;
   };
-  return elements(node.outputs) <= std::max(small, 2 * elements(node.inputs));
+  const auto specs_of = [&](std::span<const ValueId> values) {
+    SpecList specs;
+    for (const ValueId value : values) specs.push_back(value == no_value ? TensorSpec() : ir.spec(value));
+    return specs;
+  };
+  const double stored = elements(node.inputs);
+  return elements(node.outputs) <= std::max(small, 2 * stored) &&
+         is_quick_to_fold(node.as<Call>()->op, specs_of(std::span(node.inputs).first(node.own_inputs())),
+                          specs_of(node.outputs), stored);
 }
 
 /// On the host, unless an input is on a GPU already.
