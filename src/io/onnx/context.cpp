@@ -7,6 +7,7 @@
 #include "graph/tracer.hpp"
 #include "io/onnx/model.hpp"
 #include "io/onnx/rule.hpp"
+#include "io/onnx/tensors.hpp"
 
 namespace ranvier::detail::onnx {
 namespace {
@@ -30,6 +31,19 @@ template <class Value>
 Value only(const std::vector<Value>& values, int index) {
   require(values.size() == 1, "input {} must have one element, but has {}", index, values.size());
   return values[0];
+}
+
+bool is_left_to_the_run(const Item& item) {
+  return !item.is_real() || (item.kind == Item::Kind::tensor && is_inflated(item.tensor));
+}
+
+template <class Number>
+std::vector<Number> listed_numbers(const Tensor& values, int index) {
+  constexpr Index longest_list = 1 << 20;
+  if (values.element_count() > longest_list) {
+    fail(ErrorCode::unsupported, "input {} lists {} numbers, but the most is 2^20", index, values.element_count());
+  }
+  return values.to_vector<Number>();
 }
 
 /// A number that could be taken for a token is as good as the least, wherever a size or an index is meant.
@@ -140,18 +154,17 @@ std::vector<Tensor> Context::inputs() {
 bool Context::is_known(int index) const { return has(index) && inputs_[static_cast<std::size_t>(index)].is_real(); }
 
 Tensor Context::known_input(int index) {
-  if (has(index) && !is_known(index)) defer();
+  if (has(index) && (!is_known(index) || (scope_ && is_left_to_the_run(item(index))))) defer();
   return input(index);
 }
 
 std::vector<Index> Context::integers(int index) {
   if (!has(index)) return {};
-  const Tensor values = known_input(index);
-  return without_false_tokens(values.to_vector<Index>());
+  return without_false_tokens(listed_numbers<Index>(known_input(index), index));
 }
 
 std::vector<double> Context::reals(int index) {
-  return has(index) ? known_input(index).to_vector<double>() : std::vector<double>();
+  return has(index) ? listed_numbers<double>(known_input(index), index) : std::vector<double>();
 }
 
 std::vector<Index> Context::sizes(int index) {
@@ -173,7 +186,7 @@ Dims Context::known(const Dims& shape) {
 }
 
 void Context::need_real_tensors() {
-  if (scope_ && (find_rule(node_.op)->random || !std::ranges::all_of(inputs_, &Item::is_real))) defer();
+  if (scope_ && (find_rule(node_.op)->random || std::ranges::any_of(inputs_, is_left_to_the_run))) defer();
   if (!suspension_) suspension_.emplace(nullptr);
 }
 

@@ -11,6 +11,7 @@
 namespace ranvier::detail::onnx {
 
 Dims part_of(const Dims& shape, int begin, int end) {
+  require(begin >= 0 && end <= shape.size(), "the shape {} has too few axes", with_open_dims(shape));
   Dims part;
   for (int axis = begin; axis < end; ++axis) part.push_back(shape[axis]);
   return part;
@@ -79,8 +80,15 @@ Tensor reinterpreted(const Tensor& tensor, const TensorSpec& spec, Index byte_of
       std::make_shared<TensorState>(state.storage, state.data + byte_offset, checked_spec(spec), read_only));
 }
 
+bool is_inflated(const Tensor& tensor) {
+  constexpr Index small = 1 << 16;
+  Index places = 1;
+  for (const Index size : tensor.shape()) places *= std::max<Index>(size, 1);
+  return places > std::max(small, offset_range(tensor.spec()).size());
+}
+
 Tensor from_front(const Tensor& indices, Index length) {
-  if (!is_traced(indices) && is_on_host(indices) &&
+  if (!is_traced(indices) && is_on_host(indices) && !is_inflated(indices) &&
       std::ranges::all_of(indices.to_vector<Index>(), [](Index i) { return i >= 0; }))
     return indices;
   return where(indices < scalar(0, indices.dtype()), indices + size_tensor(length, indices.dtype()), indices);

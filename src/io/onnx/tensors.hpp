@@ -38,6 +38,9 @@ Tensor empty_table(const Dims& shape, DType dtype);
 Tensor from_table(const Tensor& table, DType dtype);
 /// The memory of a real tensor, from so many bytes after its first element, as a contiguous tensor of any type.
 Tensor reinterpreted(const Tensor& tensor, const TensorSpec& spec, Index byte_offset = 0, bool read_only = false);
+/// Whether a real tensor has a large shape with little memory behind it, being broadcast or empty. A few bytes of a
+/// model can make one of any size, so no loop goes over one while the model loads.
+bool is_inflated(const Tensor& tensor);
 /// The indices, with `length` added to the negative ones.
 Tensor from_front(const Tensor& indices, Index length);
 /// Views of consecutive parts of an axis, whose lengths must add up to its own.

@@ -192,8 +192,8 @@ Results group_query_attention(Context& node) {
   const Index groups = node.integer("kv_num_heads");
   const Tensor first = split_heads(node.input(0), node.has(1) ? heads : Index{Size(groups) * 2 + heads});
   Tensor query = first.slice(1, 0, heads);
-  Tensor key = node.has(1) ? split_heads(node.input(1), groups) : first.slice(1, heads, heads + groups);
-  const Tensor value = node.has(1) ? split_heads(node.input(2), groups) : first.slice(1, heads + groups);
+  Tensor key = node.has(1) ? split_heads(node.input(1), groups) : first.slice(1, heads, Size(heads) + groups);
+  const Tensor value = node.has(1) ? split_heads(node.input(2), groups) : first.slice(1, Size(heads) + groups);
   const Index samples = query.size(0);
   const Index tokens = query.size(2);
   const Dims cache_shape{samples, groups, open_dim, query.size(3)};

@@ -278,6 +278,8 @@ class Resizing {
   Tensor blended(const Tensor& x, int i) const {
     const ResizedAxis& along = axis(i);
     const double squeeze = node_.flag("antialias") && along.output > 0 ? std::min(along.ratio(), 1.0) : 1;
+    // Each tap is a few nodes.
+    if (squeeze < 0x1p-10) fail(ErrorCode::unsupported, "with antialias, an axis may shrink at most 1024 times");
     const auto reach = static_cast<Index>(std::ceil(radius_of(filter_) / squeeze));
     const double a = node_.real("cubic_coeff_a", -0.75);
     const bool excludes = node_.flag("exclude_outside");

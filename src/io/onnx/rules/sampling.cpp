@@ -226,8 +226,10 @@ struct RegionAxis {
     const float extent = to * scale - (half_pixel ? 0.5F : 0) - start;
     const float width = (half_pixel ? extent : std::max(extent, 1.0F)) / static_cast<float>(bins);
     const float samples = samples_per_bin > 0 ? static_cast<float>(samples_per_bin) : std::ceil(width);
-    if (!(samples <= 0x1p20F) || !std::isfinite(extent)) {
-      fail(ErrorCode::invalid_data, "a region from {} to {} is not finite, or needs over 2^20 samples", from, to);
+    // Terms that cannot be joined are listed for each pair of a row and a column.
+    const float most = sums ? 0x1p20F : 0x1p12F;
+    if (!(samples * static_cast<float>(bins) <= most) || !std::isfinite(extent)) {
+      fail(ErrorCode::invalid_data, "a region from {} to {} is not finite, or needs over {} samples", from, to, most);
     }
     taps.resize(static_cast<std::size_t>(bins));
     float bin = 0;

@@ -135,9 +135,10 @@ struct Transform {
   }
 
   Tensor by_fft(const Tensor& rows, Index parts) const {
-    const FastTransform transform(length, sign);
     const Elements<double> input(rows);
     const Tensor result = Tensor::empty({rows.size(0), 2 * bins}, DType::f64);
+    if (rows.size(0) == 0) return result;
+    const FastTransform transform(length, sign);
     auto* next = result.data<double>();
     std::vector<Complex> values;
     for (Index row = 0, i = 0, width = rows.size(1); row < rows.size(0); ++row) {
@@ -204,11 +205,12 @@ Results cosine_window(Context& node, double a0, double a1, double a2) {
   node.promise(0, dtype, 1);
   const Index size = checked_length("size", node.integer(0));
   const Index period = std::max<Index>(node.flag("periodic", true) ? size : size - 1, 1);
-  std::vector<double> values;
+  const Tensor window = empty_table(size, DType::f64);
+  auto* values = window.data<double>();
   for (Index i = 0; i < size; ++i) {
-    values.push_back(a0 - a1 * Complex::turn(i, period).real + a2 * Complex::turn(2 * i, period).real);
+    values[i] = a0 - a1 * Complex::turn(i, period).real + a2 * Complex::turn(2 * i, period).real;
   }
-  return {as_type(vector_of(values), dtype)};
+  return {from_table(window, dtype)};
 }
 
 /// Triangles between whole bins. As ONNX defines it, the last ends a step short of the upper edge.
