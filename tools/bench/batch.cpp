@@ -12,6 +12,10 @@ namespace fs = std::filesystem;
 using detail::require;
 
 constexpr std::string_view batch_flag = "--batch=";
+constexpr std::size_t deepest_nesting = 32;
+/// Of all files together, each as often as it is named, since a few short ones can name each other without end.
+constexpr std::size_t most_batch_files = 10'000;
+constexpr std::size_t most_batch_bytes = 4 << 20;
 
 /// The bytes of white space that `text` starts with. No-break spaces come with text that was copied from a web page.
 std::size_t leading_space(std::string_view text) {
@@ -20,12 +24,12 @@ std::size_t leading_space(std::string_view text) {
 }
 
 /// Between double quotes, white space and `#` are part of the word.
-std::vector<Argument> read_words(const fs::path& path) {
+std::vector<Argument> read_words(const fs::path& path, std::span<const std::string> lines) {
   std::vector<Argument> words;
   bool in_word = false;
   bool quoted = false;
   int number = 0;
-  for (const std::string& line : read_lines(path)) {
+  for (const std::string& line : lines) {
     const std::string place = detail::format("{}:{}: ", path.string(), ++number);
     bool joined = false;
     for (std::string_view rest = line; !rest.empty() && (quoted || rest[0] != '#');) {
@@ -58,8 +62,15 @@ class Expander {
       return fs::equivalent(open, path, not_comparable);
     });
     require(!is_open, "{}batch file {} includes itself", argument.place, path.string());
+    require(open_files_.size() < deepest_nesting, "{}batch files are nested more than {} deep", argument.place,
+            deepest_nesting);
+    require(++files_read_ <= most_batch_files, "{}more than {} batch files are read", argument.place, most_batch_files);
+    const std::vector<std::string> lines = read_lines(path, most_batch_bytes);
+    for (const std::string& line : lines) bytes_read_ += std::max<std::size_t>(line.size(), 1);
+    require(bytes_read_ <= most_batch_bytes, "{}the batch files have more than {} bytes in all", argument.place,
+            most_batch_bytes);
     open_files_.push_back(path);
-    for (const Argument& word : read_words(path)) add(word);
+    for (const Argument& word : read_words(path, lines)) add(word);
     open_files_.pop_back();
   }
 
@@ -70,15 +81,18 @@ class Expander {
     std::string name = argument.text.substr(batch_flag.size());
     if (name.size() > 1 && name.starts_with('"') && name.ends_with('"')) name = name.substr(1, name.size() - 2);
     require(!name.empty(), "{}--batch needs the name of a file", argument.place);
+    std::error_code absent;  // As with a name that is too long to exist.
     if (!open_files_.empty()) {
-      if (fs::path beside = open_files_.back().parent_path() / name; fs::exists(beside)) return beside;
+      if (fs::path beside = open_files_.back().parent_path() / name; fs::exists(beside, absent)) return beside;
     }
-    require(fs::exists(name), "{}batch file {} does not exist", argument.place, name);
+    require(fs::exists(name, absent), "{}batch file {} does not exist", argument.place, name);
     return name;
   }
 
   std::vector<fs::path> open_files_;
   std::vector<Argument> expanded_;
+  std::size_t files_read_ = 0;
+  std::size_t bytes_read_ = 0;
 };
 
 }  // namespace

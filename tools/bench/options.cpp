@@ -16,6 +16,10 @@ namespace {
 
 using detail::require;
 
+constexpr std::size_t most_problems = 100'000;
+/// Of all problems, each with its options.
+constexpr std::size_t most_problem_bytes = 16 << 20;
+
 void set_mode(const Option& /*option*/, std::string_view text, Job& job) {
   job.check = lower_case(text) == "c";
   require(job.check || lower_case(text) == "p", "the modes are C, which checks, P, which times, and L, which lists");
@@ -107,6 +111,22 @@ class Parser {
     jobs = std::move(combinations);
   }
 
+  /// Comma lists multiply, so what a problem will become is counted before it is made.
+  void count_combinations(const std::string& text) {
+    double count = 1;
+    auto bytes_each = static_cast<double>(text.size());
+    for (const auto& [name, list] : values_) {
+      const auto values = static_cast<double>(std::ranges::count(list, ',') + 1);
+      count *= values;
+      bytes_each += static_cast<double>(list.size()) / values;
+    }
+    problem_bytes_ += count * bytes_each;
+    require(static_cast<double>(request_.jobs.size()) + count <= most_problems, "there are more than {} problems",
+            most_problems);
+    require(problem_bytes_ <= most_problem_bytes, "the problems and their options take more than {} bytes",
+            most_problem_bytes);
+  }
+
   void read_problem(const std::string& text) {
     if (driver_ == nullptr) {
       detail::fail(ErrorCode::invalid_argument, "a driver, such as --conv, must come before a problem");
@@ -115,6 +135,7 @@ class Parser {
       require(option_named(name) != nullptr, "--{} does not take --{}, which is in force; --reset clears it",
               driver_->name, name);
     }
+    count_combinations(text);
     std::vector<Job> jobs{{.driver = driver_->name, .text = text, .options = detail::format("--{}", driver_->name)}};
     for (const Option& option : run_options) combine(option, false, jobs);
     for (const Option& option : driver_->options) combine(option, true, jobs);
@@ -125,6 +146,7 @@ class Parser {
   }
 
   Request request_;
+  double problem_bytes_ = 0;
   const Driver* driver_ = nullptr;
   /// The options in force, each with its comma list.
   std::map<std::string, std::string, std::less<>> values_;

@@ -1,10 +1,10 @@
 #include "bench/text.hpp"
 
+#include <array>
 #include <cerrno>
 #include <charconv>
 #include <cmath>
 #include <fstream>
-#include <iterator>
 #include <locale>
 #include <sstream>
 
@@ -41,13 +41,26 @@ std::string from_utf16(std::string_view bytes, bool big_endian, const std::strin
   return text;
 }
 
-std::string read_text(const std::filesystem::path& path) {
+std::string read_bytes(const std::filesystem::path& path, std::uintmax_t most_bytes) {
   const std::string name = path.string();
-  require(!std::filesystem::is_directory(path), "{} is a folder, not a file", name);
+  std::error_code error;
+  require(!std::filesystem::is_directory(path, error), "{} is a folder, not a file", name);
   std::ifstream file(path, std::ios::binary);
   require(file.is_open(), "cannot open {}: {}", name, std::generic_category().message(errno));
-  std::string text(std::istreambuf_iterator<char>(file), {});
+  const auto require_fits = [&](std::uintmax_t size) {
+    require(size <= most_bytes, "{} is too large: it has more than {} bytes", name, most_bytes);
+  };
+  // A pipe has no size, and may have no end.
+  if (const std::uintmax_t size = std::filesystem::file_size(path, error); !error) require_fits(size);
+  std::string bytes;
+  for (std::array<char, 4096> block{}; file.read(block.data(), block.size()).gcount() > 0;) {
+    require_fits(bytes.append(block.data(), static_cast<std::size_t>(file.gcount())).size());
+  }
+  require(!file.bad(), "cannot read {}", name);
+  return bytes;
+}
 
+std::string to_utf8(std::string text, const std::string& name) {
   // Without a mark, UTF-16 shows in the zero half of its first character.
   if (text.starts_with("\xff\xfe") || (text.size() > 1 && text[1] == '\0')) {
     text = from_utf16(text, false, name);
@@ -60,9 +73,9 @@ std::string read_text(const std::filesystem::path& path) {
 
 }  // namespace
 
-std::vector<std::string> read_lines(const std::filesystem::path& path) {
+std::vector<std::string> read_lines(const std::filesystem::path& path, std::uintmax_t most_bytes) {
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-  const std::string text = read_text(path);
+  const std::string text = to_utf8(read_bytes(path, most_bytes), path.string());
   std::vector<std::string> lines;
   for (std::string_view rest = text; !rest.empty();) {
     // Files that were joined end to end have a mark at each seam.

@@ -10,8 +10,8 @@
 namespace ranvier::tools {
 
 /// The lines of a file, in UTF-8 and without their endings, which may be LF, CRLF or CR. The file is UTF-8 or UTF-16 of
-/// either byte order, with or without a byte-order mark.
-std::vector<std::string> read_lines(const std::filesystem::path& path);
+/// either byte order, with or without a byte-order mark. One of more than `most_bytes` is refused.
+std::vector<std::string> read_lines(const std::filesystem::path& path, std::uintmax_t most_bytes = 1 << 30);
 
 /// The pieces between separators, empty ones included.
 std::vector<std::string_view> split(std::string_view text, char separator);

@@ -148,8 +148,7 @@ Tensor read_member(InputFile& file, const Member& member) {
     detail::fail(ErrorCode::unsupported, "it is compressed by method {}, and NumPy uses deflate", member.method);
   }
   constexpr Offset best_deflation = 1032;
-  require_sound(member.packed_bytes <= file.size() &&
-                    member.bytes <= member.packed_bytes * (member.method == stored ? 1 : best_deflation),
+  require_sound(member.bytes <= member.packed_bytes * (member.method == stored ? 1 : best_deflation),
                 "a member is larger than it can be");
   const std::string header = bytes_at(file, member.place, member_header_bytes);
   require_sound(header.starts_with(member_mark), "a member is not where its directory says");
@@ -192,8 +191,12 @@ std::string description_of(const Member& member) {
 std::vector<NamedTensor> read_npz(InputFile& file) {
   const std::string directory = read_directory(file);
   std::vector<NamedTensor> tensors;
+  Offset unclaimed = file.size();
   for (std::string_view rest = directory; !rest.empty();) {
     Member member = next_member(rest);
+    // Else a small file could list one large member any number of times.
+    require_sound(member.packed_bytes <= unclaimed, "its members take more bytes than it has");
+    unclaimed -= member.packed_bytes;
     if (member.name.ends_with(".npy")) member.name.resize(member.name.size() - 4);
     try {
       tensors.push_back({member.name, read_member(file, member)});
