@@ -43,6 +43,7 @@ if(RANVIER_GPU_ENGINES)
   add_test_folder(gpu)
   target_sources(gpu_test PRIVATE conformance/variants.cpp core/support.cpp)
   if(opencl IN_LIST RANVIER_GPU_ENGINES)
+    target_compile_definitions(gpu_test PRIVATE RANVIER_WITH_OPENCL)
     add_test(NAME oclgrind
       COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu/under-oclgrind $<TARGET_FILE:gpu_test> --gtest_filter=Oclgrind.*)
     set_tests_properties(oclgrind PROPERTIES SKIP_RETURN_CODE 77)

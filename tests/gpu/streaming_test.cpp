@@ -115,6 +115,7 @@ TEST_F(GpuStreaming, AChainTooLongForOneKernelIsSplit) {
   expect_case_conforms(text + "/accumulate", engine());
 }
 
+#ifdef RANVIER_WITH_OPENCL
 /// A CPU would otherwise never run the kernels that are specialised by type and by rank.
 TEST_F(GpuStreaming, TheKernelsOfAGpuAreRightForEveryWidth) {
   if (setting("RANVIER_TEST_SCALE", 0) == 0) GTEST_SKIP() << "RANVIER_TEST_SCALE=1 runs it";
@@ -134,6 +135,7 @@ TEST_F(GpuStreaming, TheKernelsOfAGpuAreRightForEveryWidth) {
   expect_case_conforms("pad,padding=8x8,mode=reflect/bf16:2x9x27", as_gpu);
   expect_case_conforms("rotary_embedding/bf16:2x3x5x40/bf16:5x17/bf16:5x17", as_gpu);
 }
+#endif
 
 }  // namespace
 }  // namespace ranvier::gpu_tests

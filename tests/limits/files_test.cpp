@@ -85,6 +85,11 @@ TEST_F(FileLimits, CommaListsCannotMultiplyWithoutEnd) {
   EXPECT_TRUE(contains(refusal_of(lists(100) + "n" + std::string(2000, 'x')), "more than 16777216 bytes"));
 }
 
+TEST_F(FileLimits, ARecurrentProblemHas256Layers) {
+  EXPECT_EQ(jobs_of("--rnn --alg=vanilla_lstm l256sic8").size(), 1U);
+  EXPECT_TRUE(contains(refusal_of("--rnn --alg=vanilla_lstm l257sic8"), "the most is 256"));
+}
+
 TEST_F(FileLimits, ALogHas1GiB) {
   std::ostringstream out;
   EXPECT_EQ(run_command(words("replay " + file_of_size("", (1 << 30) + 1)), out, out), bad_usage);

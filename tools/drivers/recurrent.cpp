@@ -31,6 +31,8 @@ void read_rnn(std::string_view text, Job& job) {
           "only vanilla_lstm has peepholes and a projection");
   require(state == outputs, "sic{} must equal dic{}, since one step's state is the next one's", state, outputs);
   require(projects || outputs == hidden, "dic{} must equal dhc{} without a projection", outputs, hidden);
+  constexpr Index most_layers = 256;
+  require(job.integer("l") <= most_layers, "l{} is too many layers; the most is {}", job.integer("l"), most_layers);
   require(job.integer("l") == 1 || inputs == outputs, "slc{} must equal dic{} in a stack of layers", inputs, outputs);
   job.numbers["dhc"] = {static_cast<double>(hidden)};
   job.geometry = {.sources = {{job.integer("t"), batch, inputs}},
