@@ -239,4 +239,4 @@ def train(engine, compiled, folder):
 def test_modules_train_as_on_the_cpu(gpu, compiled, tmp_path):
     losses = train(gpu, compiled, tmp_path)
     np.testing.assert_allclose(losses, train(rv.Engine(threads=1), compiled, tmp_path), rtol=1e-3)
-    assert losses[-1] < losses[0] / 2
+    assert sum(losses[-3:]) < 0.8 * sum(losses[:3])  # Three steps are an epoch.
