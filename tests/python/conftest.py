@@ -49,3 +49,12 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line("The PyTorch oracle is required, but did not run in full.", red=True)
     elif "skipped" in oracle_outcomes:
         terminalreporter.write_line("The PyTorch oracle was skipped: scripts/peers installs PyTorch.", yellow=True)
+
+
+@pytest.fixture
+def strict_compiler(monkeypatch):
+    """torch.compile starts afresh, seeded, and may leave nothing to PyTorch."""
+    torch = pytest.importorskip("torch")
+    monkeypatch.setenv("RANVIER_STRICT", "1")
+    torch.compiler.reset()
+    torch.manual_seed(0)

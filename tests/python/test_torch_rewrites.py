@@ -12,14 +12,7 @@ torch = pytest.importorskip("torch", reason="scripts/peers installs PyTorch")
 nn = torch.nn
 F = nn.functional
 
-pytestmark = pytest.mark.usefixtures("pytorch_on_one_thread")
-
-
-@pytest.fixture(autouse=True)
-def fresh(monkeypatch):
-    monkeypatch.setenv("RANVIER_STRICT", "1")
-    torch.compiler.reset()
-    torch.manual_seed(0)
+pytestmark = pytest.mark.usefixtures("pytorch_on_one_thread", "strict_compiler")
 
 
 class Net(nn.Module):
