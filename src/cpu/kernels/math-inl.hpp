@@ -54,16 +54,6 @@ HWY_INLINE Vector logarithm(Vector x) {
   return logarithm_from(k, f);
 }
 
-/// log(1 + x), which is accurate near 0 too.
-HWY_INLINE Vector log_one_plus(Vector x) {
-  const Vector sum = hn::Add(x, splat(1));
-  const auto [k, f] = logarithm_parts(sum);
-  // What the sum rounded away is put back into f. It is 0 below −½, and counts for nothing beyond 2²⁴.
-  const Vector lost = hn::IfThenElseZero(hn::Lt(hn::Abs(x), splat(0x1p24F)), hn::Sub(x, hn::Sub(sum, splat(1))));
-  const Vector shift = hn::IfThenElseZero(hn::Gt(k, splat(-2)), hn::Neg(at_most(k, splat(24))));
-  return logarithm_from(k, hn::Add(f, times_power_of_two(lost, shift)));
-}
-
 /// 1 / (1 + e⁻ˣ), which is accurate however small it is.
 HWY_INLINE Vector sigmoid(Vector x) {
   const Vector e = bounded_exponential(negative_magnitude(x));

@@ -56,7 +56,7 @@ HWY_FLATTEN void forward(const PlaneBlock& given) {
   for (Index next = 0; next < block.target_width; next += lanes) {
     const Index column = overlaps ? HWY_MIN(next, block.target_width - lanes) : next;
     const Index first = column * Stride - block.padding;
-    const Strip<Size, Stride> strip(first, block.source_width, block.dilation);
+    const TapStrip<Size, Stride> strip(first, block.source_width, block.dilation);
     const Span span(column, block.target_width);
     for (Index plane = 0; plane < block.planes; ++plane) {
       Vector taps[Size][Size];
@@ -110,7 +110,7 @@ HWY_FLATTEN void weight_gradient(const PlaneBlock& given) {
   Lookahead<Stride * Stride, 1> lookahead(block);
   for (Index column = 0; column < block.target_width; column += lanes) {
     const Index first = column * Stride - block.padding;
-    const Strip<Size, Stride> strip(first, block.source_width, block.dilation);
+    const TapStrip<Size, Stride> strip(first, block.source_width, block.dilation);
     const Span span(column, block.target_width);
     for (Index plane = 0; plane < block.planes; ++plane) {
       Vector sums[Size][Size];
@@ -157,7 +157,7 @@ HWY_FLATTEN void spread(const PlaneBlock& given) {
   Lookahead<1, 4> lookahead(block);
   for (Index column = -(block.padding & 1); column < block.target_width; column += Index{2} * lanes) {
     const Index first = (column + block.padding) / 2 - (depth - 1);
-    const Strip<depth, 1> strip(first, block.source_width, 1);
+    const TapStrip<depth, 1> strip(first, block.source_width, 1);
     const Span lower(column, block.target_width);
     const Span upper(column + lanes, block.target_width);
     const bool has_upper = column + lanes < block.target_width;

@@ -306,7 +306,7 @@ HWY_INLINE void gather_taps(const PlaneWindows& windows, const T* image, Index r
                             const Span& span, float* panel, Index pitch) {
   const auto& [height, width, output_width, row_stride, channels, channel_stride, channel_step] = windows;
   const Index first = column * Stride + x * width.dilation - width.padding;
-  const Strip<Taps, Stride, T> strip(first, width.input, width.dilation);
+  const TapStrip<Taps, Stride, T> strip(first, width.input, width.dilation);
   const Index tap_pitch = width.panel_step * pitch;
   const Index next_row = height.stride * row_stride;
   Index line = row * height.stride - height.padding;

@@ -24,7 +24,7 @@ HWY_INLINE Vector weighted_term(Vector weight, Vector value) {
   return hn::IfThenZeroElse(hn::And(hn::Eq(weight, zero()), infinite), hn::Mul(weight, value));
 }
 
-/// log(1 − x) for a probability, which takes less than `log_one_plus`: the difference is exact unless k is 0 or −1.
+/// log(1 − x) for a probability. The difference is exact unless k is 0 or −1, and what it lost is put back into f.
 HWY_INLINE Vector log_of_complement(Vector x) {
   const Vector rest = hn::Sub(splat(1), x);
   const auto [k, f] = logarithm_parts(rest);

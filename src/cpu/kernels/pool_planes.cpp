@@ -30,13 +30,13 @@ enum class Result { average, max, max_and_winners };
 
 /// One vector of windows of every row.
 template <int Taps, int Stride, Result Wanted>
-HWY_INLINE void pool_strip(const PlaneWindows& windows, Index first, const float* input, float* output,
+HWY_INLINE void pool_strip(const PooledPlanes& windows, Index first, const float* input, float* output,
                            float* winners) {
   constexpr float nothing = Wanted == Result::average ? 0 : -std::numeric_limits<float>::infinity();
   const PoolAxis& down = windows.down;
   const PoolAxis& across = windows.across;
   const Index column = first * Stride - across.padding;
-  const Strip<3, Stride> strip(column, across.input, 1);
+  const TapStrip<3, Stride> strip(column, across.input, 1);
   const Span results(first, across.output);
   const NumberVector starts = hn::Add(number(column), hn::Mul(hn::Iota(Numbers(), 0), number(Stride)));
   hn::Mask<Floats> inside[Taps];
@@ -103,33 +103,33 @@ HWY_INLINE void pool_strip(const PlaneWindows& windows, Index first, const float
 }
 
 template <int Taps, int Stride, Result Wanted>
-HWY_NOINLINE void pool_strips(const PlaneWindows& given, const float* input, float* output, float* winners) {
-  const PlaneWindows windows = given;  // Vector stores may alias anything whose address is known outside.
+HWY_NOINLINE void pool_strips(const PooledPlanes& given, const float* input, float* output, float* winners) {
+  const PooledPlanes windows = given;  // Vector stores may alias anything whose address is known outside.
   for (Index first = 0; first < windows.across.output; first += lanes) {
     pool_strip<Taps, Stride, Wanted>(windows, first, input, output, winners);
   }
 }
 
 template <Result Wanted>
-void pool_any_strips(const PlaneWindows& windows, const float* input, float* output, float* winners) {
+void pool_any_strips(const PooledPlanes& windows, const float* input, float* output, float* winners) {
   if (windows.across.stride == 1) return pool_strips<3, 1, Wanted>(windows, input, output, winners);
   if (windows.across.kernel == 2) return pool_strips<2, 2, Wanted>(windows, input, output, winners);
   pool_strips<3, 2, Wanted>(windows, input, output, winners);
 }
 
-void plane_max(const PlaneWindows& windows, const float* input, float* output, float* winners) {
+void plane_max(const PooledPlanes& windows, const float* input, float* output, float* winners) {
   if (winners) return pool_any_strips<Result::max_and_winners>(windows, input, output, winners);
   pool_any_strips<Result::max>(windows, input, output, nullptr);
 }
 
-void plane_average(const PlaneWindows& windows, const float* input, float* output) {
+void plane_average(const PooledPlanes& windows, const float* input, float* output) {
   pool_any_strips<Result::average>(windows, input, output, nullptr);
 }
 
 /// The 2×2 inputs at which a window starts are reached by it and by the last taps of those to its left and above.
-void plane_max_backward(const PlaneWindows& given, Index first_own, const float* gradients, const float* winners,
+void plane_max_backward(const PooledPlanes& given, Index first_own, const float* gradients, const float* winners,
                         float* grad_input) {
-  const PlaneWindows windows = given;
+  const PooledPlanes windows = given;
   const PoolAxis& down = windows.down;
   const PoolAxis& across = windows.across;
   const Index end = windows.rows.end + (windows.rows.end == down.output ? 1 : 0);

@@ -9,7 +9,7 @@ namespace ranvier::detail::cpu {
 
 /// The same rows of windows of adjacent planes, which are all their rows unless there is one plane. Nothing is dilated.
 /// Images are given by their first plane; what has a value per window, by the first row's, and without gaps.
-struct PlaneWindows {
+struct PooledPlanes {
   PoolAxis down;
   /// 2 or 3 taps at a stride of 2, or 3 at a stride of 1.
   PoolAxis across;
@@ -24,11 +24,11 @@ struct PlaneWindows {
 /// All are null on targets that lack them.
 struct PoolPlaneKernels {
   /// Either result may be null. Winners are as in pool.hpp.
-  void (*max)(const PlaneWindows& windows, const float* input, float* output, float* winners);
-  void (*average)(const PlaneWindows& windows, const float* input, float* output);
+  void (*max)(const PooledPlanes& windows, const float* input, float* output, float* winners);
+  void (*average)(const PooledPlanes& windows, const float* input, float* output);
   /// For 2 or 3 taps at a stride of 2 along both axes, and winners that count taps. It writes the inputs from where row
   /// `first_own` of the windows starts to where the next after these would, or to the end.
-  void (*max_backward)(const PlaneWindows& windows, Index first_own, const float* gradients, const float* winners,
+  void (*max_backward)(const PooledPlanes& windows, Index first_own, const float* gradients, const float* winners,
                        float* grad_input);
 };
 

@@ -87,9 +87,9 @@ HWY_INLINE Vector lanes_from(Vector low, Vector high) {
 /// What a row of `Taps` taps reads for a vector of outputs: in lane j of vector x, the column first + j·Stride +
 /// x·dilation. Only a stride of 1 can have a dilation.
 template <int Taps, int Stride, class T = float>
-class Strip {
+class TapStrip {
  public:
-  HWY_INLINE Strip(Index first, Index width, Index dilation) : dilation_(dilation) {
+  HWY_INLINE TapStrip(Index first, Index width, Index dilation) : dilation_(dilation) {
     RANVIER_UNROLL
     for (int i = 0; i < loads; ++i) spans_[i] = {first + offset(i), width};
   }

@@ -75,7 +75,7 @@ void fill_results(const WindowRow& row, const PerWindow<AnyFloat>& results, bool
   fill_windows(row, results.as<std::uint16_t>(), bits);
 }
 
-void fill_with_zeros(const Pixels<AnyFloat>& pixels, const PixelBox& box, Index channels) {
+void fill_with_zeros(const PoolPixels<AnyFloat>& pixels, const PixelBox& box, Index channels) {
   const Index run = pixels.strides[2] == channels ? box[2].size() : 1;
   for (Index depth = box[0].begin; depth < box[0].end; ++depth) {
     for (Index height = box[1].begin; height < box[1].end; ++height) {
@@ -175,7 +175,7 @@ class PoolPlan final : public Plan {
   }
 
   /// Results are streamed where each pixel's are whole lines of the tensor itself.
-  StoreMode mode_of(const PoolOperand& operand, const Pixels<AnyFloat>& pixels, const PoolTile& tile) const {
+  StoreMode mode_of(const PoolOperand& operand, const PoolPixels<AnyFloat>& pixels, const PoolTile& tile) const {
     const Extent& strides = pixels.strides;
     const bool streamed = streams_ && !operand.staged() &&
                           reinterpret_cast<std::uintptr_t>(pixels.data.as()) % cache_line_bytes == 0 &&
@@ -196,7 +196,7 @@ class PoolPlan final : public Plan {
   }
 
   /// Fills a tile of winners from indices of places, and says whether each of those is in its own window.
-  bool number_places(const Arguments& arguments, const PoolTile& tile, const Pixels<float>& winners) const {
+  bool number_places(const Arguments& arguments, const PoolTile& tile, const PoolPixels<float>& winners) const {
     bool inside = true;
     for_each_window_row(pooling_, tile, false, StoreMode::plain, [&](const WindowRow& row, const FirstWindow& first) {
       const auto places_in = [&](const auto* tensor) {
@@ -210,7 +210,7 @@ class PoolPlan final : public Plan {
     return inside;
   }
 
-  void find_winners(const PoolTile& tile, const Pixels<AnyFloat>& input, const Pixels<AnyFloat>* output,
+  void find_winners(const PoolTile& tile, const PoolPixels<AnyFloat>& input, const PoolPixels<AnyFloat>* output,
                     const WinnerPixels& winners) const {
     const StoreMode mode = output ? mode_of(per_window_, *output, tile) : StoreMode::plain;
     for_each_window_row(pooling_, tile, fetches_, mode, [&](const WindowRow& row, const FirstWindow& first) {
@@ -226,8 +226,8 @@ class PoolPlan final : public Plan {
   }
 
   void run_forward(const Arguments& arguments, const PoolTile& tile, int slot) const {
-    const Pixels<AnyFloat> input = input_.read(arguments.input(0), tile, arguments, slot);
-    const Pixels<AnyFloat> output = per_window_.target(arguments.output(), tile, arguments, slot);
+    const PoolPixels<AnyFloat> input = input_.read(arguments.input(0), tile, arguments, slot);
+    const PoolPixels<AnyFloat> output = per_window_.target(arguments.output(), tile, arguments, slot);
     if (pooling_.returns_indices) {
       find_winners(tile, input, &output, prepared_.winners(arguments.outputs[1], tile, arguments, slot));
       prepared_.write_winners(arguments.outputs[1], tile, arguments, slot);
@@ -246,11 +246,11 @@ class PoolPlan final : public Plan {
   void run_scatter(const Arguments& arguments, const PoolTile& tile, int slot) const {
     const PoolAxes& axes = pooling_.axes;
     const bool searches = pooling_.takes_max && !indices_.defined();
-    const Pixels<AnyFloat> grad_output = per_window_.read(arguments.input(0), tile, arguments, slot);
-    const auto input = searches ? input_.read(arguments.input(1), tile, arguments, slot) : Pixels<AnyFloat>{};
+    const PoolPixels<AnyFloat> grad_output = per_window_.read(arguments.input(0), tile, arguments, slot);
+    const auto input = searches ? input_.read(arguments.input(1), tile, arguments, slot) : PoolPixels<AnyFloat>{};
     const auto winners =
         indices_.defined() ? prepared_.winners(arguments.inputs[2], tile, arguments, slot) : WinnerPixels{};
-    const Pixels<AnyFloat> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
+    const PoolPixels<AnyFloat> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
     const bool covered = tiling_.covers_once(tile);
     const StoreMode mode = covered ? mode_of(grad_input_, grad_input, tile) : StoreMode::plain;
     if (!covered) fill_with_zeros(grad_input, tile.owned, tile.channels.size());
@@ -269,12 +269,12 @@ class PoolPlan final : public Plan {
 
   /// Gives up, and returns false, if an index of a place is outside its window.
   bool run_gather(const Arguments& arguments, const PoolTile& tile, int slot) const {
-    Pixels<AnyFloat> gradients = per_window_.read(arguments.input(0), tile, arguments, slot);
-    const Pixels<AnyFloat> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
+    PoolPixels<AnyFloat> gradients = per_window_.read(arguments.input(0), tile, arguments, slot);
+    const PoolPixels<AnyFloat> grad_input = grad_input_.target(arguments.output(), tile, arguments, slot);
     WinnerPixels winners;
     Index largest = 0;
     if (!pooling_.takes_max) {
-      const Pixels<AnyFloat> shares = prepared_.target(nullptr, tile, arguments, slot);
+      const PoolPixels<AnyFloat> shares = prepared_.target(nullptr, tile, arguments, slot);
       for_each_window_row(pooling_, tile, false, StoreMode::plain, [&](WindowRow row, const FirstWindow& first) {
         if (misses_input(row)) return;
         row.taps = {1, 1, 1};

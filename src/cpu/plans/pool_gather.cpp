@@ -23,8 +23,8 @@ PoolGather::PoolGather(const Pooling& pooling, const PoolTiling& tiling, Scratch
   sources_ = scratch.add<CoveredRow::Source>(tiling.window_extent()[0] * tiling.window_extent()[1], slots);
 }
 
-Index PoolGather::run(const PoolTile& tile, const Pixels<const float>& gradients, const WinnerPixels& winners,
-                      const Pixels<float>& grad_input, StoreMode mode, const Arguments& arguments, int slot) const {
+Index PoolGather::run(const PoolTile& tile, const PoolPixels<const float>& gradients, const WinnerPixels& winners,
+                      const PoolPixels<float>& grad_input, StoreMode mode, const Arguments& arguments, int slot) const {
   if (takes_quads(pooling_)) return run_quads(tile, gradients, winners, grad_input, mode);
   run_covers(tile, gradients, winners.tile.read_only(), grad_input, mode, arguments, slot);
   return 0;
@@ -49,8 +49,8 @@ void PoolGather::find_covers(const PoolTile& tile, int i, Cover* covers) const {
   }
 }
 
-void PoolGather::run_covers(const PoolTile& tile, const Pixels<const float>& gradients,
-                            const Pixels<const float>& winners, const Pixels<float>& grad_input, StoreMode mode,
+void PoolGather::run_covers(const PoolTile& tile, const PoolPixels<const float>& gradients,
+                            const PoolPixels<const float>& winners, const PoolPixels<float>& grad_input, StoreMode mode,
                             const Arguments& arguments, int slot) const {
   std::array<Cover*, 3> covers{};
   Extent window_steps{};
@@ -92,8 +92,8 @@ void PoolGather::run_covers(const PoolTile& tile, const Pixels<const float>& gra
   }
 }
 
-Index PoolGather::run_quads(const PoolTile& tile, const Pixels<const float>& gradients, const WinnerPixels& winners,
-                            const Pixels<float>& grad_input, StoreMode mode) const {
+Index PoolGather::run_quads(const PoolTile& tile, const PoolPixels<const float>& gradients, const WinnerPixels& winners,
+                            const PoolPixels<float>& grad_input, StoreMode mode) const {
   // One more quad takes the last window's last taps.
   const auto quads_along = [&](int i) {
     return Range{tile.first_own[i], tile.windows[i].end + (tile.windows[i].end == pooling_.axes[i].output ? 1 : 0)};

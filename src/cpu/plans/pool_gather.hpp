@@ -17,16 +17,17 @@ class PoolGather {
   PoolGather(const Pooling& pooling, const PoolTiling& tiling, ScratchLayout& scratch, const Machine& machine);
 
   /// Writes the inputs that the tile owns. An average has no winners. With quads, it returns the largest of them.
-  Index run(const PoolTile& tile, const Pixels<const float>& gradients, const WinnerPixels& winners,
-            const Pixels<float>& grad_input, StoreMode mode, const Arguments& arguments, int slot) const;
+  Index run(const PoolTile& tile, const PoolPixels<const float>& gradients, const WinnerPixels& winners,
+            const PoolPixels<float>& grad_input, StoreMode mode, const Arguments& arguments, int slot) const;
 
  private:
   /// Lists the cover of each input that the tile owns along an axis.
   void find_covers(const PoolTile& tile, int i, Cover* covers) const;
-  void run_covers(const PoolTile& tile, const Pixels<const float>& gradients, const Pixels<const float>& winners,
-                  const Pixels<float>& grad_input, StoreMode mode, const Arguments& arguments, int slot) const;
-  Index run_quads(const PoolTile& tile, const Pixels<const float>& gradients, const WinnerPixels& winners,
-                  const Pixels<float>& grad_input, StoreMode mode) const;
+  void run_covers(const PoolTile& tile, const PoolPixels<const float>& gradients,
+                  const PoolPixels<const float>& winners, const PoolPixels<float>& grad_input, StoreMode mode,
+                  const Arguments& arguments, int slot) const;
+  Index run_quads(const PoolTile& tile, const PoolPixels<const float>& gradients, const WinnerPixels& winners,
+                  const PoolPixels<float>& grad_input, StoreMode mode) const;
 
   Pooling pooling_;
   const PoolKernels* kernels_ = nullptr;

@@ -84,7 +84,7 @@ class PoolPlanesPlan final : public Plan {
     const auto& [depth, down, across] = pooling_.axes;
     const Range rows{std::max<Index>(own_rows.begin - (backward_ ? down.overlap() : 0), 0), own_rows.end};
     const bool compact = backward_ || pooling_.indices == PoolIndices::taps;
-    const PlaneWindows windows{down, across, planes.size(), rows, pooling_.counts_padding, compact, lookahead_};
+    const PooledPlanes windows{down, across, planes.size(), rows, pooling_.counts_padding, compact, lookahead_};
     const Index image = planes.begin * pooling_.input_pixels();
     const Index first = (planes.begin * down.output + rows.begin) * across.output;
     const Index count = planes.size() * rows.size() * across.output;

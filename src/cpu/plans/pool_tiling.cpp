@@ -156,9 +156,9 @@ PoolOperand::PoolOperand(const PoolTiling& tiling, const TensorSpec& spec, Role 
   if (transposed_) transposed_buffer_ = scratch.add(floats, tiling.tasks_.slots());
 }
 
-Pixels<AnyFloat> PoolOperand::in_scratch(const PoolTile& tile, const Arguments& arguments, int slot) const {
+PoolPixels<AnyFloat> PoolOperand::in_scratch(const PoolTile& tile, const Arguments& arguments, int slot) const {
   const PixelBox& box = box_of(tile);
-  Pixels<AnyFloat> pixels{{buffer_.in(arguments, slot), kernel_dtype_}, {}, 0};
+  PoolPixels<AnyFloat> pixels{{buffer_.in(arguments, slot), kernel_dtype_}, {}, 0};
   Index stride = tile.channels.size();
   for (int i = 2; i >= 0; --i) {
     pixels.strides[i] = stride;
@@ -175,21 +175,22 @@ StagedBox PoolOperand::staged_box(const PixelBox& box, Range channels, const Ext
   return staged;
 }
 
-Pixels<AnyFloat> PoolOperand::read(const void* tensor, const PoolTile& tile, const Arguments& arguments,
-                                   int slot) const {
+PoolPixels<AnyFloat> PoolOperand::read(const void* tensor, const PoolTile& tile, const Arguments& arguments,
+                                       int slot) const {
   if (!staged_) return floats_in_place(tensor, tile);
-  const Pixels<AnyFloat> pixels = in_scratch(tile, arguments, slot);
+  const PoolPixels<AnyFloat> pixels = in_scratch(tile, arguments, slot);
   const PixelBox& box = box_of(tile);
   staged_box(box, tile.channels, pixels.strides)
       .copy_in(floats_in_place(tensor, tile).at(corner(box)), pixels.data, *transpose_);
   return pixels;
 }
 
-Pixels<AnyFloat> PoolOperand::target(void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const {
+PoolPixels<AnyFloat> PoolOperand::target(void* tensor, const PoolTile& tile, const Arguments& arguments,
+                                         int slot) const {
   return staged_ ? in_scratch(tile, arguments, slot) : floats_in_place(tensor, tile);
 }
 
-void PoolOperand::write_back(const Pixels<AnyFloat>& pixels, void* tensor, const PoolTile& tile) const {
+void PoolOperand::write_back(const PoolPixels<AnyFloat>& pixels, void* tensor, const PoolTile& tile) const {
   if (!staged_) return;
   const PixelBox& box = box_of(tile);
   staged_box(box, tile.channels, pixels.strides)
@@ -211,7 +212,7 @@ void PoolOperand::for_each_run(const PoolTile& tile, const Visit& visit) const {
   for (int i = 2; i >= 0; --i) add(tile.windows[i].size(), strides_[i]);
   if (transposed_) add(tile.channels.size(), channel_stride_);
   const Axis run = take_axis(axes, 0);
-  const Index first = offset_of(tile) + Pixels<float>{nullptr, strides_, 0}.offset(corner(tile.windows));
+  const Index first = offset_of(tile) + PoolPixels<float>{nullptr, strides_, 0}.offset(corner(tile.windows));
   for (Index i = 0, runs = position_count(axes); i < runs; ++i) {
     visit(i * run.size, first + offsets_at(axes, i)[0], run.strides[0], run.size);
   }

@@ -33,7 +33,7 @@ struct PoolTile {
 
 /// A tile's pixels, with adjacent channels, addressed by their place in the whole tensor.
 template <class T>
-struct Pixels {
+struct PoolPixels {
   PointerTo<T> data;
   Extent strides;
   /// The offset that the place of `data` would have.
@@ -44,9 +44,9 @@ struct Pixels {
   }
   PointerTo<T> at(const Extent& place) const { return data + offset(place); }
   PerWindow<T> row(const Extent& first) const { return {at(first), strides[2]}; }
-  Pixels<const T> read_only() const { return {data, strides, origin}; }
+  PoolPixels<const T> read_only() const { return {data, strides, origin}; }
   template <class Typed>
-  Pixels<Typed> as() const {
+  PoolPixels<Typed> as() const {
     return {data.template as<Typed>(), strides, origin};
   }
   Taps<T> taps(const Extent& first, const PoolAxes& axes) const {
@@ -58,8 +58,8 @@ struct Pixels {
 
 /// A tile's winners, which are in one of these.
 struct WinnerPixels {
-  Pixels<float> tile{};
-  Pixels<std::uint8_t> bytes{};
+  PoolPixels<float> tile{};
+  PoolPixels<std::uint8_t> bytes{};
 
   Winners row(const Extent& first) const {
     return tile.data ? Winners{tile.at(first), nullptr, tile.strides[2]}
@@ -129,13 +129,13 @@ class PoolOperand {
 
   bool staged() const { return staged_; }
   template <class T>
-  Pixels<T> in_place(T* tensor, const PoolTile& tile) const {
+  PoolPixels<T> in_place(T* tensor, const PoolTile& tile) const {
     return {tensor + offset_of(tile), strides_, 0};
   }
-  Pixels<AnyFloat> read(const void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
+  PoolPixels<AnyFloat> read(const void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
   /// Where to compute a tile, which `write_back` then delivers.
-  Pixels<AnyFloat> target(void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
-  void write_back(const Pixels<AnyFloat>& pixels, void* tensor, const PoolTile& tile) const;
+  PoolPixels<AnyFloat> target(void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
+  void write_back(const PoolPixels<AnyFloat>& pixels, void* tensor, const PoolTile& tile) const;
 
   WinnerPixels winners(void* tensor, const PoolTile& tile, const Arguments& arguments, int slot) const;
   /// Delivers a tile of winners, if there is one, to a tensor of indices.
@@ -147,7 +147,7 @@ class PoolOperand {
   Index offset_of(const PoolTile& tile) const {
     return tile.image * image_stride_ + tile.channels.begin * channel_stride_;
   }
-  Pixels<AnyFloat> floats_in_place(const void* tensor, const PoolTile& tile) const {
+  PoolPixels<AnyFloat> floats_in_place(const void* tensor, const PoolTile& tile) const {
     return {AnyFloats(tensor, dtype_) + offset_of(tile), strides_, 0};
   }
   const PixelBox& box_of(const PoolTile& tile) const {
@@ -159,7 +159,7 @@ class PoolOperand {
   void for_each_run(const PoolTile& tile, const Visit& visit) const;
   /// From a tile of winners, as the tensor, to its transpose.
   static StagedBox transposing_box(const PoolTile& tile);
-  Pixels<AnyFloat> in_scratch(const PoolTile& tile, const Arguments& arguments, int slot) const;
+  PoolPixels<AnyFloat> in_scratch(const PoolTile& tile, const Arguments& arguments, int slot) const;
   StagedBox staged_box(const PixelBox& box, Range channels, const Extent& tile_strides) const;
 
   Role role_ = Role::input;

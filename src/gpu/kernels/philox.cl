@@ -37,5 +37,3 @@ FUNCTION uint word_of(RandomBlock block, long place) {
   return (place & 2) == 0 ? ((place & 1) == 0 ? block.at[0] : block.at[1])
                           : ((place & 1) == 0 ? block.at[2] : block.at[3]);
 }
-
-FUNCTION uint random_word(RandomState state, long place) { return word_of(philox_block(state, place >> 2), place); }

@@ -75,8 +75,6 @@ FUNCTION float load(Tensor t, long offset) {
   return t.type == BF16 ? from_bf16(bits) : from_f16(bits);
 }
 
-FUNCTION float load_or(Tensor t, long offset, float if_absent) { return present(t) ? load(t, offset) : if_absent; }
-
 /// Into a float tensor.
 FUNCTION void store(Tensor t, long offset, float value) {
   if (t.type == F32) {
