@@ -15,6 +15,7 @@
 #include <stdexcept>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 
 namespace word2vec {
 namespace {
@@ -133,7 +134,7 @@ void scan_file(const std::filesystem::path& path, Scanner& scanner) {
 Corpus commonest_first(Corpus all, std::int64_t min_count) {
   std::vector<std::int32_t> order(all.words.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](std::int32_t word) { return all.counts[word]; });
+  std::ranges::sort(order, {}, [&](std::int32_t word) { return std::pair(-all.counts[word], word); });
 
   Corpus kept{.text = std::move(all.text)};
   std::vector<std::int32_t> places(all.words.size(), -1);

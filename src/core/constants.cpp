@@ -2,6 +2,7 @@
 
 #include "base/shape.hpp"
 #include "core/device.hpp"
+#include "core/nowhere.hpp"
 #include "core/storage.hpp"
 
 namespace ranvier::detail {
@@ -33,11 +34,11 @@ const std::byte* Constants::Packed::get(Index bytes, FunctionRef<void(std::byte*
         block_ = std::move(block);
         bytes_ = bytes;
       }
-      pack(block_.data());
+      pack(or_nowhere(block_.data()));
       ready_.store(true, std::memory_order_release);
     }
   }
-  return block_.data();
+  return or_nowhere(block_.data());
 }
 
 Constants::Constants(Engine engine, std::vector<Tensor> tensors)

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/accelerator.hpp"
+#include "core/nowhere.hpp"
 #include "core/queue.hpp"
 #include "core/storage.hpp"
 
@@ -70,7 +71,7 @@ void execute(Device& device, const Launch& launch, Queue* queue) {
     const Block own_scratch = device.memory().allocate(launch.scratch.defined() ? 0 : launch.plan.scratch_bytes());
     auto* scratch = launch.scratch.defined() ? static_cast<std::byte*>(raw_data(launch.scratch)) : own_scratch.data();
     scratch += -reinterpret_cast<std::uintptr_t>(scratch) % cache_line_bytes;
-    launch.plan.run({inputs, outputs, scratch, queue});
+    launch.plan.run({inputs, outputs, queue ? scratch : or_nowhere(scratch), queue});
   });
   if (queue && device.verbose()) queue->finish();
   for (const Tensor& output : launch.outputs) Access::impl(output)->storage->set_unwritten(false);

@@ -1,5 +1,7 @@
 #include "core/reference.hpp"
 
+#include <utility>
+
 #include "base/element.hpp"
 #include "core/validate.hpp"
 
@@ -31,15 +33,28 @@ class ReferencePlan final : public Plan {
   SpecList outputs_;
 };
 
+/// Calls `visit(place, offset)` for each element, with its place in row-major order.
+template <class Visit>
+void for_each_offset(const TensorSpec& spec, const Visit& visit) {
+  if (spec.rank() == 0) return visit(0, 0);
+  Dims rows = spec.shape;
+  const int last = spec.rank() - 1;
+  const Index columns = std::exchange(rows[last], 1);
+  if (columns == 0) return;
+  const Index stride = spec.strides[last];
+  Index place = 0;
+  for_each_index(rows, [&](const Dims& row) {
+    const Index first = offset_of(row, spec.strides);
+    for (Index i = 0; i < columns; ++i) visit(place++, first + i * stride);
+  });
+}
+
 }  // namespace
 
 Array load_array(const void* data, const TensorSpec& spec) {
   Array array(spec);
   if (!spec.defined()) return array;
-  Index next = 0;
-  for_each_index(spec.shape, [&](const Dims& index) {
-    array[next++] = load_element(data, spec.dtype, offset_of(index, spec.strides));
-  });
+  for_each_offset(spec, [&](Index place, Index offset) { array[place] = load_element(data, spec.dtype, offset); });
   return array;
 }
 
@@ -49,10 +64,7 @@ Array to_array(const Tensor& tensor) {
 
 void store_array(const Array& array, void* data, const TensorSpec& spec) {
   if (!spec.defined()) return;
-  Index next = 0;
-  for_each_index(spec.shape, [&](const Dims& index) {
-    store_element(data, spec.dtype, offset_of(index, spec.strides), array[next++]);
-  });
+  for_each_offset(spec, [&](Index place, Index offset) { store_element(data, spec.dtype, offset, array[place]); });
 }
 
 std::vector<Array> run_reference(const Op& op, std::vector<Array>& inputs) {

@@ -4,12 +4,16 @@
 
 #include "base/format.hpp"
 #include "core/device.hpp"
+#include "core/nowhere.hpp"
 #include "core/queue.hpp"
 
 namespace ranvier::detail {
 
 Storage::Storage(const Engine& engine, Index bytes)
-    : engine_(engine), block_(device_of(engine).memory().allocate(bytes)), begin_(block_.data()), bytes_(bytes) {}
+    : engine_(engine),
+      block_(device_of(engine).memory().allocate(bytes)),
+      begin_(bytes == 0 && !device_of(engine).accelerator() ? or_nowhere(nullptr) : block_.data()),
+      bytes_(bytes) {}
 
 void Storage::set_writer(Event event) {
   const std::lock_guard lock(mutex_);

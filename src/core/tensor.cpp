@@ -11,6 +11,7 @@
 #include "base/shape.hpp"
 #include "core/accelerator.hpp"
 #include "core/device.hpp"
+#include "core/nowhere.hpp"
 #include "core/queue.hpp"
 #include "core/recorder.hpp"
 #include "core/storage.hpp"
@@ -120,8 +121,11 @@ Tensor Tensor::borrow(void* data, const TensorSpec& spec, BorrowOptions options)
   require(data || offsets.empty(), "borrow: the pointer is null, but shape {} has elements", spec.shape);
   Engine engine = options.engine ? *std::move(options.engine) : Engine();
   if (!options.engine && device_of(engine).accelerator()) engine = default_engine();
-  auto* first = static_cast<std::byte*>(data) + options.byte_offset;
-  if (Accelerator* accelerator = device_of(engine).accelerator(); accelerator && !offsets.empty()) {
+  Accelerator* const accelerator = device_of(engine).accelerator();
+  std::byte* first = data != nullptr ? static_cast<std::byte*>(data) + options.byte_offset : nullptr;
+  if (!accelerator) {
+    first = or_nowhere(first);
+  } else if (!offsets.empty()) {
     auto borrowed = accelerator->borrow({data, options.byte_offset}, {offsets.begin * width, offsets.end * width},
                                         std::move(options.owner));
     first = borrowed.first;

@@ -41,7 +41,8 @@ Window sliced(const View& view, const TensorSpec& spec) {
   const Index last = place(view.stop, step > 0 ? high : low);
 
   Window window{spec, first * spec.strides[axis]};
-  window.spec.shape[axis] = std::max<Index>(step > 0 ? ceil_div(last - first, step) : ceil_div(first - last, -step), 0);
+  const Index distance = step > 0 ? last - first : first - last;
+  window.spec.shape[axis] = distance > 0 ? (distance - 1) / std::abs(step) + 1 : 0;
   if (window.spec.shape[axis] > 1) window.spec.strides[axis] *= step;
   return window;
 }

@@ -7,6 +7,7 @@
 #include "base/overlap.hpp"
 #include "base/text.hpp"
 #include "core/accelerator.hpp"
+#include "core/nowhere.hpp"
 #include "core/placement.hpp"
 #include "core/recorder.hpp"
 #include "core/tape.hpp"
@@ -155,7 +156,7 @@ class ProgramState::Run {
       lengths_[ir_.sizes.number_of(segment.outgoing_lengths[i])] = schedule->outgoing_lengths()[i];
     }
     if (schedule->arena_bytes() > arena_.capacity()) grow_arena(schedule->arena_bytes());
-    return schedule->run(given, arena_.data(), options_);
+    return schedule->run(given, is_gpu(program_.graph_.engine) ? arena_.data() : or_nowhere(arena_.data()), options_);
   }
 
   void run_host(std::size_t n) {

@@ -16,6 +16,7 @@ double logistic_of(double x) { return 1 / (1 + std::exp(-x)); }
 
 /// The last axis of an array at `index` of its others.
 StepRow row_at(Array& array, const Dims& index) {
+  if (array.values.empty()) return {};
   return {array.values.data() + offset_of(index, array.strides), static_cast<std::size_t>(array.shape.back())};
 }
 

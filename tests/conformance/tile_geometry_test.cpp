@@ -88,7 +88,8 @@ void check(const TileGeometry& tile) {
               .c = c.data(),
               .c_rows = c_rows.data(),
               .columns = columns,
-              .finish = {.bias = bias.data()}};
+              .finish = {.bias = bias.data()},
+              .prefetch = reinterpret_cast<const char*>(packed.data())};
   tile.kernel(run, 2);
 
   for (Index r = 0; r < rows; ++r) {

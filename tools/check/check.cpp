@@ -7,6 +7,7 @@
 
 #include "base/element.hpp"
 #include "base/format.hpp"
+#include "check/runs.hpp"
 #include "core/access.hpp"
 #include "core/reference.hpp"
 
@@ -25,12 +26,11 @@ std::uint64_t digest_of(TensorList tensors) {
   for (const Tensor& tensor : tensors) {
     if (!tensor.defined()) continue;
     const auto* first = static_cast<const std::byte*>(tensor.data<const void>());
-    const Dims& strides = tensor.strides();
-    const Index width = bytes_of(tensor.dtype());
-    for_each_index(tensor.shape(), [&](const Dims& index) {
-      std::uint64_t bits = 0;
-      std::memcpy(&bits, first + offset_of(index, strides) * width, static_cast<std::size_t>(width));
-      digest = (digest ^ (digest >> 29) ^ bits) * 0x9E37'79B9'7F4A'7C15 + 1;
+    for_each_run(tensor.spec(), [&](Index offset, Index bytes) {
+      in_words(bytes, [&](Index at, auto word) {
+        std::memcpy(&word, first + offset + at, sizeof word);
+        digest = (digest ^ (digest >> 29) ^ word) * 0x9E37'79B9'7F4A'7C15 + 1;
+      });
     });
   }
   return digest;

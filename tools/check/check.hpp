@@ -22,7 +22,7 @@ struct Verdict {
   double relative_error = 0;
   /// The largest error of an element, as a share of what it is allowed.
   double worst_share = 0;
-  /// A hash of the results' bits.
+  /// A hash of the results' bits, to compare with that of a run with the same strides.
   std::uint64_t digest = 0;
 
   bool passed() const { return failure.empty(); }

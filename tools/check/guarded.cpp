@@ -10,6 +10,7 @@
 
 #include "base/format.hpp"
 #include "base/shape.hpp"
+#include "check/runs.hpp"
 
 namespace ranvier::check {
 
@@ -49,9 +50,8 @@ std::uint64_t poison_bits(DType dtype, const void* first) {
 }
 
 void fill_elements(std::byte* first, const TensorSpec& spec, std::uint64_t bits) {
-  const Index width = bytes_of(spec.dtype);
-  for_each_index(spec.shape, [&](const Dims& index) {
-    std::memcpy(first + offset_of(index, spec.strides) * width, &bits, static_cast<std::size_t>(width));
+  for_each_run(spec, [&](Index offset, Index bytes) {
+    in_words(bytes, [&](Index at, auto word) { std::memcpy(first + offset + at, &bits, sizeof word); });
   });
 }
 

@@ -17,15 +17,6 @@
 
 #include "cpu/kernels/convert-inl.hpp"
 
-/// Promises that no turn of the next loop reads what another writes.
-#if HWY_IS_ASAN || HWY_IS_TSAN
-#define RANVIER_INDEPENDENT
-#elif defined(__clang__)
-#define RANVIER_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define RANVIER_INDEPENDENT _Pragma("GCC ivdep")
-#endif
-
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {

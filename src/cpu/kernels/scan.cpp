@@ -24,7 +24,7 @@ constexpr Index scanned_rows = 4;
 constexpr Index scan_lookahead = 32 * line_floats;
 
 struct Adding {
-  static constexpr double identity = 0;
+  [[maybe_unused]] static constexpr double identity = 0;
   static HWY_INLINE double combined(double a, double b) { return a + b; }
   static HWY_INLINE DoubleVector combined(DoubleVector a, DoubleVector b) { return hn::Add(a, b); }
   static HWY_INLINE DoubleVector only(hn::Mask<Doubles> wanted, DoubleVector x) {

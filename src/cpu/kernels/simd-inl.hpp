@@ -9,16 +9,8 @@
 #include <hwy/highway.h>
 
 #include "base/math.hpp"
+#include "cpu/kernels/hints.hpp"
 #include "cpu/kernels/narrow-inl.hpp"
-
-/// Unrolls the next loop completely, so that arrays of vectors indexed by it can live in registers. Under a
-/// sanitizer they cannot, and a file would take minutes to compile.
-#if HWY_IS_ASAN || HWY_IS_TSAN
-#define RANVIER_UNROLL
-#else
-#define RANVIER_UNROLL _Pragma("GCC unroll 64")
-#endif
-#define RANVIER_KEEP_ROLLED _Pragma("GCC unroll 1")
 
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {

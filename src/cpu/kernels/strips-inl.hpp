@@ -10,10 +10,6 @@
 
 #include "cpu/kernels/simd-inl.hpp"
 
-/// For a large lambda in a hot loop. GCC may leave one out of line, even under HWY_FLATTEN, and pass its vectors in
-/// memory.
-#define RANVIER_INLINED __attribute__((always_inline)) HWY_ATTR
-
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 
