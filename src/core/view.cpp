@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/axis_slice.hpp"
 #include "base/format.hpp"
 #include "base/shape.hpp"
 
@@ -29,21 +30,10 @@ Window permuted(const Dims& axes, const TensorSpec& spec) {
 Window sliced(const View& view, const TensorSpec& spec) {
   const int axis = checked_axis(view.axis, spec.rank());
   require(view.step != 0, "slice: the step cannot be 0");
-  const Index length = spec.shape[axis];
-  const Index step = std::clamp(view.step, -std::max<Index>(length, 1), std::max<Index>(length, 1));
-  // Going backwards, the ends are the last element and the place before the first.
-  const Index low = step > 0 ? 0 : -1;
-  const Index high = length + low;
-  const auto place = [&](std::optional<Index> end, Index otherwise) {
-    return end ? std::clamp(*end < 0 ? *end + length : *end, low, high) : otherwise;
-  };
-  const Index first = place(view.start, step > 0 ? low : high);
-  const Index last = place(view.stop, step > 0 ? high : low);
-
+  const auto [first, step, count] = slice_axis(spec.shape[axis], view.start, view.stop, view.step);
   Window window{spec, first * spec.strides[axis]};
-  const Index distance = step > 0 ? last - first : first - last;
-  window.spec.shape[axis] = distance > 0 ? (distance - 1) / std::abs(step) + 1 : 0;
-  if (window.spec.shape[axis] > 1) window.spec.strides[axis] *= step;
+  window.spec.shape[axis] = count;
+  if (count > 1) window.spec.strides[axis] *= step;
   return window;
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/axis_slice.hpp"
 #include "ops/definition.hpp"
 #include "ops/movement.hpp"
 #include "ops/open_sizes.hpp"
@@ -198,17 +199,9 @@ SliceWindow slice_window(const Slice& options, const Dims& shape, const Dims* so
     const auto axis = static_cast<int>(window.axes[i]);
     const Index length = shape[axis];
     if (length == open_dim) continue;
-    const Index longest_step = std::max<Index>(length, 1);
-    const Index step = options.steps.empty() ? 1 : std::clamp(options.steps[i], -longest_step, longest_step);
-    // Going backwards, the ends are the last element and the place before the first.
-    const Index low = step > 0 ? 0 : -1;
-    const Index high = length + low;
-    const auto place = [&](const Dims& ends, Index otherwise) {
-      return ends.empty() ? otherwise : std::clamp(ends[i] < 0 ? ends[i] + length : ends[i], low, high);
-    };
-    const Index first = place(options.starts, step > 0 ? low : high);
-    const Index last = place(options.stops, step > 0 ? high : low);
-    Index count = std::max<Index>(step > 0 ? ceil_div(last - first, step) : ceil_div(first - last, -step), 0);
+    const auto end = [&](const Dims& ends) { return ends.empty() ? std::nullopt : std::optional(ends[i]); };
+    auto [first, step, count] =
+        slice_axis(length, end(options.starts), end(options.stops), options.steps.empty() ? 1 : options.steps[i]);
     if (source && options.stops.empty()) count = std::min(count, (*source)[axis]);
     window.first[axis] = first;
     window.steps[axis] = step;

@@ -1,6 +1,7 @@
 // Every op against its record: on its samples and on random problems, in every layout, on every instruction set.
 //
 //   RANVIER_TEST_SCALE=10   ten times as many random problems
+//   RANVIER_TEST_SCALE=0    for sanitizers and emulators: none, and a large sample in only a few of its forms
 //   RANVIER_TEST_SEED=7     other problems, layouts and data
 #include <gtest/gtest.h>
 #include <unistd.h>
@@ -28,10 +29,16 @@ constexpr int random_problems = 12;
 constexpr int most_failures_shown = 5;
 /// Gradient rules do not depend on size, and each slope costs three runs of the reference.
 constexpr double most_flops_for_gradients = 2e5;
+/// With a scale of 0, what passes this gets the widest instruction set, its two plain layouts and one other family.
+constexpr double most_flops_for_every_form = 2e5;
 
 double setting(const char* name, double otherwise) {
   const char* text = std::getenv(name);
   return text != nullptr ? std::stod(text) : otherwise;
+}
+
+double flops_of(const Case& problem) {
+  return record_of(problem.op).cost(problem.op, check::input_specs(problem), check::output_specs(problem)).flops;
 }
 
 /// An engine for each of 1, 2, 3 and 8 threads, on one instruction set.
@@ -88,11 +95,13 @@ class Conformance : public testing::TestWithParam<std::string_view> {
   }
 
   /// Runs on one thread with each instruction set, and with one of them on more threads and at other alignments.
-  void expect_conforms(const Case& problem, const check::Expectation& expectation, const std::vector<Engines>& all) {
+  void expect_conforms(const Case& problem, const check::Expectation& expectation, const std::vector<Engines>& all,
+                       bool widest_alone) {
     std::vector<const Engines*> some;
     for (const Engines& engines : all) {
       if (matters_to(problem, engines[0])) some.push_back(&engines);
     }
+    if (widest_alone) some = {some.back()};
     const Engines* repeated = some[static_cast<std::size_t>(random.integer(0, std::ssize(some) - 1))];
     for (const Engines* level : some) {
       const Engines& engines = *level;
@@ -124,11 +133,17 @@ TEST_P(Conformance, KernelsMatchTheReference) {
   const std::vector<Engines> engines = engines_for(record);
   for (const Sample& sample : problems()) {
     SCOPED_TRACE(to_string(check::case_of(sample)));
-    for (const Family& family : families_of(sample, random)) {
+    std::vector<Family> families = families_of(sample, random);
+    const bool abridged = setting("RANVIER_TEST_SCALE", 1) == 0 && flops_of(families[0][0]) > most_flops_for_every_form;
+    if (abridged) {
+      const Family& other = families[static_cast<std::size_t>(random.integer(1, std::ssize(families) - 1))];
+      families = {{families[0][0], families[0][1]}, {other.back()}};
+    }
+    for (const Family& family : families) {
       const check::Expectation expectation(family[0]);
       for (const Case& problem : family) {
         // By way of its text, so that what a failure prints is this very case.
-        expect_conforms(check::parse_case(to_string(problem)), expectation, engines);
+        expect_conforms(check::parse_case(to_string(problem)), expectation, engines, abridged);
         if (failures >= most_failures_shown) return;
       }
     }
@@ -177,7 +192,7 @@ TEST_P(Gradient, MatchesFiniteDifferences) {
     const Case problem = check::case_of(sample);
     const std::vector<TensorSpec> outputs = check::output_specs(problem);
     if (!is_floating(outputs[0].dtype)) continue;
-    if (record.cost(problem.op, check::input_specs(problem), outputs).flops > most_flops_for_gradients) continue;
+    if (flops_of(problem) > most_flops_for_gradients) continue;
     compared += expect_gradients_match(problem, random);
     if (HasFailure()) return;
   }

@@ -53,6 +53,7 @@ TEST(AnyCpu, RunsEveryOpAndAModel) {
 }
 
 TEST(Sandbox, WithNoExecutableMemoryAndNoFilesRunsEveryOpAndAModel) {
+  if (address_sanitizer || thread_sanitizer) GTEST_SKIP() << "the sanitizer cannot start a thread there";
   expect_in_a_new_process([] {
     const bool forbidden = forbid(SYS_mmap, EPERM, PROT_EXEC) && forbid(SYS_mprotect, EPERM, PROT_EXEC) &&
                            forbid(SYS_pkey_mprotect, EPERM, PROT_EXEC) && forbid(SYS_open, EACCES) &&
