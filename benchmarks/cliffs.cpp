@@ -16,7 +16,7 @@
 namespace ranvier::tools {
 namespace {
 
-using detail::format;
+using detail::formatted;
 
 constexpr double cliff_ratio = 2;
 /// One block of each is noisy, so a pair is timed again from well below the limit.
@@ -45,8 +45,8 @@ struct ConvShape {
   int batch = 2;
 
   std::string text() const {
-    return format("g{0}mb{1}ic{2}oc{3}_ih{4}kh{6}sh{7}ph{8}_iw{5}kw{6}sw{7}pw{8}", groups, batch, groups * inputs,
-                  groups * outputs, rows, size, kernel, stride, padding);
+    return formatted("g{0}mb{1}ic{2}oc{3}_ih{4}kh{6}sh{7}ph{8}_iw{5}kw{6}sw{7}pw{8}", groups, batch, groups * inputs,
+                     groups * outputs, rows, size, kernel, stride, padding);
   }
 };
 
@@ -54,7 +54,9 @@ struct ProductShape {
   int m, k, n;
   int batch = 1;
 
-  std::string text() const { return format("{0}{1}x{2}:{0}{2}x{3}", batch == 1 ? "" : format("{}x", batch), m, k, n); }
+  std::string text() const {
+    return formatted("{0}{1}x{2}:{0}{2}x{3}", batch == 1 ? "" : formatted("{}x", batch), m, k, n);
+  }
 };
 
 template <class Shape>
@@ -74,11 +76,11 @@ Family family_of(const std::string& options, const Shape& base, const std::vecto
       Shape shape = base;
       shape.*axis.value += step;
       if (shape.*axis.value >= axis.least)
-        family.push_back({format("{} {:+}", axis.name, step), options + " " + shape.text()});
+        family.push_back({formatted("{} {:+}", axis.name, step), options + " " + shape.text()});
     }
   }
   for (const std::string_view layout : layouts)
-    family.push_back({"layout", format("{} {} {}", options, layout, base.text())});
+    family.push_back({"layout", formatted("{} {} {}", options, layout, base.text())});
   return family;
 }
 
@@ -179,9 +181,9 @@ int sweep(const Family& family, const Engine& engine, Ceilings& ceilings) {
     const double ratio = ratio_in_turns(base, neighbour);
     if (unexplained(ratio, roofline_ratio) <= cliff_ratio) continue;
     ++cliffs;
-    std::cout << format("{}: time per FLOP × {:.2f}, roofline × {:.2f}\n  from {}  [{}]\n  to   {}  [{}]\n",
-                        family[i].step, ratio, roofline_ratio, family[0].arguments, base.instance.explanation.kernel,
-                        family[i].arguments, neighbour.instance.explanation.kernel)
+    std::cout << formatted("{}: time per FLOP × {:.2f}, roofline × {:.2f}\n  from {}  [{}]\n  to   {}  [{}]\n",
+                           family[i].step, ratio, roofline_ratio, family[0].arguments, base.instance.explanation.kernel,
+                           family[i].arguments, neighbour.instance.explanation.kernel)
               << std::flush;
   }
   return cliffs;
@@ -198,7 +200,7 @@ int run(std::string_view filter) {
     steps += family.size() - 1;
   }
   detail::require(steps != 0, "no base problem has '{}' in its arguments; try conv, matmul or BWD_W", filter);
-  std::cout << format("Cliffs: {} in {} steps ({}, threads: {})\n", cliffs, steps, engine.isa(), engine.threads());
+  std::cout << formatted("Cliffs: {} in {} steps ({}, threads: {})\n", cliffs, steps, engine.isa(), engine.threads());
   return cliffs == 0 ? 0 : 1;
 }
 

@@ -20,7 +20,7 @@
 namespace {
 
 namespace rv = ranvier;
-using rv::detail::format;
+using rv::detail::formatted;
 using rv::detail::require;
 
 struct Condition {
@@ -91,18 +91,18 @@ double slow_down(std::string_view text, const Condition& condition, int cores) {
 int main() try {
   const int cores = rv::Engine().threads();
   const auto all = static_cast<double>(cores);
-  std::cout << format("Slow-down against {} undisturbed threads.\n\n{:>8}{:>8}{:>8}{:>8}  condition\n", cores, "fair",
-                      "small", "medium", "large");
+  std::cout << formatted("Slow-down against {} undisturbed threads.\n\n{:>8}{:>8}{:>8}{:>8}  condition\n", cores,
+                         "fair", "small", "medium", "large");
   for (const Condition& condition : std::vector<Condition>{{"one thread", 1, false, 0, all},
                                                            {"all threads on one core", cores, true, 0, all},
                                                            {"four threads for each core", 4 * cores, false, 0, 1},
                                                            {"one busy process", cores, false, 1, (all + 1) / all},
                                                            {"a busy process for each core", cores, false, cores, 2}}) {
-    std::cout << format("{:>8.2f}", condition.fair);
+    std::cout << formatted("{:>8.2f}", condition.fair);
     for (const std::string_view text : {"linear/f32:32x256/f32:256x256,const",
                                         "conv,padding=1/f32:1x64x56x56,strides=200704x1x3584x64/f32:64x64x3x3,const",
                                         "matmul/f32:1024x1024/f32:1024x1024,const"}) {
-      std::cout << format("{:>8.2f}", slow_down(text, condition, cores)) << std::flush;
+      std::cout << formatted("{:>8.2f}", slow_down(text, condition, cores)) << std::flush;
     }
     std::cout << "  " << condition.name << '\n';
   }

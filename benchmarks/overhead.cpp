@@ -15,7 +15,7 @@
 namespace {
 
 namespace rv = ranvier;
-using rv::detail::format;
+using rv::detail::formatted;
 
 /// The plan that the engine would choose, with none of the engine around it.
 class BareKernel {
@@ -62,15 +62,15 @@ void measure(std::string_view text) {
     for (std::size_t i = 0; i < ways.size(); ++i)
       best[i] = std::min(best[i], rv::tools::time_block(ways[i], 2e-4, 1e-3));
   }
-  std::cout << format("{:>8.3f}{:>8.3f}{:>10.3f}{:>8.3f}{:>9.3f}  {}\n", best[0] * 1e6, best[1] * 1e6,
-                      (best[1] - best[0]) * 1e6, best[2] * 1e6, best[3] * 1e6, text);
+  std::cout << formatted("{:>8.3f}{:>8.3f}{:>10.3f}{:>8.3f}{:>9.3f}  {}\n", best[0] * 1e6, best[1] * 1e6,
+                         (best[1] - best[0]) * 1e6, best[2] * 1e6, best[3] * 1e6, text);
 }
 
 }  // namespace
 
 int main() try {
   std::cout << "Microseconds per call. `run` writes the caller's outputs; `kept` and `one-off` allocate theirs.\n\n"
-            << format("{:>8}{:>8}{:>10}{:>8}{:>9}  problem\n", "kernel", "run", "overhead", "kept", "one-off");
+            << formatted("{:>8}{:>8}{:>10}{:>8}{:>9}  problem\n", "kernel", "run", "overhead", "kept", "one-off");
   for (const std::string_view text :
        {"relu/f32:16", "add/f32:4x16/f32:16", "matmul/f32:4x16/f32:16x16/f32:16",
         "conv,padding=1/f32:1x8x4x4,strides=128x1x32x8/f32:16x8x3x3/f32:16",

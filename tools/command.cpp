@@ -36,7 +36,7 @@ bool asks_for_help(std::string_view argument) { return argument == "--help" || a
 void print_usage(std::ostream& out) {
   out << "Usage: ranvier COMMAND [ARGUMENT]...\n\n";
   for (const Subcommand& subcommand : subcommands) {
-    out << detail::format("  {:<8}{}\n", subcommand.name, subcommand.summary);
+    out << detail::formatted("  {:<8}{}\n", subcommand.name, subcommand.summary);
   }
   out << "\n`ranvier COMMAND --help` lists a command's arguments, and `ranvier --version` prints the version.\n";
 }

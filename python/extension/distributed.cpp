@@ -18,7 +18,8 @@ nb::dict to_dict(const nb::object& mapping) {
 
 /// The one beside this module, or else the system's.
 nn::Communicator load_mpi_world() {
-  std::filesystem::path file = detail::format("libranvier_mpi.so.{}.{}", RANVIER_VERSION_MAJOR, RANVIER_VERSION_MINOR);
+  std::filesystem::path file =
+      detail::formatted("libranvier_mpi.so.{}.{}", RANVIER_VERSION_MAJOR, RANVIER_VERSION_MINOR);
   if (Dl_info own{}; dladdr(reinterpret_cast<void*>(&load_mpi_world), &own) != 0) {
     const std::filesystem::path beside = std::filesystem::path(own.dli_fname).replace_filename(file);
     if (exists(beside)) file = beside;

@@ -47,8 +47,8 @@ std::vector<Tensor> apply_rule(const Op& op, std::span<const SavedTensor> all, T
     const std::vector<bool> reads = find_gradient_reads(op, all, wanted);
     for (std::size_t i = 0; i < all.size(); ++i) {
       if (!reads[i] || !all[i].has_changed()) continue;
-      fail_as_changed(i < inputs ? format("its {}", record.input_at(i, inputs).name)
-                                 : format("its {}", record.output_at(i - inputs).name));
+      fail_as_changed(i < inputs ? formatted("its {}", record.input_at(i, inputs).name)
+                                 : formatted("its {}", record.output_at(i - inputs).name));
     }
   }
   const std::vector<Tensor> tensors = tensors_of(all);

@@ -23,8 +23,9 @@ decltype(auto) printable(const T& value) {
   }
 }
 
+/// Not called `format`, because an argument from namespace std would bring in `std::format` too.
 template <class... Values>
-std::string format(std::string_view pattern, const Values&... values) {
+std::string formatted(std::string_view pattern, const Values&... values) {
   return [&](const auto&... printed) {
     return format_arguments(pattern, fmt::make_format_args(printed...));
   }(printable(values)...);
@@ -32,7 +33,7 @@ std::string format(std::string_view pattern, const Values&... values) {
 
 template <class... Values>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorCode code, std::string_view pattern, const Values&... values) {
-  throw Error(code, detail::format(pattern, values...));
+  throw Error(code, formatted(pattern, values...));
 }
 
 /// Throws `invalid_argument` unless `condition` holds. The op's name is put before the message by whoever applies it.

@@ -57,7 +57,7 @@ EngineOptions resolve_options(EngineOptions options) {
   if (!options.allocator.allocate) options.allocator = {allocate_pages, free_pages};
   if (!options.log) {
     options.log = [](LogLevel level, std::string_view line) {
-      const std::string text = format("ranvier: {}{}\n", level == LogLevel::warning ? "warning: " : "", line);
+      const std::string text = formatted("ranvier: {}{}\n", level == LogLevel::warning ? "warning: " : "", line);
       static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr));
     };
   }

@@ -24,7 +24,7 @@ Dims strides_for(const Dims& shape, Layout layout) {
 
 std::string to_string(const TensorSpec& spec) {
   if (!spec.defined()) return "absent";
-  std::string text = detail::format("{}{}", spec.dtype, spec.shape);
+  std::string text = detail::formatted("{}{}", spec.dtype, spec.shape);
   // A message may be about a spec that has not been checked, or whose sizes are open.
   std::int64_t count = 1;
   for (const std::int64_t size : spec.shape) {

@@ -31,7 +31,7 @@ std::string plain_text(std::string_view text) {
   while (!text.empty()) {
     const std::size_t length = printable_length(text);
     plain +=
-        length > 0 ? std::string(text.substr(0, length)) : format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+        length > 0 ? std::string(text.substr(0, length)) : formatted("\\x{:02x}", static_cast<unsigned char>(text[0]));
     text.remove_prefix(length > 0 ? length : 1);
   }
   return plain;

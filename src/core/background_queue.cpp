@@ -14,7 +14,7 @@ void report_unseen(const Device& device, const std::exception_ptr& error) noexce
   try {
     std::rethrow_exception(error);
   } catch (const std::exception& known) {
-    device.log(LogLevel::warning, format("a stream ended with an error that nobody waited for: {}", known.what()));
+    device.log(LogLevel::warning, formatted("a stream ended with an error that nobody waited for: {}", known.what()));
   } catch (...) {
     device.log(LogLevel::warning, "a stream ended with an exception that nobody waited for");
   }

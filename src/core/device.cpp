@@ -88,11 +88,11 @@ std::unique_ptr<Plan> Device::fall_back(const Problem& problem, bool explaining)
   if (accelerator_ || (!explaining && (strict_ || !warned_[record_of(problem.op).id].exchange(true)))) {
     DeclinedList declined;
     plan_kernel(problem, &declined);
-    std::string text = format("the {} engine has no kernel for {}", kind(), describe(problem.inputs));
-    for (const Explanation::Declined& entry : declined) text += format("; {}: {}", entry.kernel, entry.reason);
+    std::string text = formatted("the {} engine has no kernel for {}", kind(), describe(problem.inputs));
+    for (const Explanation::Declined& entry : declined) text += formatted("; {}: {}", entry.kernel, entry.reason);
     if (accelerator_) fail(ErrorCode::unsupported, "{}", text);
     if (strict_) fail(ErrorCode::unsupported, "{}, and a strict engine never uses the slow reference", text);
-    log(LogLevel::warning, format("{}: {}, so it uses the slow reference", problem.op.name(), text));
+    log(LogLevel::warning, formatted("{}: {}, so it uses the slow reference", problem.op.name(), text));
   }
   return plan_reference(problem);
 }

@@ -41,8 +41,8 @@ void log_call(const Device& device, const Launch& launch, std::chrono::duration<
   SpecList outputs;
   for (const Tensor* input : launch.inputs) inputs.push_back(input->spec());
   for (const Tensor& output : launch.outputs) outputs.push_back(output.spec());
-  device.log(LogLevel::verbose, format("{} | {} -> {} | {} {} | {:.4f} ms", launch.op, describe(inputs),
-                                       describe(outputs), device.isa(), launch.plan.kernel(), time.count()));
+  device.log(LogLevel::verbose, formatted("{} | {} -> {} | {} {} | {:.4f} ms", launch.op, describe(inputs),
+                                          describe(outputs), device.isa(), launch.plan.kernel(), time.count()));
 }
 
 }  // namespace

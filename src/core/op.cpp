@@ -20,11 +20,11 @@ std::string joined(std::span<const std::string_view> names) {
 std::string text_of(const OptionValue& value) {
   if (const auto* flag = std::get_if<bool>(&value)) return *flag ? "true" : "false";
   if (const auto* integer = std::get_if<std::int64_t>(&value)) return std::to_string(*integer);
-  if (const auto* real = std::get_if<double>(&value)) return detail::format("{}", *real);
+  if (const auto* real = std::get_if<double>(&value)) return detail::formatted("{}", *real);
   if (const auto* name = std::get_if<std::string>(&value)) return *name;
   const auto listed = [](const auto& list) {
     std::string text;
-    for (const auto item : list) text += detail::format("{}{}", text.empty() ? "" : ",", item);
+    for (const auto item : list) text += detail::formatted("{}{}", text.empty() ? "" : ",", item);
     return '[' + text + ']';
   };
   if (const auto* list = std::get_if<std::vector<std::int64_t>>(&value)) return listed(*list);
@@ -136,9 +136,9 @@ std::string to_string(const Op& op) {
   for (const OptionSchema& option : op.schema().options) {
     const OptionValue value = op.get(option.name);
     if (value == option.default_value) continue;
-    options += detail::format("{}{}={}", options.empty() ? "" : ", ", option.name, text_of(value));
+    options += detail::formatted("{}{}={}", options.empty() ? "" : ", ", option.name, text_of(value));
   }
-  return options.empty() ? std::string(op.name()) : detail::format("{}({})", op.name(), options);
+  return options.empty() ? std::string(op.name()) : detail::formatted("{}({})", op.name(), options);
 }
 
 }  // namespace ranvier

@@ -132,10 +132,10 @@ void Primitive::prepare(const std::vector<TensorSpec>& inputs, const std::vector
 }
 
 std::string to_string(const Explanation& explanation) {
-  std::string text = detail::format("kernel: {}\noutputs: {}\nscratch: {} bytes", explanation.kernel,
-                                    detail::describe(explanation.outputs), explanation.scratch_bytes);
+  std::string text = detail::formatted("kernel: {}\noutputs: {}\nscratch: {} bytes", explanation.kernel,
+                                       detail::describe(explanation.outputs), explanation.scratch_bytes);
   for (const Explanation::Declined& entry : explanation.declined) {
-    text += detail::format("\nnot {}: {}", entry.kernel, entry.reason);
+    text += detail::formatted("\nnot {}: {}", entry.kernel, entry.reason);
   }
   return text;
 }

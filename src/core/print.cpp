@@ -34,7 +34,7 @@ class Printer {
     if (spec_.dtype == DType::i64) return std::to_string(static_cast<const std::int64_t*>(data_)[offset]);
     const double value = detail::load_element(data_, spec_.dtype, offset);
     if (spec_.dtype == DType::boolean) return value != 0 ? "true" : "false";
-    return detail::format(detail::is_floating(spec_.dtype) ? "{:.6g}" : "{:.0f}", value);
+    return detail::formatted(detail::is_floating(spec_.dtype) ? "{:.6g}" : "{:.0f}", value);
   }
 
   void block(int axis, Index offset) {

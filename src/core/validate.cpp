@@ -14,7 +14,7 @@ namespace {
 std::string input_names(const OpRecord& record) {
   std::string text;
   for (const OperandSchema& input : record.schema.inputs) {
-    text += format("{}{}{}", text.empty() ? "" : ", ", input.name, input.list ? "..." : "");
+    text += formatted("{}{}{}", text.empty() ? "" : ", ", input.name, input.list ? "..." : "");
   }
   return text;
 }

@@ -48,7 +48,7 @@ void check_pass_names(const CompileOptions& options) {
   for (const std::string& name : options.disabled_passes) {
     if (name == "all" || std::ranges::count(pass_names(), name) != 0) continue;
     std::string known;
-    for (const std::string_view pass : pass_names()) known += detail::format("{}, ", pass);
+    for (const std::string_view pass : pass_names()) known += formatted("{}, ", pass);
     fail(ErrorCode::invalid_argument, "compile: there is no pass '{}'; there are {}and all", plain_text(name), known);
   }
 }
@@ -66,7 +66,7 @@ void check_variables(const Ir& ir, const Engine& engine) {
   for (const Node& node : ir.nodes) {
     const Constant* constant = node.as<Constant>();
     if (!constant || !constant->variable || is_usable_on(engine, constant->tensor)) continue;
-    check_engine(engine, constant->tensor, detail::format("compile: the variable {}", constant->tensor.spec()));
+    check_engine(engine, constant->tensor, formatted("compile: the variable {}", constant->tensor.spec()));
   }
 }
 

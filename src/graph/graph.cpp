@@ -41,7 +41,7 @@ Graph Graph::trace(const std::vector<Port>& inputs, const std::function<std::vec
   Tracer tracer(TraceMode::user);
   std::vector<Tensor> arguments;
   for (Port port : inputs) {
-    if (port.name.empty()) port.name = detail::format("input_{}", arguments.size());
+    if (port.name.empty()) port.name = formatted("input_{}", arguments.size());
     require(!port.any_rank, "trace: input '{}' needs a rank", plain_text(port.name));
     arguments.push_back(tracer.input(port));
   }
@@ -51,7 +51,7 @@ Graph Graph::trace(const std::vector<Port>& inputs, const std::function<std::vec
           names.size(), results.size());
   std::vector<Port> ports;
   for (std::size_t i = 0; i < results.size(); ++i) {
-    ports.push_back({names.empty() ? detail::format("output_{}", i) : names[i]});
+    ports.push_back({names.empty() ? formatted("output_{}", i) : names[i]});
   }
   Graph graph = tracer.finish(results, std::move(ports));
   settle_constants(*graph.impl_, options);

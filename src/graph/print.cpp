@@ -50,7 +50,7 @@ std::string size_text(const Ir& ir, Index size) {
     const auto axis = static_cast<std::size_t>(parts.b);
     if (!names.empty() && !names[axis].empty()) return plain_text(names[axis]);
   }
-  return detail::format("s{}", ir.sizes.number_of(size));
+  return formatted("s{}", ir.sizes.number_of(size));
 }
 
 /// A line for each computed size that this one needs, unless it has had one.
@@ -62,8 +62,7 @@ std::string size_definitions(const Ir& ir, Index size, const std::string& indent
   std::string text = size_definitions(ir, parts.a, indent, defined);
   text += size_definitions(ir, parts.b, indent, defined) + indent + size_text(ir, size) + " = ";
   return text +
-         detail::format(patterns[static_cast<std::size_t>(parts.op)], size_text(ir, parts.a), size_text(ir, parts.b)) +
-         '\n';
+         formatted(patterns[static_cast<std::size_t>(parts.op)], size_text(ir, parts.a), size_text(ir, parts.b)) + '\n';
 }
 
 template <class Sizes>
@@ -83,11 +82,11 @@ std::string view_text(const Ir& ir, const View& view) {
     case View::Kind::view: return "view";
     case View::Kind::reshape: return "reshape";
     case View::Kind::to_layout: return view.layout == Layout::contiguous ? "to(contiguous)" : "to(channels_last)";
-    case View::Kind::permute: return detail::format("permute({})", view.dims);
+    case View::Kind::permute: return formatted("permute({})", view.dims);
     case View::Kind::slice:
-      return detail::format("slice({}, {}:{}:{})", view.axis, end_text(view.start), end_text(view.stop),
-                            size_text(ir, view.step));
-    case View::Kind::select: return detail::format("select({}, {})", view.axis, end_text(view.start));
+      return formatted("slice({}, {}:{}:{})", view.axis, end_text(view.start), end_text(view.stop),
+                       size_text(ir, view.step));
+    case View::Kind::select: return formatted("select({}, {})", view.axis, end_text(view.start));
     case View::Kind::broadcast_to: break;
   }
   return "broadcast_to";
@@ -121,7 +120,7 @@ std::string text_of(const Printed& graph, const std::string& indent) {
   const auto name = [&](ValueId value) {
     if (value == no_value) return std::string("_");
     const Constant* constant = ir.producer(value).as<Constant>();
-    return constant && !constant->variable ? type_text(ir, value) : detail::format("%{}", value);
+    return constant && !constant->variable ? type_text(ir, value) : formatted("%{}", value);
   };
   std::string text;
   std::set<Index> defined;
@@ -144,7 +143,7 @@ std::string text_of(const Printed& graph, const std::string& indent) {
     for (const Printed& body : graph.bodies_of(n)) text += text_of(body, indent + "    ");
   }
   for (std::size_t i = 0; i < ir.outputs.size(); ++i) {
-    text += detail::format("{}output {} <- {}\n", indent, plain_text(ir.output_ports[i].name), name(ir.outputs[i]));
+    text += formatted("{}output {} <- {}\n", indent, plain_text(ir.output_ports[i].name), name(ir.outputs[i]));
   }
   return text;
 }
@@ -169,30 +168,28 @@ std::string dot_statements(const Printed& graph, const std::string& prefix) {
   };
   const auto edge = [&](ValueId from, const std::string& to) {
     if (from == no_value || !is_drawn(static_cast<std::size_t>(ir.value(from).node))) return std::string();
-    return detail::format("  {}{} -> {} [label=\"{}\"];\n", prefix, ir.value(from).node, to,
-                          escaped(type_text(ir, from)));
+    return formatted("  {}{} -> {} [label=\"{}\"];\n", prefix, ir.value(from).node, to, escaped(type_text(ir, from)));
   };
   std::string text;
   for (std::size_t n = 0; n < ir.nodes.size(); ++n) {
     if (!is_drawn(n)) continue;
     const Node& node = ir.nodes[n];
     const std::string id = prefix + std::to_string(n);
-    text += detail::format("  {} [label=\"{}{}\"{}];\n", id, escaped(node_text(ir, n)),
-                           node.label.empty() ? "" : "\\n" + escaped(plain_text(node.label)),
-                           node.as<Input>()  ? ", shape=ellipse"
-                           : node.as<View>() ? ", style=dashed"
-                                             : "");
+    text += formatted("  {} [label=\"{}{}\"{}];\n", id, escaped(node_text(ir, n)),
+                      node.label.empty() ? "" : "\\n" + escaped(plain_text(node.label)),
+                      node.as<Input>()  ? ", shape=ellipse"
+                      : node.as<View>() ? ", style=dashed"
+                                        : "");
     for (const ValueId input : node.inputs) text += edge(input, id);
     for (int count = 0; const Printed& body : graph.bodies_of(n)) {
-      const std::string inner = detail::format("{}_{}_", id, count++);
-      text += detail::format("  subgraph cluster_{} {{\n  label=\"{}\";\n{}  }}\n", inner, escaped(node_text(ir, n)),
-                             dot_statements(body, inner));
+      const std::string inner = formatted("{}_{}_", id, count++);
+      text += formatted("  subgraph cluster_{} {{\n  label=\"{}\";\n{}  }}\n", inner, escaped(node_text(ir, n)),
+                        dot_statements(body, inner));
     }
   }
   for (std::size_t i = 0; i < ir.outputs.size(); ++i) {
-    const std::string id = detail::format("{}output{}", prefix, i);
-    text += detail::format("  {} [label=\"output {}\", shape=ellipse];\n", id,
-                           escaped(plain_text(ir.output_ports[i].name)));
+    const std::string id = formatted("{}output{}", prefix, i);
+    text += formatted("  {} [label=\"output {}\", shape=ellipse];\n", id, escaped(plain_text(ir.output_ports[i].name)));
     text += edge(ir.outputs[i], id);
   }
   return text;

@@ -260,7 +260,7 @@ void ProgramState::check_arguments(TensorList inputs, TensorList outputs) const 
   for (std::size_t i = 0; i < outputs.size(); ++i) add(outputs[i], &ir.output_ports[i], true);
   for (const Use& use : uses) {
     if (!is_usable_on(graph_.engine, *use.tensor))
-      check_engine(graph_.engine, *use.tensor, format("the tensor given for '{}'", plain_text(use.port->name)));
+      check_engine(graph_.engine, *use.tensor, formatted("the tensor given for '{}'", plain_text(use.port->name)));
     if (!use.written && is_on_tape(*use.tensor))
       use.refuse("requires a gradient, but none flows through a program; detach it, or use a NoGradScope");
     if (!use.written) continue;

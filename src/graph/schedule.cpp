@@ -131,8 +131,8 @@ void Schedule::report(std::span<const Task> tasks, double seconds, const RunOpti
     step.outputs.assign(outputs.begin(), outputs.end());
   }
   if (const Device& device = device_of(graph_.engine); device.verbose()) {
-    device.log(LogLevel::verbose, format("{} | {} -> {} | {} {} | {:.4f} ms", step.op, describe(step.inputs),
-                                         describe(step.outputs), device.isa(), step.kernel, seconds * 1e3));
+    device.log(LogLevel::verbose, formatted("{} | {} -> {} | {} {} | {:.4f} ms", step.op, describe(step.inputs),
+                                            describe(step.outputs), device.isa(), step.kernel, seconds * 1e3));
   }
   if (options.profile) options.profile(step);
 }

@@ -57,7 +57,7 @@ class Draft {
     static std::atomic<unsigned> drafts{0};
     do {
       const auto ticks = std::chrono::system_clock::now().time_since_epoch().count();
-      path_ = target_.parent_path() / format(".ranvier-{:x}-{}.part", ticks, drafts++);
+      path_ = target_.parent_path() / formatted(".ranvier-{:x}-{}.part", ticks, drafts++);
       file_.reset(std::fopen(path_.string().c_str(), "wbx"));
     } while (!file_ && errno == EEXIST);
     if (!file_) fail(ErrorCode::invalid_argument, "it cannot be written: {}", system_message());

@@ -84,7 +84,7 @@ class NpyHeader {
 
   /// With all that follows it.
   std::string_view value_of(std::string_view key) const {
-    const std::string mark = format("'{}':", key);
+    const std::string mark = formatted("'{}':", key);
     const std::size_t place = text_.find(mark);
     if (place == std::string::npos) damaged();
     return std::string_view(text_).substr(place + mark.size());
@@ -144,9 +144,9 @@ void write_npy(ByteSink sink, const Tensor& tensor) {
     fail(ErrorCode::unsupported, "the .npy format has no {}; cast it to f32, or use safetensors", tensor.dtype());
   }
   std::string sizes;
-  for (const Index size : tensor.shape()) sizes += format("{}, ", size);
-  std::string header = format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
-                              bytes_of(tensor.dtype()) == 1 ? '|' : '<', type->code, sizes);
+  for (const Index size : tensor.shape()) sizes += formatted("{}, ", size);
+  std::string header = formatted("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
+                                 bytes_of(tensor.dtype()) == 1 ? '|' : '<', type->code, sizes);
   // The elements begin at a multiple of 64 bytes.
   constexpr std::size_t before_header = npy_magic.size() + 4;
   header.append(63 - (before_header + header.size()) % 64, ' ').push_back('\n');

@@ -153,8 +153,8 @@ void write_contents(ByteSink sink, const Contents& contents) {
     for (const auto& [name, tensor] : contents.tensors) {
       if (bytes_of(tensor.dtype()) != width) continue;
       const std::uint64_t begin = std::exchange(end, end + element_bytes(tensor));
-      header[name] = format(R"({{"data_offsets":[{},{}],"dtype":"{}","shape":{}}})", begin, end,
-                            std::ranges::find(types, tensor.dtype(), &Type::dtype)->code, tensor.shape());
+      header[name] = formatted(R"({{"data_offsets":[{},{}],"dtype":"{}","shape":{}}})", begin, end,
+                               std::ranges::find(types, tensor.dtype(), &Type::dtype)->code, tensor.shape());
       order.push_back(&tensor);
     }
   }

@@ -93,7 +93,7 @@ std::string json_text(const std::string& text) {
 std::string json_object(const std::map<std::string, std::string>& members) {
   std::string text = "{";
   for (const auto& [name, value] : members)
-    text += format("{}{}:{}", text.size() > 1 ? "," : "", json_text(name), value);
+    text += formatted("{}{}:{}", text.size() > 1 ? "," : "", json_text(name), value);
   return text + '}';
 }
 

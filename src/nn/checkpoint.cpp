@@ -65,7 +65,7 @@ std::string checksum_of(const Tensor& tensor) {
   std::uint32_t crc = 0;
   detail::write_elements([&](const void* bytes, std::uint64_t count) { crc = detail::crc32_of(bytes, count, crc); },
                          tensor);
-  return detail::format("{:08x}", crc);
+  return detail::formatted("{:08x}", crc);
 }
 
 std::string checksum_of(const TextTable& text) {
@@ -73,7 +73,7 @@ std::string checksum_of(const TextTable& text) {
   for (const auto& [key, value] : text) {
     crc = detail::crc32_of(value.c_str(), value.size() + 1, detail::crc32_of(key.c_str(), key.size() + 1, crc));
   }
-  return detail::format("{:08x}", crc);
+  return detail::formatted("{:08x}", crc);
 }
 
 /// The entries whose keys start with `prefix`, without it.

@@ -114,7 +114,7 @@ void Collectives::require_same(std::string_view subject, const std::vector<std::
   for (const std::string& line : lines) own += '\n' + line;
   std::vector<std::string> texts;
   run([&] {
-    require_in_step(transport_.meet(format("starts {}", subject)));
+    require_in_step(transport_.meet(formatted("starts {}", subject)));
     texts = gather_texts(transport_, own + "\nnothing more");
   });
   wait();
@@ -132,7 +132,7 @@ void Collectives::broadcast(TensorList tensors, int root) const {
     for (const Tensor& tensor : tensors) {
       const Tensor packed = Tensor::from_spec({tensor.dtype(), tensor.shape()});
       if (rank() == root) copy_across(packed, tensor);
-      require_in_step(transport_.broadcast(format("broadcasts from rank {}", root), memory_of(packed), root));
+      require_in_step(transport_.broadcast(formatted("broadcasts from rank {}", root), memory_of(packed), root));
       if (rank() != root) copy_across(tensor, packed);
     }
   });

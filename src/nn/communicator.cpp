@@ -39,9 +39,9 @@ void Communicator::broadcast(const NamedTensors& tensors, int root) const {
   std::vector<Tensor> written;
   for (const auto& [name, tensor] : tensors) {
     require(tensor.defined() && !is_traced(tensor), "broadcast: '{}' has no elements to send", plain_text(name));
-    lines.push_back(detail::format("'{}' {}", plain_text(name), TensorSpec{tensor.dtype(), tensor.shape()}));
+    lines.push_back(formatted("'{}' {}", plain_text(name), TensorSpec{tensor.dtype(), tensor.shape()}));
     if (tensor.read_only()) {
-      if (impl_) lines.back() += detail::format(" (read-only, with the checksum {:x})", hash_of_elements(tensor));
+      if (impl_) lines.back() += formatted(" (read-only, with the checksum {:x})", hash_of_elements(tensor));
       continue;
     }
     require(!may_overlap_itself(tensor.spec()), "broadcast: '{}' is written, but overlaps itself", plain_text(name));
@@ -60,7 +60,7 @@ Tensor Communicator::average(const Tensor& tensor) const {
     const Tensor mean = Tensor::empty(inputs[0].shape(), inputs[0].dtype(), Layout::contiguous, inputs[0].engine());
     copy_into(mean, inputs[0]);
     ranks->start_average(mean.view(mean.element_count()),
-                         detail::format("averages {}", TensorSpec{mean.dtype(), mean.shape()}));
+                         formatted("averages {}", TensorSpec{mean.dtype(), mean.shape()}));
     ranks->wait();
     return std::vector{mean};
   })[0];

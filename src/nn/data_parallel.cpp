@@ -141,8 +141,8 @@ class AveragedPass {
     // This keeps a graph's buckets in order.
     if (number > 0) inputs.push_back(flats_.back());
     const Port port{.dtype = bucket.dtype, .shape = bucket.elements()};
-    const std::string purpose = detail::format("averages bucket {} of {} ({} gradients, checksum {:x})", number + 1,
-                                               buckets_->size(), bucket.slots.size(), bucket.checksum);
+    const std::string purpose = formatted("averages bucket {} of {} ({} gradients, checksum {:x})", number + 1,
+                                          buckets_->size(), bucket.slots.size(), bucket.checksum);
     const auto start = [ranks = ranks_, buckets = buckets_, number, purpose](TensorList gradients) {
       const Tensor flat = (*buckets)[number].pack(gradients);
       ranks->start_average(flat, purpose);
@@ -194,11 +194,11 @@ class AveragedPass {
 DataParallel::DataParallel(Communicator ranks, NamedTensors state, const DataParallelOptions& options)
     : ranks_(std::move(ranks)), state_(std::move(state)), options_(options) {
   require(!current_recorder(), "data parallel: it cannot be made inside a trace");
-  std::vector<std::string> lines{detail::format("buckets of {} bytes", options.bucket_bytes)};
+  std::vector<std::string> lines{formatted("buckets of {} bytes", options.bucket_bytes)};
   for (const auto& [name, tensor] : state_) {
     require(tensor.defined() && !is_traced(tensor), "data parallel: '{}' has no elements", plain_text(name));
-    lines.push_back(detail::format("'{}' {}{}", plain_text(name), spec_like(tensor.spec()),
-                                   tensor.requires_grad() ? "" : " (not trained)"));
+    lines.push_back(formatted("'{}' {}{}", plain_text(name), spec_like(tensor.spec()),
+                              tensor.requires_grad() ? "" : " (not trained)"));
   }
   if (const auto& others = Access::impl(ranks_)) others->require_same("data parallel", lines);
   ranks_.broadcast(state_);

@@ -313,13 +313,13 @@ NamedTensors Optimizer::state() const {
       {"steps", own.steps}, {"skipped_steps", own.skipped_steps}, {"parameter_steps", own.parameter_steps}};
   for (std::size_t index = 0; index < own.groups.size(); ++index) {
     const TrainedGroup& group = own.groups[index];
-    all.emplace_back(detail::format("rate.{}", index), group.rate);
+    all.emplace_back(formatted("rate.{}", index), group.rate);
     const StateNames names = state_names_of(group.rule);
     for (std::int64_t place = group.places.begin; place < group.places.end; ++place) {
       const TrainedParameter& parameter = own.parameters[static_cast<std::size_t>(place)];
-      if (parameter.master.defined()) all.emplace_back(detail::format("{}.master", place), parameter.master);
+      if (parameter.master.defined()) all.emplace_back(formatted("{}.master", place), parameter.master);
       for (std::size_t i = 0; i < names.size(); ++i) {
-        if (!names[i].empty()) all.emplace_back(detail::format("{}.{}", place, names[i]), parameter.states[i]);
+        if (!names[i].empty()) all.emplace_back(formatted("{}.{}", place, names[i]), parameter.states[i]);
       }
     }
   }

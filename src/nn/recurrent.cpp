@@ -28,7 +28,7 @@ Recurrent::Recurrent(Kind kind, std::int64_t inputs, std::int64_t hidden, const 
   for (std::int64_t layer = 0; layer < options.layers; ++layer) {
     for (int direction = 0; direction < directions(); ++direction) {
       const auto add_weight = [&](std::string_view role, const Dims& shape) {
-        weights_.push_back(add_parameter(detail::format("{}_l{}{}", role, layer, direction == 0 ? "" : "_reverse"),
+        weights_.push_back(add_parameter(detail::formatted("{}_l{}{}", role, layer, direction == 0 ? "" : "_reverse"),
                                          detail::initial_parameter(shape, hidden)));
       };
       add_weight("weight_ih", {gates, layer == 0 ? inputs : directions() * state});

@@ -42,7 +42,7 @@ void require_floating(std::string_view name, const TensorSpec& spec) {
 void require_dtype(std::string_view name, const TensorSpec& spec, std::initializer_list<DType> allowed) {
   if (!spec.defined() || std::ranges::find(allowed, spec.dtype) != allowed.end()) return;
   std::string names;
-  for (const DType dtype : allowed) names += format("{}{}", names.empty() ? "" : " or ", dtype);
+  for (const DType dtype : allowed) names += formatted("{}{}", names.empty() ? "" : " or ", dtype);
   fail(ErrorCode::invalid_type, "{} {} is {}, but must be {}", name, spec.shape, spec.dtype, names);
 }
 

@@ -107,7 +107,7 @@ void require_type_for(const TensorSpec& parameter, std::string_view name, const 
 }
 
 void require_like_parameter(std::string_view name, std::size_t i, const TensorSpec& spec, const TensorSpec& parameter) {
-  if (spec.dtype != parameter.dtype) require_type_for(parameter, format("{} {}", name, i), spec, name == "gradient");
+  if (spec.dtype != parameter.dtype) require_type_for(parameter, formatted("{} {}", name, i), spec, name == "gradient");
   require(may_equal(spec.shape, parameter.shape), "{} {} has shape {}, but its parameter has {}", name, i, spec.shape,
           parameter.shape);
 }

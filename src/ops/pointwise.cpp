@@ -49,7 +49,7 @@ Sample sample_of(const Op& op, const Signature& signature, DType dtype, const st
 
 TensorSpec broadcast_output(DType dtype, Specs inputs, std::initializer_list<std::string_view> names) {
   const auto name = [&](std::size_t i) {
-    return names.size() == 0 ? format("input {}", i) : std::string(names.begin()[i]);
+    return names.size() == 0 ? formatted("input {}", i) : std::string(names.begin()[i]);
   };
   Dims shape = inputs[0].shape;
   for (std::size_t i = 1; i < inputs.size(); ++i) {

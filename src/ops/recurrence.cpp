@@ -34,7 +34,7 @@ void require_parameter_count(const Recurrence& recurrence, Index count) {
   if (count == checked_multiply(recurrence.layers, recurrence.directions() * recurrence.parameters_per_pass())) return;
   std::string names;
   for (const RecurrentParameter which : recurrent_parameters) {
-    if (recurrence.has(which)) names += format("{}{}", names.empty() ? "" : ", ", name_of(which));
+    if (recurrence.has(which)) names += formatted("{}{}", names.empty() ? "" : ", ", name_of(which));
   }
   fail(ErrorCode::invalid_argument,
        "parameters has {} tensors, but must have {}: ({}) for each of {} layers and {} directions", count,
@@ -52,8 +52,8 @@ void require_parameters(const Recurrence& recurrence, Specs inputs) {
       const bool is_bias = which == RecurrentParameter::bias_input || which == RecurrentParameter::bias_hidden;
       if (spec.defined() ? spec.dtype == input.dtype && may_equal(spec.shape, shape) : is_bias) continue;
       const std::string name =
-          format("parameters[{}], the {}{} of layer {},", place - recurrence.first_parameter(),
-                 recurrence.side_of(pass) == 1 ? "reverse " : "", name_of(which), recurrence.layer_of(pass));
+          formatted("parameters[{}], the {}{} of layer {},", place - recurrence.first_parameter(),
+                    recurrence.side_of(pass) == 1 ? "reverse " : "", name_of(which), recurrence.layer_of(pass));
       require(spec.defined(), "{} is required, but is absent", name);
       require_same_dtype(name, spec, "input", input);
       require_shape(name, spec, shape);

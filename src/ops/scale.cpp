@@ -66,7 +66,8 @@ void infer_weighted_sum(const WeightedSum& options, Specs inputs, SpecList& outp
           inputs.size());
   require_floating("input 0", inputs[0]);
   for (std::size_t i = 1; i < inputs.size(); ++i) {
-    if (inputs[i].dtype != inputs[0].dtype) require_same_dtype(format("input {}", i), inputs[i], "input 0", inputs[0]);
+    if (inputs[i].dtype != inputs[0].dtype)
+      require_same_dtype(formatted("input {}", i), inputs[i], "input 0", inputs[0]);
   }
   outputs.push_back(broadcast_output(inputs[0].dtype, inputs, {}));
 }

@@ -30,7 +30,7 @@ TEST(Runs, CoverEveryByteOfTheElementsAndNoOther) {
         for (std::size_t i = 0; i < sizeof word; ++i) found.insert(offset + at + static_cast<Index>(i));
       });
     });
-    ASSERT_EQ(found, expected) << detail::format("{} with strides {}", spec, spec.strides);
+    ASSERT_EQ(found, expected) << detail::formatted("{} with strides {}", spec, spec.strides);
   }
 }
 

@@ -24,13 +24,14 @@ struct Card {
 };
 
 std::string description_of(const Card& card) {
-  return format(R"({{"deviceVer":{},"multiProcessorCount":{},"warpSize":32,"maxSharedMemoryPerBlock":49152,)"
-                R"("maxSharedMemoryPerBlockOptin":{},"reservedSharedMemoryPerBlock":1024,"maxRegistersPerSM":65536,)"
-                R"("maxCtasPerSM":32,"maxThreadsPerBlock":1024,"maxThreadsPerSM":2048,"regsPerBlock":65536,)"
-                R"("totalGlobalMem":85000000000,"smClockRateKHz":1410000,"memClockRateKHz":1593000,"l2CacheSize":{},)"
-                R"("maxBlockSize":[1024,1024,64],"maxGridSize":[2147483647,65535,65535],"supportCoopLaunch":1,)"
-                R"("pciDeviceId":0,"isTccDriver":0,"cudaDeviceId":0,"driverVer":13000,"deviceName":"{}"}})",
-                card.version, card.multiprocessors, card.shared_bytes, card.cache_bytes, card.name);
+  return formatted(
+      R"({{"deviceVer":{},"multiProcessorCount":{},"warpSize":32,"maxSharedMemoryPerBlock":49152,)"
+      R"("maxSharedMemoryPerBlockOptin":{},"reservedSharedMemoryPerBlock":1024,"maxRegistersPerSM":65536,)"
+      R"("maxCtasPerSM":32,"maxThreadsPerBlock":1024,"maxThreadsPerSM":2048,"regsPerBlock":65536,)"
+      R"("totalGlobalMem":85000000000,"smClockRateKHz":1410000,"memClockRateKHz":1593000,"l2CacheSize":{},)"
+      R"("maxBlockSize":[1024,1024,64],"maxGridSize":[2147483647,65535,65535],"supportCoopLaunch":1,)"
+      R"("pciDeviceId":0,"isTccDriver":0,"cudaDeviceId":0,"driverVer":13000,"deviceName":"{}"}})",
+      card.version, card.multiprocessors, card.shared_bytes, card.cache_bytes, card.name);
 }
 
 class CudnnFor : public testing::TestWithParam<Card> {
@@ -110,12 +111,12 @@ TEST_P(CudnnFor, TakesAResidualLayerWithoutACopy) {
     const std::string x = type + ":32x128x28x28,strides=100352x1x3584x128";
     const std::string w = type + ":128x128x3x3,strides=1152x1x384x128";
     const std::pair<std::string, std::size_t> problems[] = {
-        {format("conv,padding=1/{}/{}", x, w), 1},
-        {format("conv,padding=1/{}/{}/{}:128", x, w, type), type == "f32" ? 2 : 1},
-        {format("conv,padding=1/{}/{}/then:relu", x, w), 2},
-        {format("conv,padding=1/{0}/{1}/{2}:128/then:add/{0}/then:relu", x, w, type), 2},
-        {format("conv_backward_data,padding=1/{0}/{1}/{0}", x, w), 1},
-        {format("conv_backward_weight,padding=1/{0}/{0}/{1}", x, w), 1}};
+        {formatted("conv,padding=1/{}/{}", x, w), 1},
+        {formatted("conv,padding=1/{}/{}/{}:128", x, w, type), type == "f32" ? 2 : 1},
+        {formatted("conv,padding=1/{}/{}/then:relu", x, w), 2},
+        {formatted("conv,padding=1/{0}/{1}/{2}:128/then:add/{0}/then:relu", x, w, type), 2},
+        {formatted("conv_backward_data,padding=1/{0}/{1}/{0}", x, w), 1},
+        {formatted("conv_backward_weight,padding=1/{0}/{0}/{1}", x, w), 1}};
     for (const auto& [problem, expected] : problems) {
       std::size_t steps = 0;
       EXPECT_EQ(outcome_of(problem, false, &steps), "cudnn") << problem;
@@ -134,14 +135,14 @@ TEST_P(CudnnFor, RecognisesOurGraphsOfAttention) {
   };
   const std::string query = "bf16:2x4x128x64";
   const std::string grouped = "bf16:2x2x128x64";
-  expect_recognised(format("attention,causal=true/{0}/{1}/{1}", query, grouped));
-  expect_recognised(format("attention_backward,causal=true/{0}/{0}/{1}/{1}/{0}/f32:2x4x128", query, grouped));
-  EXPECT_EQ(outcome_of(format("attention/{0}/{0}/{0}", query)),
+  expect_recognised(formatted("attention,causal=true/{0}/{1}/{1}", query, grouped));
+  expect_recognised(formatted("attention_backward,causal=true/{0}/{0}/{1}/{1}/{0}/f32:2x4x128", query, grouped));
+  EXPECT_EQ(outcome_of(formatted("attention/{0}/{0}/{0}", query)),
             "it rounds the softmax's weights, which only the option tf32 allows");
   if (test_scale() == 0) return;
   const std::string by_token = "f16:1x4x70x40,strides=1x40x160x1";
-  expect_recognised(format("attention/{0}/{0}/{0}", by_token));
-  expect_recognised(format("attention_backward,causal=true/{0}/{0}/{0}/{0}/{0}/f32:1x4x70", by_token));
+  expect_recognised(formatted("attention/{0}/{0}/{0}", by_token));
+  expect_recognised(formatted("attention_backward,causal=true/{0}/{0}/{0}/{0}/{0}/f32:1x4x70", by_token));
 }
 
 INSTANTIATE_TEST_SUITE_P(, CudnnFor,

@@ -77,8 +77,8 @@ struct Survey {
       const std::string function = function_of(step.entry);
       const bool of_its_own = has_generated_code(step.entry) && recipe->steps().size() == 1;
       const std::string key = everything_  ? step.entry
-                              : of_its_own ? format("{} for {}", function, problem.op.name())
-                                           : format("{} in {}", function, file_of(step.entry));
+                              : of_its_own ? formatted("{} for {}", function, problem.op.name())
+                                           : formatted("{} in {}", function, file_of(step.entry));
       if (!entries.contains(key)) entries[key] = {function, step.entry, to_string(problem)};
     }
   }
@@ -103,7 +103,7 @@ TEST(CudaKernels, EveryFileIsReached) {
   for (const auto& [key, entry] : survey().entries) {
     const std::string source = gpu::with_includes(entry.text);
     std::erase_if(unreached, [&](std::string_view name) {
-      return source.find(format("#line 1 \"{}\"", name)) != std::string::npos;
+      return source.find(formatted("#line 1 \"{}\"", name)) != std::string::npos;
     });
   }
   EXPECT_EQ(unreached, std::set<std::string_view>());
@@ -124,7 +124,7 @@ TEST_P(CudaKernelsFor, AllCompile) {
   for (const auto& [key, entry] : survey().entries) {
     const std::string source = gpu::with_includes(entry.text);
     const std::size_t digest = std::hash<std::string>()(compiler->description() + source);
-    const std::filesystem::path record = folder / format("{}.sm_{}.{:016x}", entry.function, GetParam(), digest);
+    const std::filesystem::path record = folder / formatted("{}.sm_{}.{:016x}", entry.function, GetParam(), digest);
     if (std::filesystem::exists(record)) continue;
     try {
       std::string report;
@@ -137,7 +137,7 @@ TEST_P(CudaKernelsFor, AllCompile) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, CudaKernelsFor, testing::Values(80, 90),
-                         [](const auto& test) { return format("sm_{}", test.param); });
+                         [](const auto& test) { return formatted("sm_{}", test.param); });
 
 TEST(CudaEngine, SaysThatThereIsNoDriver) {
   if (dlopen("libcuda.so.1", RTLD_LAZY)) GTEST_SKIP() << "there is one";

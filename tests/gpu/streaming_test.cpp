@@ -127,7 +127,7 @@ TEST_F(GpuStreaming, TheKernelsOfAGpuAreRightForEveryWidth) {
       {"2x5x7x7", "5x1x1"}, {"2x3x8x8", "3x1x1"}, {"9x32", "32"}, {"50x3", "3"}, {"1003", "1003"}};
   for (const std::string_view type : {"u8", "bf16", "i64"}) {
     for (const auto& [a, b] : shapes) {
-      expect_case_conforms(detail::format("maximum/{0}:{1},range=0:99/{0}:{2},range=0:99", type, a, b), as_gpu);
+      expect_case_conforms(detail::formatted("maximum/{0}:{1},range=0:99/{0}:{2},range=0:99", type, a, b), as_gpu);
     }
   }
   expect_case_conforms("cast,dtype=f16/f32:3x333", as_gpu);

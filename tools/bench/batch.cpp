@@ -30,7 +30,7 @@ std::vector<Argument> read_words(const fs::path& path, std::span<const std::stri
   bool quoted = false;
   int number = 0;
   for (const std::string& line : lines) {
-    const std::string place = detail::format("{}:{}: ", path.string(), ++number);
+    const std::string place = detail::formatted("{}:{}: ", path.string(), ++number);
     bool joined = false;
     for (std::string_view rest = line; !rest.empty() && (quoted || rest[0] != '#');) {
       joined = rest[0] == '\\' && rest.find_first_not_of(" \t", 1) == std::string_view::npos;

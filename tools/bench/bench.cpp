@@ -37,13 +37,13 @@ it is set again or until --reset, and a comma list runs every combination.
 Drivers, each with a problem and its own options, where the first of several values is the default:
 )";
   for (const Driver& driver : drivers()) {
-    help += detail::format("  --{:<12}{}\n", driver.name, driver.example);
+    help += detail::formatted("  --{:<12}{}\n", driver.name, driver.example);
     for (const Option& option : driver.options) {
       if (option.values.empty()) continue;
-      std::string line = detail::format("{:16}--{}=", "", option.name);
+      std::string line = detail::formatted("{:16}--{}=", "", option.name);
       for (const std::string_view spellings : split(option.values, ' ')) {
         if (line.size() > help_width) help += std::exchange(line, std::string(18, ' ')) + '\n';
-        line += detail::format("{}|", split(spellings, '|')[0]);
+        line += detail::formatted("{}|", split(spellings, '|')[0]);
       }
       line.back() = '\n';
       help += line;
@@ -92,8 +92,9 @@ int run_bench(std::span<const std::string> arguments, std::ostream& out, std::os
   std::optional<Table> table;
   if (!request.json) {
     const std::string cpu =
-        detail::format("{}, {} thread{}", engine.isa(), engine.threads(), engine.threads() == 1 ? "" : "s");
-    out << detail::format("Ranvier {}{}, {}\n", version(), against, request.engine == "cpu" ? cpu : gpu_text(engine));
+        detail::formatted("{}, {} thread{}", engine.isa(), engine.threads(), engine.threads() == 1 ? "" : "s");
+    out << detail::formatted("Ranvier {}{}, {}\n", version(), against,
+                             request.engine == "cpu" ? cpu : gpu_text(engine));
     table.emplace(out, request.jobs, !request.peer.empty());
   }
 
@@ -108,7 +109,7 @@ int run_bench(std::span<const std::string> arguments, std::ostream& out, std::os
       out << json_line(job, result) << '\n' << std::flush;
     }
     if (!result.failure.empty()) {
-      errors << detail::format("ranvier: {} {}: {}\n", job.options, job.text, result.failure);
+      errors << detail::formatted("ranvier: {} {}: {}\n", job.options, job.text, result.failure);
       status = problem_failed;
     }
   }

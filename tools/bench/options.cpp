@@ -105,7 +105,7 @@ class Parser {
       for (const std::string_view value : split(is_given ? given->second : *option.initial, ',')) {
         Job& combination = combinations.emplace_back(job);
         option.set(option, value, combination);
-        if (is_given && is_shown) combination.options += detail::format(" --{}={}", option.name, value);
+        if (is_given && is_shown) combination.options += detail::formatted(" --{}={}", option.name, value);
       }
     }
     jobs = std::move(combinations);
@@ -136,7 +136,7 @@ class Parser {
               driver_->name, name);
     }
     count_combinations(text);
-    std::vector<Job> jobs{{.driver = driver_->name, .text = text, .options = detail::format("--{}", driver_->name)}};
+    std::vector<Job> jobs{{.driver = driver_->name, .text = text, .options = detail::formatted("--{}", driver_->name)}};
     for (const Option& option : run_options) combine(option, false, jobs);
     for (const Option& option : driver_->options) combine(option, true, jobs);
     for (Job& job : jobs) {

@@ -9,7 +9,7 @@ namespace ranvier::tools {
 std::unique_ptr<Peer> load_peer(const std::string& name, int threads, const char* max_isa) {
   // The search path that finds it is the build tree's, which installing removes. It is never unloaded, since its
   // threads outlive it.
-  void* module = dlopen(detail::format("ranvier_{}.so", name).c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* module = dlopen(detail::formatted("ranvier_{}.so", name).c_str(), RTLD_NOW | RTLD_LOCAL);
   void* make = module != nullptr ? dlsym(module, "ranvier_make_peer") : nullptr;
   if (make == nullptr) {
     detail::fail(ErrorCode::unsupported,

@@ -120,10 +120,10 @@ double parse_real(std::string_view text) {
 }
 
 std::string duration_text(double seconds) {
-  using detail::format;
-  if (seconds < 1e-5) return format("{:.2f} µs", seconds * 1e6);
-  if (seconds < 1e-3) return format("{:.1f} µs", seconds * 1e6);
-  return seconds < 1 ? format("{:.2f} ms", seconds * 1e3) : format("{:.2f} s", seconds);
+  using detail::formatted;
+  if (seconds < 1e-5) return formatted("{:.2f} µs", seconds * 1e6);
+  if (seconds < 1e-3) return formatted("{:.1f} µs", seconds * 1e6);
+  return seconds < 1 ? formatted("{:.2f} ms", seconds * 1e3) : formatted("{:.2f} s", seconds);
 }
 
 }  // namespace ranvier::tools

@@ -15,14 +15,14 @@ namespace {
 template <class Numbers>
 std::string joined(const Numbers& values) {
   std::string text;
-  for (const auto value : values) text += detail::format("{}{}", text.empty() ? "" : "x", value);
+  for (const auto value : values) text += detail::formatted("{}{}", text.empty() ? "" : "x", value);
   return text;
 }
 
 std::string option_text(const OptionValue& value) {
   if (const auto* flag = std::get_if<bool>(&value)) return *flag ? "true" : "false";
   if (const auto* integer = std::get_if<Index>(&value)) return std::to_string(*integer);
-  if (const auto* real = std::get_if<double>(&value)) return detail::format("{}", *real);
+  if (const auto* real = std::get_if<double>(&value)) return detail::formatted("{}", *real);
   if (const auto* choice = std::get_if<std::string>(&value)) return *choice;
   if (const auto* integers = std::get_if<std::vector<Index>>(&value)) return joined(*integers);
   if (const auto* reals = std::get_if<std::vector<double>>(&value)) return joined(*reals);
@@ -33,7 +33,7 @@ std::string op_text(const Op& op) {
   std::string text(op.name());
   for (const OptionSchema& option : op.schema().options) {
     const OptionValue value = op.get(option.name);
-    if (value != option.default_value) text += detail::format(",{}={}", option.name, option_text(value));
+    if (value != option.default_value) text += detail::formatted(",{}={}", option.name, option_text(value));
   }
   return text;
 }
@@ -41,12 +41,12 @@ std::string op_text(const Op& op) {
 std::string operand_text(const Operand& operand) {
   const TensorSpec& spec = operand.spec;
   if (!spec.defined()) return "none";
-  std::string text = detail::format("{}:{}", spec.dtype, joined(spec.shape));
+  std::string text = detail::formatted("{}:{}", spec.dtype, joined(spec.shape));
   if (!spec.strides.empty() && spec.strides != strides_for(spec.shape)) {
     text += ",strides=" + joined(spec.strides);
   }
   if (operand.low != Operand{}.low || operand.high != Operand{}.high) {
-    text += detail::format(",range={}:{}", operand.low, operand.high);
+    text += detail::formatted(",range={}:{}", operand.low, operand.high);
   }
   if (operand.sorted) text += ",sorted";
   if (operand.constant) text += ",const";
@@ -199,10 +199,10 @@ std::string to_string(const Case& problem) {
   }
   for (std::size_t i = 0; i < problem.output_strides.size(); ++i) {
     const Dims& strides = problem.output_strides[i];
-    if (!strides.empty()) text += detail::format("/out:{},strides={}", i, joined(strides));
+    if (!strides.empty()) text += detail::formatted("/out:{},strides={}", i, joined(strides));
   }
   if (problem.accumulate) text += "/accumulate";
-  if (problem.seed != 0) text += detail::format("/seed:{}", problem.seed);
+  if (problem.seed != 0) text += detail::formatted("/seed:{}", problem.seed);
   return text;
 }
 

@@ -63,7 +63,7 @@ void compare(const Tensor& tensor, const Answer& answer, Verdict& verdict) {
   const Array& exact = answer.exact;
   if (!exact.defined()) return;
   if (tensor.dtype() != exact.dtype || tensor.shape() != exact.shape) {
-    verdict.failure = detail::format("{} is {}, not {}{}", answer.name, tensor.spec(), exact.dtype, exact.shape);
+    verdict.failure = detail::formatted("{} is {}, not {}{}", answer.name, tensor.spec(), exact.dtype, exact.shape);
     return;
   }
   const bool winograd = verdict.kernel.find("winograd") != std::string::npos && !answer.allowed_for_winograd.empty();
@@ -95,12 +95,12 @@ void compare(const Tensor& tensor, const Answer& answer, Verdict& verdict) {
   if (answer.may_cancel) limit = std::max(limit, typical_share_of_bound * std::sqrt(allowed_squares / exact_squares));
   if (wrong > 0) {
     verdict.failure =
-        detail::format("{}{} is {:.9g}, not {:.9g} to within {:.2g}; {} of {} elements are wrong", answer.name,
-                       unravel(static_cast<Index>(first_wrong), exact.shape), found.values[first_wrong],
-                       exact.values[first_wrong], allowed[first_wrong], wrong, allowed.size());
+        detail::formatted("{}{} is {:.9g}, not {:.9g} to within {:.2g}; {} of {} elements are wrong", answer.name,
+                          unravel(static_cast<Index>(first_wrong), exact.shape), found.values[first_wrong],
+                          exact.values[first_wrong], allowed[first_wrong], wrong, allowed.size());
   } else if (relative_error > limit && has_many_values(exact)) {
     verdict.failure =
-        detail::format("{} has a relative L2 error of {:.2g}, above {:.2g}", answer.name, relative_error, limit);
+        detail::formatted("{} has a relative L2 error of {:.2g}, above {:.2g}", answer.name, relative_error, limit);
   }
 }
 
@@ -169,7 +169,7 @@ Verdict Expectation::check(const Case& problem, const Engine& engine, Placement 
     } else if (digest_of(read_only) != read_only_digest) {
       verdict.failure = "an input was changed";
     } else if (const char* tensor = find_stray_write(instance, placement)) {
-      verdict.failure = detail::format("memory between or beside the elements of {} was written", tensor);
+      verdict.failure = detail::formatted("memory between or beside the elements of {} was written", tensor);
     }
     return verdict;
   } catch (const Error& error) {

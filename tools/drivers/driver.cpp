@@ -16,7 +16,7 @@ std::string_view choose(const Option& option, std::string_view text, const Job& 
   if (const auto chosen = first_spelling(option.values, text)) return *chosen;
   std::string names;
   for (const std::string_view value : split(option.values, ' ')) {
-    names += detail::format("{}{}", names.empty() ? "" : ", ", split(value, '|')[0]);
+    names += detail::formatted("{}{}", names.empty() ? "" : ", ", split(value, '|')[0]);
   }
   detail::fail(ErrorCode::unsupported, "--{} supports {}, but not '{}'", job.driver, names, text);
 }
@@ -96,7 +96,7 @@ const Driver& driver_named(std::string_view name) {
   std::string names;
   for (const Driver& driver : drivers()) {
     if (driver.name == name) return driver;
-    names += detail::format("{}--{}", names.empty() ? "" : ", ", driver.name);
+    names += detail::formatted("{}--{}", names.empty() ? "" : ", ", driver.name);
   }
   detail::fail(ErrorCode::invalid_argument, "there is no such driver; there are {}", names);
 }

@@ -91,8 +91,8 @@ std::string spellings_of(const std::array<Row, count>& rows, std::string_view pr
   for (const Row& row : rows) {
     const bool uses_dst = row.name.ends_with("_dst");
     values +=
-        detail::format("{0}{1}|{2}{3}{4}", values.empty() ? "" : " ", row.name, prefix,
-                       row.name.substr(0, row.name.size() - (uses_dst ? 4 : 0)), uses_dst ? "_use_dst_for_bwd" : "");
+        detail::formatted("{0}{1}|{2}{3}{4}", values.empty() ? "" : " ", row.name, prefix,
+                          row.name.substr(0, row.name.size() - (uses_dst ? 4 : 0)), uses_dst ? "_use_dst_for_bwd" : "");
   }
   return values;
 }

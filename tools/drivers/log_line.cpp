@@ -8,7 +8,7 @@
 namespace ranvier::tools {
 namespace {
 
-using detail::format;
+using detail::formatted;
 using detail::require;
 
 /// `src_f32::blocked:abcd:f0`, or from release 3.6 `src:f32:a:blocked:abcd::f0`.
@@ -58,7 +58,7 @@ std::optional<std::string_view> LogLine::setting(std::string_view key) const {
 }
 
 void LogLine::add(std::string_view option, std::string_view value) {
-  options.push_back(format("--{}={}", option, value));
+  options.push_back(formatted("--{}={}", option, value));
 }
 
 void LogLine::add_settings(std::initializer_list<std::string_view> keys, std::string_view prefix) {
@@ -74,8 +74,8 @@ void LogLine::add_data(std::size_t sources) {
   std::string types;
   std::string tags;
   for (std::size_t i = 0; i < sources; ++i) {
-    types += format("{}{}", i == 0 ? "" : ":", found[i].type);
-    tags += format("{}{}", i == 0 ? "" : ":", found[i].tag_or("axb"));
+    types += formatted("{}{}", i == 0 ? "" : ":", found[i].type);
+    tags += formatted("{}{}", i == 0 ? "" : ":", found[i].tag_or("axb"));
   }
   add("sdt", types);
   add("ddt", destination.type);
@@ -84,7 +84,7 @@ void LogLine::add_data(std::size_t sources) {
 }
 
 void LogLine::add_weighted_data(bool with_weights_tag) {
-  add("dt", format("{}:{}:{}", tensor("src").type, tensor("wei").type, tensor("dst").type));
+  add("dt", formatted("{}:{}:{}", tensor("src").type, tensor("wei").type, tensor("dst").type));
   add("stag", tensor("src").tag_or("any"));
   if (with_weights_tag) add("wtag", tensor("wei").tag_or("any"));
   add("dtag", tensor("dst").tag_or("any"));

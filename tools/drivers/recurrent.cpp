@@ -10,7 +10,7 @@
 namespace ranvier::tools {
 namespace {
 
-using detail::format;
+using detail::formatted;
 using detail::Index;
 using detail::require;
 
@@ -105,7 +105,7 @@ class Network {
   void list_parameters(const std::string& prefix, Index layer, Index direction, Bindings& names,
                        std::vector<Piece>& pieces) const {
     const auto ours = [&](std::string_view kind, const Dims& shape) {
-      const std::string name = format("{} {} {}", kind, layer, direction);
+      const std::string name = formatted("{} {} {}", kind, layer, direction);
       if (prefix.empty()) declare_parameter(name, {dtype_, shape});
       return names.emplace_back(prefix + name);
     };

@@ -17,6 +17,6 @@ inline std::string checked_engine_kind(std::string_view kind) {
 /// For "cpu", the current one.
 inline Engine engine_of_kind(std::string_view kind) { return kind == "cpu" ? Engine() : Engine::of_kind(kind); }
 
-inline std::string gpu_text(const Engine& engine) { return detail::format("{} on {}", engine.kind(), engine.isa()); }
+inline std::string gpu_text(const Engine& engine) { return detail::formatted("{} on {}", engine.kind(), engine.isa()); }
 
 }  // namespace ranvier::tools

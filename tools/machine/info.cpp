@@ -17,14 +17,14 @@
 namespace ranvier::tools {
 namespace {
 
-using detail::format;
+using detail::formatted;
 
 std::string size_text(std::int64_t bytes) {
   const double kibibytes = static_cast<double>(bytes) / 1024;
-  return kibibytes < 1024 ? format("{:.4g} KiB", kibibytes) : format("{:.4g} MiB", kibibytes / 1024);
+  return kibibytes < 1024 ? formatted("{:.4g} KiB", kibibytes) : formatted("{:.4g} MiB", kibibytes / 1024);
 }
 
-std::string row_text(std::string_view label, std::string_view value) { return format("{:<18}{}\n", label, value); }
+std::string row_text(std::string_view label, std::string_view value) { return formatted("{:<18}{}\n", label, value); }
 
 /// Those that can be made here.
 std::string engine_list() {
@@ -49,7 +49,7 @@ void describe_gpu(const Engine& engine, std::ostream& out) {
     for (int i = 0; i < copies; ++i) copy.run();
     Stream::default_for(engine).wait();
   };
-  out << row_text("Memory bandwidth", format("{:.1f} GB/s copy", copies * bytes / time_block(run, 0, 0.05) / 1e9));
+  out << row_text("Memory bandwidth", formatted("{:.1f} GB/s copy", copies * bytes / time_block(run, 0, 0.05) / 1e9));
 }
 
 }  // namespace
@@ -69,27 +69,27 @@ int run_info(std::span<const std::string> arguments, std::ostream& out, std::ost
 
   std::string available;
   for (const detail::cpu::IsaLevel& level : detail::cpu::available_levels()) {
-    available += format(" {}{}", level.name, level.proven ? "" : " (untested, so only if named)");
+    available += formatted(" {}{}", level.name, level.proven ? "" : " (untested, so only if named)");
   }
   std::string unused;
   for (const std::string_view feature : unused_features(detail::cpu::choose_level(engine.isa()))) {
-    unused += format("{}{}", unused.empty() ? "" : ", ", feature);
+    unused += formatted("{}{}", unused.empty() ? "" : ", ", feature);
   }
   const std::int64_t l3_bytes = last_level_cache_bytes();
   row("Ranvier", version());
   row("CPU", cpu_name());
-  row("Instruction set", format("{} (available:{})", engine.isa(), available));
+  row("Instruction set", formatted("{} (available:{})", engine.isa(), available));
   row("Left unused", unused.empty() ? "nothing" : unused);
   row("Threads", std::to_string(engine.threads()));
   row("Engines", engine_list());
-  row("Caches", format("L1 {} and L2 {} per core{}", size_text(machine.l1_bytes), size_text(machine.l2_bytes),
-                       l3_bytes == 0 ? "" : ", L3 " + size_text(l3_bytes)));
+  row("Caches", formatted("L1 {} and L2 {} per core{}", size_text(machine.l1_bytes), size_text(machine.l2_bytes),
+                          l3_bytes == 0 ? "" : ", L3 " + size_text(l3_bytes)));
 
   Ceilings ceilings(engine);
-  row("f32 peak", format("{:.1f} GFLOP/s", ceilings.flops() / 1e9));
+  row("f32 peak", formatted("{:.1f} GFLOP/s", ceilings.flops() / 1e9));
   const auto bandwidth_row = [&](std::string_view label, double bytes) {
     const Bandwidth rates = ceilings.bandwidth(bytes);
-    row(label, format("{:.1f} GB/s read, {:.1f} GB/s copy", rates.read / 1e9, rates.copy / 1e9));
+    row(label, formatted("{:.1f} GB/s read, {:.1f} GB/s copy", rates.read / 1e9, rates.copy / 1e9));
   };
   const auto all_l2_bytes = static_cast<double>(machine.l2_bytes * engine.threads());
   bandwidth_row("L2 bandwidth", all_l2_bytes / 2);

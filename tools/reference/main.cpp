@@ -41,7 +41,7 @@ std::string values_of(const OptionSchema& option) {
     case OptionType::choice: break;
   }
   std::string names;
-  for (const std::string_view choice : option.choices) add_item(names, format("`{}`", choice));
+  for (const std::string_view choice : option.choices) add_item(names, formatted("`{}`", choice));
   return names;
 }
 
@@ -49,14 +49,14 @@ std::string default_of(const OptionSchema& option) {
   const OptionValue& value = option.default_value;
   if (const auto* flag = std::get_if<bool>(&value)) return *flag ? "true" : "false";
   if (const auto* integer = std::get_if<Index>(&value)) return std::to_string(*integer);
-  if (const auto* real = std::get_if<double>(&value)) return format("{}", *real);
-  if (const auto* name = std::get_if<std::string>(&value)) return format("`{}`", *name);
+  if (const auto* real = std::get_if<double>(&value)) return formatted("{}", *real);
+  if (const auto* name = std::get_if<std::string>(&value)) return formatted("`{}`", *name);
   std::string items;
   if (const auto* list = std::get_if<std::vector<Index>>(&value)) {
     for (const Index item : *list) add_item(items, std::to_string(item));
   }
   if (const auto* list = std::get_if<std::vector<double>>(&value)) {
-    for (const double item : *list) add_item(items, format("{}", item));
+    for (const double item : *list) add_item(items, formatted("{}", item));
   }
   return items.empty() ? "unset" : items;
 }
@@ -66,17 +66,17 @@ std::string operand_row(const OperandSchema& operand, std::string role) {
   if (operand.optional) add_item(role, "optional");
   if (operand.mutated) add_item(role, "changed in place");
   if (operand.shape_only) add_item(role, "never read");
-  return format("| `{}` | {} | {} |\n", operand.name, role, escaped(operand.doc));
+  return formatted("| `{}` | {} | {} |\n", operand.name, role, escaped(operand.doc));
 }
 
 std::string traits_of(const OpRecord& record) {
   std::string inputs;
   for (std::size_t i = 0; i < record.schema.inputs.size(); ++i) {
     if ((record.traits.in_place_inputs >> i & 1U) == 0) continue;
-    inputs += format("{}`{}`", inputs.empty() ? "" : " or ", record.schema.inputs[i].name);
+    inputs += formatted("{}`{}`", inputs.empty() ? "" : " or ", record.schema.inputs[i].name);
   }
   std::string text;
-  if (!inputs.empty()) text += format("- In place: `{}` may be {}.\n", record.schema.outputs[0].name, inputs);
+  if (!inputs.empty()) text += formatted("- In place: `{}` may be {}.\n", record.schema.outputs[0].name, inputs);
   if (record.traits.fusion == Fusion::elementwise) text += "- It can be a step of an epilogue.\n";
   if (record.traits.fusion == Fusion::takes_epilogue) text += "- Its kernels can fuse an epilogue.\n";
   if (record.traits.data_dependent_shape) text += "- The size of an output depends on the values of the inputs.\n";
@@ -85,14 +85,14 @@ std::string traits_of(const OpRecord& record) {
 
 std::string section_of(const OpRecord& record) {
   const OpSchema& schema = record.schema;
-  std::string text = format("\n## {}\n\n{}\n", schema.name, escaped(schema.doc));
+  std::string text = formatted("\n## {}\n\n{}\n", schema.name, escaped(schema.doc));
   text += "\n| Tensor | Role | Meaning |\n|---|---|---|\n";
   for (const OperandSchema& input : schema.inputs) text += operand_row(input, "input");
   for (const OperandSchema& output : schema.outputs) text += operand_row(output, "output");
   if (!schema.options.empty()) text += "\n| Option | Values | Default | Meaning |\n|---|---|---|---|\n";
   for (const OptionSchema& option : schema.options) {
     text +=
-        format("| `{}` | {} | {} | {} |\n", option.name, values_of(option), default_of(option), escaped(option.doc));
+        formatted("| `{}` | {} | {} | {} |\n", option.name, values_of(option), default_of(option), escaped(option.doc));
   }
   const std::string traits = traits_of(record);
   return traits.empty() ? text : text + '\n' + traits;
@@ -102,10 +102,10 @@ std::string page() {
   std::string contents;
   std::string sections;
   for (const OpRecord& record : op_records()) {
-    contents += format("{}[{}](#{})", contents.empty() ? "" : ",\n", record.schema.name, record.schema.name);
+    contents += formatted("{}[{}](#{})", contents.empty() ? "" : ",\n", record.schema.name, record.schema.name);
     sections += section_of(record);
   }
-  return format("{}\n{}\n{}", introduction, contents, sections);
+  return formatted("{}\n{}\n{}", introduction, contents, sections);
 }
 
 }  // namespace

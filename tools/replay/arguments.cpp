@@ -11,7 +11,7 @@
 namespace ranvier::tools {
 namespace {
 
-using detail::format;
+using detail::formatted;
 using detail::Index;
 using detail::require;
 
@@ -57,9 +57,9 @@ void add_quantization(std::string_view name, std::string_view parts, bool is_mat
     const Index per_channel = is_matmul ? Index{1} << (split(split(line.problem, ':')[0], 'x').size() - 1) % 32 : 1;
     require(mask == 0 || (tensor == "wei" && words.size() <= 3 && (mask == per_channel || (!is_matmul && mask == 3))),
             "the {} {} are not supported", name, part);
-    policies += format("{}{}:{}", policies.empty() ? "" : "+", tensor, mask == 0 ? "common" : "per_oc");
+    policies += formatted("{}{}:{}", policies.empty() ? "" : "+", tensor, mask == 0 ? "common" : "per_oc");
   }
-  if (!weight_only) line.add(format("attr-{}", name), policies);
+  if (!weight_only) line.add(formatted("attr-{}", name), policies);
 }
 
 void add_attributes(std::string_view text, bool is_matmul, LogLine& line) {
@@ -79,7 +79,7 @@ void add_attributes(std::string_view text, bool is_matmul, LogLine& line) {
       while (post_op.starts_with("binary_") && split(post_op, ':').size() > 3) {
         post_op = post_op.substr(0, post_op.rfind(':'));
       }
-      if (!post_op.empty()) post_ops += format("{}{}", post_ops.empty() ? "" : "+", post_op);
+      if (!post_op.empty()) post_ops += formatted("{}{}", post_ops.empty() ? "" : "+", post_op);
     }
     line.add("attr-post-ops", post_ops);
   }
@@ -112,7 +112,7 @@ std::vector<std::string> bench_arguments(const LoggedCall& call) {
           "'{}' is not a problem", call.problem);
 
   LogLine line(call.tensors, call.auxiliary, call.problem);
-  line.options.push_back(format("--{}", driver.name));
+  line.options.push_back(formatted("--{}", driver.name));
   if (call.direction != "undef") {
     require(directions.contains(call.direction), "'{}' is not a direction", call.direction);
     line.add("dir", directions.at(call.direction));

@@ -95,7 +95,7 @@ class Reader {
     std::string mended_time;
     if (fields.size() == columns_.size() + 1 && fields.size() > 1 && is_digits(fields[fields.size() - 2]) &&
         is_digits(fields.back().substr(0, 1))) {
-      mended_time = detail::format("{}.{}", fields[fields.size() - 2], fields.back());
+      mended_time = detail::formatted("{}.{}", fields[fields.size() - 2], fields.back());
       fields.pop_back();
       fields.back() = mended_time;
     }

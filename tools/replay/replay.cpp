@@ -13,7 +13,7 @@
 namespace ranvier::tools {
 namespace {
 
-using detail::format;
+using detail::formatted;
 using detail::require;
 
 struct Settings {
@@ -42,8 +42,9 @@ Settings parse_settings(std::span<const std::string> arguments) {
 }
 
 std::string setting_of(const Log& log) {
-  return format("{}, {}, threads: {}", log.version.empty() ? "oneDNN" : log.version,
-                log.isa.empty() ? "instruction set unknown" : log.isa, log.threads.empty() ? "unknown" : log.threads);
+  return formatted("{}, {}, threads: {}", log.version.empty() ? "oneDNN" : log.version,
+                   log.isa.empty() ? "instruction set unknown" : log.isa,
+                   log.threads.empty() ? "unknown" : log.threads);
 }
 
 /// Gathers calls into rows, and times each distinct problem when it first comes.
@@ -53,8 +54,8 @@ class Replayer {
 
   void add(const LoggedCall& call, ReplaySummary& summary) {
     if (is_needless_reorder(call)) return count(call, 0, summary.reorders);
-    const std::string columns = format("{},{},{},{},{},{},{}", call.engine, call.primitive, call.direction,
-                                       call.tensors, call.attributes, call.auxiliary, call.problem);
+    const std::string columns = formatted("{},{},{},{},{},{},{}", call.engine, call.primitive, call.direction,
+                                          call.tensors, call.attributes, call.auxiliary, call.problem);
     auto known = by_columns_.find(columns);
     if (known == by_columns_.end()) known = by_columns_.emplace(columns, find_row(call, summary.rows)).first;
     const auto [index, seconds] = known->second;
@@ -95,7 +96,7 @@ class Replayer {
       row.reason = error.what();
     }
     const std::string key =
-        format("{},{},{},{},{}", call.primitive, call.direction, row.options, row.problem, row.reason);
+        formatted("{},{},{},{},{}", call.primitive, call.direction, row.options, row.problem, row.reason);
     const auto [known, is_new] = by_problem_.try_emplace(key, Known{.row = rows.size()});
     if (!is_new) return known->second;
     if (row.reason.empty()) {
@@ -125,7 +126,7 @@ int run_replay(std::span<const std::string> arguments, std::ostream& out, std::o
 
   const Engine engine;
   ReplaySummary summary{.log_setting = setting_of(log),
-                        .setting = format("Ranvier {}, {}, threads: {}", version(), engine.isa(), engine.threads())};
+                        .setting = formatted("Ranvier {}, {}, threads: {}", version(), engine.isa(), engine.threads())};
   Replayer replayer(engine, settings.budget_seconds);
   for (const LoggedCall& call : log.calls) replayer.add(call, summary);
   std::ranges::stable_sort(summary.rows, std::greater(), &ReplayRow::log_seconds);

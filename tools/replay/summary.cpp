@@ -9,23 +9,23 @@
 namespace ranvier::tools {
 namespace {
 
-using detail::format;
+using detail::formatted;
 
 /// A log is ASCII, so any other byte is shown by its number, and none can steer a terminal.
 std::string printable(std::string_view text) {
   std::string shown;
   for (const char letter : text) {
     const bool is_plain = letter >= ' ' && letter <= '~';
-    shown += is_plain ? std::string(1, letter) : format("\\x{:02x}", unsigned{static_cast<unsigned char>(letter)});
+    shown += is_plain ? std::string(1, letter) : formatted("\\x{:02x}", unsigned{static_cast<unsigned char>(letter)});
   }
   return shown;
 }
 
 std::string label_of(const ReplayRow& row) {
   const LoggedCall& call = row.first;
-  if (!call.fault.empty()) return format("line {}: {}", call.line, call.problem);
+  if (!call.fault.empty()) return formatted("line {}: {}", call.line, call.problem);
   const bool has_direction = !call.direction.empty() && call.direction != "undef";
-  return format("{} {}{}", call.primitive, has_direction ? call.direction + " " : "", call.problem);
+  return formatted("{} {}{}", call.primitive, has_direction ? call.direction + " " : "", call.problem);
 }
 
 }  // namespace
@@ -33,13 +33,13 @@ std::string label_of(const ReplayRow& row) {
 void print_table(const ReplaySummary& summary, std::ostream& out) {
   const auto line = [&](const std::string& text) { out << printable(text) << '\n'; };
   const auto heading = [&](std::string_view last) {
-    line(format("{:>7}{:>12}{:>12}{:>10}  {}", "calls", "log ms", "Ranvier ms", "speed-up", last));
+    line(formatted("{:>7}{:>12}{:>12}{:>10}  {}", "calls", "log ms", "Ranvier ms", "speed-up", last));
   };
   const auto figures = [&](const ReplayTotal& total, const std::string& label) {
     const bool ran = total.seconds > 0;
-    line(format("{:>7}{:>12.3f}{:>12}{:>10}  {}", total.calls, total.log_seconds * 1e3,
-                ran ? format("{:.3f}", total.seconds * 1e3) : "-",
-                ran ? format("{:.2f}", total.log_seconds / total.seconds) : "-", label));
+    line(formatted("{:>7}{:>12.3f}{:>12}{:>10}  {}", total.calls, total.log_seconds * 1e3,
+                   ran ? formatted("{:.3f}", total.seconds * 1e3) : "-",
+                   ran ? formatted("{:.2f}", total.log_seconds / total.seconds) : "-", label));
   };
   line("Log:    " + summary.log_setting);
   line("Replay: " + summary.setting);
@@ -50,9 +50,9 @@ void print_table(const ReplaySummary& summary, std::ostream& out) {
     heading(replayed ? "replayed" : "not replayed");
     for (const ReplayRow& row : summary.rows) {
       if (!belongs(row)) continue;
-      figures(
-          {row.calls, row.log_seconds, row.seconds},
-          replayed ? format("{} {}  [{}]", row.options, row.problem, row.kernel) : label_of(row) + ": " + row.reason);
+      figures({row.calls, row.log_seconds, row.seconds},
+              replayed ? formatted("{} {}  [{}]", row.options, row.problem, row.kernel)
+                       : label_of(row) + ": " + row.reason);
     }
   }
   out << '\n';

@@ -50,7 +50,7 @@ std::vector<NamedTensor> read_archive(const fs::path& path, FileKind kind) {
 
 std::string quoted_list(const std::set<std::string>& names) {
   std::string list;
-  for (const std::string& name : names) list += detail::format("{}'{}'", list.empty() ? "" : ", ", plain_text(name));
+  for (const std::string& name : names) list += detail::formatted("{}'{}'", list.empty() ? "" : ", ", plain_text(name));
   return list.empty() ? "none" : list;
 }
 
@@ -159,8 +159,8 @@ class Gatherer {
       const std::string& name = members[i].name;
       const std::optional<std::size_t> own = place ? place : place_of(name);
       // NumPy makes up such names for the arrays that it is given without one.
-      require(own || name == detail::format("arr_{}", i), "{} has an array '{}', but the model's inputs are {}", origin,
-              plain_text(name), input_names());
+      require(own || name == detail::formatted("arr_{}", i), "{} has an array '{}', but the model's inputs are {}",
+              origin, plain_text(name), input_names());
       own ? give(*own, {origin, members[i].tensor}) : add({origin, members[i].tensor});
     }
   }

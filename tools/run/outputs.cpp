@@ -12,7 +12,7 @@
 namespace ranvier::tools {
 namespace {
 
-using detail::format;
+using detail::formatted;
 
 std::string extension_of(const std::filesystem::path& file) { return lower_case(file.extension().string()); }
 
@@ -25,7 +25,7 @@ std::vector<std::string> stored_names(const std::vector<Port>& ports, std::strin
       const std::string safe = make_safe(ports[i].name);
       if ((safe == ports[i].name) != unchanged) continue;
       names[i] = safe;
-      for (int repeat = 2; !taken.insert(names[i]).second; ++repeat) names[i] = format("{}_{}", safe, repeat);
+      for (int repeat = 2; !taken.insert(names[i]).second; ++repeat) names[i] = formatted("{}_{}", safe, repeat);
     }
   }
   return names;
@@ -57,7 +57,7 @@ std::vector<std::string> write_outputs(const std::filesystem::path& file, const 
     const bool renamed = extension != ".npy" && names[i] != ports[i].name;
     members.push_back({names[i], widened ? cast(tensors[i], DType::f32) : tensors[i]});
     if (widened || renamed)
-      remarks[i] = format("saved{}{}", renamed ? " as " + names[i] : "", widened ? " in f32" : "");
+      remarks[i] = formatted("saved{}{}", renamed ? " as " + names[i] : "", widened ? " in f32" : "");
   }
   if (extension == ".npy") {
     npy::save(file, members.at(0).tensor);

@@ -15,13 +15,13 @@
 namespace ranvier::tools {
 namespace {
 
-using detail::format;
+using detail::formatted;
 using detail::plain_text;
 
 std::string shapes_text(const std::vector<TensorSpec>& specs) {
   std::string text;
   for (const TensorSpec& spec : specs) {
-    if (spec.defined()) text += format("{}{}{}", text.empty() ? "" : " ", spec.dtype, spec.shape);
+    if (spec.defined()) text += formatted("{}{}{}", text.empty() ? "" : " ", spec.dtype, spec.shape);
   }
   return text;
 }
@@ -60,11 +60,11 @@ struct Cost {
 
 std::string cost_columns(const Cost& cost, double total_seconds) {
   const auto ratio = [](double above, double below, std::string_view pattern) {
-    return above > 0 && below > 0 ? format(pattern, above / below) : "-";
+    return above > 0 && below > 0 ? formatted(pattern, above / below) : "-";
   };
-  return format("{:>11}{:>8}{:>9}{:>9}", duration_text(cost.seconds),
-                ratio(100 * cost.seconds, total_seconds, "{:.1f}%"), ratio(cost.flops / 1e9, cost.seconds, "{:.1f}"),
-                ratio(100 * cost.least_seconds, cost.seconds, "{:.0f}%"));
+  return formatted("{:>11}{:>8}{:>9}{:>9}", duration_text(cost.seconds),
+                   ratio(100 * cost.seconds, total_seconds, "{:.1f}%"), ratio(cost.flops / 1e9, cost.seconds, "{:.1f}"),
+                   ratio(100 * cost.least_seconds, cost.seconds, "{:.0f}%"));
 }
 
 }  // namespace
@@ -94,21 +94,21 @@ void print_profile(std::ostream& out, const std::vector<ProfiledRun>& runs, cons
     kernel_width = std::max(kernel_width, plain_text(steps[i].kernel).size());
   }
 
-  const std::string heading = format("{:>11}{:>8}{:>9}{:>9}", "time", "share", "GFLOP/s", "ceiling");
-  out << format("\n{}  {:<{}}  op -> outputs  [name]\n", heading, "kernel", kernel_width);
+  const std::string heading = formatted("{:>11}{:>8}{:>9}{:>9}", "time", "share", "GFLOP/s", "ceiling");
+  out << formatted("\n{}  {:<{}}  op -> outputs  [name]\n", heading, "kernel", kernel_width);
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const StepProfile& step = steps[i];
-    out << format("{}  {:<{}}  {} -> {}{}\n", cost_columns(costs[i], total.seconds), plain_text(step.kernel),
-                  kernel_width, plain_text(step.op), shapes_text(step.outputs),
-                  step.label.empty() ? "" : "  [" + plain_text(step.label) + "]");
+    out << formatted("{}  {:<{}}  {} -> {}{}\n", cost_columns(costs[i], total.seconds), plain_text(step.kernel),
+                     kernel_width, plain_text(step.op), shapes_text(step.outputs),
+                     step.label.empty() ? "" : "  [" + plain_text(step.label) + "]");
   }
 
   std::vector<std::pair<std::string, Cost>> sums(by_kernel.begin(), by_kernel.end());
   std::ranges::stable_sort(sums, std::greater(), [](const auto& sum) { return sum.second.seconds; });
   sums.emplace_back("all", total);
-  out << format("\n{}  {:<{}}{:>6}\n", heading, "kernel", kernel_width, "ops");
+  out << formatted("\n{}  {:<{}}{:>6}\n", heading, "kernel", kernel_width, "ops");
   for (const auto& [kernel, cost] : sums) {
-    out << format("{}  {:<{}}{:>6}\n", cost_columns(cost, total.seconds), kernel, kernel_width, cost.ops);
+    out << formatted("{}  {:<{}}{:>6}\n", cost_columns(cost, total.seconds), kernel, kernel_width, cost.ops);
   }
 }
 
@@ -117,11 +117,11 @@ void write_trace(const std::filesystem::path& file, const ProfiledRun& run) {
   std::string text = R"({"displayTimeUnit":"ms","traceEvents":[)";
   for (std::size_t i = 0; i < run.steps.size(); ++i) {
     const StepProfile& step = run.steps[i];
-    text += format(R"({}{{"ph":"X","pid":1,"tid":1,"name":{},"ts":{:.3f},"dur":{:.3f},)", i > 0 ? ",\n" : "\n",
-                   quoted(step.op), (run.ends[i] - step.seconds) * 1e6, step.seconds * 1e6);
-    text += format(R"("args":{{"label":{},"kernel":{},"inputs":{},"outputs":{},"flops":{},"bytes":{}}}}})",
-                   quoted(step.label), quoted(step.kernel), quoted(shapes_text(step.inputs)),
-                   quoted(shapes_text(step.outputs)), step.flops, step.bytes);
+    text += formatted(R"({}{{"ph":"X","pid":1,"tid":1,"name":{},"ts":{:.3f},"dur":{:.3f},)", i > 0 ? ",\n" : "\n",
+                      quoted(step.op), (run.ends[i] - step.seconds) * 1e6, step.seconds * 1e6);
+    text += formatted(R"("args":{{"label":{},"kernel":{},"inputs":{},"outputs":{},"flops":{},"bytes":{}}}}})",
+                      quoted(step.label), quoted(step.kernel), quoted(shapes_text(step.inputs)),
+                      quoted(shapes_text(step.outputs)), step.flops, step.bytes);
   }
   text += "\n]}\n";
   detail::replace_file(file, [&](detail::ByteSink sink) { sink(text.data(), text.size()); });

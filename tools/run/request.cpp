@@ -124,11 +124,11 @@ else for the next input, or a .npz or .safetensors file of inputs by name. The o
 
 )";
   for (const RunOption& option : run_options) {
-    const std::string usage = detail::format("{}{}{}", option.name, option.value.empty() ? "" : "=", option.value);
-    help += detail::format("  {:<23}{}\n", usage, option.help);
+    const std::string usage = detail::formatted("{}{}{}", option.name, option.value.empty() ? "" : "=", option.value);
+    help += detail::formatted("  {:<23}{}\n", usage, option.help);
   }
   help += "\nThe passes:\n";
-  for (const std::string_view pass : pass_names()) help += detail::format("  {}\n", pass);
+  for (const std::string_view pass : pass_names()) help += detail::formatted("  {}\n", pass);
   return help + "\nThe exit status is 2 if an argument, the model or an input is refused, and 1 if the run fails.\n";
 }
 

@@ -19,7 +19,7 @@ namespace ranvier::tools {
 namespace {
 
 namespace fs = std::filesystem;
-using detail::format;
+using detail::formatted;
 using detail::plain_text;
 
 /// A profile holds every step of every run, and its medians gain nothing from more.
@@ -56,8 +56,8 @@ void check_destinations(const RunRequest& request, std::vector<fs::path> in_use,
 void print_tensors(std::ostream& out, std::string_view role, const std::vector<Port>& ports,
                    const std::vector<Tensor>& tensors, const std::vector<std::string>& remarks) {
   for (std::size_t i = 0; i < ports.size(); ++i) {
-    out << format("{:<9}{}: {}{}{}\n", role, plain_text(ports[i].name), tensors[i].dtype(), tensors[i].shape(),
-                  remarks[i].empty() ? "" : ", " + remarks[i]);
+    out << formatted("{:<9}{}: {}{}{}\n", role, plain_text(ports[i].name), tensors[i].dtype(), tensors[i].shape(),
+                     remarks[i].empty() ? "" : ", " + remarks[i]);
   }
   out.flush();
 }
@@ -83,7 +83,7 @@ double run_first(const RunRequest& request, const Program& program, TensorList i
   print_tensors(
       out, "output", program.outputs(), outputs,
       writes ? write_outputs(request.output, program.outputs(), outputs) : std::vector<std::string>(outputs.size()));
-  if (writes) out << format("{:<9}{}\n", "wrote", plain_text(request.output.string()));
+  if (writes) out << formatted("{:<9}{}\n", "wrote", plain_text(request.output.string()));
   return seconds;
 }
 
@@ -91,15 +91,15 @@ void print_latency(const RunRequest& request, const Program& program, TensorList
                    std::ostream& out) {
   const std::vector<double> times = repeat(request.runs, 100'000, [&] { run_to_the_end(program, inputs); });
   const ProgramMemory memory = program.memory_usage();
-  out << format("{:<9}{:.1f} MB of weights, {:.1f} MB for a run\n", "memory",
-                static_cast<double>(memory.constants) / 1e6, static_cast<double>(memory.arenas) / 1e6);
+  out << formatted("{:<9}{:.1f} MB of weights, {:.1f} MB for a run\n", "memory",
+                   static_cast<double>(memory.constants) / 1e6, static_cast<double>(memory.arenas) / 1e6);
   if (times.empty()) {
-    out << format("{:<9}{} for the first run, which packs the weights\n", "latency", duration_text(first_seconds));
+    out << formatted("{:<9}{} for the first run, which packs the weights\n", "latency", duration_text(first_seconds));
     return;
   }
-  out << format("{:<9}{}, the median of {} (from {} to {}), after a first run of {}\n", "latency",
-                duration_text(times[times.size() / 2]), times.size(), duration_text(times.front()),
-                duration_text(times.back()), duration_text(first_seconds));
+  out << formatted("{:<9}{}, the median of {} (from {} to {}), after a first run of {}\n", "latency",
+                   duration_text(times[times.size() / 2]), times.size(), duration_text(times.front()),
+                   duration_text(times.back()), duration_text(first_seconds));
 }
 
 void profile(const RunRequest& request, const Program& program, TensorList inputs, std::ostream& out) {
@@ -110,7 +110,7 @@ void profile(const RunRequest& request, const Program& program, TensorList input
   if (!request.trace.empty()) {
     std::ranges::sort(runs, {}, [](const ProfiledRun& run) { return run.ends.empty() ? 0 : run.ends.back(); });
     write_trace(request.trace, runs[runs.size() / 2]);
-    out << format("{:<9}{}\n", "wrote", plain_text(request.trace.string()));
+    out << formatted("{:<9}{}\n", "wrote", plain_text(request.trace.string()));
   }
   print_profile(out, runs, program.engine());
 }
@@ -132,9 +132,9 @@ int run_model(std::span<const std::string> arguments, std::ostream& out, std::os
 
   const ModelInputs inputs = gather_inputs(program.inputs(), request.inputs);
   check_destinations(request, inputs.files_read, program.outputs().size());
-  out << format("{:<9}{}, loaded in {} ({})\n", "model", plain_text(request.model.string()),
-                duration_text(load_seconds),
-                request.engine == "cpu" ? format("{}, threads: {}", engine.isa(), engine.threads()) : gpu_text(engine));
+  out << formatted(
+      "{:<9}{}, loaded in {} ({})\n", "model", plain_text(request.model.string()), duration_text(load_seconds),
+      request.engine == "cpu" ? formatted("{}, threads: {}", engine.isa(), engine.threads()) : gpu_text(engine));
   print_tensors(out, "input", program.inputs(), inputs.tensors, inputs.origins);
   try {
     const std::vector<Tensor> tensors = all_on(engine, inputs.tensors);

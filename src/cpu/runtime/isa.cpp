@@ -121,7 +121,7 @@ const IsaLevel& choose_level(std::string_view widest) {
   const auto* const named = std::ranges::find(levels, widest, &IsaLevel::name);
   if (!widest.empty() && named == levels.end()) {
     std::string names;
-    for (const IsaLevel& level : levels) names += format("{}{}", names.empty() ? "" : ", ", level.name);
+    for (const IsaLevel& level : levels) names += formatted("{}{}", names.empty() ? "" : ", ", level.name);
     fail(ErrorCode::invalid_argument, "max_isa (RANVIER_MAX_ISA) is '{}', but must be one of {}", widest, names);
   }
   const IsaLevel* chosen = available_levels().data();

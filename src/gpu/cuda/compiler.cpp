@@ -69,11 +69,11 @@ Compiler::Compiler(int capability, int driver_version) {
   }
   const int nearest = *std::prev(newer);
   knows_device_ = nearest == capability;
-  options_ = {format("--gpu-architecture={}_{}", knows_device_ ? "sm" : "compute", nearest), "--std=c++17",
+  options_ = {formatted("--gpu-architecture={}_{}", knows_device_ ? "sm" : "compute", nearest), "--std=c++17",
               "--fmad=false"};
   // Its cache would double ours, and starts the driver.
   if (std::pair(major, minor) >= std::pair(12, 9)) options_.emplace_back("--no-cache");
-  description_ = format("NVRTC {}.{}", major, minor);
+  description_ = formatted("NVRTC {}.{}", major, minor);
   for (const std::string& option : options_) description_ += ' ' + option;
 }
 

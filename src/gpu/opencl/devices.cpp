@@ -69,8 +69,8 @@ DeviceFacts facts_of(cl_device_id device) {
   }
   return {.kind = "opencl",
           .name = name,
-          .compiler = format("{}|{}|{}|{}", name, text_about(device, CL_DEVICE_VERSION),
-                             text_about(device, CL_DRIVER_VERSION), build_options(device)),
+          .compiler = formatted("{}|{}|{}|{}", name, text_about(device, CL_DEVICE_VERSION),
+                                text_about(device, CL_DRIVER_VERSION), build_options(device)),
           .compute_units = static_cast<int>(about<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS)),
           .is_cpu = (about<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0 && !is_gpu(device),
           .memory_bytes = static_cast<Index>(about<cl_ulong>(device, CL_DEVICE_GLOBAL_MEM_SIZE))};

@@ -50,7 +50,7 @@ class EntryWriter {
     if (step_.grid.groups > most_groups) fail(ErrorCode::unsupported, "it needs over {} work-groups", most_groups);
     // After an early return, PoCL 3.1 sends all threads the first one's way from the last barrier on.
     const bool rejoins = skips_after_error && shared_arrays_ > 0;
-    step_.entry = format(
+    step_.entry = formatted(
         "#define THREADS {}\n#include \"dialect.cl\"\n#include \"tensor.cl\"\n#include \"{}\"\n{}\n"
         "typedef struct {{ long at[{}]; }} Numbers;\nKERNEL void entry({}Numbers n) {{\n{}{}  {}({});{}\n}}\n",
         step_.grid.threads, kernel.file, kernel.generated, step_.numbers.size(), parameters_, declarations_,
@@ -107,7 +107,7 @@ class EntryWriter {
 
   void add_shared(const Argument& argument) {
     const std::string name = "shared" + std::to_string(shared_arrays_++);
-    declarations_ += format("  SHARED_ARRAY({}, {}, {});\n", argument.text, name, argument.integer);
+    declarations_ += formatted("  SHARED_ARRAY({}, {}, {});\n", argument.text, name, argument.integer);
     shared_bytes_ += argument.integer * (std::string_view(argument.text).ends_with("long") ? 8 : 4);
     call_ += name;
   }

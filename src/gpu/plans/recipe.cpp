@@ -83,7 +83,7 @@ bool Recipe::plan_with_epilogue(const Problem& problem, std::span<const Operand>
     const Operand result = chain.start;
     const auto kernel = plan({op, own, {&result, 1}, &chain}, declined);
     if (!kernel) return false;
-    name_ = format("{}, then chain", *kernel);
+    name_ = formatted("{}, then chain", *kernel);
   }
   return add_chain(*this, chain) == accepted;
 }

@@ -33,13 +33,13 @@ std::string stage_function(std::size_t number, std::span<const Formula> choices)
   std::string reals;
   std::string integers;
   const auto add_case = [](std::string& cases, Index label, std::string_view expression) {
-    if (!expression.empty()) cases += format("      case {}: result = {}; break;\n", label, expression);
+    if (!expression.empty()) cases += formatted("      case {}: result = {}; break;\n", label, expression);
   };
   for (const Formula& formula : choices) {
     add_case(reals, case_number(formula, false), formula.real);
     add_case(integers, case_number(formula, true), formula.integer);
   }
-  return format(R"(
+  return formatted(R"(
 FUNCTION Element stage_{}(Element first, Element second, Element third, long which, long type,
                          float p, float q, float r, float s, long n) {{
   if (which % 2 == 0) {{
@@ -57,7 +57,7 @@ FUNCTION Element stage_{}(Element first, Element second, Element third, long whi
   }}
 }}
 )",
-                number, reals, integers);
+                   number, reals, integers);
 }
 
 DType result_type(const Stage& stage, DType output) {
@@ -81,7 +81,7 @@ class ChainWriter {
     static const std::string* const every_formula = new std::string(stage_function(0, formulas()));
     functions_ += serves_all_ ? *every_formula : stage_function(number, {stage.formula, 1});
 
-    steps_ += format("      value = stage_{}(", number);
+    steps_ += formatted("      value = stage_{}(", number);
     steps_ += number == 0 ? add_input(stage.inputs[0]) : "value";
     for (const Operand& input : std::span(stage.inputs).subspan(1)) steps_.append(", ") += add_input(input);
     const Index which = case_number(*stage.formula, of_integers);
@@ -96,7 +96,7 @@ class ChainWriter {
   }
 
   void launch(Recipe& recipe, Index runs) const {
-    const std::string text = format(R"({}
+    const std::string text = formatted(R"({}
 FUNCTION void chain(Tensor y, Sizes shape, long count{}) {{
   FOR_EACH(item, (count + RUN - 1) / RUN) {{
     const Cursor cursor = cursor_at(item, shape, count);
@@ -109,15 +109,15 @@ FUNCTION void chain(Tensor y, Sizes shape, long count{}) {{
   }}
 }}
 )",
-                                    functions_, parameters_, loads_, steps_);
+                                       functions_, parameters_, loads_, steps_);
     recipe.launch(streaming_.kernel("formulas.cl", "chain", text), Grid::covering(runs), arguments_);
   }
 
  private:
   /// Returns the parameter's name.
   std::string add_parameter(std::string_view type, const Argument& argument) {
-    std::string name = format("given_{}", arguments_.size());
-    parameters_ += format(", {} {}", type, name);
+    std::string name = formatted("given_{}", arguments_.size());
+    parameters_ += formatted(", {} {}", type, name);
     arguments_.push_back(argument);
     return name;
   }
@@ -130,8 +130,8 @@ FUNCTION void chain(Tensor y, Sizes shape, long count{}) {{
   std::string add_input(const Operand& input) {
     if (!input.defined() && !serves_all_) return "make_element(NONE, 0)";
     const std::string name = add_parameter("Tensor", streaming_.in(input));
-    loads_ += format("    const Run {0}_run = load_run({0}, cursor);\n", name);
-    return format("element_in({0}_run, {0}.type, k)", name);
+    loads_ += formatted("    const Run {0}_run = load_run({0}, cursor);\n", name);
+    return formatted("element_in({0}_run, {0}.type, k)", name);
   }
 
   Streaming streaming_;

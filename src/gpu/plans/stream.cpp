@@ -23,8 +23,8 @@ void Streaming::align(std::span<Operand* const> operands) const {
 
 Kernel Streaming::kernel(std::string_view file, std::string_view function, std::string_view generated) const {
   return {"element.cl", function,
-          format("#define RUN {}\n#define UNROLL_RUN {}\n#include \"stream.cl\"\n#include \"{}\"\n{}", run_,
-                 is_cpu_ ? "_Pragma(\"nounroll\")" : "UNROLL", file, generated)};
+          formatted("#define RUN {}\n#define UNROLL_RUN {}\n#include \"stream.cl\"\n#include \"{}\"\n{}", run_,
+                    is_cpu_ ? "_Pragma(\"nounroll\")" : "UNROLL", file, generated)};
 }
 
 Argument Streaming::in(const Operand& operand) const {

@@ -43,7 +43,8 @@ void DeviceQueue::close() noexcept {
     try {
       last_event().wait();
     } catch (const Error& error) {
-      context_->log(LogLevel::warning, format("a stream ended with an error that nobody waited for: {}", error.what()));
+      context_->log(LogLevel::warning,
+                    formatted("a stream ended with an error that nobody waited for: {}", error.what()));
     }
   } catch (...) {  // NOLINT(bugprone-empty-catch): the log threw, and a destructor has nobody to tell.
   }
@@ -150,7 +151,7 @@ void DeviceQueue::check(std::uint64_t ticket) {
   }
   const Fault& fault = faults_.at(static_cast<std::size_t>(status.code) % (1U << fault_bits));
   fail(ErrorCode::invalid_data, "{}: {}", fault.op,
-       format(fault.pattern, status.numbers[0], status.numbers[1], status.numbers[2]));
+       formatted(fault.pattern, status.numbers[0], status.numbers[1], status.numbers[2]));
 }
 
 }  // namespace ranvier::detail::gpu

@@ -19,21 +19,21 @@ std::string digest_of(std::string_view bytes) {
   __extension__ using Wide = unsigned __int128;
   Wide hash = Wide{0x6c62272e07bb0142} << 64 | 0x62b821756295c58d;
   for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * (Wide{1} << 88 | 0x13b);
-  return format("{:016x}{:016x}", static_cast<std::uint64_t>(hash >> 64), static_cast<std::uint64_t>(hash));
+  return formatted("{:016x}{:016x}", static_cast<std::uint64_t>(hash >> 64), static_cast<std::uint64_t>(hash));
 }
 
 std::string header_for(std::string_view key, std::string_view binary) {
-  return format("ranvier kernel {} {}\n", key, digest_of(binary));
+  return formatted("ranvier kernel {} {}\n", key, digest_of(binary));
 }
 
 std::string default_folder() {
   // NOLINTBEGIN(concurrency-mt-unsafe)
   if (const char* chosen = std::getenv("RANVIER_CACHE_DIR")) return chosen;
   if (const char* caches = std::getenv("XDG_CACHE_HOME"); caches && *caches)
-    return format("{}/ranvier/kernels", caches);
+    return formatted("{}/ranvier/kernels", caches);
   const char* home = std::getenv("HOME");
   // NOLINTEND(concurrency-mt-unsafe)
-  return home && *home ? format("{}/.cache/ranvier/kernels", home) : "";
+  return home && *home ? formatted("{}/.cache/ranvier/kernels", home) : "";
 }
 
 std::string read_whole(const std::string& path) {
@@ -52,7 +52,7 @@ std::string read_whole(const std::string& path) {
 bool write_whole(const std::filesystem::path& path, std::string_view bytes) {
   std::error_code error;
   std::filesystem::create_directories(path.parent_path(), error);
-  const std::string partial = format("{}.{:08x}.part", path.string(), std::random_device()());
+  const std::string partial = formatted("{}.{:08x}.part", path.string(), std::random_device()());
   File file(std::fopen(partial.c_str(), "wbx"), std::fclose);
   if (!file) return false;
   const bool written = std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size();
@@ -78,7 +78,7 @@ void* KernelCache::find(const std::string& entry) {
 Handle KernelCache::load_or_compile(const std::string& source) {
   if (folder_.empty()) return driver_.compile(source, false).kernel;
   const std::string key = digest_of(driver_.facts().compiler + source);
-  const std::string path = format("{}/{}.{}", folder_, key, driver_.facts().kind);
+  const std::string path = formatted("{}/{}.{}", folder_, key, driver_.facts().kind);
   const std::string stored = read_whole(path);
   const std::string_view binary = std::string_view(stored).substr(stored.find('\n') + 1);
   if (stored.starts_with(header_for(key, binary))) {
@@ -90,7 +90,7 @@ Handle KernelCache::load_or_compile(const std::string& source) {
     std::unique_lock lock(mutex_);
     const bool first = !std::exchange(warned_, true);
     lock.unlock();
-    if (first) log_(LogLevel::warning, format("compiled kernels cannot be kept in {}", plain_text(folder_)));
+    if (first) log_(LogLevel::warning, formatted("compiled kernels cannot be kept in {}", plain_text(folder_)));
   }
   return std::move(compiled.kernel);
 }

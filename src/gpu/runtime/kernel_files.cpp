@@ -11,7 +11,7 @@ namespace {
 /// `#line` keeps the compiler's messages pointing at the files.
 void expand(std::string_view name, std::string_view text, std::vector<std::string_view>& seen, std::string& whole) {
   constexpr std::string_view directive = "#include \"";
-  whole += format("#line 1 \"{}\"\n", name);
+  whole += formatted("#line 1 \"{}\"\n", name);
   for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
@@ -26,7 +26,7 @@ void expand(std::string_view name, std::string_view text, std::vector<std::strin
       seen.push_back(file->name);
       expand(file->name, file->text, seen, whole);
     }
-    whole += format("#line {} \"{}\"\n", number + 1, name);
+    whole += formatted("#line {} \"{}\"\n", number + 1, name);
   }
 }
 

@@ -28,16 +28,16 @@ std::string signature_of(const Analysis& graph, const Node& node, FunctionRef<In
   if (node.outputs.empty() || !graph.is_pure(node)) return {};
   if (const Call* call = node.as<Call>(); call && call->open_options.empty()) return signature_of(call->op);
   std::string text;
-  const auto add_size = [&](Index size) { text += format(" {}", first_size(size)); };
+  const auto add_size = [&](Index size) { text += formatted(" {}", first_size(size)); };
   if (const View* view = node.as<View>()) {
-    text = format("view {} {} {} {} {}", static_cast<int>(view->kind), view->axis, static_cast<int>(view->layout),
-                  view->start.has_value(), view->stop.has_value());
+    text = formatted("view {} {} {} {} {}", static_cast<int>(view->kind), view->axis, static_cast<int>(view->layout),
+                     view->start.has_value(), view->stop.has_value());
     View::for_each_size(*view, add_size);
   } else if (const SizeList* list = node.as<SizeList>()) {
     text = "sizes";
     std::ranges::for_each(list->sizes, add_size);
   } else if (const Tensor* tensor = constant_of(graph, node.outputs[0]); tensor && tensor->element_count() == 1) {
-    text = format("number {}{} ", tensor->dtype(), tensor->shape());
+    text = formatted("number {}{} ", tensor->dtype(), tensor->shape());
     text.append(static_cast<const char*>(on_host(*tensor).data<const void>()),
                 static_cast<std::size_t>(bytes_of(tensor->dtype())));
   }

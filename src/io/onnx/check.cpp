@@ -175,7 +175,7 @@ class Survey {
            newest_opset);
     }
     for (const auto& [op, since] : redefined_ops) {
-      if (opset->second < since && node.op == op) missing_.insert(format("{} of opset {}", op, opset->second));
+      if (opset->second < since && node.op == op) missing_.insert(formatted("{} of opset {}", op, opset->second));
     }
   }
 

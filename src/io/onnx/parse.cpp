@@ -13,7 +13,7 @@ namespace {
 std::string domain_from(std::string name) { return name == "ai.onnx" ? "" : std::move(name); }
 
 std::string qualified(const std::string& domain, const std::string& op, const std::string& overload) {
-  return format("{}{}{}{}{}", domain, domain.empty() ? "" : ".", op, overload.empty() ? "" : ":", overload);
+  return formatted("{}{}{}{}{}", domain, domain.empty() ? "" : ".", op, overload.empty() ? "" : ":", overload);
 }
 
 void parse_shape(Fields shape, ValueInfo& info) {
@@ -21,7 +21,7 @@ void parse_shape(Fields shape, ValueInfo& info) {
   while (shape.next()) {
     if (shape.tag() != 1) continue;
     if (info.port.shape.size() == max_rank) {
-      info.lacking = format("more than {} axes", max_rank);
+      info.lacking = formatted("more than {} axes", max_rank);
       return;
     }
     Index size = open_dim;
@@ -229,8 +229,8 @@ Model parse_model(Source& source, Folder& folder) {
 }
 
 std::string describe(const NodeProto& node) {
-  if (!node.name.empty() || node.outputs.empty()) return plain_text(format("node '{}' ({})", node.name, node.op));
-  return plain_text(format("the {} that gives '{}'", node.op, node.outputs[0]));
+  if (!node.name.empty() || node.outputs.empty()) return plain_text(formatted("node '{}' ({})", node.name, node.op));
+  return plain_text(formatted("the {} that gives '{}'", node.op, node.outputs[0]));
 }
 
 const Attribute* find_attribute(const std::vector<Attribute>& attributes, std::string_view name) {

@@ -179,7 +179,7 @@ TensorProto read_tensor(const Fields& message, const Header& header, Folder& fol
   const DType dtype = !result.four_bits ? dtype_from(header.type) : header.type == int4 ? DType::i8 : DType::u8;
   require(header.type > 0, "it has no type");
   if (dtype == DType::none) result.lacking = describe_type(header.type);
-  if (std::ssize(header.shape) > max_rank) result.lacking = format("more than {} axes", max_rank);
+  if (std::ssize(header.shape) > max_rank) result.lacking = formatted("more than {} axes", max_rank);
   if (!result.lacking.empty()) return result;
 
   const TensorSpec spec = spec_of(dtype, header.shape);
@@ -227,8 +227,8 @@ DType dtype_from(Index onnx_type) {
 }
 
 std::string describe_type(Index onnx_type) {
-  if (onnx_type < 0 || onnx_type >= std::ssize(element_types)) return format("the type numbered {}", onnx_type);
-  return format("the type {}", element_types[onnx_type].name);
+  if (onnx_type < 0 || onnx_type >= std::ssize(element_types)) return formatted("the type numbered {}", onnx_type);
+  return formatted("the type {}", element_types[onnx_type].name);
 }
 
 TensorProto parse_tensor(const Fields& message, Folder& folder) {

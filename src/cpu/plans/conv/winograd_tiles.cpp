@@ -143,7 +143,7 @@ WinogradTiles::WinogradTiles(const Machine& machine, const WinogradKernels& kern
 std::string WinogradTiles::name() const {
   const WinogradForm& down = kernels_->vertical;
   const WinogradForm& across = kernels_->horizontal;
-  return format("winograd F({}x{},{}x{})", down.outputs, across.outputs, down.taps, across.taps);
+  return formatted("winograd F({}x{},{}x{})", down.outputs, across.outputs, down.taps, across.taps);
 }
 
 double WinogradTiles::transform_cycles(Index channels) const {
