@@ -1,12 +1,11 @@
 // Options of the form `--name value` or `--name=value`, and the arguments beside them.
 #pragma once
 
-#include <charconv>
-#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -52,8 +51,8 @@ class CommandLine {
   Number parse(const std::string& name, const std::string& kind) const {
     const std::string& given = text(name);
     Number value = 0;
-    const auto [end, error] = std::from_chars(given.data(), given.data() + given.size(), value);
-    if (error != std::errc() || *end != '\0' || value < 0 || !std::isfinite(value)) {
+    std::istringstream in(given);
+    if (!(in >> std::noskipws >> value) || !in.eof() || value < 0) {
       throw std::runtime_error(name + " takes " + kind + ", not '" + given + "'");
     }
     return value;

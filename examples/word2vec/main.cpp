@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <ranvier/stream.hpp>
 #include <span>
+#include <sstream>
 #include <stdexcept>
 
 #include "corpus.hpp"
@@ -50,8 +51,8 @@ std::string to_text(Number number) {
 
 template <class Number>
 void parse_number(const std::string& option, const std::string& text, Number least, Number most, Number& number) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error == std::errc() && *end == '\0' && number >= least && number <= most) return;
+  std::istringstream in(text);
+  if (in >> std::noskipws >> number && in.eof() && number >= least && number <= most) return;
   throw std::runtime_error(option + " takes a " + (std::is_integral_v<Number> ? "whole " : "") + "number from " +
                            to_text(least) + " to " + to_text(most) + ", not '" + text + "'");
 }

@@ -125,9 +125,10 @@ TEST(Constants, ThreadsMayNeedDifferentFormsAtOnce) {
   for (int round = 0; round < 20; ++round) {
     const Layer layer(Engine(), op, weights);
     if (round % 2 != 0) layer.run(inputs[0]);
-    std::vector<std::jthread> threads;
+    std::vector<std::thread> threads;
     for (std::size_t i = 0; i < inputs.size(); ++i)
       threads.emplace_back([&, i] { EXPECT_TRUE(layer.run(inputs[i]) == expected[i]) << "input " << i; });
+    for (std::thread& thread : threads) thread.join();
   }
 }
 

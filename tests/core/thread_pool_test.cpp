@@ -10,6 +10,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "core/sanitizers.hpp"
 #include "core/support.hpp"
 
 namespace ranvier::test {
@@ -92,6 +93,7 @@ TEST(ThreadPool, RethrowsATasksExceptionAndGoesOn) {
 }
 
 TEST(ThreadPool, HasAllItsThreadsAfterAFork) {
+  if (thread_sanitizer) GTEST_SKIP() << "the sanitizer allows no threads in the child of a process that has some";
   auto pool = std::make_unique<ThreadPool>(3, Executor());
   on_every_thread(*pool, [] {});
   const pid_t child = fork();

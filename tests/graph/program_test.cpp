@@ -21,7 +21,7 @@ struct Network {
 TEST(Program, SeveralThreadsRunItAtOnceOnSizesOfTheirOwn) {
   const Network network;
   const Program program = network.graph().compile();
-  std::vector<std::jthread> threads;
+  std::vector<std::thread> threads;
   for (int thread = 1; thread <= 4; ++thread) {
     threads.emplace_back([&, thread] {
       for (int size = 1; size < 20; ++size) {
@@ -30,6 +30,7 @@ TEST(Program, SeveralThreadsRunItAtOnceOnSizesOfTheirOwn) {
       }
     });
   }
+  for (std::thread& thread : threads) thread.join();
 }
 
 TEST(Program, MemoryStaysAtWhatTheLargestSizeNeedsAndCanBeReleased) {

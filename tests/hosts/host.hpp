@@ -5,32 +5,10 @@
 #include <functional>
 #include <string>
 
+#include "core/sanitizers.hpp"
 #include "core/support.hpp"
 
-#if defined(__SANITIZE_THREAD__)
-#define RANVIER_THREAD_SANITIZER 1
-#elif defined(__SANITIZE_ADDRESS__)
-#define RANVIER_ADDRESS_SANITIZER 1
-#elif defined(__has_feature)
-#if __has_feature(thread_sanitizer)
-#define RANVIER_THREAD_SANITIZER 1
-#elif __has_feature(address_sanitizer)
-#define RANVIER_ADDRESS_SANITIZER 1
-#endif
-#endif
-
 namespace ranvier::test {
-
-#ifdef RANVIER_THREAD_SANITIZER
-constexpr bool thread_sanitizer = true;
-#else
-constexpr bool thread_sanitizer = false;
-#endif
-#ifdef RANVIER_ADDRESS_SANITIZER
-constexpr bool address_sanitizer = true;
-#else
-constexpr bool address_sanitizer = false;
-#endif
 
 /// A hash of the tensors' shapes and of the bits of their values as f32.
 std::uint64_t digest_of(TensorList tensors);

@@ -1,6 +1,10 @@
 // The text form of a Case, which case.hpp describes.
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
+#include <clocale>
+#include <cmath>
+#include <cstdlib>
 #include <utility>
 
 #include "base/format.hpp"
@@ -75,8 +79,21 @@ Number parse_number(std::string_view text) {
   Number value{};
   const char* end = text.data() + text.size();
   const auto [stop, error] = std::from_chars(text.data(), end, value);
-  require(error == std::errc() && stop == end, "expected {}, but found '{}'",
-          std::is_integral_v<Number> ? "an integer" : "a number", text);
+  require(error == std::errc() && stop == end, "expected an integer, but found '{}'", text);
+  return value;
+}
+
+/// libc++ 19 has no `from_chars` for floats, and streams read neither infinity nor NaN.
+template <>
+double parse_number(std::string_view text) {
+  static const locale_t plain_locale = newlocale(LC_ALL_MASK, "C", nullptr);
+  const std::string terminated(text);
+  char* stop = nullptr;
+  errno = 0;
+  const double value = strtod_l(terminated.c_str(), &stop, plain_locale);
+  const bool lost = errno == ERANGE && (value == 0 || std::isinf(value));
+  require(!text.empty() && !lost && stop == terminated.c_str() + text.size(), "expected a number, but found '{}'",
+          text);
   return value;
 }
 

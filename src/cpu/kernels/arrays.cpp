@@ -17,6 +17,11 @@
 
 #include "cpu/kernels/convert-inl.hpp"
 
+#ifdef __clang__
+// Not every target has vector instructions for every function.
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
