@@ -25,13 +25,13 @@ HWY_INLINE Vector if_positive(Vector x, Vector yes, Vector no) { return hn::IfTh
 HWY_INLINE Vector over_one_plus_exponential(Vector x, Vector t) {
   constexpr float overflows = 88;
   // A denormal eᵗ would be lost beside the 1.
-  return hn::IfThenZeroElse(hn::Gt(t, splat(overflows)), hn::Div(x, hn::Add(probability_from_log(t), splat(1))));
+  return hn::IfThenZeroElse(hn::Gt(t, splat(overflows)), quotient_of(x, hn::Add(probability_from_log(t), splat(1))));
 }
 
 /// The slope of x·sigmoid(u), given x times the slope of u.
 HWY_INLINE Vector gated_slope(Vector u, Vector stretch) {
   const Vector e = bounded_exponential(negative_magnitude(u));
-  const Vector larger = hn::Div(splat(1), hn::Add(e, splat(1)));
+  const Vector larger = quotient_of(splat(1), hn::Add(e, splat(1)));
   const Vector smaller = hn::Mul(e, larger);
   return hn::Mul(if_positive(u, larger, smaller), hn::MulAdd(stretch, if_positive(u, smaller, larger), splat(1)));
 }
@@ -178,14 +178,14 @@ struct Mish {
   HWY_INLINE Vector operator()(Vector x) const {
     const Vector e = bounded_exponential(limited(x));
     const Vector n = hn::MulAdd(e, e, hn::Add(e, e));
-    return hn::Mul(at_least(x, splat(-128)), hn::Div(n, hn::Add(n, splat(2))));
+    return hn::Mul(at_least(x, splat(-128)), quotient_of(n, hn::Add(n, splat(2))));
   }
 
   HWY_INLINE Vector operator()(Vector dy, Vector x) const {
     x = limited(x);
     const Vector e = bounded_exponential(x);
     const Vector n = hn::MulAdd(e, e, hn::Add(e, e));
-    const Vector inverse = hn::Div(splat(1), hn::Add(n, splat(2)));
+    const Vector inverse = quotient_of(splat(1), hn::Add(n, splat(2)));
     const Vector bend = hn::Mul(hn::Mul(x, splat(4)), hn::MulAdd(e, e, e));
     return hn::Mul(dy, hn::Mul(hn::MulAdd(bend, inverse, n), inverse));
   }

@@ -28,7 +28,7 @@ struct Plain {
 HWY_INLINE Vector add(Vector a, Vector b) { return hn::Add(a, b); }
 HWY_INLINE Vector subtract(Vector a, Vector b) { return hn::Sub(a, b); }
 HWY_INLINE Vector multiply(Vector a, Vector b) { return hn::Mul(a, b); }
-HWY_INLINE Vector divide(Vector a, Vector b) { return hn::Div(a, b); }
+HWY_INLINE Vector divide(Vector a, Vector b) { return quotient_of(a, b); }
 HWY_INLINE Vector minimum(Vector a, Vector b) { return hn::IfThenElse(hn::Eq(b, b), at_most(a, b), b); }
 HWY_INLINE Vector maximum(Vector a, Vector b) { return hn::IfThenElse(hn::Eq(b, b), at_least(a, b), b); }
 HWY_INLINE Vector square(Vector x) { return hn::Mul(x, x); }
@@ -65,8 +65,8 @@ struct SimplePow {
   }
   HWY_INLINE Vector unscaled(Vector x) const {
     switch (halves) {
-      case -4: return square(hn::Div(splat(1), x));
-      case -2: return hn::Div(splat(1), x);
+      case -4: return square(quotient_of(splat(1), x));
+      case -2: return quotient_of(splat(1), x);
       case -1: return inverse_square_root(radicand(x));
       case 0: return splat(1);
       case 1: return square_root(radicand(x));

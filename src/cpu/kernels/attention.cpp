@@ -231,7 +231,7 @@ void weigh_rows(ScratchTile scores, RunningSoftmax softmax) {
 void conclude_softmax(RunningSoftmax softmax, Index queries) {
   for (Index i = 0; i < queries; i += lanes) {
     const Vector total = load(softmax.totals + i);
-    store(hn::IfThenZeroElse(hn::Eq(total, zero()), hn::Div(splat(1), total)), softmax.factors + i);
+    store(hn::IfThenZeroElse(hn::Eq(total, zero()), quotient_of(splat(1), total)), softmax.factors + i);
     store(hn::Add(load(softmax.maxima + i), logarithm(total)), softmax.maxima + i);
   }
 }

@@ -198,7 +198,7 @@ HWY_FLATTEN void merge_moments(const PieceMoments& given, Index channels, const 
 
 HWY_FLATTEN void invert_deviations(const float* variance, float epsilon, Index channels, float* inverse_deviation) {
   for_each_strip<1>({0, channels}, [&](const auto strip) HWY_ATTR {
-    strip.store(hn::Div(splat(1), hn::Sqrt(hn::Add(strip.load(variance), splat(epsilon)))), inverse_deviation);
+    strip.store(quotient_of(splat(1), hn::Sqrt(hn::Add(strip.load(variance), splat(epsilon)))), inverse_deviation);
   });
 }
 

@@ -150,7 +150,7 @@ HWY_FLATTEN void scaled_softmax(Groups groups, GroupRows<const float> input, con
     exponentials_across(strip, groups.length, input, output, tops, totals);
     Vector factors[decltype(strip)::vectors];
     RANVIER_UNROLL
-    for (int v = 0; v < strip.vectors; ++v) factors[v] = hn::Div(strip.load(scales, v), totals[v].of_a);
+    for (int v = 0; v < strip.vectors; ++v) factors[v] = quotient_of(strip.load(scales, v), totals[v].of_a);
     for (Index row = 0; row < groups.length; ++row) {
       float* y = output.data + row * output.stride;
       RANVIER_UNROLL

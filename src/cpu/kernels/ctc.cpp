@@ -75,7 +75,7 @@ HWY_INLINE Chance chance_of_either(Chance a, Chance b, double* shares) {
   };
   const PerPair second = aligned(b);
   const PerPair sum = hn::Add(aligned(a), second);
-  if (shares) store_pairs(hn::Div(second, sum), shares);
+  if (shares) store_pairs(quotient_of(second, sum), shares);
   return {sum, exponent};
 }
 

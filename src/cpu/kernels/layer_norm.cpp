@@ -45,7 +45,7 @@ struct ShiftedMoments {
     return !hn::AllFalse(floats, needs_shift);
   }
   HWY_INLINE Vector inverse_deviation(float epsilon) const {
-    return hn::Div(splat(1), hn::Sqrt(hn::Add(variance, splat(epsilon))));
+    return quotient_of(splat(1), hn::Sqrt(hn::Add(variance, splat(epsilon))));
   }
 };
 

@@ -75,7 +75,7 @@ HWY_INLINE Vector inverse_three_quarter_power(Vector base) {
   return hn::IfThenZeroElse(hn::Eq(base, splat(std::numeric_limits<float>::infinity())), power);
 #else
   const Vector root = hn::Sqrt(base);
-  return hn::Div(splat(1), hn::Mul(root, hn::Sqrt(root)));
+  return quotient_of(splat(1), hn::Mul(root, hn::Sqrt(root)));
 #endif
 }
 
@@ -102,7 +102,7 @@ HWY_FLATTEN void run_local_response(const ResponseTile& given) {
     if (tile.grad_output) {
       const Vector direct = hn::Mul(load(tile.grad_output + lead + i), factor);
       store(direct, tile.grad_output + i);
-      store(hn::Mul(direct, hn::Div(x, base)), tile.result + i);
+      store(hn::Mul(direct, quotient_of(x, base)), tile.result + i);
     } else {
       store(hn::Mul(x, factor), tile.result + i);
     }

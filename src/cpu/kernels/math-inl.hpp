@@ -57,12 +57,12 @@ HWY_INLINE Vector logarithm(Vector x) {
 /// 1 / (1 + e⁻ˣ), which is accurate however small it is.
 HWY_INLINE Vector sigmoid(Vector x) {
   const Vector e = bounded_exponential(negative_magnitude(x));
-  return hn::Div(hn::IfThenElse(hn::Lt(x, zero()), e, splat(1)), hn::Add(e, splat(1)));
+  return quotient_of(hn::IfThenElse(hn::Lt(x, zero()), e, splat(1)), hn::Add(e, splat(1)));
 }
 
 HWY_INLINE Vector hyperbolic_tangent(Vector x) {
   const Vector t = exponential_minus_one(hn::Mul(hn::Abs(x), splat(-2)));
-  return hn::CopySign(hn::Div(t, hn::Add(t, splat(2))), x);
+  return hn::CopySign(quotient_of(t, hn::Add(t, splat(2))), x);
 }
 
 /// erf x, as 1 − e^(log erfc x), since that logarithm is nearly a parabola.

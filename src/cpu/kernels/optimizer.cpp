@@ -28,7 +28,7 @@ HWY_INLINE Vector blended_square(Blend blend, Vector square, Vector g) {
 }
 
 HWY_INLINE Vector over_root(const StepFactors& factors, Vector value, Vector square) {
-  return hn::Div(value, hn::MulAdd(hn::Sqrt(square), splat(factors.root_scale), splat(factors.epsilon)));
+  return quotient_of(value, hn::MulAdd(hn::Sqrt(square), splat(factors.root_scale), splat(factors.epsilon)));
 }
 
 // A rule updates its states, which are those that are present, and returns the direction of the step.

@@ -84,7 +84,7 @@ struct BinaryFormula {
   }
   HWY_INLINE static Vector slope(const LossOperands& in) {
     const Vector variance = at_least(hn::Mul(in.x, hn::Sub(splat(1), in.x)), splat(least_binary_variance));
-    return hn::Mul(in.weight, hn::Div(hn::Sub(in.x, in.t), variance));
+    return hn::Mul(in.weight, quotient_of(hn::Sub(in.x, in.t), variance));
   }
 };
 
@@ -104,7 +104,7 @@ struct BinaryLogitsFormula {
     const Vector e = bounded_exponential(negative_magnitude(in.x));
     const Vector top =
         hn::IfThenElse(hn::Lt(in.x, zero()), hn::MulSub(negative, e, positive), hn::NegMulAdd(positive, e, negative));
-    return hn::Mul(in.weight, hn::Div(top, hn::Add(e, splat(1))));
+    return hn::Mul(in.weight, quotient_of(top, hn::Add(e, splat(1))));
   }
 };
 

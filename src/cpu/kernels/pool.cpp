@@ -192,7 +192,7 @@ void average(const WindowRow& row, const Taps<AnyFloat>& any_input, const PerWin
     RANVIER_UNROLL
     for (int v = 0; v < vectors; ++v) {
       const Vector sum = is_long ? hn::Add(totals[v].value(), sums[v]) : sums[v];
-      store_result(strip, hn::Div(sum, splat(divisor)), output.data + index * output.stride, v, mode);
+      store_result(strip, quotient_of(sum, splat(divisor)), output.data + index * output.stride, v, mode);
     }
   });
 }
@@ -299,7 +299,7 @@ void average_backward(const WindowRow& row, const PerWindow<AnyFloat>& any_grad_
     Vector shares[vectors];
     load_gradients(strip, grad_output.data + index * grad_output.stride, mode, shares);
     RANVIER_UNROLL
-    for (Vector& share : shares) share = hn::Div(share, splat(divisor));
+    for (Vector& share : shares) share = quotient_of(share, splat(divisor));
     T* const first_tap = grad_input.data + index * grad_input.window_stride;
     if constexpr (WholeNarrowStrip<decltype(strip), T>) {
       HWY_ALIGN T rounded[vectors * lanes];

@@ -92,7 +92,7 @@ HWY_INLINE void pool_strip(const PooledPlanes& windows, Index first, const float
       if constexpr (Wanted == Result::average) {
         const Index height =
             windows.counts_padding ? HWY_MIN(down.kernel, down.input + down.padding_end - top) : rows.size();
-        result = hn::Div(result, hn::Mul(columns, splat(static_cast<float>(height))));
+        result = quotient_of(result, hn::Mul(columns, splat(static_cast<float>(height))));
       }
       if (output) results.store(result, output + at);
       if constexpr (Wanted == Result::max_and_winners) {

@@ -23,7 +23,7 @@ HWY_INLINE Vector inverse_square_root(Vector x) {
   const Vector error = hn::NegMulAdd(hn::Mul(x, estimate), estimate, splat(1));
   return hn::IfThenElse(hn::Eq(error, error), hn::MulAdd(hn::Mul(estimate, splat(0.5F)), error, estimate), estimate);
 #else
-  return hn::Div(splat(1), hn::Sqrt(x));
+  return quotient_of(splat(1), hn::Sqrt(x));
 #endif
 }
 

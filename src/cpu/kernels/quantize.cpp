@@ -71,7 +71,7 @@ HWY_INLINE void quantize_from(const Float* from, const QuantizedRun& run) {
     Integers values[4];
     RANVIER_UNROLL
     for (int j = 0; j < 4; ++j) {
-      const Vector steps = hn::Div(load(from + i + j * lanes), scale(i, j));
+      const Vector steps = quotient_of(load(from + i + j * lanes), scale(i, j));
       const Vector limited = hn::IfThenElseZero(hn::Eq(steps, steps), hn::Min(steps, splat(255)));
       values[j] = hn::Add(nearest(limited), nearest(zero_point(i, j)));
     }

@@ -39,7 +39,7 @@ HWY_FLATTEN void round_groups(const GroupRounding& rounding, float* values, floa
     const double range = double{hn::GetLane(hn::MaxOfLanes(floats, highs))} - low + sum_of_lanes(not_finite);
     const Vector scale = stored_as(rounding.scale_dtype, splat(static_cast<float>(range / most)));
     const auto steps = [&](Vector value) HWY_ATTR {
-      return hn::IfThenElseZero(hn::Gt(scale, zero()), hn::Round(hn::Div(value, scale)));
+      return hn::IfThenElseZero(hn::Gt(scale, zero()), hn::Round(quotient_of(value, scale)));
     };
     const Vector zero_point = symmetric ? zero() : hn::Min(steps(splat(-low)), splat(most));
     for_each_vector(ks.size(), [&](Index k, const auto& part) HWY_ATTR {

@@ -30,7 +30,7 @@ HWY_INLINE Vector load_line(Line<T> line, Index first, Index count) {
 /// What `in_steps` does to one number, for an 8-bit result. Other results are not measured in steps.
 HWY_INLINE Vector in_result_units(const Requantization& how, Vector value) {
   if (!how.gives_bytes()) return value;
-  const Vector quotient = hn::Div(value, splat(how.output_scale));
+  const Vector quotient = quotient_of(value, splat(how.output_scale));
   return hn::IfThenElseZero(hn::Eq(quotient, quotient), clamp(quotient, splat(-most_steps), splat(most_steps)));
 }
 

@@ -152,6 +152,18 @@ HWY_INLINE Vector rectified(Vector value) {
 #endif
 }
 
+/// a / b, for vectors of any type of float. Use this and not `hn::Div`, whose emulation in Highway 1.4 gives 0 if b is
+/// 0.
+template <class V>
+HWY_INLINE V quotient_of(V a, V b) {
+#if HWY_TARGET == HWY_EMU128
+  for (std::size_t i = 0; i < hn::MaxLanes(hn::DFromV<V>()); ++i) a.raw[i] /= b.raw[i];
+  return a;
+#else
+  return hn::Div(a, b);
+#endif
+}
+
 /// sum += a · b, in the register that holds the sum. Left to itself, GCC moves the sums of a large tile around.
 HWY_INLINE void add_product(Vector& sum, Vector a, Vector b) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2

@@ -178,7 +178,7 @@ HWY_NOINLINE HWY_FLATTEN void settle_softmax(bool logarithmic, bool gradient, So
     for (Index i = 0; i < pieces; ++i) {
       float* own = first.sums + i * stride;
       strip.store(largest, first.largest + i * stride);
-      strip.store(gradient || logarithmic ? total : hn::Div(strip.load(own), total), own);
+      strip.store(gradient || logarithmic ? total : quotient_of(strip.load(own), total), own);
     }
   });
 }
