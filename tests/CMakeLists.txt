@@ -122,8 +122,8 @@ if(RANVIER_BUILD_EXAMPLES)
 endif()
 
 add_test(NAME op_reference WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND sh -c
-  "\"$0\" | diff -u docs/ops.md - || ! echo 'docs/ops.md is stale: run scripts/generate'"
-  $<TARGET_FILE:op_reference>)
+  "\"$@\" | diff -u docs/ops.md - || ! echo 'docs/ops.md is stale: run scripts/generate'"
+  sh ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:op_reference>)
 
 if(RANVIER_INSTALL AND RANVIER_BUILD_TOOLS AND CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(package)
