@@ -23,11 +23,11 @@ namespace ranvier::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 /// The registers hold the sums, a row of B, a broadcast and a product: 6×64 on AVX-512, 6×16 on AVX2, 5×16 on NEON.
-constexpr int most_vectors = vector_registers / 8;
-constexpr int most_rows = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 ? 6 : HWY_TARGET == HWY_NEON ? 5 : 4;
+constexpr int most_byte_vectors = vector_registers / 8;
+constexpr int most_byte_rows = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 ? 6 : HWY_TARGET == HWY_NEON ? 5 : 4;
 /// On AVX2 `words` is bound by its count of instructions, of which 4×24 and 3×32 have fewer. Their further vectors of B
 /// are operands in memory.
-constexpr int most_word_vectors = HWY_TARGET == HWY_AVX2 ? 4 : most_vectors;
+constexpr int most_word_vectors = HWY_TARGET == HWY_AVX2 ? 4 : most_byte_vectors;
 
 /// Byte `Place` of each lane, with its sign.
 template <int Place>
@@ -129,7 +129,7 @@ template <ByteMethod Method, int Rows, int Vectors, class Element>
 HWY_INLINE void add_step(Integers (&sums)[Rows][Vectors], const Element* const (&a)[Rows], Index offset,
                          const std::int32_t* b, std::int32_t*& wide_b, Index wide_step) {
   constexpr int width = Vectors * lanes;
-  constexpr int held = std::min(Vectors, most_vectors);
+  constexpr int held = std::min(Vectors, most_byte_vectors);
   RANVIER_UNROLL
   for (int part = 0; part < int{sizeof(Element)}; ++part) {
     Integers row[held];
@@ -165,7 +165,7 @@ HWY_INLINE void for_each_sum(const Visit& visit) {
 }
 
 template <ByteMethod Method, int Rows, int Vectors>
-void sum_tiles(ByteTiles& run, Index tiles) {
+void sum_byte_tiles(ByteTiles& run, Index tiles) {
   using Element = std::conditional_t<reads_words(Method), std::uint16_t, std::uint8_t>;
   constexpr int b_step = (Method == ByteMethod::words ? 2 : 1) * Vectors * lanes;
   const Index* const steps = run.steps;
@@ -190,7 +190,8 @@ void sum_tiles(ByteTiles& run, Index tiles) {
     const std::int32_t* b = run.b;
     std::int32_t* wide_b = run.wide_b;
     const Index* step = steps;
-    if constexpr (HWY_TARGET == HWY_AVX2 && Method == ByteMethod::words && Rows * Vectors == most_rows * most_vectors) {
+    if constexpr (HWY_TARGET == HWY_AVX2 && Method == ByteMethod::words &&
+                  Rows * Vectors == most_byte_rows * most_byte_vectors) {
       // Two steps share the loop's own instructions.
       RANVIER_KEEP_ROLLED
       for (const Index* const pairs_end = steps + run.step_count / 2 * 2; step != pairs_end;
@@ -214,23 +215,24 @@ void sum_tiles(ByteTiles& run, Index tiles) {
 
 template <ByteMethod Method, int Rows, int Vectors>
 constexpr ByteKernels::Tiles tiles_if_any() {
-  constexpr bool fits = Rows <= (Method == ByteMethod::singles ? 1 : most_rows) &&
-                        Rows * Vectors <= most_rows * most_vectors &&
-                        Vectors <= (Method == ByteMethod::words ? most_word_vectors : most_vectors);
-  if constexpr (fits) return sum_tiles<Method, Rows, Vectors>;
+  constexpr bool fits = Rows <= (Method == ByteMethod::singles ? 1 : most_byte_rows) &&
+                        Rows * Vectors <= most_byte_rows * most_byte_vectors &&
+                        Vectors <= (Method == ByteMethod::words ? most_word_vectors : most_byte_vectors);
+  if constexpr (fits) return sum_byte_tiles<Method, Rows, Vectors>;
   return nullptr;
 }
 
 template <ByteMethod Method, int... Tile>
 constexpr ByteKernels::Family family_of(std::integer_sequence<int, Tile...> /*tiles*/) {
   ByteKernels::Family family{};
-  ((family[Tile / most_rows][Tile % most_rows] = tiles_if_any<Method, Tile % most_rows + 1, Tile / most_rows + 1>()),
+  ((family[Tile / most_byte_rows][Tile % most_byte_rows] =
+        tiles_if_any<Method, Tile % most_byte_rows + 1, Tile / most_byte_rows + 1>()),
    ...);
   return family;
 }
 template <ByteMethod Method, bool Exists = true>
 constexpr ByteKernels::Family family =
-    family_of<Method>(std::make_integer_sequence<int, Exists ? most_rows * most_word_vectors : 0>());
+    family_of<Method>(std::make_integer_sequence<int, Exists ? most_byte_rows * most_word_vectors : 0>());
 
 bool seal(std::int32_t* panel, Index steps, Index width, std::uint8_t flip, std::int32_t* column_sums) {
   const Integers flips = hn::Set(integers, static_cast<std::int32_t>(flip * 0x0101'0101U));
@@ -290,8 +292,8 @@ void convert_bytes(const std::uint8_t* from, Index count, std::uint8_t flip, T* 
 constexpr ByteKernels byte_table{
     .lanes = lanes,
     .word_lanes = word_lanes,
-    .most_vectors = most_vectors,
-    .most_rows = most_rows,
+    .most_vectors = most_byte_vectors,
+    .most_rows = most_byte_rows,
     .most_word_vectors = most_word_vectors,
     .dot_takes_signed = !int8_dot_takes_unsigned,
     .tiles = {family<ByteMethod::dot, has_int8_dot>, family<ByteMethod::pairs, RANVIER_X86_VECTORS>,

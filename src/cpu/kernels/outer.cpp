@@ -18,8 +18,8 @@ namespace {
 
 /// Targets without a fused multiply-add get a few small tiles, which keeps the build short.
 constexpr bool tuned = HWY_NATIVE_FMA && lanes > 1;
-constexpr int best_vectors = tuned ? vector_registers / 8 : 2;
-constexpr int most_vectors = tuned ? best_vectors + 1 : 2;
+constexpr int best_outer_vectors = tuned ? vector_registers / 8 : 2;
+constexpr int most_outer_vectors = tuned ? best_outer_vectors + 1 : 2;
 
 /// The registers hold the sums, a row of B, and one broadcast or, on Arm, a scalar for each row.
 constexpr int rows_for(int vectors) {
@@ -279,7 +279,7 @@ constexpr OuterKernels::Width::Multiply narrowing_kernel() {
 
 template <int Vectors>
 constexpr OuterKernels::Width kernels_of_width() {
-  if constexpr (Vectors > most_vectors) {
+  if constexpr (Vectors > most_outer_vectors) {
     return {};
   } else {
     return []<int... Row>(std::integer_sequence<int, Row...> /*rows*/) {
@@ -302,8 +302,8 @@ constexpr OuterKernels::Width kernels_of_width() {
 constexpr OuterKernels outer_table{
     .lanes = lanes,
     .narrows_any_columns = Partial::cheap,
-    .best_vectors = best_vectors,
-    .most_vectors = most_vectors,
+    .best_vectors = best_outer_vectors,
+    .most_vectors = most_outer_vectors,
     .widths = {kernels_of_width<1>(), kernels_of_width<2>(), kernels_of_width<3>(), kernels_of_width<4>(),
                kernels_of_width<5>()},
 };

@@ -54,7 +54,7 @@ class PreluRow {
 
 /// Each row has one slope.
 template <class Row>
-HWY_INLINE void sum_along_rows(const AnyRows& rows, Strided<double> sums) {
+HWY_INLINE void sum_each_row(const AnyRows& rows, Strided<double> sums) {
   for (Index r = 0; r < rows.rows; ++r) {
     const PreluRow<Row> row(rows, r);
     const Vector weight = splat(*row.weights());
@@ -76,7 +76,7 @@ HWY_INLINE void sum_along_rows(const AnyRows& rows, Strided<double> sums) {
 template <class Row>
 HWY_NOINLINE HWY_FLATTEN void backward_rows(const AnyRows& given, Strided<double> sums) {
   const AnyRows rows = given;
-  if (sums.column_stride == 0) return sum_along_rows<Row>(rows, sums);
+  if (sums.column_stride == 0) return sum_each_row<Row>(rows, sums);
   // As many terms as a lane adds up along the longest row of the widest vectors.
   const Index band = sums.row_stride == 0 ? most_prelu_columns / line_floats : 1;
   HWY_ALIGN float totals[most_prelu_columns];

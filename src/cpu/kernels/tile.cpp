@@ -20,7 +20,7 @@ constexpr TileKernels::Family plain_family(std::integer_sequence<int, Row...> /*
   return {sizeof...(Row), {contract_tiles<Row + 1, Vectors>...}};
 }
 template <int Vectors>
-constexpr TileKernels::Family plain =
+constexpr TileKernels::Family plain_tiles =
     plain_family<Vectors>(std::make_integer_sequence<int, Vectors <= most_vectors ? rows_for(Vectors) : 0>());
 
 template <int Halves, int... Row>
@@ -48,7 +48,7 @@ constexpr TileKernels tile_table{
     .lanes = lanes,
     .best_vectors = best_vectors,
     .most_vectors = most_vectors,
-    .plain = {plain<1>, plain<2>, plain<3>, plain<4>},
+    .plain = {plain_tiles<1>, plain_tiles<2>, plain_tiles<3>, plain_tiles<4>},
     .paired = {paired<1>, paired<2>, paired<3>, {}, paired<5>},
     .row_by_panels = row_by_panels<FloatSteps>,
     .sum_parts = sum_parts,
