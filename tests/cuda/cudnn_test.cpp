@@ -125,6 +125,13 @@ TEST_P(CudnnFor, TakesAResidualLayerWithoutACopy) {
   }
 }
 
+TEST_P(CudnnFor, WidensANarrowGradientThatGetsNoTensorCores) {
+  const std::string problem = "conv_backward_data,groups=64/f16:2x64x7x7/f16:64x1x3x3/f16:2x64x9x9";
+  std::size_t steps = 0;
+  EXPECT_EQ(outcome_of(problem, false, &steps), "cudnn");
+  EXPECT_EQ(steps, 4U) << "two factors are widened, and the result is rounded";
+}
+
 TEST_P(CudnnFor, RecognisesOurGraphsOfAttention) {
   // cuDNN offers a fused kernel only if there is some driver. With the toolkit's stub it compiles one and cannot load
   // it.

@@ -167,7 +167,7 @@ TEST_F(CudaDriver, DescribesProductsAsCublasReadsThem) {
                            "matmul/f32:5x7,strides=8x1/f32:7x3/f32:5x1/out:0,strides=1x5", "matmul/f32:7/f32:7x3/f32:3",
                            "matmul/f32:5x7/f32:7", "matmul/f32:5x1/f32:1x3", "matmul/f32:2x3x5x7/f32:2x3x7x4/f32:4",
                            "matmul/f32:5x7/f32:4x7x3", "matmul/f32:4x5x7,strides=7x28x1/f32:4x7x3,strides=7x1x28",
-                           "linear/f32:2x5x7/f32:3x7/f32:3", "linear/bf16:5x7/bf16:3x7/bf16:3",
+                           "linear/f32:2x5x7/f32:3x7/f32:3", "linear/bf16:5x7/bf16:3x7",
                            "linear,output_dtype=f32/bf16:5x7/bf16:3x7/f32:3"}) {
     const int before = mock::products();
     const check::Verdict verdict = check::check_case(check::parse_case(text), engine);
@@ -175,6 +175,14 @@ TEST_F(CudaDriver, DescribesProductsAsCublasReadsThem) {
     EXPECT_GT(mock::products(), before) << text;
     EXPECT_FALSE(mock::used_tf32());
   }
+}
+
+TEST_F(CudaDriver, LeavesANarrowResultsBiasToOurOwnKernel) {
+  const int before = mock::products();
+  const check::Case problem = check::parse_case("linear/bf16:5x7/bf16:3x7/bf16:3");
+  EXPECT_NE(check::check_case(problem, Engine::cuda({.cache_folder = ""})).failure.find("cuLaunchKernel"),
+            std::string::npos);
+  EXPECT_GT(mock::products(), before);
 }
 
 TEST_F(CudaDriver, UsesTf32OnRequest) {

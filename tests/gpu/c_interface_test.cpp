@@ -23,6 +23,11 @@ class GpuFromC : public test::CInterface {
     queue_ = make(rv_stream_destroy, rv_stream_default, gpu_);
   }
 
+  /// The latest handles end first, since a CUstream must outlive those that borrow it.
+  void TearDown() override {
+    while (!kept_.empty()) kept_.pop_back();
+  }
+
   rv_tensor* on(const rv_engine* engine, const rv_tensor* tensor) {
     return make(rv_tensor_destroy, rv_tensor_to, tensor, engine);
   }

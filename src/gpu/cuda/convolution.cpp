@@ -87,6 +87,13 @@ std::vector<Form> forms_of(const Convolution& conv, const Cudnn& cudnn) {
   return forms;
 }
 
+/// Without tensor cores, narrow factors are better copied to f32, except for a narrow y. With an f32 result they get
+/// only a generic engine, and a narrow gradient may be summed in its own type, by an engine whose notes do not say so.
+bool suits(const Cudnn::Choice& choice, const Form& form, ConvResult result) {
+  return choice.uses_tensor_cores || form.factors == DType::f32 ||
+         (form.result == form.factors && result == ConvResult::y);
+}
+
 /// The operands' own strides and types are not looked at. cuDNN tells a layout by the strides of axes of size 1 too.
 CudnnGraph graph_of(const Convolution& conv, const ConvWindow& window, const Form& form) {
   CudnnGraph graph;
@@ -184,9 +191,9 @@ Declined plan_convolution(Recipe& recipe, const Call& call, Cudnn& cudnn) {
   Cudnn::Choice choice;
   for (const Form& form : forms_of(conv, cudnn)) {
     choice = cudnn.choose(graph_of(conv, window, form), {.tensor_cores = narrow || recipe.target().tf32});
-    // Narrow factors with an f32 result may have only a generic engine, where copies in f32 get a tuned one.
-    const bool is_tuned = form.factors == form.result || choice.uses_tensor_cores;
-    if (choice.plan && is_tuned) return add_convolution(recipe, call, cudnn, window, form, choice);
+    if (choice.plan && suits(choice, form, conv.result)) {
+      return add_convolution(recipe, call, cudnn, window, form, choice);
+    }
   }
   return choice.declined;
 }

@@ -1,4 +1,4 @@
-// Matrix products on cuBLASLt: one strided batch, with a bias along the rows in its epilogue.
+// Matrix products on cuBLASLt: one strided batch, with an f32 result's bias along the rows in its epilogue.
 #include <algorithm>
 #include <limits>
 
@@ -59,16 +59,15 @@ Declined plan_matmul(Recipe& recipe, const Call& call, Cublas& cublas) {
     const Operand matrices = result.view({product.batches(), product.m(), product.n()}).value();
     return cublas.add_product(recipe, left, right, recipe.in_layout(row, Layout::contiguous, result.dtype()), matrices);
   };
-  // A narrow result must be rounded once. The library takes a bias only in the result's type, and its kernels for
-  // vectors may add it in a pass of their own.
-  const Operand row = as_row(bias);
-  const bool rounds_once = !bias.defined() || (row.dtype() == dtype && product.m() > 1 && product.n() > 1);
-  if (dtype != DType::f32 && output.dtype() == dtype && rounds_once) {
+  // A narrow result must be rounded once, but some of the library's kernels add the bias to a result that they have
+  // already rounded, and it does not say which.
+  if (dtype != DType::f32 && output.dtype() == dtype && !bias.defined()) {
     const Operand result = result_for(recipe, output, Layout::contiguous, dtype);
-    if (multiply(row, result)) return deliver(recipe, result, {}, output);
+    if (multiply({}, result)) return deliver(recipe, result, {}, output);
   }
   const Operand result = result_for(recipe, output, Layout::contiguous, DType::f32);
-  if (row.defined() && multiply(row, result)) return deliver(recipe, result, {}, output);
+  const Operand row = as_row(bias);
+  if (result == output && row.defined() && multiply(row, result)) return accepted;
   return multiply({}, result) ? deliver(recipe, result, bias, output) : "cuBLASLt has no kernel for it";
 }
 
